@@ -1,0 +1,36 @@
+"""Convert ONNX models to narrower number formats, and measure what it cost."""
+
+import logging
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from onnxq.passes.core.errors import OnnxqError
+
+if TYPE_CHECKING:
+    from onnxq.comparison.compare import compare
+    from onnxq.evaluation.evaluate import evaluate as eval
+    from onnxq.exporting.export import export
+    from onnxq.pipeline.convert import convert
+
+__all__ = ["OnnxqError", "compare", "convert", "eval", "export"]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
+# Imported on first use, so that `onnxq --help` does not wait for onnx and NumPy.
+_FUNCTIONS = {
+    "compare": ("onnxq.comparison.compare", "compare"),
+    "convert": ("onnxq.pipeline.convert", "convert"),
+    "eval": ("onnxq.evaluation.evaluate", "evaluate"),
+    "export": ("onnxq.exporting.export", "export"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _FUNCTIONS:
+            raise AttributeError(f"module 'onnxq' has no attribute {name!r}")
+        module, function = _FUNCTIONS[name]
+        return getattr(import_module(module), function)
+
+    def __dir__() -> list[str]:
+        return __all__

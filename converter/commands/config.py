@@ -1,0 +1,91 @@
+"""Defaults from `onnxq.toml`, whose keys are named as the flags."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+
+CONFIG_NAME = "onnxq.toml"
+CONFIG_VERSION = 1
+
+# The keys that other commands read, and the parameter that each fills. `convert` reads the rest.
+_SHARED_KEYS = {
+    "compare": {"data": "data", "resize": "resize", "shape": "shape", "custom_ops": "custom_ops"},
+    "eval": {"eval_data": "data", "resize": "resize", "shape": "shape", "custom_ops": "custom_ops"},
+}
+
+
+def apply_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    """Make the file's values the defaults of the running command, so that flags win."""
+    if path is None and not (path := Path(CONFIG_NAME)).exists():
+        return
+    settings = _read(path, context)
+    own = _SHARED_KEYS.get(context.command.name or "", {key: key for key in settings})
+    parameters = {parameter.name: parameter for parameter in context.command.params}
+    context.default_map = {
+        own[key]: _as_flag(value, parameters[own[key]], context, path, key)
+        for key, value in settings.items()
+        if own.get(key) in parameters
+    }
+
+
+def _read(path: Path, context: click.Context) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise OnnxqError(f"Cannot read the config {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise OnnxqError(
+            f"{path} is not valid TOML in UTF-8: {error}. "
+            'A line looks like precision = "int8"; write Windows paths in single quotes.'
+        ) from error
+    group = context.find_root().command
+    assert isinstance(group, click.Group)
+    convert = group.commands["convert"].params
+    known = {p.name for p in convert if p.name and p.expose_value and p.name != "as_json"}
+    known |= {"eval_data", "version"}
+    settings: dict[str, Any] = {}
+    for written, value in table.items():
+        key = written.strip().lower().replace("-", "_")
+        if key.removeprefix("no_") in known - {key} and isinstance(value, bool):
+            key, value = key.removeprefix("no_"), not value
+        if key not in known:
+            raise OnnxqError(
+                f"{path} has the unknown key {written!r}.{did_you_mean(key, known)} "
+                "Keys are named as the flags of `onnxq convert`, outside any [table]."
+            )
+        if key in settings:
+            raise OnnxqError(f"{path} sets {key!r} twice. Keep one.")
+        settings[key] = value
+    if (version := settings.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
+        raise OnnxqError(
+            f"{path} has version {version!r}, and this onnxq reads {CONFIG_VERSION}. Upgrade onnxq."
+        )
+    return settings
+
+
+def _as_flag(
+    value: Any, parameter: click.Parameter, context: click.Context, path: Path, key: str
+) -> Any:
+    """Return a value as it would have been typed, with paths relative to the file."""
+    if isinstance(value, dict):
+        words = [f"{name}={_joined(item)}" for name, item in value.items()]
+    elif isinstance(value, list) and parameter.multiple:
+        words = [str(item) for item in value]
+    else:
+        words = [_joined(value).strip()]
+    if isinstance(parameter.type, click.Path):
+        words = [str(path.parent / Path(word).expanduser()) for word in words]
+    typed = words if parameter.multiple else ",".join(words)
+    try:
+        parameter.type_cast_value(context, typed)
+    except click.BadParameter as error:
+        raise OnnxqError(f"{path}: {key}: {error.message}") from error
+    return typed
+
+
+def _joined(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,0 +1,104 @@
+"""The terminal: results on stdout, progress and warnings on stderr, users' text as plain text."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from onnxq import progress
+
+T = TypeVar("T")
+
+# Wide enough that no name is cut when the output goes to a file.
+_PIPE_WIDTH = 1000
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Return `text` with markup left alone and control characters spelled out."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return Text(shown, style=style)
+
+
+def say(text: object = "", style: str = "") -> None:
+    """Print one line of a result."""
+    _console().print(plain(text, style), soft_wrap=True)
+
+
+def notify(text: object, style: str = "") -> None:
+    """Print one line beside the result."""
+    _console(stderr=True).print(plain(text, style), soft_wrap=True)
+
+
+def print_json(result: object) -> None:
+    """Print a result as strict JSON."""
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: int = 1
+) -> None:
+    """Print a table whose first `text_columns` are aligned left, and the figures right."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for index, header in enumerate(headers):
+        table.add_column(
+            header, justify="left" if index < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    _console().print(table)
+
+
+def file_size(size_bytes: int) -> str:
+    """Return a size in kB, MB or GB."""
+    for unit, factor in (("GB", 1e9), ("MB", 1e6)):
+        if size_bytes >= factor:
+            return f"{size_bytes / factor:.1f} {unit}"
+    return f"{size_bytes / 1e3:.1f} kB"
+
+
+def attach() -> None:
+    """Show the library's log and progress on stderr."""
+    logger = logging.getLogger("onnxq")
+    logger.handlers = [_StderrHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    # onnx-ir logs what it raises, and onnxq reports that in its own words.
+    logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)
+    progress.display.set(_progress_bar)
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            notify(f"WARNING: {record.getMessage()}", "bold yellow")
+        else:
+            notify(record.getMessage(), "dim")
+
+
+def _console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console
+
+
+def _progress_bar(items: Iterable[T], what: str, total: int | None) -> Iterator[T]:
+    console = _console(stderr=True)
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task(what, total=total)
+        for item in items:
+            yield item
+            bar.advance(task)

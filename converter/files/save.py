@@ -1,0 +1,88 @@
+"""Writing a model, with its weights inside it or in one file beside it."""
+
+import glob
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from onnxq.files.atomic import explained, publish, scratch_in, write_whole
+from onnxq.passes.core.protos import skeleton, stored_bytes, with_external_weights
+
+# A protobuf holds 2 GiB; the rest is left for the graph.
+_MAX_INLINE_BYTES = 2**31 - 2**26
+_DIGEST_LENGTH = 8
+# Runtimes map a tensor straight from the file when its offset is aligned.
+_ALIGNMENT = 64
+
+
+def save_model(model: ir.Model, path: Path, *, external: bool = False) -> None:
+    """Write `model` whole, or leave an earlier model at `path` and its data as they were."""
+    data = None
+    if _is_split(model, external):
+        data = _save_split(model, path)
+    else:
+        write_whole(path, ir.to_proto(model).SerializeToString(deterministic=True))
+    pattern = f"{glob.escape(path.name)}.{'[0-9a-f]' * _DIGEST_LENGTH}.data"
+    for stale in set(path.parent.glob(pattern)) - {data}:
+        with suppress(OSError):
+            stale.unlink()
+
+
+def saved_size(model: ir.Model) -> int:
+    """Return the bytes that `save_model` writes, to within a few for each weight."""
+    return skeleton(model).ByteSize() + stored_bytes(model)
+
+
+def write_weights(model: ir.Model, data: Path) -> onnx.ModelProto:
+    """Write the weights to `data`, and return the protobuf that points into that file."""
+    with data.open("wb") as file:
+
+        def append(tensor: ir.TensorProtocol) -> tuple[str, int]:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            offset = file.tell()
+            if isinstance(tensor, ir.ExternalTensor):
+                tensor.tofile(file)
+            else:
+                file.write(tensor.tobytes())
+            return data.name, offset
+
+        return with_external_weights(model, append)
+
+
+def _is_split(model: ir.Model, external: bool) -> bool:
+    return stored_bytes(model) > (0 if external else _MAX_INLINE_BYTES)
+
+
+def _save_split(model: ir.Model, path: Path) -> Path:
+    # Two files cannot be replaced in one step. The data is named after its content, so the
+    # earlier model keeps its own data until the new model takes its place.
+    with explained(path), scratch_in(path.parent) as scratch:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        proto = write_weights(model, scratch)
+        with scratch.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
+        data = path.with_name(f"{path.name}.{digest}.data")
+        _point_at(proto.graph, data.name)
+        is_new = not data.exists()
+        try:
+            publish(scratch, data)
+            write_whole(path, proto.SerializeToString(deterministic=True))
+        except BaseException:
+            if is_new:
+                data.unlink(missing_ok=True)
+            raise
+    return data
+
+
+def _point_at(graph: onnx.GraphProto, location: str) -> None:
+    for tensor in graph.initializer:
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = location
+    for node in graph.node:
+        for attribute in node.attribute:
+            for subgraph in (attribute.g, *attribute.graphs):
+                _point_at(subgraph, location)

@@ -1,0 +1,137 @@
+"""Checks that a model's tensors hold what they claim, inside the file or beside it."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import external_data_helper, helper, numpy_helper
+
+from onnxq.files.structure import nodes_and_graphs
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.protos import INLINE_BYTES
+
+MAX_DENSIFIED_BYTES = 2**30
+
+
+def check_tensors(
+    proto: onnx.ModelProto, label: str, folder: Path | None
+) -> tuple[list[Path], int]:
+    """Return the external data files and the size of all tensors, or refuse the model."""
+    files: dict[Path, None] = {}
+    total = 0
+    for tensor, is_weight in _tensors(proto):
+        where = f"{label}: tensor {tensor.name!r}"
+        if tensor.data_type not in helper.get_all_tensor_dtypes() or min(tensor.dims or [0]) < 0:
+            raise OnnxqError(f"{where} has no valid type or shape. Export the model again.")
+        if tensor.data_type == onnx.TensorProto.STRING:
+            continue
+        bits = ir.DataType(tensor.data_type).bitwidth
+        claimed = (math.prod(tensor.dims) * bits + 7) // 8
+        total += claimed
+        if not external_data_helper.uses_external_data(tensor):
+            _check_inline(tensor, claimed, where)
+            continue
+        file, offset = _locate(tensor, claimed, where, folder)
+        files[file] = None
+        if not is_weight or claimed <= INLINE_BYTES:
+            tensor.raw_data = np.fromfile(file, np.uint8, claimed, offset=offset).tobytes()
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    return list(files), total
+
+
+def densify_sparse(proto: onnx.ModelProto, label: str) -> None:
+    """Store sparse initializers and constants as ordinary ones, which onnx-ir can hold."""
+    nodes, graphs = nodes_and_graphs(proto)
+    attributes = [a for node in nodes for a in node.attribute if a.name == "sparse_value"]
+    sparse = [a.sparse_tensor for a in attributes]
+    sparse += [tensor for graph in graphs for tensor in graph.sparse_initializer]
+    if 4 * sum(math.prod(tensor.dims) for tensor in sparse) > MAX_DENSIFIED_BYTES:
+        raise OnnxqError(
+            f"{label} has sparse tensors that would take over the limit of 1 GiB once dense. "
+            "Save them as ordinary initializers with external data."
+        )
+    for graph in graphs:
+        graph.initializer.extend([_dense(tensor, label) for tensor in graph.sparse_initializer])
+        graph.ClearField("sparse_initializer")
+    for attribute in attributes:
+        attribute.CopyFrom(helper.make_attribute("value", _dense(attribute.sparse_tensor, label)))
+
+
+def _dense(sparse: onnx.SparseTensorProto, label: str) -> onnx.TensorProto:
+    try:
+        values, indices = map(numpy_helper.to_array, (sparse.values, sparse.indices))
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        if indices.ndim == 1:
+            dense.flat[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+    except (IndexError, TypeError, ValueError, onnx.checker.ValidationError) as error:
+        raise OnnxqError(
+            f"{label}: sparse tensor {sparse.values.name!r} is damaged: {error}"
+        ) from error
+    return numpy_helper.from_array(dense, sparse.values.name)
+
+
+def _tensors(proto: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, bool]]:
+    nodes, graphs = nodes_and_graphs(proto)
+    yield from ((tensor, True) for graph in graphs for tensor in graph.initializer)
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t, False
+        yield from ((tensor, False) for tensor in attribute.tensors)
+
+
+def _check_inline(tensor: onnx.TensorProto, claimed: int, where: str) -> None:
+    if tensor.HasField("raw_data"):
+        is_whole = len(tensor.raw_data) == claimed
+    else:
+        held = len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type)))
+        count = math.prod(tensor.dims)
+        # Complex numbers take two entries each, and 4-bit ones share an entry.
+        is_complex = helper.tensor_dtype_to_np_dtype(tensor.data_type).kind == "c"
+        is_whole = held in ({2 * count} if is_complex else {count, min(count, claimed)})
+    if not is_whole:
+        raise OnnxqError(
+            f"{where} claims the shape {list(tensor.dims)} but holds another amount of data. "
+            "The file is damaged: copy or export it again."
+        )
+
+
+def _locate(
+    tensor: onnx.TensorProto, claimed: int, where: str, folder: Path | None
+) -> tuple[Path, int]:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    if folder is None:
+        raise OnnxqError(
+            f"{where} is in the external file {location!r}, which a ModelProto cannot find. "
+            "Pass the model's path instead."
+        )
+    file = folder / location
+    if "\0" in location or not file.resolve().is_relative_to(folder.resolve()):
+        raise OnnxqError(
+            f"{where} points to external data at {location!r}, outside the model's folder. "
+            "Put a real copy of the data, not a link, beside the model."
+        )
+    if not file.is_file():
+        raise OnnxqError(
+            f"{where} needs the external data file {file}, which is missing. "
+            "Put it beside the model."
+        )
+    offset, length = entries.get("offset", "0"), entries.get("length", str(claimed))
+    stat = file.stat()
+    if not offset.isdecimal() or length != str(claimed) or int(offset) + claimed > stat.st_size:
+        raise OnnxqError(
+            f"{where} needs {claimed:,} bytes at offset {offset} of {file}, which has "
+            f"{stat.st_size:,}. The external data is truncated or another model's: copy it again."
+        )
+    if stat.st_nlink > 1:
+        raise OnnxqError(
+            f"{where} is in {file}, a hard link, which ONNX's readers refuse. "
+            "Put a real copy of the data beside the model."
+        )
+    return file, int(offset)

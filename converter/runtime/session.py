@@ -1,0 +1,144 @@
+"""A model loaded in ONNX Runtime, with its failures put into words."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+
+from onnxq.files.atomic import explained
+from onnxq.files.save import write_weights
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.protos import stored_bytes
+
+# Larger models reach the runtime through a file, which spares two copies in memory.
+_IN_MEMORY_BYTES = 2**22
+_FATAL_ONLY = 4
+
+
+class Session:
+    """A model that is ready to run."""
+
+    def __init__(self, inner: ort.InferenceSession, label: str, folder: object) -> None:
+        self._inner = inner
+        self._label = label
+        self._folder = folder  # The runtime may keep the weights mapped from this folder.
+        self.output_names: list[str] = [output.name for output in inner.get_outputs()]
+        self.output_types: list[str] = [output.type for output in inner.get_outputs()]
+
+    def run(self, feed: Mapping[str, Any]) -> list[Any]:
+        """Return the outputs in order: arrays, or lists for sequences."""
+        try:
+            outputs: list[Any] = self._inner.run(None, feed)
+        except Exception as error:  # The runtime's exceptions share no other base.
+            raise OnnxqError(
+                f"ONNX Runtime could not run {self._label}: {_gist(error)} Check that the inputs "
+                "suit the model: pass real ones with --data, or their sizes with --shape."
+            ) from error
+        return outputs
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How models are run: on the CPU, with the user's custom operator libraries."""
+
+    custom_ops: Sequence[str | os.PathLike[str]] = ()
+
+    def open(self, model: ir.Model, label: str) -> Session:
+        """Load `model` in a default session, as a user would."""
+        return self._load(model, label, self._options())
+
+    def open_as_written(self, model: ir.Model, label: str) -> Session:
+        """Load `model` with no fusion, so that every node computes what the graph says."""
+        options = self._options()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return self._load(model, label, _as_one_of_many(options))
+
+    def open_part(self, model: ir.Model, label: str) -> Session:
+        """Load a part of a float model, which takes turns with the other parts."""
+        return self._load(model, label, _as_one_of_many(self._options()))
+
+    def optimised_graph(self, model: ir.Model, label: str) -> onnx.GraphProto:
+        """Return the graph that a default session really runs, without its weights."""
+        with _temporary_folder() as folder, folder as name:
+            path = Path(name, "optimised.onnx")
+            options = self._options()
+            options.optimized_model_filepath = str(path)
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "optimised.data"
+            )
+            self._load(model, label, options)
+            return onnx.load(path, load_external_data=False).graph
+
+    def _options(self) -> ort.SessionOptions:
+        options = ort.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        for library in self.custom_ops:
+            try:
+                options.register_custom_ops_library(str(Path(library).absolute()))
+            except Exception as error:
+                raise OnnxqError(
+                    f"Cannot load the custom operator library {library}: {_gist(error)} "
+                    "--custom-ops takes a shared library built for ONNX Runtime."
+                ) from error
+        return options
+
+    def _load(self, model: ir.Model, label: str, options: ort.SessionOptions) -> Session:
+        folder = None
+        source: bytes | Path
+        if stored_bytes(model) <= _IN_MEMORY_BYTES:
+            source = ir.to_proto(model).SerializeToString()
+        else:
+            with _temporary_folder() as folder:
+                source = Path(folder.name, "model.onnx")
+                proto = write_weights(model, source.with_suffix(".data"))
+                source.write_bytes(proto.SerializeToString())
+        try:
+            inner = ort.InferenceSession(
+                source, options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:
+            raise _load_failure(label, _gist(error)) from error
+        return Session(inner, label, folder)
+
+
+def _as_one_of_many(options: ort.SessionOptions) -> ort.SessionOptions:
+    # Idle sessions must neither spin on the cores nor sit on their buffers.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.enable_cpu_mem_arena = False
+    return options
+
+
+@contextmanager
+def _temporary_folder() -> Iterator[tempfile.TemporaryDirectory[str]]:
+    with explained(Path(tempfile.gettempdir())):
+        yield _SelfRemovingFolder(prefix="onnxq-", ignore_cleanup_errors=True)
+
+
+class _SelfRemovingFolder(tempfile.TemporaryDirectory[str]):
+    def __del__(self) -> None:
+        self.cleanup()
+
+
+def _load_failure(label: str, reason: str) -> OnnxqError:
+    if missing := re.search(r"(\S+?):(\w+)\(-?\d+\) is not a registered function/op", reason):
+        return OnnxqError(
+            f"ONNX Runtime could not run {label}: the custom operator {missing[2]} of the domain "
+            f"{missing[1]} is not registered. Pass its library with --custom-ops LIBRARY."
+        )
+    return OnnxqError(f"ONNX Runtime {ort.__version__} could not load {label}: {reason}")
+
+
+def _gist(error: Exception) -> str:
+    """Strip the status codes, temporary paths and C++ locations from the runtime's message."""
+    text = " ".join(str(error).split())
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?", "", text)
+    text = re.sub(r"\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ", "", text)
+    return text[:600].strip().rstrip(".") + "."

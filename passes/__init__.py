@@ -1,0 +1,1 @@
+"""Graph rewrites. A pass reads no file, runs no model and decides nothing."""

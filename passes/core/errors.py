@@ -1,0 +1,17 @@
+"""The one exception that users are expected to meet."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OnnxqError(Exception):
+    """An expected failure. Its message says what is wrong, where, and how to fix it."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return a sentence, with a leading space, that offers the nearest known names, if any."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.5)
+    if not nearest:
+        return ""
+    return f" Did you mean {' or '.join(repr(by_lower[match]) for match in nearest)}?"

@@ -1,0 +1,130 @@
+"""Look-ups on a graph that onnx-ir does not offer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Feed = dict[str, Array]
+
+
+def name_of(item: ir.Node | ir.Value) -> str:
+    """Return the name of a node or value; an omitted optional output has the empty name."""
+    return item.name or ""
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    """Tell whether `node` is one of these standard operators."""
+    return node is not None and node.domain == "" and node.op_type in op_types
+
+
+def input_at(node: ir.Node, index: int) -> ir.Value | None:
+    """Return an input, or None if the node omits it."""
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def operand(node: ir.Node, index: int) -> ir.Value:
+    """Return an input that the operator requires."""
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def inputs_of(node: ir.Node) -> list[ir.Value]:
+    """Return the inputs that the node does not omit."""
+    return [value for value in node.inputs if value is not None]
+
+
+def is_float32(value: ir.Value | None) -> bool:
+    """Tell whether `value` is a float32 tensor, as opposed to a sequence or an unknown type."""
+    return (
+        value is not None
+        and isinstance(value.type, ir.TensorType)
+        and value.dtype == ir.DataType.FLOAT
+    )
+
+
+def is_constant(value: ir.Value | None) -> bool:
+    """Tell whether the model stores the content of `value`."""
+    return value is not None and value.const_value is not None
+
+
+def rank_of(value: ir.Value) -> int | None:
+    """Return the number of axes, if it is known."""
+    return None if value.shape is None else len(value.shape)
+
+
+def shape_of(constant: ir.Value) -> tuple[int, ...]:
+    """Return the shape of a constant without reading it."""
+    assert constant.const_value is not None
+    return tuple(constant.const_value.shape.numpy())
+
+
+def array_of(constant: ir.Value) -> Array:
+    """Return the content of a constant. Do not write to it."""
+    tensor = constant.const_value
+    assert tensor is not None
+    if not isinstance(tensor, ir.ExternalTensor):
+        return np.asarray(tensor.numpy())
+    # A private copy, because mapped pages would stay resident until the model is dropped.
+    mapped = ir.ExternalTensor(
+        tensor.location,
+        tensor.offset,
+        tensor.length,
+        tensor.dtype,
+        shape=tensor.shape,
+        name=name_of(constant),
+        base_dir=tensor.base_dir,
+    )
+    return mapped.numpy().copy()
+
+
+def scalar_of(value: ir.Value | None) -> float | None:
+    """Return the number that a constant of one element holds, else None."""
+    if value is None or value.const_value is None or value.const_value.size != 1:
+        return None
+    return float(array_of(value).item())
+
+
+def sole_consumer(value: ir.Value) -> ir.Node | None:
+    """Return the one node that reads `value`, if nothing else, not even the caller, sees it."""
+    uses = value.uses()
+    if len(uses) != 1 or value.is_graph_output():
+        return None
+    consumer = next(iter(uses)).node
+    return consumer if consumer.graph is value.graph else None
+
+
+def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
+    """Yield the graphs in the attributes of `node`."""
+    for attribute in node.attributes.values():
+        if attribute.is_ref():
+            continue
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            yield from attribute.as_graphs()
+
+
+def reads_of(node: ir.Node) -> list[ir.Value]:
+    """Return the inputs of `node` and the outer values that its subgraphs read."""
+    reads = dict.fromkeys(inputs_of(node))
+    for graph in subgraphs_of(node):
+        inner = [value for child in graph for value in reads_of(child)]
+        reads.update((value, None) for value in inner if value.graph is not graph)
+    return list(reads)
+
+
+def all_values(model: ir.Model) -> Iterator[ir.Value]:
+    """Yield every named value of every graph once."""
+    for graph in model.graphs():
+        results = [value for node in graph for value in node.outputs if value.name]
+        yield from dict.fromkeys([*graph.inputs, *graph.initializers.values(), *results])
+
+
+def fed_inputs(model: ir.Model) -> list[ir.Value]:
+    """Return the inputs that a caller must feed; old models also list their weights there."""
+    return [value for value in model.graph.inputs if value.const_value is None]

@@ -1,0 +1,61 @@
+"""Protobufs whose weights live elsewhere, which keeps ONNX's tools quick and under 2 GB."""
+
+from collections.abc import Callable
+
+import onnx
+import onnx_ir as ir
+
+from onnxq.passes.core.graph import all_values, name_of
+
+# Shape inference reads smaller tensors, such as the target of a Reshape.
+INLINE_BYTES = 1024
+
+Locate = Callable[[ir.TensorProtocol], tuple[str, int]]
+
+
+def weights_of(model: ir.Model) -> list[tuple[ir.Value, ir.TensorProtocol]]:
+    """Return the initializers that are large enough to be stored outside the protobuf."""
+    return [
+        (value, tensor)
+        for graph in model.graphs()
+        for value in graph.initializers.values()
+        if (tensor := value.const_value) is not None
+        and tensor.dtype != ir.DataType.STRING
+        and tensor.nbytes > INLINE_BYTES
+    ]
+
+
+def stored_bytes(model: ir.Model) -> int:
+    """Return the size of the model's weights."""
+    return sum(tensor.nbytes for _, tensor in weights_of(model))
+
+
+def with_external_weights(model: ir.Model, locate: Locate) -> onnx.ModelProto:
+    """Serialise `model` with each weight replaced by the file and offset that `locate` gives."""
+    weights = weights_of(model)
+    try:
+        for value, tensor in weights:
+            location, offset = locate(tensor)
+            shape = ir.Shape(tensor.shape.numpy())
+            value.const_value = ir.ExternalTensor(
+                location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name_of(value)
+            )
+        return ir.to_proto(model)
+    finally:
+        for value, tensor in weights:
+            value.const_value = tensor
+
+
+def skeleton(model: ir.Model) -> onnx.ModelProto:
+    """Serialise `model` without its weights. ONNX's checker skips locations that start with #."""
+    return with_external_weights(model, lambda _: ("#weights", 0))
+
+
+def infer_types(model: ir.Model) -> None:
+    """Fill in the types and shapes that ONNX can infer. Declared inputs and outputs stay."""
+    inferred = ir.from_proto(onnx.shape_inference.infer_shapes(skeleton(model), data_prop=True))
+    declared = {*model.graph.inputs, *model.graph.outputs}
+    for value, twin in zip(all_values(model), all_values(inferred), strict=True):
+        if value.type is None or value not in declared:
+            value.type = twin.type or value.type
+            value.shape = twin.shape if twin.shape is not None else value.shape
