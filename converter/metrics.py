@@ -1,0 +1,129 @@
+"""How far one tensor is from another, accumulated over samples in fixed memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxq.passes.core.graph import Array
+
+# The figure given where a ratio has no meaning: no signal, other shapes, or NaN.
+WORST_DB = -100.0
+_CHUNK = 2**18
+
+
+@dataclass(frozen=True)
+class Error:
+    """The distance from a reference. `sqnr_db` is None when there is no error at all."""
+
+    sqnr_db: float | None
+    cosine: float
+    mse: float
+    mae: float
+    max_abs: float
+
+    @property
+    def rank(self) -> float:
+        """A sort key that puts the worst first."""
+        return math.inf if self.sqnr_db is None else self.sqnr_db
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def decibels(signal: float, noise: float) -> float | None:
+    """Return the ratio of two energies in dB, or None without noise."""
+    if noise == 0:
+        return None
+    ratio = signal / noise
+    return max(10 * math.log10(ratio), WORST_DB) if ratio > 0 else WORST_DB
+
+
+class ErrorMeter:
+    """Accumulates the error of one tensor. Places where the reference is not finite are skipped."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.non_finite = 0
+        """Values that are NaN or infinite where the reference is finite."""
+        self.compared = 0
+        self.misshapen = 0
+        """Samples left out because their shapes differ, as data-dependent ones may."""
+        self._signal = self._energy = self._noise = self._absolute = self._largest = 0.0
+
+    def add(self, expected: Any, actual: Any) -> None:
+        """Take one sample: arrays, or the lists and maps that some operators return."""
+        want, got = _flattened(expected), _flattened(actual)
+        if want.shape != got.shape:
+            self.misshapen += 1
+            return
+        self.compared += 1
+        if want.dtype.kind in "OSU":
+            want, got = np.ones(want.shape), want == got
+        want, got = want.ravel(), got.ravel()
+        for start in range(0, want.size, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            self._add(want[part].astype(np.float64), got[part].astype(np.float64))
+
+    def _add(self, want: Array, got: Array) -> None:
+        if not (usable := np.isfinite(want) & np.isfinite(got)).all():
+            self.non_finite += int(np.sum(np.isfinite(want) & ~usable))
+            want, got = want[usable], got[usable]
+        difference = np.abs(want - got)
+        self.count += want.size
+        # einsum, since BLAS threads would compete with the runtime's for the cores.
+        self._signal += float(np.einsum("i,i", want, want))
+        self._energy += float(np.einsum("i,i", got, got))
+        self._noise += float(np.einsum("i,i", difference, difference))
+        self._absolute += float(difference.sum())
+        self._largest = max(self._largest, float(difference.max(initial=0)))
+
+    def result(self) -> Error:
+        is_broken = self.non_finite > 0 or (self.misshapen > 0 and self.compared == 0)
+        norms = math.sqrt(self._signal) * math.sqrt(self._energy)
+        dot = (self._signal + self._energy - self._noise) / 2
+        return Error(
+            sqnr_db=WORST_DB if is_broken else decibels(self._signal, self._noise),
+            cosine=min(dot / norms, 1.0) if norms else float(not (self._noise or is_broken)),
+            mse=self._noise / max(self.count, 1),
+            mae=self._absolute / max(self.count, 1),
+            max_abs=self._largest,
+        )
+
+
+def class_scores(outputs: Sequence[Any]) -> Array | None:
+    """Return a classifier's [rows, classes] scores: its only float output, if it has that form."""
+    floats = [o for o in outputs if isinstance(o, np.ndarray) and o.dtype.kind == "f"]
+    if len(floats) != 1 or floats[0].ndim == 0 or floats[0].size == 0:
+        return None
+    scores = np.atleast_2d(floats[0])
+    if sum(size > 1 for size in scores.shape[1:]) != 1:
+        return None
+    return scores.reshape(len(scores), -1)
+
+
+class AgreementMeter:
+    """Counts how often two classifiers pick the same class."""
+
+    def __init__(self) -> None:
+        self._same = self._total = 0
+
+    def add(self, expected: Sequence[Any], actual: Sequence[Any]) -> None:
+        want, got = class_scores(expected), class_scores(actual)
+        if want is not None and got is not None and want.shape == got.shape:
+            self._same += int(np.sum(want.argmax(1) == got.argmax(1)))
+            self._total += len(want)
+
+    def percent(self) -> float | None:
+        """Return the share of equal picks, or None for a model that is no classifier."""
+        return 100 * self._same / self._total if self._total else None
+
+
+def _flattened(output: Any) -> Array:
+    if isinstance(output, dict):
+        return np.array([output[key] for key in sorted(output)])
+    if isinstance(output, list):
+        return np.concatenate([_flattened(item).ravel() for item in output] or [np.zeros(0)])
+    return np.zeros(0) if output is None else np.asarray(output)
