@@ -1,0 +1,110 @@
+"""Any form of data, streamed in batches that fit a model's inputs."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxq.data.files import file_samples
+from onnxq.data.images import parse_resize
+from onnxq.data.inputs import InputSpec, check_size
+from onnxq.data.samples import array_samples
+from onnxq.data.stacks import Sample
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import Array, Feed
+
+Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The inputs of one run."""
+
+    feed: Feed
+    count: int
+    """The real samples in it. A complete feed is one sample, however many rows it has."""
+    labels: Array | None = None
+    """The labels of the real rows."""
+    padding: int = 0
+    """The rows at its end that only repeat others, to fill a fixed batch size."""
+
+
+def read_batches(
+    data: Data,
+    inputs: Sequence[InputSpec],
+    *,
+    batch_size: int = 1,
+    resize: int | str | None = None,
+    stops: Sequence[int] = (),
+) -> Iterator[Batch]:
+    """Yield batches, reading no sample before it is needed.
+
+    A fixed batch axis overrides `batch_size`. A batch ends early where shapes change, and before
+    each sample whose index is in `stops`.
+    """
+    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+        raise OnnxqError(f"--batch-size is a whole number from 1 up, not {batch_size!r}.")
+    side = parse_resize(resize, "--resize")
+    if isinstance(data, str | os.PathLike):
+        where, samples = str(data), file_samples(Path(data), inputs, side)
+    else:
+        where, samples = "The data", array_samples(data, inputs, "The data")
+    return _batched(samples, batch_size, frozenset(stops), where)
+
+
+def _batched(
+    samples: Iterable[Sample], batch_size: int, stops: frozenset[int], where: str
+) -> Iterator[Batch]:
+    waiting: list[Sample] = []
+    seen = 0
+    for seen, sample in enumerate(samples, 1):
+        if waiting and not _can_join(waiting[0], sample):
+            yield _joined(waiting)
+            waiting = []
+        waiting.append(sample)
+        if not sample.rows or len(waiting) == (_fixed_size(sample) or batch_size) or seen in stops:
+            yield _joined(waiting)
+            waiting = []
+    if waiting:
+        yield _joined(waiting)
+    if not seen:
+        raise OnnxqError(
+            f"{where} has no samples. Pass at least one; a generator can be read only once."
+        )
+
+
+def _fixed_size(sample: Sample) -> int:
+    return max((spec.fixed_batch or 0 for spec in sample.rows), default=0)
+
+
+def _can_join(first: Sample, other: Sample) -> bool:
+    label_shapes = {None if s.labels is None else s.labels.shape for s in (first, other)}
+    if first.rows != other.rows or len(label_shapes) > 1:
+        return False
+    rows = {spec.name for spec in first.rows}
+    return all(
+        value.shape == other.feed[name].shape
+        if name in rows
+        else isinstance(value, np.ndarray) and np.array_equal(value, other.feed[name])
+        for name, value in first.feed.items()
+    )
+
+
+def _joined(samples: list[Sample]) -> Batch:
+    first, count = samples[0], len(samples)
+    size = _fixed_size(first) or count
+    if size == 1:
+        return Batch(first.feed, 1, first.labels)
+    if size > count:
+        for spec in first.rows:
+            check_size(spec, size * max(first.feed[spec.name].size, 1))
+    filled = [samples[index % count] for index in range(size)]
+    feed = first.feed | {
+        spec.name: np.concatenate([sample.feed[spec.name] for sample in filled], spec.batch_axis)
+        for spec in first.rows
+    }
+    labels = [sample.labels for sample in samples if sample.labels is not None]
+    return Batch(feed, count, np.concatenate(labels) if labels else None, size - count)

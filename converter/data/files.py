@@ -1,0 +1,66 @@
+"""Telling which form a data file or folder has, and passing it to that form's reader."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from onnxq.data.folders import list_folder
+from onnxq.data.images import IMAGE_SUFFIXES, ImageFile, Resize, image_samples
+from onnxq.data.inputs import InputSpec
+from onnxq.data.numpy_files import read_npy, read_npz
+from onnxq.data.pickles import read_pickle
+from onnxq.data.samples import array_samples
+from onnxq.data.stacks import Sample
+from onnxq.data.tables import read_table
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+_ARRAY_SUFFIXES = (".pickle", ".pkl", ".pck", ".p", ".npy", ".npz")
+_FORMS = "Data is a pickle, an .npz, an .npy, an image, a folder of images or a file,label CSV."
+
+
+def file_samples(path: Path, inputs: Sequence[InputSpec], resize: Resize) -> Iterator[Sample]:
+    """Yield the samples in a file or folder."""
+    try:
+        if path.is_dir():
+            samples = image_samples(list_folder(path), inputs, resize, str(path))
+        else:
+            head, suffix = _head(path), path.suffix.lower()
+            if suffix in IMAGE_SUFFIXES:
+                samples = image_samples([ImageFile(path)], inputs, resize, str(path))
+            elif suffix in _TABLE_SUFFIXES and not head.startswith((b"PK\x03", b"\x80")):
+                samples = image_samples(read_table(path), inputs, resize, str(path))
+            else:
+                samples = array_samples(_read_arrays(path, head), inputs, str(path))
+    except OSError as error:
+        raise OnnxqError(
+            f"Cannot read the data {error.filename or path}: {error.strerror or error}."
+        ) from error
+    yield from samples
+
+
+def _head(path: Path) -> bytes:
+    if not path.exists():
+        siblings = path.parent.glob("*") if path.parent.is_dir() else ()
+        hint = did_you_mean(path.name, (sibling.name for sibling in siblings))
+        raise OnnxqError(f"The data {path} does not exist.{hint}")
+    if not path.is_file():
+        raise OnnxqError(f"The data {path} is a pipe or a device. Save it as a file first.")
+    with path.open("rb") as file:
+        head = file.read(64)
+    if not head:
+        raise OnnxqError(f"{path} is empty, so it has no samples. Copy or save it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise OnnxqError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    return head
+
+
+def _read_arrays(path: Path, head: bytes) -> Any:
+    if head.startswith(b"\x93NUMPY"):
+        return read_npy(path)
+    if head.startswith(b"PK"):
+        return read_npz(path)
+    if head.startswith(b"\x80") or path.suffix.lower() in _ARRAY_SUFFIXES:
+        with path.open("rb") as file:
+            return read_pickle(file, path.stat().st_size, str(path))
+    raise OnnxqError(f"{path} is in no format that onnxq reads. {_FORMS}")

@@ -1,0 +1,76 @@
+"""Listing a folder of images, whose sub-folders are classes."""
+
+import logging
+import os
+from collections.abc import Collection
+from itertools import zip_longest
+from pathlib import Path
+
+from onnxq.data.images import IMAGE_SUFFIXES, ImageFile
+from onnxq.passes.core.errors import OnnxqError
+
+logger = logging.getLogger(__name__)
+
+_GOLDEN_RATIO = 0.6180339887
+_CLUTTER = (".", "__MACOSX", "@eaDir")
+
+
+def list_folder(folder: Path) -> list[ImageFile]:
+    """Return the images in an order whose every beginning is spread over the classes."""
+    entries = sorted((e for e in folder.iterdir() if _is_wanted(e.name)), key=lambda e: e.name)
+    loose = [entry for entry in entries if _is_image(entry)]
+    subfolders = {entry.name: _images_under(entry) for entry in entries if entry.is_dir()}
+    classes = {name: images for name, images in subfolders.items() if images}
+    if not loose and not classes:
+        raise OnnxqError(
+            f"{folder} has no images ({', '.join(IMAGE_SUFFIXES)}), so no samples. "
+            "If it holds arrays or a table, name that file."
+        )
+    if loose:
+        if classes:
+            logger.warning(
+                "%s has images such as %s outside its sub-folders, so these give no labels.",
+                folder,
+                loose[0].name,
+            )
+        return [ImageFile(path) for path in _in_turns([loose, *classes.values()])]
+    if len(classes) == 1 and not (only := next(iter(classes))).isdecimal():
+        return list_folder(folder / only)
+    if not all(map(str.isdecimal, classes)) and (empty := sorted(subfolders.keys() - classes)):
+        logger.warning("%s has no images, so it is not numbered as a class.", folder / empty[0])
+    numbers = class_numbers(classes)
+    labels = {path: numbers[name] for name, images in classes.items() for path in images}
+    return [ImageFile(path, labels[path]) for path in _in_turns(list(classes.values()))]
+
+
+def class_numbers(names: Collection[str]) -> dict[str, int]:
+    """Number classes in sorted order, unless all their names are numbers already."""
+    if all(name.isdecimal() for name in names):
+        return {name: int(name) for name in names}
+    return {name: number for number, name in enumerate(sorted(set(names)))}
+
+
+def _in_turns(groups: list[list[Path]]) -> list[Path]:
+    # Neighbouring classes are often alike, so a turn leaps across the whole list.
+    order = sorted(range(len(groups)), key=lambda index: index * _GOLDEN_RATIO % 1)
+    turns = zip_longest(*(groups[index] for index in order))
+    return [path for turn in turns for path in turn if path is not None]
+
+
+def _images_under(folder: Path) -> list[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    images: list[Path] = []
+    for parent, folders, files in os.walk(folder, onerror=fail):
+        folders[:] = sorted(filter(_is_wanted, folders))
+        images += filter(_is_image, (Path(parent, n) for n in sorted(files) if _is_wanted(n)))
+    return images
+
+
+def _is_wanted(name: str) -> bool:
+    return not name.startswith(_CLUTTER)
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()

@@ -1,0 +1,190 @@
+"""What a model takes, and the shapes that users pin with `--shape`."""
+
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.passes.core.graph import fed_inputs, name_of
+
+ShapeOption = Mapping[str, Sequence[int] | str] | str | Sequence[str] | None
+
+RESIZE_KEY = "onnxq.resize"
+MAX_MADE_UP_VALUES = 2**27
+_ONLY_INPUT = ""
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """One input that a caller must feed."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...] | None
+    """None for a dynamic size, and in place of the whole shape when the rank is unknown."""
+    symbols: tuple[str | None, ...] = ()
+    """The model's name for each dynamic size, pinned or not."""
+    batch_axis: int = 0
+    is_sequence: bool = False
+    """Whether it takes a list of such tensors."""
+    resize: str | None = None
+    """The shorter image side that the model's metadata asks for."""
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"{self.type_name} of any shape"
+        sizes = (
+            str(size) if size is not None else self.symbol(axis) or "?"
+            for axis, size in enumerate(self.shape)
+        )
+        return f"{self.type_name} [{','.join(sizes)}]"
+
+    @property
+    def type_name(self) -> str:
+        name = "string" if self.dtype.kind == "O" else self.dtype.name
+        return f"a sequence of {name}" if self.is_sequence else name
+
+    @property
+    def fixed_batch(self) -> int | None:
+        return self.shape[self.batch_axis] if self.shape else None
+
+    @property
+    def channel_axis(self) -> int | None:
+        """The axis of the colours, if the input has the form of an image or a batch of them."""
+        if self.shape is None or len(self.shape) not in (3, 4) or self.is_sequence:
+            return None
+        first, last = len(self.shape) - 3, len(self.shape) - 1
+        axes = (a for channels in (3, 1, 4) for a in (first, last) if self.shape[a] == channels)
+        return next(axes, None)
+
+    def symbol(self, axis: int) -> str | None:
+        return self.symbols[axis] if self.symbols else None
+
+    def accepts(self, shape: Sequence[int], free_axis: int | None = None) -> bool:
+        """Tell whether a tensor of this shape can be fed, whatever its size on `free_axis`."""
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(
+                wanted in (None, size) or axis == free_axis
+                for axis, (wanted, size) in enumerate(zip(self.shape, shape, strict=True))
+            )
+        )
+
+
+def input_specs(model: ir.Model, shape: ShapeOption = None) -> list[InputSpec]:
+    """Describe the inputs of `model`, with the sizes in `shape` pinned."""
+    specs = [_spec(value, model.metadata_props.get(RESIZE_KEY)) for value in fed_inputs(model)]
+    return _pinned(_with_batch_axes(specs), parse_shapes(shape))
+
+
+def parse_shapes(shape: ShapeOption) -> dict[str, tuple[int, ...]]:
+    """Return the sizes by input name. A shape given without a name has the empty one."""
+    entries: list[tuple[str, Any]]
+    if shape is None:
+        return {}
+    if isinstance(shape, Mapping):
+        entries = list(shape.items())
+    elif isinstance(shape, Sequence) and all(isinstance(word, str) for word in shape):
+        words = [shape] if isinstance(shape, str) else shape
+        entries = [(name.strip(), dims) for name, _, dims in (w.rpartition("=") for w in words)]
+    else:
+        entries = [(_ONLY_INPUT, shape)]
+    pins: dict[str, tuple[int, ...]] = {}
+    for name, written in entries:
+        sizes = _sizes(name, written)
+        if pins.setdefault(name, sizes) != sizes:
+            raise OnnxqError(f"--shape gives {name or 'the input'} two shapes. Keep one.")
+    return pins
+
+
+def check_size(spec: InputSpec, values: int) -> None:
+    """Refuse to make up a tensor whose size a model or a flag merely claims."""
+    if values > MAX_MADE_UP_VALUES:
+        raise OnnxqError(
+            f"Filling the input {spec.name!r} ({spec}) takes {values:,} values, over the limit of "
+            f"{MAX_MADE_UP_VALUES:,}. Pass complete inputs with --data, or a smaller --shape."
+        )
+
+
+def _sizes(name: str, written: Any) -> tuple[int, ...]:
+    try:
+        if isinstance(written, str):
+            words = re.split(r"\s*[,xX×]\s*|\s+", written.strip("[](), "))
+            sizes = tuple(map(int, words))
+        else:
+            sizes = tuple(map(operator.index, written))
+        if min(sizes, default=0) >= 0:
+            return sizes
+    except (TypeError, ValueError):
+        pass
+    raise OnnxqError(
+        f"--shape got {written!r}{f' for {name!r}' if name else ''}, which is not a list of whole, "
+        "non-negative sizes. Write it as NAME=1,3,224,224, and repeat --shape for each input."
+    )
+
+
+def _spec(value: ir.Value, resize: str | None) -> InputSpec:
+    if value.type is None or value.dtype in (None, ir.DataType.UNDEFINED):
+        raise OnnxqError(f"The input {value.name!r} has no type. Export the model again.")
+    kind = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
+    dims = list(value.shape or ())
+    sizes = tuple(dim if isinstance(dim, int) and dim >= 0 else None for dim in dims)
+    return InputSpec(
+        name=name_of(value),
+        dtype=value.type.dtype.numpy(),
+        shape=None if value.shape is None else sizes,
+        symbols=tuple(map(_symbol, dims)),
+        is_sequence=isinstance(kind, ir.SequenceType),
+        resize=resize,
+    )
+
+
+def _symbol(dim: int | ir.SymbolicDim) -> str | None:
+    # Some exporters give every dynamic size the same placeholder, which ties nothing together.
+    name = None if isinstance(dim, int) else dim.value
+    return None if name in ("", "?", "-1", "None") else name
+
+
+def _with_batch_axes(specs: list[InputSpec]) -> list[InputSpec]:
+    """Find the batch further in where it is not first, as in a state of [2, batch, 128]."""
+    leading = next((s.symbols[0] for s in specs if s.symbols and s.symbols[0]), None)
+    return [
+        replace(spec, batch_axis=spec.symbols.index(leading))
+        if leading and leading in spec.symbols
+        else spec
+        for spec in specs
+    ]
+
+
+def _pinned(specs: list[InputSpec], pins: dict[str, tuple[int, ...]]) -> list[InputSpec]:
+    by_name = {spec.name: spec for spec in specs}
+    names = ", ".join(map(repr, by_name)) or "none"
+    by_symbol: dict[str | None, int] = {}
+    if len(specs) == 1 and list(pins) == [_ONLY_INPUT]:
+        pins = {specs[0].name: pins[_ONLY_INPUT]}
+    for name, sizes in pins.items():
+        if name not in by_name:
+            problem = f"names {name!r}, which is no input" if name else "needs an input's name"
+            raise OnnxqError(
+                f"--shape {problem}.{did_you_mean(name, by_name)} The model's inputs are {names}; "
+                "write NAME=1,3,224,224."
+            )
+        spec = by_name[name]
+        if not spec.accepts(sizes):
+            raise OnnxqError(
+                f"--shape gives {name!r} the shape {list(sizes)}, but the model takes {spec}. "
+                "Give a size for each axis, and keep the fixed ones."
+            )
+        by_symbol.update((s, size) for s, size in zip(spec.symbols, sizes, strict=False) if s)
+
+    def shape_of(spec: InputSpec) -> tuple[int | None, ...] | None:
+        if spec.name in pins or spec.shape is None:
+            return pins.get(spec.name)
+        return tuple(by_symbol.get(spec.symbol(a), size) for a, size in enumerate(spec.shape))
+
+    return [replace(spec, shape=shape_of(spec)) for spec in specs]

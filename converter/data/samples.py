@@ -1,0 +1,170 @@
+"""Samples from arrays, dicts and iterables, matched to a model's inputs by name."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxq.data.inputs import InputSpec
+from onnxq.data.stacks import Sample, split_stacks
+from onnxq.data.values import as_array, typed
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.passes.core.graph import Array
+
+logger = logging.getLogger(__name__)
+
+_UNNAMED = "arr_0"  # What `np.savez` calls an array that is given no name.
+_LABEL_KEYS = ("label", "labels")
+
+
+def array_samples(data: Any, inputs: Sequence[InputSpec], where: str) -> Iterator[Sample]:
+    """Yield the samples of stacked arrays, or of an iterable of feeds."""
+    if isinstance(data, np.ndarray) and data.dtype.kind == "O" and not _is_text(data):
+        data = data.tolist()
+    if isinstance(data, Mapping) or hasattr(data, "__array__") or _is_labelled(data, inputs):
+        values, labels = _named(data, inputs, where)
+        _warn_of_raw_pixels(values, inputs, where)
+        if listed := [spec.name for spec in inputs if _is_listed(values[spec.name], spec)]:
+            yield from _feed_samples(_unzipped(values, labels, listed[0], where), inputs, where)
+        elif any(spec.is_sequence for spec in inputs):
+            yield from _feed_samples([data], inputs, where)
+        else:
+            arrays = {spec.name: as_array(values[spec.name], spec, where) for spec in inputs}
+            yield from split_stacks(arrays, labels, inputs, where)
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
+        yield from _feed_samples(data, inputs, where)
+    else:
+        raise OnnxqError(
+            f"{where} is of type {type(data).__name__}. Data is a path, an array, a dict of "
+            "{input name: array} with samples stacked on axis 0, or an iterable of such dicts."
+        )
+
+
+def _feed_samples(
+    feeds: Iterable[Any], inputs: Sequence[InputSpec], source: str
+) -> Iterator[Sample]:
+    for index, item in enumerate(feeds):
+        where = f"{source}, item {index}"
+        values, labels = _named(item, inputs, where)
+        if index == 0:
+            _warn_of_raw_pixels(values, inputs, where)
+        tensors = [spec for spec in inputs if not spec.is_sequence]
+        arrays = {spec.name: as_array(values[spec.name], spec, where) for spec in tensors}
+        lists = {s.name: _sequence(values[s.name], s, where) for s in inputs if s.is_sequence}
+        if all(spec.accepts(arrays[spec.name].shape) for spec in tensors):
+            feed = {spec.name: typed(arrays[spec.name], spec, where) for spec in tensors}
+            yield Sample(feed | lists, labels)
+        else:
+            for sample in split_stacks(arrays, labels, tensors, where):
+                yield Sample(sample.feed | lists, sample.labels, sample.rows)
+
+
+def _named(
+    item: Any, inputs: Sequence[InputSpec], where: str
+) -> tuple[dict[str, Any], Array | None]:
+    """Return the value of each input and the labels. Other keys are left out."""
+    names = [spec.name for spec in inputs]
+    if _is_labelled(item, inputs):
+        return {names[0]: item[0]}, _labels(item[1])
+    if not isinstance(item, Mapping):
+        if len(inputs) != 1:
+            raise OnnxqError(
+                f"{where} has no input names, but the model takes {_listing(inputs)}. "
+                "Pass a dict or an .npz of {input name: array}."
+            )
+        return {names[0]: item}, None
+    extra = [key for key in item if key not in names]
+    label_keys = [key for key in extra if str(key).lower() in _LABEL_KEYS]
+    labels = _labels(item[label_keys[0]]) if label_keys else None
+    if len(names) == 1 and [key for key in item if key not in label_keys] == [_UNNAMED]:
+        return {names[0]: item[_UNNAMED]}, labels
+    if missing := [spec for spec in inputs if spec.name not in item]:
+        found = ", ".join(map(repr, list(item)[:10])) or "none"
+        hint = did_you_mean(missing[0].name, map(str, extra[:1000]))
+        raise OnnxqError(
+            f"{where} has no array for the input {_listing(missing)}. Its keys are: {found}."
+            f"{hint and ' One of them may be misspelt.'} Name each array as its input."
+        )
+    return {name: item[name] for name in names}, labels
+
+
+def _listing(inputs: Sequence[InputSpec]) -> str:
+    return ", ".join(f"{spec.name!r} ({spec})" for spec in inputs) or "no input"
+
+
+def _labels(value: Any) -> Array | None:
+    # Only `eval` judges labels, so those of other tasks never stop a conversion.
+    try:
+        return None if value is None else np.array(value, ndmin=1)
+    except ValueError:
+        return np.fromiter(value, object)
+
+
+def _is_labelled(item: Any, inputs: Sequence[InputSpec]) -> bool:
+    """Tell whether `item` is the pair (array, labels) that data sets and loaders yield."""
+    if len(inputs) != 1 or inputs[0].is_sequence:
+        return False
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        return False
+    array, labels = item
+    label_rank = 0 if isinstance(labels, int) else getattr(labels, "ndim", 2)
+    return bool(label_rank < min(getattr(array, "ndim", 0), 2))
+
+
+def _is_text(array: Array) -> bool:
+    return array.size > 0 and isinstance(array.flat[0], str | bytes)
+
+
+def _is_listed(value: Any, spec: InputSpec) -> bool:
+    """Tell whether `value` lists its samples one by one, as it must when their shapes differ."""
+    is_list = isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray) and value.dtype.kind == "O" and value.ndim == 1
+    )
+    if not is_list or len(value) == 0:
+        return False
+    if all(isinstance(item, list | tuple) for item in value):
+        return spec.is_sequence or len(set(map(len, value))) > 1
+    return not spec.is_sequence and getattr(value[0], "ndim", 0) > 0
+
+
+def _unzipped(
+    values: dict[str, Any], labels: Array | None, leader: str, where: str
+) -> Iterator[dict[str, Any]]:
+    count = len(values[leader])
+    columns = values if labels is None else {"Label": labels} | values
+    stacked = {
+        name: column
+        for name, column in columns.items()
+        if isinstance(column, list | tuple) or np.ndim(column) > 0
+    }
+    for name, column in stacked.items():
+        if len(column) != count:
+            raise OnnxqError(
+                f"{where} has {count} samples of {leader!r} but {len(column)} of {name!r}. "
+                "Give each the same number."
+            )
+    for index in range(count):
+        yield columns | {name: column[index] for name, column in stacked.items()}
+
+
+def _sequence(value: Any, spec: InputSpec, where: str) -> Any:
+    if not isinstance(value, list | tuple):
+        raise OnnxqError(
+            f"{where}: input {spec.name!r} got a {type(value).__name__}, but takes {spec}. "
+            "Pass a list of arrays."
+        )
+    return [typed(as_array(item, spec, where), spec, where) for item in value]
+
+
+def _warn_of_raw_pixels(values: dict[str, Any], inputs: Sequence[InputSpec], where: str) -> None:
+    for spec in inputs:
+        dtype = getattr(values[spec.name], "dtype", None)
+        if dtype == np.uint8 and spec.dtype.kind == "f" and spec.channel_axis is not None:
+            logger.warning(
+                "%s: input %r takes %s and got uint8 pixels, which are fed unscaled, from 0 to "
+                "255. If the model expects normalised values, normalise the data first.",
+                where,
+                spec.name,
+                spec,
+            )

@@ -1,0 +1,166 @@
+"""Reading a `file,label` table, as people and spreadsheets save it."""
+
+import csv
+import io
+import logging
+import os
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from onnxq.data.folders import class_numbers
+from onnxq.data.images import IMAGE_SUFFIXES, ImageFile
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+
+logger = logging.getLogger(__name__)
+
+_SEPARATORS = ",;\t| "
+_MAX_TITLE_ROWS = 50
+_FILE_HEADERS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile")
+_LABEL_HEADERS = ("label", "labels", "labelid", "class", "classid", "target", "category")
+# Spreadsheets write 7 as 7.0 or 7,00. Three zeros could as well be thousands.
+_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,9}(?:[.,](?:0{1,2}|0{4,}))?")
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: int
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+    @property
+    def filled(self) -> list[int]:
+        return [column for column, cell in enumerate(self.cells) if cell]
+
+    @property
+    def headers(self) -> list[str]:
+        return [re.sub(r"[\W_]", "", cell).lower() for cell in self.cells]
+
+    @property
+    def image_column(self) -> int | None:
+        return next(
+            (c for c in self.filled if self.cells[c].lower().endswith(IMAGE_SUFFIXES)), None
+        )
+
+
+def read_table(path: Path) -> list[ImageFile]:
+    """Return the images that a table lists, in its order. Paths are relative to the table."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise OnnxqError(f"{path} is not UTF-8 text. Save the table as CSV UTF-8.") from error
+    separator = max(_SEPARATORS, key=lambda s: _plausibility(_rows(text, s, path, _MAX_TITLE_ROWS)))
+    rows = _rows(text, separator, path)
+    header = next((row for row in rows[:_MAX_TITLE_ROWS] if _is_header(row)), None)
+    if header is not None:
+        rows = [row for row in rows if row.line > header.line and row.headers != header.headers]
+        file_column, label_column = _named_columns(header, path)
+    else:
+        rows, file_column, label_column = _unnamed_columns(rows, path)
+    rows = [row for row in rows if not _is_comment(row, file_column)]
+    if not rows:
+        raise OnnxqError(f"{path} has a header but no samples. Add rows such as cat.jpg,281.")
+    files = [_existing(row, file_column, path) for row in rows]
+    if label_column is None or not any(row.cell(label_column) for row in rows):
+        return [ImageFile(file) for file in files]
+    width = max((header or rows[0]).filled) + 1
+    if wide := next((row for row in rows if max(row.filled) >= width), None):
+        raise OnnxqError(
+            f"{path}, line {wide.line}: {wide.cells[-1]!r} is in a column with no header. "
+            f"Name that column, or put quotes round a value that contains {separator!r}."
+        )
+    return list(map(ImageFile, files, _labels(rows, label_column, path)))
+
+
+def _rows(text: str, separator: str, path: Path, limit: int | None = None) -> list[_Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    rows = (_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    try:
+        return list(islice((row for row in rows if row.filled), limit))
+    except csv.Error as error:
+        raise OnnxqError(
+            f"{path}, line {reader.line_num}: {error}. Expected rows such as cat.jpg,281; "
+            "look for a quote that is never closed."
+        ) from error
+
+
+def _plausibility(rows: list[_Row]) -> tuple[int, int]:
+    """Rate a separator: it should set apart the known headers, and the image names."""
+    known = {*_FILE_HEADERS, *_LABEL_HEADERS}
+    headers = max((len(known.intersection(r.headers)) for r in rows if _is_header(r)), default=0)
+    return sum(row.image_column is not None for row in rows), headers
+
+
+def _is_header(row: _Row) -> bool:
+    return row.image_column is None and not set(row.headers).isdisjoint(_FILE_HEADERS)
+
+
+def _is_comment(row: _Row, file_column: int) -> bool:
+    is_image = row.cell(file_column).lower().endswith(IMAGE_SUFFIXES)
+    return row.cells[0].startswith("# " if is_image else "#")
+
+
+def _named_columns(header: _Row, path: Path) -> tuple[int, int | None]:
+    def column(names: tuple[str, ...]) -> int | None:
+        name = next((name for name in names if name in header.headers), None)
+        if name is not None and header.headers.count(name) > 1:
+            raise OnnxqError(f"{path}, line {header.line}: two columns are named {name}. Keep one.")
+        return None if name is None else header.headers.index(name)
+
+    label_column = column(_LABEL_HEADERS)
+    if label_column is None and len(header.filled) > 1:
+        logger.warning("%s has no column named label, so its images have no labels.", path)
+    return column(_FILE_HEADERS) or 0, label_column
+
+
+def _unnamed_columns(rows: list[_Row], path: Path) -> tuple[list[_Row], int, int | None]:
+    for start, row in enumerate(rows[:_MAX_TITLE_ROWS]):
+        if (file_column := row.image_column) is None:
+            continue
+        others = [column for column in row.filled if column != file_column]
+        above = rows[start - 1].headers if start else []
+        others = [c for c, name in enumerate(above) if name in _LABEL_HEADERS] or others
+        if len(others) > 1:
+            raise OnnxqError(
+                f"{path}, line {row.line}: any of {len(others)} columns could be the label. "
+                "Add a header that names the columns file and label."
+            )
+        return rows[start:], file_column, others[0] if others else None
+    raise OnnxqError(
+        f"{path} lists no images, so no samples. Expected the header file,label and rows such as "
+        "cat.jpg,281. Save numbers or tokens as an .npz of {input name: array} instead."
+    )
+
+
+def _existing(row: _Row, column: int, table: Path) -> Path:
+    written = row.cell(column)
+    file = table.parent / written.replace("\\", "/")
+    # Unlike Path.is_file, this takes a name that is too long for one that is missing.
+    if os.path.isfile(file):  # noqa: PTH113
+        return file
+    if not written:
+        raise OnnxqError(f"{table}, line {row.line}: the file is blank. Fill in or remove the row.")
+    siblings = islice(file.parent.glob("*"), 2000) if os.path.isdir(file.parent) else ()  # noqa: PTH112
+    hint = did_you_mean(file.name, (sibling.name for sibling in siblings))
+    raise OnnxqError(
+        f"{table}, line {row.line}: there is no image {written[:200]!r}.{hint} "
+        f"Paths are relative to the table's folder, {table.absolute().parent}."
+    )
+
+
+def _labels(rows: list[_Row], column: int, path: Path) -> list[int]:
+    words = [row.cell(column) for row in rows]
+    are_numbers = any(re.fullmatch(r"\W*\d[\d\W]*", word) for word in words)
+    for row, word in zip(rows, words, strict=True):
+        if not word or (are_numbers and not _WHOLE_NUMBER.fullmatch(word)):
+            raise OnnxqError(
+                f"{path}, line {row.line}: the label is {repr(word) if word else 'blank'}. Give "
+                "every row a plain class number, such as 281, or every row a class name."
+            )
+    if are_numbers:
+        return [int(re.split("[.,]", word)[0]) for word in words]
+    numbers = class_numbers(words)
+    return [numbers[word] for word in words]
