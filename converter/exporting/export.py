@@ -1,0 +1,110 @@
+"""`onnxq.export`: load a source, wrap it, check it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from onnxq.exporting.check import Check, check_export
+from onnxq.exporting.flags import Numbers, parse_layout, parse_numbers, parse_size
+from onnxq.exporting.image_input import described
+from onnxq.exporting.network import Request
+from onnxq.exporting.normalisation import white_level
+from onnxq.exporting.sources import load_network
+from onnxq.exporting.wrap import Pixels, wrap
+from onnxq.files.atomic import check_output
+from onnxq.files.load import ModelSource
+from onnxq.files.save import save_model
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import array_of, fed_inputs, name_of
+from onnxq.passes.core.protos import weights_of
+from onnxq.runtime.session import Runtime
+
+
+@dataclass(frozen=True, repr=False)
+class ExportResult:
+    """An exported model that has passed its check."""
+
+    check: Check
+    pixels: Pixels | None
+    """None for a model that takes no images."""
+    _model: ir.Model
+    _inputs: tuple[Path, ...]
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """The model with its weights inside it."""
+        return ir.to_proto(self._model)
+
+    def save(self, path: str | os.PathLike[str]) -> int:
+        """Write one file, or past 2 GB a data file too, and return the size of the model file."""
+        check_output(Path(path), self._inputs)
+        save_model(self._model, Path(path))
+        return Path(path).stat().st_size
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "inputs": [_signature(value) for value in fed_inputs(self._model)],
+            "outputs": [_signature(value) for value in self._model.graph.outputs],
+            "opset": self._model.opset_imports.get(""),
+            "pixels": self.pixels and asdict(self.pixels),
+            "check": asdict(self.check),
+        }
+
+
+def export(
+    source: ModelSource,
+    *,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    size: str | int | Sequence[int] | None = None,
+    layout: str = "nchw",
+    checkpoint: str | os.PathLike[str] | None = None,
+    custom_ops: Sequence[str | os.PathLike[str]] = (),
+) -> ExportResult:
+    """Make an ONNX model that takes raw uint8 pixels, or tokens, and check it against its source.
+
+    `source` is `timm:NAME`, `torchvision:NAME`, `hf:ID`, `py:MODULE:CALLABLE`, a `.pt2` file, an
+    `.onnx` file or a `ModelProto`. `mean`, `std` and `size` default to the source's own config.
+    """
+    means, stds = parse_numbers(mean, "--mean"), parse_numbers(std, "--std")
+    white_level(means, stds)  # Refuses bad figures before the slow part.
+    input_layout = parse_layout(layout)
+    label = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
+    weights = None if checkpoint is None else Path(checkpoint)
+    request = Request(label, parse_size(size), weights, Runtime(custom_ops))
+
+    network = load_network(source, request)
+    if network.image is not None:
+        model, pixels, check = wrap(network, request, means, stds, input_layout)
+    elif means or stds or request.size or input_layout != "nchw":
+        raise OnnxqError(
+            f"{label} takes no images but {described(fed_inputs(network.model))}. "
+            "Leave out --mean, --std, --size and --layout."
+        )
+    else:
+        model, pixels, feed = network.model, None, network.probe
+        check = check_export(model, network, feed, feed, request.runtime, label)
+    _read_external_weights(model)
+    return ExportResult(check, pixels, model, network.files + ((weights,) if weights else ()))
+
+
+def _read_external_weights(model: ir.Model) -> None:
+    """Cut the result loose from the source's data files, so that it can be saved anywhere."""
+    for value, tensor in weights_of(model):
+        if isinstance(tensor, ir.ExternalTensor):
+            value.const_value = ir.Tensor(array_of(value), tensor.dtype, name=value.name)
+
+
+def _signature(value: ir.Value) -> dict[str, Any]:
+    dims = [dim if isinstance(dim, int) else dim.value for dim in value.shape or ()]
+    return {
+        "name": name_of(value),
+        "type": value.dtype and value.dtype.numpy().name,
+        "shape": None if value.shape is None else dims,
+    }

@@ -1,0 +1,52 @@
+"""Calling other people's code: its chatter stays off stdout, and its failures become messages."""
+
+import io
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+from onnxq.passes.core.errors import OnnxqError
+
+_MAX_GIST = 400
+
+
+@contextmanager
+def explained_as(failure: str, remedy: str) -> Iterator[None]:
+    """Report whatever a framework or a user's module raises, and send its prints to stderr."""
+    try:
+        with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+            yield
+    except (OnnxqError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise OnnxqError(f"{failure}: {_gist(error)} {remedy}") from error
+
+
+@contextmanager
+def unlogged() -> Iterator[None]:
+    """Drop a framework's log, but leave its download bars."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drop the graph dumps and advice that torch's exporter prints and logs."""
+    with unlogged(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        yield
+
+
+def _gist(error: BaseException) -> str:
+    # torch.onnx wraps the reason in a page of advice.
+    while type(error).__module__.startswith("torch.onnx") and error.__cause__:
+        error = error.__cause__
+    paragraph = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().split("\n\n")[0]
+    text = " ".join(paragraph.split())[:_MAX_GIST].rstrip(".")
+    return f"{type(error).__name__}: {text}." if text else f"{type(error).__name__}."

@@ -1,0 +1,52 @@
+"""`timm:NAME`: a model of timm, with its pretrained weights or a checkpoint."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import timm
+
+from onnxq.exporting.checkpoint import apply_checkpoint, class_count, read_checkpoint
+from onnxq.exporting.flags import Size
+from onnxq.exporting.framework import explained_as
+from onnxq.exporting.network import ImageConfig, Network, Request
+from onnxq.exporting.normalisation import Normalisation
+from onnxq.exporting.trace import trace_image_model
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+
+
+def load(name: str, request: Request) -> Network:
+    """Build and trace the model."""
+    name = name.removeprefix("timm/")
+    # A name with a colon is timm's own way to name a hub repository or a folder.
+    if ":" not in name and not timm.is_model(name):
+        hint = did_you_mean(name.partition(".")[0], timm.list_models())
+        raise OnnxqError(f"timm has no model {name!r}.{hint} timm.list_models() names them all.")
+    if ":" not in name and "." in name and name not in (tagged := timm.list_pretrained()):
+        raise OnnxqError(f"timm has no weights {name!r}.{did_you_mean(name, tagged)}")
+
+    remedy = "Check the name and the connection to huggingface.co, or pass --checkpoint FILE."
+    with explained_as(f"Cannot load {request.label}", remedy):
+        options: dict[str, Any] = {}
+        config = None if ":" in name else timm.get_pretrained_cfg(name)
+        if request.size and config and config.fixed_input_size:
+            options["img_size"] = (request.size.height, request.size.width)
+        if request.size and request.size.channels:
+            options["in_chans"] = request.size.channels
+        module = timm.create_model(name, pretrained=request.checkpoint is None, **options)
+        if request.checkpoint:
+            state = read_checkpoint(request.checkpoint)
+            if classes := class_count(state, module):
+                module = timm.create_model(name, num_classes=classes, **options)
+            apply_checkpoint(module, state, request.label, request.checkpoint)
+    return trace_image_model(module, image_config(module.pretrained_cfg), request)
+
+
+def image_config(config: Mapping[str, Any]) -> ImageConfig:
+    """Read one of timm's `pretrained_cfg` tables."""
+    resolved = timm.data.resolve_data_config(pretrained_cfg=dict(config))
+    channels, height, width = resolved["input_size"]
+    return ImageConfig(
+        Normalisation.of_unit_pixels(resolved["mean"], resolved["std"]),
+        Size(height, width, channels),
+        resize=min(height, width) / resolved["crop_pct"],
+    )

@@ -1,0 +1,77 @@
+"""Telling what a SOURCE names, and loading it with the module for that kind."""
+
+import os
+import re
+from importlib import import_module
+from pathlib import Path
+
+import onnx
+
+from onnxq.exporting import from_onnx
+from onnxq.exporting.framework import explained_as
+from onnxq.exporting.network import Network, Request
+from onnxq.files.load import ModelSource
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+
+# Imported only when named, so that an ONNX file needs no torch.
+_LOADERS = {
+    "timm": "from_timm",
+    "torchvision": "from_torchvision",
+    "hf": "from_hf",
+    "py": "from_python",
+}
+_WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
+_FORMS = (
+    "A source is timm:NAME, torchvision:NAME, hf:ID, py:MODULE:CALLABLE, "
+    "a .pt2 file or an .onnx file."
+)
+_INSTALL = 'It needs the torch extra: run pip install ".[torch]" in a clone of onnxq.'
+
+
+def load_network(source: ModelSource, request: Request) -> Network:
+    """Return the source as a float ONNX graph."""
+    loader, name = ("from_onnx", "") if isinstance(source, onnx.ModelProto) else _kind(source)
+    if request.checkpoint and loader in ("from_onnx", "from_pt2"):
+        raise OnnxqError(f"{request.label} holds its own weights. Leave --checkpoint out.")
+    if request.checkpoint and not request.checkpoint.is_file():
+        raise OnnxqError(f"The checkpoint {request.checkpoint} is not a file. Check its path.")
+    if loader == "from_onnx":
+        return from_onnx.load(source, request)
+
+    with explained_as(f"Cannot export {request.label}", _INSTALL):
+        import onnxscript  # noqa: F401  # torch would miss it only after the download.
+        import torch
+
+        module = import_module(f"onnxq.exporting.{loader}")
+    # Weights that a builder leaves random are the same in every run.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        network: Network = module.load(name, request)
+    return network
+
+
+def _kind(source: str | os.PathLike[str]) -> tuple[str, str]:
+    if not isinstance(source, str | os.PathLike):
+        raise OnnxqError(f"Cannot export a {type(source).__name__}. {_FORMS}")
+    # One letter before a colon is a Windows drive.
+    prefixed = re.fullmatch(r"(\w{2,}):(.*)", source.strip()) if isinstance(source, str) else None
+    if prefixed and prefixed[1].lower() in _LOADERS:
+        if not prefixed[2]:
+            raise OnnxqError(f"{source} names no model. {_FORMS}")
+        return _LOADERS[prefixed[1].lower()], prefixed[2].strip()
+
+    path = Path(source)
+    suffix = path.suffix.lower()
+    if suffix in _WEIGHT_SUFFIXES:
+        raise OnnxqError(
+            f"{path} holds weights, which need their architecture: pass it as --checkpoint, "
+            "with a source such as timm:NAME or py:MODULE:CALLABLE."
+        )
+    if (path / "config.json").is_file():
+        raise OnnxqError(f"{path} is a folder. If transformers saved it, name it as hf:{path}.")
+    if not path.exists() and suffix not in (".onnx", ".pt2"):
+        hint = did_you_mean(prefixed[1], _LOADERS) if prefixed else ""
+        raise OnnxqError(f"{str(source)!r} is neither a file nor a known source.{hint} {_FORMS}")
+    if suffix == ".pt2" and not path.is_file():
+        raise OnnxqError(f"{path} is not a file. Check its path.")
+    return "from_pt2" if suffix == ".pt2" else "from_onnx", str(path)

@@ -1,0 +1,105 @@
+"""Giving an image network its uint8 input, and checking the result."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.data.inputs import RESIZE_KEY
+from onnxq.exporting.batch import fixed_batch, with_dynamic_batch
+from onnxq.exporting.check import Check, check_export
+from onnxq.exporting.image_input import layout_of
+from onnxq.exporting.network import Network, Request
+from onnxq.exporting.normalisation import Channels, Normalisation, choose_normalisation
+from onnxq.passes.add_pixel_wrapper import AddPixelWrapperPass, Layout, axis_order
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import Array, fed_inputs, name_of
+
+logger = logging.getLogger(__name__)
+
+_BLOCK = 8
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """What the wrapper expects of images, and does to them."""
+
+    layout: Layout
+    mean: Channels
+    std: Channels
+    """Both are for pixels from 0 to 255."""
+    resize: int | None
+    """The shorter side that the source resizes images to, before the centre crop."""
+
+
+def wrap(
+    network: Network, request: Request, mean: Channels | None, std: Channels | None, layout: Layout
+) -> tuple[ir.Model, Pixels, Check]:
+    """Return the wrapped model, with a dynamic batch if it still answers the same with one."""
+    image = next(value for value in network.model.graph.inputs if value.name == network.image)
+    own_layout = layout_of(image)
+    sizes = dict(zip(own_layout, network.probe[name_of(image)].shape, strict=True))
+    chosen = choose_normalisation(mean, std, network.config.normalisation, sizes["c"])
+    pixels = Pixels(layout, chosen.mean, chosen.std, _resize(network, min(sizes["h"], sizes["w"])))
+    if pixels.resize is not None:
+        network.model.metadata_props[RESIZE_KEY] = str(pixels.resize)
+
+    batch = fixed_batch(network)
+    if batch is not None:
+        try:
+            freed = with_dynamic_batch(network, batch)
+            return freed.model, pixels, _wrap_and_check(freed, request, chosen, own_layout, layout)
+        except OnnxqError as error:
+            logger.debug("With a dynamic batch: %s", error)
+    check = _wrap_and_check(network, request, chosen, own_layout, layout)
+    if batch is not None:
+        logger.warning(
+            "The graph of %s is built for a batch of %d, so the batch stays fixed. "
+            "To free it, export the model from its framework with a dynamic first axis.",
+            request.label,
+            batch,
+        )
+    return network.model, pixels, check
+
+
+def _resize(network: Network, side: int) -> int | None:
+    config = network.config
+    if config.resize is None or config.size is None:
+        return None
+    # Under --size, the crop keeps the same share of the image.
+    return math.floor(config.resize * side / min(config.size.height, config.size.width))
+
+
+def _wrap_and_check(
+    network: Network, request: Request, chosen: Normalisation, own_layout: Layout, layout: Layout
+) -> Check:
+    model, name = network.model, network.image
+    assert name is not None
+    pixels = _test_pattern(network.probe[name].shape)
+    per_channel = [-1 if axis == "c" else 1 for axis in own_layout]
+    # The wrapper's own arithmetic, as a last-bit difference grows in an already quantised model.
+    mean, scale = np.array([chosen.mean, np.reciprocal(chosen.std)], np.float32)
+    floats = (pixels - mean.reshape(per_channel)) * scale.reshape(per_channel)
+    source_feed = network.probe | {name: floats.astype(network.probe[name].dtype)}
+    raw = network.probe | {name: pixels.transpose(axis_order(own_layout, layout)).copy()}
+
+    # The pass may rename inputs, but keeps their order.
+    arrays = [raw[name_of(value)] for value in fed_inputs(model)]
+    add_wrapper = AddPixelWrapperPass(
+        name, chosen.mean, chosen.std, network_layout=own_layout, layout=layout
+    )
+    add_wrapper(model)
+    feed = dict(zip(map(name_of, fed_inputs(model)), arrays, strict=True))
+    return check_export(model, network, source_feed, feed, request.runtime, request.label)
+
+
+def _test_pattern(shape: tuple[int, ...]) -> Array:
+    """Return noisy blocks. Plain noise averages out, and every sample gives much the same."""
+    random = np.random.default_rng(0)
+    block = [1, *(_BLOCK if size >= 2 * _BLOCK else 1 for size in shape[1:])]
+    coarse = [math.ceil(size / step) for size, step in zip(shape, block, strict=True)]
+    blocks = np.kron(random.integers(0, 225, coarse, np.uint8), np.ones(block, np.uint8))
+    pattern: Array = blocks[tuple(map(slice, shape))] + random.integers(0, 32, shape, np.uint8)
+    return pattern
