@@ -59,7 +59,7 @@ def check_export(
             raise OnnxqError(
                 f"The export of {label} does not match {network.framework} on a batch of {batch}: "
                 f"output {output.name!r} has {fault}. Nothing was written. Make the model "
-                "deterministic, with no state or Python branch that depends on its input."
+                "deterministic: in eval mode, with no state and no Python branch on its input."
             )
     worst = min(error.rank for error in errors)
     largest = max(error.max_abs for error in errors)
