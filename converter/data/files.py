@@ -28,7 +28,7 @@ def file_samples(path: Path, inputs: Sequence[InputSpec], resize: Resize) -> Ite
             head, suffix = _head(path), path.suffix.lower()
             if suffix in IMAGE_SUFFIXES:
                 samples = image_samples([ImageFile(path)], inputs, resize, str(path))
-            elif suffix in _TABLE_SUFFIXES and not head.startswith((b"PK\x03", b"\x80")):
+            elif suffix in _TABLE_SUFFIXES:
                 samples = image_samples(read_table(path), inputs, resize, str(path))
             else:
                 samples = array_samples(_read_arrays(path, head), inputs, str(path))

@@ -28,7 +28,7 @@ def compared_number(value: ir.Value) -> int | None:
     """Return an integer that the graph tests `value` for, such as a sample rate."""
     for node, index in _readers(value, _REARRANGING):
         other = input_at(node, 1 - index) if is_op(node, "Equal") else None
-        tensor = other and ir.convenience.get_const_tensor(other)
+        tensor = None if other is None else ir.convenience.get_const_tensor(other)
         if tensor is not None and tensor.size == 1 and tensor.dtype.is_integer():
             return int(tensor.numpy().item())
     return None
@@ -87,7 +87,7 @@ def _shape(value: ir.Value | None) -> ir.Shape | None:
     if value is None:
         return None
     tensor = ir.convenience.get_const_tensor(value)
-    return value.shape if tensor is None else ir.Shape(tensor.shape)
+    return value.shape if tensor is None else ir.Shape(tensor.shape.numpy())
 
 
 def _size(value: ir.Value | None, axis: int) -> int | None:

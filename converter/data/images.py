@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from onnxq.data.inputs import RESIZE_KEY, InputSpec
 from onnxq.data.stacks import Sample
@@ -108,10 +108,11 @@ def _decoded(path: Path, mode: str) -> Image.Image:
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            return _in_eight_bits(_upright(image), path).convert(mode)
+            ImageOps.exif_transpose(image, in_place=True)
+            return _in_eight_bits(image, path).convert(mode)
     except Image.DecompressionBombError as error:
         raise too_large from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         with path.open("rb") as file:
             if file.read(23) == b"version https://git-lfs":
                 raise OnnxqError(
@@ -126,11 +127,6 @@ def _decoded(path: Path, mode: str) -> Image.Image:
         raise OnnxqError(
             f"Cannot read the image {path}: {reason}. Replace or remove it."
         ) from error
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    ImageOps.exif_transpose(image, in_place=True)
-    return image
 
 
 def _in_eight_bits(image: Image.Image, path: Path) -> Image.Image:
@@ -170,7 +166,7 @@ def _fitted(
             f"{path} would become {width}×{height}, over the limit of {MAX_PIXELS:,} pixels. "
             "Pin a smaller input with --shape."
         )
-    left, top = round((full_width - width) / 2), round((full_height - height) / 2)
+    left, top = (full_width - width) // 2, (full_height - height) // 2
     if (full_width, full_height) == image.size:
         return image.crop((left, top, left + width, top + height))
     # Only the part that is kept is resized, so a long thin image costs no more than another.

@@ -129,14 +129,15 @@ def _sizes(name: str, written: Any) -> tuple[int, ...]:
 
 
 def _spec(value: ir.Value, resize: str | None) -> InputSpec:
-    if value.type is None or value.dtype in (None, ir.DataType.UNDEFINED):
+    dtype = value.dtype
+    if dtype is None or dtype == ir.DataType.UNDEFINED:
         raise OnnxqError(f"The input {value.name!r} has no type. Export the model again.")
     kind = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
     dims = list(value.shape or ())
     sizes = tuple(dim if isinstance(dim, int) and dim >= 0 else None for dim in dims)
     return InputSpec(
         name=name_of(value),
-        dtype=value.type.dtype.numpy(),
+        dtype=dtype.numpy(),
         shape=None if value.shape is None else sizes,
         symbols=tuple(map(_symbol, dims)),
         is_sequence=isinstance(kind, ir.SequenceType),

@@ -1,12 +1,16 @@
 """Parsing one pickle into containers and inert records. Nothing is imported or called."""
 
+import pickle
 import pickletools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, cast
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _TUPLE_SIZES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+_OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
+# Protocol 5 stores arrays as bytearrays. Reading them as bytes spares a copy of all the data.
+_OPCODES[pickle.BYTEARRAY8] = _OPCODES[pickle.BINBYTES8]
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,14 @@ class _Bounded:
         return self._file.read(size)
 
 
+def _instructions(file: IO[bytes]) -> Iterator[tuple[pickletools.OpcodeInfo, Any]]:
+    while (code := file.read(1)) != pickle.STOP:
+        if code not in _OPCODES:
+            raise ValueError(f"{code!r} is no opcode" if code else "it ends early")
+        opcode = _OPCODES[code]
+        yield opcode, opcode.arg.reader(file) if opcode.arg else None
+
+
 def parse_opcodes(file: IO[bytes], end: int, check_name: Callable[[str, str], None]) -> Any:
     """Return the structure of the next pickle, after `check_name` has seen each name in it."""
     stack: list[Any] = []
@@ -52,10 +64,9 @@ def parse_opcodes(file: IO[bytes], end: int, check_name: Callable[[str, str], No
         del stack[start:]
         return items
 
-    argument: Any
-    for opcode, argument, _ in pickletools.genops(cast(IO[bytes], _Bounded(file, end))):
+    for opcode, argument in _instructions(cast(IO[bytes], _Bounded(file, end))):
         match opcode.name:
-            case "PROTO" | "FRAME" | "STOP":
+            case "PROTO" | "FRAME":
                 pass
             case "MARK":
                 marks.append(len(stack))

@@ -73,7 +73,7 @@ def check_expansion(expanded: int, stored: int, where: str) -> None:
 
 
 class _Builder:
-    """Turns parsed records into values. What a pickle shares is built once but counted each time."""
+    """Turns parsed records into values. A shared part is built once but counted each time."""
 
     def __init__(self, stored: int, where: str) -> None:
         self._stored = stored
@@ -82,7 +82,7 @@ class _Builder:
 
     def build(self, item: Any, depth: int) -> tuple[Any, int]:
         """Return the value, and its size in bytes if nothing in it were shared."""
-        if isinstance(item, str | bytes | bytearray):
+        if isinstance(item, str | bytes):
             return item, _OBJECT_BYTES + len(item)
         if not isinstance(item, list | tuple | dict | Call):
             return item, _OBJECT_BYTES
@@ -151,7 +151,7 @@ def _array(content: Any, dtype: Any, shape: Any, order: Any) -> Array:
     else:
         # Python 2 wrote bytes as strings.
         raw = content.encode("latin-1") if isinstance(content, str) else content
-        if not isinstance(raw, bytes | bytearray):
+        if not isinstance(raw, bytes):
             raise ValueError("an array's content is not bytes")
         flat = np.frombuffer(raw, dtype)
     if len(shape) > MAX_NESTING or flat.size != math.prod(shape):

@@ -5,8 +5,9 @@ import io
 import logging
 import os
 import re
+import unicodedata
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from onnxq.data.folders import class_numbers
@@ -19,8 +20,9 @@ _SEPARATORS = ",;\t| "
 _MAX_TITLE_ROWS = 50
 _FILE_HEADERS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile")
 _LABEL_HEADERS = ("label", "labels", "labelid", "class", "classid", "target", "category")
-# Spreadsheets write 7 as 7.0 or 7,00. Three zeros could as well be thousands.
-_WHOLE_NUMBER = re.compile(r"[+-]?\d{1,9}(?:[.,](?:0{1,2}|0{4,}))?")
+# Spreadsheets write 7 as 7.0, 7,00 or 7.0E+00. Three decimals could as well be thousands.
+_NUMBER = re.compile(r"[+-]?\d{1,9}(?![.,]\d{3}$)([.,]\d*)?(e[+-]?\d{1,2})?", re.IGNORECASE)
+_MEANT_AS_NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,21 @@ def read_table(path: Path) -> list[ImageFile]:
         raise OnnxqError(f"{path} is not UTF-8 text. Save the table as CSV UTF-8.") from error
     separator = max(_SEPARATORS, key=lambda s: _plausibility(_rows(text, s, path, _MAX_TITLE_ROWS)))
     rows = _rows(text, separator, path)
-    header = next((row for row in rows[:_MAX_TITLE_ROWS] if _is_header(row)), None)
+    # A note such as `Path,D:/photos` can pass for a header, so the lowest candidate wins.
+    above = list(takewhile(lambda row: row.image_column is None, rows[:_MAX_TITLE_ROWS]))
+    header = next(filter(_is_header, reversed(above)), None)
     if header is not None:
         rows = [row for row in rows if row.line > header.line and row.headers != header.headers]
         file_column, label_column = _named_columns(header, path)
     else:
         rows, file_column, label_column = _unnamed_columns(rows, path)
-    rows = [row for row in rows if not _is_comment(row, file_column)]
     if not rows:
         raise OnnxqError(f"{path} has a header but no samples. Add rows such as cat.jpg,281.")
     files = [_existing(row, file_column, path) for row in rows]
-    if label_column is None or not any(row.cell(label_column) for row in rows):
+    if label_column is not None and not any(row.cell(label_column) for row in rows):
+        logger.warning("%s has an empty label column, so its images have no labels.", path)
+        label_column = None
+    if label_column is None:
         return [ImageFile(file) for file in files]
     width = max((header or rows[0]).filled) + 1
     if wide := next((row for row in rows if max(row.filled) >= width), None):
@@ -96,11 +102,6 @@ def _plausibility(rows: list[_Row]) -> tuple[int, int]:
 
 def _is_header(row: _Row) -> bool:
     return row.image_column is None and not set(row.headers).isdisjoint(_FILE_HEADERS)
-
-
-def _is_comment(row: _Row, file_column: int) -> bool:
-    is_image = row.cell(file_column).lower().endswith(IMAGE_SUFFIXES)
-    return row.cells[0].startswith("# " if is_image else "#")
 
 
 def _named_columns(header: _Row, path: Path) -> tuple[int, int | None]:
@@ -138,9 +139,11 @@ def _unnamed_columns(rows: list[_Row], path: Path) -> tuple[list[_Row], int, int
 def _existing(row: _Row, column: int, table: Path) -> Path:
     written = row.cell(column)
     file = table.parent / written.replace("\\", "/")
-    # Unlike Path.is_file, this takes a name that is too long for one that is missing.
-    if os.path.isfile(file):  # noqa: PTH113
-        return file
+    # macOS stores an accent as a character of its own, so a table and a disk can disagree.
+    for name in (str(file), *(unicodedata.normalize(form, str(file)) for form in ("NFC", "NFD"))):
+        # Unlike Path.is_file, this takes a name that is too long for one that is missing.
+        if os.path.isfile(name):  # noqa: PTH113
+            return Path(name)
     if not written:
         raise OnnxqError(f"{table}, line {row.line}: the file is blank. Fill in or remove the row.")
     siblings = islice(file.parent.glob("*"), 2000) if os.path.isdir(file.parent) else ()  # noqa: PTH112
@@ -153,14 +156,25 @@ def _existing(row: _Row, column: int, table: Path) -> Path:
 
 def _labels(rows: list[_Row], column: int, path: Path) -> list[int]:
     words = [row.cell(column) for row in rows]
-    are_numbers = any(re.fullmatch(r"\W*\d[\d\W]*", word) for word in words)
+    are_numbers = any(map(_MEANT_AS_NUMBER.fullmatch, words))
+    spellings: dict[str, str] = {}
     for row, word in zip(rows, words, strict=True):
-        if not word or (are_numbers and not _WHOLE_NUMBER.fullmatch(word)):
+        if not word or (are_numbers and not _number(word).is_integer()):
             raise OnnxqError(
                 f"{path}, line {row.line}: the label is {repr(word) if word else 'blank'}. Give "
                 "every row a plain class number, such as 281, or every row a class name."
             )
+        # A second spelling would be a class of its own, and shift the numbers of the others.
+        if not are_numbers and (first := spellings.setdefault(word.casefold(), word)) != word:
+            raise OnnxqError(
+                f"{path}, line {row.line}: the label {word!r} is {first!r} further up. "
+                "Spell each class one way."
+            )
     if are_numbers:
-        return [int(re.split("[.,]", word)[0]) for word in words]
+        return [int(_number(word)) for word in words]
     numbers = class_numbers(words)
     return [numbers[word] for word in words]
+
+
+def _number(word: str) -> float:
+    return float(word.replace(",", ".") if _NUMBER.fullmatch(word) else "nan")

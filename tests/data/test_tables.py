@@ -1,0 +1,84 @@
+"""A `file,label` table, as people and spreadsheets save it."""
+
+import unicodedata
+
+import pytest
+from io_fixtures import save_colour
+
+from onnxq import OnnxqError
+from onnxq.data.tables import read_table
+
+CLEAN = "file,label\nimg/a.png,705\nimg/é b.png,3\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    for name in ("a.png", "é b.png"):
+        save_colour(tmp_path / "img" / name, 0)
+
+    def rows(content):
+        table = tmp_path / "table.csv"
+        table.write_bytes(content.encode() if isinstance(content, str) else content)
+        return [(image.path.name, image.label) for image in read_table(table)]
+
+    return rows
+
+
+SAME = {
+    "clean": CLEAN,
+    "BOM": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces round cells": CLEAN.replace(",", " , "),
+    "letter case": CLEAN.replace("file,label", "File Name,LABEL"),
+    "empty rows": CLEAN.replace("\n", "\n,\n\n"),
+    "title": "Validation images, 2024\n\n" + CLEAN,
+    "note that looks like a header": "Path,D:/photos\n" + CLEAN,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "no header": CLEAN.removeprefix("file,label\n"),
+    "backslashes": CLEAN.replace("/", "\\"),
+    "separate accents": unicodedata.normalize("NFD", CLEAN),
+    "quotes": '"file","label"\n"img/a.png","705"\n"img/é b.png","3"',
+    "index and other order": ",label,file\n0,705,img/a.png\n1,3,img/é b.png\n",
+    "decimals": "file;label\nimg/a.png;705,00\nimg/é b.png;3,0\n",
+    "exponents": "file,label\nimg/a.png,7.05E+02\nimg/é b.png,3.000000000000000000e+00\n",
+}
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_variant_reads_as_the_clean_table(read, variant):
+    assert read(SAME[variant]) == [("a.png", 705), ("é b.png", 3)]
+
+
+def test_class_names_are_numbered_in_sorted_order(read):
+    assert read(CLEAN.replace("705", "dog").replace("3", "cat")) == [("a.png", 1), ("é b.png", 0)]
+
+
+@pytest.mark.parametrize("header", ["file,label", "file,breed"])
+def test_missing_labels_get_a_warning(read, caplog, header):
+    assert read(f"{header}\nimg/a.png,\n") == [("a.png", None)]
+    assert "no labels" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("705", ""), "line 2: the label is blank"),
+        (CLEAN.replace("705", "n/a"), "line 2: the label is 'n/a'"),
+        (CLEAN.replace("705", "7.5"), "line 2: the label is '7.5'"),
+        (CLEAN.replace("705", "1.000"), "line 2: the label is '1.000'"),
+        (CLEAN.replace("705", "1,000"), "line 2: '000' is in a column with no header"),
+        (CLEAN.replace("705", "cat").replace("3", "Cat"), "line 3: the label 'Cat' is 'cat'"),
+        (CLEAN.replace("a.png", "A.jpg"), r"line 2: there is no image 'img/A\.jpg'.*'a\.png'"),
+        (CLEAN + "Total,708\n", "line 4: there is no image 'Total'"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("file,label,label\nimg/a.png,1,2\n", "two columns are named label"),
+        ("img/a.png,1,2\n", "any of 2 columns could be the label"),
+        ("file,label\n", "a header but no samples"),
+        ("sentence\tlabel\na fine film\t1\n", "lists no images"),
+    ],
+)
+def test_refusal_names_the_cause(read, content, message):
+    with pytest.raises(OnnxqError, match=message):
+        read(content)
