@@ -1,5 +1,6 @@
 """Defaults from `onnxq.toml`, whose keys are named as the flags."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,9 @@ _SHARED_KEYS = {
 
 def apply_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
     """Make the file's values the defaults of the running command, so that flags win."""
-    if path is None and not (path := Path(CONFIG_NAME)).exists():
+    if path is None and not Path(CONFIG_NAME).exists():
         return
+    path = path or Path(CONFIG_NAME)
     settings = _read(path, context)
     own = _SHARED_KEYS.get(context.command.name or "", {key: key for key in settings})
     parameters = {parameter.name: parameter for parameter in context.command.params}
@@ -44,9 +46,8 @@ def _read(path: Path, context: click.Context) -> dict[str, Any]:
         ) from error
     group = context.find_root().command
     assert isinstance(group, click.Group)
-    convert = group.commands["convert"].params
-    known = {p.name for p in convert if p.name and p.expose_value and p.name != "as_json"}
-    known |= {"eval_data", "version"}
+    names = _parameter_names(group.commands["convert"])
+    known = {*names, *_SHARED_KEYS["compare"], *_SHARED_KEYS["eval"], "version"}
     settings: dict[str, Any] = {}
     for written, value in table.items():
         key = written.strip().lower().replace("-", "_")
@@ -57,7 +58,7 @@ def _read(path: Path, context: click.Context) -> dict[str, Any]:
                 f"{path} has the unknown key {written!r}.{did_you_mean(key, known)} "
                 "Keys are named as the flags of `onnxq convert`, outside any [table]."
             )
-        if key in settings:
+        if (key := names.get(key, key)) in settings:
             raise OnnxqError(f"{path} sets {key!r} twice. Keep one.")
         settings[key] = value
     if (version := settings.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
@@ -65,6 +66,16 @@ def _read(path: Path, context: click.Context) -> dict[str, Any]:
             f"{path} has version {version!r}, and this onnxq reads {CONFIG_VERSION}. Upgrade onnxq."
         )
     return settings
+
+
+def _parameter_names(command: click.Command) -> dict[str, str]:
+    """Return the parameter that each key fills. `--pass` has the keys `pass` and `passes`."""
+    return {
+        spelling.removeprefix("--").replace("-", "_"): parameter.name
+        for parameter in command.params
+        if parameter.name and parameter.expose_value and parameter.name != "as_json"
+        for spelling in (parameter.name, *(o for o in parameter.opts if o.startswith("--")))
+    }
 
 
 def _as_flag(
@@ -78,7 +89,8 @@ def _as_flag(
     else:
         words = [_joined(value).strip()]
     if isinstance(parameter.type, click.Path):
-        words = [str(path.parent / Path(word).expanduser()) for word in words]
+        # Path.expanduser raises for a name such as ~draft.csv, which is no user's home.
+        words = [str(path.parent / os.path.expanduser(word)) for word in words]  # noqa: PTH111
     typed = words if parameter.multiple else ",".join(words)
     try:
         parameter.type_cast_value(context, typed)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from onnxq.files.structure import check_claimed_sizes, check_nesting, sort_nodes
 from onnxq.files.tensors import check_tensors, densify_sparse
@@ -15,6 +15,12 @@ from onnxq.passes.core.errors import OnnxqError
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 _PROTOBUF_LIMIT = 2**31
+_INVALID_MODEL = (
+    ir.serde.SerdeError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    ValueError,
+)
 
 
 @dataclass(frozen=True)
@@ -54,13 +60,16 @@ def load_model(source: ModelSource) -> LoadedModel:
     densify_sparse(proto, label)
     try:
         model = ir.from_proto(proto)
-    except ir.serde.SerdeError as error:
-        raise OnnxqError(f"{label} is not a valid ONNX model: {_root_cause(error)}") from error
-    if path:
-        for graph in model.graphs():
-            ir.external_data.set_base_dir(graph, path.parent.absolute())
-    sort_nodes(model, label)
-    check_claimed_sizes(model, label)
+        if path:
+            for graph in model.graphs():
+                ir.external_data.set_base_dir(graph, path.parent.absolute())
+        sort_nodes(model, label)
+        check_claimed_sizes(model, label)
+    except _INVALID_MODEL as error:
+        raise OnnxqError(
+            f"{label} is not a valid ONNX model: {str(_root_cause(error)).rstrip('. ')}. "
+            "Copy or export it again."
+        ) from error
     files = (path, *data_files) if path else ()
     return LoadedModel(model, label, files, sum(f.stat().st_size for f in files) or tensor_bytes)
 
@@ -82,7 +91,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     if content.startswith(b"version https://git-lfs"):
         raise OnnxqError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
     try:
-        return onnx.ModelProto.FromString(content)
+        return onnx.load_model_from_string(content)
     except DecodeError as error:
         raise OnnxqError(
             f"{path} is not an ONNX model, or is truncated or nested too deeply to be read. "

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import onnx
 import onnx_ir as ir
 
 from onnxq.files.atomic import explained, publish, scratch_in, write_whole
-from onnxq.passes.core.protos import skeleton, stored_bytes, with_external_weights
+from onnxq.passes.core.graph import read
+from onnxq.passes.core.protos import skeleton, stored_bytes, weights_of, with_external_weights
 
 # A protobuf holds 2 GiB; the rest is left for the graph.
 _MAX_INLINE_BYTES = 2**31 - 2**26
@@ -20,20 +22,32 @@ _ALIGNMENT = 64
 
 def save_model(model: ir.Model, path: Path, *, external: bool = False) -> None:
     """Write `model` whole, or leave an earlier model at `path` and its data as they were."""
-    data = None
+    with explained(path):
+        earlier = _data_of(path) - _files_read_by(model)
     if _is_split(model, external):
-        data = _save_split(model, path)
+        earlier.discard(_placed(_save_split(model, path)))
     else:
-        write_whole(path, ir.to_proto(model).SerializeToString(deterministic=True))
-    pattern = f"{glob.escape(path.name)}.{'[0-9a-f]' * _DIGEST_LENGTH}.data"
-    for stale in set(path.parent.glob(pattern)) - {data}:
+        write_whole(path, whole_proto(model).SerializeToString(deterministic=True))
+    for stale in earlier:
         with suppress(OSError):
             stale.unlink()
 
 
 def saved_size(model: ir.Model) -> int:
     """Return the bytes that `save_model` writes, to within a few for each weight."""
-    return skeleton(model).ByteSize() + stored_bytes(model)
+    return int(skeleton(model).ByteSize()) + stored_bytes(model)
+
+
+def whole_proto(model: ir.Model) -> onnx.ModelProto:
+    """Return `model` with every weight inside. `ir.to_proto` leaves external ones on the disk."""
+    external = [(v, t) for v, t in weights_of(model) if isinstance(t, ir.ExternalTensor)]
+    try:
+        for value, tensor in external:
+            value.const_value = ir.Tensor(read(tensor), tensor.dtype, name=tensor.name)
+        return ir.to_proto(model)
+    finally:
+        for value, tensor in external:
+            value.const_value = tensor
 
 
 def write_weights(model: ir.Model, data: Path) -> onnx.ModelProto:
@@ -50,6 +64,24 @@ def write_weights(model: ir.Model, data: Path) -> onnx.ModelProto:
             return data.name, offset
 
         return with_external_weights(model, append)
+
+
+def _data_of(path: Path) -> set[Path]:
+    """Return the data that was saved with the model at `path`. A renamed model keeps its own."""
+    pattern = f"{glob.escape(path.name)}.{'[0-9a-f]' * _DIGEST_LENGTH}.data"
+    candidates = list(path.parent.glob(pattern))
+    content = path.read_bytes() if candidates and path.is_file() else b""
+    return {_placed(file) for file in candidates if os.fsencode(file.name) in content}
+
+
+def _files_read_by(model: ir.Model) -> set[Path]:
+    tensors = (tensor for _, tensor in weights_of(model))
+    return {_placed(Path(t.path)) for t in tensors if isinstance(t, ir.ExternalTensor)}
+
+
+def _placed(file: Path) -> Path:
+    """Return one spelling for each entry of a folder, without following it if it is a link."""
+    return file.parent.resolve() / file.name
 
 
 def _is_split(model: ir.Model, external: bool) -> bool:
@@ -71,7 +103,8 @@ def _save_split(model: ir.Model, path: Path) -> Path:
             publish(scratch, data)
             write_whole(path, proto.SerializeToString(deterministic=True))
         except BaseException:
-            if is_new:
+            # An interrupt can come just after the new model took its place.
+            if is_new and _placed(data) not in _data_of(path):
                 data.unlink(missing_ok=True)
             raise
     return data

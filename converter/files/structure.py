@@ -79,10 +79,7 @@ def sort_nodes(model: ir.Model, label: str) -> None:
 
 def check_claimed_sizes(model: ir.Model, label: str) -> None:
     """Infer shapes, and refuse a small file that describes an enormous tensor."""
-    try:
-        infer_types(model)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise OnnxqError(f"{label} is not a valid ONNX model: {error}") from error
+    infer_types(model)
     for value in all_values(model):
         if value.const_value is None and value.shape is not None:
             count = math.prod(dim for dim in value.shape if isinstance(dim, int))

@@ -15,6 +15,8 @@ from onnxq.passes.core.protos import INLINE_BYTES
 
 MAX_DENSIFIED_BYTES = 2**30
 
+_EXTERNAL_KEYS = {"location", "offset", "length", "checksum", "basepath"}
+
 
 def check_tensors(
     proto: onnx.ModelProto, label: str, folder: Path | None
@@ -34,12 +36,20 @@ def check_tensors(
         if not external_data_helper.uses_external_data(tensor):
             _check_inline(tensor, claimed, where)
             continue
-        file, offset = _locate(tensor, claimed, where, folder)
+        try:
+            file, offset = _locate(tensor, claimed, where, folder)
+            with file.open("rb") as data:
+                if not is_weight or claimed <= INLINE_BYTES:
+                    data.seek(offset)
+                    tensor.raw_data = data.read(claimed)
+                    tensor.ClearField("data_location")
+                    tensor.ClearField("external_data")
+        except (OSError, RuntimeError) as error:  # pathlib raises the second for a loop of links.
+            raise OnnxqError(
+                f"{where} is in external data that cannot be read: {error}. "
+                "Put a readable copy beside the model."
+            ) from error
         files[file] = None
-        if not is_weight or claimed <= INLINE_BYTES:
-            tensor.raw_data = np.fromfile(file, np.uint8, claimed, offset=offset).tobytes()
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
     return list(files), total
 
 
@@ -105,6 +115,11 @@ def _locate(
     tensor: onnx.TensorProto, claimed: int, where: str, folder: Path | None
 ) -> tuple[Path, int]:
     entries = {entry.key: entry.value for entry in tensor.external_data}
+    # Protobuf gives bytes for text that is not UTF-8.
+    if entries.keys() - _EXTERNAL_KEYS or any(isinstance(v, bytes) for v in entries.values()):
+        raise OnnxqError(
+            f"{where} has a damaged reference to external data. Copy or export the model again."
+        )
     location = entries.get("location", "")
     if folder is None:
         raise OnnxqError(
@@ -127,7 +142,8 @@ def _locate(
     if not offset.isdecimal() or length != str(claimed) or int(offset) + claimed > stat.st_size:
         raise OnnxqError(
             f"{where} needs {claimed:,} bytes at offset {offset} of {file}, which has "
-            f"{stat.st_size:,}. The external data is truncated or another model's: copy it again."
+            f"{stat.st_size:,}. The external data is truncated, another model's or a Git LFS "
+            "pointer: copy it again, or run `git lfs pull`."
         )
     if stat.st_nlink > 1:
         raise OnnxqError(
