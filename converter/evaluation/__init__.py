@@ -1,0 +1,1 @@
+"""Scoring and timing models side by side."""

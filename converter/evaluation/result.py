@@ -1,0 +1,36 @@
+"""What `eval` found."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ModelScore:
+    """The figures of one model. Shares are in percent, and comparisons are with the first model."""
+
+    path: str | None
+    """None for a `ModelProto`."""
+    top1: float | None
+    top5: float | None
+    """Both are None without labels, and for a model that is no classifier."""
+    agreement: float | None
+    sqnr_db: float | None
+    """That of the worst output; None when there is no error at all."""
+    latency_ms: float
+    """The median time of one batch."""
+    throughput: float
+    """Rows a second."""
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Models side by side, in the order given."""
+
+    models: tuple[ModelScore, ...]
+    samples: int
+    batch_size: int
+    """The rows in the batch that was timed."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"models": [asdict(model) for model in self.models]}
