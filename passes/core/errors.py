@@ -1,4 +1,4 @@
-"""The one exception that users are expected to meet."""
+"""The exceptions that users are expected to meet."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class OnnxqError(Exception):
     """An expected failure. Its message says what is wrong, where, and how to fix it."""
+
+
+class VerificationError(OnnxqError):
+    """The input was fine, but the converted model is not."""
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

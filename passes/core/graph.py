@@ -1,5 +1,6 @@
 """Look-ups on a graph that onnx-ir does not offer."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,16 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
+
+
+# Operators whose float results are some of their inputs' values, unchanged.
+# fmt: off
+MOVING_OPS = frozenset({
+    "Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements",
+    "GatherND", "Identity", "Pad", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile",
+    "Transpose", "Unsqueeze", "Where",
+})
+# fmt: on
 
 
 def name_of(item: ir.Node | ir.Value) -> str:
@@ -65,8 +76,12 @@ def shape_of(constant: ir.Value) -> tuple[int, ...]:
 
 def array_of(constant: ir.Value) -> Array:
     """Return the content of a constant. Do not write to it."""
-    tensor = constant.const_value
-    assert tensor is not None
+    assert constant.const_value is not None
+    return read(constant.const_value)
+
+
+def read(tensor: ir.TensorProtocol) -> Array:
+    """Return the content of a tensor. Do not write to it."""
     if not isinstance(tensor, ir.ExternalTensor):
         return np.asarray(tensor.numpy())
     # A private copy, because mapped pages would stay resident until the model is dropped.
@@ -76,7 +91,7 @@ def array_of(constant: ir.Value) -> Array:
         tensor.length,
         tensor.dtype,
         shape=tensor.shape,
-        name=name_of(constant),
+        name=tensor.name or "",
         base_dir=tensor.base_dir,
     )
     return mapped.numpy().copy()
@@ -128,3 +143,32 @@ def all_values(model: ir.Model) -> Iterator[ir.Value]:
 def fed_inputs(model: ir.Model) -> list[ir.Value]:
     """Return the inputs that a caller must feed; old models also list their weights there."""
     return [value for value in model.graph.inputs if value.const_value is None]
+
+
+def opset_of(model: ir.Model) -> int:
+    """Return the version of the standard operators, or 0 if the model imports none."""
+    return model.opset_imports.get("", 0)
+
+
+def nodes_by_name(model: ir.Model) -> dict[str, ir.Node]:
+    """Return the nodes of every graph, in graph order."""
+    return {name_of(node): node for node in model.graph.all_nodes()}
+
+
+def values_by_name(model: ir.Model) -> dict[str, ir.Value]:
+    """Return the values of every graph. Names are unique once a model is prepared."""
+    return {name_of(value): value for value in all_values(model)}
+
+
+def computed_floats(node: ir.Node) -> list[ir.Value]:
+    """Return the float32 inputs of `node` that are not constants."""
+    return [v for v in inputs_of(node) if is_float32(v) and not is_constant(v)]
+
+
+def rectifier_ceiling(node: ir.Node | None) -> float | None:
+    """Return c if `node` computes clip(x, 0, c), where Relu has an infinite c; else None."""
+    if is_op(node, "Relu"):
+        return math.inf
+    if node is None or not is_op(node, "Clip") or scalar_of(input_at(node, 1)) != 0:
+        return None
+    return math.inf if input_at(node, 2) is None else scalar_of(input_at(node, 2))

@@ -1,0 +1,18 @@
+"""The words that users choose from. Light enough for `--help` to import."""
+
+PRECISIONS = ("fp32", "fp16", "bf16", "fp8", "fp8_weight", "int8", "int8_weight", "int4_weight")
+LOSSES = ("mse", "mae", "snr", "kld", "cos_dist", "gptq")
+FALLBACKS = ("fp16", "fp32")
+ACTIVATIONS = ("auto", "static", "dynamic")
+
+# The optional steps of a conversion, each with what it does.
+STEPS = {
+    "equalization": "even out channel ranges between layers, inside their weights",
+    "smoothing": "even out channel ranges with an extra Mul, where no weight can",
+    "padding_mask": "leave padded tokens out of the statistics",
+    "range_search": "choose each activation's range by the loss, rather than by its extremes",
+    "gptq": "round weights so as to keep each layer's output",
+    "bias_correction": "cancel the mean error of rounded weights in the bias",
+    "embeddings": "store large embedding tables as int8",
+    "bias_shaping": "write biases so that matrix products fuse into integer kernels",
+}

@@ -1,0 +1,178 @@
+"""The contract of a pass, and the edits that passes are made of."""
+
+import abc
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.graph import Array, all_values, name_of, read, subgraphs_of
+
+
+class Editor:
+    """Adds nodes and constants to a model, under names that nothing in it has."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.modified = False
+        self._taken = {name_of(item) for item in (*all_values(model), *model.graph.all_nodes())}
+        self._uses: Counter[str] = Counter()
+
+    def nodes(self) -> list[ir.Node]:
+        """Return the nodes that every graph has now, in graph order."""
+        return list(self.model.graph.all_nodes())
+
+    def fresh_name(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            self._uses[wish] += 1
+            name = f"{wish}_{self._uses[wish]}"
+        self._taken.add(name)
+        return name
+
+    def constant(self, near: ir.Node, wish: str, content: Array | ir.TensorProtocol) -> ir.Value:
+        """Store a constant in the graph of the node `near`."""
+        assert near.graph is not None
+        tensor = ir.Tensor(content) if isinstance(content, np.ndarray) else content
+        value = ir.val(self.fresh_name(wish), tensor.dtype, tensor.shape.numpy())
+        value.const_value = tensor
+        near.graph.register_initializer(value)
+        self.modified = True
+        return value
+
+    def derived(
+        self,
+        near: ir.Node,
+        sources: Sequence[ir.Value],
+        compute: Callable[..., Array],
+        *,
+        shape: Sequence[int] | None = None,
+        dtype: ir.DataType | None = None,
+    ) -> ir.Value:
+        """Store a function of constants, by default of the first one's shape and type.
+
+        It is computed each time it is read, so that a large model is never twice in memory.
+        """
+        tensors = [source.const_value for source in sources if source.const_value is not None]
+        result_type = dtype or tensors[0].dtype
+
+        def evaluate() -> ir.Tensor[Any]:
+            result = compute(*map(read, tensors))
+            return ir.Tensor(np.asarray(result, result_type.numpy(), order="C"))
+
+        result_shape = ir.Shape(tensors[0].shape.numpy() if shape is None else shape)
+        lazy = ir.LazyTensor(evaluate, result_type, result_shape)
+        return self.constant(near, name_of(sources[0]), lazy)
+
+    def before(
+        self,
+        anchor: ir.Node,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        wish: str,
+        dtype: ir.DataType | None = ir.DataType.FLOAT,
+        **attributes: Any,
+    ) -> ir.Value:
+        """Insert a node with one result before `anchor`, and return the result."""
+        result = ir.val(self.fresh_name(wish), dtype)
+        self.insert(anchor, op_type, inputs, [result], **attributes)
+        return result
+
+    def insert(
+        self,
+        anchor: ir.Node,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        outputs: Sequence[ir.Value],
+        **attributes: Any,
+    ) -> ir.Node:
+        """Insert a node before `anchor`."""
+        name = self.fresh_name(f"{outputs[0].name}/{op_type}")
+        node = ir.node(op_type, inputs, attributes, outputs=outputs, name=name)
+        anchor.prepend(node)
+        self.modified = True
+        return node
+
+    def append_to(
+        self, value: ir.Value, op_type: str, *operands: ir.Value, suffix: str, **attributes: Any
+    ) -> ir.Value:
+        """Pass a node's result through a new node, which takes over its name and its readers."""
+        producer = value.producer()
+        assert producer is not None
+        result = ir.Value(name=value.name, type=_copy_of(value.type), shape=value.shape)
+        value.name = self.fresh_name(f"{value.name}/{suffix}")
+        value.replace_all_uses_with(result, replace_graph_outputs=True)
+        name = self.fresh_name(f"{result.name}/{op_type}")
+        producer.append(
+            ir.node(op_type, [value, *operands], attributes, outputs=[result], name=name)
+        )
+        self.modified = True
+        return result
+
+    def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
+        if index >= len(node.inputs):
+            node.resize_inputs(index + 1)
+        node.replace_input_with(index, value)
+        self.modified = True
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Let `new` stand in for `old`, under its name: one name always means one tensor."""
+        name = old.name
+        old.name = self.fresh_name(f"{name}/replaced")
+        new.name, new.type, new.shape = name, _copy_of(old.type), old.shape
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        self.modified = True
+
+    def remove(self, node: ir.Node) -> None:
+        """Take out a node whose results nothing reads."""
+        assert node.graph is not None
+        for inner in (child for graph in subgraphs_of(node) for child in graph.all_nodes()):
+            inner.resize_inputs(0)
+        node.graph.remove(node, safe=True)
+        self.modified = True
+
+    def sweep(self) -> None:
+        """Take out every node and constant that no output depends on."""
+        for graph in reversed(list(self.model.graphs())):
+            for node in reversed(graph):
+                if not any(_is_read(value) for value in node.outputs):
+                    self.remove(node)
+            for name, value in list(graph.initializers.items()):
+                if not _is_read(value) and not value.is_graph_input():
+                    del graph.initializers[name]
+                    self.modified = True
+
+
+class Pass(ir.passes.InPlacePass):
+    """A rewrite of every graph of a model. It reports whether it changed anything."""
+
+    @abc.abstractmethod
+    def edit(self, editor: Editor) -> None:
+        """Make the changes. What they leave unused is removed afterwards."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        editor = Editor(model)
+        self.edit(editor)
+        if editor.modified:
+            editor.sweep()
+        return ir.passes.PassResult(model, editor.modified)
+
+
+def run_passes(model: ir.Model, *passes: ir.passes.PassBase) -> bool:
+    """Run passes in order. A failure names the pass and those that ran before it."""
+    return ir.passes.Sequential(*passes)(model).modified
+
+
+def retype(value: ir.Value, dtype: ir.DataType) -> None:
+    """Change the type of one tensor. Type objects may be shared, so they are never edited."""
+    value.type = ir.TensorType(dtype)
+
+
+def _copy_of(kind: ir.TypeProtocol | None) -> ir.TypeProtocol | None:
+    return ir.TensorType(kind.dtype) if isinstance(kind, ir.TensorType) else kind
+
+
+def _is_read(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()

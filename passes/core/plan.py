@@ -1,0 +1,74 @@
+"""The plan: everything that was decided about a model, as plain data."""
+
+from dataclasses import dataclass, field
+
+from onnxq.passes.core.graph import Array
+
+PLAN_VERSION = 1
+
+
+@dataclass
+class LayerPlan:
+    """The format of one Conv, ConvTranspose, MatMul or Gemm, and why."""
+
+    name: str
+    alias: str
+    op: str
+    precision: str
+    reason: str = ""
+    """Why the layer does not have the precision that was asked for; empty if it does."""
+    weight_format: str | None = None
+    block_size: int | None = None
+    rounds_inputs: bool = False
+
+
+@dataclass
+class ActivationPlan:
+    """How one computed tensor is rounded."""
+
+    format: str
+    is_dynamic: bool = False
+    """Whether the range is measured at run time, in place of `scale` and `zero_point`."""
+    is_kernel_output: bool = False
+    """Whether an integer kernel makes it, so that every reader gets the rounded values."""
+    shares_scale_with: str | None = None
+    scale: float = 1.0
+    zero_point: int = 0
+
+
+@dataclass
+class Plan:
+    """What the passes carry out. Nodes and tensors go by their names in the prepared graph."""
+
+    precision: str
+    fallback: str
+    loss: str | None = None
+    version: int = PLAN_VERSION
+    layers: dict[str, LayerPlan] = field(default_factory=dict)
+    activations: dict[str, ActivationPlan] = field(default_factory=dict)
+    integer_nodes: list[str] = field(default_factory=list)
+    """Nodes between integer layers, such as Add and MaxPool, that run on integers too."""
+    embeddings: list[str] = field(default_factory=list)
+    """Gather nodes whose table is stored as int8."""
+    half_type: str = "fp16"
+    half_nodes: list[str] = field(default_factory=list)
+    """Nodes that compute in `half_type`."""
+    float32: dict[str, str] = field(default_factory=dict)
+    """Nodes that may not compute in `half_type`, each with the reason."""
+    steps: dict[str, list[str]] = field(default_factory=dict)
+    """The layers that each optional step changed."""
+
+    def record_step(self, step: str, layers: list[str]) -> None:
+        if layers:
+            self.steps[step] = list(dict.fromkeys([*self.steps.get(step, []), *layers]))
+
+
+@dataclass(frozen=True)
+class FittedWeight:
+    """A rounded weight. Too large for the plan, it travels beside it, by layer name."""
+
+    values: Array
+    scale: Array
+    zero_point: Array
+    axis: int | None
+    block_size: int | None = None

@@ -1,0 +1,38 @@
+"""Write a ReduceMean over all spatial axes as GlobalAveragePool, which has an integer kernel.
+
+Does nothing where the input's rank is unknown or below 4.
+"""
+
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.graph import (
+    array_of,
+    input_at,
+    is_constant,
+    is_float32,
+    is_op,
+    operand,
+    rank_of,
+)
+
+
+class PoolMeans(Pass):
+    def edit(self, editor: Editor) -> None:
+        for node in filter(_is_spatial_mean, editor.nodes()):
+            keeps_axes = node.attributes.get_int("keepdims", 1)
+            node.op_type, editor.modified = "GlobalAveragePool", True
+            node.attributes.clear()
+            node.resize_inputs(1)
+            if not keeps_axes:
+                editor.append_to(node.outputs[0], "Flatten", suffix="pooled")
+                node.outputs[0].shape = None
+
+
+def _is_spatial_mean(node: ir.Node) -> bool:
+    if not is_op(node, "ReduceMean") or not is_float32(source := operand(node, 0)):
+        return False
+    rank, stored = rank_of(source) or 0, input_at(node, 1)
+    axes = list(array_of(stored).flat) if stored and is_constant(stored) else []
+    axes += node.attributes.get_ints("axes") or []
+    return rank >= 4 and sorted(axis % rank for axis in axes) == list(range(2, rank))

@@ -1,0 +1,98 @@
+"""Put QuantizeLinear and DequantizeLinear on the tensors that the plan rounds.
+
+Quantised nodes read the rounded tensor and others the original, unless an integer kernel makes
+it: then there is no original, and everything reads the rounded one.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.formats import FORMATS
+from onnxq.passes.core.graph import array_of, is_constant, name_of, values_by_name
+from onnxq.passes.core.layers import Layer, is_layer
+from onnxq.passes.core.plan import ActivationPlan, Plan
+
+
+class QuantiseActivations(Pass):
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._integer_nodes = set(plan.integer_nodes)
+
+    def edit(self, editor: Editor) -> None:
+        values = values_by_name(editor.model)
+        position = {node: index for index, node in enumerate(editor.nodes())}
+        readers = {
+            name: sorted(self._readers(values[name]), key=lambda use: position[use[0]])
+            for name in self._plan.activations
+        }
+        for name, rounding in self._plan.activations.items():
+            value = values[name]
+            # A runtime only fuses a DequantizeLinear that is in its reader's own graph.
+            restored: dict[object, ir.Value] = {}
+            shared = _requantise(editor, value, rounding) if rounding.is_kernel_output else None
+            for node, index in readers[name]:
+                if shared and node.graph is value.graph:
+                    continue
+                if node.graph not in restored:
+                    operands = shared or _quantise(editor, node, value, rounding)
+                    restored[node.graph] = editor.before(
+                        node, "DequantizeLinear", operands, f"{name}/dequantised"
+                    )
+                editor.set_input(node, index, restored[node.graph])
+
+    def _readers(self, value: ir.Value) -> list[tuple[ir.Node, int]]:
+        def is_quantised(node: ir.Node, index: int) -> bool:
+            if is_layer(node):
+                rounds = self._plan.layers[name_of(node)].rounds_inputs
+                return rounds and index < len(Layer(node).inputs)
+            return node.name in self._integer_nodes
+
+        return [(node, index) for node, index in value.uses() if is_quantised(node, index)]
+
+
+def _parameters(
+    editor: Editor, near: ir.Node, name: str, rounding: ActivationPlan
+) -> list[ir.Value]:
+    zero_point = FORMATS[rounding.format].store(np.array(rounding.zero_point))
+    return [
+        editor.constant(near, f"{name}/scale", np.array(rounding.scale, np.float32)),
+        editor.constant(near, f"{name}/zero_point", zero_point),
+    ]
+
+
+def _quantise(
+    editor: Editor, reader: ir.Node, value: ir.Value, rounding: ActivationPlan
+) -> list[ir.Value]:
+    """Return the operands of the DequantizeLinear that restores `value`."""
+    name, grid = name_of(value), FORMATS[rounding.format]
+    if rounding.is_dynamic:
+        parts = {"quantised": grid.onnx_type, "scale": ir.DataType.FLOAT, "zero": grid.onnx_type}
+        results = [ir.val(editor.fresh_name(f"{name}/{p}"), dtype) for p, dtype in parts.items()]
+        editor.insert(reader, "DynamicQuantizeLinear", [value], results)
+        return results
+    parameters = _parameters(editor, reader, name, rounding)
+    if is_constant(value):
+        points = grid.round(array_of(value) / np.float32(rounding.scale) + rounding.zero_point)
+        return [editor.constant(reader, f"{name}/quantised", grid.store(points)), *parameters]
+    operands = [value, *parameters]
+    quantised = editor.before(
+        reader, "QuantizeLinear", operands, f"{name}/quantised", grid.onnx_type
+    )
+    return [quantised, *parameters]
+
+
+def _requantise(editor: Editor, value: ir.Value, rounding: ActivationPlan) -> list[ir.Value]:
+    """Round `value` for all of its readers, who find the result under the same name."""
+    producer, name = value.producer(), name_of(value)
+    assert producer is not None
+    parameters = _parameters(editor, producer, name, rounding)
+    restored = editor.append_to(value, "DequantizeLinear", *parameters, suffix="unrounded")
+    dequantise = restored.producer()
+    assert dequantise is not None
+    dtype = FORMATS[rounding.format].onnx_type
+    quantised = editor.before(
+        dequantise, "QuantizeLinear", [value, *parameters], f"{name}/quantised", dtype
+    )
+    editor.set_input(dequantise, 0, quantised)
+    return [quantised, *parameters]

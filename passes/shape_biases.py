@@ -1,0 +1,56 @@
+"""Write the bias of an integer matrix product so that ONNX Runtime fuses the product.
+
+The runtime first rewrites a MatMul and an Add as a Gemm, and a Gemm with a float bias has no
+integer kernel. It leaves a product of rank 3 and up alone if the bias has that rank too, and any
+product that a Sum follows. Does nothing to a Gemm whose bias is stored as int32.
+"""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.graph import (
+    array_of,
+    input_at,
+    is_constant,
+    is_op,
+    operand,
+    rank_of,
+    sole_consumer,
+)
+
+
+class ShapeBiases(Pass):
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = set(names)
+
+    def edit(self, editor: Editor) -> None:
+        for node in editor.nodes():
+            if node.name in self._names and is_op(node, "Gemm"):
+                _part_bias(editor, node)
+            elif node.name in self._names and is_op(node, "MatMul"):
+                _shape_addend(editor, node)
+
+
+def _part_bias(editor: Editor, gemm: ir.Node) -> None:
+    bias = input_at(gemm, 2)
+    if bias is None or not is_constant(bias) or gemm.attributes.get_float("beta", 1.0) != 1:
+        return
+    gemm.resize_inputs(2)
+    editor.append_to(gemm.outputs[0], "Sum", bias, suffix="product")
+
+
+def _shape_addend(editor: Editor, matmul: ir.Node) -> None:
+    product = matmul.outputs[0]
+    if (add := sole_consumer(product)) is None or not is_op(add, "Add"):
+        return
+    index = 1 - add.inputs.index(product)
+    addend, rank = operand(add, index), rank_of(product) or 0
+    if rank >= 3 and (rank_of(addend) or 0) > 1:
+        return
+    if rank >= 3 and is_constant(addend):
+        shaped = array_of(addend).reshape(*[1] * (rank - 1), -1)
+        editor.set_input(add, index, editor.constant(add, f"{addend.name}/shaped", shaped))
+    else:
+        add.op_type, editor.modified = "Sum", True
