@@ -17,6 +17,7 @@ from onnxq.files.atomic import explained
 from onnxq.files.save import write_weights
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import stored_bytes
+from onnxq.runtime.support import computes_in, lower_to_runnable_opset, with_explicit_rounding
 
 # Larger models reach the runtime through a file, which spares two copies in memory.
 _IN_MEMORY_BYTES = 2**22
@@ -52,13 +53,17 @@ class Runtime:
     custom_ops: Sequence[str | os.PathLike[str]] = ()
 
     def open(self, model: ir.Model, label: str) -> Session:
-        """Load `model` in a default session, as a user would."""
+        """Load `model` in a default session, as a user would. bfloat16 has to be emulated."""
+        if computes_in(model, ir.DataType.BFLOAT16):
+            return self.open_as_written(with_explicit_rounding(model), label)
         return self._load(model, label, self._options())
 
-    def open_as_written(self, model: ir.Model, label: str) -> Session:
+    def open_as_written(self, model: ir.Model, label: str, threads: int = 0) -> Session:
         """Load `model` with no fusion, so that every node computes what the graph says."""
         options = self._options()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.disable_prepacking", "1")
         return self._load(model, label, _as_one_of_many(options))
 
     def open_part(self, model: ir.Model, label: str) -> Session:
@@ -91,6 +96,7 @@ class Runtime:
         return options
 
     def _load(self, model: ir.Model, label: str, options: ort.SessionOptions) -> Session:
+        lower_to_runnable_opset(model, label)
         folder = None
         source: bytes | Path
         if stored_bytes(model) <= _IN_MEMORY_BYTES:

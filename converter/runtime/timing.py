@@ -22,10 +22,11 @@ def latency_ms(
     """
     times: list[list[float]] = [[] for _ in sessions]
     deadline = time.perf_counter() + budget_s * len(sessions)
+    settle_s = min(_SETTLE_S, budget_s / _TURNS / 2)
     for _ in range(_TURNS):
         for session, taken in zip(sessions, times, strict=True):
-            _run_for(session, feed, _SETTLE_S)
-            taken += _run_for(session, feed, budget_s / _TURNS - _SETTLE_S)
+            _run_for(session, feed, settle_s)
+            taken += _run_for(session, feed, budget_s / _TURNS - settle_s)
         if time.perf_counter() > deadline:
             break
     return [1000 * statistics.median(taken) for taken in times]

@@ -1,0 +1,6 @@
+import click
+
+
+@click.command()
+def compare() -> None:
+    """Not built yet."""

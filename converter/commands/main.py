@@ -1,0 +1,70 @@
+"""The `onnxq` command: its sub-commands, and how failures end."""
+
+import signal
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from onnxq.commands import console
+from onnxq.commands.compare import compare
+from onnxq.commands.convert import convert
+from onnxq.commands.eval import evaluate
+from onnxq.commands.export import export
+from onnxq.passes.core.errors import OnnxqError, VerificationError
+
+_CHECK_FAILED = 1
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        console.attach()
+        try:
+            return super().invoke(ctx)
+        except VerificationError as error:
+            _fail(str(error), _CHECK_FAILED)
+        except OnnxqError as error:
+            _fail(str(error), _BAD_INPUT)
+        except MemoryError:
+            _fail("Out of memory. Use smaller inputs or fewer samples.", _BAD_INPUT)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            _fail(f"{error.filename or 'A file'}: {error.strerror or error}.", _BAD_INPUT)
+        except KeyboardInterrupt:
+            _fail("Interrupted. No output is left half written.", _INTERRUPTED)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    console.notify(f"Error: {message}", "bold red")
+    sys.exit(status)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[export, convert, compare, evaluate],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="onnxq")
+def cli() -> None:
+    """Convert ONNX models to narrower number formats, and see what it cost.
+
+    \b
+    Examples:
+      onnxq export timm:resnet50.a1_in1k -o origin.onnx
+      onnxq convert origin.onnx -o converted.onnx --precision int8 --data images/
+      onnxq compare origin.onnx converted.onnx --data images/
+      onnxq eval origin.onnx converted.onnx --data val.csv
+    """
+
+
+def main() -> None:
+    """Run the command line."""
+    # A terminated run removes its temporary files, as an interrupted one does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    cli(prog_name="onnxq")

@@ -1,0 +1,1 @@
+"""Stage 3: float-to-float changes that make a model easier to round."""

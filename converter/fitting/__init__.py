@@ -1,0 +1,1 @@
+"""Stage 5: choose scales, round weights and correct biases."""

@@ -1,0 +1,1 @@
+"""Stage 2: stream data through the float model, into statistics of fixed size."""

@@ -1,0 +1,109 @@
+"""Running samples through a model, and handing each tensor to those who watch it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq import progress
+from onnxq.data.batches import Batch
+from onnxq.observation.histogram import Histogram
+from onnxq.observation.moments import Moments
+from onnxq.observation.padding import mask_inputs, real_tokens, without_padding
+from onnxq.observation.ranges import ChannelProfile, Range
+from onnxq.passes.core.graph import Array, array_of, is_constant, values_by_name
+from onnxq.runtime.session import Runtime
+from onnxq.runtime.tracer import Seen, Tracer
+from onnxq.spool import Spool
+from onnxq.workers import workers
+
+_RUNS_OF_UNTAKEN_BRANCHES = 16
+# Below this many values, handing a tensor to a thread costs more than the work.
+_WORTH_A_THREAD = 2**14
+
+
+@dataclass
+class Statistics:
+    """Collectors by tensor name. Fill in those to be fed, then pass it to `Observer.observe`."""
+
+    ranges: dict[str, Range] = field(default_factory=dict)
+    """These alone include padded tokens, which must not overflow either."""
+    token_ranges: dict[str, Range] = field(default_factory=dict)
+    histograms: dict[str, Histogram] = field(default_factory=dict)
+    profiles: dict[tuple[str, int], ChannelProfile] = field(default_factory=dict)
+    """By tensor and channel axis."""
+    moments: dict[tuple[str, str], Moments] = field(default_factory=dict)
+    """By tensor and the layer that reads it."""
+    skipped_padding: bool = False
+
+
+@dataclass(frozen=True)
+class Observer:
+    """Runs the float model."""
+
+    runtime: Runtime
+    label: str
+    masks_padding: bool
+
+    def observe(
+        self, model: ir.Model, batches: Spool[Batch], statistics: Statistics, what: str
+    ) -> None:
+        """Feed the collectors, from the branches that the data never takes as well."""
+        watchers = _Watchers(statistics)
+        values = values_by_name(model)
+        constants = {name for name in watchers.names if is_constant(values[name])}
+        for name in constants:
+            watchers.show(None, (name, array_of(values[name])))
+        if not (computed := watchers.names - constants):
+            return
+        tracer = Tracer(model, computed, lambda part: self.runtime.open_part(part, self.label))
+        masks = mask_inputs(model) if self.masks_padding else []
+        with workers() as pool:
+            for batch in progress.track(batches, what, len(batches)):
+                watchers.follow(tracer.run(batch.feed), real_tokens(batch.feed, masks), pool)
+            if tracer.has_untaken_branches:
+                for batch in islice(batches, _RUNS_OF_UNTAKEN_BRANCHES):
+                    run = tracer.run(batch.feed, explore=True)
+                    watchers.follow(run, real_tokens(batch.feed, masks), pool)
+            with np.errstate(all="ignore"):
+                for moments in statistics.moments.values():
+                    moments.flush()
+
+
+class _Watchers:
+    def __init__(self, statistics: Statistics) -> None:
+        self._statistics = statistics
+        self._of_tokens: dict[str, list[Callable[[Array], None]]] = defaultdict(list)
+        for name, whole in (*statistics.token_ranges.items(), *statistics.histograms.items()):
+            self._of_tokens[name].append(whole.add)  # type: ignore[attr-defined]
+        for (name, _), part in (*statistics.profiles.items(), *statistics.moments.items()):
+            self._of_tokens[name].append(part.add)  # type: ignore[attr-defined]
+        self.names = {*statistics.ranges, *self._of_tokens}
+
+    def follow(self, run: Iterator[Seen], tokens: Array | None, pool: Executor) -> None:
+        show = partial(self.show, tokens)
+        for seen in run:
+            large = {n: v for n, v in seen.items() if getattr(v, "size", 0) >= _WORTH_A_THREAD}
+            shown = pool.map(show, large.items())
+            for name in seen.keys() - large.keys():
+                show((name, seen[name]))
+            list(shown)
+
+    def show(self, tokens: Array | None, item: tuple[str, Any]) -> None:
+        name, values = item
+        if not isinstance(values, np.ndarray) or values.dtype != np.float32:
+            return
+        with np.errstate(all="ignore"):
+            if name in self._statistics.ranges:
+                self._statistics.ranges[name].add(values)
+            if name in self._of_tokens:
+                real = without_padding(values, tokens)
+                self._statistics.skipped_padding |= real is not values
+                for add in self._of_tokens[name]:
+                    add(real)

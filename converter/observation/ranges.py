@@ -1,0 +1,71 @@
+"""The extremes of a tensor, whole and by channel."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxq.passes.core.graph import Array
+
+
+@dataclass
+class Range:
+    """The finite extremes of all values seen."""
+
+    tracks_faintest: bool = False
+    low: float = math.inf
+    high: float = -math.inf
+    faintest: float = math.inf
+    """The smallest magnitude but zero, if tracked."""
+
+    @property
+    def is_seen(self) -> bool:
+        return self.low <= self.high
+
+    @property
+    def peak(self) -> float:
+        return max(-self.low, self.high, 0.0)
+
+    def add(self, values: Array) -> None:
+        if not values.size:
+            return
+        low, high = float(values.min()), float(values.max())
+        if not math.isfinite(high - low):
+            self.add(values[np.isfinite(values)])
+            return
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        if self.tracks_faintest:
+            least = np.abs(values).min(where=values != 0, initial=np.inf)
+            self.faintest = min(self.faintest, float(least))
+
+
+class ChannelProfile:
+    """The range, which includes zero, and the mean square of each channel."""
+
+    def __init__(self, axis: int) -> None:
+        self._axis = axis
+        self._count = 0
+        self._squares: Array = np.zeros(())
+        self.low: Array = np.zeros((), np.float32)
+        self.high: Array = np.zeros((), np.float32)
+
+    @property
+    def is_usable(self) -> bool:
+        return self._count > 0 and bool(np.isfinite(self._squares).all() and self._squares.any())
+
+    @property
+    def energy(self) -> Array:
+        return self._squares / self._count
+
+    def add(self, values: Array) -> None:
+        if not values.size or not -values.ndim <= self._axis < values.ndim:
+            return
+        axis = self._axis % values.ndim
+        stacked = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
+        if self._count and len(self.low) != stacked.shape[1]:
+            self._squares[:] = np.nan
+            return
+        self.low = np.minimum(self.low, stacked.min((0, 2)))
+        self.high = np.maximum(self.high, stacked.max((0, 2)))
+        self._squares = self._squares + np.einsum("icj,icj->c", stacked, stacked)
+        self._count += stacked.size // stacked.shape[1]

@@ -1,0 +1,1 @@
+"""Stage 4: give each layer a format and a reason."""

@@ -1,0 +1,51 @@
+"""The nodes that `--skip`, `--skip-op` and `--only` leave out."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.passes.core.graph import nodes_by_name
+from onnxq.planning.options import Options
+from onnxq.preparation.prepare import Named
+
+
+def excluded_nodes(original: Named, options: Options) -> dict[str, str]:
+    """Return the reason for each excluded node of the user's graph, by its name."""
+    aliases = original.aliases
+    by_name = {alias: {name} for name, alias in aliases.items()} | {n: {n} for n in aliases}
+    by_type: dict[str, set[str]] = {}
+    for name, node in nodes_by_name(original.model).items():
+        by_type.setdefault(node.op_type, set()).add(name)
+    reasons = {}
+    if options.only:
+        chosen = _select("--only", options.only, by_name, "node")
+        reasons = {name: "not in --only" for name in aliases if name not in chosen}
+    reasons |= dict.fromkeys(_select("--skip-op", options.skip_op, by_type, "operator"), "--skip-op")
+    return reasons | dict.fromkeys(_select("--skip", options.skip, by_name, "node"), "--skip")
+
+
+def _select(flag: str, entries: Iterable[str], known: Mapping[str, set[str]], kind: str) -> set[str]:
+    selected: set[str] = set()
+    for pattern in _patterns(entries, known):
+        if not (keys := _matches(pattern, known)):
+            raise OnnxqError(
+                f"{flag} names {pattern!r}, which matches no {kind} of the model."
+                f"{did_you_mean(pattern, known)} Names, aliases such as Conv_0, and globs work."
+            )
+        selected.update(*(known[key] for key in keys))
+    return selected
+
+
+def _patterns(entries: Iterable[str], known: Mapping[str, set[str]]) -> Iterator[str]:
+    for entry in entries:
+        # A real name may hold commas, spaces or a glob's characters.
+        yield from [entry] if entry in known else filter(None, map(str.strip, entry.split(",")))
+
+
+def _matches(pattern: str, known: Mapping[str, set[str]]) -> list[str]:
+    if pattern in known:
+        return [pattern]
+    if matches := [key for key in known if fnmatchcase(key, pattern)]:
+        return matches
+    same_letters = [key for key in known if key.lower() == pattern.lower()]
+    return same_letters if len(same_letters) == 1 else []

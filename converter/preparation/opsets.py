@@ -1,0 +1,61 @@
+"""Raising a model's opset as far as a number format needs."""
+
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import is_op, name_of, opset_of
+from onnxq.passes.core.protos import skeleton, weights_of
+from onnxq.passes.core.schemas import definition_version
+
+OLDEST_OPSET = 7
+_FIRST_OPSET_WITH_RESIZE_MODES = 11
+
+
+def with_opset(model: ir.Model, opset: int, label: str) -> ir.Model:
+    """Return `model`, or a successor that shares its weights, with at least this opset."""
+    own = opset_of(model)
+    if own < opset:
+        op_types = {node.op_type for node in model.graph.all_nodes() if node.domain == ""}
+        if any(definition_version(op, own) != definition_version(op, opset) for op in op_types):
+            model = _converted(model, opset, label)
+        model.opset_imports[""] = opset
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    model.ir_version = max(model.ir_version, needed)
+    return model
+
+
+def _converted(model: ir.Model, opset: int, label: str) -> ir.Model:
+    try:
+        result = ir.from_proto(onnx.version_converter.convert_version(skeleton(model), opset))
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        reason = str(error).rpartition("failed: ")[2].strip().rstrip(".")
+        raise OnnxqError(
+            f"{label} has opset {opset_of(model)}, this precision needs {opset}, and ONNX cannot "
+            f"convert it: {reason}. Export the model with opset {opset} or newer."
+        ) from error
+    weights = {value.name: tensor for value, tensor in weights_of(model)}
+    for value, _ in weights_of(result):
+        value.const_value = weights.get(value.name, value.const_value)
+    _restore_description(result, model)
+    for node in result.graph.all_nodes():
+        node.name = node.name or f"{name_of(node.outputs[0])}/{node.op_type}"
+        if is_op(node, "Resize") and opset_of(model) < _FIRST_OPSET_WITH_RESIZE_MODES:
+            # The converter leaves the new defaults, which sample between the old positions.
+            node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
+            node.attributes.add(ir.AttrString("nearest_mode", "floor"))
+    return result
+
+
+def _restore_description(result: ir.Model, model: ir.Model) -> None:
+    """Put back the metadata that the converter drops, and the shapes that it refines."""
+    result.metadata_props.update(model.metadata_props)
+    result.graph.metadata_props.update(model.graph.metadata_props)
+    old_ends, new_ends = ([*m.graph.inputs, *m.graph.outputs] for m in (model, result))
+    for old, new in zip(old_ends, new_ends, strict=True):
+        new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
+        new.metadata_props.update(old.metadata_props)
+    props = {node.name: node.metadata_props for node in model.graph.all_nodes()}
+    for node in result.graph.all_nodes():
+        node.metadata_props.update(props.get(node.name, {}))

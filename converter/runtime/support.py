@@ -1,0 +1,63 @@
+"""What ONNX Runtime's CPU provider cannot run, and the stand-ins that it can."""
+
+from functools import cache
+
+import onnx
+import onnx.parser
+import onnx_ir as ir
+import onnxruntime as ort
+
+from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import inputs_of, is_op, opset_of
+from onnxq.passes.core.schemas import definition_version
+from onnxq.passes.emulate_halves import EmulateHalves
+
+HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+
+
+def computes_in(model: ir.Model, *dtypes: ir.DataType) -> bool:
+    """Tell whether any node but a Cast reads one of these types."""
+    nodes = (node for node in model.graph.all_nodes() if not is_op(node, "Cast"))
+    return any(value.dtype in dtypes for node in nodes for value in inputs_of(node))
+
+
+def with_explicit_rounding(model: ir.Model) -> ir.Model:
+    """Return a copy that computes 16-bit nodes in float32 and rounds every result."""
+    copy = model.clone()
+    run_passes(copy, EmulateHalves(HALF_TYPES))
+    return copy
+
+
+def lower_to_runnable_opset(model: ir.Model, label: str) -> None:
+    """Declare the newest opset that the runtime knows, if no operator has changed since."""
+    if (own := opset_of(model)) <= (newest := _newest_runnable_opset()):
+        return
+    if own > onnx.defs.onnx_opset_version():
+        raise OnnxqError(
+            f"{label} has opset {own}, which the installed onnx {onnx.__version__} does not know. "
+            f"Upgrade onnx and onnxruntime, or export the model with opset {newest} or lower."
+        )
+    for graph in (model.graph, *model.functions.values()):
+        for node in ir.traversal.RecursiveGraphIterator(graph):
+            if node.domain == "" and (definition_version(node.op_type, own) or 0) > newest:
+                raise OnnxqError(
+                    f"{label} uses the {node.op_type} of opset {own}, and ONNX Runtime "
+                    f"{ort.__version__} runs up to opset {newest}. Export the model with that."
+                )
+        graph.opset_imports[""] = newest
+
+
+@cache
+def _newest_runnable_opset() -> int:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    for opset in range(onnx.defs.onnx_opset_version(), 0, -1):
+        header = f'<ir_version: 8, opset_import: ["": {opset}]>'
+        probe = onnx.parser.parse_model(header + "g (float x) => (float y) { y = Neg (x) }")
+        try:
+            ort.InferenceSession(probe.SerializeToString(), options, enable_fallback=False)
+        except Exception:  # The runtime's exceptions share no other base.
+            continue
+        break
+    return opset

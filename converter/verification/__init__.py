@@ -1,0 +1,1 @@
+"""Stage 7: run the result, and judge it against the original."""
