@@ -113,7 +113,8 @@ class AgreementMeter:
     def add(self, expected: Sequence[Any], actual: Sequence[Any]) -> None:
         want, got = class_scores(expected), class_scores(actual)
         if want is not None and got is not None and want.shape == got.shape:
-            self._same += int(np.sum(want.argmax(1) == got.argmax(1)))
+            is_broken = np.isnan(got).any(1) & ~np.isnan(want).any(1)
+            self._same += int(np.sum((want.argmax(1) == got.argmax(1)) & ~is_broken))
             self._total += len(want)
 
     def percent(self) -> float | None:

@@ -19,7 +19,9 @@ _FLOAT = ir.DataType.FLOAT
 
 
 class CastFloats(Pass):
-    def __init__(self, names: Collection[str], dtype: ir.DataType, keep: Collection[str] = ()) -> None:
+    def __init__(
+        self, names: Collection[str], dtype: ir.DataType, keep: Collection[str] = ()
+    ) -> None:
         self._names, self._keep = set(names), keep
         self._dtype = dtype
 

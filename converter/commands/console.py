@@ -102,3 +102,19 @@ def _progress_bar(items: Iterable[T], what: str, total: int | None) -> Iterator[
         for item in items:
             yield item
             bar.advance(task)
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1f}%"
+
+
+def decibels(sqnr_db: float | None) -> str:
+    return "exact" if sqnr_db is None else f"{sqnr_db:.1f} dB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def milliseconds(time_ms: float) -> str:
+    return f"{time_ms:.{1 if time_ms >= 10 else 3}f} ms"

@@ -1,6 +1,91 @@
+"""`onnxq convert`: a model in a narrower format, with the evidence."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
 import click
+
+from onnxq.commands import console, options
+from onnxq.passes.core import choices
+from onnxq.passes.core.errors import OnnxqError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _step_options(command: Command) -> Command:
+    for step, purpose in reversed(choices.STEPS.items()):
+        flag = step.replace("_", "-")
+        command = click.option(f"--{flag}/--no-{flag}", step, default=True, help=purpose)(command)
+    return command
+
+
+def _choice(flag: str, names: Any, text: str) -> Callable[[Command], Command]:
+    # The library checks the value, so that Python and the command give the same message.
+    return click.option(flag, metavar="NAME", help=text.format(", ".join(names)))
+
+
+def _names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
+    return click.option(flag, multiple=True, metavar=metavar, help=text)
 
 
 @click.command()
-def convert() -> None:
-    """Not built yet."""
+@click.argument("model", required=False, type=options.PATH)
+@click.option(
+    "-o", "--output", type=options.PATH, help="Where to write.  [default: NAME.PRECISION.onnx]"
+)
+@_choice("--precision", choices.PRECISIONS, "One of {}.")
+@options.data_option
+@click.option("--samples", type=int, metavar="N", help="Calibrate on N samples.  [default: 128]")
+@options.resize_option
+@_choice("--loss", choices.LOSSES, "What the scales minimise: {}.")
+@click.option("--keep-fp16", type=int, metavar="N", help="Keep the N worst layers in fp16.")
+@_names("--skip", "NAMES", "Layers to leave wide: names, aliases such as Conv_5, or patterns.")
+@_names("--skip-op", "OPS", "Operator types to leave wide.")
+@_names("--only", "NAMES", "Convert these layers and no others.")
+@_choice("--fallback", choices.FALLBACKS, "The format of what is not converted: {}.")
+@click.option(
+    "--fp8-params",
+    metavar="A,W[,EA,EW]",
+    help="fp8 formats of activations and weights, and fixed scale exponents: F143,F143,-3,-3.",
+)
+@_choice("--activations", choices.ACTIVATIONS, "How int8 activations get their range: {}.")
+@click.option("--reduce-range", is_flag=True, help="7-bit weights, for x86 CPUs without VNNI.")
+@click.option("--block-size", type=int, metavar="N", help="Weights that share an int4 scale.")
+@_step_options
+@options.shape_option
+@options.custom_ops_option
+@options.config_option
+@options.json_option
+def convert(model: Path | None, output: Path | None, as_json: bool, **settings: Any) -> None:
+    """Convert a model to a narrower format, and verify the result.
+
+    Without MODEL, takes the one .onnx file here that convert did not write.
+
+    \b
+    Examples:
+      onnxq convert origin.onnx --precision fp16
+      onnxq convert origin.onnx --precision int8 --data images/
+      onnxq convert origin.onnx -o small.onnx --precision fp8 --data calib.pickle --keep-fp16 2
+      onnxq convert origin.onnx --precision fp8 --fp8-params F143,F143,-3,-3 --skip Conv_0,Gemm_0
+    """
+    if settings["precision"] is None:
+        raise OnnxqError(f"convert needs --precision: one of {', '.join(choices.PRECISIONS)}.")
+    from onnxq.commands.summary import print_summary
+    from onnxq.files.atomic import check_output
+    from onnxq.files.discovery import only_original_in
+    from onnxq.pipeline.convert import convert as run
+
+    if model is None:
+        model = only_original_in(Path())
+        console.notify(f"Converting {model}, the only original model here.")
+    if output is not None:
+        # Before the work, which may take minutes.
+        check_output(output, [path for path in (model, settings["data"]) if path])
+    result = run(model, **{key: value for key, value in settings.items() if value is not None})
+    output = output or model.with_name(f"{model.stem}.{result.plan.precision}.onnx")
+    result.save(output)
+    if as_json:
+        console.print_json({"model": str(model), "output": str(output), **result.to_dict()})
+    else:
+        print_summary(result, model, output)

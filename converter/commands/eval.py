@@ -14,12 +14,7 @@ if TYPE_CHECKING:
 
 @click.command("eval")
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=options.PATH)
-@click.option(
-    "--data",
-    type=options.PATH,
-    metavar="PATH",
-    help="A file,label table, a folder of images, a pickle, an .npz or an .npy.",
-)
+@options.data_option
 @options.resize_option
 @click.option("--samples", type=int, metavar="N", help="Use only the first N samples.")
 @click.option(
@@ -63,9 +58,9 @@ def _print(result: "Evaluation") -> None:
     rows = [
         (
             model.path,
-            *(_percent(share) for share in (model.top1, model.top5, model.agreement)),
-            _sqnr(model.sqnr_db) if index else "-",
-            f"{model.latency_ms:.{1 if model.latency_ms >= 10 else 3}f} ms",
+            *(console.percent(share) for share in (model.top1, model.top5, model.agreement)),
+            console.decibels(model.sqnr_db) if index else "-",
+            console.milliseconds(model.latency_ms),
             f"{model.throughput:,.1f}/s",
             console.file_size(model.size_bytes),
         )
@@ -74,15 +69,7 @@ def _print(result: "Evaluation") -> None:
     headers = ("Model", "Top-1", "Top-5", "Agreement", "SQNR", "Latency", "Throughput", "Size")
     console.print_table(headers, rows)
     console.say()
-    samples = f"{result.samples:,} sample{'' if result.samples == 1 else 's'}"
+    samples = console.counted(result.samples, "sample")
     console.say(f"{samples}. Latency is the median for a batch of {result.batch_size} on the CPU.")
     if result.models[0].top1 is None:
         console.say("Top-1 and top-5 need a classifier, and data with labels.")
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1f}%"
-
-
-def _sqnr(decibels: float | None) -> str:
-    return "exact" if decibels is None else f"{decibels:.1f} dB"

@@ -36,3 +36,9 @@ custom_ops_option = click.option(
     metavar="LIBRARY",
     help="A shared library with the model's custom operators.",
 )
+data_option = click.option(
+    "--data",
+    type=PATH,
+    metavar="PATH",
+    help="A file,label table, a folder of images, a pickle, an .npz or an .npy.",
+)

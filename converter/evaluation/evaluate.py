@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from onnxq.files.load import LoadedModel, ModelSource, load_model
 from onnxq.metrics import class_scores
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import weights_of
-from onnxq.runtime.session import Runtime
+from onnxq.runtime.session import Libraries, Runtime
 from onnxq.runtime.timing import latency_ms
 
 logger = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ def evaluate(
     samples: int | None = None,
     batch_size: int = 1,
     shape: ShapeOption = None,
-    custom_ops: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+    custom_ops: Libraries = (),
 ) -> Evaluation:
     """Run models on the same data in default ONNX Runtime sessions, and measure them.
 
@@ -49,8 +48,7 @@ def evaluate(
     inputs = _common_inputs(loaded, shape)
     stops = [samples] if samples else []
     batches = read_batches(data, inputs, batch_size=batch_size, resize=resize, stops=stops)
-    libraries = [custom_ops] if isinstance(custom_ops, str | os.PathLike) else custom_ops
-    contestants = [Contestant(model, Runtime(libraries)) for model in loaded]
+    contestants = [Contestant(model, Runtime(custom_ops)) for model in loaded]
     _note_narrow_floats(loaded)
     del loaded  # The sessions hold their own weights.
 

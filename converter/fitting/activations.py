@@ -75,4 +75,6 @@ def _losses(seen: Distribution, grid: NumberFormat, scale: Array, zero: Array, l
         return LOSSES[loss](seen.values, rounded, seen.shares if loss == "snr" else seen.counts)
     steps = seen.values / scale + zero
     clipped = (steps < grid.lowest - 0.5) | (steps > grid.highest + 0.5)
-    return np.array([histogram_divergence(seen, *row) for row in zip(rounded, clipped, strict=True)])
+    return np.array(
+        [histogram_divergence(seen, *row) for row in zip(rounded, clipped, strict=True)]
+    )

@@ -67,7 +67,9 @@ class _Fitter:
         grid, weight = FORMATS[entry.weight_format], array_of(first.weight)
         moments = {layer: found for layer in layers if (found := self._take_moments(layer))}
         corrected = [layer for layer in moments if self._corrects_bias(layer)]
-        correlations = self._correlations(moments, corrected) if len(moments) == len(layers) else None
+        correlations = (
+            self._correlations(moments, corrected) if len(moments) == len(layers) else None
+        )
 
         if self._options.weight_scale is None:
             granularity = Granularity.of(first, entry.block_size)

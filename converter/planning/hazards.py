@@ -148,7 +148,9 @@ class _Rules:
             is_difference = is_op(node, "Sub")
             return [v.producer() for v in computed_floats(node) if is_difference or is_faint(v)]
 
-        faint = [(node, value) for node, value in _delicate_operands(self._nodes) if is_faint(value)]
+        faint = [
+            (node, value) for node, value in _delicate_operands(self._nodes) if is_faint(value)
+        ]
         reached = _walk((value.producer() for _, value in faint), sources, through_layers=False)
         reason = f"a divisor, root or logarithm needs values too small for {self._name}"
         yield [*(node for node, _ in faint), *reached], reason
@@ -160,7 +162,9 @@ class _Rules:
             if is_op(node, "Cast", "CastLike") and _is_integer(node.outputs[0]):
                 operands = [input_at(node, 0)]
             elif is_op(node, "Greater", "GreaterOrEqual", "Less", "LessOrEqual"):
-                operands = [v for v in node.inputs if v and self._range(v).peak > self._largest_whole]
+                operands = [
+                    v for v in node.inputs if v and self._range(v).peak > self._largest_whole
+                ]
             if floats := [value for value in operands if value and is_float32(value)]:
                 makers += [value.producer() for value in floats]
                 # Resize takes its scales as float32 whatever the type of its image.

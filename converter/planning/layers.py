@@ -37,7 +37,9 @@ def plan_layers(prepared: Named, options: Options, excluded: Mapping[str, str]) 
     layers = layers_of(prepared.model)
     has_weights = any(layer.weight for layer in layers.values())
     for name, layer in layers.items():
-        entry = LayerPlan(name, prepared.aliases.get(name, name), layer.node.op_type, plan.precision)
+        entry = LayerPlan(
+            name, prepared.aliases.get(name, name), layer.node.op_type, plan.precision
+        )
         plan.layers[name] = entry
         if reason := excluded.get(name) or _obstacle(layer, options, has_weights):
             widen(entry, "fp32" if options.is_cast else options.fallback, reason)
@@ -103,5 +105,5 @@ def _is_embedding(node: ir.Node, plan: Plan, excluded: Mapping[str, str]) -> boo
     if len(shape) != 2 or shape[1] < _NARROWEST_TABLE or math.prod(shape) < _SMALLEST_TABLE:
         return False
     rows = array_of(table)
-    is_tame = -_LARGEST_ENTRY <= rows.min() and rows.max() <= _LARGEST_ENTRY
+    is_tame = rows.min() >= -_LARGEST_ENTRY and rows.max() <= _LARGEST_ENTRY
     return bool(is_tame) and all(drops_table(*use) for use in table.uses())

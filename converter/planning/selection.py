@@ -20,11 +20,15 @@ def excluded_nodes(original: Named, options: Options) -> dict[str, str]:
     if options.only:
         chosen = _select("--only", options.only, by_name, "node")
         reasons = {name: "not in --only" for name in aliases if name not in chosen}
-    reasons |= dict.fromkeys(_select("--skip-op", options.skip_op, by_type, "operator"), "--skip-op")
+    reasons |= dict.fromkeys(
+        _select("--skip-op", options.skip_op, by_type, "operator"), "--skip-op"
+    )
     return reasons | dict.fromkeys(_select("--skip", options.skip, by_name, "node"), "--skip")
 
 
-def _select(flag: str, entries: Iterable[str], known: Mapping[str, set[str]], kind: str) -> set[str]:
+def _select(
+    flag: str, entries: Iterable[str], known: Mapping[str, set[str]], kind: str
+) -> set[str]:
     selected: set[str] = set()
     for pattern in _patterns(entries, known):
         if not (keys := _matches(pattern, known)):

@@ -14,13 +14,20 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from onnxq.files.atomic import explained
-from onnxq.files.save import write_weights
+from onnxq.files.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import stored_bytes
-from onnxq.runtime.support import computes_in, lower_to_runnable_opset, with_explicit_rounding
+from onnxq.runtime.support import (
+    HALF_TYPES,
+    computes_in,
+    lower_to_runnable_opset,
+    with_explicit_rounding,
+)
 
 # Larger models reach the runtime through a file, which spares two copies in memory.
 _IN_MEMORY_BYTES = 2**22
+Libraries = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
+
 _FATAL_ONLY = 4
 
 
@@ -50,16 +57,18 @@ class Session:
 class Runtime:
     """How models are run: on the CPU, with the user's custom operator libraries."""
 
-    custom_ops: Sequence[str | os.PathLike[str]] = ()
+    custom_ops: Libraries = ()
 
     def open(self, model: ir.Model, label: str) -> Session:
         """Load `model` in a default session, as a user would. bfloat16 has to be emulated."""
         if computes_in(model, ir.DataType.BFLOAT16):
-            return self.open_as_written(with_explicit_rounding(model), label)
+            return self.open_as_written(model, label)
         return self._load(model, label, self._options())
 
     def open_as_written(self, model: ir.Model, label: str, threads: int = 0) -> Session:
-        """Load `model` with no fusion, so that every node computes what the graph says."""
+        """Load `model` with no fusion, so that every node computes and rounds as the graph says."""
+        if computes_in(model, *HALF_TYPES):
+            model = with_explicit_rounding(model)
         options = self._options()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = threads
@@ -85,7 +94,9 @@ class Runtime:
     def _options(self) -> ort.SessionOptions:
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        for library in self.custom_ops:
+        is_one = isinstance(self.custom_ops, str | os.PathLike)
+        libraries: Any = [self.custom_ops] if is_one else self.custom_ops
+        for library in libraries:
             try:
                 options.register_custom_ops_library(str(Path(library).absolute()))
             except Exception as error:
@@ -100,7 +111,7 @@ class Runtime:
         folder = None
         source: bytes | Path
         if stored_bytes(model) <= _IN_MEMORY_BYTES:
-            source = ir.to_proto(model).SerializeToString()
+            source = whole_proto(model).SerializeToString()
         else:
             with _temporary_folder() as folder:
                 source = Path(folder.name, "model.onnx")

@@ -48,9 +48,7 @@ def retypable_slots(node: ir.Node, opset: int, dtype: ir.DataType) -> Slots | No
     )
 
 
-def _float_slots(
-    values: Sequence[ir.Value | None], names: tuple[str, ...]
-) -> dict[int, str]:
+def _float_slots(values: Sequence[ir.Value | None], names: tuple[str, ...]) -> dict[int, str]:
     # A variadic parameter comes last, and covers every further position.
     return {
         index: names[min(index, len(names) - 1)]
@@ -71,7 +69,9 @@ def _signature(
     return (
         tuple(parameter.type_str for parameter in schema.inputs),
         tuple(parameter.type_str for parameter in schema.outputs),
-        frozenset(c.type_param_str for c in schema.type_constraints if wanted in c.allowed_type_strs),
+        frozenset(
+            c.type_param_str for c in schema.type_constraints if wanted in c.allowed_type_strs
+        ),
     )
 
 

@@ -1,0 +1,75 @@
+"""What `onnxq convert` prints."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from onnxq.commands import console
+from onnxq.passes.core.plan import Plan
+from onnxq.pipeline.result import Conversion, Evidence
+
+_SAMPLE_KINDS = {
+    "held-out": "that calibration did not see",
+    "calibration": "that calibration also saw; pass more than --samples to hold some out",
+    "synthetic": "of synthetic input; pass --data for figures that hold on real input",
+}
+_MOST_NAMES = 6
+
+
+def print_summary(result: Conversion, source: Path, output: Path) -> None:
+    plan = result.plan
+    before, after = result.original_size_bytes, result.size_bytes
+    counts = Counter(layer.precision for layer in plan.layers.values())
+    steps = [f"{step.replace('_', ' ')} ({len(names)})" for step, names in plan.steps.items()]
+    sizes = f"{console.file_size(before)} -> {console.file_size(after)} ({after / before:.0%})"
+    rows = {
+        "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
+        "Wide": _wide_lines(plan),
+        "Steps": [", ".join(steps)] if steps else [],
+        "Size": [sizes],
+        "Accuracy": _accuracy_lines(result.evidence, plan),
+        "Latency": _latency_lines(result.evidence),
+    }
+    console.say(f"{source} -> {output}", "bold")
+    for title, lines in rows.items():
+        for index, line in enumerate(lines):
+            console.say(f"  {'' if index else title:<10}{line}")
+
+
+def _wide_lines(plan: Plan) -> list[str]:
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for layer in plan.layers.values():
+        if layer.reason:
+            groups[layer.precision, layer.reason].append(layer.alias)
+    for name, reason in plan.float32.items():
+        if name not in plan.layers:
+            groups["fp32", reason].append(name)
+    return [f"{_some_of(names)}: {kind}, {reason}" for (kind, reason), names in groups.items()]
+
+
+def _some_of(names: list[str]) -> str:
+    shown = names[:_MOST_NAMES]
+    while len(shown) > 1 and len(", ".join(shown)) > 60:
+        shown.pop()
+    rest = len(names) - len(shown)
+    return ", ".join(shown) + (f" and {rest} more" if rest else "")
+
+
+def _accuracy_lines(evidence: Evidence, plan: Plan) -> list[str]:
+    figures = f"SQNR {console.decibels(evidence.sqnr_db)}"
+    if len(evidence.outputs) > 1:
+        figures += f" on the worst of {len(evidence.outputs)} outputs"
+    if evidence.agreement is not None:
+        figures += f", agreement {console.percent(evidence.agreement)}"
+    samples = console.counted(evidence.samples, "sample")
+    lines = [figures, f"on {samples} {_SAMPLE_KINDS[evidence.verified_on]}"]
+    if plan.half_type == "bf16" and plan.half_nodes:
+        lines.append("emulated: ONNX Runtime has no bfloat16 kernels for the CPU")
+    return lines
+
+
+def _latency_lines(evidence: Evidence) -> list[str]:
+    before, after = evidence.original_latency_ms, evidence.latency_ms
+    if before is None or after is None:
+        return []
+    times = " -> ".join(map(console.milliseconds, (before, after)))
+    return [f"{times} ({after / before:.2f}x) on this CPU"]

@@ -1,0 +1,2 @@
+def condition(*a):
+    return []

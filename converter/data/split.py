@@ -1,0 +1,63 @@
+"""The samples of one job, read once and kept out of memory."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import onnx_ir as ir
+
+from onnxq.data.batches import Batch, Data, read_batches
+from onnxq.data.inputs import InputSpec
+from onnxq.data.synthetic import synthetic_batches
+from onnxq.runtime.session import Runtime
+from onnxq.spool import Spool
+
+SYNTHETIC_SAMPLES = 8
+_HELD_OUT_SAMPLES = 32
+
+Origin = Literal["held-out", "calibration", "synthetic"]
+
+
+@dataclass(frozen=True)
+class Samples:
+    calibration: Spool[Batch]
+    verification: Spool[Batch]
+    verified_on: Origin
+
+    @property
+    def are_real(self) -> bool:
+        return self.verified_on != "synthetic"
+
+
+def count_of(batches: Spool[Batch]) -> int:
+    return sum(batch.count for batch in batches)
+
+
+def split_samples(
+    data: Data, inputs: list[InputSpec], count: int, resize: int | str | None
+) -> Samples:
+    """Take `count` samples to calibrate on, and hold the next ones out for verification."""
+    calibration, held_out = read_parts(data, inputs, [count, count + _HELD_OUT_SAMPLES], resize)
+    if len(held_out):
+        return Samples(calibration, held_out, "held-out")
+    return Samples(calibration, Spool(calibration.spread(_HELD_OUT_SAMPLES)), "calibration")
+
+
+def made_up_samples(model: ir.Model, inputs: list[InputSpec], runtime: Runtime) -> Samples:
+    first, second = (
+        Spool(synthetic_batches(model, inputs, SYNTHETIC_SAMPLES, seed, runtime)) for seed in (0, 1)
+    )
+    return Samples(first, second, "synthetic")
+
+
+def read_parts(
+    data: Data, inputs: list[InputSpec], stops: list[int], resize: int | str | None
+) -> list[Spool[Batch]]:
+    """Return the samples up to each of `stops`. The rest of the data is never read."""
+    batches = read_batches(data, inputs, resize=resize, stops=stops)
+    parts: list[Spool[Batch]] = [Spool() for _ in stops]
+    taken = 0
+    for part, stop in zip(parts, stops, strict=True):
+        while taken < stop and (batch := next(batches, None)):
+            part.append(batch)
+            taken += batch.count
+    return parts

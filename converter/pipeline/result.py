@@ -1,0 +1,93 @@
+"""What `onnxq.convert` returns: the model, the plan behind it and the evidence."""
+
+import os
+from collections import Counter
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from onnxq.data.split import Origin
+from onnxq.files.atomic import check_output
+from onnxq.files.load import LoadedModel
+from onnxq.files.save import save_model, saved_size, whole_proto
+from onnxq.passes.core.plan import Plan
+from onnxq.verification.verify import Verdict
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What was measured on the converted model."""
+
+    outputs: list[dict[str, Any]]
+    sqnr_db: float | None
+    """Of the worst output; None when there is no error at all."""
+    agreement: float | None
+    samples: int
+    verified_on: Origin
+    latency_ms: float | None
+    original_latency_ms: float | None
+    unfused: list[str]
+
+    @classmethod
+    def of(cls, verdict: Verdict, samples: int, verified_on: Origin) -> "Evidence":
+        return cls(
+            outputs=verdict.outputs.to_list(),
+            sqnr_db=verdict.outputs.worst.sqnr_db,
+            agreement=verdict.outputs.agreement,
+            samples=samples,
+            verified_on=verified_on,
+            latency_ms=verdict.latency_ms,
+            original_latency_ms=verdict.original_latency_ms,
+            unfused=verdict.unfused,
+        )
+
+
+class Conversion:
+    """A converted model that passed verification. Nothing is written until `save`."""
+
+    def __init__(
+        self,
+        source: LoadedModel,
+        model: ir.Model,
+        plan: Plan,
+        evidence: Evidence,
+        warnings: list[str],
+    ) -> None:
+        self.plan, self.evidence, self.warnings = plan, evidence, warnings
+        self.original_size_bytes = source.size_bytes
+        self._model = model
+        self._source_files, self._is_external = source.files, source.has_external_data
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        return whole_proto(self._model)
+
+    @cached_property
+    def size_bytes(self) -> int:
+        return saved_size(self._model)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, whole or not at all. Its weights go beside it if the original's did."""
+        check_output(Path(path), self._source_files)
+        save_model(self._model, Path(path), external=self._is_external)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `onnxq convert --json` prints."""
+        layers = self.plan.layers.values()
+        fields = ("name", "alias", "op", "precision", "reason")
+        return {
+            "precision": self.plan.precision,
+            "loss": self.plan.loss,
+            "size_bytes": self.size_bytes,
+            "original_size_bytes": self.original_size_bytes,
+            **asdict(self.evidence),
+            "layer_counts": dict(Counter(layer.precision for layer in layers)),
+            "layers": [{field: getattr(layer, field) for field in fields} for layer in layers],
+            "float32_nodes": self.plan.float32,
+            "steps": self.plan.steps,
+            "warnings": self.warnings,
+        }

@@ -1,0 +1,53 @@
+"""How far a model's outputs are from the original's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from onnxq import progress
+from onnxq.data.batches import Batch
+from onnxq.metrics import AgreementMeter, Error, ErrorMeter
+from onnxq.runtime.session import Session
+from onnxq.spool import Spool
+
+
+@dataclass(frozen=True)
+class OutputErrors:
+    by_name: dict[str, Error]
+    agreement: float | None
+    """How often both pick the same class, in percent; None for a model that is no classifier."""
+    non_finite: list[str]
+    """Outputs that hold NaN or infinity where the original's are finite."""
+
+    @property
+    def worst(self) -> Error:
+        return min(self.by_name.values(), key=lambda error: error.rank)
+
+    def to_list(self) -> list[dict[str, Any]]:
+        return [{"name": name, **error.to_dict()} for name, error in self.by_name.items()]
+
+
+class Reference:
+    """The original's answers, stored so that it need not stay loaded beside its rival."""
+
+    def __init__(self, session: Session, batches: Spool[Batch]) -> None:
+        self.batches = batches
+        self._names = session.output_names
+        runs = progress.track(batches, "Running the original", len(batches))
+        self._answers = Spool(session.run(batch.feed) for batch in runs)
+
+    def measure(self, session: Session) -> OutputErrors:
+        """Compare the outputs of the same name."""
+        meters = {name: ErrorMeter() for name in self._names if name in session.output_names}
+        agreement = AgreementMeter()
+        runs = progress.track(self.batches, "Checking the outputs", len(self.batches))
+        for batch, answer in zip(runs, self._answers, strict=True):
+            expected = dict(zip(self._names, answer, strict=True))
+            actual = dict(zip(session.output_names, session.run(batch.feed), strict=True))
+            for name, meter in meters.items():
+                meter.add(expected[name], actual[name])
+            agreement.add([expected[name] for name in meters], [actual[name] for name in meters])
+        return OutputErrors(
+            by_name={name: meter.result() for name, meter in meters.items()},
+            agreement=agreement.percent(),
+            non_finite=[name for name, meter in meters.items() if meter.non_finite],
+        )

@@ -1,0 +1,90 @@
+"""The evidence that a converted model loads, answers like the original and is worth having."""
+
+import time
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+
+from onnxq.passes.core.errors import OnnxqError, VerificationError
+from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.protos import skeleton, stored_bytes
+from onnxq.runtime.session import Runtime, Session
+from onnxq.runtime.support import computes_in
+from onnxq.runtime.timing import latency_ms
+from onnxq.verification.fusion import unfused_layers
+from onnxq.verification.outputs import OutputErrors, Reference
+
+LABEL = "the converted model"
+# Timing needs both models loaded at once.
+_LARGEST_TIMED_BYTES = 2**30
+_TIMED_RUNS = 40
+_TIMING_BUDGET_S = 1.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outputs: OutputErrors
+    latency_ms: float | None
+    original_latency_ms: float | None
+    unfused: list[str]
+
+
+@dataclass(frozen=True)
+class Verifier:
+    original: ir.Model
+    label: str
+    reference: Reference
+    runtime: Runtime
+
+    def check_outputs(self, model: ir.Model) -> OutputErrors:
+        """Raise unless `model` is valid and runs. Return the error of its outputs.
+
+        The CPU runs most float16 nodes in float32 without rounding between them, which hides the
+        overflow that a GPU would show. Such a model is also run as written, and the worse counts.
+        """
+        self._check_validity(model)
+        try:
+            results = [self.reference.measure(self.runtime.open(model, LABEL))]
+            if computes_in(model, ir.DataType.FLOAT16):
+                results.append(self.reference.measure(self.runtime.open_as_written(model, LABEL)))
+        except OnnxqError as error:
+            raise VerificationError(
+                f"{error} Nothing was written. Leave the node out with --skip or --skip-op."
+            ) from error
+        return min(results, key=lambda result: (not result.non_finite, result.worst.rank))
+
+    def conclude(self, model: ir.Model, plan: Plan, outputs: OutputErrors) -> Verdict:
+        """Add the speed of `model` to what is known of its outputs."""
+        unfused = []
+        if any(layer.precision == "int8" for layer in plan.layers.values()):
+            unfused = unfused_layers(self.runtime.optimised_graph(model, LABEL), plan)
+        is_emulated = computes_in(model, ir.DataType.BFLOAT16)
+        if is_emulated or stored_bytes(self.original) > _LARGEST_TIMED_BYTES:
+            return Verdict(outputs, None, None, unfused)
+        sessions = [self.runtime.open(model, LABEL), self.runtime.open(self.original, self.label)]
+        converted_ms, original_ms = self._time(sessions)
+        return Verdict(outputs, converted_ms, original_ms, unfused)
+
+    def _time(self, sessions: list[Session]) -> list[float]:
+        feed = self.reference.batches[0].feed
+        start = time.perf_counter()
+        sessions[-1].run(feed)
+        budget_s = min(_TIMED_RUNS * (time.perf_counter() - start), _TIMING_BUDGET_S)
+        return latency_ms(sessions, feed, budget_s)
+
+    def _check_validity(self, model: ir.Model) -> None:
+        # A flaw that the original has too is not the conversion's, and the runtime accepts it.
+        if (flaw := _flaw_of(model)) and not _flaw_of(self.original):
+            raise VerificationError(
+                f"The converted model is not valid ONNX, so nothing was written: {flaw} "
+                "Leave the node out with --skip or --skip-op."
+            )
+
+
+def _flaw_of(model: ir.Model) -> str | None:
+    try:
+        onnx.checker.check_model(skeleton(model), full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return " ".join(str(error).split())[:600]
+    return None
