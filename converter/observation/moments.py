@@ -113,6 +113,6 @@ def _windows(layer: Layer, values: Array) -> Array:
             pads[rank + axis] = total - pads[axis]
     if any(pads):
         values = np.pad(values, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
-    windows = sliding_window_view(values, spans, tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
-    steps = (slice(None, None, step) for step in (*strides, *dilations))
-    return np.asarray(windows[(..., *steps)])
+    windows = sliding_window_view(values, spans, tuple(range(2, 2 + rank)))
+    steps = tuple(slice(None, None, step) for step in (1, 1, *strides, *dilations))
+    return np.asarray(windows[steps])

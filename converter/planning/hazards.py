@@ -80,7 +80,7 @@ def find_hazards(model: ir.Model, ranges: Mapping[str, Range], half: FloatType) 
 class _Rules:
     def __init__(self, nodes: list[ir.Node], ranges: Mapping[str, Range], half: FloatType) -> None:
         self._nodes, self._ranges, self._name = nodes, ranges, half.name
-        limits = ml_dtypes.finfo(half.onnx_type.numpy())
+        limits = ml_dtypes.finfo(half.onnx_type.numpy())  # type: ignore[no-untyped-call]
         self._largest, self._smallest = float(limits.max), float(limits.smallest_normal)
         self._largest_whole = 2 / float(limits.eps)
 
@@ -136,7 +136,7 @@ class _Rules:
             is_unary = passes_on and len(computed_floats(node)) == 1
             return node.successors() if is_guard(node) or is_unary else ()
 
-        reached = _walk(filter(is_guard, self._nodes), onward)
+        reached = _walk([node for node in self._nodes if is_guard(node)], onward)
         yield (n for n in reached if not is_layer(n)), f"an epsilon would underflow {self._name}"
 
     def _faint_operands(self) -> Iterator[Finding]:

@@ -45,8 +45,8 @@ def plan_layers(prepared: Named, options: Options, excluded: Mapping[str, str]) 
             widen(entry, "fp32" if options.is_cast else options.fallback, reason)
         elif not options.is_cast:
             entry.rounds_inputs = options.activation_format is not None
-            entry.weight_format = layer.weight and options.weight_format
-            entry.block_size = layer.weight and options.block_size
+            if layer.weight is not None:
+                entry.weight_format, entry.block_size = options.weight_format, options.block_size
     is_integer = not options.is_cast and options.fallback == "fp32" and "int" in options.precision
     if is_integer and "embeddings" in options.steps:
         lookups = (n for n in prepared.model.graph.all_nodes() if n.name not in excluded)

@@ -38,7 +38,8 @@ def lower_to_runnable_opset(model: ir.Model, label: str) -> None:
             f"{label} has opset {own}, which the installed onnx {onnx.__version__} does not know. "
             f"Upgrade onnx and onnxruntime, or export the model with opset {newest} or lower."
         )
-    for graph in (model.graph, *model.functions.values()):
+    graphs: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for graph in graphs:
         for node in ir.traversal.RecursiveGraphIterator(graph):
             if node.domain == "" and (definition_version(node.op_type, own) or 0) > newest:
                 raise OnnxqError(

@@ -6,7 +6,7 @@ keeps few tensors in memory at once, and the control flow between graphs is foll
 
 import itertools
 import math
-from collections.abc import Collection, Generator, Iterator, Mapping
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -173,7 +173,7 @@ def _content(value: ir.Value, known: Known) -> Any:
     return array_of(value) if is_constant(value) else known[value]
 
 
-def _stacked(rows: list[list[Any]], outputs: list[ir.Value]) -> list[Any]:
+def _stacked(rows: list[list[Any]], outputs: Sequence[ir.Value]) -> list[Any]:
     if rows:
         return [np.stack(column) for column in zip(*rows, strict=True)]
     return [

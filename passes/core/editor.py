@@ -17,7 +17,7 @@ class Editor:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self.modified = False
-        self._taken = {name_of(item) for item in (*all_values(model), *model.graph.all_nodes())}
+        self._taken = {*map(name_of, all_values(model)), *map(name_of, model.graph.all_nodes())}
         self._uses: Counter[str] = Counter()
 
     def nodes(self) -> list[ir.Node]:

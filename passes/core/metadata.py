@@ -24,7 +24,7 @@ class Rescaling:
 
     @property
     def factors(self) -> Array:
-        return np.exp2(np.array(self.exponents) / STEPS_PER_OCTAVE).astype(np.float32)
+        return np.asarray(np.exp2(np.array(self.exponents) / STEPS_PER_OCTAVE), np.float32)
 
     def factors_for(self, rank: int) -> Array:
         """Return the factors, shaped to multiply a tensor of this rank."""
