@@ -1,2 +1,87 @@
-def condition(*a):
-    return []
+"""Evening out the channels of a float model, so that it rounds well."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.conditioning.noise import Choice, Reader, choose_factors
+from onnxq.conditioning.sites import Site, find_sites
+from onnxq.data.batches import Batch
+from onnxq.observation.observe import Observer, Statistics
+from onnxq.observation.ranges import ChannelProfile
+from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.graph import name_of
+from onnxq.passes.core.metadata import Rescaling
+from onnxq.passes.core.plan import Plan
+from onnxq.passes.equalise_channels import EqualiseChannels
+from onnxq.passes.smooth_channels import SmoothChannels
+from onnxq.planning.activations import plan_activations
+from onnxq.planning.options import Options
+from onnxq.spool import Spool
+
+_PROFILED_SAMPLES = 32
+# A Mul costs time at every run, and folded factors cost nothing.
+_LEAST_GAIN_DB = {"group": 0.25, "input": 1.5, "output": 3.0}
+# GPTQ cancels about this much of the weights' rounding noise.
+_NOISE_AFTER_GPTQ = 0.3
+
+
+def condition(
+    model: ir.Model,
+    plan: Plan,
+    options: Options,
+    excluded: Mapping[str, str],
+    observer: Observer,
+    batches: Spool[Batch],
+) -> list[Rescaling]:
+    """Edit `model` and its draft `plan`. Return the tensors that now hold rescaled values."""
+    sites = find_sites(model, plan, excluded, options.steps)
+    seen = Statistics()
+    for site in sites:
+        for name in site.tensors:
+            if name in plan.activations or name in site.ceilings or _is_read_by(site, name):
+                seen.profiles[name, site.axis] = ChannelProfile(site.axis)
+    observer.observe(model, Spool(batches.spread(_PROFILED_SAMPLES)), seen, "Profiling channels")
+
+    weight_noise = _NOISE_AFTER_GPTQ if "gptq" in options.steps else 1.0
+    chosen = [
+        (site, choice)
+        for site in sites
+        if (choice := _choose(site, plan, seen, weight_noise))
+        and choice.gain_db >= _LEAST_GAIN_DB[site.kind]
+    ]
+    groups = [(site, choice) for site, choice in chosen if site.kind == "group"]
+    inputs = {_names(site): c.factors for site, c in chosen if site.kind == "input"}
+    outputs = {site.sources[0].name: c.factors for site, c in chosen if site.kind == "output"}
+    equalise = EqualiseChannels({site.readers[0].name: choice.factors for site, choice in groups})
+    run_passes(model, equalise, SmoothChannels(inputs, outputs))
+
+    plan.record_step("equalization", [name for site, _ in groups for name in _names(site)])
+    plan.record_step("smoothing", [*(name for names in inputs for name in names), *outputs])
+    plan_activations(model, plan, options, excluded)
+    return [Rescaling(site.tensors, site.axis, choice.exponents) for site, choice in groups]
+
+
+def _names(site: Site) -> tuple[str, ...]:
+    return tuple(layer.name for layer in site.readers)
+
+
+def _is_read_by(site: Site, name: str) -> bool:
+    return any(layer.inputs[0].name == name for layer in site.readers)
+
+
+def _choose(site: Site, plan: Plan, seen: Statistics, weight_noise: float) -> Choice | None:
+    profiles = {n: p for n in site.tensors if (p := seen.profiles.get((n, site.axis)))}
+    if not all(profile.is_usable for profile in profiles.values()):
+        return None
+    with np.errstate(all="ignore"):
+        readers = [
+            Reader(layer, profiles[name_of(layer.inputs[0])], weight_noise)
+            for layer in site.readers
+        ]
+        return choose_factors(
+            [profile for name, profile in profiles.items() if name in plan.activations],
+            readers,
+            [(profiles[name], ceiling) for name, ceiling in site.ceilings.items()],
+        )

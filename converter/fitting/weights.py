@@ -77,7 +77,10 @@ class _Fitter:
             scale, zero = self._scales(layers, granularity.rows(weight), grid, searches)
         else:
             granularity = Granularity(weight.shape)
-            scale, zero = np.array([self._options.weight_scale], np.float32), np.zeros(1, np.float32)
+            scale, zero = (
+                np.array([self._options.weight_scale], np.float32),
+                np.zeros(1, np.float32),
+            )
         matrix = first.as_matrix(weight)
         step, offset = (granularity.for_matrix(numbers, first) for numbers in (scale, zero))
         if correlations is None:

@@ -1,0 +1,162 @@
+"""Sets of tensors whose channels can be rescaled by changing constants alone."""
+
+import math
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from onnxq.passes.core.graph import (
+    inputs_of,
+    is_constant,
+    is_op,
+    rank_of,
+    rectifier_ceiling,
+    shape_of,
+)
+from onnxq.passes.core.layers import Layer, is_layer
+
+_POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "Resize")
+_FLATTENERS = ("Flatten", "Reshape", "Squeeze")
+
+
+def input_channels(layer: Layer) -> int:
+    groups, _, columns = layer.matrix_shape
+    assert layer.weight is not None
+    return groups * columns // math.prod(shape_of(layer.weight)[2:])
+
+
+def channel_axis(layer: Layer) -> int:
+    """Return 1 or -1. A matrix has both, and goes by 1 so that it can follow a convolution."""
+    return 1 if rank_of(layer.inputs[0]) == 2 else layer.channel_axis
+
+
+def is_rescalable(layer: Layer) -> bool:
+    """A weight that others read too would have to be stored twice."""
+    return layer.is_linear_map and layer.weight is not None and len(layer.weight.uses()) == 1
+
+
+@dataclass
+class ChannelGroup:
+    """Dividing a channel of `tensors` takes dividing it in `sources` and `constants`, and
+    multiplying it in `sinks`. Every node in between commutes with a positive factor."""
+
+    axis: int
+    channels: int
+    tensors: dict[ir.Value, None] = field(default_factory=dict)
+    sources: list[Layer] = field(default_factory=list)
+    sinks: list[Layer] = field(default_factory=list)
+    constants: dict[tuple[ir.Node, int], int] = field(default_factory=dict)
+    """Constant operands, each with the number of axes that follow its channel axis."""
+    ceilings: dict[ir.Value, float] = field(default_factory=dict)
+    """Results of a Clip, which commutes only while a channel stays under the ceiling."""
+    is_closed: bool = True
+    """False if something else makes or reads one of the tensors."""
+
+    @classmethod
+    def before(cls, layer: Layer) -> "ChannelGroup":
+        """Return the group of the tensor that `layer` reads."""
+        group = cls(channel_axis(layer), input_channels(layer))
+        waiting = [layer.inputs[0]]
+        while waiting:
+            if (tensor := waiting.pop()) not in group.tensors:
+                group.tensors[tensor] = None
+                waiting += group._neighbours(tensor)
+        return group
+
+    def _neighbours(self, tensor: ir.Value) -> list[ir.Value]:
+        maker, found = tensor.producer(), []
+        if maker is None or tensor.is_graph_output() or tensor is not maker.outputs[0]:
+            self.is_closed = False
+        elif not self._take_source(maker):
+            found += self._pass_through(maker)
+        for reader, index in tensor.uses():
+            if reader.graph is not tensor.graph or (index and not is_op(reader, "Add")):
+                self.is_closed = False
+            elif not self._take_sink(reader):
+                found += self._pass_through(reader)
+        return found
+
+    def _take_sink(self, node: ir.Node) -> bool:
+        layer = self._fitting_layer(node)
+        if layer is None or input_channels(layer) != self.channels:
+            return False
+        self.sinks.append(layer)
+        return True
+
+    def _take_source(self, node: ir.Node) -> bool:
+        if layer := self._fitting_layer(node):
+            has_own_bias = layer.bias_slot is not None or is_op(node, "MatMul")
+            if fits := has_own_bias and layer.output_channels == self.channels:
+                self.sources.append(layer)
+            return fits
+        slots, trailing = self._gains_of(node)
+        operands = [node.inputs[slot] for slot in slots]
+        if not slots or not all(v and self._is_per_channel(v, trailing) for v in operands):
+            return False
+        self.constants |= {(node, slot): trailing for slot in slots}
+        return True
+
+    def _gains_of(self, node: ir.Node) -> tuple[list[int], int]:
+        """Return the operands that set the scale of each channel of the node's result."""
+        given = [slot for slot, value in enumerate(node.inputs[:3]) if slot and value]
+        if is_op(node, "BatchNormalization", "InstanceNormalization") and self.axis == 1:
+            return given, 0
+        trailing = self._trailing_axes(node.outputs[0])
+        if is_op(node, "LayerNormalization", "RMSNormalization") and trailing == 0:
+            return given, 0
+        if is_op(node, "Mul") and trailing is not None:
+            return [i for i, value in enumerate(inputs_of(node)) if is_constant(value)][
+                :1
+            ], trailing
+        return [], 0
+
+    def _pass_through(self, node: ir.Node) -> list[ir.Value]:
+        """Return the tensors that share their factors across `node`."""
+        ends = [*inputs_of(node)[:1], *node.outputs[:1]]
+        if is_op(node, "Add") and self._take_addends(node):
+            return [node.outputs[0], *(v for v in inputs_of(node) if not is_constant(v))]
+        if is_op(node, "Relu", "LeakyRelu", "PRelu"):
+            return ends
+        if (ceiling := rectifier_ceiling(node) or 0) > 0:
+            self.ceilings[node.outputs[0]] = ceiling
+            return ends
+        if is_op(node, *_POOLS) and self.axis == 1 and all(map(self._has_the_channels, ends)):
+            return ends
+        if is_op(node, *_FLATTENERS) and self.axis == 1 and all(map(self._is_only_channels, ends)):
+            return ends
+        self.is_closed = False
+        return []
+
+    def _take_addends(self, add: ir.Node) -> bool:
+        rank, trailing = rank_of(add.outputs[0]), self._trailing_axes(add.outputs[0])
+        for slot, value in enumerate(inputs_of(add)):
+            if not is_constant(value):
+                is_aligned = self.axis == -1 or rank_of(value) == rank
+                if not (is_aligned and self._has_the_channels(value)):
+                    return False
+            elif trailing is not None and self._is_per_channel(value, trailing):
+                self.constants[add, slot] = trailing
+            else:
+                return False
+        return True
+
+    def _fitting_layer(self, node: ir.Node) -> Layer | None:
+        if is_layer(node) and is_rescalable(layer := Layer(node)):
+            return layer if channel_axis(layer) == self.axis else None
+        return None
+
+    def _trailing_axes(self, value: ir.Value) -> int | None:
+        rank = rank_of(value)
+        return 0 if self.axis == -1 else rank - 2 if rank and rank > 1 else None
+
+    def _is_per_channel(self, value: ir.Value, trailing: int) -> bool:
+        shape = shape_of(value) if is_constant(value) else ()
+        return len(shape) > trailing and shape[-1 - trailing] == self.channels
+
+    def _has_the_channels(self, value: ir.Value) -> bool:
+        shape = value.shape
+        return shape is not None and len(shape) > 1 and shape[self.axis] == self.channels
+
+    def _is_only_channels(self, value: ir.Value) -> bool:
+        rest = value.shape.dims[2:] if value.shape else ()
+        return self._has_the_channels(value) and all(size == 1 for size in rest)
