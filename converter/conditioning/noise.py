@@ -47,7 +47,7 @@ class Reader:
         groups = len(self._peaks)
         peaks = (self._peaks * factors.reshape(groups, 1, -1)).max(-1).astype(np.float64)
         energy = (self._energy / factors**2).reshape(groups, -1).sum(-1)
-        return self._noise_per_peak * float((peaks**2).sum(-1) @ energy)
+        return float(self._noise_per_peak * (peaks**2).sum(-1) @ energy)
 
 
 @dataclass(frozen=True)
