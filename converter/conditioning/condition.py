@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.conditioning.noise import Choice, Reader, choose_factors
+from onnxq.conditioning.noise import Choice, Reader, Rounded, choose_factors
 from onnxq.conditioning.sites import Site, find_sites
 from onnxq.data.batches import Batch
 from onnxq.observation.observe import Observer, Statistics
@@ -81,7 +81,11 @@ def _choose(site: Site, plan: Plan, seen: Statistics, weight_noise: float) -> Ch
             for layer in site.readers
         ]
         return choose_factors(
-            [profile for name, profile in profiles.items() if name in plan.activations],
+            [
+                Rounded(p, how.is_dynamic)
+                for n, p in profiles.items()
+                if (how := plan.activations.get(n))
+            ],
             readers,
             [(profiles[name], ceiling) for name, ceiling in site.ceilings.items()],
         )

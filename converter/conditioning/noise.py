@@ -4,7 +4,7 @@ A tensor has one step size, so a quiet channel beside a loud one gets few levels
 channel by a factor evens them out, but widens the range of the weights that must undo it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,11 +18,13 @@ from onnxq.passes.core.metadata import STEPS_PER_OCTAVE
 _ACTIVATION_LEVELS = 255
 _WEIGHT_LEVELS = 127
 _SAMPLED_OUTPUTS = 128
-# Short of 1, since a channel stretched to fill the range has no room for unseen values.
-_STRENGTHS = (0.2, 0.35, 0.5, 0.65, 0.8)
+_STRENGTHS = (0.35, 0.5, 0.65, 0.8, 1.0)
+# Channels below the floor are stretched only as far as those at it.
+_FLOOR_PERCENTILES = (0, 15, 50, 90, 99)
+_HALVES = (slice(0, None, 2), slice(1, None, 2))
 # A channel that was nearly silent in calibration may not stay so.
 _FAINTEST = 2.0**-8
-_CEILING_MARGIN = 1.25
+_HEADROOM = 1.25
 
 
 class Reader:
@@ -61,49 +63,71 @@ class Choice:
         return _factors(np.array(self.exponents))
 
 
+@dataclass(frozen=True)
+class Rounded:
+    profile: ChannelProfile
+    is_dynamic: bool
+
+    def noise(self, factors: Array, unseen: slice) -> Array:
+        """Return each channel's noise on the `unseen` runs, which did not shape `factors`."""
+        profile = self.profile
+        depths, heights = ((side / factors).max(1) for side in (profile.depths, profile.heights))
+        if self.is_dynamic:
+            square_span = np.mean(np.square((depths + heights)[unseen], dtype=np.float64))
+        else:
+            square_span = np.square(depths.max() + heights.max(), dtype=np.float64)
+        uniform = square_span * np.square(factors / _ACTIVATION_LEVELS) / 12
+        # A channel far below one step rounds to zero, and loses no more than it had.
+        return np.asarray(np.minimum(uniform, profile.energy))
+
+
 def choose_factors(
-    rounded: Sequence[ChannelProfile],
+    rounded: Sequence[Rounded],
     readers: Sequence[Reader],
     ceilings: Sequence[tuple[ChannelProfile, float]] = (),
 ) -> Choice:
-    """Return the factors with the least noise from the `rounded` tensors and `readers`' weights."""
-    gains = np.mean([r.gains for r in readers], 0) if readers else np.ones(len(rounded[0].low))
+    """Return the factors with the least noise from the `rounded` tensors and `readers`' weights.
 
-    def noise(exponents: Array) -> float:
-        factors = _factors(exponents)
-        of_tensors = sum(_tensor_noise(profile, factors) @ gains for profile in rounded)
-        return float(
-            of_tensors * max(len(readers), 1) + sum(r.weight_noise(factors) for r in readers)
-        )
-
-    lowest = np.zeros(len(gains))
+    Channels that fire rarely look quiet in a few samples, and stretching them ruins the range on
+    the next. So each recipe is fitted on one half of the runs and scored on the other.
+    """
+    channels = len(rounded[0].profile.energy)
+    untouched = Choice([0] * channels, 0.0)
+    if min(len(tensor.profile.heights) for tensor in rounded) < len(_HALVES):
+        return untouched
+    gains = np.sum([reader.gains for reader in readers], 0) if readers else np.ones(channels)
+    lowest = np.zeros(channels)
     for profile, ceiling in ceilings:
-        lowest = np.maximum(lowest, np.minimum(_CEILING_MARGIN * profile.high / ceiling, 1))
-    untouched = np.zeros(len(gains), int)
-    shapes = (np.maximum(s / s.max(), lowest) for s in _candidates(rounded, gains))
-    candidates = [untouched, *(np.round(np.log2(s) * STEPS_PER_OCTAVE).astype(int) for s in shapes)]
-    noises = np.array([noise(exponents) for exponents in candidates])
+        lowest = np.maximum(lowest, np.minimum(_HEADROOM * profile.heights.max(0) / ceiling, 1))
+
+    finals, *by_half = (_recipes(rounded, runs, gains, lowest) for runs in (slice(None), *_HALVES))
+    noises = np.array([sum(r.weight_noise(_factors(x)) for r in readers) for x in finals], float)
+    for recipes, unseen in zip(by_half, reversed(_HALVES), strict=True):
+        for index, exponents in enumerate(recipes):
+            noise = sum(tensor.noise(_factors(exponents), unseen) @ gains for tensor in rounded)
+            noises[index] += noise / len(_HALVES)
     if not (np.isfinite(noises).all() and noises.all()):
-        return Choice(untouched.tolist(), 0.0)
-    return Choice(candidates[noises.argmin()].tolist(), 10 * np.log10(noises[0] / noises.min()))
+        return untouched
+    return Choice(finals[noises.argmin()].tolist(), 10 * np.log10(noises[0] / noises.min()))
 
 
-def _candidates(rounded: Sequence[ChannelProfile], gains: Array) -> Iterator[Array]:
-    reach = np.max([_relative(np.maximum(profile.high, -profile.low)) for profile in rounded], 0)
+def _recipes(rounded: Sequence[Rounded], runs: slice, gains: Array, lowest: Array) -> list[Array]:
+    """Return each recipe's exponents, as fitted on `runs`. The first changes nothing."""
+    peaks = [np.maximum(x.profile.depths[runs], x.profile.heights[runs]).max(0) for x in rounded]
+    reach = np.max([_relative(peak) for peak in peaks], 0)
     weight = _relative(np.sqrt(gains))
-    for strength in _STRENGTHS:
-        yield reach**strength
-        yield reach**strength / weight ** (1 - strength)
+    shapes = [np.ones(len(gains))]
+    for floor in np.percentile(reach, _FLOOR_PERCENTILES):
+        for strength in _STRENGTHS:
+            shapes.append(np.maximum(reach, floor) ** strength)
+            if strength < 1:
+                shapes.append(shapes[-1] / weight ** (1 - strength))
+    octaves = (np.log2(np.maximum(shape / shape.max(), lowest)) for shape in shapes)
+    return [np.round(octave * STEPS_PER_OCTAVE).astype(int) for octave in octaves]
 
 
 def _relative(sizes: Array) -> Array:
     return np.asarray(np.maximum(sizes / (sizes.max() or 1), _FAINTEST))
-
-
-def _tensor_noise(profile: ChannelProfile, factors: Array) -> Array:
-    step = ((profile.high / factors).max() - (profile.low / factors).min()) / _ACTIVATION_LEVELS
-    # A channel far below one step rounds to zero, and loses no more than it had.
-    return np.asarray(np.minimum((step * factors.astype(np.float64)) ** 2 / 12, profile.energy))
 
 
 def _factors(exponents: Array) -> Array:

@@ -1,7 +1,7 @@
 """Running samples through a model, and handing each tensor to those who watch it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,17 +27,19 @@ _RUNS_OF_UNTAKEN_BRANCHES = 16
 # Below this many values, handing a tensor to a thread costs more than the work.
 _WORTH_A_THREAD = 2**14
 
+_Collector = Range | ChannelProfile | Histogram | Moments
+
 
 @dataclass
 class Statistics:
     """Collectors by tensor name. Fill in those to be fed, then pass it to `Observer.observe`."""
 
     ranges: dict[str, Range] = field(default_factory=dict)
-    """These alone include padded tokens, which must not overflow either."""
+    """With padded tokens, which must not overflow either."""
     token_ranges: dict[str, Range] = field(default_factory=dict)
     histograms: dict[str, Histogram] = field(default_factory=dict)
     profiles: dict[tuple[str, int], ChannelProfile] = field(default_factory=dict)
-    """By tensor and channel axis."""
+    """By tensor and channel axis. With padded tokens, which widen a dynamic range too."""
     moments: dict[tuple[str, str], Moments] = field(default_factory=dict)
     """By tensor and the layer that reads it."""
     skipped_padding: bool = False
@@ -79,12 +81,19 @@ class Observer:
 class _Watchers:
     def __init__(self, statistics: Statistics) -> None:
         self._statistics = statistics
-        self._of_tokens: dict[str, list[Callable[[Array], None]]] = defaultdict(list)
-        for name, whole in (*statistics.token_ranges.items(), *statistics.histograms.items()):
-            self._of_tokens[name].append(whole.add)  # type: ignore[attr-defined]
-        for (name, _), part in (*statistics.profiles.items(), *statistics.moments.items()):
-            self._of_tokens[name].append(part.add)  # type: ignore[attr-defined]
-        self.names = {*statistics.ranges, *self._of_tokens}
+        self._of_all: dict[str, list[_Collector]] = defaultdict(list)
+        self._of_tokens: dict[str, list[_Collector]] = defaultdict(list)
+        for name, extremes in statistics.ranges.items():
+            self._of_all[name].append(extremes)
+        for (name, _), profile in statistics.profiles.items():
+            self._of_all[name].append(profile)
+        for name, extremes in statistics.token_ranges.items():
+            self._of_tokens[name].append(extremes)
+        for name, histogram in statistics.histograms.items():
+            self._of_tokens[name].append(histogram)
+        for (name, _), moments in statistics.moments.items():
+            self._of_tokens[name].append(moments)
+        self.names = {*self._of_all, *self._of_tokens}
 
     def follow(self, run: Iterator[Seen], tokens: Array | None, pool: Executor) -> None:
         show = partial(self.show, tokens)
@@ -100,10 +109,10 @@ class _Watchers:
         if not isinstance(values, np.ndarray) or values.dtype != np.float32:
             return
         with np.errstate(all="ignore"):
-            if name in self._statistics.ranges:
-                self._statistics.ranges[name].add(values)
+            for collector in self._of_all.get(name, ()):
+                collector.add(values)
             if name in self._of_tokens:
                 real = without_padding(values, tokens)
                 self._statistics.skipped_padding |= real is not values
-                for add in self._of_tokens[name]:
-                    add(real)
+                for collector in self._of_tokens[name]:
+                    collector.add(real)

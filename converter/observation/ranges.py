@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -40,14 +41,16 @@ class Range:
 
 
 class ChannelProfile:
-    """The range, which includes zero, and the mean square of each channel."""
+    """Each channel's mean square, and its range in each run. A range includes zero."""
+
+    # A loop shows a tensor many times in a run. Later turns widen the earlier ranges.
+    _MOST_RUNS = 64
 
     def __init__(self, axis: int) -> None:
         self._axis = axis
-        self._count = 0
+        self._count = self._runs = 0
         self._squares: Array = np.zeros(())
-        self.low: Array = np.zeros((), np.float32)
-        self.high: Array = np.zeros((), np.float32)
+        self._extremes: list[Array] = []
 
     @property
     def is_usable(self) -> bool:
@@ -57,15 +60,29 @@ class ChannelProfile:
     def energy(self) -> Array:
         return self._squares / self._count
 
+    @cached_property
+    def depths(self) -> Array:
+        """[runs, channels]: how far each channel went below zero."""
+        return np.array([depth for depth, _ in self._extremes])
+
+    @cached_property
+    def heights(self) -> Array:
+        return np.array([height for _, height in self._extremes])
+
     def add(self, values: Array) -> None:
         if not values.size or not -values.ndim <= self._axis < values.ndim:
             return
         axis = self._axis % values.ndim
         stacked = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
-        if self._count and len(self.low) != stacked.shape[1]:
+        if self._count and len(self._squares) != stacked.shape[1]:
             self._squares[:] = np.nan
             return
-        self.low = np.minimum(self.low, stacked.min((0, 2)))
-        self.high = np.maximum(self.high, stacked.max((0, 2)))
+        extremes = np.maximum([-stacked.min((0, 2)), stacked.max((0, 2))], 0)
+        if self._runs < self._MOST_RUNS:
+            self._extremes.append(extremes)
+        else:
+            earlier = self._extremes[self._runs % self._MOST_RUNS]
+            np.maximum(earlier, extremes, out=earlier)
+        self._runs += 1
         self._squares = self._squares + np.einsum("icj,icj->c", stacked, stacked)
         self._count += stacked.size // stacked.shape[1]
