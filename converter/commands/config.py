@@ -13,10 +13,8 @@ CONFIG_NAME = "onnxq.toml"
 CONFIG_VERSION = 1
 
 # The keys that other commands read, and the parameter that each fills. `convert` reads the rest.
-_SHARED_KEYS = {
-    "compare": {"data": "data", "resize": "resize", "shape": "shape", "custom_ops": "custom_ops"},
-    "eval": {"eval_data": "data", "resize": "resize", "shape": "shape", "custom_ops": "custom_ops"},
-}
+_COMMON_KEYS = {"eval_data": "data", "resize": "resize", "shape": "shape", "custom_ops": "custom_ops"}
+_SHARED_KEYS = {"compare": {"data": "data", **_COMMON_KEYS}, "eval": _COMMON_KEYS}
 
 
 def apply_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
@@ -26,6 +24,9 @@ def apply_config(context: click.Context, _: click.Parameter, path: Path | None) 
     path = path or Path(CONFIG_NAME)
     settings = _read(path, context)
     own = _SHARED_KEYS.get(context.command.name or "", {key: key for key in settings})
+    if context.command.name == "compare" and "eval_data" in settings:
+        # Calibration data would flatter the model.
+        settings.pop("data", None)
     parameters = {parameter.name: parameter for parameter in context.command.params}
     context.default_map = {
         own[key]: _as_flag(value, parameters[own[key]], context, path, key)

@@ -15,6 +15,7 @@ from onnxq.files.atomic import check_output
 from onnxq.files.load import LoadedModel
 from onnxq.files.save import save_model, saved_size, whole_proto
 from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.protos import stored_bytes
 from onnxq.verification.verify import Verdict
 
 
@@ -68,12 +69,16 @@ class Conversion:
 
     @cached_property
     def size_bytes(self) -> int:
+        """Estimated to within a few bytes for each weight, and exact once saved as one file."""
         return saved_size(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all. Its weights go beside it if the original's did."""
         check_output(Path(path), self._source_files)
         save_model(self._model, Path(path), external=self._is_external)
+        written = Path(path).stat().st_size
+        if written >= stored_bytes(self._model):
+            self.size_bytes = written
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `onnxq convert --json` prints."""

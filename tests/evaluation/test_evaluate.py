@@ -84,12 +84,7 @@ def test_score_at_chance_doubts_the_labels(caplog):
     assert "Check that the labels" in caplog.text
 
 
-SENT_AS_BYTES = pytest.mark.xfail(
-    reason="the session serialises a small model without its external weights", raises=OnnxqError
-)
-
-
-@pytest.mark.parametrize("classes", [pytest.param(32, marks=SENT_AS_BYTES), 20_000])
+@pytest.mark.parametrize("classes", [32, 20_000])
 def test_size_counts_external_data(tmp_path, classes):
     weight = random_weight(shape=(64, classes))
     path = save_split(linear(weight), tmp_path / "split.onnx")

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+PYTEST_ARGS ?=
+BENCH_ARGS ?=
+
+# Two environments, so that the light one proves that nothing but export needs torch.
+LIGHT := .venv/bin
+FULL := .venv-torch/bin
+DEMO := out/demo
+
+.PHONY: demo test test-all lint bench
+
+demo: .venv/ready
+	$(LIGHT)/python models/digits_data.py $(DEMO)
+	$(LIGHT)/onnxq export models/digits_float.onnx -o $(DEMO)/digits.onnx --mean 0.3 --std 0.38
+	$(LIGHT)/onnxq convert $(DEMO)/digits.onnx --precision int8 --data $(DEMO)/calib.pickle
+	$(LIGHT)/onnxq compare $(DEMO)/digits.onnx $(DEMO)/digits.int8.onnx --data $(DEMO)/test.npz
+	$(LIGHT)/onnxq eval $(DEMO)/digits.onnx $(DEMO)/digits.int8.onnx --data $(DEMO)/test.npz
+
+test: .venv/ready
+	$(LIGHT)/pytest -m "not hub" $(PYTEST_ARGS)
+
+test-all: .venv-torch/ready
+	$(FULL)/pytest $(PYTEST_ARGS)
+
+# mypy cannot follow the mapping from folders to packages, so it checks the built layout.
+lint: .venv/ready
+	$(LIGHT)/ruff check .
+	$(LIGHT)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed
+	cp -r converter build/typed/onnxq && cp -r passes build/typed/onnxq/passes
+	MYPYPATH=build/typed $(LIGHT)/mypy --strict -p onnxq
+
+bench: .venv-torch/ready
+	$(FULL)/pip install --quiet -r benchmarks/requirements.txt
+	$(FULL)/python benchmarks/peers.py $(BENCH_ARGS)
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(LIGHT)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv-torch/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-torch
+	$(FULL)/pip install --quiet --editable ".[dev,torch]"
+	touch $@
