@@ -35,6 +35,12 @@ def is_rescalable(layer: Layer) -> bool:
     return layer.is_linear_map and layer.weight is not None and len(layer.weight.uses()) == 1
 
 
+def _is_pool(node: ir.Node) -> bool:
+    """A Resize that crops may blend channels, and fills in a value that no factor scales."""
+    mode = "coordinate_transformation_mode"
+    return is_op(node, *_POOLS) and node.attributes.get_string(mode, "") != "tf_crop_and_resize"
+
+
 @dataclass
 class ChannelGroup:
     """Dividing a channel of `tensors` takes dividing it in `sources` and `constants`, and
@@ -120,7 +126,7 @@ class ChannelGroup:
         if (ceiling := rectifier_ceiling(node) or 0) > 0:
             self.ceilings[node.outputs[0]] = ceiling
             return ends
-        if is_op(node, *_POOLS) and self.axis == 1 and all(map(self._has_the_channels, ends)):
+        if _is_pool(node) and self.axis == 1 and all(map(self._has_the_channels, ends)):
             return ends
         if is_op(node, *_FLATTENERS) and self.axis == 1 and all(map(self._is_only_channels, ends)):
             return ends
