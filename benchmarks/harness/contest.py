@@ -1,0 +1,111 @@
+"""Several conversions of one model, made in separate processes and then judged side by side."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.environments import python_for
+from harness.process import ONNXQ, Command, CommandError, reason_in, run, say
+from harness.report import MEGABYTE, Row
+from harness.scoring import Sample, Score, Session, latencies_ms, read_samples
+from harness.workloads import workload
+
+FLOAT32 = "float32"
+_PEER_CALLS = Path(__file__).with_name("peer_calls.py")
+# The float32 outputs of this many samples are held at once.
+_CHUNK = 16
+
+
+class Contest:
+    """Gathers a row for the float32 model and one for each entry. A failure spoils only its row."""
+
+    def __init__(self, model: str, options: argparse.Namespace) -> None:
+        self.workload = workload(model, options.cache, options.shared)
+        self.rows: dict[str, Row] = {}
+        self._options = options
+        self._files: dict[str, Path] = {}
+        self._row(FLOAT32)
+        self._admit(FLOAT32, self.workload.model)
+
+    @property
+    def calibration_flags(self) -> Command:
+        return ["--data", self.workload.calibration, "--samples", self._options.samples]
+
+    def enter_onnxq(self, name: str, *flags: object) -> Row:
+        """Convert with `onnxq convert`. The row also gets the steps that applied."""
+        with self._attempt(name) as row:
+            command = [*ONNXQ, "convert", self.workload.model, "--json", *flags]
+            summary = json.loads(self._convert(name, command))
+            row["steps"] = {step: len(layers) for step, layers in summary["steps"].items()}
+            row.update(layer_counts=summary["layer_counts"], warnings=summary["warnings"])
+        return row
+
+    def enter_peer(self, tool: str, *flags: object) -> Row:
+        """Convert with one of the calls in peer_calls.py."""
+        with self._attempt(tool) as row:
+            call = [python_for(tool, self._options.cache), _PEER_CALLS, tool, self.workload.model]
+            kind = ["--kind", self.workload.kind]
+            self._convert(tool, [*call, *kind, *self.calibration_flags, *flags])
+        return row
+
+    def judge(self, count: int | None, rounds: int = 0) -> list[Row]:
+        """Score `count` validation samples, or all for None, then time `rounds` rounds."""
+        samples = read_samples(self.workload.validation, count)
+        say(f"{self.workload.name}: scoring on {len(samples)} samples")
+        sessions = {FLOAT32: Session(self.workload.model)}
+        for name in (name for name in self._files if name != FLOAT32):
+            with self._attempt(name, Exception):
+                sessions[name] = Session(self._files[name])
+        self._score(sessions, samples)
+        if rounds:
+            say(f"{self.workload.name}: timing {rounds} rounds")
+            times = latencies_ms(list(sessions.values()), samples[0], rounds)
+            for name, ms in zip(sessions, times, strict=True):
+                self.rows[name].update(latency_ms=ms, latency_share=ms / times[0])
+        return list(self.rows.values())
+
+    def _convert(self, name: str, command: Command) -> str:
+        stem = f"{self.workload.name}.{name}"
+        output = self._options.cache / "converted" / f"{stem}.onnx"
+        output.parent.mkdir(exist_ok=True)
+        output.unlink(missing_ok=True)
+        say(f"{self.workload.name}: converting, {name}")
+        done = run([*command, "-o", output], self._options.cache / "logs" / f"{stem}.log")
+        self.rows[name].update(seconds=done.seconds, peak_mb=done.peak_bytes / MEGABYTE)
+        self._admit(name, output)
+        return done.stdout
+
+    def _score(self, sessions: dict[str, Session], samples: list[Sample]) -> None:
+        """Score every session, and remove from `sessions` those that fail."""
+        scores = {name: Score(self.workload.kind == "language") for name in sessions}
+        for start in range(0, len(samples), _CHUNK):
+            chunk = [(s, sessions[FLOAT32].run(s)) for s in samples[start : start + _CHUNK]]
+            for sample, expected in chunk:
+                scores[FLOAT32].add(sample, expected, expected)
+            for name in [name for name in sessions if name != FLOAT32]:
+                with self._attempt(name, Exception) as row:
+                    for sample, expected in chunk:
+                        scores[name].add(sample, expected, sessions[name].run(sample))
+                if "failure" in row:
+                    del sessions[name]
+        for name in sessions:
+            self.rows[name].update(scores[name].figures(), eval_samples=len(samples))
+
+    def _row(self, name: str) -> Row:
+        return self.rows.setdefault(name, {"model": self.workload.name, "name": name})
+
+    def _admit(self, name: str, file: Path) -> None:
+        self._files[name] = file
+        self.rows[name]["size_mb"] = file.stat().st_size / MEGABYTE
+
+    @contextmanager
+    def _attempt(self, name: str, expected: type[Exception] = CommandError) -> Iterator[Row]:
+        """Record an `expected` error as the row's failure. The runtime's share no narrower base."""
+        row = self._row(name)
+        try:
+            yield row
+        except expected as error:
+            row["failure"] = reason_in(" ".join(str(error).split()))
+            say(f"{self.workload.name}: {name} failed: {row['failure']}")

@@ -1,0 +1,127 @@
+"""Accuracy and latency, from ONNX Runtime and NumPy alone: onnxq does not mark its own work."""
+
+import math
+import pickle
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+THREADS = 2
+_TURN_S = 0.4
+# A session's threads spin for a while after its last run, and slow whichever runs next.
+_SETTLE_S = 0.1
+
+
+@dataclass(frozen=True)
+class Sample:
+    feed: dict[str, Array]
+    label: int | None
+
+
+def read_samples(path: Path, count: int | None) -> list[Sample]:
+    """Return the first `count` samples of a pickle, or all for None, as batches of one."""
+    arrays = pickle.loads(path.read_bytes())
+    labels = arrays.pop("label", None)
+    return [
+        Sample(
+            {name: array[i : i + 1] for name, array in arrays.items()},
+            None if labels is None else int(labels[i]),
+        )
+        for i in range(min(map(len, arrays.values())))[:count]
+    ]
+
+
+class Session:
+    """A model in a default CPU session with two threads."""
+
+    def __init__(self, model: Path) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = THREADS
+        options.log_severity_level = 3
+        self._inner = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._names = [output.name for output in self._inner.get_outputs()]
+
+    def run(self, sample: Sample) -> dict[str, Array]:
+        return dict(zip(self._names, self._inner.run(None, sample.feed), strict=True))
+
+    def times_ms(self, sample: Sample, seconds: float) -> list[float]:
+        """Run at least once, and return the time of each run."""
+        times: list[float] = []
+        deadline = time.perf_counter() + seconds
+        while not times or time.perf_counter() < deadline:
+            start = time.perf_counter()
+            self._inner.run(None, sample.feed)
+            times.append(1000 * (time.perf_counter() - start))
+        return times
+
+
+def latencies_ms(sessions: Sequence[Session], sample: Sample, rounds: int) -> list[float]:
+    """Return each session's median time. They take turns, so that drift falls on all alike."""
+    medians: list[list[float]] = [[] for _ in sessions]
+    for _ in range(rounds):
+        for session, own in zip(sessions, medians, strict=True):
+            session.times_ms(sample, _SETTLE_S)
+            own.append(statistics.median(session.times_ms(sample, _TURN_S)))
+    return [statistics.median(own) for own in medians]
+
+
+class Score:
+    """One model's outputs, judged against float32's and against the labels."""
+
+    def __init__(self, is_language_model: bool) -> None:
+        self._is_language_model = is_language_model
+        self._signal: dict[str, float] = defaultdict(float)
+        self._noise: dict[str, float] = defaultdict(float)
+        self._agrees: list[bool] = []
+        self._is_right: list[bool] = []
+        self._losses: list[float] = []
+
+    def add(self, sample: Sample, expected: dict[str, Array], actual: dict[str, Array]) -> None:
+        for name in expected:
+            want, got = (_without_padding(o[name], sample) for o in (expected, actual))
+            if not np.isfinite(got).all():
+                raise ValueError(f"The output {name} holds NaN or infinity.")
+            self._signal[name] += float(np.square(want).sum(dtype=np.float64))
+            self._noise[name] += float(np.square(want - got).sum(dtype=np.float64))
+        (name, first), *others = expected.items()
+        if self._is_language_model:
+            self._losses.append(_next_token_loss(actual[name][0], sample.feed["input_ids"][0]))
+        elif first.ndim == 2 and not others and sample.label is not None:
+            self._agrees.append(actual[name].argmax() == first.argmax())
+            self._is_right.append(actual[name].argmax() == sample.label)
+
+    def figures(self) -> dict[str, float]:
+        """Return the figures that apply. SQNR is the worst output's, and absent with no error."""
+        figures = {}
+        if ratios := [self._signal[name] / noise for name, noise in self._noise.items() if noise]:
+            figures["sqnr_db"] = 10 * math.log10(min(ratios))
+        if self._agrees:
+            figures["agreement"] = 100 * statistics.fmean(self._agrees)
+            figures["top1"] = 100 * statistics.fmean(self._is_right)
+        if self._losses:
+            figures["perplexity"] = math.exp(statistics.fmean(self._losses))
+        return figures
+
+
+def _without_padding(output: Array, sample: Sample) -> Array:
+    """Drop the vectors of padded tokens, which no user reads."""
+    mask = sample.feed.get("attention_mask")
+    if mask is None or output.ndim != 3 or output.shape[:2] != mask.shape:
+        return output
+    return np.asarray(output[mask != 0])
+
+
+def _next_token_loss(logits: Array, tokens: Array) -> float:
+    shifted = logits[:-1] - logits[:-1].max(axis=1, keepdims=True)
+    chosen = shifted[np.arange(len(shifted)), tokens[1:]]
+    return float(np.mean(np.log(np.exp(shifted).sum(axis=1)) - chosen))

@@ -1,0 +1,77 @@
+"""Measure onnxq's int8, with no flags, beside ONNX Runtime, NNCF and onnxsim.
+
+python benchmarks/peers.py
+python benchmarks/peers.py --models resnet18 --tools onnxq nncf --eval-samples 50
+"""
+
+import argparse
+
+from harness import workloads
+from harness.contest import Contest
+from harness.environments import REQUIREMENTS
+from harness.options import Parser
+from harness.plot import plot
+from harness.report import LATENCY, MODEL, PEAK, SIZE, SQNR, TIME, TOP1, Column, Report, Row
+
+MODELS = ("resnet50", "distilbert", "vit", "dinov2", "minilm")
+PEERS = ("ort-static", "ort-dynamic", "nncf", "onnxsim")
+TOOLS = ("onnxq", *PEERS)
+# A model below this has collapsed, and its speed sets no bar.
+COLLAPSED_DB = 10.0
+
+COLUMNS = (
+    MODEL,
+    Column("name", "Tool"),
+    SQNR,
+    TOP1,
+    SIZE,
+    LATENCY,
+    Column("latency_share", "× float32", ".2f"),
+    Column("latency_to_peer", "× fastest peer", ".2f"),
+    TIME,
+    PEAK,
+    Column("note", "Note"),
+)
+
+
+def measure(model: str, options: argparse.Namespace) -> list[Row]:
+    contest = Contest(model, options)
+    for tool in options.tools:
+        if tool == "onnxq":
+            contest.enter_onnxq(tool, "--precision", "int8", *contest.calibration_flags)
+        # ONNX Runtime advises static quantisation for convolutional networks.
+        elif tool != "ort-dynamic" or contest.workload.kind != "cnn":
+            contest.enter_peer(tool)
+    rows = contest.judge(options.eval_samples or contest.workload.eval_samples, options.rounds)
+    compare_with_peers([row for row in rows if "sqnr_db" in row])
+    return rows
+
+
+def compare_with_peers(rows: list[Row]) -> None:
+    """Add each row's latency as a ratio to that of the fastest peer that did not collapse."""
+    sound = [row for row in rows if row["name"] in PEERS and row["sqnr_db"] >= COLLAPSED_DB]
+    fastest = min((row["latency_ms"] for row in sound), default=None)
+    for row in rows:
+        if row["sqnr_db"] < COLLAPSED_DB:
+            row["note"] = "collapsed"
+        elif fastest:
+            row["latency_to_peer"] = row["latency_ms"] / fastest
+
+
+def main() -> None:
+    parser = Parser(__doc__)
+    parser.add_names("--models", workloads.NAMES, MODELS)
+    parser.add_names("--tools", TOOLS)
+    parser.add_sample_counts("32 to 200, by the model's cost")
+    parser.add_count("--rounds", 7, "rounds of timing")
+    options = parser.parse_args()
+    versions = {tool: pin.partition("==")[2] for tool, pin in REQUIREMENTS.items()}
+    report = Report("peers", COLUMNS, options, **versions)
+    for model in options.models:
+        report.add(measure(model, options))
+        plot(report.rows, TOOLS, report.path.with_suffix(".svg"))
+    report.show()
+
+
+if __name__ == "__main__":
+    main()
