@@ -22,7 +22,7 @@ def parse(text, opset=21, **constants):
 
 
 def build(text, opset=21, **constants):
-    """Parse a graph, drop what is unused, infer types, and name its nodes `Conv_0`, `Conv_1` and so on."""
+    """Parse a graph, drop what is unused, infer types, and name nodes as in `Conv_0`."""
     model = parse(text, opset, **constants)
     NameNodes()(model)
     infer_types(model)

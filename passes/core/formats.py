@@ -38,7 +38,9 @@ class NumberFormat:
 
     def simulate(self, values: Array, scale: Array | float, zero_point: Array | int = 0) -> Array:
         """Return what QuantizeLinear and then DequantizeLinear make of `values`."""
-        restored: Array = (self.round(values / scale + zero_point) - zero_point) * scale
+        # Ties go to even before the zero point is added, which matters where that is odd.
+        steps = values / scale if self.is_symmetric else np.rint(values / scale)
+        restored: Array = (self.round(steps + zero_point) - zero_point) * scale
         return restored
 
 

@@ -37,10 +37,10 @@ def test_a_weight_on_the_grid_is_restored_exactly(weight, floats):
     assert model.graph.initializers["w/quantised"].dtype.numpy() == weight.values.dtype
 
 
-def test_subgraphs_share_the_storage_and_restore_it_themselves():
+def test_subgraphs_share_a_float8_weight_and_restore_it_themselves():
     choice = branch("t = MatMul(x, w)", "e = Gemm(x, w)")
     model = build(f"(float[2,6] x, bool c) => (y) {{y = {choice}}}", w=POINTS * SCALES[0])
-    rewrite = QuantiseWeights(dict.fromkeys(["MatMul_0", "Gemm_0"], fitted()))
+    rewrite = QuantiseWeights(dict.fromkeys(["MatMul_0", "Gemm_0"], fitted("e4m3fn")))
     check(rewrite, model, "If DequantizeLinear MatMul DequantizeLinear Gemm", settles=False)
     assert [len(graph.initializers) for graph in model.graphs()] == [3, 0, 0]
 
