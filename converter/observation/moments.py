@@ -9,7 +9,7 @@ from onnxq.passes.core.graph import Array, shape_of
 from onnxq.passes.core.layers import Layer
 
 # Products of few rows are limited by memory, not arithmetic.
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE = 512
 
 
 class Moments:
