@@ -26,7 +26,7 @@ def precision_of(layer: ir.Node) -> str:
 
 def _format_of(value: ir.Value) -> str | None:
     maker = value.producer()
-    if maker and is_op(maker, "Cast"):
+    while maker and is_op(maker, "Cast", "Sum") and len(maker.inputs) == 1:
         maker = inputs_of(maker)[0].producer()
     if maker is None or not is_op(maker, "DequantizeLinear"):
         return None

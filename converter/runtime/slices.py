@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, retype
+from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import all_values, is_constant, name_of, reads_of
 from onnxq.runtime.session import Session
 
@@ -32,9 +33,20 @@ class Slice:
         if self._session is None:
             for value in self.inputs:
                 learn_type(value, known[value])
-            self._session = self._open(self._as_model())
+            self._session = self._load(known)
         feed = {name_of(value): known[value] for value in self.inputs}
         return dict(zip(self.outputs, self._session.run(feed), strict=True))
+
+    def _load(self, known: Mapping[ir.Value, Any]) -> Session:
+        model = self._as_model()
+        try:
+            return self._open(model)
+        except OnnxqError:
+            # The runtime expands some operators from their definitions, which takes shapes.
+            for twin, value in zip(model.graph.inputs, self.inputs, strict=True):
+                if isinstance(content := known[value], np.ndarray):
+                    twin.shape = _agreed_shape(value, content.shape)
+            return self._open(model)
 
     def _as_model(self) -> ir.Model:
         graph = ir.GraphView(
@@ -72,6 +84,13 @@ def learn_type(value: ir.Value, content: Any) -> None:
     if value.type is None and isinstance(tensor, np.ndarray):
         kind = ir.TensorType(ir.DataType.from_numpy(tensor.dtype))
         value.type = ir.SequenceType(kind) if is_sequence else kind
+
+
+def _agreed_shape(value: ir.Value, actual: tuple[int, ...]) -> ir.Shape:
+    """Return the declared sizes that the data bears out."""
+    declared = value.shape if value.shape and len(value.shape) == len(actual) else None
+    pairs = zip(declared or [None] * len(actual), actual, strict=True)
+    return ir.Shape([size if claim == size else None for claim, size in pairs])
 
 
 def _is_foreign(value: ir.Value) -> bool:

@@ -103,6 +103,9 @@ class Editor:
         assert producer is not None
         result = ir.Value(name=value.name, type=_copy_of(value.type), shape=value.shape)
         value.name = self.fresh_name(f"{value.name}/{suffix}")
+        if value.is_graph_output() and value.shape is not None:
+            # An output's declared sizes may be wrong, and a runtime plans buffers by inner ones.
+            value.shape = ir.Shape([None] * len(value.shape))
         value.replace_all_uses_with(result, replace_graph_outputs=True)
         name = self.fresh_name(f"{result.name}/{op_type}")
         producer.append(

@@ -53,7 +53,13 @@ def skeleton(model: ir.Model) -> onnx.ModelProto:
 
 def infer_types(model: ir.Model) -> None:
     """Fill in the types and shapes that ONNX can infer. Declared inputs and outputs stay."""
-    inferred = ir.from_proto(onnx.shape_inference.infer_shapes(skeleton(model), data_prop=True))
+    proto = skeleton(model)
+    # An output's declared sizes may be wrong, and must not spread to the tensors made from it.
+    computed = {name for node in proto.graph.node for name in node.output}
+    for output in proto.graph.output:
+        for size in output.type.tensor_type.shape.dim if output.name in computed else ():
+            size.Clear()
+    inferred = ir.from_proto(onnx.shape_inference.infer_shapes(proto, data_prop=True))
     declared = {*model.graph.inputs, *model.graph.outputs}
     for value, twin in zip(all_values(model), all_values(inferred), strict=True):
         if value.type is None or value not in declared:
