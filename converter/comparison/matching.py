@@ -13,6 +13,7 @@ from onnxq.passes.core.graph import inputs_of, is_constant, is_op, name_of, sole
 from onnxq.passes.core.layers import LAYER_OPS
 
 _LONGEST_WALK = 16
+_WIDENINGS = ("DequantizeLinear", "QuantizeLinear", "Cast", "Sum")
 _ROUNDINGS = ("QuantizeLinear", "DynamicQuantizeLinear")
 
 
@@ -36,9 +37,12 @@ def match_layer(layer: ir.Node, known: Mapping[str, ir.Value], is_ours: bool) ->
         maker = value.producer()
         if value.name in known and not is_op(maker, "Relu", "Clip", "LeakyRelu"):
             end = value, name_of(value)
+        elif not end and (name := name_of(value).removesuffix("/unrounded")) in known:
+            # Where only subgraphs read the rounded result, each restores it under a new name.
+            end = None if name == value.name else (value, name)
         elif end and not is_ours and is_op(maker, "DequantizeLinear"):
             end = value, end[1]
-        reader = sole_consumer(value)
+        reader = sole_consumer(value) or _cast_to_output(value, known)
         if reader is None or not _continues(value, reader, known):
             break
         value = reader.outputs[0]
@@ -54,9 +58,16 @@ def is_fixed(value: ir.Value, depth: int = 3) -> bool:
     if is_constant(value):
         return True
     maker = value.producer()
-    if maker is None or not depth or not is_op(maker, "DequantizeLinear", "QuantizeLinear", "Cast"):
+    if maker is None or not depth or not is_op(maker, *_WIDENINGS):
         return False
     return all(is_fixed(source, depth - 1) for source in inputs_of(maker))
+
+
+def _cast_to_output(value: ir.Value, known: Mapping[str, ir.Value]) -> ir.Node | None:
+    """A half that is both read and returned leaves its name to the Cast that widens it."""
+    casts = (node for node in value.consumers() if is_op(node, "Cast"))
+    returned = (node for node in casts if node.outputs[0].is_graph_output())
+    return None if value.name in known else next(returned, None)
 
 
 def _continues(value: ir.Value, reader: ir.Node, known: Mapping[str, ir.Value]) -> bool:

@@ -14,8 +14,11 @@ def excluded_nodes(original: Named, options: Options) -> dict[str, str]:
     aliases = original.aliases
     by_name = {alias: {name} for name, alias in aliases.items()} | {n: {n} for n in aliases}
     by_type: dict[str, set[str]] = {}
-    for name, node in nodes_by_name(original.model).items():
-        by_type.setdefault(node.op_type, set()).add(name)
+    # The aliases also cover the user's constants and unused nodes, which the copy has lost.
+    types = {name: alias.rpartition("_")[0] for name, alias in aliases.items()}
+    types |= {name: node.op_type for name, node in nodes_by_name(original.model).items()}
+    for name, op_type in types.items():
+        by_type.setdefault(op_type, set()).add(name)
     reasons = {}
     if options.only:
         chosen = _select("--only", options.only, by_name, "node")
