@@ -35,7 +35,7 @@ DEFAULT_ROWS = {
     "resnet50": ["fp16", *FP8_ROWS, "fp8_weight", "int8", "ort-static"],
     "distilbert": ["fp8"],
     "vit": ["fp8"],
-    "distilgpt2": ["int8_weight", "int4_weight", "int4_weight-no-data", "ort-int4"],
+    "distilgpt2": ["int8_weight", "int4_weight", "int4_weight-no-data", "ort-int4", "ort-int4-all"],
 }
 ROWS = list(dict.fromkeys(name for names in DEFAULT_ROWS.values() for name in names))
 

@@ -26,7 +26,8 @@ def write_model(path: Path, blocks: int, width: int) -> int:
             weight = TensorProto(name=f"w{i}", data_type=TensorProto.FLOAT, dims=[width, width])
             weight.data_location = TensorProto.EXTERNAL
             offset = file.tell()
-            length = file.write(spread * random.standard_normal((width, width), np.float32))
+            values = spread * random.standard_normal((width, width), np.float32)
+            length = file.write(values.tobytes())
             for key, value in {"location": data.name, "offset": offset, "length": length}.items():
                 weight.external_data.add(key=key, value=str(value))
             bias = spread * random.standard_normal(width, np.float32)

@@ -81,10 +81,20 @@ def ort_dynamic(job: Job) -> None:
 
 
 def ort_int4(job: Job) -> None:
+    """An output layer that is tied to the embedding table stays in float32."""
+    _four_bits(job.model, job)
+
+
+def ort_int4_all(job: Job) -> None:
+    """Pre-processing gives such a layer its own weight, which is then quantised too."""
+    with preprocessed(job.model) as model:
+        _four_bits(model, job)
+
+
+def _four_bits(model: Path, job: Job) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    with preprocessed(job.model) as model:
-        quantiser = MatMulNBitsQuantizer(onnx.load(model), bits=4, block_size=job.block_size)
+    quantiser = MatMulNBitsQuantizer(onnx.load(model), bits=4, block_size=job.block_size)
     # It would leave every Gemm in float32.
     quantiser.model.replace_gemm_with_matmul()
     quantiser.process()
@@ -120,6 +130,7 @@ CALLS: dict[str, Callable[[Job], None]] = {
     "ort-static": ort_static,
     "ort-dynamic": ort_dynamic,
     "ort-int4": ort_int4,
+    "ort-int4-all": ort_int4_all,
     "nncf": nncf,
     "onnxsim": onnxsim,
 }

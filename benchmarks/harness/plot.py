@@ -33,8 +33,8 @@ def plot(rows: Sequence[Row], tools: Sequence[str], path: Path) -> None:
             (legend[row["name"]],) = axes.plot(
                 row["latency_share"], row["sqnr_db"], style, markersize=8 if index else 14
             )
-        axes.xaxis.set_major_locator(LogLocator(base=2))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share:g}"))
+        axes.xaxis.set_major_locator(LogLocator(base=2, subs=(1, 1.5)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share:.2g}"))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.margins(0.15)
         axes.grid(alpha=0.25)
