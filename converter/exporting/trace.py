@@ -21,6 +21,7 @@ from onnxq.exporting.network import (
     Network,
     Request,
 )
+from onnxq.exporting.node_names import name_after_modules
 from onnxq.passes.add_pixel_wrapper import OUTPUT_NAME
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed, all_values
@@ -113,6 +114,7 @@ def to_onnx(model: Any, label: str, **options: Any) -> ir.Model:
             model, opset_version=OPSET, dynamo=True, verbose=False, **options
         )
     exported: ir.Model = program.model
+    name_after_modules(exported, "model." if isinstance(model, _Flattened) else "")
     items: list[ir.Graph | ir.Node | ir.Value]
     items = [*exported.graphs(), *exported.graph.all_nodes(), *all_values(exported)]
     for item in items:
