@@ -29,7 +29,7 @@ class Moments:
         self.rows = 0
 
     def add(self, values: Array) -> None:
-        if not values.size or not self._is_whole(values):
+        if not values.size:
             return
         rows = self._pick_rows(values) if self._layer.is_product else self._pick_patches(values)
         self._pending.append(rows.reshape(len(rows), *self._sum.shape))
@@ -66,11 +66,6 @@ class Moments:
             mean = self._in_blocks(self.mean * 0.995).astype(np.float32)
             products -= mean[..., :, None] * mean[..., None, :]
         return products
-
-    def _is_whole(self, values: Array) -> bool:
-        """A Conv's input with as many channels as there are tokens can be mistaken for rows."""
-        assert self._layer.weight is not None
-        return self._layer.is_product or values.ndim == len(shape_of(self._layer.weight))
 
     def _in_blocks(self, rows: Array) -> Array:
         _, blocks, width, _ = self._gram.shape

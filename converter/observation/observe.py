@@ -15,7 +15,7 @@ from onnxq import progress
 from onnxq.data.batches import Batch
 from onnxq.observation.histogram import Histogram
 from onnxq.observation.moments import Moments
-from onnxq.observation.padding import mask_inputs, real_tokens, without_padding
+from onnxq.observation.padding import is_channels_first, mask_inputs, real_tokens, without_padding
 from onnxq.observation.ranges import ChannelProfile, Range
 from onnxq.passes.core.graph import Array, array_of, is_constant, values_by_name
 from onnxq.runtime.session import Runtime
@@ -41,7 +41,7 @@ class Statistics:
     profiles: dict[tuple[str, int], ChannelProfile] = field(default_factory=dict)
     """By tensor and channel axis. With padded tokens, which widen a dynamic range too."""
     moments: dict[tuple[str, str], Moments] = field(default_factory=dict)
-    """By tensor and the layer that reads it."""
+    """By tensor and the layer that reads it. Layers may share one."""
     skipped_padding: bool = False
 
 
@@ -57,8 +57,8 @@ class Observer:
         self, model: ir.Model, batches: Spool[Batch], statistics: Statistics, what: str
     ) -> None:
         """Feed the collectors, from the branches that the data never takes as well."""
-        watchers = _Watchers(statistics)
         values = values_by_name(model)
+        watchers = _Watchers(statistics, {n for n, v in values.items() if is_channels_first(v)})
         constants = {name for name in watchers.names if is_constant(values[name])}
         for name in constants:
             watchers.show(None, (name, array_of(values[name])))
@@ -79,8 +79,8 @@ class Observer:
 
 
 class _Watchers:
-    def __init__(self, statistics: Statistics) -> None:
-        self._statistics = statistics
+    def __init__(self, statistics: Statistics, channels_first: set[str]) -> None:
+        self._statistics, self._channels_first = statistics, channels_first
         self._of_all: dict[str, list[_Collector]] = defaultdict(list)
         self._of_tokens: dict[str, list[_Collector]] = defaultdict(list)
         for name, extremes in statistics.ranges.items():
@@ -92,7 +92,8 @@ class _Watchers:
         for name, histogram in statistics.histograms.items():
             self._of_tokens[name].append(histogram)
         for (name, _), moments in statistics.moments.items():
-            self._of_tokens[name].append(moments)
+            if moments not in self._of_tokens[name]:
+                self._of_tokens[name].append(moments)
         self.names = {*self._of_all, *self._of_tokens}
 
     def follow(self, run: Iterator[Seen], tokens: Array | None, pool: Executor) -> None:
@@ -112,7 +113,7 @@ class _Watchers:
             for collector in self._of_all.get(name, ()):
                 collector.add(values)
             if name in self._of_tokens:
-                real = without_padding(values, tokens)
+                real = without_padding(values, None if name in self._channels_first else tokens)
                 self._statistics.skipped_padding |= real is not values
                 for collector in self._of_tokens[name]:
                     collector.add(real)

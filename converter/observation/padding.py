@@ -35,6 +35,12 @@ def without_padding(values: Array, tokens: Array | None) -> Array:
     return np.asarray(values.reshape(tokens.size, -1)[tokens.ravel()])
 
 
+def is_channels_first(value: ir.Value) -> bool:
+    """A convolution's channels must not be taken for tokens, even if there are as many."""
+    ends = (value.producer(), *value.consumers())
+    return any(is_op(node, "Conv", "ConvTranspose") for node in ends)
+
+
 def _reaches_softmax(start: ir.Value) -> bool:
     seen, waiting = set(), [start]
     while waiting:

@@ -36,9 +36,13 @@ def watch_layer_inputs(
         if plan.layers[name].weight_format and layer.is_linear_map
     ]
     widest = _affordable_width(layers) if correlations else 0
+    shared: dict[object, Moments] = {}
     for layer in layers:
-        moments = Moments(layer, math.ceil(_ROWS_OF_A_LAYER / runs), widest)
-        statistics.moments[name_of(layer.inputs[0]), layer.name] = moments
+        # Products of one tensor, such as an attention's query, key and value, see the same rows.
+        key = layer.inputs[0] if layer.is_product else layer
+        if key not in shared:
+            shared[key] = Moments(layer, math.ceil(_ROWS_OF_A_LAYER / runs), widest)
+        statistics.moments[name_of(layer.inputs[0]), layer.name] = shared[key]
 
 
 def _affordable_width(layers: list[Layer]) -> int:
