@@ -3,7 +3,7 @@
 - It drops a Relu before a float8 QuantizeLinear, as if the type were unsigned. LeakyRelu with
   alpha 0 computes the same and stays.
 - It rounds the bias of a Conv or Gemm before a float8 QuantizeLinear to int32, at a scale where it
-  overflows. A Sum with one input parts the two nodes.
+  overflows. A Sum with one input parts the two nodes. It also parts a Clip, on which it fails.
 - It fuses a Cast at either end of a spelled-out norm, or within it, and mistypes the result.
 - It crashes as it moves a Cast, its own included, from between a MatMul and a Transpose of the
   batch axis, unless both operands have one rank. Such a Sum prevents both.
@@ -47,11 +47,13 @@ def _is_float(value: ir.Value) -> bool:
 def _protect_maker(editor: Editor, value: ir.Value) -> None:
     # The runtime first moves a QuantizeLinear up through the nodes that only pick values.
     node = value.producer()
-    while node is not None and is_op(node, "Cast", "Clip", "MaxPool", *MOVING_OPS):
+    while node is not None and is_op(node, "Cast", "MaxPool", *MOVING_OPS):
         node = operand(node, 0).producer()
     if node is None:
         return
-    if is_op(node, "Conv", "ConvTranspose", "Gemm") and input_at(node, 2) is not None:
+    if is_op(node, "Clip"):
+        editor.append_to(node.outputs[0], "Sum", suffix="clipped")
+    elif is_op(node, "Conv", "ConvTranspose", "Gemm") and input_at(node, 2) is not None:
         editor.append_to(node.outputs[0], "Sum", suffix="biased")
     elif is_op(node, "Relu") and _is_float(node.outputs[0]):
         node.op_type = "LeakyRelu"

@@ -13,7 +13,12 @@ CONFIG_NAME = "onnxq.toml"
 CONFIG_VERSION = 1
 
 # The keys that other commands read, and the parameter that each fills. `convert` reads the rest.
-_COMMON_KEYS = {"eval_data": "data", "resize": "resize", "shape": "shape", "custom_ops": "custom_ops"}
+_COMMON_KEYS = {
+    "eval_data": "data",
+    "resize": "resize",
+    "shape": "shape",
+    "custom_ops": "custom_ops",
+}
 _SHARED_KEYS = {"compare": {"data": "data", **_COMMON_KEYS}, "eval": _COMMON_KEYS}
 
 

@@ -74,7 +74,8 @@ def _continues(value: ir.Value, reader: ir.Node, known: Mapping[str, ir.Value]) 
     if is_op(reader, *LAYER_OPS):
         return False
     if value.name not in known:
-        return True
+        # A residual Add is no part of the layer, even where the tensor before it was renamed.
+        return all(other is value or is_fixed(other) for other in inputs_of(reader))
     if is_op(reader, "Relu", "Clip", "LeakyRelu"):
         return reader.outputs[0].name not in known
     if is_op(reader, "Add", "Sum", "Mul"):

@@ -14,6 +14,7 @@ _FLOAT_KERNELS = {
     "FusedMatMul",
     "Gemm",
     "MatMul",
+    "MatMulNBits",
 }
 
 

@@ -22,6 +22,8 @@ def test_the_wheel_holds_every_module_and_works_outside_the_checkout(tmp_path):
     assert len(list(site.rglob("*.py"))) == len(
         [path for folder in ("converter", "passes") for path in (source / folder).rglob("*.py")]
     )
-    script = f"import onnxq; onnxq.convert({str(DIGITS)!r}, precision='fp16'); print(onnxq.__file__)"
+    script = (
+        f"import onnxq; onnxq.convert({str(DIGITS)!r}, precision='fp16'); print(onnxq.__file__)"
+    )
     done = subprocess.run([sys.executable, "-c", script], cwd=site, capture_output=True, text=True)
     assert done.stdout.startswith(str(site)), done.stderr

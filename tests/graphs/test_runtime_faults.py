@@ -47,6 +47,15 @@ def test_a_product_after_a_transpose_of_the_batch_axis(order, skip):
 
 
 @pytest.mark.parametrize("fallback", ["fp32", "fp16"])
+def test_relu6_before_float8(fallback):
+    text = """g (float[1,4,8] x) => (float[1,4,8] y) <float low = {0}, float high = {6}> {
+        h = Conv(x, w, b)  c = Clip(h, low, high)  y = Conv(c, w, b)
+    }"""
+    model = parsed(text, w=(4, 4, 1), b=(4,))
+    check_conversion(model, normal_feeds(x=(1, 4, 8)), "fp8", min_db=20, fallback=fallback)
+
+
+@pytest.mark.parametrize("fallback", ["fp32", "fp16"])
 @pytest.mark.parametrize("second", ["w", "other"])
 @pytest.mark.parametrize("precision", ["int8_weight", "int4_weight"])
 def test_integer_weights_in_branches(precision, second, fallback):
