@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from onnxq import progress
 from onnxq.fitting.gptq import round_by_gptq
+from onnxq.fitting.saturation import Neighbours
 from onnxq.fitting.weight_scales import Granularity, search_scales
 from onnxq.observation.moments import Moments
 from onnxq.observation.observe import Statistics
-from onnxq.passes.core.formats import FORMATS, NumberFormat
+from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import Array, array_of, is_op, name_of
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import FittedWeight, Plan
@@ -70,24 +71,35 @@ class _Fitter:
         correlations = (
             self._correlations(moments, corrected) if len(moments) == len(layers) else None
         )
+        matrix = first.as_matrix(weight)
+        neighbours = Neighbours(first) if self._options.is_integer else None
 
         if self._options.weight_scale is None:
             granularity = Granularity.of(first, entry.block_size)
             searches = correlations is None or granularity.block_size is not None
-            scale, zero = self._scales(layers, granularity.rows(weight), grid, searches)
+            floors = [self._bias_floor(layer) for layer in layers]
+            floors += [neighbours.scale_floor(matrix)] if neighbours else []
+            scale, zero = search_scales(
+                granularity.rows(weight),
+                grid,
+                self._options.loss if searches else None,
+                is_half=any(layer.name in self._halves for layer in layers),
+                floor=np.max(np.broadcast_arrays(*floors), axis=0),
+            )
         else:
             granularity = Granularity(weight.shape)
             scale, zero = (
                 np.array([self._options.weight_scale], np.float32),
                 np.zeros(1, np.float32),
             )
-        matrix = first.as_matrix(weight)
         step, offset = (granularity.for_matrix(numbers, first) for numbers in (scale, zero))
         if correlations is None:
             points = grid.round(matrix / step + offset)
         else:
             rows = sum(found.rows for found in moments.values())
             points = round_by_gptq(matrix, step, offset, grid, correlations, rows)
+        if neighbours:
+            neighbours.limit(points)
 
         stored = FittedWeight(
             values=first.from_matrix(grid.store(points)),
@@ -122,18 +134,7 @@ class _Fitter:
         known = [part for part in parts if part is not None]
         return sum(known[1:], known[0]) if known else None
 
-    def _scales(
-        self, layers: list[Layer], rows: Array, grid: NumberFormat, searches: bool
-    ) -> tuple[Array, Array]:
-        return search_scales(
-            rows,
-            grid,
-            self._options.loss if searches else None,
-            is_half=any(layer.name in self._halves for layer in layers),
-            floor=np.max(np.broadcast_arrays(*map(self._scale_floor, layers)), axis=0),
-        )
-
-    def _scale_floor(self, layer: Layer) -> Array:
+    def _bias_floor(self, layer: Layer) -> Array:
         """Return the weight scales below which the layer's bias would not fit its int32."""
         rounding = self._plan.activations.get(name_of(layer.inputs[0]))
         is_stored = self._options.is_integer and rounding is not None and not rounding.is_dynamic

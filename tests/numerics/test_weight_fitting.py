@@ -134,4 +134,5 @@ def test_a_dead_channel_gets_a_scale_at_which_its_bias_fits_int32():
     rounding = {"x": ActivationPlan("uint8", scale=0.01)}
     scale = fit(model, x, precision="int8", activations=rounding).weights["Gemm_0"].scale
     assert (5 / (0.01 * scale) < 2**31).all()
-    assert (scale[2:] <= abs(weight).max(0)[2:] / 126.9).all()
+    widest = abs(np.vstack([weight, weight[::2] + weight[1::2]])).max(0)
+    np.testing.assert_allclose(scale[2:], widest[2:] / 127, rtol=0.07)

@@ -1,0 +1,51 @@
+"""Keeping int8 weights clear of the overflow of x86 CPUs without VNNI.
+
+Their kernels add each two neighbouring uint8 × int8 products in 16 bits, with saturation. The sum
+always fits if the two weights add up to at most 128, which costs far less than giving up a bit.
+"""
+
+import numpy as np
+
+from onnxq.passes.core.graph import Array, is_op, shape_of
+from onnxq.passes.core.layers import Layer
+
+_LARGEST_SUM = 128
+
+
+class Neighbours:
+    """The pairs of columns of `layer.as_matrix` that ONNX Runtime's kernel adds first."""
+
+    def __init__(self, layer: Layer) -> None:
+        order = _summing_order(layer)
+        self._first, self._second = order[:, : order.shape[1] // 2 * 2].reshape(-1, 2).T
+
+    def scale_floor(self, matrix: Array) -> Array:
+        """Return the least scale of each output at which rounding to nearest is safe."""
+        peaks = np.abs(self._sums(matrix)).max(-1, initial=0)
+        return np.asarray(peaks.ravel() / (_LARGEST_SUM - 1))
+
+    def limit(self, points: Array) -> None:
+        """Pull in the pairs of grid points that other rounding has pushed too far."""
+        sums = self._sums(points)
+        group, output, pair = found = np.nonzero(np.abs(sums) > _LARGEST_SUM)
+        excess = sums[found] - np.copysign(_LARGEST_SUM, sums[found])
+        points[group, output, self._first[pair]] -= np.floor(excess / 2)
+        points[group, output, self._second[pair]] -= np.ceil(excess / 2)
+
+    def _sums(self, matrix: Array) -> Array:
+        return np.asarray(matrix[..., self._first] + matrix[..., self._second])
+
+
+def _summing_order(layer: Layer) -> Array:
+    """Return the columns, with a row for each dot product."""
+    assert layer.weight is not None
+    shape, (_, outputs, width) = shape_of(layer.weight), layer.matrix_shape
+    columns = np.arange(width)
+    if layer.is_product and len(shape) > 2:
+        return columns.reshape(shape).swapaxes(-1, -2).reshape(-1, shape[-2])
+    if layer.is_product:
+        return columns[None]
+    # Depthwise kernels widen before they multiply, and ConvTranspose has no integer kernel.
+    if not is_op(layer.node, "Conv") or shape[1] == outputs == 1:
+        return columns[None, :0]
+    return columns.reshape(shape[1], -1).T.reshape(1, -1)
