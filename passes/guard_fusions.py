@@ -53,12 +53,18 @@ def _protect_maker(editor: Editor, value: ir.Value) -> None:
         return
     if is_op(node, "Clip"):
         editor.append_to(node.outputs[0], "Sum", suffix="clipped")
-    elif is_op(node, "Conv", "ConvTranspose", "Gemm") and input_at(node, 2) is not None:
+    elif _adds_bias(node):
         editor.append_to(node.outputs[0], "Sum", suffix="biased")
     elif is_op(node, "Relu") and _is_float(node.outputs[0]):
         node.op_type = "LeakyRelu"
         node.attributes["alpha"] = ir.AttrFloat32("alpha", 0.0)
         editor.modified = True
+
+
+def _adds_bias(node: ir.Node) -> bool:
+    if is_op(node, "Add"):  # The runtime merges it with a MatMul into a Gemm.
+        return any(is_op(_before_casts(value).producer(), "MatMul") for value in inputs_of(node))
+    return is_op(node, "Conv", "ConvTranspose", "Gemm") and input_at(node, 2) is not None
 
 
 def _casts_in_norm(node: ir.Node) -> bool:

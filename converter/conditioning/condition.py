@@ -23,6 +23,8 @@ from onnxq.spool import Spool
 _PROFILED_SAMPLES = 32
 # A Mul costs time at every run, and folded factors cost nothing.
 _LEAST_GAIN_DB = {"group": 0.25, "input": 1.5, "output": 3.0}
+# So few rows understate each channel's peak, and a stored range would clip the stretched ones.
+_FEW_ROWS, _LEAST_GAIN_ON_FEW_DB = 256, 5.0
 # GPTQ cancels about this much of the weights' rounding noise.
 _NOISE_AFTER_GPTQ = 0.3
 
@@ -49,7 +51,7 @@ def condition(
         (site, choice)
         for site in sites
         if (choice := _choose(site, plan, seen, weight_noise))
-        and choice.gain_db >= _LEAST_GAIN_DB[site.kind]
+        and choice.gain_db >= _least_gain_db(site, plan, seen)
     ]
     groups = [(site, choice) for site, choice in chosen if site.kind == "group"]
     inputs = {_names(site): c.factors for site, c in chosen if site.kind == "input"}
@@ -61,6 +63,15 @@ def condition(
     plan.record_step("smoothing", [*(name for names in inputs for name in names), *outputs])
     plan_activations(model, plan, options, excluded)
     return [Rescaling(site.tensors, site.axis, choice.exponents) for site, choice in groups]
+
+
+def _least_gain_db(site: Site, plan: Plan, seen: Statistics) -> float:
+    rows = [
+        seen.profiles[name, site.axis].count
+        for name in site.tensors
+        if (rounding := plan.activations.get(name)) and not rounding.is_dynamic
+    ]
+    return _LEAST_GAIN_ON_FEW_DB if rows and max(rows) < _FEW_ROWS else _LEAST_GAIN_DB[site.kind]
 
 
 def _names(site: Site) -> tuple[str, ...]:

@@ -48,17 +48,17 @@ class ChannelProfile:
 
     def __init__(self, axis: int) -> None:
         self._axis = axis
-        self._count = self._runs = 0
+        self.count = self._runs = 0
         self._squares: Array = np.zeros(())
         self._extremes: list[Array] = []
 
     @property
     def is_usable(self) -> bool:
-        return self._count > 0 and bool(np.isfinite(self._squares).all() and self._squares.any())
+        return self.count > 0 and bool(np.isfinite(self._squares).all() and self._squares.any())
 
     @property
     def energy(self) -> Array:
-        return self._squares / self._count
+        return self._squares / self.count
 
     @cached_property
     def depths(self) -> Array:
@@ -74,7 +74,7 @@ class ChannelProfile:
             return
         axis = self._axis % values.ndim
         stacked = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
-        if self._count and len(self._squares) != stacked.shape[1]:
+        if self.count and len(self._squares) != stacked.shape[1]:
             self._squares[:] = np.nan
             return
         extremes = np.maximum([-stacked.min((0, 2)), stacked.max((0, 2))], 0)
@@ -85,4 +85,4 @@ class ChannelProfile:
             np.maximum(earlier, extremes, out=earlier)
         self._runs += 1
         self._squares = self._squares + np.einsum("icj,icj->c", stacked, stacked)
-        self._count += stacked.size // stacked.shape[1]
+        self.count += stacked.size // stacked.shape[1]

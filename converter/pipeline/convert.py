@@ -24,8 +24,8 @@ from onnxq.verification.verify import Verifier
 
 logger = logging.getLogger("onnxq")
 
-# A float16 model below this has met a hazard that planning did not see.
-_SOUND_FP16_DB = 40.0
+# A model with float16 nodes that is below this may have met a hazard that planning did not see.
+_SOUND_FP16_DB, _SOUND_QUANTISED_DB = 40.0, 18.0
 _WORTHWHILE_DB = 3.0
 
 
@@ -121,7 +121,8 @@ def _sound_model(narrowing: Narrowing, verifier: Verifier) -> tuple[ir.Model, Ou
     narrow = narrowing.run()
     outputs = verifier.check_outputs(narrow)
     plan = narrowing.plan
-    is_doubtful = plan.precision == "fp16" and outputs.worst.rank < _SOUND_FP16_DB
+    sound_db = _SOUND_FP16_DB if plan.precision == "fp16" else _SOUND_QUANTISED_DB
+    is_doubtful = plan.half_type == "fp16" and outputs.worst.rank < sound_db
     if (outputs.non_finite or is_doubtful) and set(plan.half_nodes) - set(plan.layers):
         first_plan = deepcopy(plan)
         cautious = narrowing.with_only_layers_halved()

@@ -94,6 +94,7 @@ class _Rules:
             self._phases(),
             self._sizes(),
             self._cancellations(),
+            self._accumulations(),
         ]
 
     def _range(self, value: ir.Value) -> Range:
@@ -211,6 +212,12 @@ class _Rules:
             if floor > 0 and any(self._range(v).peak > floor for v in computed_floats(node)):
                 reason = f"an offset dwarfs the signal, and {self._name} has too few digits"
                 yield self._carriers(node, floor), reason
+
+    def _accumulations(self) -> Iterator[Finding]:
+        """Each update is rounded in turn, and ONNX Runtime's CPU kernels refuse the type."""
+        scatters = (node for node in self._nodes if is_op(node, "ScatterElements", "ScatterND"))
+        reducing = (n for n in scatters if n.attributes.get_string("reduction", "none") != "none")
+        yield reducing, f"it accumulates in place, which needs more digits than {self._name} has"
 
     def _carriers(self, start: ir.Node, floor: float) -> list[ir.Node]:
         """Return `start` and the nodes that bring it values above `floor`."""

@@ -5,7 +5,7 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import is_op, name_of, opset_of
+from onnxq.passes.core.graph import input_at, is_op, name_of, opset_of
 from onnxq.passes.core.protos import skeleton, weights_of
 from onnxq.passes.core.schemas import definition_version
 
@@ -44,8 +44,16 @@ def _converted(model: ir.Model, opset: int, label: str) -> ir.Model:
         if is_op(node, "Resize") and opset_of(model) < _FIRST_OPSET_WITH_RESIZE_MODES:
             # The converter leaves the new defaults, which sample between the old positions.
             node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
-            node.attributes.add(ir.AttrString("nearest_mode", "floor"))
+            node.attributes.add(ir.AttrString("nearest_mode", _old_rounding(node)))
     return result
+
+
+def _old_rounding(resize: ir.Node) -> str:
+    """Before the rounding had a name, ONNX Runtime rounded up on the axes that it shrank."""
+    scales = input_at(resize, 2)
+    tensor = ir.convenience.get_const_tensor(scales) if scales else None
+    only_shrinks = tensor is not None and tensor.size and tensor.numpy().max() <= 1
+    return "ceil" if only_shrinks else "floor"
 
 
 def _restore_description(result: ir.Model, model: ir.Model) -> None:

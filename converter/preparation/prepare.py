@@ -38,6 +38,9 @@ def named_copy(source: ir.Model, label: str) -> Named:
     """Return a copy that computes what `source` does, node for node."""
     model = source.clone()
     lower_to_runnable_opset(model, label)
+    for function in model.functions.values():
+        # ONNX lets a function name another version only where its operators mean the same.
+        function.opset_imports.update(model.opset_imports)
     if model.functions:
         run_passes(model, InlinePass())
     naming = NameNodes()
