@@ -49,7 +49,7 @@ def main() -> None:
     parser = Parser(__doc__)
     parser.add_names("--models", workloads.NAMES, MODELS)
     parser.add_names("--steps", list(STEPS))
-    parser.add_sample_counts("32 to 200, by the model's cost")
+    parser.add_sample_counts("32 to 872, by the model's cost")
     parser.add_count("--rounds", 5, "rounds of timing")
     options = parser.parse_args()
     report = Report("ablation", COLUMNS, options)

@@ -30,7 +30,7 @@ WITHOUT_DATA = {
     "fp8_weight": "fp8_weight",
     "int4_weight-no-data": "int4_weight",
 }
-FP8_ROWS = [name for name in CALIBRATED if name.startswith("fp8")]
+FP8_ROWS = [name for name in CALIBRATED if name.startswith("fp8-")]
 DEFAULT_ROWS = {
     "resnet50": ["fp16", *FP8_ROWS, "fp8_weight", "int8", "ort-static"],
     "distilbert": ["fp8"],

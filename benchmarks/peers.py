@@ -14,8 +14,11 @@ from harness.plot import plot
 from harness.report import LATENCY, MODEL, PEAK, SIZE, SQNR, TIME, TOP1, Column, Report, Row
 
 MODELS = ("resnet50", "distilbert", "vit", "dinov2", "minilm")
-PEERS = ("ort-static", "ort-dynamic", "nncf", "onnxsim")
+PEERS = ("ort-static", "ort-static-7bit", "ort-dynamic", "ort-dynamic-7bit", "nncf", "onnxsim")
 TOOLS = ("onnxq", *PEERS)
+# By whether the model is convolutional. ONNX Runtime advises static ranges for those and dynamic
+# ones for the rest, and 7-bit weights on x86 without VNNI.
+LEFT_OUT = {True: ("ort-dynamic", "ort-dynamic-7bit"), False: ("ort-static-7bit",)}
 # A model below this has collapsed, and its speed sets no bar.
 COLLAPSED_DB = 10.0
 
@@ -39,8 +42,7 @@ def measure(model: str, options: argparse.Namespace) -> list[Row]:
     for tool in options.tools:
         if tool == "onnxq":
             contest.enter_onnxq(tool, "--precision", "int8", *contest.calibration_flags)
-        # ONNX Runtime advises static quantisation for convolutional networks.
-        elif tool != "ort-dynamic" or contest.workload.kind != "cnn":
+        elif tool not in LEFT_OUT[contest.workload.kind == "cnn"]:
             contest.enter_peer(tool)
     rows = contest.judge(options.eval_samples or contest.workload.eval_samples, options.rounds)
     compare_with_peers([row for row in rows if "sqnr_db" in row])
@@ -62,7 +64,7 @@ def main() -> None:
     parser = Parser(__doc__)
     parser.add_names("--models", workloads.NAMES, MODELS)
     parser.add_names("--tools", TOOLS)
-    parser.add_sample_counts("32 to 200, by the model's cost")
+    parser.add_sample_counts("32 to 872, by the model's cost")
     parser.add_count("--rounds", 7, "rounds of timing")
     options = parser.parse_args()
     versions = {tool: pin.partition("==")[2] for tool, pin in REQUIREMENTS.items()}

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ def preprocessed(model: Path) -> Iterator[Path]:
         yield path
 
 
-def ort_static(job: Job) -> None:
+def ort_static(job: Job, reduce_range: bool = False) -> None:
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -65,18 +66,23 @@ def ort_static(job: Job) -> None:
             Reader(),
             quant_format=quantization.QuantFormat.QDQ,
             per_channel=True,
+            reduce_range=reduce_range,
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
             **({} if job.kind == "cnn" else inputs_of_products),
         )
 
 
-def ort_dynamic(job: Job) -> None:
+def ort_dynamic(job: Job, reduce_range: bool = False) -> None:
     from onnxruntime import quantization
 
     with preprocessed(job.model) as model:
         quantization.quantize_dynamic(
-            model, job.output, op_types_to_quantize=_PRODUCTS, per_channel=True
+            model,
+            job.output,
+            op_types_to_quantize=_PRODUCTS,
+            per_channel=True,
+            reduce_range=reduce_range,
         )
 
 
@@ -128,7 +134,9 @@ def onnxsim(job: Job) -> None:
 
 CALLS: dict[str, Callable[[Job], None]] = {
     "ort-static": ort_static,
+    "ort-static-7bit": partial(ort_static, reduce_range=True),
     "ort-dynamic": ort_dynamic,
+    "ort-dynamic-7bit": partial(ort_dynamic, reduce_range=True),
     "ort-int4": ort_int4,
     "ort-int4-all": ort_int4_all,
     "nncf": nncf,

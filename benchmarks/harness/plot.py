@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from harness.report import Row
 
 _PANELS_ACROSS = 3
-_MARKERS = "*os^Dv"
+_MARKERS = "*os^DvP"
 
 
 def plot(rows: Sequence[Row], tools: Sequence[str], path: Path) -> None:

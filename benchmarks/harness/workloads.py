@@ -61,7 +61,7 @@ _IMAGENET = ("imagenet_calib", "imagenet_val")
 _EXPORTED = {
     "resnet18": _Exported("timm:resnet18.a1_in1k", "cnn", *_IMAGENET, 200),
     "resnet50": _Exported("timm:resnet50.a1_in1k", "cnn", *_IMAGENET, 200),
-    "distilbert": _Exported(f"hf:{_DISTILBERT}", "transformer", "sst2_calib", "sst2_dev", 200),
+    "distilbert": _Exported(f"hf:{_DISTILBERT}", "transformer", "sst2_calib", "sst2_dev", 872),
     "vit": _Exported("hf:google/vit-base-patch16-224", "transformer", *_IMAGENET, 64),
     "dinov2": _Exported("hf:facebook/dinov2-small", "transformer", *_IMAGENET, 32),
     "minilm": _Exported(f"hf:{_MINILM}", "transformer", "minilm_calib", "minilm_dev", 200),
