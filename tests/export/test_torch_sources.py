@@ -212,3 +212,10 @@ def test_hf_refuses_the_checkpoint_of_a_deeper_model(torch, tmp_path):
     torch.save(deep.state_dict(), tmp_path / "deep.pt")
     with pytest.raises(onnxq.OnnxqError, match=r"unexpected \(encoder.layer.1"):
         onnxq.export(f"hf:{tmp_path / 'bert'}", checkpoint=tmp_path / "deep.pt")
+
+
+def test_nodes_are_named_after_their_modules(nets):
+    model = onnxq.export("py:nets.py:build", size=32, **IMAGENET).model
+    names = [node.name for node in model.graph.node]
+    assert {"/0/Conv", "/6/Gemm"} <= set(names)
+    assert len(set(names)) == len(names)
