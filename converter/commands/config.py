@@ -67,7 +67,7 @@ def _read(path: Path, context: click.Context) -> dict[str, Any]:
         if (key := names.get(key, key)) in settings:
             raise OnnxqError(f"{path} sets {key!r} twice. Keep one.")
         settings[key] = value
-    if (version := settings.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
+    if str(version := settings.pop("version", CONFIG_VERSION)) != str(CONFIG_VERSION):
         raise OnnxqError(
             f"{path} has version {version!r}, and this onnxq reads {CONFIG_VERSION}. Upgrade onnxq."
         )
