@@ -3,13 +3,14 @@
 import argparse
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 from harness.environments import python_for
 from harness.process import ONNXQ, Command, CommandError, reason_in, run, say
 from harness.report import MEGABYTE, Row
-from harness.scoring import Sample, Score, Session, latencies_ms, read_samples
+from harness.scoring import THREADS, Sample, Score, Session, latencies_ms, read_samples
 from harness.workloads import workload
 
 FLOAT32 = "float32"
@@ -54,13 +55,16 @@ class Contest:
         """Score `count` validation samples, or all for None, then time `rounds` rounds."""
         samples = read_samples(self.workload.validation, count)
         say(f"{self.workload.name}: scoring on {len(samples)} samples")
-        sessions = {FLOAT32: Session(self.workload.model)}
+        # Samples run side by side, which keeps the cores busier than threads within one run do.
+        sessions = {FLOAT32: Session(self.workload.model, threads=1)}
         for name in (name for name in self._files if name != FLOAT32):
             with self._attempt(name, Exception):
-                sessions[name] = Session(self._files[name])
-        self._score(sessions, samples)
+                sessions[name] = Session(self._files[name], threads=1)
+        with ThreadPoolExecutor(THREADS) as pool:
+            self._score(sessions, samples, pool)
         if rounds:
             say(f"{self.workload.name}: timing {rounds} rounds")
+            sessions = {name: Session(self._files[name]) for name in sessions}
             times = latencies_ms(list(sessions.values()), samples[0], rounds)
             for name, ms in zip(sessions, times, strict=True):
                 self.rows[name].update(latency_ms=ms, latency_share=ms / times[0])
@@ -77,17 +81,21 @@ class Contest:
         self._admit(name, output)
         return done.stdout
 
-    def _score(self, sessions: dict[str, Session], samples: list[Sample]) -> None:
+    def _score(
+        self, sessions: dict[str, Session], samples: list[Sample], pool: ThreadPoolExecutor
+    ) -> None:
         """Score every session, and remove from `sessions` those that fail."""
         scores = {name: Score(self.workload.kind == "language") for name in sessions}
         for start in range(0, len(samples), _CHUNK):
-            chunk = [(s, sessions[FLOAT32].run(s)) for s in samples[start : start + _CHUNK]]
-            for sample, expected in chunk:
+            chunk = samples[start : start + _CHUNK]
+            reference = list(pool.map(sessions[FLOAT32].run, chunk))
+            for sample, expected in zip(chunk, reference, strict=True):
                 scores[FLOAT32].add(sample, expected, expected)
             for name in [name for name in sessions if name != FLOAT32]:
                 with self._attempt(name, Exception) as row:
-                    for sample, expected in chunk:
-                        scores[name].add(sample, expected, sessions[name].run(sample))
+                    actual = pool.map(sessions[name].run, chunk)
+                    for scored in zip(chunk, reference, actual, strict=True):
+                        scores[name].add(*scored)
                 if "failure" in row:
                     del sessions[name]
         for name in sessions:

@@ -42,11 +42,11 @@ def read_samples(path: Path, count: int | None) -> list[Sample]:
 
 
 class Session:
-    """A model in a default CPU session with two threads."""
+    """A model in a default CPU session."""
 
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path, threads: int = THREADS) -> None:
         options = ort.SessionOptions()
-        options.intra_op_num_threads = THREADS
+        options.intra_op_num_threads = threads
         options.log_severity_level = 3
         self._inner = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._names = [output.name for output in self._inner.get_outputs()]
