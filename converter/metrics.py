@@ -48,6 +48,8 @@ class ErrorMeter:
         self.count = 0
         self.non_finite = 0
         """Values that are NaN or infinite where the reference is finite."""
+        self.skipped = 0
+        """Values that are NaN or infinite in the reference."""
         self.compared = 0
         self.misshapen = 0
         """Samples left out because their shapes differ, as data-dependent ones may."""
@@ -70,6 +72,7 @@ class ErrorMeter:
     def _add(self, want: Array, got: Array) -> None:
         if not (usable := np.isfinite(want) & np.isfinite(got)).all():
             self.non_finite += int(np.sum(np.isfinite(want) & ~usable))
+            self.skipped += int(np.sum(~np.isfinite(want)))
             want, got = want[usable], got[usable]
         difference = np.abs(want - got)
         self.count += want.size
@@ -113,9 +116,10 @@ class AgreementMeter:
     def add(self, expected: Sequence[Any], actual: Sequence[Any]) -> None:
         want, got = class_scores(expected), class_scores(actual)
         if want is not None and got is not None and want.shape == got.shape:
-            is_broken = np.isnan(got).any(1) & ~np.isnan(want).any(1)
-            self._same += int(np.sum((want.argmax(1) == got.argmax(1)) & ~is_broken))
-            self._total += len(want)
+            is_answered = ~np.isnan(want).any(1)
+            is_same = (want.argmax(1) == got.argmax(1)) & ~np.isnan(got).any(1)
+            self._same += int(np.sum(is_same & is_answered))
+            self._total += int(is_answered.sum())
 
     def percent(self) -> float | None:
         """Return the share of equal picks, or None for a model that is no classifier."""

@@ -43,7 +43,9 @@ def _normalise_bias(editor: Editor, layer: Layer) -> None:
         vector = np.broadcast_to(array_of(bias).ravel() * np.float32(beta), channels).copy()
         editor.set_input(node, 2, editor.constant(node, f"{layer.name}/bias", vector))
         return
-    if beta != 1:
+    if beta != 1 and is_constant(bias):
+        bias = editor.derived(node, [bias], lambda stored: stored * beta)
+    elif beta != 1:
         factor = editor.constant(node, f"{layer.name}/beta", np.array(beta, np.float32))
         bias = editor.before(node, "Mul", [bias, factor], f"{layer.name}/scaled_bias")
     node.resize_inputs(2)

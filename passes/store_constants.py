@@ -10,7 +10,7 @@ from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import is_constant, is_op, name_of
 
 # Before this version of the file format, every initializer had to be an input.
-_FIRST_FREE_IR_VERSION = 4
+FIRST_FREE_IR_VERSION = 4
 
 
 class StoreConstants(Pass):
@@ -20,7 +20,7 @@ class StoreConstants(Pass):
             for value in [value for value in graph.inputs if is_constant(value)]:
                 graph.inputs.remove(value)
                 editor.modified = True
-        model.ir_version = max(model.ir_version, _FIRST_FREE_IR_VERSION)
+        model.ir_version = max(model.ir_version, FIRST_FREE_IR_VERSION)
         for node in editor.nodes():
             if is_op(node, "Constant") and not (result := node.outputs[0]).is_graph_output():
                 tensor = ir.convenience.get_const_tensor(result)

@@ -1,5 +1,6 @@
 """The `onnxq` command: its sub-commands, and how failures end."""
 
+import io
 import signal
 import sys
 from typing import Any, NoReturn
@@ -67,4 +68,7 @@ def main() -> None:
     """Run the command line."""
     # A terminated run removes its temporary files, as an interrupted one does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A redirected stream may have an encoding that lacks the letters of a path or a node's name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name="onnxq")

@@ -1,5 +1,6 @@
 """`onnxq.compare`: a converted model against its original, layer by layer."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ from onnxq.preparation.prepare import named_copy
 from onnxq.runtime.session import Libraries, Runtime
 from onnxq.spool import Spool
 from onnxq.verification.outputs import Reference
+
+logger = logging.getLogger("onnxq")
 
 _DEFAULT_SAMPLES = 32
 # Not the seed that convert fits its ranges on.
@@ -71,6 +74,8 @@ def compare(
 
     reference = Reference(runtime.open(first.model, first.label), batches)
     outputs = reference.measure(runtime.open(second.model, second.label))
+    for warning in outputs.cautions():
+        logger.warning("%s", warning)
     record = read_record(second.model, second.label)
     comparer = LayerComparer(
         named_copy(first.model, first.label),

@@ -16,7 +16,8 @@ def precision_of(layer: ir.Node) -> str:
     operands = [(is_fixed(value), _format_of(value)) for value in inputs_of(layer)[:2]]
     computed = [name for fixed, name in operands if name and not fixed]
     stored = [name for fixed, name in operands if name and fixed]
-    if computed:
+    # A wide layer may read a tensor that was rounded for its neighbours.
+    if computed and all(name for _, name in operands):
         return computed[0]
     if stored:
         return f"{stored[0]}_weight"

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+import onnx_ir as ir
+
 from onnxq.comparison.layers import LayerError
+from onnxq.passes.core.graph import is_constant, name_of
 from onnxq.passes.core.plan import Plan
+from onnxq.passes.store_constants import FIRST_FREE_IR_VERSION
 from onnxq.pipeline.result import Evidence
 from onnxq.planning.options import Options
 
@@ -15,6 +19,7 @@ _SLOWER = 1.1
 # A shorter run is mostly the runtime's own overhead.
 _TELLING_MS = 0.2
 _NAMED_LAYERS = 3
+_BLAMELESS_DB = 40.0
 
 
 def is_poor(evidence: Evidence) -> bool:
@@ -29,7 +34,13 @@ def poor_accuracy(evidence: Evidence, worst: Sequence[LayerError], options: Opti
     if evidence.agreement is not None:
         text += f" and agreement is {evidence.agreement:.0f}%"
     text += " on synthetic inputs." if evidence.verified_on == "synthetic" else "."
-    if named := [(layer.alias, layer.isolated) for layer in worst[:_NAMED_LAYERS]]:
+    named = [(layer.alias, layer.isolated) for layer in worst[:_NAMED_LAYERS]]
+    if named and all(error and error.rank > _BLAMELESS_DB for _, error in named):
+        text += (
+            f" No layer is under {_BLAMELESS_DB:.0f} dB alone, so look for nodes that are random "
+            "or that magnify small errors: `onnxq compare` shows where the error grows."
+        )
+    elif named:
         figures = ", ".join(f"{alias} ({error.rank:.1f} dB)" for alias, error in named if error)
         text += f" The worst layers are {figures}."
         text += f" Try --skip {','.join(alias for alias, _ in named)}"
@@ -39,11 +50,21 @@ def poor_accuracy(evidence: Evidence, worst: Sequence[LayerError], options: Opti
     )
 
 
+def frozen_inputs(original: ir.Model) -> Iterator[str]:
+    """Yield a warning if callers could override stored values, which the result does not allow."""
+    names = [name_of(value) for value in original.graph.inputs if is_constant(value)]
+    if names and original.ir_version >= FIRST_FREE_IR_VERSION:
+        yield (
+            f"Inputs with a stored default are now constants: {_some_of(names)}. To go on feeding "
+            "one, remove its initializer from the original."
+        )
+
+
 def cautions(plan: Plan, evidence: Evidence, options: Options) -> Iterator[str]:
     """Yield the warnings that are not about accuracy."""
     is_narrow = any(layer.precision != "fp32" for layer in plan.layers.values())
     if options.precision != "fp32" and not (is_narrow or plan.half_nodes or plan.embeddings):
-        cause = "every layer stays float32" if plan.layers else "it has no Conv, MatMul or Gemm"
+        cause = "every layer stays as it was" if plan.layers else "it has no Conv, MatMul or Gemm"
         yield f"There is nothing to convert in this model: {cause}."
         return
     is_unscaled = not options.has_data and options.activation_scale is None

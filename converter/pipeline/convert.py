@@ -1,8 +1,10 @@
 """`onnxq.convert`: a float model in, a narrow and verified one out."""
 
 import logging
+import os
 from collections.abc import Sequence
 from copy import deepcopy
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -108,12 +110,17 @@ def convert(
 
     verdict = verifier.conclude(narrow, plan, outputs)
     evidence = Evidence.of(verdict, count_of(taken.verification), taken.verified_on)
-    warnings = list(advice.cautions(plan, evidence, options))
+    warnings = [
+        *advice.frozen_inputs(source.model),
+        *outputs.cautions(),
+        *advice.cautions(plan, evidence, options),
+    ]
     if advice.is_poor(evidence):
         warnings.append(advice.poor_accuracy(evidence, narrowing.worst_layers(narrow), options))
     for warning in warnings:
         logger.warning("%s", warning)
-    return Conversion(source, narrow, plan, evidence, warnings)
+    data_files = [Path(data)] if isinstance(data, str | os.PathLike) else []
+    return Conversion(source, data_files, narrow, plan, evidence, warnings)
 
 
 def _sound_model(narrowing: Narrowing, verifier: Verifier) -> tuple[ir.Model, OutputErrors]:

@@ -53,6 +53,7 @@ class Conversion:
     def __init__(
         self,
         source: LoadedModel,
+        data_files: list[Path],
         model: ir.Model,
         plan: Plan,
         evidence: Evidence,
@@ -61,10 +62,11 @@ class Conversion:
         self.plan, self.evidence, self.warnings = plan, evidence, warnings
         self.original_size_bytes = source.size_bytes
         self._model = model
-        self._source_files, self._is_external = source.files, source.has_external_data
+        self._inputs, self._is_external = [*source.files, *data_files], source.has_external_data
 
     @cached_property
     def model(self) -> onnx.ModelProto:
+        """A copy: `save` does not write changes made to it."""
         return whole_proto(self._model)
 
     @cached_property
@@ -74,7 +76,7 @@ class Conversion:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all. Its weights go beside it if the original's did."""
-        check_output(Path(path), self._source_files)
+        check_output(Path(path), self._inputs)
         save_model(self._model, Path(path), external=self._is_external)
         written = Path(path).stat().st_size
         if written >= stored_bytes(self._model):

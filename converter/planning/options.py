@@ -99,7 +99,7 @@ def check_options(
         if is_given and precision not in takers:
             raise OnnxqError(
                 f"{flag} applies to --precision {' or '.join(takers)}, not to {precision}. "
-                "Leave it out, or change the precision."
+                "Leave it out, in onnxq.toml too, or change the precision."
             )
     formats = PRECISION_FORMATS[precision]
     activation_format, weight_format = formats.activations, formats.weights

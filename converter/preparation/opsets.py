@@ -11,6 +11,7 @@ from onnxq.passes.core.schemas import definition_version
 
 OLDEST_OPSET = 7
 _FIRST_OPSET_WITH_RESIZE_MODES = 11
+_FIRST_OPSET_WITH_CHANNEL_GAINS = 21
 
 
 def with_opset(model: ir.Model, opset: int, label: str) -> ir.Model:
@@ -28,6 +29,7 @@ def with_opset(model: ir.Model, opset: int, label: str) -> ir.Model:
 
 def _converted(model: ir.Model, opset: int, label: str) -> ir.Model:
     try:
+        _check_convertible(model, opset)
         result = ir.from_proto(onnx.version_converter.convert_version(skeleton(model), opset))
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
         reason = str(error).rpartition("failed: ")[2].strip().rstrip(".")
@@ -48,12 +50,28 @@ def _converted(model: ir.Model, opset: int, label: str) -> ir.Model:
     return result
 
 
+def _check_convertible(model: ir.Model, opset: int) -> None:
+    """Raise as the converter does, for nodes whose meaning it would change without a word."""
+    own = opset_of(model)
+    for node in model.graph.all_nodes():
+        if is_op(node, "GroupNormalization") and own < _FIRST_OPSET_WITH_CHANNEL_GAINS <= opset:
+            raise RuntimeError(f"the GroupNormalization {node.name} has a gain for each group")
+        if is_op(node, "Resize") and own < _FIRST_OPSET_WITH_RESIZE_MODES:
+            scales = _scales(node, 1)
+            is_nearest = node.attributes.get_string("mode", "nearest") == "nearest"
+            if is_nearest and min(scales) < 1 < max(scales):
+                raise RuntimeError(f"the Resize {node.name} rounds up and down on different axes")
+
+
 def _old_rounding(resize: ir.Node) -> str:
     """Before the rounding had a name, ONNX Runtime rounded up on the axes that it shrank."""
-    scales = input_at(resize, 2)
-    tensor = ir.convenience.get_const_tensor(scales) if scales else None
-    only_shrinks = tensor is not None and tensor.size and tensor.numpy().max() <= 1
-    return "ceil" if only_shrinks else "floor"
+    return "ceil" if min(_scales(resize, 2)) < 1 else "floor"
+
+
+def _scales(resize: ir.Node, index: int) -> list[float]:
+    value = input_at(resize, index)
+    tensor = ir.convenience.get_const_tensor(value) if value else None
+    return [1.0] if tensor is None else [1.0, *tensor.numpy().ravel()]
 
 
 def _restore_description(result: ir.Model, model: ir.Model) -> None:

@@ -17,10 +17,19 @@ class OutputErrors:
     """How often both pick the same class, in percent; None for a model that is no classifier."""
     non_finite: list[str]
     """Outputs that hold NaN or infinity where the original's are finite."""
+    unchecked: list[str]
+    """Outputs of which the original gave no finite value."""
 
     @property
     def worst(self) -> Error:
         return min(self.by_name.values(), key=lambda error: error.rank)
+
+    def cautions(self) -> list[str]:
+        return [
+            f"The original's output {name} is NaN or infinite throughout, so its figures mean "
+            "nothing. Pass --data with inputs that the model is made for."
+            for name in self.unchecked
+        ]
 
     def to_list(self) -> list[dict[str, Any]]:
         return [{"name": name, **error.to_dict()} for name, error in self.by_name.items()]
@@ -50,4 +59,5 @@ class Reference:
             by_name={name: meter.result() for name, meter in meters.items()},
             agreement=agreement.percent(),
             non_finite=[name for name, meter in meters.items() if meter.non_finite],
+            unchecked=[name for name, m in meters.items() if m.skipped and not m.count],
         )

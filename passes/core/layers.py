@@ -95,7 +95,7 @@ class Layer:
         assert self.weight is not None
         shape = shape_of(self.weight)
         channels = 1 if self.weight_axis is None else shape[self.weight_axis]
-        return self.groups, channels // self.groups, int(np.prod(shape)) // channels
+        return self.groups, channels // self.groups, int(np.prod(shape)) // max(channels, 1)
 
     def as_matrix(self, weight: Array) -> Array:
         """Return the weight as [groups, outputs of a group, inputs of an output]."""

@@ -1,7 +1,10 @@
 """Valid graphs of unusual form."""
 
+import numpy as np
 import pytest
 from graphs.judging import check_conversion, normal_feeds, parsed
+
+import onnxq
 
 
 def test_a_layer_whose_result_is_both_returned_and_read():
@@ -25,3 +28,66 @@ def test_skip_op_may_name_nodes_that_preparation_removes(op_type):
         two = Constant <value_float = 2.0> ()  unused = Tanh(x)  h = MatMul(x, w)  y = Mul(h, two)
     }"""
     check_conversion(parsed(text, w=(8, 8)), normal_feeds(x=(2, 8)), "fp16", skip_op=op_type)
+
+
+def test_an_input_with_a_default_is_frozen_with_a_warning():
+    text = "g (float[2,8] x, float[8] b) => (float[2,8] y) { y = Gemm(x, w, b) }"
+    result = onnxq.convert(parsed(text, w=(8, 8), b=(8,)), precision="fp16")
+    assert [value.name for value in result.model.graph.input] == ["x"]
+    assert "now constants: b" in result.warnings[0]
+
+
+def test_an_output_that_is_never_finite_is_not_called_accurate():
+    text = """g (float[2,8] x) => (float[2,8] y) {
+        h = MatMul(x, w)  a = Abs(h)  n = Neg(a)  y = Log(n) }"""
+    result = onnxq.convert(parsed(text, w=(8, 8)), precision="fp16")
+    assert "output y is NaN or infinite throughout" in result.warnings[0]
+    assert result.to_dict()["agreement"] is None
+
+
+def test_a_weight_without_columns():
+    text = """g (float[2,8] x) => (float[2,8] y) {
+        h = MatMul(x, w)  none = MatMul(h, empty)  k = MatMul(h, w)  y = Concat <axis = 1> (k, none)
+    }"""
+    check_conversion(parsed(text, w=(8, 8), empty=(8, 0)), normal_feeds(x=(2, 8)), "int8")
+
+
+def test_a_gemm_with_a_scaled_bias_for_each_row():
+    text = "g (float[8,4] x) => (float[4,8] y) { y = Gemm <transA = 1, beta = 0.5> (x, w, b) }"
+    check_conversion(parsed(text, w=(8, 8), b=(4, 1)), normal_feeds(x=(8, 4)), "int8")
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "numbers"),
+    [
+        (10, "Resize(h, n)", [1, 1, 2.5, 0.7]),
+        (18, "GroupNormalization <num_groups = 2> (h, n, n)", [1, 2]),
+    ],
+)
+def test_a_node_that_a_newer_opset_would_change_is_refused(opset, node, numbers):
+    text = f"g (float[1,4,6,6] x) => (float[1,4,H,W] y) {{ h = Conv(x, w)  y = {node} }}"
+    model = parsed(text, opset, w=(4, 4, 1, 1), n=np.float32(numbers))
+    with pytest.raises(onnxq.OnnxqError, match=rf"{node[:6]}.*Export the model with opset 21"):
+        onnxq.convert(model, precision="int4_weight")
+
+
+def test_a_random_node_is_not_blamed_on_the_layers():
+    text = """g (float[2,8] x) => (float[2,8] y) {
+        h = MatMul(x, w)  noise = RandomNormalLike(h)  y = Mul(h, noise) }"""
+    [warning] = onnxq.convert(parsed(text, w=(8, 8)), precision="fp16").warnings
+    assert "No layer is under" in warning
+
+
+def test_compare_calls_a_wide_layer_between_integer_ones_wide():
+    text = "g (float[1,4,8] x) => (float[1,4,8] y) { a = Conv(x, u) b = Conv(a, v) y = Conv(b, w) }"
+    model = parsed(text, u=(4, 4, 1), v=(4, 4, 1), w=(4, 4, 1))
+    result = onnxq.convert(model, precision="int8", data=normal_feeds(x=(1, 4, 8)), skip="Conv_1")
+    layers = onnxq.compare(model, result.model).to_dict()["layers"]
+    assert [layer["precision"] for layer in layers] == ["int8", "fp32", "int8"]
+
+
+def test_save_never_replaces_the_data(tmp_path):
+    np.savez(data := tmp_path / "data.npz", x=np.ones((4, 8), np.float32))
+    model = parsed("g (float[N,8] x) => (float[N,8] y) { y = MatMul(x, w) }", w=(8, 8))
+    with pytest.raises(onnxq.OnnxqError, match="also an input"):
+        onnxq.convert(model, precision="fp16", data=data).save(data)

@@ -31,7 +31,7 @@ def test_factors_go_into_the_constants(node, bias, weight):
     [
         ("Gemm(x, w, b)", (4, 1), "Gemm Add"),
         ("Gemm(x, w, fed)", (), "Gemm Add"),
-        ("Gemm<beta=0.5>(x, w, b)", (4, 5), "Mul Gemm Add"),
+        ("Gemm<beta=0.5>(x, w, b)", (4, 5), "Gemm Add"),
         ("Gemm<alpha=2.0, beta=0.5>(x, w, fed)", (), "Mul Gemm Add"),
     ],
 )
