@@ -41,5 +41,5 @@ bench: .venv-torch/ready
 
 .venv-torch/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-torch
-	$(FULL)/pip install --quiet --editable ".[dev,torch]"
+	$(FULL)/pip install --quiet --no-compile --editable ".[dev,torch]"
 	touch $@

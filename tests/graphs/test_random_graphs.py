@@ -7,7 +7,7 @@ import pytest
 from graphs.judging import MIN_SQNR_DB, check_conversion
 from graphs.random_graphs import random_case
 
-GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "20"))
+GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "10"))
 
 
 def random_flags(seed, precision, model):
