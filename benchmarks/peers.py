@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_names("--models", workloads.NAMES, MODELS)
     parser.add_names("--tools", TOOLS)
     parser.add_sample_counts("32 to 872, by the model's cost")
-    parser.add_count("--rounds", 7, "rounds of timing")
+    parser.add_count("--rounds", 5, "rounds of timing")
     options = parser.parse_args()
     versions = {tool: pin.partition("==")[2] for tool, pin in REQUIREMENTS.items()}
     report = Report("peers", COLUMNS, options, **versions)
