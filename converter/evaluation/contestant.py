@@ -22,7 +22,7 @@ class Contestant:
 
     def __init__(self, loaded: LoadedModel, runtime: Runtime) -> None:
         self.label = loaded.label
-        self.session = runtime.open(loaded.model, loaded.label)
+        self.session = runtime.open(loaded.model, loaded.label, is_timed=True)
         self.accuracy = AccuracyMeter(loaded.label)
         self._path = loaded.label if loaded.files else None
         self._size_bytes = loaded.size_bytes

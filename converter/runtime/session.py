@@ -16,7 +16,7 @@ import onnxruntime as ort
 from onnxq.files.atomic import explained
 from onnxq.files.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.protos import stored_bytes
+from onnxq.passes.core.protos import stored_bytes, weights_of
 from onnxq.runtime.support import (
     HALF_TYPES,
     computes_in,
@@ -26,6 +26,8 @@ from onnxq.runtime.support import (
 
 # Larger models reach the runtime through a file, which spares two copies in memory.
 _IN_MEMORY_BYTES = 2**22
+# The runtime keeps a repacked copy of each weight for speed. Past this, memory matters more.
+_MOST_PACKED_WEIGHTS = 2**28
 Libraries = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 
 _FATAL_ONLY = 4
@@ -59,11 +61,15 @@ class Runtime:
 
     custom_ops: Libraries = ()
 
-    def open(self, model: ir.Model, label: str) -> Session:
+    def open(self, model: ir.Model, label: str, *, is_timed: bool = False) -> Session:
         """Load `model` in a default session, as a user would. bfloat16 has to be emulated."""
         if computes_in(model, ir.DataType.BFLOAT16):
             return self.open_as_written(model, label)
-        return self._load(model, label, self._options())
+        options = self._options()
+        weights = sum(tensor.size for _, tensor in weights_of(model))
+        if weights > _MOST_PACKED_WEIGHTS and not is_timed:
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        return self._load(model, label, options)
 
     def open_as_written(self, model: ir.Model, label: str, threads: int = 0) -> Session:
         """Load `model` with no fusion, so that every node computes and rounds as the graph says."""
