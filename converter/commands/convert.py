@@ -50,7 +50,7 @@ def _names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
     help="fp8 formats of activations and weights, and fixed scale exponents: F143,F143,-3,-3.",
 )
 @_choice("--activations", choices.ACTIVATIONS, "How int8 activations get their range: {}.")
-@click.option("--reduce-range", is_flag=True, help="7-bit weights: safe in any runtime without VNNI.")
+@click.option("--reduce-range", is_flag=True, help="7-bit weights, for any runtime without VNNI.")
 @click.option("--block-size", type=int, metavar="N", help="Weights that share an int4 scale.")
 @_step_options
 @options.shape_option
