@@ -75,13 +75,17 @@ def _continues(value: ir.Value, reader: ir.Node, known: Mapping[str, ir.Value]) 
         return False
     if value.name not in known:
         # A residual Add is no part of the layer, even where the tensor before it was renamed.
-        return all(other is value or is_fixed(other) for other in inputs_of(reader))
+        return _others_are_fixed(value, reader)
     if is_op(reader, "Relu", "Clip", "LeakyRelu"):
         return reader.outputs[0].name not in known
     if is_op(reader, "Add", "Sum", "Mul"):
-        is_affine = all(other is value or is_fixed(other) for other in inputs_of(reader))
+        is_affine = _others_are_fixed(value, reader)
         return is_affine and (not is_op(reader, "Mul") or reader.outputs[0].name not in known)
     return is_op(reader, "QuantizeLinear")
+
+
+def _others_are_fixed(value: ir.Value, reader: ir.Node) -> bool:
+    return all(other is value or is_fixed(other) for other in inputs_of(reader))
 
 
 class _Walk:
