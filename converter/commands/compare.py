@@ -23,6 +23,7 @@ _LONGEST_NAME = 36
 @options.resize_option
 @options.shape_option
 @options.custom_ops_option
+@options.provider_option
 @options.config_option
 @options.json_option
 def compare(origin: Path, converted: Path, as_json: bool, **settings: Any) -> None:

@@ -18,6 +18,7 @@ _COMMON_KEYS = {
     "resize": "resize",
     "shape": "shape",
     "custom_ops": "custom_ops",
+    "provider": "provider",
 }
 _SHARED_KEYS = {"compare": {"data": "data", **_COMMON_KEYS}, "eval": _COMMON_KEYS}
 

@@ -35,6 +35,7 @@ def _names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
     "-o", "--output", type=options.PATH, help="Where to write.  [default: NAME.PRECISION.onnx]"
 )
 @_choice("--precision", choices.PRECISIONS, "One of {}.")
+@_choice("--target", choices.TARGETS, "The runtime that you deploy on: {}.  [default: cpu]")
 @options.data_option
 @click.option("--samples", type=int, metavar="N", help="Calibrate on N samples.  [default: 128]")
 @options.resize_option
@@ -55,6 +56,7 @@ def _names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
 @_step_options
 @options.shape_option
 @options.custom_ops_option
+@options.provider_option
 @options.config_option
 @options.json_option
 def convert(model: Path | None, output: Path | None, as_json: bool, **settings: Any) -> None:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 )
 @options.shape_option
 @options.custom_ops_option
+@options.provider_option
 @options.config_option
 @options.json_option
 def evaluate(models: tuple[Path, ...], data: Path | None, as_json: bool, **settings: Any) -> None:

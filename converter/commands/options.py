@@ -36,6 +36,11 @@ custom_ops_option = click.option(
     metavar="LIBRARY",
     help="A shared library with the model's custom operators.",
 )
+provider_option = click.option(
+    "--provider",
+    metavar="NAME",
+    help="The ONNX Runtime provider that runs the models, such as CUDA.  [default: CPU]",
+)
 data_option = click.option(
     "--data",
     type=PATH,

@@ -54,6 +54,7 @@ def compare(
     resize: int | str | None = None,
     shape: ShapeOption = None,
     custom_ops: Libraries = (),
+    provider: str | None = None,
 ) -> Comparison:
     """Run both models on the same samples, and measure the error of each layer and output.
 
@@ -63,7 +64,7 @@ def compare(
         whole_number("--samples", samples, 1)
     first, second = load_model(origin), load_model(converted)
     _check_interfaces(first, second)
-    runtime = Runtime(custom_ops)
+    runtime = Runtime.of(custom_ops, provider)
     # The converted model's inputs, since convert's --shape may have fixed them.
     inputs = input_specs(second.model, shape)
     if data is None:

@@ -37,6 +37,7 @@ def evaluate(
     batch_size: int = 1,
     shape: ShapeOption = None,
     custom_ops: Libraries = (),
+    provider: str | None = None,
 ) -> Evaluation:
     """Run models on the same data in default ONNX Runtime sessions, and measure them.
 
@@ -48,7 +49,7 @@ def evaluate(
     inputs = _common_inputs(loaded, shape)
     stops = [samples] if samples else []
     batches = read_batches(data, inputs, batch_size=batch_size, resize=resize, stops=stops)
-    contestants = [Contestant(model, Runtime(custom_ops)) for model in loaded]
+    contestants = [Contestant(model, Runtime.of(custom_ops, provider)) for model in loaded]
     _note_narrow_floats(loaded)
     del loaded  # The sessions hold their own weights.
 

@@ -35,6 +35,7 @@ def convert(
     model: ModelSource,
     *,
     precision: str,
+    target: str = "cpu",
     data: Data | None = None,
     samples: int = 128,
     loss: str | None = None,
@@ -50,6 +51,7 @@ def convert(
     resize: int | str | None = None,
     shape: ShapeOption = None,
     custom_ops: Libraries = (),
+    provider: str | None = None,
     equalization: bool = True,
     smoothing: bool = True,
     padding_mask: bool = True,
@@ -66,6 +68,7 @@ def convert(
     """
     options = check_options(
         precision=precision,
+        target=target,
         fallback=fallback,
         loss=loss,
         fp8_params=fp8_params,
@@ -89,7 +92,7 @@ def convert(
         has_data=data is not None,
     )
     whole_number("--samples", samples, 1)
-    source, runtime = load_model(model), Runtime(custom_ops)
+    source, runtime = load_model(model), Runtime.of(custom_ops, provider)
     admit(source.model, source.label)
     inputs = input_specs(source.model, shape)
     if data is None:

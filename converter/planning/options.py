@@ -72,6 +72,7 @@ class Options:
 def check_options(
     *,
     precision: str,
+    target: str = "cpu",
     fallback: str | None = None,
     loss: str | None = None,
     fp8_params: str | Sequence[str | int] | None = None,

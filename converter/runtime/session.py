@@ -17,6 +17,7 @@ from onnxq.files.atomic import explained
 from onnxq.files.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import stored_bytes, weights_of
+from onnxq.runtime.providers import CPU, find_provider, require_started
 from onnxq.runtime.support import (
     HALF_TYPES,
     computes_in,
@@ -57,9 +58,15 @@ class Session:
 
 @dataclass(frozen=True)
 class Runtime:
-    """How models are run: on the CPU, with the user's custom operator libraries."""
+    """How models are run: on one provider, with the user's custom operator libraries."""
 
     custom_ops: Libraries = ()
+    provider: str = CPU
+
+    @classmethod
+    def of(cls, custom_ops: Libraries, provider: str | None) -> "Runtime":
+        """Return the runtime that `--custom-ops` and `--provider` ask for."""
+        return cls(custom_ops, find_provider(provider))
 
     def open(self, model: ir.Model, label: str, *, is_timed: bool = False) -> Session:
         """Load `model` in a default session, as a user would. bfloat16 has to be emulated."""
@@ -124,11 +131,10 @@ class Runtime:
                 proto = write_weights(model, source.with_suffix(".data"))
                 source.write_bytes(proto.SerializeToString())
         try:
-            inner = ort.InferenceSession(
-                source, options, ["CPUExecutionProvider"], enable_fallback=False
-            )
+            inner = ort.InferenceSession(source, options, [self.provider], enable_fallback=False)
         except Exception as error:
             raise _load_failure(label, _gist(error)) from error
+        require_started(inner, self.provider)
         return Session(inner, label, folder)
 
 

@@ -3,6 +3,7 @@
 PRECISIONS = ("fp32", "fp16", "bf16", "fp8", "fp8_weight", "int8", "int8_weight", "int4_weight")
 LOSSES = ("mse", "mae", "snr", "kld", "cos_dist", "gptq")
 FALLBACKS = ("fp16", "fp32")
+TARGETS = ("cpu", "tensorrt", "openvino")
 ACTIVATIONS = ("auto", "static", "dynamic")
 
 # The optional steps of a conversion, each with what it does.
