@@ -112,7 +112,7 @@ def convert(
     write_record(narrow, Record(options.precision, aliases, narrowing.rescalings))
 
     verdict = verifier.conclude(narrow, plan, outputs)
-    evidence = Evidence.of(verdict, count_of(taken.verification), taken.verified_on)
+    evidence = Evidence.of(verdict, count_of(taken.verification), taken.verified_on, runtime.provider)
     warnings = [
         *advice.frozen_inputs(source.model),
         *outputs.cautions(),

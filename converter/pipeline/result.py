@@ -16,6 +16,7 @@ from onnxq.files.load import LoadedModel
 from onnxq.files.save import save_model, saved_size, whole_proto
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import stored_bytes
+from onnxq.runtime.providers import short_name
 from onnxq.verification.verify import Verdict
 
 
@@ -32,9 +33,11 @@ class Evidence:
     latency_ms: float | None
     original_latency_ms: float | None
     unfused: list[str]
+    provider: str = "CPU"
+    """What ran the models."""
 
     @classmethod
-    def of(cls, verdict: Verdict, samples: int, verified_on: Origin) -> "Evidence":
+    def of(cls, verdict: Verdict, samples: int, verified_on: Origin, provider: str) -> "Evidence":
         return cls(
             outputs=verdict.outputs.to_list(),
             sqnr_db=verdict.outputs.worst.sqnr_db,
@@ -44,6 +47,7 @@ class Evidence:
             latency_ms=verdict.latency_ms,
             original_latency_ms=verdict.original_latency_ms,
             unfused=verdict.unfused,
+            provider=short_name(provider),
         )
 
 

@@ -57,6 +57,7 @@ class Plan:
     """Nodes that may not compute in `half_type`, each with the reason."""
     steps: dict[str, list[str]] = field(default_factory=dict)
     """The layers that each optional step changed."""
+    target: str = "cpu"
 
     def record_step(self, step: str, layers: list[str]) -> None:
         if layers:
