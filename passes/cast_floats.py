@@ -3,7 +3,8 @@
 The inputs and outputs of every graph keep their types, so If, Loop and Scan need no change.
 Constants are stored in the type that their readers want. QuantizeLinear and DequantizeLinear
 take the type of the nodes that they serve, except around integer kernels, which need float32.
-So does a Cast from an integer, unless it is one of the nodes to keep.
+So does a Cast from an integer, unless it is one of the nodes to keep. Without `narrows_scales`,
+QuantizeLinear and DequantizeLinear always stay float32.
 """
 
 from collections.abc import Collection
@@ -20,10 +21,15 @@ _FLOAT = ir.DataType.FLOAT
 
 class CastFloats(Pass):
     def __init__(
-        self, names: Collection[str], dtype: ir.DataType, keep: Collection[str] = ()
+        self,
+        names: Collection[str],
+        dtype: ir.DataType,
+        keep: Collection[str] = (),
+        *,
+        narrows_scales: bool = True,
     ) -> None:
         self._names, self._keep = set(names), keep
-        self._dtype = dtype
+        self._dtype, self._narrows_scales = dtype, narrows_scales
 
     def edit(self, editor: Editor) -> None:
         nodes = editor.nodes()
@@ -58,7 +64,7 @@ class CastFloats(Pass):
                 readers = result.consumers()
                 served = not result.is_graph_output() and all(c in slots for c in readers)
                 if not is_op(node, "Cast"):
-                    is_named = served and not _serves_integer_kernel(node)
+                    is_named = served and self._narrows_scales and not _serves_integer_kernel(node)
                 elif served and _is_only_read_narrow(result, slots):
                     slots[node] = Slots((), (0,))
             if is_named and (found := retypable_slots(node, opset, self._dtype)):

@@ -4,6 +4,8 @@ Quantised nodes read the rounded tensor and others the original, unless an integ
 it: then there is no original, and everything reads the rounded one.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 import onnx_ir as ir
 
@@ -15,9 +17,10 @@ from onnxq.passes.core.plan import ActivationPlan, Plan
 
 
 class QuantiseActivations(Pass):
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, float_readers: Collection[str] = ()) -> None:
+        """`float_readers` are further nodes that read rounded tensors, such as residual Adds."""
         self._plan = plan
-        self._integer_nodes = set(plan.integer_nodes)
+        self._other_readers = {*plan.integer_nodes, *float_readers}
 
     def edit(self, editor: Editor) -> None:
         values = values_by_name(editor.model)
@@ -46,7 +49,7 @@ class QuantiseActivations(Pass):
             if is_layer(node):
                 rounds = self._plan.layers[name_of(node)].rounds_inputs
                 return rounds and index < len(Layer(node).inputs)
-            return node.name in self._integer_nodes
+            return node.name in self._other_readers
 
         return [(node, index) for node, index in value.uses() if is_quantised(node, index)]
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from onnxq.commands import console
 from onnxq.passes.core.plan import Plan
+from onnxq.pipeline.advice import place_of
 from onnxq.pipeline.result import Conversion, Evidence
+from onnxq.planning.targets import TARGETS
 
 _SAMPLE_KINDS = {
     "held-out": "that calibration did not see",
@@ -28,6 +30,7 @@ def print_summary(result: Conversion, source: Path, output: Path) -> None:
         "Size": [sizes],
         "Accuracy": _accuracy_lines(result.evidence, plan),
         "Latency": _latency_lines(result.evidence),
+        "Target": _target_lines(plan),
     }
     console.say(f"{source} -> {output}", "bold")
     for title, lines in rows.items():
@@ -72,4 +75,13 @@ def _latency_lines(evidence: Evidence) -> list[str]:
     if before is None or after is None:
         return []
     times = " -> ".join(map(console.milliseconds, (before, after)))
-    return [f"{times} ({after / before:.2f}x) on this CPU"]
+    return [f"{times} ({after / before:.2f}x) {place_of(evidence)}"]
+
+
+def _target_lines(plan: Plan) -> list[str]:
+    if (target := TARGETS[plan.target]).is_onnx_runtime:
+        return []
+    return [
+        f"{target.title}, but measured on ONNX Runtime",
+        f"`onnxq inspect --target {target.name}` lists what it would refuse or run slowly",
+    ]

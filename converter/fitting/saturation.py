@@ -13,10 +13,9 @@ _LARGEST_SUM = 128
 
 
 class Neighbours:
-    """The pairs of columns of `layer.as_matrix` that ONNX Runtime's kernel adds first."""
+    """The pairs of columns of `layer.as_matrix` that a kernel adds first."""
 
-    def __init__(self, layer: Layer) -> None:
-        order = _summing_order(layer)
+    def __init__(self, order: Array) -> None:
         self._first, self._second = order[:, : order.shape[1] // 2 * 2].reshape(-1, 2).T
 
     def scale_floor(self, matrix: Array) -> Array:
@@ -36,8 +35,28 @@ class Neighbours:
         return np.asarray(matrix[..., self._first] + matrix[..., self._second])
 
 
+def neighbours_of(layer: Layer, *, within_taps: bool) -> list[Neighbours]:
+    """Return ONNX Runtime's pairs, and those of a runtime that starts afresh at each tap.
+
+    Pulling a pair in shrinks both weights, so it never pushes another pair out.
+    """
+    orders = [_summing_order(layer)]
+    if within_taps and not layer.is_product:
+        orders.append(_order_within_taps(layer))
+    return [Neighbours(order) for order in orders]
+
+
+def _order_within_taps(layer: Layer) -> Array:
+    assert layer.weight is not None and layer.summed_axis is not None
+    # The columns of a ConvTranspose span all of its groups.
+    groups = layer.node.attributes.get_int("group", 1) // layer.groups
+    channels = shape_of(layer.weight)[layer.summed_axis] // groups
+    columns = np.arange(layer.matrix_shape[2]).reshape(groups, channels, -1)
+    return columns.swapaxes(1, 2).reshape(-1, channels)
+
+
 def _summing_order(layer: Layer) -> Array:
-    """Return the columns, with a row for each dot product."""
+    """Return the columns in ONNX Runtime's order, with a row for each dot product."""
     assert layer.weight is not None
     shape, (_, outputs, width) = shape_of(layer.weight), layer.matrix_shape
     columns = np.arange(width)

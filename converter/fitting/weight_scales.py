@@ -10,11 +10,9 @@ from onnxq.fitting.scales import parameters_for
 from onnxq.observation.moments import split_columns
 from onnxq.passes.core.formats import NumberFormat
 from onnxq.passes.core.graph import Array, shape_of
-from onnxq.passes.core.layers import Layer
+from onnxq.passes.core.layers import SHORTEST_BLOCK, Layer
 
 _VALUES_AT_ONCE = 2**16
-# Shorter blocks would spend more on scales than they save.
-_SHORTEST_BLOCK = 8
 
 
 @dataclass(frozen=True)
@@ -28,12 +26,10 @@ class Granularity:
     @staticmethod
     def of(layer: Layer, block_size: int | None) -> "Granularity":
         assert layer.weight is not None
-        shape, axis = shape_of(layer.weight), layer.weight_axis
-        if block_size and len(shape) > 1:
-            summed = len(shape) - 2 if axis is None else 1 - axis
-            if shape[summed] >= min(block_size, _SHORTEST_BLOCK):
-                return Granularity(shape, summed, block_size)
-        return Granularity(shape, axis)
+        shape, summed = shape_of(layer.weight), layer.summed_axis
+        if block_size and summed is not None and shape[summed] >= min(block_size, SHORTEST_BLOCK):
+            return Granularity(shape, summed, block_size)
+        return Granularity(shape, layer.weight_axis)
 
     def rows(self, weight: Array) -> Array:
         """Return one row for each scale."""

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxq import progress
 from onnxq.fitting.gptq import round_by_gptq
-from onnxq.fitting.saturation import Neighbours
+from onnxq.fitting.saturation import neighbours_of
 from onnxq.fitting.weight_scales import Granularity, search_scales
 from onnxq.observation.moments import Moments
 from onnxq.observation.observe import Statistics
@@ -72,13 +72,15 @@ class _Fitter:
             self._correlations(moments, corrected) if len(moments) == len(layers) else None
         )
         matrix = first.as_matrix(weight)
-        neighbours = Neighbours(first) if self._options.is_integer else None
+        neighbours = []
+        if self._options.is_integer:
+            neighbours = neighbours_of(first, within_taps=self._options.target.pairs_within_taps)
 
         if self._options.weight_scale is None:
             granularity = Granularity.of(first, entry.block_size)
             searches = correlations is None or granularity.block_size is not None
             floors = [self._bias_floor(layer) for layer in layers]
-            floors += [neighbours.scale_floor(matrix)] if neighbours else []
+            floors += [pairs.scale_floor(matrix) for pairs in neighbours]
             scale, zero = search_scales(
                 granularity.rows(weight),
                 grid,
@@ -98,8 +100,8 @@ class _Fitter:
         else:
             rows = sum(found.rows for found in moments.values())
             points = round_by_gptq(matrix, step, offset, grid, correlations, rows)
-        if neighbours:
-            neighbours.limit(points)
+        for pairs in neighbours:
+            pairs.limit(points)
 
         stored = FittedWeight(
             values=first.from_matrix(grid.store(points)),

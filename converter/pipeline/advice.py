@@ -10,6 +10,7 @@ from onnxq.passes.core.plan import Plan
 from onnxq.passes.store_constants import FIRST_FREE_IR_VERSION
 from onnxq.pipeline.result import Evidence
 from onnxq.planning.options import Options
+from onnxq.runtime.providers import CPU, short_name
 
 _POOR_DB = 15.0
 _POOR_AGREEMENT = 80.0
@@ -70,16 +71,28 @@ def cautions(plan: Plan, evidence: Evidence, options: Options) -> Iterator[str]:
     is_unscaled = not options.has_data and options.activation_scale is None
     if is_unscaled and options.precision == "fp8" and plan.activations:
         yield "With neither --data nor --fp8-params, every activation gets a scale of 1."
+    if options.target.is_onnx_runtime:
+        yield from _speed_cautions(plan, evidence, options)
+
+
+def _speed_cautions(plan: Plan, evidence: Evidence, options: Options) -> Iterator[str]:
     if evidence.unfused:
         aliases = [plan.layers[name].alias for name in evidence.unfused]
         yield f"ONNX Runtime runs these int8 layers on float kernels: {_some_of(aliases)}."
     if (ratio := _slowdown(evidence)) > _SLOWER:
-        cause = (
-            "Its layers may be too small to repay the rounding between them."
-            if options.is_integer
-            else f"It has no fast {options.precision} kernels; int8 is the format for CPU speed."
-        )
-        yield f"The converted model takes {ratio:.1f} times as long on this CPU. {cause}"
+        if evidence.provider != short_name(CPU):
+            cause = f"It may have no fast {options.precision} kernels."
+        elif options.is_integer:
+            cause = "Its layers may be too small to repay the rounding between them."
+        else:
+            cause = f"It has no fast {options.precision} kernels; int8 is the format for CPU speed."
+        yield f"The converted model takes {ratio:.1f} times as long {place_of(evidence)}. {cause}"
+
+
+def place_of(evidence: Evidence) -> str:
+    """Say where the models ran."""
+    is_cpu = evidence.provider == short_name(CPU)
+    return "on this CPU" if is_cpu else f"on the {evidence.provider} provider"
 
 
 def _slowdown(evidence: Evidence) -> float:

@@ -21,6 +21,9 @@ from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import ActivationPlan, Plan
 from onnxq.planning.layers import widen
 from onnxq.planning.options import Options
+from onnxq.planning.residuals import find_residuals
+
+SKIP_STEP = "skip_rounding"
 
 
 def plan_activations(
@@ -35,6 +38,7 @@ def plan_activations(
     Given `ranges`, nothing gets a stored scale that the data did not show.
     """
     plan.activations, plan.integer_nodes = {}, []
+    plan.steps.pop(SKIP_STEP, None)
     if options.activation_format is None:
         return
     unseen = {name for name, seen in (ranges or {}).items() if not seen.peak}
@@ -49,6 +53,8 @@ def plan_activations(
         is_dynamic = options.is_integer and _wants_dynamic_range(value, options, unseen)
         rounding = ActivationPlan(options.activation_format, is_dynamic)
         plan.activations.setdefault(name_of(value), rounding)
+    if options.precision in options.target.skip_precisions:
+        _round_skips(model, plan, options.activation_format, excluded, unseen)
 
 
 def kernel_output(node: ir.Node) -> ir.Value:
@@ -57,6 +63,20 @@ def kernel_output(node: ir.Node) -> ir.Value:
     if follower is not None and (rectifier_ceiling(follower) or 0) > 0:
         return follower.outputs[0]
     return node.outputs[0]
+
+
+def _round_skips(
+    model: ir.Model, plan: Plan, grid: str, excluded: Mapping[str, str], unseen: set[str]
+) -> None:
+    """Round the skip input of each residual Add, so that a narrow kernel can take the Add in."""
+    adds = []
+    for residual in find_residuals(model):
+        add, skip = name_of(residual.add), name_of(residual.skip)
+        is_narrow = plan.layers[name_of(residual.conv)].rounds_inputs
+        if is_narrow and add not in excluded and skip not in unseen:
+            plan.activations.setdefault(skip, ActivationPlan(grid))
+            adds.append(add)
+    plan.record_step(SKIP_STEP, adds)
 
 
 def _missing_range(layer: Layer, options: Options, ranges: Mapping[str, Range]) -> str:

@@ -20,6 +20,7 @@ from onnxq.passes.core.graph import (
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import LayerPlan, Plan
 from onnxq.planning.options import Options
+from onnxq.planning.shapes import fitting_block_size, lack_of_gain
 from onnxq.preparation.prepare import Named
 
 KEPT_REASON = "--keep-fp16"
@@ -34,6 +35,7 @@ _SCORE_OPS = ("Add", "Cast", "Div", "Mul", "Sub", "Tanh", *MOVING_OPS)
 def plan_layers(prepared: Named, options: Options, excluded: Mapping[str, str]) -> Plan:
     """Start a plan in which every layer that can has the precision that was asked for."""
     plan = Plan(options.precision, options.fallback, half_type=options.half_type or "fp16")
+    plan.target = options.target.name
     layers = layers_of(prepared.model)
     has_weights = any(layer.weight for layer in layers.values())
     for name, layer in layers.items():
@@ -46,9 +48,10 @@ def plan_layers(prepared: Named, options: Options, excluded: Mapping[str, str]) 
         elif not options.is_cast:
             entry.rounds_inputs = options.activation_format is not None
             if layer.weight is not None:
-                entry.weight_format, entry.block_size = options.weight_format, options.block_size
+                entry.weight_format = options.weight_format
+                entry.block_size = _block_size(layer, options)
     is_integer = not options.is_cast and options.fallback == "fp32" and "int" in options.precision
-    if is_integer and "embeddings" in options.steps:
+    if is_integer and "embeddings" in options.steps and options.target.has_int8_lookups:
         lookups = (n for n in prepared.model.graph.all_nodes() if n.name not in excluded)
         plan.embeddings = [name_of(n) for n in lookups if _is_embedding(n, plan, excluded)]
         plan.record_step("embeddings", plan.embeddings)
@@ -68,13 +71,19 @@ def _obstacle(layer: Layer, options: Options, has_weights: bool) -> str:
         return ""
     if layer.weight is not None:
         weight = array_of(layer.weight)
-        is_sound = weight.size and np.isfinite([weight.min(), weight.max()]).all()
-        return "" if is_sound else "its weight is empty or not finite"
-    if options.activation_format is None:
+        if not (weight.size and np.isfinite([weight.min(), weight.max()]).all()):
+            return "its weight is empty or not finite"
+        if options.block_size and not _block_size(layer, options):
+            return f"its weight does not divide into blocks that {options.target.title} takes"
+    elif options.activation_format is None:
         return "it has no stored weight on the right"
-    if has_weights and _is_attention(layer):
+    elif has_weights and _is_attention(layer):
         return "it is an attention product, which has no weight to shrink"
-    return ""
+    return lack_of_gain(layer.node, options.precision, options.target)
+
+
+def _block_size(layer: Layer, options: Options) -> int | None:
+    return options.block_size and fitting_block_size(layer, options.block_size, options.target)
 
 
 def _is_attention(layer: Layer) -> bool:

@@ -8,7 +8,7 @@ from numbers import Integral
 from onnxq.passes.core.choices import ACTIVATIONS, FALLBACKS, LOSSES, PRECISIONS
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, PRECISION_FORMATS
-from onnxq.planning.targets import CPU, Target
+from onnxq.planning.targets import CPU, TARGETS, Target
 
 Names = str | Iterable[str] | None
 
@@ -88,6 +88,7 @@ def check_options(
 ) -> Options:
     """Fill in the defaults, and refuse what is misspelt or could have no effect."""
     precision = _choice("--precision", precision, PRECISIONS)
+    rules = target_named(target)
     activations = _choice("--activations", activations, ACTIVATIONS)
     quantised = [name for name in PRECISIONS if name not in FLOAT_TYPES]
     for flag, is_given, takers in (
@@ -103,18 +104,20 @@ def check_options(
                 "Leave it out, in onnxq.toml too, or change the precision."
             )
     formats = PRECISION_FORMATS[precision]
-    activation_format, weight_format = formats.activations, formats.weights
+    activation_format, weight_format = (
+        name and rules.formats.get(name, name) for name in (formats.activations, formats.weights)
+    )
     activation_scale = weight_scale = None
     if fp8_params is not None:
         chosen, weight_format, activation_scale, weight_scale = _fp8_params(fp8_params)
         activation_format = activation_format and chosen
     if precision == "int4_weight":
-        block_size = DEFAULT_BLOCK_SIZE if block_size is None else block_size
-        block_size = whole_number("--block-size", block_size, 2)
+        usual = min(rules.block_sizes, default=DEFAULT_BLOCK_SIZE)
+        block_size = whole_number("--block-size", usual if block_size is None else block_size, 2)
     scale_loss, rounds_by_gptq = _loss(loss, steps["gptq"], has_data or precision in FLOAT_TYPES)
-    return Options(
+    options = Options(
         precision=precision,
-        fallback=_choice("--fallback", fallback or CPU.fallbacks[precision], FALLBACKS),
+        fallback=_choice("--fallback", fallback or rules.fallbacks[precision], FALLBACKS),
         loss=scale_loss,
         steps=frozenset(s for s, is_on in {**steps, "gptq": rounds_by_gptq}.items() if is_on),
         weight_format="int7" if reduce_range else weight_format,
@@ -128,7 +131,15 @@ def check_options(
         only=_names("--only", only),
         keep_fp16=int(keep_fp16),
         has_data=has_data,
+        target=rules,
     )
+    _check_target(options)
+    return options
+
+
+def target_named(name: object) -> Target:
+    """Return the rules that `--target` names, or refuse the name."""
+    return TARGETS[_choice("--target", name, TARGETS)]
 
 
 def whole_number(flag: str, value: object, least: int) -> int:
@@ -136,6 +147,29 @@ def whole_number(flag: str, value: object, least: int) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise OnnxqError(f"{flag} is a whole number from {least} up, not {value!r}.")
     return int(value)
+
+
+def _check_target(options: Options) -> None:
+    target = options.target
+    subject = f"{target.title} (--target {target.name})"
+    for name in filter(None, (options.activation_format, options.weight_format)):
+        if FORMATS[name].onnx_type in target.refused_types:
+            floats = (grid for grid in FORMATS.values() if grid.is_float)
+            taken = [grid.name for grid in floats if grid.onnx_type not in target.refused_types]
+            raise OnnxqError(
+                f"--fp8-params asks for {name}, but {subject} takes only {' and '.join(taken)}. "
+                f"Write {taken[0]},{taken[0]}, or choose another target."
+            )
+    if options.activations == "dynamic" and not target.dynamic_layers:
+        raise OnnxqError(
+            f"--activations dynamic measures ranges at run time, but the int8 kernels of {subject} "
+            "need stored ones. Leave it out, and pass --data."
+        )
+    if options.block_size and target.block_sizes and options.block_size not in target.block_sizes:
+        raise OnnxqError(
+            f"--block-size is {options.block_size}, but {subject} takes int4 in blocks of "
+            f"{' or '.join(map(str, target.block_sizes))}. Choose one of those, or leave it out."
+        )
 
 
 def _choice(flag: str, value: object, choices: Iterable[str]) -> str:

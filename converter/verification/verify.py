@@ -9,6 +9,8 @@ import onnx_ir as ir
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import skeleton, stored_bytes
+from onnxq.planning.targets import TARGETS
+from onnxq.runtime.providers import CPU
 from onnxq.runtime.session import Runtime, Session
 from onnxq.runtime.support import computes_in
 from onnxq.runtime.timing import latency_ms
@@ -56,8 +58,12 @@ class Verifier:
 
     def conclude(self, model: ir.Model, plan: Plan, outputs: OutputErrors) -> Verdict:
         """Add the speed of `model` to what is known of its outputs."""
+        is_on_cpu = self.runtime.provider == CPU
+        if is_on_cpu and not TARGETS[plan.target].is_onnx_runtime:
+            # The speed of a file that is laid out for another runtime says nothing about it there.
+            return Verdict(outputs, None, None, [])
         unfused = []
-        if any(layer.precision == "int8" for layer in plan.layers.values()):
+        if is_on_cpu and any(layer.precision == "int8" for layer in plan.layers.values()):
             unfused = unfused_layers(self.runtime.optimised_graph(model, LABEL), plan)
         is_emulated = computes_in(model, ir.DataType.BFLOAT16)
         if is_emulated or stored_bytes(self.original) > _LARGEST_TIMED_BYTES:

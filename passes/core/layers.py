@@ -24,6 +24,8 @@ INTEGER_LAYER_OPS = frozenset({
     "QGemm", "QLinearConv", "QLinearMatMul",
 })
 # fmt: on
+# Shorter blocks of a weight would spend more on scales than they save.
+SHORTEST_BLOCK = 8
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,13 @@ class Layer:
         if is_op(self.node, "Gemm"):
             return 0 if self.node.attributes.get_int("transB", 0) else 1
         return 0 if is_op(self.node, "Conv") else 1
+
+    @property
+    def summed_axis(self) -> int | None:
+        """The weight's axis of input channels, along which blocks run; None for a vector."""
+        if self.weight is None or (rank := len(shape_of(self.weight))) < 2:
+            return None
+        return rank - 2 if self.weight_axis is None else 1 - self.weight_axis
 
     @property
     def is_linear_map(self) -> bool:
