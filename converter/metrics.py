@@ -1,7 +1,7 @@
 """How far one tensor is from another, accumulated over samples in fixed memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -29,8 +29,17 @@ class Error:
         """A sort key that puts the worst first."""
         return math.inf if self.sqnr_db is None else self.sqnr_db
 
+    @property
+    def in_words(self) -> str:
+        return "exact" if self.sqnr_db is None else f"{self.sqnr_db:.1f} dB"
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def with_plain_errors(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields of a record, ready for JSON."""
+    return {key: v.to_dict() if isinstance(v, Error) else v for key, v in fields.items()}
 
 
 def decibels(signal: float, noise: float) -> float | None:
@@ -82,6 +91,10 @@ class ErrorMeter:
         self._noise += float(np.einsum("i,i", difference, difference))
         self._absolute += float(difference.sum())
         self._largest = max(self._largest, float(difference.max(initial=0)))
+
+    def result_if_any(self) -> Error | None:
+        """Return None if no sample came."""
+        return self.result() if self.compared or self.misshapen else None
 
     def result(self) -> Error:
         is_broken = self.non_finite > 0 or (self.misshapen > 0 and self.compared == 0)

@@ -8,11 +8,12 @@ import click
 from onnxq.commands import console, options
 
 if TYPE_CHECKING:
-    from onnxq.comparison.compare import Comparison
+    from onnxq.comparison.result import Comparison
     from onnxq.metrics import Error
 
 _MARKED_LAYERS = 3
 _LONGEST_NAME = 36
+_ERROR_HEADERS = ("Cumulative", "Cosine", "Isolated", "Max error")
 
 
 @click.command()
@@ -20,6 +21,11 @@ _LONGEST_NAME = 36
 @click.argument("converted", type=options.PATH)
 @options.data_option
 @click.option("--samples", type=int, metavar="N", help="Compare on N samples.  [default: 32]")
+@click.option("--all", is_flag=True, help="Measure every tensor, besides the layers.")
+@click.option(
+    "--min-sqnr", type=float, metavar="DB", help="Exit with 1 if an output's SQNR is below this."
+)
+@click.option("--html", type=options.PATH, metavar="FILE", help="Write a report with plots.")
 @options.resize_option
 @options.shape_option
 @options.custom_ops_option
@@ -30,46 +36,82 @@ def compare(origin: Path, converted: Path, as_json: bool, **settings: Any) -> No
     """Compare a converted model with its original, layer by layer.
 
     Cumulative error is what has built up from the model's input. Isolated error is the layer's
-    own, when it is fed the original's tensors. Without --data the inputs are synthetic.
+    own, when it is fed the original's tensors. Without --data the inputs are synthetic. The
+    converted model may also be ONNX Runtime's or NNCF's.
 
     \b
     Examples:
       onnxq compare origin.onnx converted.onnx
       onnxq compare origin.onnx converted.onnx --data val.csv --samples 64 --json
+      onnxq compare origin.onnx converted.onnx --data val.csv --min-sqnr 25 --html report.html
     """
     from onnxq.comparison.compare import compare as run
+    from onnxq.comparison.gate import GateError
 
-    result = run(origin, converted, **settings)
+    try:
+        result = run(origin, converted, **settings)
+    except GateError as failure:
+        _print(failure.comparison, as_json, settings["html"])
+        raise
+    _print(result, as_json, settings["html"])
+
+
+def _print(result: "Comparison", as_json: bool, report: Path | None) -> None:
     if as_json:
         console.print_json(result.to_dict())
     else:
         _print_layers(result)
+        _print_tensors(result)
+        for heading, names in result.gaps().items():
+            console.say(f"{heading}: {', '.join(names)}")
+            console.say()
+        _print_suspects(result)
         _print_outputs(result)
+    if report:
+        console.notify(f"Wrote {report}.")
 
 
 def _print_layers(result: "Comparison") -> None:
     from onnxq.comparison.layers import worst_first
 
     worst = [layer.name for layer in worst_first(result.layers)[:_MARKED_LAYERS]]
+    fused = ["Fused"] if result.unfused_outputs else []
     rows = [
         (
             layer.alias,
-            layer.name
-            if len(layer.name) <= _LONGEST_NAME
-            else f"…{layer.name[1 - _LONGEST_NAME :]}",
+            _shortened(layer.name),
             layer.precision,
             *_figures(layer.cumulative)[:2],
             *_figures(layer.isolated)[::3],
+            *_figures(layer.fused)[: len(fused)],
             f"< worst {worst.index(layer.name) + 1}" if layer.name in worst else "",
         )
         for layer in result.layers
     ]
     if rows:
-        headers = ("Layer", "Name", "Format", "Cumulative", "Cosine", "Isolated", "Max error", "")
+        headers = ("Layer", "Name", "Format", *_ERROR_HEADERS, *fused, "")
         console.print_table(headers, rows, text_columns=3)
         console.say()
-    if result.unmatched:
-        console.say(f"Not found in the converted model: {', '.join(result.unmatched)}")
+
+
+def _print_tensors(result: "Comparison") -> None:
+    rows = [
+        (x.alias, _shortened(x.name), *_figures(x.cumulative)[:2], *_figures(x.isolated)[::3])
+        for x in result.tensors
+    ]
+    if rows:
+        console.print_table(("Node", "Tensor", *_ERROR_HEADERS), rows, text_columns=2)
+        console.say()
+
+
+def _print_suspects(result: "Comparison") -> None:
+    rows = [
+        (x.alias or "input", x.tensor, console.decibels(x.sqnr_db), x.cause)
+        for x in result.suspects
+    ]
+    if rows:
+        headers = ("Most error at", "Tensor", "Alone", "Likely cause")
+        console.print_table(headers, rows, text_columns=len(headers))
         console.say()
 
 
@@ -83,6 +125,14 @@ def _print_outputs(result: "Comparison") -> None:
         console.say(f"{samples}{agreement}. Pass --data for figures that hold on real input.")
     else:
         console.say(f"{console.counted(result.samples, 'sample')}{agreement}.")
+    if result.unfused_outputs:
+        console.say(result.fusion_note())
+    if result.passed:
+        console.say(f"Every output reaches {result.min_sqnr:g} dB.")
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"
 
 
 def _figures(error: "Error | None") -> tuple[str, ...]:

@@ -1,7 +1,7 @@
-"""Pairing each layer of a converted model with the original's tensors.
+"""The nodes of a converted model that carry out one layer, or make one tensor, of the original.
 
-Tensors pair by name. A layer ends at the last tensor, of those that it alone makes, whose name the
-original has too: after its bias, a folded normalisation and the rounding of its result.
+A layer ends at the last tensor, of those that it alone makes, that the original has too: after
+its bias, a folded normalisation and the rounding of its result.
 """
 
 from collections.abc import Mapping
@@ -9,78 +9,95 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import inputs_of, is_constant, is_op, name_of, sole_consumer
-from onnxq.passes.core.layers import LAYER_OPS
+from onnxq.comparison.kernels import is_any_layer, is_fixed
+from onnxq.comparison.pairing import Pairing
+from onnxq.passes.core.graph import inputs_of, is_constant, is_op, sole_consumer, subgraphs_of
 
 _LONGEST_WALK = 16
-_WIDENINGS = ("DequantizeLinear", "QuantizeLinear", "Cast", "Sum")
 _ROUNDINGS = ("QuantizeLinear", "DynamicQuantizeLinear")
+_RECTIFIERS = ("Relu", "Clip", "LeakyRelu")
+
+Names = Mapping[ir.Value, str]
+End = tuple[ir.Value, str]
 
 
 @dataclass(frozen=True)
 class Match:
-    """The nodes that carry out one layer in the converted model."""
-
     end: ir.Value
     end_name: str
     """The original's name for `end`."""
     nodes: list[ir.Node]
     starts: dict[ir.Value, str] | None
-    """What `nodes` read, with the original's names; None if the layer cannot run alone."""
+    """What `nodes` read, with the original's names; None if they cannot run alone."""
 
 
-def match_layer(layer: ir.Node, known: Mapping[str, ir.Value], is_ours: bool) -> Match | None:
-    """`known` holds the original's tensors. Other tools rename a tensor when they round it."""
-    end = None
-    value = layer.outputs[0]
+def match_layer(layer: ir.Node, pairing: Pairing) -> Match | None:
+    end = _our_end(layer, pairing) if pairing.is_ours else _their_end(layer, pairing.tensors)
+    return end and _Walk(layer, pairing.tensors).back_from(*end)
+
+
+def match_tensor(value: ir.Value, pairing: Pairing) -> Match:
+    """Match `value` as its readers get it: another tool may leave a Relu to the rounding."""
+    names, name = pairing.tensors, pairing.tensors[value]
+    rounding = sole_consumer(value)
+    if not pairing.is_ours and rounding and is_op(rounding, "QuantizeLinear"):
+        readers = rounding.outputs[0].consumers()
+        value = next((n.outputs[0] for n in readers if is_op(n, "DequantizeLinear")), value)
+    return _Walk(None, names).back_from(value, name)
+
+
+def _our_end(layer: ir.Node, pairing: Pairing) -> End | None:
+    names, end, value = pairing.tensors, None, layer.outputs[0]
     for _ in range(_LONGEST_WALK):
-        maker = value.producer()
-        if value.name in known and not is_op(maker, "Relu", "Clip", "LeakyRelu"):
-            end = value, name_of(value)
-        elif not end and (name := name_of(value).removesuffix("/unrounded")) in known:
+        if value in names and not is_op(value.producer(), *_RECTIFIERS):
+            end = value, names[value]
+        elif not end and value not in names and (name := pairing.name_before_rounding(value)):
             # Where only subgraphs read the rounded result, each restores it under a new name.
-            end = None if name == value.name else (value, name)
-        elif end and not is_ours and is_op(maker, "DequantizeLinear"):
-            end = value, end[1]
-        reader = sole_consumer(value) or _cast_to_output(value, known)
-        if reader is None or not _continues(value, reader, known):
+            end = value, name
+        reader = sole_consumer(value) or _cast_to_output(value, names)
+        if reader is None or not _continues(value, reader, names):
             break
         value = reader.outputs[0]
-    if end is None:
-        return None
-    walk = _Walk(layer, known)
-    walk.include(end[0], is_past_layer=False)
-    return Match(*end, list(walk.nodes), walk.starts if walk.is_closed else None)
+    return end
 
 
-def is_fixed(value: ir.Value, depth: int = 3) -> bool:
-    """Whether `value` is a constant, or a narrow one being widened."""
-    if is_constant(value):
-        return True
-    maker = value.producer()
-    if maker is None or not depth or not is_op(maker, *_WIDENINGS):
-        return False
-    return all(is_fixed(source, depth - 1) for source in inputs_of(maker))
+def _their_end(layer: ir.Node, names: Names) -> End | None:
+    """Other tools rename a tensor when they round it."""
+    end: End | None = None
+    value = layer.outputs[0]
+    for _ in range(_LONGEST_WALK):
+        if value in names:
+            end = value, names[value]
+        elif end and is_op(value.producer(), "DequantizeLinear"):
+            end = value, end[1]
+        reader = sole_consumer(value)
+        if reader is None or is_any_layer(reader):
+            break
+        is_bias = is_op(reader, "Add") and _others_are_fixed(value, reader)
+        if end and not (is_bias or is_op(reader, "QuantizeLinear", "DequantizeLinear")):
+            break
+        value = reader.outputs[0]
+    return end
 
 
-def _cast_to_output(value: ir.Value, known: Mapping[str, ir.Value]) -> ir.Node | None:
+def _cast_to_output(value: ir.Value, names: Names) -> ir.Node | None:
     """A half that is both read and returned leaves its name to the Cast that widens it."""
     casts = (node for node in value.consumers() if is_op(node, "Cast"))
     returned = (node for node in casts if node.outputs[0].is_graph_output())
-    return None if value.name in known else next(returned, None)
+    return None if value in names else next(returned, None)
 
 
-def _continues(value: ir.Value, reader: ir.Node, known: Mapping[str, ir.Value]) -> bool:
-    if is_op(reader, *LAYER_OPS):
+def _continues(value: ir.Value, reader: ir.Node, names: Names) -> bool:
+    if is_any_layer(reader):
         return False
-    if value.name not in known:
+    if value not in names:
         # A residual Add is no part of the layer, even where the tensor before it was renamed.
         return _others_are_fixed(value, reader)
-    if is_op(reader, "Relu", "Clip", "LeakyRelu"):
-        return reader.outputs[0].name not in known
+    if is_op(reader, *_RECTIFIERS):
+        return reader.outputs[0] not in names
     if is_op(reader, "Add", "Sum", "Mul"):
         is_affine = _others_are_fixed(value, reader)
-        return is_affine and (not is_op(reader, "Mul") or reader.outputs[0].name not in known)
+        return is_affine and (not is_op(reader, "Mul") or reader.outputs[0] not in names)
     return is_op(reader, "QuantizeLinear")
 
 
@@ -89,36 +106,46 @@ def _others_are_fixed(value: ir.Value, reader: ir.Node) -> bool:
 
 
 class _Walk:
-    """Goes back from a layer's end, through the layer, to tensors that the original has."""
+    """Goes back from an end, through `layer` if there is one, to tensors that the original has."""
 
-    def __init__(self, layer: ir.Node, known: Mapping[str, ir.Value]) -> None:
-        self._layer, self._known = layer, known
-        self.nodes: dict[ir.Node, None] = {}
-        self.starts: dict[ir.Value, str] = {}
-        self.is_closed = True
+    def __init__(self, layer: ir.Node | None, names: Names) -> None:
+        self._layer, self._names = layer, names
+        self._nodes: dict[ir.Node, None] = {}
+        self._starts: dict[ir.Value, str] = {}
+        self._is_closed = True
 
-    def include(self, value: ir.Value, is_past_layer: bool, depth: int = 0) -> None:
+    def back_from(self, end: ir.Value, name: str) -> Match:
+        self._end_name = name
+        self._include(end, is_past_layer=self._layer is None)
+        is_whole = self._is_closed and bool(self._nodes)
+        return Match(end, name, list(self._nodes), self._starts if is_whole else None)
+
+    def _include(self, value: ir.Value, is_past_layer: bool, depth: int = 0) -> None:
         maker = value.producer()
-        if is_constant(value) or value in self.starts or maker in self.nodes:
+        if is_constant(value) or value in self._starts or maker in self._nodes:
             return
-        if is_past_layer and value.name in self._known and not is_fixed(value):
+        is_named = self._names.get(value, self._end_name) != self._end_name
+        if is_past_layer and is_named and not is_fixed(value):
             self._start_at(value)
-        elif maker is None or depth > 2 * _LONGEST_WALK or self._is_another_layer(maker):
-            self.is_closed = False
+        elif maker is None or depth > 2 * _LONGEST_WALK or self._is_beyond(maker):
+            self._is_closed = False
         else:
+            # The scale of a dynamic rounding goes round the layer.
+            is_past_layer |= maker is self._layer or is_op(maker, "DynamicQuantizeLinear")
             for source in inputs_of(maker):
-                self.include(source, is_past_layer or maker is self._layer, depth + 1)
-            self.nodes[maker] = None
+                self._include(source, is_past_layer, depth + 1)
+            self._nodes[maker] = None
 
-    def _is_another_layer(self, node: ir.Node) -> bool:
-        return node is not self._layer and is_op(node, *LAYER_OPS)
+    def _is_beyond(self, node: ir.Node) -> bool:
+        is_another_layer = self._layer not in (None, node) and is_any_layer(node)
+        return is_another_layer or next(subgraphs_of(node), None) is not None
 
     def _start_at(self, value: ir.Value) -> None:
-        """Start before the rounding of `value`, since the layer needs that rounding."""
+        """Start before the rounding of `value`, since its reader needs that rounding."""
         start, widening = value, value.producer()
         if widening and is_op(widening, "DequantizeLinear"):
             rounding = inputs_of(widening)[0].producer()
             if rounding and is_op(rounding, *_ROUNDINGS):
                 start = inputs_of(rounding)[0]
-                self.nodes |= {rounding: None, widening: None}
-        self.starts[start] = name_of(value)
+                self._nodes |= {rounding: None, widening: None}
+        self._starts[start] = self._names[value]

@@ -2,16 +2,20 @@
 
 import onnx_ir as ir
 
-from onnxq.comparison.matching import is_fixed
+from onnxq.comparison.kernels import is_fixed
 from onnxq.passes.core.graph import inputs_of, is_op
+from onnxq.passes.core.layers import INTEGER_LAYER_OPS
 
 _FLOATS = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
-_INTEGER_KERNELS = ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul")
+# Values stay on their grid through these, and NNCF does not round them again.
+_GRID_KEEPING_OPS = ("Flatten", "MaxPool", "Reshape", "Transpose")
 
 
 def precision_of(layer: ir.Node) -> str:
     """Return the name that `--precision` gives to what the layer computes in."""
-    if is_op(layer, *_INTEGER_KERNELS):
+    if layer.op_type == "MatMulNBits":
+        return f"int{layer.attributes.get_int('bits', 4)}_weight"
+    if layer.op_type in INTEGER_LAYER_OPS:
         return "int8"
     operands = [(is_fixed(value), _format_of(value)) for value in inputs_of(layer)[:2]]
     computed = [name for fixed, name in operands if name and not fixed]
@@ -25,11 +29,21 @@ def precision_of(layer: ir.Node) -> str:
     return _FLOATS.get(dtype, "fp32") if dtype else "fp32"
 
 
-def _format_of(value: ir.Value) -> str | None:
+def widening_of(value: ir.Value) -> ir.Node | None:
+    """Return the DequantizeLinear whose grid `value` is on, if there is one."""
     maker = value.producer()
-    while maker and is_op(maker, "Cast", "Sum") and len(maker.inputs) == 1:
+    while maker and (is_cast(maker) or is_op(maker, *_GRID_KEEPING_OPS)):
         maker = inputs_of(maker)[0].producer()
-    if maker is None or not is_op(maker, "DequantizeLinear"):
+    return maker if is_op(maker, "DequantizeLinear") else None
+
+
+def is_cast(node: ir.Node) -> bool:
+    """A Sum of one tensor is what keeps a runtime from fusing a Cast away."""
+    return is_op(node, "Cast", "Sum") and len(node.inputs) == 1
+
+
+def _format_of(value: ir.Value) -> str | None:
+    if (maker := widening_of(value)) is None:
         return None
     dtype = next((narrow.dtype for narrow in inputs_of(maker)[::2] if narrow.dtype), None)
     if dtype is None:

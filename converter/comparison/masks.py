@@ -1,0 +1,39 @@
+"""Judging tensors that hold an attention mask.
+
+The mask's huge values would pass for a strong signal, and hide the loss of everything else.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.graph import Array, is_op, sole_consumer
+
+# Exporters hide a token with -10,000 or less, which a narrow type may round up a little.
+_HIDING = -9000.0
+
+
+def softmax_axis(value: ir.Value) -> int | None:
+    """Return the axis of the Softmax that alone reads `value`, if one does."""
+    reader = sole_consumer(value)
+    return reader.attributes.get_int("axis", -1) if reader and is_op(reader, "Softmax") else None
+
+
+def holds_mask(values: Array) -> bool:
+    return values.dtype.kind == "f" and bool((values <= _HIDING).any())
+
+
+def as_they_count(expected: Array, actual: Array, axis: int | None) -> tuple[Array, Array]:
+    """Return the scores for a Softmax as its results, and a mask without what both hide."""
+    if expected.shape != actual.shape or expected.dtype.kind != "f" or not expected.size:
+        return expected, actual
+    if axis is not None:
+        return _softmax(expected, axis), _softmax(actual, axis)
+    if holds_mask(expected) and not expected[expected > _HIDING].any():
+        is_hidden = (expected <= _HIDING) & (actual <= _HIDING)
+        return np.where(is_hidden, 0, expected), np.where(is_hidden, 0, actual)
+    return expected, actual
+
+
+def _softmax(scores: Array, axis: int) -> Array:
+    powers = np.exp(scores.astype(np.float64) - scores.max(axis, keepdims=True))
+    return np.asarray(powers / powers.sum(axis, keepdims=True))

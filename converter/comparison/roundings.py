@@ -1,0 +1,131 @@
+"""The error of each rounded activation, on its own: also of those that belong to no layer."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.comparison.grids import Grid, Spread
+from onnxq.comparison.kernels import is_fixed, operands_of
+from onnxq.comparison.masks import as_they_count, holds_mask, softmax_axis
+from onnxq.comparison.pairing import Pairing
+from onnxq.comparison.precisions import is_cast, widening_of
+from onnxq.comparison.truth import Truth
+from onnxq.metrics import Error, ErrorMeter, with_plain_errors
+from onnxq.passes.core.graph import Array, array_of, inputs_of, is_constant, is_op, name_of, operand
+from onnxq.runtime.support import HALF_TYPES
+
+_ROUNDING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear")
+
+
+@dataclass(frozen=True)
+class RoundingError:
+    """What the rounding alone does to the original's tensor."""
+
+    name: str
+    format: str
+    isolated: Error
+    clipped_percent: float
+    zeroed_percent: float
+    """The share of the values other than zero that round to zero."""
+    holds_mask: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return with_plain_errors(vars(self))
+
+
+class Rounding:
+    """Rounds the original's tensor `name`, times `factors`, as the converted model would."""
+
+    def __init__(self, name: str, factors: Array | None, grid: Grid, axis: int | None) -> None:
+        self.name, self.names, self.grid, self.spread = name, [name], grid, Spread(grid.format)
+        self._factors, self._softmax_axis = factors, axis
+        self._meter = ErrorMeter()
+        self._other_than_zero = self._zeroed = 0
+        self._holds_mask = False
+
+    def watch(self, truth: Truth) -> None:
+        for turn in range(len(truth.turns[self.name])):
+            values = truth.rescaled(self.name, turn).astype(np.float32, copy=False)
+            values = values if self._factors is None else values * self._factors
+            scale, zero_point = self.grid.parameters_for(values)
+            rounded = self.grid.format.simulate(values, scale, zero_point)
+            self._meter.add(*truth.real(*as_they_count(values, rounded, self._softmax_axis)))
+            self._holds_mask |= self._softmax_axis is not None and holds_mask(values)
+            steps, values, rounded = truth.real(values / scale + zero_point, values, rounded)
+            self.spread.add(steps)
+            self._other_than_zero += (count := int(np.count_nonzero(values)))
+            self._zeroed += count - int(np.count_nonzero(rounded))
+
+    def result(self) -> RoundingError | None:
+        if (error := self._meter.result_if_any()) is None:
+            return None
+        return RoundingError(
+            name=self.name,
+            format=self.grid.format.name,
+            isolated=error,
+            clipped_percent=self.spread.clipped_percent,
+            zeroed_percent=100 * self._zeroed / max(self._other_than_zero, 1),
+            holds_mask=self._holds_mask,
+        )
+
+
+class Roundings:
+    """Every QuantizeLinear on a computed tensor, and the 16-bit inputs of `layers`."""
+
+    def __init__(self, converted: ir.Model, pairing: Pairing, layers: Iterable[ir.Node]) -> None:
+        self._pairing = pairing
+        self._by_result: dict[ir.Value, Rounding] = {}
+        self._distinct: dict[object, Rounding] = {}
+        self.untraced: list[str] = []
+        """Nodes that round a tensor which the original does not have."""
+        for node in converted.graph.all_nodes():
+            if node.op_type in _ROUNDING_OPS and not is_fixed(source := operand(node, 0)):
+                grid = Grid.of(node)
+                if not (grid and self._add(source, node.outputs[0], grid)):
+                    self.untraced.append(name_of(node))
+        for value in (value for layer in layers for value in operands_of(layer)):
+            if value.dtype in HALF_TYPES and not is_fixed(value) and not widening_of(value):
+                self._add(value, value, Grid.unscaled(value.dtype))
+
+    def __iter__(self) -> Iterator[Rounding]:
+        return iter(self._distinct.values())
+
+    def of_input(self, value: ir.Value) -> Rounding | None:
+        """Return the rounding that a layer's operand has been through."""
+        widening = widening_of(value)
+        return self._by_result.get(operand(widening, 0) if widening else value)
+
+    def among(self, nodes: Iterable[ir.Node]) -> list[Rounding]:
+        found = (self._by_result.get(node.outputs[0]) for node in nodes)
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _add(self, source: ir.Value, result: ir.Value, grid: Grid) -> bool:
+        name, factors = self._trace(source)
+        if name is None or is_constant(self._pairing.known[name]):
+            return False
+        # Each reader of a tensor may have a copy of the same rounding.
+        arrays = (factors, grid.scale, grid.zero_point)
+        key = (name, grid.format, *(array is not None and array.tobytes() for array in arrays))
+        if key not in self._distinct:
+            axis = softmax_axis(self._pairing.known[name])
+            self._distinct[key] = Rounding(name, factors, grid, axis)
+        self._by_result[result] = self._distinct[key]
+        return True
+
+    def _trace(self, value: ir.Value) -> tuple[str | None, Array | None]:
+        """Return the original's tensor that `value` is, and the smoothing factors that it got."""
+        factors = None
+        while not (name := self._pairing.name_before_rounding(value)):
+            maker = value.producer()
+            if maker is None:
+                break
+            stored = [source for source in inputs_of(maker) if is_constant(source)]
+            if is_op(maker, "Mul") and len(stored) == 1 and factors is None:
+                factors = array_of(stored[0]).astype(np.float32)
+            elif stored or not is_cast(maker):
+                break
+            [value] = (source for source in inputs_of(maker) if source not in stored)
+        return name, factors

@@ -1,0 +1,1 @@
+"""A comparison as one HTML file that works offline."""
