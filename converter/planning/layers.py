@@ -20,7 +20,7 @@ from onnxq.passes.core.graph import (
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import LayerPlan, Plan
 from onnxq.planning.options import Options
-from onnxq.planning.shapes import fitting_block_size, lack_of_gain
+from onnxq.planning.shapes import fitting_block_size, is_padded_matrix, lack_of_gain
 from onnxq.preparation.prepare import Named
 
 KEPT_REASON = "--keep-fp16"
@@ -75,6 +75,8 @@ def _obstacle(layer: Layer, options: Options, has_weights: bool) -> str:
             return "its weight is empty or not finite"
         if options.block_size and not _block_size(layer, options):
             return f"its weight does not divide into blocks that {options.target.title} takes"
+        if not options.target.has_padded_matrices and is_padded_matrix(layer.node):
+            return f"{options.target.title} fails on a narrow weight of the shape [1,1,K,N]"
     elif options.activation_format is None:
         return "it has no stored weight on the right"
     elif has_weights and _is_attention(layer):

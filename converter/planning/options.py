@@ -126,9 +126,9 @@ def check_options(
         activation_scale=activation_scale,
         activations=activations,
         block_size=block_size,
-        skip=_names("--skip", skip),
-        skip_op=_names("--skip-op", skip_op),
-        only=_names("--only", only),
+        skip=check_names("--skip", skip),
+        skip_op=check_names("--skip-op", skip_op),
+        only=check_names("--only", only),
         keep_fp16=int(keep_fp16),
         has_data=has_data,
         target=rules,
@@ -169,6 +169,11 @@ def _check_target(options: Options) -> None:
         raise OnnxqError(
             f"--block-size is {options.block_size}, but {subject} takes int4 in blocks of "
             f"{' or '.join(map(str, target.block_sizes))}. Choose one of those, or leave it out."
+        )
+    if options.block_size and target.needs_even_blocks and options.block_size % 2:
+        raise OnnxqError(
+            f"--block-size is {options.block_size}, but {subject} misreads int4 in blocks of an "
+            f"odd size. Choose an even one, such as {options.block_size + 1}."
         )
 
 
@@ -220,7 +225,7 @@ def _fp8_params(given: str | Sequence[str | int]) -> tuple[str, str, float | Non
     return first, second, 2.0 ** int(words[2]), 2.0 ** int(words[3])
 
 
-def _names(flag: str, given: Names) -> tuple[str, ...]:
+def check_names(flag: str, given: Names) -> tuple[str, ...]:
     names = tuple(given) if isinstance(given, Iterable) else (given,)
     if given is None or isinstance(given, str):
         return (given,) if given else ()

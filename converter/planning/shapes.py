@@ -35,4 +35,13 @@ def fitting_block_size(layer: Layer, wanted: int, target: Target) -> int | None:
     if axis is None or (target.block_sizes and len(shape) != 2):
         return None
     sizes = target.block_sizes or range(min(wanted, SHORTEST_BLOCK), min(wanted, shape[axis]) + 1)
-    return max((size for size in sizes if size <= wanted and shape[axis] % size == 0), default=None)
+    whole = [size for size in sizes if size <= wanted and shape[axis] % size == 0]
+    return max(
+        (size for size in whole if not (target.needs_even_blocks and size % 2)), default=None
+    )
+
+
+def is_padded_matrix(layer: ir.Node) -> bool:
+    """Tell whether the right operand of a MatMul is one matrix behind two or more axes of 1."""
+    leading = list(operand(layer, 1).shape or ())[:-2]
+    return is_op(layer, "MatMul") and len(leading) > 1 and all(size == 1 for size in leading)

@@ -46,6 +46,7 @@ class Target:
     """Of the standard operators."""
     domains: Mapping[str, frozenset[str] | None]
     """The operators that it has in each other domain; None for all."""
+    has_functions: bool = True
     refused_types: frozenset[ir.DataType] = frozenset()
     refused_grids: frozenset[ir.DataType] = frozenset()
     """Types that it has, but not for QuantizeLinear and DequantizeLinear."""
@@ -55,8 +56,12 @@ class Target:
     needs_plain_scales: bool = False
     """Whether scales are positive, zero points are zero, and an activation has one of each."""
     needs_whole_blocks: bool = False
+    needs_even_blocks: bool = False
+    """It misreads a weight whose blocks of int4 do not fill whole bytes, and raises no error."""
     block_sizes: tuple[int, ...] = ()
     """If it has kernels for some sizes only, these, rising. They apply to matrices alone."""
+    has_padded_matrices: bool = True
+    """Whether it compiles a product with a narrow weight of the shape [1, 1, K, N]."""
     has_half_scales: bool = True
     has_int8_lookups: bool = True
     """Whether Gather and Cast take int8, as a narrow embedding table needs."""
@@ -64,6 +69,8 @@ class Target:
     # What it runs fast
     slow_precisions: Mapping[str, str] = field(default_factory=dict)
     """What becomes of a layer in each precision that it has no fast kernel for."""
+    slow_ops: frozenset[str] = frozenset()
+    """Integer operators that it computes in float."""
     worthwhile: tuple[Worthwhile, ...] = ()
     integer_layers: frozenset[str]
     """Layers that have an integer kernel."""
@@ -79,6 +86,8 @@ class Target:
     """Operators that run on integers when input and result share a scale."""
     skip_precisions: frozenset[str] = frozenset()
     """Those in which a Conv takes in a residual Add, if the skip input alone is rounded."""
+    needs_bare_branches: bool = False
+    """Whether rounding the Add's other input too prevents that."""
     has_int32_biases: bool = False
     """Whether integer kernels take a bias only as int32, so that a float one is in their way."""
     pairs_within_taps: bool = False
@@ -92,9 +101,7 @@ CPU = Target(
     fallbacks={name: "fp16" if name.startswith("fp8") else "fp32" for name in PRECISIONS},
     domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")),
     refused_precisions=_words("bf16"),
-    slow_precisions=dict.fromkeys(
-        ("fp16", "fp8", "fp8_weight"), "computes it in float32, and converts at every run"
-    ),
+    slow_precisions=dict.fromkeys(("fp16", "fp8", "fp8_weight"), "computes it in float32 on x86"),
     integer_layers=_words("Conv MatMul Gemm"),
     requantising_layers=_words("Conv"),
     dynamic_layers=_PRODUCTS,
@@ -108,7 +115,8 @@ TENSORRT = Target(
     name="tensorrt",
     title="TensorRT",
     # int8 layers are written in float32, and a Cast between two would part their kernels.
-    fallbacks={name: "fp16" if "_" in name or name == "fp8" else "fp32" for name in PRECISIONS},
+    fallbacks=dict.fromkeys(PRECISIONS, "fp32")
+    | dict.fromkeys(("fp8", "fp8_weight", "int8_weight", "int4_weight"), "fp16"),
     formats={"uint8": "int8", "int4": "int4_symmetric"},
     refused_ops=_words("""
         AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad
@@ -138,6 +146,7 @@ TENSORRT = Target(
     ),
     integer_layers=_words("Conv ConvTranspose MatMul Gemm"),
     skip_precisions=_words("fp8 int8"),
+    needs_bare_branches=True,
 )
 
 OPENVINO = Target(
@@ -164,10 +173,14 @@ OPENVINO = Target(
         """),
         "org.openvinotoolkit": None,
     },
+    has_functions=False,
     refused_types=_FNUZ_TYPES,
     needs_whole_blocks=True,
+    needs_even_blocks=True,
+    has_padded_matrices=False,
     has_half_scales=False,
     slow_precisions=dict.fromkeys(("fp8", "fp8_weight"), "computes it in a wider float on a CPU"),
+    slow_ops=_words("MatMulInteger MatMulIntegerToFloat"),
     integer_layers=_words("Conv ConvTranspose MatMul Gemm"),
     skip_precisions=_words("int8"),
     pairs_within_taps=True,

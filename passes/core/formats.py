@@ -53,7 +53,7 @@ FORMATS = {
         # x86 without VNNI adds two uint8 × int8 products in 16 bits, which this cannot overflow.
         NumberFormat("int7", _T.INT8, -63, 63, 13),
         NumberFormat("int4", _T.INT4, -8, 7, 21, is_symmetric=False),
-        NumberFormat("int4_symmetric", _T.INT4, -8, 7, 21),
+        NumberFormat("int4_symmetric", _T.INT4, -7, 7, 21),
         NumberFormat("e4m3fn", _T.FLOAT8E4M3FN, -448, 448, 19),
         NumberFormat("e4m3fnuz", _T.FLOAT8E4M3FNUZ, -240, 240, 19),
         NumberFormat("e5m2", _T.FLOAT8E5M2, -57344, 57344, 19),

@@ -78,6 +78,24 @@ def test_integer_activations_keep_float32_scales():
     assert (types["s"], types["h"]) == (FLOAT, FLOAT)
 
 
+@pytest.mark.parametrize(
+    ("narrows_scales", "expected", "dtype"),
+    [
+        (True, "DequantizeLinear Cast Add Cast", HALF),
+        (False, "DequantizeLinear Cast Cast Add Cast", FLOAT),
+    ],
+)
+def test_the_scale_of_a_weight_follows_its_reader_unless_told_not_to(
+    narrows_scales, expected, dtype
+):
+    text = "(float[2] x) => (y) {w = DequantizeLinear(q, s) y = Add(x, w)}"
+    model = build(text, q=np.int8([3, -5]), s=0.25)
+    check(
+        CastFloats(["Add_0"], HALF, narrows_scales=narrows_scales), model, expected, tolerance=5e-3
+    )
+    assert values_by_name(model)["s_1" if narrows_scales else "s"].dtype == dtype
+
+
 def test_bfloat16():
     text = "(float[2,4] x) => (y) {y = MatMul(x, w)}"
     model, dtype = build(text, w=(4, 4)), ir.DataType.BFLOAT16

@@ -56,6 +56,14 @@ def test_quantised_nodes_share_the_rounding_and_the_rest_read_the_original():
     assert read == [[r, "w"], [r, r, "x"], ["x", "w"], [r, r], ["x"]]
 
 
+def test_a_float_reader_gets_only_the_inputs_that_the_plan_rounds():
+    model = build("(float[4,4] x) => (y) {h = Neg(x) k = Abs(h) y = Add(k, x)}")
+    plan = Plan("int8", "fp32", activations={"x": STATIC})
+    rounding = QuantiseActivations(plan, ["Add_0"])
+    check(rounding, model, f"Neg Abs {ROUND} Add", tolerance=0.05, settles=False)
+    assert [value.name for value in model.graph[-1].inputs] == ["k", "x/dequantised"]
+
+
 def test_everything_reads_the_rounded_result_of_a_kernel():
     text = "(float[4,4] x) => (h, y) {h = MatMul(x, w) y = Neg(h)}"
     model = build(text, w=np.eye(4))
