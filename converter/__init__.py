@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from onnxq.comparison.compare import compare
     from onnxq.evaluation.evaluate import evaluate as eval
     from onnxq.exporting.export import export
+    from onnxq.inspection.inspect import inspect
     from onnxq.pipeline.convert import convert
 
-__all__ = ["OnnxqError", "compare", "convert", "eval", "export"]
+__all__ = ["OnnxqError", "compare", "convert", "eval", "export", "inspect"]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
 
@@ -22,6 +23,7 @@ _FUNCTIONS = {
     "convert": ("onnxq.pipeline.convert", "convert"),
     "eval": ("onnxq.evaluation.evaluate", "evaluate"),
     "export": ("onnxq.exporting.export", "export"),
+    "inspect": ("onnxq.inspection.inspect", "inspect"),
 }
 
 if not TYPE_CHECKING:

@@ -10,6 +10,8 @@ from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import Array, shape_of
 from onnxq.passes.core.layers import Layer, layers_of
 
+FACTORS_SUFFIX = "/smoothing"
+
 
 class SmoothChannels(Pass):
     """Divides tensors by a factor for each channel, and leaves the model's outputs as they were.
@@ -49,4 +51,4 @@ def _constant(editor: Editor, layer: Layer, factors: Array) -> ir.Value:
     assert layer.weight is not None
     spatial = [1] * (len(shape_of(layer.weight)) - 2)
     values = factors.reshape(-1, *spatial).astype(np.float32)
-    return editor.constant(layer.node, f"{layer.name}/smoothing", values)
+    return editor.constant(layer.node, layer.name + FACTORS_SUFFIX, values)

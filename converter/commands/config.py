@@ -20,7 +20,11 @@ _COMMON_KEYS = {
     "custom_ops": "custom_ops",
     "provider": "provider",
 }
-_SHARED_KEYS = {"compare": {"data": "data", **_COMMON_KEYS}, "eval": _COMMON_KEYS}
+_SHARED_KEYS = {
+    "compare": {"data": "data", **_COMMON_KEYS},
+    "eval": _COMMON_KEYS,
+    "inspect": {"shape": "shape", "target": "target"},
+}
 
 
 def apply_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:

@@ -12,6 +12,7 @@ from onnxq.commands.compare import compare
 from onnxq.commands.convert import convert
 from onnxq.commands.eval import evaluate
 from onnxq.commands.export import export
+from onnxq.commands.inspect import inspect
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 
 _CHECK_FAILED = 1
@@ -48,7 +49,7 @@ def _fail(message: str, status: int) -> NoReturn:
 
 @click.group(
     cls=_Commands,
-    commands=[export, convert, compare, evaluate],
+    commands=[export, convert, compare, evaluate, inspect],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="onnxq")
@@ -61,6 +62,7 @@ def cli() -> None:
       onnxq convert origin.onnx -o converted.onnx --precision int8 --data images/
       onnxq compare origin.onnx converted.onnx --data images/
       onnxq eval origin.onnx converted.onnx --data val.csv
+      onnxq inspect converted.onnx --target tensorrt
     """
 
 

@@ -1,0 +1,87 @@
+"""What holds for each target. ONNXQ_RANDOM_GRAPHS=1000 makes the run long."""
+
+import os
+from dataclasses import replace
+
+import onnx
+import pytest
+from graphs.judging import MIN_SQNR_DB, worst_sqnr
+from graphs.random_graphs import random_case
+from targets.networks import residual_network, transformer
+
+import onnxq
+from onnxq.passes.core import choices
+from onnxq.pipeline.advice import cautions
+from onnxq.planning.options import check_options
+from onnxq.planning.targets import TARGETS
+
+GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "24"))
+QUANTISED = ("int8", "fp8", "int4_weight", "int8_weight", "int8", "fp8_weight", "fp16")
+
+
+def check_accepted(model, feeds, target, precision, **flags):
+    result = onnxq.convert(model, precision=precision, target=target, data=feeds[:-8], **flags)
+    before, after = (onnxq.inspect(x, target=target) for x in (model, result.model))
+    assert before.is_refused or not after.is_refused, after.problems
+    assert after.macs == before.macs
+    planned = {x.alias: x.precision for x in result.plan.layers.values()}
+    assert {layer.alias: layer.precision for layer in after.layers} == planned
+    return result, after
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("seed", range(GRAPHS))
+def test_a_random_graph_is_converted_to_what_the_target_takes(seed, target):
+    model, feeds = random_case(seed)
+    precision = QUANTISED[(seed + len(target)) % len(QUANTISED)]
+    result, _ = check_accepted(model, feeds, target, precision)
+    assert worst_sqnr(model, result.model, feeds[-8:]) >= MIN_SQNR_DB[precision]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("network", [residual_network, transformer])
+def test_int8_has_no_problem_at_all_on_its_own_target(network, target):
+    model, feeds = network()
+    result, inspection = check_accepted(model, feeds, target, "int8")
+    assert (result.plan.target, inspection.problems) == (target, [])
+    assert (result.evidence.latency_ms is None) == (target != "cpu")
+
+
+@pytest.mark.parametrize(
+    ("target", "flags", "message"),
+    [
+        ("tensorRT ", {"fp8_params": "F143,F143,-3,-3"}, "e4m3fnuz, but TensorRT.*only e4m3fn\\."),
+        ("tensorrt", {"fp8_params": "e4m3fn,e5m2"}, "e5m2, but TensorRT"),
+        ("openvino", {"fp8_params": "F152,e4m3fn"}, "e5m2fnuz, but OpenVINO.*e4m3fn and e5m2"),
+        ("tensorrt", {"precision": "int8", "activations": "dynamic"}, "dynamic.*TensorRT"),
+        ("openvino", {"precision": "int8", "activations": "dynamic"}, "dynamic.*OpenVINO"),
+        ("tensorrt", {"precision": "int4_weight", "block_size": 32}, "is 32.*64 or 128"),
+        ("openvino", {"precision": "int4_weight", "block_size": 33}, "is 33.*odd"),
+        ("tensorrtt", {}, "Did you mean 'tensorrt'"),
+    ],
+)
+def test_what_a_target_cannot_take_is_refused_before_the_model_is_read(target, flags, message):
+    with pytest.raises(onnxq.OnnxqError, match=message):
+        onnxq.convert("absent.onnx", target=target, **{"precision": "fp8", **flags})
+
+
+def test_speed_is_blamed_only_on_the_runtime_that_measured_it():
+    result = onnxq.convert(residual_network()[0], precision="fp16")
+
+    def warnings(target, provider):
+        options = check_options(precision="fp16", target=target, steps={"gptq": 0}, has_data=False)
+        slow = replace(result.evidence, latency_ms=30, original_latency_ms=10, provider=provider)
+        return " ".join(cautions(result.plan, slow, options))
+
+    assert "3.0 times as long on this CPU" in warnings("cpu", "CPU")
+    assert "on the CUDA provider" in warnings("cpu", "CUDA")
+    assert "CPU" not in warnings("cpu", "CUDA")
+    assert not warnings("tensorrt", "CPU")
+
+
+def test_the_tables_name_real_things():
+    assert tuple(TARGETS) == choices.TARGETS
+    for target in TARGETS.values():
+        assert set(target.fallbacks) == set(choices.PRECISIONS)
+        assert {*target.slow_precisions, *target.skip_precisions} <= set(choices.PRECISIONS)
+        assert all(map(onnx.defs.has, target.refused_ops | target.integer_layers))

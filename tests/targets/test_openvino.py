@@ -1,0 +1,114 @@
+"""Files for OpenVINO, loaded and run there."""
+
+import numpy as np
+import onnx
+import pytest
+from digits_fixtures import DIGITS, pixels, sqnr_db
+from graphs.judging import MIN_SQNR_DB, normal_feeds, parsed, session
+from openvino_fixtures import compiled, layer_types
+from targets.networks import residual_network, roundings, stored, transformer, wide_layers
+
+import onnxq
+
+
+def digits():
+    return onnx.load(DIGITS), [{"input": image[None]} for image in pixels()[:32]]
+
+
+def check_on_openvino(original, feeds, precision, **flags):
+    """It must be as close to float32 there as on ONNX Runtime, on samples that were held out."""
+    compiled(original)  # Skips early.
+    result = onnxq.convert(
+        original, precision=precision, target="openvino", data=feeds[:-8], **flags
+    )
+    runnable, held_out = compiled(result.model), feeds[-8:]
+    expected, on_ort = (
+        np.array([runner.run(None, feed)[0] for feed in held_out])
+        for runner in map(session, (original, result.model))
+    )
+    on_openvino = np.array([runnable(feed)[0].copy() for feed in held_out])
+    least_db = max(sqnr_db(expected, on_ort) - 3, MIN_SQNR_DB[precision])
+    assert sqnr_db(expected, on_openvino) > least_db
+    return result, layer_types(runnable)
+
+
+@pytest.mark.parametrize(("network", "floats"), [(digits, 0), (transformer, 2)])
+def test_int8_layers_get_integer_kernels(network, floats):
+    result, types = check_on_openvino(*network(), "int8")
+    assert types.count("u8") == len(result.plan.layers) - floats
+    assert len(result.plan.embeddings) == (network is transformer)
+
+
+@pytest.mark.parametrize("network", [digits, transformer])
+@pytest.mark.parametrize("precision", ["fp8", "int4_weight", "fp16"])
+def test_other_precisions_load_and_agree(network, precision):
+    result, _ = check_on_openvino(*network(), precision, gptq=False)
+    assert any(layer.precision == precision for layer in result.plan.layers.values())
+
+
+@pytest.mark.parametrize(
+    ("precision", "flags"),
+    [("fp8", {"fp8_params": "e5m2,e4m3fn"}), ("fp8_weight", {}), ("int8_weight", {}), ("int8", {})],
+)
+def test_scales_stay_float32_among_fp16_nodes(precision, flags):
+    result, _ = check_on_openvino(*residual_network(), precision, fallback="fp16", **flags)
+    assert result.plan.half_nodes
+    assert {scale.dtype.name for scale, _ in roundings(result.model)} == {"float32"}
+
+
+def one_layer(node, inputs, weight):
+    unknown = ",".join("?" * len(inputs))
+    return parsed(f"g (float{list(inputs)} x) => (float[{unknown}] y) {{ y = {node} }}", w=weight)
+
+
+@pytest.mark.parametrize(
+    ("node", "inputs", "shape"),
+    [
+        ("Conv(x, w)", (1, 3, 6, 6), (8, 3, 3, 3)),
+        ("Conv <group = 2> (x, w)", (1, 10, 4, 4), (8, 5, 1, 2)),
+        ("ConvTranspose(x, w)", (1, 8, 4, 4), (8, 4, 2, 2)),
+        ("ConvTranspose <group = 2> (x, w)", (1, 10, 4, 4), (10, 4, 2, 2)),
+    ],
+)
+def test_no_pair_of_channels_overflows_without_vnni(node, inputs, shape):
+    weight = np.random.default_rng(2).uniform(-1, 1, shape).astype(np.float32)
+    # Inputs near the top of their range make the largest products.
+    feeds = [{"x": feed["x"] + 20} for feed in normal_feeds(x=inputs)]
+    result, _ = check_on_openvino(one_layer(node, inputs, weight), feeds, "int8")
+    [points] = (x.astype(int) for x in stored(result.model).values() if x.shape == shape)
+    if "Transpose" in node:
+        points = points.reshape(2 if "group" in node else 1, -1, *shape[1:])
+    assert 64 < np.abs(points[:, 0:-1:2] + points[:, 1::2]).max() <= 128
+
+
+@pytest.mark.parametrize(("width", "block"), [(16, 16), (66, 22), (33, None), (6, None)])
+def test_int4_blocks_are_whole_and_even(width, block):
+    model = parsed(
+        "g (float[4,8] x) => (float[4,7] y) { h = MatMul(x, v) y = MatMul(h, w) }",
+        v=(8, width),
+        w=(width, 7),
+    )
+    result, _ = check_on_openvino(model, normal_feeds(x=(4, 8)), "int4_weight")
+    assert result.plan.layers["MatMul_1"].block_size == block
+
+
+def test_a_weight_that_would_not_compile_stays_wide():
+    text = "g (float[2,3,4,8] x) => (float[2,3,4,8] y) { h = MatMul(x, v) y = MatMul(h, w) }"
+    model = parsed(text, v=(1, 8, 8), w=(1, 1, 8, 8))
+    result, _ = check_on_openvino(model, normal_feeds(x=(2, 3, 4, 8)), "int8_weight")
+    assert list(wide_layers(result)) == ["MatMul_1"]
+
+
+@pytest.mark.parametrize(
+    ("weight", "flags", "message"),
+    [
+        ((8, 8), {"precision": "fp8", "fp8_params": "F143,F143"}, "no type float8e4m3fnuz"),
+        ((8, 8), {"precision": "int4_weight"}, "block size that divides"),
+        ((1, 1, 8, 8), {"precision": "int8_weight"}, "[1,1,K,N]"),
+    ],
+)
+def test_what_inspect_calls_refused_does_not_load(weight, flags, message):
+    model = onnxq.convert(one_layer("MatMul(x, w)", (2, 3, 4, 8), weight), **flags).model
+    assert message in onnxq.inspect(model, target="openvino").problems[0].message
+    with pytest.raises(RuntimeError):
+        compiled(model)
