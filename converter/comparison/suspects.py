@@ -39,7 +39,9 @@ def layer_cause(layer: LayerError, roundings: Sequence[RoundingError], is_kernel
         return f"{worst.name} is {rounding_cause(worst)}"
     if layer.precision in ("fp32", "fp16", "bf16"):
         return f"its {layer.precision} weights or arithmetic"
-    return "its weights, or its integer kernel" if is_kernel else "its weights"
+    if is_kernel and layer.precision == "int8":
+        return "its weights, or overflow in its integer kernel"
+    return "its weights"
 
 
 def rounding_cause(rounding: RoundingError) -> str:

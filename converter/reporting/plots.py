@@ -35,6 +35,7 @@ def depth_plot(rows: Sequence[LayerError | TensorError], suspects: Sequence[Susp
             "line": {"color": colour, "width": 2},
             "marker": {
                 "color": colour,
+                "symbol": "diamond-open" if kind == "fused" else "circle",
                 "size": 3 if kind == "cumulative" or len(rows) > _CROWDED_POINTS else 7,
             },
             "hovertemplate": f"%{{text}}<br>{kind} %{{y:.1f}} dB<extra></extra>",
