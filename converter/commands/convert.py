@@ -8,7 +8,6 @@ import click
 
 from onnxq.commands import console, options
 from onnxq.passes.core import choices
-from onnxq.passes.core.errors import OnnxqError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -29,6 +28,14 @@ def _names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
     return click.option(flag, multiple=True, metavar=metavar, help=text)
 
 
+def _budget(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
+    return click.option(flag, type=float, metavar=metavar, help=text)
+
+
+def _file(flag: str, text: str) -> Callable[[Command], Command]:
+    return click.option(flag, type=options.PATH, metavar="FILE", help=text)
+
+
 @click.command()
 @click.argument("model", required=False, type=options.PATH)
 @click.option(
@@ -41,6 +48,9 @@ def _names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
 @options.resize_option
 @_choice("--loss", choices.LOSSES, "What the scales minimise: {}.")
 @click.option("--keep-fp16", type=int, metavar="N", help="Keep the N worst layers in fp16.")
+@_budget("--min-sqnr", "DB", "Widen layers until every output reaches this SQNR.")
+@_budget("--min-agreement", "PERCENT", "Widen layers until this many answers stay the same.")
+@_budget("--max-drop", "POINTS", "Widen layers until top-1 falls no further than this.")
 @_names("--skip", "NAMES", "Layers to leave wide: names, aliases such as Conv_5, or patterns.")
 @_names("--skip-op", "OPS", "Operator types to leave wide.")
 @_names("--only", "NAMES", "Convert these layers and no others.")
@@ -54,6 +64,18 @@ def _names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
 @click.option("--reduce-range", is_flag=True, help="7-bit weights, for any runtime without VNNI.")
 @click.option("--block-size", type=int, metavar="N", help="Weights that share an int4 scale.")
 @_step_options
+@_file("--save-plan", "Write each layer's format, scales and reason as JSON.")
+@_file("--plan", "Replay a saved plan, with any edits.")
+@click.option(
+    "--pass",
+    "passes",
+    multiple=True,
+    type=options.PATH,
+    metavar="FILE.py",
+    help="Run your own onnx-graphsurgeon pass on the float graph first.",
+)
+@_names("--inputs", "TENSORS", "Cut the model: start at these tensors.")
+@_names("--outputs", "TENSORS", "Cut the model: end at these tensors.")
 @options.shape_option
 @options.custom_ops_option
 @options.provider_option
@@ -68,22 +90,21 @@ def convert(model: Path | None, output: Path | None, as_json: bool, **settings: 
     Examples:
       onnxq convert origin.onnx --precision fp16
       onnxq convert origin.onnx --precision int8 --data images/
-      onnxq convert origin.onnx -o small.onnx --precision fp8 --data calib.pickle --keep-fp16 2
+      onnxq convert origin.onnx -o small.onnx --precision fp8 --data calib.pickle --min-sqnr 30
+      onnxq convert origin.onnx --plan plan.json --data calib.pickle
       onnxq convert origin.onnx --precision fp8 --fp8-params F143,F143,-3,-3 --skip Conv_0,Gemm_0
     """
-    if settings["precision"] is None:
-        raise OnnxqError(f"convert needs --precision: one of {', '.join(choices.PRECISIONS)}.")
     from onnxq.commands.summary import print_summary
-    from onnxq.files.atomic import check_output
+    from onnxq.files.atomic import check_outputs
     from onnxq.files.discovery import only_original_in
     from onnxq.pipeline.convert import convert as run
 
     if model is None:
         model = only_original_in(Path())
         console.notify(f"Converting {model}, the only original model here.")
-    if output is not None:
-        # Before the work, which may take minutes.
-        check_output(output, [path for path in (model, settings["data"]) if path])
+    # Before the work, which may take minutes.
+    read = (model, settings["data"], settings["plan"], *settings["passes"])
+    check_outputs([*filter(None, (output, settings["save_plan"]))], [*filter(None, read)])
     result = run(model, **{key: value for key, value in settings.items() if value is not None})
     output = output or model.with_name(f"{model.stem}.{result.plan.precision}.onnx")
     result.save(output)

@@ -1,4 +1,4 @@
-"""Evening out the channels of a float model, so that it rounds well."""
+"""Choosing where a float model's channels are evened out, so that it rounds well."""
 
 from collections.abc import Mapping
 
@@ -10,13 +10,8 @@ from onnxq.conditioning.sites import Site, find_sites
 from onnxq.data.batches import Batch
 from onnxq.observation.observe import Observer, Statistics
 from onnxq.observation.ranges import ChannelProfile
-from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import name_of
-from onnxq.passes.core.metadata import Rescaling
-from onnxq.passes.core.plan import Plan
-from onnxq.passes.equalise_channels import EqualiseChannels
-from onnxq.passes.smooth_channels import SmoothChannels
-from onnxq.planning.activations import plan_activations
+from onnxq.passes.core.plan import ChannelFactors, Plan
 from onnxq.planning.options import Options
 from onnxq.spool import Spool
 
@@ -29,15 +24,15 @@ _FEW_ROWS, _LEAST_GAIN_ON_FEW_DB = 256, 5.0
 _NOISE_AFTER_GPTQ = 0.3
 
 
-def condition(
+def choose_channel_factors(
     model: ir.Model,
     plan: Plan,
     options: Options,
     excluded: Mapping[str, str],
     observer: Observer,
     batches: Spool[Batch],
-) -> list[Rescaling]:
-    """Edit `model` and its draft `plan`. Return the tensors that now hold rescaled values."""
+) -> list[ChannelFactors]:
+    """Profile the channels that the draft `plan` rounds, and return the factors worth having."""
     sites = find_sites(model, plan, excluded, options.steps)
     seen = Statistics()
     for site in sites:
@@ -47,22 +42,12 @@ def condition(
     observer.observe(model, Spool(batches.spread(_PROFILED_SAMPLES)), seen, "Profiling channels")
 
     weight_noise = _NOISE_AFTER_GPTQ if "gptq" in options.steps else 1.0
-    chosen = [
-        (site, choice)
+    return [
+        ChannelFactors(site.kind, [x.name for x in site.readers or site.sources], choice.exponents)
         for site in sites
         if (choice := _choose(site, plan, seen, weight_noise))
         and choice.gain_db >= _least_gain_db(site, plan, seen)
     ]
-    groups = [(site, choice) for site, choice in chosen if site.kind == "group"]
-    inputs = {_names(site): c.factors for site, c in chosen if site.kind == "input"}
-    outputs = {site.sources[0].name: c.factors for site, c in chosen if site.kind == "output"}
-    equalise = EqualiseChannels({site.readers[0].name: choice.factors for site, choice in groups})
-    run_passes(model, equalise, SmoothChannels(inputs, outputs))
-
-    plan.record_step("equalization", [name for site, _ in groups for name in _names(site)])
-    plan.record_step("smoothing", [*(name for names in inputs for name in names), *outputs])
-    plan_activations(model, plan, options, excluded)
-    return [Rescaling(site.tensors, site.axis, choice.exponents) for site, choice in groups]
 
 
 def _least_gain_db(site: Site, plan: Plan, seen: Statistics) -> float:
@@ -72,10 +57,6 @@ def _least_gain_db(site: Site, plan: Plan, seen: Statistics) -> float:
         if (rounding := plan.activations.get(name)) and not rounding.is_dynamic
     ]
     return _LEAST_GAIN_ON_FEW_DB if rows and max(rows) < _FEW_ROWS else _LEAST_GAIN_DB[site.kind]
-
-
-def _names(site: Site) -> tuple[str, ...]:
-    return tuple(layer.name for layer in site.readers)
 
 
 def _is_read_by(site: Site, name: str) -> bool:

@@ -13,7 +13,7 @@ from onnxq.observation.ranges import ChannelProfile
 from onnxq.passes.core.channel_groups import input_channels
 from onnxq.passes.core.graph import Array, array_of
 from onnxq.passes.core.layers import Layer
-from onnxq.passes.core.metadata import STEPS_PER_OCTAVE
+from onnxq.passes.core.metadata import STEPS_PER_OCTAVE, factors_of
 
 _ACTIVATION_LEVELS = 255
 _WEIGHT_LEVELS = 127
@@ -58,10 +58,6 @@ class Choice:
     """Each factor is 2 to the power of its exponent over `STEPS_PER_OCTAVE`."""
     gain_db: float
 
-    @property
-    def factors(self) -> Array:
-        return _factors(np.array(self.exponents))
-
 
 @dataclass(frozen=True)
 class Rounded:
@@ -101,10 +97,10 @@ def choose_factors(
         lowest = np.maximum(lowest, np.minimum(_HEADROOM * profile.heights.max(0) / ceiling, 1))
 
     finals, *by_half = (_recipes(rounded, runs, gains, lowest) for runs in (slice(None), *_HALVES))
-    noises = np.array([sum(r.weight_noise(_factors(x)) for r in readers) for x in finals], float)
+    noises = np.array([sum(r.weight_noise(factors_of(x)) for r in readers) for x in finals], float)
     for recipes, unseen in zip(by_half, reversed(_HALVES), strict=True):
         for index, exponents in enumerate(recipes):
-            noise = sum(tensor.noise(_factors(exponents), unseen) @ gains for tensor in rounded)
+            noise = sum(tensor.noise(factors_of(exponents), unseen) @ gains for tensor in rounded)
             noises[index] += noise / len(_HALVES)
     if not (np.isfinite(noises).all() and noises.all()):
         return untouched
@@ -128,7 +124,3 @@ def _recipes(rounded: Sequence[Rounded], runs: slice, gains: Array, lowest: Arra
 
 def _relative(sizes: Array) -> Array:
     return np.asarray(np.maximum(sizes / (sizes.max() or 1), _FAINTEST))
-
-
-def _factors(exponents: Array) -> Array:
-    return np.asarray(np.exp2(exponents / STEPS_PER_OCTAVE), np.float32)

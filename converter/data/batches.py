@@ -31,6 +31,13 @@ class Batch:
     padding: int = 0
     """The rows at its end that only repeat others, to fill a fixed batch size."""
 
+    def real_rows(self, tensor: Any) -> Any:
+        """Return an input or an output, less the rows that only fill the batch."""
+        is_filled = self.padding and getattr(tensor, "shape", ())[:1] == (
+            self.count + self.padding,
+        )
+        return tensor[: self.count] if is_filled else tensor
+
 
 def read_batches(
     data: Data,

@@ -12,7 +12,7 @@ from onnxq.runtime.session import Runtime
 from onnxq.spool import Spool
 
 SYNTHETIC_SAMPLES = 8
-_HELD_OUT_SAMPLES = 32
+HELD_OUT_SAMPLES = 32
 
 Origin = Literal["held-out", "calibration", "synthetic"]
 
@@ -23,23 +23,16 @@ class Samples:
     verification: Spool[Batch]
     verified_on: Origin
 
-    @property
-    def are_real(self) -> bool:
-        return self.verified_on != "synthetic"
+    @classmethod
+    def of(cls, calibration: Spool[Batch], held_out: Spool[Batch]) -> "Samples":
+        """Verify on the held-out samples, or where there are none on some of calibration's."""
+        if len(held_out):
+            return cls(calibration, held_out, "held-out")
+        return cls(calibration, Spool(calibration.spread(HELD_OUT_SAMPLES)), "calibration")
 
 
 def count_of(batches: Spool[Batch]) -> int:
     return sum(batch.count for batch in batches)
-
-
-def split_samples(
-    data: Data, inputs: list[InputSpec], count: int, resize: int | str | None
-) -> Samples:
-    """Take `count` samples to calibrate on, and hold the next ones out for verification."""
-    calibration, held_out = read_parts(data, inputs, [count, count + _HELD_OUT_SAMPLES], resize)
-    if len(held_out):
-        return Samples(calibration, held_out, "held-out")
-    return Samples(calibration, Spool(calibration.spread(_HELD_OUT_SAMPLES)), "calibration")
 
 
 def made_up_samples(model: ir.Model, inputs: list[InputSpec], runtime: Runtime) -> Samples:

@@ -32,13 +32,7 @@ class Contestant:
 
     def run(self, batch: Batch) -> Outputs:
         """Return the outputs by name, less the rows that only fill the batch."""
-        outputs = self.session.run(batch.feed)
-        if batch.padding:
-            filled = (batch.count + batch.padding,)
-            outputs = [
-                output[: batch.count] if getattr(output, "shape", ())[:1] == filled else output
-                for output in outputs
-            ]
+        outputs = map(batch.real_rows, self.session.run(batch.feed))
         return dict(zip(self.session.output_names, outputs, strict=True))
 
     def judge(self, batch: Batch, outputs: Outputs, reference: Outputs) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,6 +24,14 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         with scratch_in(folder) as probe:
             probe.touch()
+
+
+def check_outputs(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
+    """Check several outputs, of which no two may be one file."""
+    for index, path in enumerate(paths):
+        check_output(path, inputs)
+        if path.resolve() in (other.resolve() for other in paths[:index]):
+            raise OnnxqError(f"Two outputs are named {path}. Give each a path of its own.")
 
 
 @contextmanager

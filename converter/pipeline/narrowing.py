@@ -1,67 +1,109 @@
 """The stages between a prepared float model and a narrow one."""
 
+from collections.abc import Collection, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+
 import onnx_ir as ir
 
 from onnxq.comparison.layers import LayerComparer, LayerError, worst_first
-from onnxq.conditioning.condition import condition
+from onnxq.conditioning.apply import apply_channel_factors
+from onnxq.conditioning.condition import choose_channel_factors
 from onnxq.data.split import Samples
 from onnxq.fitting.activations import fit_activations
 from onnxq.fitting.weights import fit_weights
 from onnxq.observation.observe import Observer, Statistics
+from onnxq.observation.ranges import Range
 from onnxq.observation.watch_list import watch_activations, watch_layer_inputs
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.formats import FLOAT_TYPES
+from onnxq.passes.core.graph import all_values, name_of, nodes_by_name
 from onnxq.passes.core.metadata import Rescaling
+from onnxq.passes.core.plan import Plan
 from onnxq.planning.activations import plan_activations
 from onnxq.planning.biases import plan_bias_shaping
 from onnxq.planning.halves import plan_halves
-from onnxq.planning.hazards import ranges_to_watch
-from onnxq.planning.layers import KEPT_REASON, plan_layers, widen
+from onnxq.planning.hazards import find_hazards, ranges_to_watch
+from onnxq.planning.layers import KEPT_REASON, plan_layers
 from onnxq.planning.options import Options
+from onnxq.planning.revision import attribute_scales, narrow_parts, widen_parts
 from onnxq.planning.selection import excluded_nodes
+from onnxq.plans.replay import Replay
 from onnxq.preparation.prepare import Named, prepare
 from onnxq.rewriting.rewrite import rewrite
 from onnxq.runtime.session import Runtime
 from onnxq.spool import Spool
 
 _RANKING_SAMPLES = 16
+_CAUTION = "only layers are narrow, since the whole graph proved inaccurate"
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    """A narrow model, and the plan that it carries out."""
+
+    model: ir.Model
+    plan: Plan
+    hazards: Mapping[str, str]
+    """Why each of these nodes must stay float32, in any revision of the plan."""
 
 
 class Narrowing:
-    """One model on its way through the stages. `plan` describes the latest model returned."""
+    """One model on its way through the stages. It is fitted once, and may be revised often."""
 
     def __init__(
-        self, original: Named, label: str, options: Options, samples: Samples, runtime: Runtime
+        self,
+        original: Named,
+        label: str,
+        options: Options,
+        samples: Samples,
+        runtime: Runtime,
+        replay: Replay | None,
     ) -> None:
-        self._original, self._options = original, options
+        self._original, self._options, self._replay = original, options, replay
         self._samples, self._runtime = samples, runtime
         self._observer = Observer(runtime, label, masks_padding="padding_mask" in options.steps)
         self._excluded = excluded_nodes(original, options)
-        prepared = prepare(original, options.opset, runtime, label)
-        self._model = prepared.model
+        opset = max(options.opset, replay.opset if replay else 0)
+        self._prepared = prepare(original, opset, runtime, label)
+        self.float_model = self._prepared.model
         self._statistics = Statistics()
-        self.plan = plan_layers(prepared, options, self._excluded)
         self.rescalings: list[Rescaling] = []
 
-    def run(self) -> ir.Model:
-        model, plan, options = self._model, self.plan, self._options
+    def run(self) -> Narrowed:
+        model, options, replay = self.float_model, self._options, self._replay
+        plan = self._draft()
+        self.rescalings = apply_channel_factors(model, plan)
+        if replay:
+            replay.scales.check_names(model)
         plan_activations(model, plan, options, self._excluded)
-        if options.is_integer and options.has_data:
-            batches = self._samples.calibration
-            self.rescalings = condition(
-                model, plan, options, self._excluded, self._observer, batches
-            )
-        elif options.is_integer:
-            self._require_no_calibration()
-        self._observe()
-        self._settle_plan()
+        hazards = self._observe(plan)
+        self._settle(plan, hazards)
         self._fitted = fit_weights(model, plan, options, self._statistics)
-        narrow = self._rewrite()
-        return self._keep_worst_in_fp16(narrow) if options.keep_fp16 else narrow
+        if replay:
+            replay.widen_layers(plan)
+            self._settle(plan, hazards)
+            if options.is_integer or options.has_data:
+                replay.scales.require_all(plan, self._statistics.token_ranges)
+        return self._keep_worst_in_fp16(self._rewrite(plan, hazards))
 
-    def with_only_layers_halved(self) -> ir.Model:
+    def widened(
+        self, narrowed: Narrowed, names: Collection[str], precision: str, reason: str
+    ) -> Narrowed:
+        """Return the model again, with these layers and embedding tables left wide."""
+        plan = deepcopy(narrowed.plan)
+        widen_parts(plan, names, precision, reason)
+        return self._revised(plan, narrowed.hazards)
+
+    def with_only_layers_halved(self, narrowed: Narrowed) -> Narrowed:
         """Return the model again, with everything between the layers back in float32."""
-        self._settle_plan(layers_only=True)
-        return self._rewrite()
+        return self._revised(deepcopy(narrowed.plan), self._cautious(narrowed))
+
+    def alone(self, narrowed: Narrowed, names: Collection[str]) -> ir.Model:
+        """Return the float32 model with only these layers and embedding tables narrow."""
+        plan = deepcopy(narrowed.plan)
+        widen_parts(plan, set(narrow_parts(plan, "fp32")) - set(names), "fp32", "")
+        return self._revised(plan, self._cautious(narrowed)).model
 
     def worst_layers(self, narrow: ir.Model) -> list[LayerError]:
         """Rank the layers of `narrow` by the error that each makes alone."""
@@ -69,55 +111,108 @@ class Narrowing:
         batches = Spool(self._samples.calibration.spread(_RANKING_SAMPLES))
         return worst_first(comparer.measure(batches, cumulative=False))
 
-    def _require_no_calibration(self) -> None:
-        if any(not rounding.is_dynamic for rounding in self.plan.activations.values()):
-            raise OnnxqError(
-                "int8 needs data to measure the range of each activation. Pass --data with about "
-                "128 typical inputs: a folder of images, a file,label table, a pickle, an .npz or "
-                "an .npy. With no data, use --precision int8_weight or fp16."
-            )
-
-    def _observe(self) -> None:
-        statistics, batches = self._statistics, self._samples.calibration
-        if self._options.half_type == "fp16":
-            statistics.ranges = ranges_to_watch(self._model)
-        if self._options.has_data:
-            watch_activations(statistics, self.plan)
-            steps = self._options.steps
-            if steps & {"gptq", "bias_correction"}:
-                watch_layer_inputs(
-                    statistics, self._model, self.plan, len(batches), correlations="gptq" in steps
+    def _draft(self) -> Plan:
+        """Return a plan with the layers' formats and the channel factors."""
+        model, options, replay = self.float_model, self._options, self._replay
+        if replay:
+            self._excluded = replay.exclusions(self._prepared, self._excluded)
+        plan = plan_layers(self._prepared, options, self._excluded)
+        between = nodes_by_name(model).keys() - plan.layers.keys()
+        plan.skipped = {n: self._excluded[n] for n in sorted(between & self._excluded.keys())}
+        if replay:
+            replay.shape_draft(plan)
+            if options.is_integer:
+                self._learn_types()
+        elif options.is_integer:
+            plan_activations(model, plan, options, self._excluded)
+            if options.has_data:
+                plan.channel_factors = choose_channel_factors(
+                    model, plan, options, self._excluded, self._observer, self._samples.calibration
                 )
-        self._observer.observe(self._model, batches, statistics, "Calibrating")
+            else:
+                _require_no_calibration(plan)
+        return plan
 
-    def _settle_plan(self, layers_only: bool = False) -> None:
-        model, plan, options, seen = self._model, self.plan, self._options, self._statistics
+    def _learn_types(self) -> None:
+        """Only a run shows what a custom operator makes, and a replay has no profiling run."""
+        untyped = {name_of(v): Range() for v in all_values(self.float_model) if v.type is None}
+        batches = Spool(self._samples.calibration.spread(1))
+        self._observer.observe(self.float_model, batches, Statistics(untyped), "Finding types")
+
+    def _observe(self, plan: Plan) -> Mapping[str, str]:
+        """Gather the statistics, and return the hazards."""
+        model, options, seen = self.float_model, self._options, self._statistics
+        batches = self._samples.calibration
+        if options.half_type == "fp16":
+            seen.ranges = ranges_to_watch(model)
+        if options.has_data:
+            watch_activations(seen, plan)
+            if options.steps & {"gptq", "bias_correction"}:
+                correlations = "gptq" in options.steps
+                watch_layer_inputs(seen, model, plan, len(batches), correlations=correlations)
+        # A replay watches what the first run did, since that decides what the runtime fuses.
+        self._observer.observe(model, batches, seen, "Calibrating")
+        if self._replay:
+            return self._replay.hazards
+        plan.silent = [name for name, found in seen.token_ranges.items() if not found.peak]
+        half = options.half_type
+        return find_hazards(model, seen.ranges, FLOAT_TYPES[half]) if half else {}
+
+    def _cautious(self, narrowed: Narrowed) -> Mapping[str, str]:
+        between = (
+            name for name in nodes_by_name(self.float_model) if name not in narrowed.plan.layers
+        )
+        return dict.fromkeys(between, _CAUTION) | dict(narrowed.hazards)
+
+    def _revised(self, plan: Plan, hazards: Mapping[str, str]) -> Narrowed:
+        self._settle(plan, hazards)
+        return self._rewrite(plan, hazards)
+
+    def _settle(self, plan: Plan, hazards: Mapping[str, str]) -> None:
+        """Work out all that follows from the layers' formats."""
+        model, options, seen = self.float_model, self._options, self._statistics
         ranges = seen.token_ranges if options.has_data else None
+        if self._replay:
+            ranges = {name: Range(low=0, high=0) for name in plan.silent}
         plan_activations(model, plan, options, self._excluded, ranges)
-        plan_halves(model, plan, options, self._excluded, seen.ranges, layers_only=layers_only)
+        plan_halves(model, plan, options, self._excluded, hazards)
+        plan.steps.pop("range_search", None)
         fit_activations(model, plan, options, seen)
+        attribute_scales(model, plan)
+        if self._replay:
+            self._replay.scales.pin(plan)
         if "bias_shaping" in options.steps:
             plan_bias_shaping(model, plan)
 
-    def _rewrite(self) -> ir.Model:
-        plan, fitted = self.plan, self._fitted.for_plan(self.plan)
+    def _rewrite(self, plan: Plan, hazards: Mapping[str, str]) -> Narrowed:
+        fitted = self._fitted.for_plan(plan)
         rounded = [name for name, layer in plan.layers.items() if layer.rounds_inputs]
         steps = {
             "gptq": list(fitted.rounded_by_gptq),
             "bias_correction": list(fitted.bias_shifts),
             "padding_mask": rounded if self._statistics.skipped_padding else [],
+            "embeddings": plan.embeddings,
         }
         for step, layers in steps.items():
             plan.steps.pop(step, None)
             plan.record_step(step, layers)
         if fitted.weights or rounded:
             plan.loss = self._options.loss
-        return rewrite(self._model, plan, fitted)
+        return Narrowed(rewrite(self.float_model, plan, fitted), plan, hazards)
 
-    def _keep_worst_in_fp16(self, narrow: ir.Model) -> ir.Model:
-        entries = [self.plan.layers.get(layer.name) for layer in self.worst_layers(narrow)]
-        rounded = [e for e in entries if e and (e.weight_format or e.rounds_inputs)]
-        for entry in rounded[: self._options.keep_fp16]:
-            widen(entry, "fp16", KEPT_REASON)
-        self._settle_plan()
-        return self._rewrite()
+    def _keep_worst_in_fp16(self, narrowed: Narrowed) -> Narrowed:
+        count = self._options.keep_fp16 - (self._replay.kept_in_fp16 if self._replay else 0)
+        if count <= 0:
+            return narrowed
+        entries = [narrowed.plan.layers.get(x.name) for x in self.worst_layers(narrowed.model)]
+        rounded = [e.name for e in entries if e and (e.weight_format or e.rounds_inputs)]
+        return self.widened(narrowed, rounded[:count], "fp16", KEPT_REASON)
+
+
+def _require_no_calibration(plan: Plan) -> None:
+    if any(not rounding.is_dynamic for rounding in plan.activations.values()):
+        raise OnnxqError(
+            "int8 needs data to measure the range of each activation. Pass --data with about "
+            "128 typical inputs: a folder of images, a file,label table, a pickle, an .npz or "
+            "an .npy. With no data, use --precision int8_weight or fp16."
+        )

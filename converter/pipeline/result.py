@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from onnxq.budgeting.budget import Budget, Score
 from onnxq.data.split import Origin
 from onnxq.files.atomic import check_output
 from onnxq.files.load import LoadedModel
@@ -51,6 +52,24 @@ class Evidence:
         )
 
 
+@dataclass(frozen=True)
+class BudgetOutcome:
+    """What a budget asked for, and what it took."""
+
+    min_sqnr: float | None
+    min_agreement: float | None
+    max_drop: float | None
+    drop: float | None
+    widened: list[str]
+    """Aliases of layers and names of embedding look-ups, the best buy first."""
+    attempts: int
+
+    @classmethod
+    def of(cls, budget: Budget, score: Score, widened: list[str], attempts: int) -> "BudgetOutcome":
+        limits = budget.min_sqnr, budget.min_agreement, budget.max_drop
+        return cls(*limits, score.drop, widened, attempts)
+
+
 class Conversion:
     """A converted model that passed verification. Nothing is written until `save`."""
 
@@ -62,8 +81,9 @@ class Conversion:
         plan: Plan,
         evidence: Evidence,
         warnings: list[str],
+        budget: BudgetOutcome | None = None,
     ) -> None:
-        self.plan, self.evidence, self.warnings = plan, evidence, warnings
+        self.plan, self.evidence, self.warnings, self.budget = plan, evidence, warnings, budget
         self.original_size_bytes = source.size_bytes
         self._model = model
         self._inputs, self._is_external = [*source.files, *data_files], source.has_external_data
@@ -100,5 +120,6 @@ class Conversion:
             "layers": [{field: getattr(layer, field) for field in fields} for layer in layers],
             "float32_nodes": self.plan.float32,
             "steps": self.plan.steps,
+            "budget": self.budget and asdict(self.budget),
             "warnings": self.warnings,
         }

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from onnxq.observation.ranges import Range
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import (
     MOVING_OPS,
@@ -15,13 +14,9 @@ from onnxq.passes.core.graph import (
     name_of,
     opset_of,
 )
-from onnxq.passes.core.layers import is_layer
 from onnxq.passes.core.plan import LayerPlan, Plan
 from onnxq.passes.core.schemas import retypable_slots
-from onnxq.planning.hazards import find_hazards
 from onnxq.planning.options import Options
-
-_CAUTION = "only layers are narrow, since the whole graph proved inaccurate"
 
 
 def plan_halves(
@@ -29,16 +24,16 @@ def plan_halves(
     plan: Plan,
     options: Options,
     excluded: Mapping[str, str],
-    ranges: Mapping[str, Range],
-    *,
-    layers_only: bool = False,
+    hazards: Mapping[str, str],
 ) -> None:
-    """Fill in `plan.half_nodes` and `plan.float32`, and widen the layers that cannot be halves."""
+    """Fill in `plan.half_nodes` and `plan.float32`, and widen the layers that cannot be halves.
+
+    `hazards` holds the reason for each node that must stay float32.
+    """
     plan.half_nodes, plan.float32 = [], {}
     if options.half_type is None:
         return
     half = FLOAT_TYPES[options.half_type]
-    hazards = find_hazards(model, ranges, half)
     narrow: set[ir.Node | None] = set()
     integer_nodes = set(plan.integer_nodes)
     for node in model.graph.all_nodes():
@@ -48,8 +43,6 @@ def plan_halves(
         reason = hazards.get(name, "")
         if options.is_cast and name in excluded:
             reason = excluded[name]
-        elif layers_only and not is_layer(node):
-            reason = reason or _CAUTION
         if not any(map(is_float32, inputs_of(node))):
             if entry and entry.precision == half.name:
                 entry.precision, entry.reason = "fp32", entry.reason or "its type is unknown"

@@ -1,12 +1,15 @@
 """The nodes that `--skip`, `--skip-op` and `--only` leave out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.graph import nodes_by_name
 from onnxq.planning.options import Options
 from onnxq.preparation.prepare import Named
+
+_NOT_CHOSEN = "not in --only"
+EXCLUSIONS = ("--skip", "--skip-op", _NOT_CHOSEN)
 
 
 def excluded_nodes(original: Named, options: Options) -> dict[str, str]:
@@ -22,7 +25,7 @@ def excluded_nodes(original: Named, options: Options) -> dict[str, str]:
     reasons = {}
     if options.only:
         chosen = _select("--only", options.only, by_name, "node")
-        reasons = {name: "not in --only" for name in aliases if name not in chosen}
+        reasons = {name: _NOT_CHOSEN for name in aliases if name not in chosen}
     reasons |= dict.fromkeys(
         _select("--skip-op", options.skip_op, by_type, "operator"), "--skip-op"
     )
@@ -33,7 +36,7 @@ def _select(
     flag: str, entries: Iterable[str], known: Mapping[str, set[str]], kind: str
 ) -> set[str]:
     selected: set[str] = set()
-    for pattern in _patterns(entries, known):
+    for pattern in split_names(entries, known):
         if not (keys := _matches(pattern, known)):
             raise OnnxqError(
                 f"{flag} names {pattern!r}, which matches no {kind} of the model."
@@ -43,7 +46,8 @@ def _select(
     return selected
 
 
-def _patterns(entries: Iterable[str], known: Mapping[str, set[str]]) -> Iterator[str]:
+def split_names(entries: Iterable[str], known: Container[str]) -> Iterator[str]:
+    """Yield the names in entries that may be lists with commas."""
     for entry in entries:
         # A real name may hold commas, spaces or a glob's characters.
         yield from [entry] if entry in known else filter(None, map(str.strip, entry.split(",")))

@@ -2,10 +2,12 @@
 
 import time
 from dataclasses import dataclass
+from typing import Self
 
 import onnx
 import onnx_ir as ir
 
+from onnxq.data.batches import Batch
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import skeleton, stored_bytes
@@ -14,8 +16,10 @@ from onnxq.runtime.providers import CPU
 from onnxq.runtime.session import Runtime, Session
 from onnxq.runtime.support import computes_in
 from onnxq.runtime.timing import latency_ms
+from onnxq.spool import Spool
 from onnxq.verification.fusion import unfused_layers
 from onnxq.verification.outputs import OutputErrors, Reference
+from onnxq.verification.rules import check_rules
 
 LABEL = "the converted model"
 # Timing needs both models loaded at once.
@@ -39,6 +43,14 @@ class Verifier:
     reference: Reference
     runtime: Runtime
 
+    @classmethod
+    def of(cls, original: ir.Model, label: str, batches: Spool[Batch], runtime: Runtime) -> Self:
+        return cls(original, label, Reference(runtime.open(original, label), batches), runtime)
+
+    def on(self, batches: Spool[Batch]) -> Self:
+        """Return a verifier against the same original, on other samples."""
+        return self.of(self.original, self.label, batches, self.runtime)
+
     def check_outputs(self, model: ir.Model) -> OutputErrors:
         """Raise unless `model` is valid and runs. Return the error of its outputs.
 
@@ -58,8 +70,10 @@ class Verifier:
 
     def conclude(self, model: ir.Model, plan: Plan, outputs: OutputErrors) -> Verdict:
         """Add the speed of `model` to what is known of its outputs."""
-        is_on_cpu = self.runtime.provider == CPU
-        if is_on_cpu and not TARGETS[plan.target].is_onnx_runtime:
+        target, is_on_cpu = TARGETS[plan.target], self.runtime.provider == CPU
+        if not target.is_onnx_runtime:
+            check_rules(self.original, self.label, model, target)
+        if is_on_cpu and not target.is_onnx_runtime:
             # The speed of a file that is laid out for another runtime says nothing about it there.
             return Verdict(outputs, None, None, [])
         unfused = []

@@ -1,17 +1,24 @@
 """What a converted file records about itself, in one entry of the model's metadata."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.graph import Array, nodes_by_name, values_by_name
 
 RECORD_KEY = "onnxq.conversion"
 RECORD_VERSION = 1
 STEPS_PER_OCTAVE = 8
+
+
+def factors_of(exponents: Sequence[int] | Array) -> Array:
+    """Channel factors are stored as whole numbers of steps, which any file holds exactly."""
+    return np.asarray(np.exp2(np.asarray(exponents) / STEPS_PER_OCTAVE), np.float32)
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Rescaling:
 
     @property
     def factors(self) -> Array:
-        return np.asarray(np.exp2(np.array(self.exponents) / STEPS_PER_OCTAVE), np.float32)
+        return factors_of(self.exponents)
 
     def factors_for(self, rank: int) -> Array:
         """Return the factors, shaped to multiply a tensor of this rank."""
@@ -39,6 +46,19 @@ class Record:
     aliases: dict[str, str]
     """The alias of each layer, by its name."""
     rescalings: list[Rescaling] = field(default_factory=list)
+
+
+def copy_descriptions(old: ir.Model, new: ir.Model) -> None:
+    """Put back the metadata that another library dropped, on whatever kept its name."""
+    for key in ("producer_name", "producer_version", "domain", "model_version"):
+        setattr(new, key, getattr(old, key))
+    pairs: list[tuple[Any, Any]] = [(old, new), (old.graph, new.graph)]
+    for by_name in (nodes_by_name, values_by_name):
+        twins: Mapping[str, Any] = by_name(old)
+        pairs += [(twins[name], item) for name, item in by_name(new).items() if name in twins]
+    for source, item in pairs:
+        item.doc_string = item.doc_string or source.doc_string
+        item.metadata_props.update(source.metadata_props)
 
 
 def write_record(model: ir.Model, record: Record) -> None:

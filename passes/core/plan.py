@@ -1,6 +1,7 @@
 """The plan: everything that was decided about a model, as plain data."""
 
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from onnxq.passes.core.graph import Array
 
@@ -34,6 +35,18 @@ class ActivationPlan:
     shares_scale_with: str | None = None
     scale: float = 1.0
     zero_point: int = 0
+    layer: str | None = None
+    """The first layer that reads it, else the one that makes it."""
+
+
+@dataclass
+class ChannelFactors:
+    """Channels to even out: of a closed group, or beside a Mul on a layer's input or output."""
+
+    kind: Literal["group", "input", "output"]
+    layers: list[str]
+    """Those that read the tensors. For an output, the one that makes it."""
+    exponents: list[int]
 
 
 @dataclass
@@ -58,6 +71,16 @@ class Plan:
     steps: dict[str, list[str]] = field(default_factory=dict)
     """The layers that each optional step changed."""
     target: str = "cpu"
+    channel_factors: list[ChannelFactors] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Nodes other than layers that the user left out, each with the flag that did."""
+    silent: list[str] = field(default_factory=list)
+    """Tensors that showed no range, as no sample reached them or they were always zero."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The keywords of `convert` that a replay needs again."""
+    model: str = ""
+    fingerprint: str | None = None
+    """Of the graph and the weights that the plan was made for."""
 
     def record_step(self, step: str, layers: list[str]) -> None:
         if layers:

@@ -7,6 +7,8 @@ import pytest
 from graphs.judging import MIN_SQNR_DB, check_conversion
 from graphs.random_graphs import random_case
 
+import onnxq
+
 GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "10"))
 
 
@@ -35,3 +37,14 @@ def random_flags(seed, precision, model):
 def test_random_graph_converts(seed, precision):
     model, feeds = random_case(seed)
     check_conversion(model, feeds, precision, **random_flags(seed, precision, model))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp8", "int8", "int4_weight"])
+@pytest.mark.parametrize("seed", range(GRAPHS // 3))
+def test_a_random_graphs_plan_replays_to_the_same_bytes(seed, precision, tmp_path):
+    model, feeds = random_case(seed)
+    flags = {"data": feeds, **random_flags(seed, precision, model)}
+    first = onnxq.convert(model, precision=precision, save_plan=tmp_path / "plan.json", **flags)
+    fits_weights = first.plan.steps.keys() & {"gptq", "bias_correction"}
+    again = onnxq.convert(model, plan=tmp_path / "plan.json", data=feeds if fits_weights else None)
+    assert again.model == first.model

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from digits_fixtures import DIGITS, operators, pixels, run, sqnr_db, stored_types
+from graphs.judging import parsed
 
 import onnxq
 from onnxq import OnnxqError
@@ -22,14 +23,6 @@ def convert(**settings):
 
 def precisions(result):
     return {layer.alias: layer.precision for layer in result.plan.layers.values()}
-
-
-def text_model(body, **weights):
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> main {body}')
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(np.float32(array), name) for name, array in weights.items()
-    )
-    return model
 
 
 @pytest.mark.parametrize(
@@ -106,9 +99,9 @@ def test_every_int8_layer_fuses():
 
 
 def test_a_layer_that_does_not_fuse_is_named():
-    weight = np.random.default_rng(0).normal(size=(64, 64))
-    model = text_model(
-        "(float[1,8,64] x) => (float[1,8,64] y) { [dense] h = MatMul(x, w)\n y = Add(h, b) }",
+    weight = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    model = parsed(
+        "g (float[1,8,64] x) => (float[1,8,64] y) { [dense] h = MatMul(x, w)\n y = Add(h, b) }",
         w=weight,
         b=weight[0],
     )
@@ -157,8 +150,8 @@ def test_int8_without_data_says_what_to_pass():
 
 
 def test_dynamic_ranges_need_no_data():
-    weight = np.random.default_rng(0).normal(size=(64, 64))
-    model = text_model("(float[4,64] x) => (float[4,64] y) { y = MatMul(x, w) }", w=weight)
+    weight = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    model = parsed("g (float[4,64] x) => (float[4,64] y) { y = MatMul(x, w) }", w=weight)
     result = onnxq.convert(model, precision="int8", activations="dynamic")
     assert "DynamicQuantizeLinear" in operators(result.model)
     assert result.evidence.sqnr_db > 30
@@ -172,7 +165,7 @@ def test_a_poor_result_names_the_worst_layers(caplog):
 
 
 def test_a_model_without_layers_has_nothing_to_convert():
-    model = text_model("(float[4] x) => (float[4] y) { y = Relu(x) }")
+    model = parsed("g (float[4] x) => (float[4] y) { y = Relu(x) }")
     result = onnxq.convert(model, precision="int8_weight")
     assert "nothing to convert" in result.warnings[0]
 
@@ -185,7 +178,7 @@ def test_a_broken_result_is_refused(monkeypatch, operator, message):
         return model
 
     monkeypatch.setattr(narrowing, "rewrite", sabotage)
-    model = text_model("(float[64] x) => (float[64] y) { y = Abs(x) }")
+    model = parsed("g (float[64] x) => (float[64] y) { y = Abs(x) }")
     with pytest.raises(VerificationError, match=message):
         onnxq.convert(model, precision="fp16")
 

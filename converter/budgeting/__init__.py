@@ -1,0 +1,1 @@
+"""Meeting an accuracy budget, by widening the layers that cost it most."""

@@ -1,0 +1,57 @@
+"""Putting a plan's channel factors into the float model."""
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from onnxq.passes.core.channel_groups import ChannelGroup, input_channels, is_rescalable
+from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import name_of
+from onnxq.passes.core.layers import Layer, layers_of
+from onnxq.passes.core.metadata import Rescaling, factors_of
+from onnxq.passes.core.plan import ChannelFactors, Plan
+from onnxq.passes.equalise_channels import EqualiseChannels
+from onnxq.passes.smooth_channels import SmoothChannels
+
+
+def apply_channel_factors(model: ir.Model, plan: Plan) -> list[Rescaling]:
+    """Edit `model`, and return the tensors that now hold rescaled values."""
+    layers = layers_of(model)
+    groups, inputs, outputs, rescalings = {}, {}, {}, []
+    for entry in plan.channel_factors:
+        if not _fits(entry, layers):
+            raise OnnxqError(
+                f"The plan's {entry.kind} channel factors for {', '.join(entry.layers)} do not fit "
+                "the model. Restore that entry, or save the plan again."
+            )
+        first, factors = entry.layers[0], factors_of(entry.exponents)
+        if entry.kind == "group":
+            group = ChannelGroup.before(layers[first])
+            groups[first] = factors
+            rescalings.append(
+                Rescaling([*map(name_of, group.tensors)], group.axis, entry.exponents)
+            )
+        elif entry.kind == "input":
+            inputs[tuple(entry.layers)] = factors
+        else:
+            outputs[first] = factors
+    run_passes(model, EqualiseChannels(groups), SmoothChannels(inputs, outputs))
+    for step, is_group in (("equalization", True), ("smoothing", False)):
+        entries = (x for x in plan.channel_factors if (x.kind == "group") == is_group)
+        plan.record_step(step, [name for entry in entries for name in entry.layers])
+    return rescalings
+
+
+def _fits(entry: ChannelFactors, layers: Mapping[str, Layer]) -> bool:
+    """A plan may have been edited by hand."""
+    if not all(name in layers and is_rescalable(layers[name]) for name in entry.layers):
+        return False
+    first, *others = (layers[name] for name in entry.layers)
+    if entry.kind == "output":
+        return first.bias_slot is not None and len(entry.exponents) == first.output_channels
+    if entry.kind == "group":
+        is_whole = ChannelGroup.before(first).is_closed
+    else:
+        is_whole = all(other.inputs[0] is first.inputs[0] for other in others)
+    return is_whole and len(entry.exponents) == input_channels(first)

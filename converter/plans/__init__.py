@@ -1,0 +1,1 @@
+"""The plan as a file, and what a replay takes from it."""

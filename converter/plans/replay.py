@@ -1,0 +1,154 @@
+"""A saved plan's decisions, put in place of those that the stages would make.
+
+What a plan leaves out is decided afresh, and so is what follows from the layers' formats.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, PRECISION_FORMATS
+from onnxq.passes.core.graph import nodes_by_name
+from onnxq.passes.core.layers import layers_of
+from onnxq.passes.core.plan import ChannelFactors, LayerPlan, Plan
+from onnxq.planning.layers import KEPT_REASON, widen
+from onnxq.planning.options import Options, check_options
+from onnxq.planning.selection import EXCLUSIONS
+from onnxq.plans import schema
+from onnxq.plans.scales import PinnedScales
+from onnxq.preparation.prepare import Named
+
+_EDITED = "set in the plan"
+# The other narrow formats that a layer may take, by the model's.
+_ALTERNATIVES = {
+    "fp8": ["fp8_weight"],
+    "int8": ["int8_weight"],
+    "int8_weight": ["int4_weight"],
+    "int4_weight": ["int8_weight"],
+}
+
+
+class Replay:
+    def __init__(self, document: schema.Document, label: str, options: Options) -> None:
+        self._document, self._label, self.options = document, label, options
+        self.settings = dict(document.settings)
+        self.scales = PinnedScales(document, label)
+        self._layers: dict[str, schema.Layer] = {}
+        for layer in document.layers:
+            self._check_precision(layer)
+            if self._layers.setdefault(layer.name, layer) is not layer:
+                raise OnnxqError(f"{label} lists the layer {layer.name!r} twice. Keep one.")
+
+    @property
+    def opset(self) -> int:
+        weights = {PRECISION_FORMATS[layer.precision].weights for layer in self._layers.values()}
+        return max((FORMATS[name].opset for name in weights if name), default=0)
+
+    @property
+    def kept_in_fp16(self) -> int:
+        """Count the layers that `--keep-fp16` or an edit gave that type."""
+        options = self.options
+        halves = [x for x in self._layers.values() if x.precision == "fp16" and not options.is_cast]
+        return sum(x.reason == KEPT_REASON or options.fallback != "fp16" for x in halves)
+
+    @property
+    def hazards(self) -> dict[str, str]:
+        halves = {x.name for x in self._layers.values() if x.precision in ("fp16", "bf16")}
+        nodes = self._document.float32_nodes
+        return {node.name: node.reason or _EDITED for node in nodes if node.name not in halves}
+
+    def require_model(self, fingerprint: str, label: str) -> None:
+        model = self._document.model
+        if model.fingerprint not in (None, fingerprint):
+            raise OnnxqError(
+                f"{self._label} was made for {model.name or 'another model'}, and {label} has "
+                "other nodes or weights. Pass the same model and --pass files, or convert without "
+                "--plan. To use its formats and scales all the same, remove its fingerprint."
+            )
+
+    def exclusions(self, prepared: Named, flagged: Mapping[str, str]) -> dict[str, str]:
+        """Check every name, and return the nodes that the plan or a flag leaves out."""
+        document = self._document
+        self._require_known(self._layers, layers_of(prepared.model), "layer", prepared.aliases)
+        nodes = [node.name for node in (*document.float32_nodes, *document.skipped_nodes)]
+        self._require_known([*nodes, *document.embeddings], nodes_by_name(prepared.model), "node")
+        self._layers = {
+            name: layer
+            for name, layer in self._layers.items()
+            if name not in flagged or self._is_wide(layer)
+        }
+        wide = (layer for layer in self._layers.values() if self._is_wide(layer))
+        skipped = {layer.name: layer.reason for layer in wide if layer.reason in EXCLUSIONS}
+        return (
+            skipped | {n.name: n.reason or _EDITED for n in document.skipped_nodes} | dict(flagged)
+        )
+
+    def shape_draft(self, plan: Plan) -> None:
+        """Give `plan` what must be known before its weights are fitted."""
+        document = self._document
+        for name, layer in self._layers.items():
+            if not self._is_wide(layer):
+                self._narrow(plan.layers[name], layer)
+        plan.embeddings = [name for name in plan.embeddings if name in document.embeddings]
+        plan.silent = list(document.silent_tensors)
+        plan.channel_factors = [ChannelFactors(**dict(entry)) for entry in document.channel_factors]
+        for entry in plan.channel_factors:
+            step = "equalization" if entry.kind == "group" else "smoothing"
+            if step not in self.options.steps:
+                raise OnnxqError(
+                    f"{self._label} turns {step} off, but its scales were measured with it. "
+                    f"Convert with --no-{step}, and save the plan again."
+                )
+
+    def widen_layers(self, plan: Plan) -> None:
+        """This comes after fitting, as it did in the first run, so the weights come out alike."""
+        for name, layer in self._layers.items():
+            if self._is_wide(layer):
+                widen(plan.layers[name], layer.precision, layer.reason or _EDITED)
+
+    def _is_wide(self, layer: schema.Layer) -> bool:
+        return layer.precision in FLOAT_TYPES and layer.precision != self.options.precision
+
+    def _narrow(self, entry: LayerPlan, layer: schema.Layer) -> None:
+        own = self.options.precision
+        is_other = layer.precision != own
+        if entry.precision != own or (is_other and entry.weight_format is None):
+            raise OnnxqError(
+                f"{self._label} gives {entry.alias} the precision {layer.precision}, but "
+                f"{entry.reason or 'it has no stored weight'}. Give it {self.options.fallback}."
+            )
+        if is_other:
+            entry.precision, entry.reason = layer.precision, layer.reason or _EDITED
+            entry.rounds_inputs = False
+        if is_other and self.options.activation_format is None:
+            steps, target = {"gptq": False}, self.options.target.name
+            other = check_options(
+                precision=layer.precision, target=target, steps=steps, has_data=False
+            )
+            entry.weight_format, entry.block_size = other.weight_format, other.block_size
+        if entry.block_size:
+            entry.block_size = layer.block_size or entry.block_size
+
+    def _check_precision(self, layer: schema.Layer) -> None:
+        own = self.options.precision
+        halves = [] if self.options.is_cast else ["fp16"]
+        allowed = list(dict.fromkeys([own, *_ALTERNATIVES.get(own, ()), *halves, "fp32"]))
+        if layer.precision not in allowed:
+            raise OnnxqError(
+                f"{self._label} gives the layer {layer.name!r} the precision {layer.precision!r}. "
+                f"In a plan for {own}, a layer is one of {', '.join(allowed)}."
+            )
+
+    def _require_known(
+        self,
+        names: Iterable[str],
+        known: Collection[str],
+        kind: str,
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        for name in (name for name in names if name not in known):
+            meant = [real for real, alias in (aliases or {}).items() if alias == name]
+            hint = f" That is the alias of {meant[0]!r}." if meant else did_you_mean(name, known)
+            raise OnnxqError(
+                f"{self._label} names the {kind} {name!r}, which the model lacks.{hint} "
+                "Mend the name, or save a plan for this model."
+            )

@@ -1,0 +1,100 @@
+"""The layout of a plan file. Lists of named entries, so that no key is a user's text."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from onnxq.passes.core.plan import PLAN_VERSION
+
+# Past these, a scale or a channel factor is no longer a normal float32.
+_SMALLEST_SCALE, _LARGEST_SCALE = 1e-37, 1e37
+_LARGEST_EXPONENT = 512
+
+
+def _as_word(value: Any) -> Any:
+    return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+
+Word = Annotated[str, BeforeValidator(_as_word)]
+
+
+class _Entry(BaseModel):
+    model_config: ClassVar[ConfigDict] = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Model(_Entry):
+    name: str = ""
+    fingerprint: str | None = None
+
+
+class Settings(_Entry):
+    """Named as the keywords of `convert`."""
+
+    precision: Word
+    target: Word = "cpu"
+    fallback: Word | None = None
+    loss: Word | None = None
+    fp8_params: str | None = None
+    activations: Word = "auto"
+    reduce_range: bool = False
+    block_size: int | None = None
+    equalization: bool = True
+    smoothing: bool = True
+    padding_mask: bool = True
+    range_search: bool = True
+    gptq: bool = True
+    bias_correction: bool = True
+    embeddings: bool = True
+    bias_shaping: bool = True
+    samples: int = 128
+    resize: int | str | None = None
+    shape: list[str] = []
+    inputs: list[str] = []
+    outputs: list[str] = []
+
+
+class Scale(_Entry):
+    """It has one of `scale`, `dynamic` and `same_as`."""
+
+    tensor: str
+    scale: Annotated[float, Field(ge=_SMALLEST_SCALE, le=_LARGEST_SCALE)] | None = None
+    zero_point: int = 0
+    dynamic: bool = False
+    same_as: str | None = None
+
+
+class Layer(_Entry):
+    name: str
+    alias: str = ""
+    op: str = ""
+    precision: Word
+    reason: str | None = ""
+    block_size: Annotated[int, Field(ge=2)] | None = None
+    scales: list[Scale] = []
+
+
+class Node(_Entry):
+    name: str
+    reason: str = ""
+
+
+class Factors(_Entry):
+    kind: Annotated[Literal["group", "input", "output"], BeforeValidator(_as_word)]
+    layers: Annotated[list[str], Field(min_length=1)]
+    exponents: list[Annotated[int, Field(ge=-_LARGEST_EXPONENT, le=_LARGEST_EXPONENT)]]
+
+
+class Document(_Entry):
+    version: int = PLAN_VERSION
+    model: Model = Model()
+    settings: Settings
+    layers: list[Layer]
+    other_scales: list[Scale] = []
+    embeddings: list[str] = []
+    float32_nodes: list[Node] = []
+    skipped_nodes: list[Node] = []
+    silent_tensors: list[str] = []
+    channel_factors: list[Factors] = []
+
+
+KEYS = {key for entry in _Entry.__subclasses__() for key in entry.model_fields}
