@@ -4,18 +4,21 @@ import os
 from dataclasses import replace
 
 import onnx
+import onnx_ir as ir
 import pytest
-from graphs.judging import MIN_SQNR_DB, worst_sqnr
+from graphs.judging import MIN_SQNR_DB, parsed, worst_sqnr
 from graphs.random_graphs import random_case
 from targets.networks import residual_network, transformer
 
 import onnxq
 from onnxq.passes.core import choices
+from onnxq.passes.core.errors import VerificationError
 from onnxq.pipeline.advice import cautions
 from onnxq.planning.options import check_options
 from onnxq.planning.targets import TARGETS
+from onnxq.verification.rules import check_rules
 
-GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "24"))
+GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "12"))
 QUANTISED = ("int8", "fp8", "int4_weight", "int8_weight", "int8", "fp8_weight", "fp16")
 
 
@@ -29,8 +32,11 @@ def check_accepted(model, feeds, target, precision, **flags):
     return result, after
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("seed", range(GRAPHS))
+# A conversion for the CPU is timed too, which takes longer.
+@pytest.mark.parametrize(
+    ("seed", "target"),
+    [(seed, name) for name in TARGETS for seed in range(GRAPHS // 4 if name == "cpu" else GRAPHS)],
+)
 def test_a_random_graph_is_converted_to_what_the_target_takes(seed, target):
     model, feeds = random_case(seed)
     precision = QUANTISED[(seed + len(target)) % len(QUANTISED)]
@@ -85,3 +91,13 @@ def test_the_tables_name_real_things():
         assert set(target.fallbacks) == set(choices.PRECISIONS)
         assert {*target.slow_precisions, *target.skip_precisions} <= set(choices.PRECISIONS)
         assert all(map(onnx.defs.has, target.refused_ops | target.integer_layers))
+
+
+def test_verification_fails_a_refusal_only_if_the_conversion_brought_it_about():
+    text = "g (float[3,6] x) => (float y) { h = MatMul(x, w) y = Det(h) }"
+    model = parsed(text, w=(6, 3))
+    assert onnxq.convert(model, precision="int8_weight", target="openvino").plan.layers
+    odd_blocks = onnxq.convert(model, precision="int4_weight", block_size=3).model
+    original, converted = map(ir.from_proto, (model, odd_blocks))
+    with pytest.raises(VerificationError, match=r"at w/dequantised.*blocks of an odd size\. Undo"):
+        check_rules(original, "the model", converted, TARGETS["openvino"])

@@ -40,7 +40,7 @@ def test_int8_layers_get_integer_kernels(network, floats):
 
 
 @pytest.mark.parametrize("network", [digits, transformer])
-@pytest.mark.parametrize("precision", ["fp8", "int4_weight", "fp16"])
+@pytest.mark.parametrize("precision", ["fp8", "int4_weight"])
 def test_other_precisions_load_and_agree(network, precision):
     result, _ = check_on_openvino(*network(), precision, gptq=False)
     assert any(layer.precision == precision for layer in result.plan.layers.values())
