@@ -7,16 +7,22 @@ import onnx_ir as ir
 from onnxq.comparison.kernels import is_any_layer
 from onnxq.comparison.precisions import precision_of
 from onnxq.data.inputs import ShapeOption
-from onnxq.files.load import ModelSource, load_model
+from onnxq.files.load import LoadedModel, ModelSource, load_model
 from onnxq.inspection.macs import macs_of, omissions, total_macs
 from onnxq.inspection.refusals import Finding, refusals
 from onnxq.inspection.result import Inspection, LayerFacts, Port, Problem, Severity
 from onnxq.inspection.shapes import ShapeSolver, assume_sizes
 from onnxq.inspection.slowness import slow_layers
 from onnxq.inspection.storage import count_parameters, size_by_type, type_name
+from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of, opset_of
+from onnxq.passes.core.protos import flaw_of
 from onnxq.planning.options import target_named
+from onnxq.planning.targets import Target
 from onnxq.preparation.prepare import named_copy
+
+# What a node with missing or mistyped parts raises. Other commands have a runtime refuse it first.
+_MALFORMED = (AssertionError, LookupError, TypeError, ValueError, ir.passes.PassError)
 
 
 def inspect(
@@ -29,6 +35,17 @@ def inspect(
     """
     rules = None if target is None else target_named(target)
     source = load_model(model)
+    try:
+        return _inspect(source, rules, shape)
+    except _MALFORMED as error:
+        # Checked only now, since runtimes accept many models that the checker does not.
+        flaw = flaw_of(source.model) or "A node lacks an input or an attribute of its operator."
+        raise OnnxqError(
+            f"{source.label} is not a valid ONNX model: {flaw} Export it again."
+        ) from error
+
+
+def _inspect(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> Inspection:
     named = named_copy(source.model, source.label)
     flat = named.model
     problems = []

@@ -77,7 +77,7 @@ def evaluate(node: ir.Node, opset: int, feed: Mapping[ir.Value, Array]) -> dict[
 
 
 def _infer_standard(node: ir.Node, opset: int, contents: Mapping[ir.Value, Array]) -> None:
-    if not onnx.defs.has(node.op_type, opset):
+    if not onnx.defs.has(node.op_type, opset) or any(v.type is None for v in inputs_of(node)):
         return
     try:
         found = onnx.shape_inference.infer_node_outputs(

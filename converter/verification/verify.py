@@ -4,16 +4,15 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-import onnx
 import onnx_ir as ir
 
 from onnxq.data.batches import Batch
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.passes.core.plan import Plan
-from onnxq.passes.core.protos import skeleton, stored_bytes
+from onnxq.passes.core.protos import flaw_of
 from onnxq.planning.targets import TARGETS
 from onnxq.runtime.providers import CPU
-from onnxq.runtime.session import Runtime, Session
+from onnxq.runtime.session import Runtime, Session, is_large
 from onnxq.runtime.support import computes_in
 from onnxq.runtime.timing import latency_ms
 from onnxq.spool import Spool
@@ -22,8 +21,6 @@ from onnxq.verification.outputs import OutputErrors, Reference
 from onnxq.verification.rules import check_rules
 
 LABEL = "the converted model"
-# Timing needs both models loaded at once.
-_LARGEST_TIMED_BYTES = 2**30
 _TIMED_RUNS = 40
 _TIMING_BUDGET_S = 1.0
 
@@ -80,7 +77,7 @@ class Verifier:
         if is_on_cpu and any(layer.precision == "int8" for layer in plan.layers.values()):
             unfused = unfused_layers(self.runtime.optimised_graph(model, LABEL), plan)
         is_emulated = computes_in(model, ir.DataType.BFLOAT16)
-        if is_emulated or stored_bytes(self.original) > _LARGEST_TIMED_BYTES:
+        if is_emulated or is_large(self.original):  # Timing needs both loaded at once.
             return Verdict(outputs, None, None, unfused)
         sessions = [self.runtime.open(model, LABEL), self.runtime.open(self.original, self.label)]
         converted_ms, original_ms = self._time(sessions)
@@ -95,16 +92,8 @@ class Verifier:
 
     def _check_validity(self, model: ir.Model) -> None:
         # A flaw that the original has too is not the conversion's, and the runtime accepts it.
-        if (flaw := _flaw_of(model)) and not _flaw_of(self.original):
+        if (flaw := flaw_of(model)) and not flaw_of(self.original):
             raise VerificationError(
                 f"The converted model is not valid ONNX, so nothing was written: {flaw} "
                 "Leave the node out with --skip or --skip-op."
             )
-
-
-def _flaw_of(model: ir.Model) -> str | None:
-    try:
-        onnx.checker.check_model(skeleton(model), full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        return " ".join(str(error).split())[:600]
-    return None

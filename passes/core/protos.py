@@ -51,6 +51,15 @@ def skeleton(model: ir.Model) -> onnx.ModelProto:
     return with_external_weights(model, lambda _: ("#weights", 0))
 
 
+def flaw_of(model: ir.Model) -> str | None:
+    """Return what ONNX's checker objects to, if anything."""
+    try:
+        onnx.checker.check_model(skeleton(model), full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return " ".join(str(error).split())[:600]
+    return None
+
+
 def infer_types(model: ir.Model) -> None:
     """Fill in the types and shapes that ONNX can infer. Declared inputs and outputs stay."""
     proto = skeleton(model)

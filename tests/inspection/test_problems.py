@@ -117,6 +117,14 @@ def test_the_cpu_needs_a_rounded_result_after_a_conv():
     assert problem.nodes == ["first", "third"]
 
 
+@pytest.mark.parametrize(
+    "nodes", ["y = MatMul(x)", "y = DequantizeLinear(x)", "y = com.microsoft.QGemm(x)"]
+)
+def test_a_malformed_node_is_an_error(nodes):
+    with pytest.raises(onnxq.OnnxqError, match="not a valid ONNX model"):
+        onnxq.inspect(graph(nodes), target="tensorrt")
+
+
 @pytest.fixture
 def command(tmp_path, monkeypatch):
     """Run `onnxq inspect` in this process, beside a model that only the CPU takes."""
