@@ -54,7 +54,7 @@ def _our_end(layer: ir.Node, pairing: Pairing) -> End | None:
         elif not end and value not in names and (name := pairing.name_before_rounding(value)):
             # Where only subgraphs read the rounded result, each restores it under a new name.
             end = value, name
-        reader = sole_consumer(value) or _cast_to_output(value, names)
+        reader = sole_consumer(value)
         if reader is None or not _continues(value, reader, names):
             break
         value = reader.outputs[0]
@@ -78,13 +78,6 @@ def _their_end(layer: ir.Node, names: Names) -> End | None:
             break
         value = reader.outputs[0]
     return end
-
-
-def _cast_to_output(value: ir.Value, names: Names) -> ir.Node | None:
-    """A half that is both read and returned leaves its name to the Cast that widens it."""
-    casts = (node for node in value.consumers() if is_op(node, "Cast"))
-    returned = (node for node in casts if node.outputs[0].is_graph_output())
-    return None if value in names else next(returned, None)
 
 
 def _continues(value: ir.Value, reader: ir.Node, names: Names) -> bool:

@@ -7,7 +7,14 @@ import onnx_ir as ir
 
 from onnxq.comparison.alignment import Alignment
 from onnxq.comparison.kernels import expose_floats
-from onnxq.passes.core.graph import all_values, name_of, nodes_by_name, values_by_name
+from onnxq.passes.core.graph import (
+    all_values,
+    is_op,
+    name_of,
+    nodes_by_name,
+    operand,
+    values_by_name,
+)
 from onnxq.preparation.prepare import Named
 
 
@@ -34,7 +41,18 @@ def pair(origin: Named, converted: ir.Model, is_ours: bool) -> Pairing:
         expose_floats(converted)
     tensors = {value: name_of(value) for value in all_values(converted) if value.name in known}
     if is_ours:
-        return Pairing(nodes_by_name(converted), tensors, known, is_ours)
+        return Pairing(
+            nodes_by_name(converted), _returned_halves(tensors) | tensors, known, is_ours
+        )
     alignment = Alignment(origin, converted, {v: known[name] for v, name in tensors.items()})
     nodes = {name_of(twin): node for twin, node in alignment.nodes.items()}
     return Pairing(nodes, alignment.tensors() | tensors, known, is_ours)
+
+
+def _returned_halves(tensors: Mapping[ir.Value, str]) -> dict[ir.Value, str]:
+    """A half that a graph returns leaves its name to the Cast that widens it."""
+    return {
+        operand(maker, 0): name
+        for value, name in tensors.items()
+        if value.is_graph_output() and (maker := value.producer()) and is_op(maker, "Cast")
+    }

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -17,7 +18,7 @@ from onnxq.observation.padding import mask_inputs, real_tokens
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, name_of
 from onnxq.passes.core.metadata import Rescaling
-from onnxq.runtime.session import Runtime
+from onnxq.runtime.session import Runtime, is_large
 from onnxq.runtime.slices import Slice
 from onnxq.runtime.tracer import Seen, Tracer
 from onnxq.spool import Spool
@@ -70,7 +71,9 @@ class Bench:
         rescalings: Sequence[Rescaling],
         runtime: Runtime,
     ) -> None:
-        self._origin, self._converted, self._runtime = origin, converted, runtime
+        self._origin, self._converted = origin, converted
+        # The parts of both models, and each layer again, would all be in memory at once.
+        self._runtime = replace(runtime, is_frugal=is_large(origin))
         self._rescalings = {name: item for item in rescalings for name in item.tensors}
 
     def probe(self, match: Match, view: View | None = None, *, is_fused: bool = False) -> Probe:

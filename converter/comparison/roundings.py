@@ -103,7 +103,7 @@ class Roundings:
         return list(dict.fromkeys(filter(None, found)))
 
     def _add(self, source: ir.Value, result: ir.Value, grid: Grid) -> bool:
-        name, factors = self._trace(source)
+        name, factors = self._trace(source, grid)
         if name is None or is_constant(self._pairing.known[name]):
             return False
         # Each reader of a tensor may have a copy of the same rounding.
@@ -115,17 +115,18 @@ class Roundings:
         self._by_result[result] = self._distinct[key]
         return True
 
-    def _trace(self, value: ir.Value) -> tuple[str | None, Array | None]:
+    def _trace(self, value: ir.Value, grid: Grid) -> tuple[str | None, Array | None]:
         """Return the original's tensor that `value` is, and the smoothing factors that it got."""
-        factors = None
+        factors, ignores_shape = None, grid.scale is None or grid.scale.size == 1
         while not (name := self._pairing.name_before_rounding(value)):
             maker = value.producer()
-            if maker is None:
+            if maker and (is_cast(maker) or (is_op(maker, "Reshape") and ignores_shape)):
+                value = operand(maker, 0)
+            elif maker and is_op(maker, "Mul") and factors is None:
+                value, stored = sorted(inputs_of(maker), key=is_constant)
+                if not is_constant(stored):
+                    break
+                factors, ignores_shape = array_of(stored).astype(np.float32), False
+            else:
                 break
-            stored = [source for source in inputs_of(maker) if is_constant(source)]
-            if is_op(maker, "Mul") and len(stored) == 1 and factors is None:
-                factors = array_of(stored[0]).astype(np.float32)
-            elif stored or not is_cast(maker):
-                break
-            [value] = (source for source in inputs_of(maker) if source not in stored)
         return name, factors

@@ -35,13 +35,13 @@ def layer_cause(layer: LayerError, roundings: Sequence[RoundingError], is_kernel
     if layer.isolated and is_harmed_by_fusion(layer):
         return f"the runtime's fused kernel; as written it is {layer.isolated.in_words}"
     worst = min(roundings, key=lambda rounding: rounding.isolated.rank, default=None)
-    if worst and layer.isolated and worst.isolated.rank < layer.isolated.rank + 2 * TELLING_DB:
+    if worst and layer.isolated and worst.isolated.rank < layer.isolated.rank + TELLING_DB:
         return f"{worst.name} is {rounding_cause(worst)}"
     if layer.precision in ("fp32", "fp16", "bf16"):
         return f"its {layer.precision} weights or arithmetic"
     if is_kernel and layer.precision == "int8":
         return "its weights, or overflow in its integer kernel"
-    return "its weights"
+    return "its weights, or it magnifies its input's rounding" if worst else "its weights"
 
 
 def rounding_cause(rounding: RoundingError) -> str:

@@ -45,9 +45,10 @@ def depth_plot(rows: Sequence[LayerError | TensorError], suspects: Sequence[Susp
     ]
     places = {row.name: index for index, row in enumerate(rows) if isinstance(row, LayerError)}
     notes = [
-        {"x": places[s.node], "y": s.sqnr_db, "text": _text(s.alias), "ax": 0, "ay": 22}
-        | {"arrowcolor": _GREY, "arrowhead": 0, "arrowwidth": 1, "standoff": 4}
-        for s in suspects[:_LABELLED_SUSPECTS]
+        # Each at its own distance, since the worst layers are often neighbours.
+        {"x": places[s.node], "y": s.sqnr_db, "text": _text(s.alias), "ax": 0, "ay": 22 + 20 * rank}
+        | {"arrowcolor": _GREY, "arrowhead": 0, "arrowwidth": 1, "standoff": 4, "bgcolor": "white"}
+        for rank, s in reversed(list(enumerate(suspects[:_LABELLED_SUSPECTS])))
         if s.is_layer and s.node in places
     ]
     layout = _layout(320, "Place in the graph", "SQNR, dB (higher is better)") | {
