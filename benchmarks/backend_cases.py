@@ -14,11 +14,15 @@ import sys
 import traceback
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
 
 from onnxq import OnnxqError, compare, convert
 from onnxq.passes.core.errors import VerificationError
@@ -29,14 +33,18 @@ OUTCOMES = ("converted", "refused", "not runnable", "crashed", "wrong")
 RANDOM_OPS = ("Bernoulli", "Multinomial", "Random")
 LIMIT_S = 120
 
+Feed = dict[str, Any]
+Job = tuple[TestCase, str]
+Outcome = tuple[str, str]
 
-def as_array(content):
+
+def as_array(content: Any) -> Any:
     if isinstance(content, onnx.TensorProto):
         return onnx.numpy_helper.to_array(content)
     return np.asarray(content) if isinstance(content, np.generic) else content
 
 
-def model_and_feed(case, stored):
+def model_and_feed(case: TestCase, stored: bool) -> tuple[onnx.ModelProto, Feed]:
     """With `stored`, every tensor input but the first becomes a weight."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
@@ -50,12 +58,12 @@ def model_and_feed(case, stored):
     return model, feed
 
 
-def run(model, feed):
+def run(model: onnx.ModelProto, feed: Feed) -> list[Any]:
     session = ort.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     return session.run(None, feed)
 
 
-def fault_in(want, got, min_db):
+def fault_in(want: Any, got: Any, min_db: float) -> str | None:
     if isinstance(want, list):
         if len(want) != len(got):
             return "a sequence's length changed"
@@ -73,7 +81,7 @@ def fault_in(want, got, min_db):
     return None if noise <= signal * 10 ** (-min_db / 10) else f"{10 * np.log10(signal / noise)} dB"
 
 
-def judge(model, feed, expected, precision):
+def judge(model: onnx.ModelProto, feed: Feed, expected: list[Any], precision: str) -> Outcome:
     try:
         converted = convert(model, precision=precision, data=[feed] if feed else None).model
         compare(model, converted, data=[feed] if feed else None)
@@ -90,7 +98,7 @@ def judge(model, feed, expected, precision):
     return ("wrong", fault) if fault else ("converted", "")
 
 
-def work(jobs, stored, pipe):
+def work(jobs: list[Job], stored: bool, pipe: Connection) -> None:
     for case, precision in jobs:
         try:
             model, feed = model_and_feed(case, stored)
@@ -105,7 +113,7 @@ def work(jobs, stored, pipe):
             pipe.send(("crashed", "".join(traceback.format_exception(error)[-2:])))
 
 
-def outcomes_of(jobs, stored):
+def outcomes_of(jobs: list[Job], stored: bool) -> Iterator[Outcome]:
     """Work in a child process, and start another when the runtime aborts or hangs in it."""
     context = multiprocessing.get_context("fork")
     done = 0
@@ -128,12 +136,12 @@ def outcomes_of(jobs, stored):
             yield ("crashed" if is_converting else "not runnable"), "the process died"
 
 
-def has_float32(model):
+def has_float32(model: onnx.ModelProto) -> bool:
     ends = [*model.graph.input, *model.graph.output]
     return any(f"elem_type: {onnx.TensorProto.FLOAT}\n" in str(value.type) for value in ends)
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("precisions", nargs="+")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the cases' names")

@@ -25,7 +25,7 @@ _ERROR_HEADERS = ("Cumulative", "Cosine", "Isolated", "Max error")
 @click.option(
     "--min-sqnr", type=float, metavar="DB", help="Exit with 1 if an output's SQNR is below this."
 )
-@click.option("--html", type=options.PATH, metavar="FILE", help="Write a report with plots.")
+@click.option("--html", type=options.OUTPUT, metavar="FILE", help="Write a report with plots.")
 @options.resize_option
 @options.shape_option
 @options.custom_ops_option

@@ -32,14 +32,14 @@ def _budget(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
     return click.option(flag, type=float, metavar=metavar, help=text)
 
 
-def _file(flag: str, text: str) -> Callable[[Command], Command]:
-    return click.option(flag, type=options.PATH, metavar="FILE", help=text)
+def _file(flag: str, kind: click.Path, text: str) -> Callable[[Command], Command]:
+    return click.option(flag, type=kind, metavar="FILE", help=text)
 
 
 @click.command()
 @click.argument("model", required=False, type=options.PATH)
 @click.option(
-    "-o", "--output", type=options.PATH, help="Where to write.  [default: NAME.PRECISION.onnx]"
+    "-o", "--output", type=options.OUTPUT, help="Where to write.  [default: NAME.PRECISION.onnx]"
 )
 @_choice("--precision", choices.PRECISIONS, "One of {}.")
 @_choice("--target", choices.TARGETS, "The runtime that you deploy on: {}.  [default: cpu]")
@@ -64,8 +64,9 @@ def _file(flag: str, text: str) -> Callable[[Command], Command]:
 @click.option("--reduce-range", is_flag=True, help="7-bit weights, for any runtime without VNNI.")
 @click.option("--block-size", type=int, metavar="N", help="Weights that share an int4 scale.")
 @_step_options
-@_file("--save-plan", "Write each layer's format, scales and reason as JSON.")
-@_file("--plan", "Replay a saved plan, with any edits.")
+@_file("--save-plan", options.OUTPUT, "Write each layer's format, scales and reason as JSON.")
+@_file("--plan", options.PATH, "Replay a saved plan, with any edits.")
+@_file("--html", options.OUTPUT, "Write a report that shows where precision was lost.")
 @click.option(
     "--pass",
     "passes",
@@ -104,7 +105,9 @@ def convert(model: Path | None, output: Path | None, as_json: bool, **settings: 
         console.notify(f"Converting {model}, the only original model here.")
     # Before the work, which may take minutes.
     read = (model, settings["data"], settings["plan"], *settings["passes"])
-    check_outputs([*filter(None, (output, settings["save_plan"]))], [*filter(None, read)])
+    check_outputs(
+        [*filter(None, (output, settings["save_plan"], settings["html"]))], [*filter(None, read)]
+    )
     result = run(model, **{key: value for key, value in settings.items() if value is not None})
     output = output or model.with_name(f"{model.stem}.{result.plan.precision}.onnx")
     result.save(output)

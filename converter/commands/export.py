@@ -7,7 +7,7 @@ import click
 
 import onnxq
 from onnxq.commands import console
-from onnxq.commands.options import PATH, custom_ops_option, json_option
+from onnxq.commands.options import OUTPUT, PATH, custom_ops_option, json_option
 
 
 @click.command(short_help="Make an ONNX model that takes raw pixels or tokens.")
@@ -15,7 +15,7 @@ from onnxq.commands.options import PATH, custom_ops_option, json_option
 @click.option(
     "-o",
     "--output",
-    type=PATH,
+    type=OUTPUT,
     default="origin.onnx",
     show_default=True,
     metavar="FILE",

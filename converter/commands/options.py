@@ -1,12 +1,24 @@
 """Options that several commands share."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 import click
 
 from onnxq.commands.config import apply_config
 
+
+class _OutputFile(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        # Path drops the slash, and a file would get the folder's name.
+        if str(value).endswith(("/", os.sep)):
+            self.fail(f"{value} is a folder. Name a file in it.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
 PATH = click.Path(path_type=Path, readable=False)
+OUTPUT = _OutputFile(path_type=Path, readable=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 config_option = click.option(

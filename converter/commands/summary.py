@@ -6,7 +6,7 @@ from pathlib import Path
 from onnxq.commands import console
 from onnxq.passes.core.plan import Plan
 from onnxq.pipeline.advice import place_of
-from onnxq.pipeline.result import Conversion, Evidence
+from onnxq.pipeline.result import BudgetOutcome, Conversion, Evidence
 from onnxq.planning.targets import TARGETS
 
 _SAMPLE_KINDS = {
@@ -29,6 +29,7 @@ def print_summary(result: Conversion, source: Path, output: Path) -> None:
         "Steps": [", ".join(steps)] if steps else [],
         "Size": [sizes],
         "Accuracy": _accuracy_lines(result.evidence, plan),
+        "Budget": _budget_lines(result.budget),
         "Latency": _latency_lines(result.evidence),
         "Target": _target_lines(plan),
     }
@@ -68,6 +69,13 @@ def _accuracy_lines(evidence: Evidence, plan: Plan) -> list[str]:
     if plan.half_type == "bf16" and plan.half_nodes:
         lines.append("emulated: ONNX Runtime has no bfloat16 kernels for the CPU")
     return lines
+
+
+def _budget_lines(budget: BudgetOutcome | None) -> list[str]:
+    if budget is None:
+        return []
+    drop = "" if budget.drop is None else f", and a drop of {budget.drop:.3g}"
+    return [f"met with {len(budget.widened)} widened{drop}; the search saw none of these samples"]
 
 
 def _latency_lines(evidence: Evidence) -> list[str]:

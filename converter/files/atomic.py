@@ -1,5 +1,6 @@
 """Output files that appear whole or not at all, and never over an input."""
 
+import mimetypes
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,9 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
                 f"The output {path} is also an input, and inputs are never changed. "
                 "Choose another output path."
             )
+        # A table or a folder of data may name it, and they are read after this check.
+        if path.exists() and (mimetypes.guess_type(path)[0] or "").startswith("image/"):
+            raise OnnxqError(f"The output {path} would replace an image. Choose another path.")
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         with scratch_in(folder) as probe:
             probe.touch()

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxq.files.atomic import explained, publish, scratch_in, write_whole
+from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import read
 from onnxq.passes.core.protos import skeleton, stored_bytes, weights_of, with_external_weights
 
@@ -89,6 +90,11 @@ def _is_split(model: ir.Model, external: bool) -> bool:
 
 
 def _save_split(model: ir.Model, path: Path) -> Path:
+    if path.name != path.name.encode(errors="replace").decode():
+        raise OnnxqError(
+            f"The name of {path} is not UTF-8, so the model could not point to its external data. "
+            "Choose another output name."
+        )
     # Two files cannot be replaced in one step. The data is named after its content, so the
     # earlier model keeps its own data until the new model takes its place.
     with explained(path), scratch_in(path.parent) as scratch:

@@ -39,6 +39,7 @@ def convert(
     fallback: str | None = None,
     plan: Plan | str | os.PathLike[str] | None = None,
     save_plan: str | os.PathLike[str] | None = None,
+    html: str | os.PathLike[str] | None = None,
     passes: Passes = (),
     inputs: Names = (),
     outputs: Names = (),

@@ -4,17 +4,21 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 
+import onnx_ir as ir
+
 from onnxq.budgeting.folds import samples_wanted, share_out
 from onnxq.budgeting.judge import Judge
 from onnxq.data.batches import Batch
 from onnxq.data.inputs import input_specs
-from onnxq.data.split import HELD_OUT_SAMPLES, Samples, count_of, made_up_samples
+from onnxq.data.split import HELD_OUT_SAMPLES, Origin, Samples, count_of, made_up_samples
 from onnxq.editing.edit import Edited
-from onnxq.files.atomic import check_outputs
-from onnxq.files.load import ModelSource, load_model
+from onnxq.files.atomic import check_outputs, write_whole
+from onnxq.files.load import LoadedModel, ModelSource, load_model
+from onnxq.files.save import saved_size
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.passes.core.metadata import Record, write_record
 from onnxq.pipeline import advice
+from onnxq.pipeline.as_command import as_command
 from onnxq.pipeline.budgeted import BudgetSearch
 from onnxq.pipeline.narrowing import Narrowed, Narrowing
 from onnxq.pipeline.request import Request
@@ -24,9 +28,10 @@ from onnxq.plans.file import write_plan
 from onnxq.plans.fingerprint import fingerprint_of
 from onnxq.preparation.admission import admit
 from onnxq.preparation.prepare import pin_shapes
+from onnxq.reporting.page import report_page
 from onnxq.spool import Spool
 from onnxq.verification.outputs import OutputErrors
-from onnxq.verification.verify import Verifier
+from onnxq.verification.verify import LABEL, Verifier
 
 logger = logging.getLogger("onnxq")
 
@@ -42,8 +47,8 @@ class Job:
 
     def __init__(self, model: ModelSource, request: Request) -> None:
         self._request, self._source = request, load_model(model)
-        self._plan_file = request.file_to_write("save_plan")
-        self._files_written = [*filter(None, [self._plan_file])]
+        self._plan_file, self._report_file = map(request.file_to_write, ("save_plan", "html"))
+        self._files_written = [*filter(None, (self._plan_file, self._report_file))]
         check_outputs(self._files_written, [*self._source.files, *request.files_read])
         is_edited = request.passes or request.inputs or request.outputs
         if not is_edited:
@@ -103,10 +108,25 @@ class Job:
             warnings.append(advice.poor_accuracy(evidence, narrowing.worst_layers(model), options))
         for warning in warnings:
             logger.warning("%s", warning)
+        if self._report_file:
+            write_whole(self._report_file, self._report(model, verifier, verified_on).encode())
         if self._plan_file:
             write_plan(plan, self._plan_file)
         protected = [*request.files_read, *self._files_written]
         return Conversion(self._source, protected, model, plan, evidence, warnings, outcome)
+
+    def _report(self, model: ir.Model, verifier: Verifier, verified_on: Origin) -> str:
+        converted = LoadedModel(model, LABEL, (), saved_size(model))
+        batches = verifier.reference.batches.spread(HELD_OUT_SAMPLES)
+        command = as_command(next(iter(self._source.files), None), self._request)
+        return report_page(
+            self._original,
+            converted,
+            batches,
+            verifier.runtime,
+            verified_on=verified_on,
+            command=command,
+        )
 
     def _take_samples(self) -> tuple[Samples, list[Spool[Batch]]]:
         """Also return the folds that confirm a budget."""

@@ -6,8 +6,10 @@ import onnx_ir as ir
 
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import input_at, is_op, name_of, opset_of
+from onnxq.passes.core.metadata import copy_descriptions
 from onnxq.passes.core.protos import skeleton, weights_of
 from onnxq.passes.core.schemas import definition_version
+from onnxq.runtime.tracer import FIRST_UNBATCHED_SCAN
 
 OLDEST_OPSET = 7
 _FIRST_OPSET_WITH_RESIZE_MODES = 11
@@ -28,15 +30,18 @@ def with_opset(model: ir.Model, opset: int, label: str) -> ir.Model:
 
 
 def _converted(model: ir.Model, opset: int, label: str) -> ir.Model:
-    try:
-        _check_convertible(model, opset)
-        result = ir.from_proto(onnx.version_converter.convert_version(skeleton(model), opset))
-    except (RuntimeError, onnx.version_converter.ConvertError) as error:
-        reason = str(error).rpartition("failed: ")[2].strip().rstrip(".")
-        raise OnnxqError(
+    def refusal(reason: str) -> OnnxqError:
+        return OnnxqError(
             f"{label} has opset {opset_of(model)}, this precision needs {opset}, and ONNX cannot "
             f"convert it: {reason}. Export the model with opset {opset} or newer."
-        ) from error
+        )
+
+    if reason := _obstacle(model, opset):
+        raise refusal(reason)
+    try:
+        result = ir.from_proto(onnx.version_converter.convert_version(skeleton(model), opset))
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        raise refusal(str(error).rpartition("failed: ")[2].strip().rstrip(".")) from error
     weights = {value.name: tensor for value, tensor in weights_of(model)}
     for value, _ in weights_of(result):
         value.const_value = weights.get(value.name, value.const_value)
@@ -50,17 +55,20 @@ def _converted(model: ir.Model, opset: int, label: str) -> ir.Model:
     return result
 
 
-def _check_convertible(model: ir.Model, opset: int) -> None:
-    """Raise as the converter does, for nodes whose meaning it would change without a word."""
+def _obstacle(model: ir.Model, opset: int) -> str | None:
+    """Name a node whose meaning the converter would change without a word."""
     own = opset_of(model)
     for node in model.graph.all_nodes():
         if is_op(node, "GroupNormalization") and own < _FIRST_OPSET_WITH_CHANNEL_GAINS <= opset:
-            raise RuntimeError(f"the GroupNormalization {node.name} has a gain for each group")
+            return f"the GroupNormalization {node.name} has a gain for each group"
         if is_op(node, "Resize") and own < _FIRST_OPSET_WITH_RESIZE_MODES:
             scales = _scales(node, 1)
             is_nearest = node.attributes.get_string("mode", "nearest") == "nearest"
             if is_nearest and min(scales) < 1 < max(scales):
-                raise RuntimeError(f"the Resize {node.name} rounds up and down on different axes")
+                return f"the Resize {node.name} rounds up and down on different axes"
+        if is_op(node, "Scan") and own < FIRST_UNBATCHED_SCAN <= opset:
+            return f"the Scan {node.name} has a batch axis, which later opsets dropped"
+    return None
 
 
 def _old_rounding(resize: ir.Node) -> str:
@@ -76,12 +84,7 @@ def _scales(resize: ir.Node, index: int) -> list[float]:
 
 def _restore_description(result: ir.Model, model: ir.Model) -> None:
     """Put back the metadata that the converter drops, and the shapes that it refines."""
-    result.metadata_props.update(model.metadata_props)
-    result.graph.metadata_props.update(model.graph.metadata_props)
+    copy_descriptions(model, result)
     old_ends, new_ends = ([*m.graph.inputs, *m.graph.outputs] for m in (model, result))
     for old, new in zip(old_ends, new_ends, strict=True):
-        new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
-        new.metadata_props.update(old.metadata_props)
-    props = {node.name: node.metadata_props for node in model.graph.all_nodes()}
-    for node in result.graph.all_nodes():
-        node.metadata_props.update(props.get(node.name, {}))
+        new.type, new.shape = old.type, old.shape

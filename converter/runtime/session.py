@@ -3,9 +3,10 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,18 +28,29 @@ from onnxq.runtime.support import (
 
 # Larger models reach the runtime through a file, which spares two copies in memory.
 _IN_MEMORY_BYTES = 2**22
-# The runtime keeps a repacked copy of each weight for speed. Past this, memory matters more.
-_MOST_PACKED_WEIGHTS = 2**28
+# Past this, memory matters more than speed.
+_MOST_WEIGHTS_HELD = 2**28
 Libraries = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 
 _FATAL_ONLY = 4
 
 
-class Session:
-    """A model that is ready to run."""
+def is_large(model: ir.Model) -> bool:
+    return sum(tensor.size for _, tensor in weights_of(model)) > _MOST_WEIGHTS_HELD
 
-    def __init__(self, inner: ort.InferenceSession, label: str, folder: object) -> None:
-        self._inner = inner
+
+class Session:
+    """A model that is ready to run. One that is not resident loads again for each run."""
+
+    def __init__(
+        self,
+        start: Callable[[], ort.InferenceSession],
+        label: str,
+        folder: object,
+        is_resident: bool,
+    ) -> None:
+        inner = start()
+        self._loaded: Callable[[], Any] = (lambda: inner) if is_resident else start
         self._label = label
         self._folder = folder  # The runtime may keep the weights mapped from this folder.
         self.output_names: list[str] = [output.name for output in inner.get_outputs()]
@@ -46,8 +58,9 @@ class Session:
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         """Return the outputs in order: arrays, or lists for sequences."""
+        inner = self._loaded()
         try:
-            outputs: list[Any] = self._inner.run(None, feed)
+            outputs: list[Any] = inner.run(None, feed)
         except Exception as error:  # The runtime's exceptions share no other base.
             raise OnnxqError(
                 f"ONNX Runtime could not run {self._label}: {_gist(error)} Check that the inputs "
@@ -62,6 +75,8 @@ class Runtime:
 
     custom_ops: Libraries = ()
     provider: str = CPU
+    is_frugal: bool = False
+    """Whether a model that runs as written gives its memory back between runs."""
 
     @classmethod
     def of(cls, custom_ops: Libraries, provider: str | None) -> "Runtime":
@@ -73,8 +88,8 @@ class Runtime:
         if computes_in(model, ir.DataType.BFLOAT16):
             return self.open_as_written(model, label)
         options = self._options()
-        weights = sum(tensor.size for _, tensor in weights_of(model))
-        if weights > _MOST_PACKED_WEIGHTS and not is_timed:
+        if is_large(model) and not is_timed:
+            # The runtime would keep a repacked copy of each weight.
             options.add_session_config_entry("session.disable_prepacking", "1")
         return self._load(model, label, options)
 
@@ -86,7 +101,7 @@ class Runtime:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.disable_prepacking", "1")
-        return self._load(model, label, _as_one_of_many(options))
+        return self._load(model, label, _as_one_of_many(options), not self.is_frugal)
 
     def open_part(self, model: ir.Model, label: str) -> Session:
         """Load a part of a float model, which takes turns with the other parts."""
@@ -119,7 +134,9 @@ class Runtime:
                 ) from error
         return options
 
-    def _load(self, model: ir.Model, label: str, options: ort.SessionOptions) -> Session:
+    def _load(
+        self, model: ir.Model, label: str, options: ort.SessionOptions, is_resident: bool = True
+    ) -> Session:
         lower_to_runnable_opset(model, label)
         folder = None
         source: bytes | Path
@@ -130,12 +147,17 @@ class Runtime:
                 source = Path(folder.name, "model.onnx")
                 proto = write_weights(model, source.with_suffix(".data"))
                 source.write_bytes(proto.SerializeToString())
+        return Session(partial(self._start, source, options, label), label, folder, is_resident)
+
+    def _start(
+        self, source: bytes | Path, options: ort.SessionOptions, label: str
+    ) -> ort.InferenceSession:
         try:
             inner = ort.InferenceSession(source, options, [self.provider], enable_fallback=False)
         except Exception as error:
             raise _load_failure(label, _gist(error)) from error
         require_started(inner, self.provider)
-        return Session(inner, label, folder)
+        return inner
 
 
 def _as_one_of_many(options: ort.SessionOptions) -> ort.SessionOptions:

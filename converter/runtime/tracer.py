@@ -32,7 +32,7 @@ Run = Generator[Seen, None, list[Any]]
 
 _SLICES_OF_A_GRAPH = 16
 _FEWEST_NODES = 24
-_FIRST_UNBATCHED_SCAN = 9
+FIRST_UNBATCHED_SCAN = 9
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Tracer:
         return steps[::-1]
 
     def _is_control(self, node: ir.Node) -> bool:
-        is_plain_scan = is_op(node, "Scan") and opset_of(self._model) >= _FIRST_UNBATCHED_SCAN
+        is_plain_scan = is_op(node, "Scan") and opset_of(self._model) >= FIRST_UNBATCHED_SCAN
         return is_op(node, "If", "Loop") or is_plain_scan
 
     def _control(self, node: ir.Node, known: Known, is_shown: bool) -> Run:
