@@ -1,4 +1,4 @@
-"""Measure the peak memory of `onnxq compare` as the samples grow.
+"""Measure the peak memory of `onnxq compare --all --html` as the samples grow.
 
 The model and its data are generated under the cache, and removed afterwards.
 
@@ -6,6 +6,7 @@ python benchmarks/compare_memory.py
 python benchmarks/compare_memory.py --samples 8 64
 """
 
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,45 +15,59 @@ import numpy as np
 from harness.generated import write_model
 from harness.options import Parser, positive
 from harness.process import ONNXQ, run, say
-from harness.report import MEGABYTE, PEAK, TIME, Column, Report, Row
+from harness.report import MEGABYTE, PEAK, Column, Report, Row
 
-BLOCKS, WIDTH, TOKENS = 4, 256, 256
+BLOCKS, WIDTH, TOKENS = 2, 256, 256
 COLUMNS = (
-    Column("flags", "Flags"),
+    Column("source", "Data"),
     Column("samples", "Samples", "d"),
     Column("data_mb", "Data (MB)", ".0f"),
-    TIME,
     PEAK,
     Column("memory_ratio", "× memory", ".2f"),
 )
+# A file's mapped pages count as resident, so a stream shows what compare itself holds.
+STREAMED = f"""
+import sys, numpy, onnxq
+model, converted, report, count = sys.argv[1:]
+random = numpy.random.default_rng(1)
+feeds = (dict(x0=random.standard_normal((1, {TOKENS}, {WIDTH}), "f")) for _ in range(int(count)))
+onnxq.compare(model, converted, data=feeds, samples=int(count), all=True, html=report)
+"""
 
 
 def measure(folder: Path, counts: list[int]) -> Iterator[Row]:
     model, converted, log = folder / "model.onnx", folder / "int8.onnx", folder / "log.txt"
     write_model(model, BLOCKS, WIDTH)
-    # An .npy is read a sample at a time, where a pickle is held whole.
     files = {count: folder / f"{count}.npy" for count in counts}
     for count, path in files.items():
         np.save(path, np.random.default_rng(1).standard_normal((count, TOKENS, WIDTH), np.float32))
     calibration = files[counts[0]]
     run([*ONNXQ, "convert", model, "-o", converted, "--precision=int8", "--data", calibration], log)
-    for label, flags in {
-        "none": [],
-        "--all --html": ["--all", "--html", folder / "r.html"],
-    }.items():
+    report = folder / "report.html"
+    from_file = [*ONNXQ, "compare", model, converted, "--all", "--html", report]
+    commands = {
+        "generator": lambda count: [
+            sys.executable,
+            "-c",
+            STREAMED,
+            model,
+            converted,
+            report,
+            count,
+        ],
+        ".npy": lambda count: [*from_file, "--data", files[count], "--samples", count],
+    }
+    for source, command in commands.items():
         peaks = []
-        for count, path in files.items():
-            say(f"Comparing on {count} samples, with the flags: {label}")
-            command = [*ONNXQ, "compare", model, converted, "--data", path, "--samples", count]
-            done = run([*command, *flags], log)
-            peaks.append(done.peak_bytes)
+        for count in counts:
+            say(f"Comparing on {count} samples: {source}")
+            peaks.append(run(command(count), log).peak_bytes)
             yield {
-                "flags": label,
+                "source": source,
                 "samples": count,
-                "data_mb": path.stat().st_size / MEGABYTE,
-                "seconds": done.seconds,
-                "peak_mb": done.peak_bytes / MEGABYTE,
-                "memory_ratio": done.peak_bytes / peaks[0],
+                "data_mb": files[count].stat().st_size / MEGABYTE,
+                "peak_mb": peaks[-1] / MEGABYTE,
+                "memory_ratio": peaks[-1] / peaks[0],
             }
 
 

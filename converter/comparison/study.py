@@ -47,7 +47,7 @@ class Study:
         is_synthetic: bool,
         all_tensors: bool = False,
     ) -> None:
-        self.original, self.converted = original, converted
+        self.original, self.converted, self.batches = original, converted, batches
         self.outputs, unfused_outputs = self._measure_outputs(batches, runtime)
         self.record = read_record(converted.model, converted.label)
         self.origin = named_copy(original.model, original.label)

@@ -21,6 +21,8 @@ _ENOUGH_DB = 40.0
 _SKIPPED_LAYERS = 3
 # What a budget asks for: half the noise, and at least a usable model.
 _GAIN_DB, _LEAST_BUDGET_DB = 3, 20
+# A budget sets some samples aside to confirm on.
+_FEWEST_BUDGET_BATCHES = 3
 _BUDGET_FLAGS = ("--keep-fp16", "--max-drop", "--min-agreement")
 
 
@@ -74,7 +76,8 @@ def remedies(study: Study, setup: Setup | None, command: Sequence[str]) -> list[
     if result.unfused_outputs and study.record.precision == "int8":
         found.append(remedy("Use 7-bit weights, which no kernel overflows on.", "--reduce-range"))
     is_quantised = study.record.precision not in FLOAT_TYPES
-    if is_quantised and not result.synthetic and not _has(words, *_BUDGET_FLAGS):
+    has_data = not result.synthetic and len(study.batches) >= _FEWEST_BUDGET_BATCHES
+    if is_quantised and has_data and not _has(words, *_BUDGET_FLAGS):
         target = max(math.ceil(result.worst_output.rank) + _GAIN_DB, _LEAST_BUDGET_DB)
         reason = f"Let onnxq find the cheapest layers to widen for {target} dB at the outputs."
         found.append(remedy(reason, "--min-sqnr", str(target)))

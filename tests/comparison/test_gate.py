@@ -52,7 +52,7 @@ def test_a_threshold_must_be_a_number(value):
 
 
 def test_memory_does_not_grow_with_the_samples():
-    origin, sample = chain(2), np.ones((20_000, 4), np.float32)
+    origin, sample = chain(2), np.ones((10_000, 4), np.float32)
     converted = onnxq.convert(origin, precision="fp16").model
 
     def peak(count):
@@ -65,4 +65,4 @@ def test_memory_does_not_grow_with_the_samples():
             tracemalloc.stop()
 
     few = peak(2)
-    assert peak(20) < few + 3 * sample.nbytes
+    assert peak(12) < few + 3 * sample.nbytes

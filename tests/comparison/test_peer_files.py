@@ -99,17 +99,15 @@ def test_a_rounded_attention_mask_is_blamed_though_it_is_no_layers(kind, tmp_pat
 
 def test_a_kernel_that_only_fails_when_fused_is_blamed(monkeypatch):
     """Whether real kernels overflow depends on the CPU, so this runtime spoils one weight."""
-    load = Runtime._load
 
-    def load_badly(self, model, label, options):
-        is_fused = options.graph_optimization_level.name != "ORT_DISABLE_ALL"
-        if is_fused and "fragile" in model.graph.initializers:
+    def open_badly(self, model, label):
+        if "fragile" in model.graph.initializers:
             model = model.clone()
-            weights = model.graph.initializers
-            weights["fragile"].const_value = ir.tensor(np.ones((4, 4), np.float32))
-        return load(self, model, label, options)
+            model.graph.initializers["fragile"].const_value = ir.tensor(np.ones((4, 4), np.float32))
+        return self.open_as_written(model, label)
 
-    monkeypatch.setattr(Runtime, "_load", load_badly)
+    for fusing in ("open", "open_part"):
+        monkeypatch.setattr(Runtime, fusing, open_badly)
     origin, converted = chain(3), chain(3)
     weight_of(converted, "w1").name = converted.graph.node[2].input[1] = "fragile"
     result = compare(origin, converted)

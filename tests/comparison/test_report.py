@@ -64,6 +64,11 @@ def test_no_budget_is_suggested_without_real_samples(files):
     assert "Synthetic inputs say little" in page
 
 
+def test_no_budget_is_suggested_on_too_few_samples_to_confirm_it(files):
+    onnxq.compare("origin.onnx", "fp8.onnx", data="data.npz", samples=2, html="r.html")
+    assert [shlex.split(line)[-2] for line in commands_in(text_of("r.html"))] == ["--skip"]
+
+
 def test_a_collapse_leads_the_page_and_names_its_tensor(tmp_path):
     origin, path = attention(), tmp_path / "r.html"
     onnxq.compare(origin, quantised(origin, "qdq", tmp_path), data=samples_for(origin), html=path)

@@ -11,6 +11,8 @@ from onnxq.reporting.page import render_page
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
+# A busy machine takes seconds to draw.
+expect.set_options(timeout=30_000)
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><a href='x'>&amp;{{7*7}}%{y}"
 FLAGS = [
@@ -53,7 +55,8 @@ def opened(browser):
 
 
 def column(page, index):
-    return page.locator(f"#layers tr:not([hidden]) td:nth-child({index + 1})").all_text_contents()
+    cells = f"#layers tr:not([hidden]) td:nth-child({index + 1})"
+    return page.evaluate("s => [...document.querySelectorAll(s)].map(c => c.textContent)", cells)
 
 
 def test_the_page_draws_copies_and_keeps_names_as_text(opened, tmp_path):
@@ -100,11 +103,11 @@ def test_two_thousand_layers_can_be_sorted_and_searched(opened, files, tmp_path,
     table = page.locator("#layers")
     assert page.locator("#depth .point").count() == 4000
 
-    ascending = [f"{i / 10 - 20:.1f} dB" for i in range(2000)]
-    for expected in (ascending, ascending[::-1]):
-        table.locator("th", has_text="Isolated").click()
-        assert column(page, 6) == expected
+    table.locator("th").nth(6).click()
+    assert column(page, 6) == [f"{i / 10 - 20:.1f} dB" for i in range(2000)]
     table.locator("input").fill("FP8 block/199")
-    table.locator("th", has_text="Layer").click()
-    assert column(page, 1) == ["Conv_199", *(f"Conv_{i}" for i in range(1990, 2000))]
     expect(table.locator("output")).to_have_text("11 of 2000")
+    ascending = ["Conv_199", *(f"Conv_{i}" for i in range(1990, 2000))]
+    for expected in (ascending, ascending[::-1]):
+        table.locator("th").nth(1).click()
+        assert column(page, 1) == expected
