@@ -17,7 +17,7 @@ demo: .venv/ready
 	$(LIGHT)/onnxq eval $(DEMO)/digits.onnx $(DEMO)/digits.int8.onnx --data $(DEMO)/test.npz
 
 test: .venv/ready
-	$(LIGHT)/pytest -m "not hub" $(PYTEST_ARGS)
+	$(LIGHT)/pytest -m "not hub" --numprocesses logical --dist worksteal $(PYTEST_ARGS)
 
 test-all: .venv-torch/ready
 	$(FULL)/pytest $(PYTEST_ARGS)
