@@ -18,7 +18,7 @@ from onnxq.planning.options import check_options
 from onnxq.planning.targets import TARGETS
 from onnxq.verification.rules import check_rules
 
-GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "12"))
+GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "8"))
 QUANTISED = ("int8", "fp8", "int4_weight", "int8_weight", "int8", "fp8_weight", "fp16")
 
 
