@@ -33,7 +33,7 @@ def evaluate(models: tuple[Path, ...], data: Path | None, as_json: bool, **setti
     """Measure accuracy, speed and size of models, side by side.
 
     Top-1 and top-5 need labels. Agreement and SQNR are against the first model. Each model runs
-    on the CPU, in a default ONNX Runtime session.
+    in a default ONNX Runtime session, on the CPU unless --provider names another.
 
     \b
     Examples:
@@ -71,6 +71,7 @@ def _print(result: "Evaluation") -> None:
     console.print_table(headers, rows)
     console.say()
     samples = console.counted(result.samples, "sample")
-    console.say(f"{samples}. Latency is the median for a batch of {result.batch_size} on the CPU.")
+    where = "the CPU" if result.provider == "CPU" else result.provider
+    console.say(f"{samples}. Latency is the median for a batch of {result.batch_size} on {where}.")
     if result.models[0].top1 is None:
         console.say("Top-1 and top-5 need a classifier, and data with labels.")

@@ -17,6 +17,7 @@ from onnxq.files.load import LoadedModel, ModelSource, load_model
 from onnxq.metrics import class_scores
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import weights_of
+from onnxq.runtime.providers import CPU, short_name
 from onnxq.runtime.session import Libraries, Runtime
 from onnxq.runtime.timing import latency_ms
 
@@ -45,12 +46,13 @@ def evaluate(
     """
     if samples is not None and (not isinstance(samples, int) or samples < 1):
         raise OnnxqError(f"--samples is a whole number from 1 up, not {samples!r}.")
-    loaded = _load_all(models)
+    loaded, runtime = _load_all(models), Runtime.of(custom_ops, provider)
     inputs = _common_inputs(loaded, shape)
     stops = [samples] if samples else []
     batches = read_batches(data, inputs, batch_size=batch_size, resize=resize, stops=stops)
-    contestants = [Contestant(model, Runtime.of(custom_ops, provider)) for model in loaded]
-    _note_narrow_floats(loaded)
+    contestants = [Contestant(model, runtime) for model in loaded]
+    if runtime.provider == CPU:
+        _note_narrow_floats(loaded)
     del loaded  # The sessions hold their own weights.
 
     total = math.ceil(samples / batch_size) if samples else None
@@ -60,7 +62,7 @@ def evaluate(
     rows = timed.count + timed.padding if scores is None else len(scores)
     times = latency_ms([contestant.session for contestant in contestants], timed.feed)
     figures = tuple(c.score(ms, rows) for c, ms in zip(contestants, times, strict=True))
-    return Evaluation(figures, count, rows)
+    return Evaluation(figures, count, rows, short_name(runtime.provider))
 
 
 def _load_all(models: Sequence[ModelSource | Sequence[ModelSource]]) -> list[LoadedModel]:

@@ -31,6 +31,7 @@ class Evaluation:
     samples: int
     batch_size: int
     """The rows in the batch that was timed."""
+    provider: str = "CPU"
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"models": [asdict(model) for model in self.models]}

@@ -95,7 +95,7 @@ class Job:
         plan.fingerprint = self._fingerprint
         plan.settings = request.settings_for(plan, count_of(samples.calibration))
         aliases = {name: layer.alias for name, layer in plan.layers.items()}
-        write_record(model, Record(options.precision, aliases, narrowing.rescalings))
+        write_record(model, Record(options.precision, aliases, narrowing.rescalings, plan.target))
 
         verdict, count = (
             verifier.conclude(model, plan, outputs),

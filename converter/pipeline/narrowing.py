@@ -120,7 +120,7 @@ class Narrowing:
         between = nodes_by_name(model).keys() - plan.layers.keys()
         plan.skipped = {n: self._excluded[n] for n in sorted(between & self._excluded.keys())}
         if replay:
-            replay.shape_draft(plan)
+            replay.shape_draft(plan, model)
             if options.is_integer:
                 self._learn_types()
         elif options.is_integer:

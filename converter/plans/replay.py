@@ -5,14 +5,17 @@ What a plan leaves out is decided afresh, and so is what follows from the layers
 
 from collections.abc import Collection, Iterable, Mapping
 
+import onnx_ir as ir
+
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, PRECISION_FORMATS
 from onnxq.passes.core.graph import nodes_by_name
-from onnxq.passes.core.layers import layers_of
+from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import ChannelFactors, LayerPlan, Plan
 from onnxq.planning.layers import KEPT_REASON, widen
 from onnxq.planning.options import Options, check_options
 from onnxq.planning.selection import EXCLUSIONS
+from onnxq.planning.shapes import fitting_block_size
 from onnxq.plans import schema
 from onnxq.plans.scales import PinnedScales
 from onnxq.preparation.prepare import Named
@@ -82,12 +85,13 @@ class Replay:
             skipped | {n.name: n.reason or _EDITED for n in document.skipped_nodes} | dict(flagged)
         )
 
-    def shape_draft(self, plan: Plan) -> None:
+    def shape_draft(self, plan: Plan, model: ir.Model) -> None:
         """Give `plan` what must be known before its weights are fitted."""
-        document = self._document
+        document, layers = self._document, layers_of(model)
         for name, layer in self._layers.items():
             if not self._is_wide(layer):
                 self._narrow(plan.layers[name], layer)
+                self._size_blocks(plan.layers[name], layer.block_size, layers[name])
         plan.embeddings = [name for name in plan.embeddings if name in document.embeddings]
         plan.silent = list(document.silent_tensors)
         plan.channel_factors = [ChannelFactors(**dict(entry)) for entry in document.channel_factors]
@@ -125,8 +129,18 @@ class Replay:
                 precision=layer.precision, target=target, steps=steps, has_data=False
             )
             entry.weight_format, entry.block_size = other.weight_format, other.block_size
-        if entry.block_size:
-            entry.block_size = layer.block_size or entry.block_size
+
+    def _size_blocks(self, entry: LayerPlan, wanted: int | None, layer: Layer) -> None:
+        if entry.block_size is None:
+            return
+        target = self.options.target
+        entry.block_size = fitting_block_size(layer, wanted or entry.block_size, target)
+        if entry.block_size is None or wanted not in (None, entry.block_size):
+            remedy = f"Use {entry.block_size}" if entry.block_size else "Give it another precision"
+            raise OnnxqError(
+                f"{self._label} gives {entry.alias} int4 blocks of a size that {target.title} "
+                f"does not take for its weight. {remedy}."
+            )
 
     def _check_precision(self, layer: schema.Layer) -> None:
         own = self.options.precision

@@ -104,6 +104,8 @@ def _rebuilt_command(study: Study, setup: Setup) -> list[str]:
     base = (study.converted.files or [source])[0]
     output = base.with_name(f"{base.stem}.improved.onnx")
     words = ["onnxq", "convert", _as_word(source), "-o", _as_word(output), "--precision", precision]
+    if study.record and study.record.target != "cpu":
+        words += ["--target", study.record.target]
     wide = [x.alias for x in layers if study.record and x.precision != precision]
     return [*words, *setup.words, *(["--skip", ",".join(wide)] if wide else [])]
 

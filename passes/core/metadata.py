@@ -46,6 +46,7 @@ class Record:
     aliases: dict[str, str]
     """The alias of each layer, by its name."""
     rescalings: list[Rescaling] = field(default_factory=list)
+    target: str = "cpu"
 
 
 def copy_descriptions(old: ir.Model, new: ir.Model) -> None:
@@ -74,7 +75,8 @@ def read_record(model: ir.Model, label: str) -> Record | None:
         content = json.loads(model.metadata_props[RECORD_KEY])
         if content["version"] == RECORD_VERSION:
             rescalings = [Rescaling(**entry) for entry in content["rescalings"]]
-            return Record(content["precision"], dict(content["aliases"]), rescalings)
+            aliases, target = dict(content["aliases"]), str(content.get("target", "cpu"))
+            return Record(content["precision"], aliases, rescalings, target)
     except (KeyError, TypeError, ValueError):
         pass
     raise OnnxqError(
