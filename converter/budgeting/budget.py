@@ -17,6 +17,7 @@ _MARGIN_DB = 0.5
 _SHARE_OF_MISSES = 0.5
 # Percentages of whole counts differ from the typed ones in their last digits.
 _ROUNDING = 1e-9
+_TELLING_SAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -82,13 +83,14 @@ class Budget:
         return " and ".join(figures)
 
     def cautions(self, samples: int) -> list[str]:
-        """Warn if one wrong answer among the confirming samples is more than the budget allows."""
+        """Warn of few confirming samples, or if one wrong answer is more than is allowed."""
         allowed = [100 - (self.min_agreement or 0), None if self.metric else self.max_drop]
-        if all(points is None or points + _ROUNDING >= 100 / samples for points in allowed):
+        is_fine = all(points is None or points + _ROUNDING >= 100 / samples for points in allowed)
+        if is_fine and samples >= _TELLING_SAMPLES:
             return []
         return [
-            f"{self.flags} was confirmed on {samples} samples, where each counts for "
-            f"{100 / samples:.1f} points. Check it on more with `onnxq eval`."
+            f"The samples that confirmed {self.flags} are too few to be sure of it: {samples}. "
+            "Check it on more with `onnxq eval`."
         ]
 
 

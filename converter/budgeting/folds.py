@@ -27,17 +27,23 @@ def samples_wanted(budget: Budget) -> int:
     return (1 + _MOST_CONFIRMATIONS) * _fold_size(budget)
 
 
-def share_out(calibration: Spool[Batch], rest: Spool[Batch], budget: Budget) -> Folds:
-    """With little data, the search uses calibration samples, and calibration gives some up."""
+def share_out(
+    calibration: Spool[Batch], rest: Spool[Batch], budget: Budget, *, is_replay: bool = False
+) -> Folds:
+    """With little data, the search uses calibration samples, and calibration gives some up.
+
+    A replay's cannot, since the plan's scales have seen them all.
+    """
     total = len(calibration) + len(rest)
-    if total <= _FEWEST_CONFIRMATIONS:
+    if total - (len(calibration) if is_replay else 1) < _FEWEST_CONFIRMATIONS:
+        seen = f"the {count_of(calibration)} that the plan is" if is_replay else "those that it is"
         raise OnnxqError(
-            f"{budget.flags} needs at least {_FEWEST_CONFIRMATIONS + 1} batches, to confirm on "
-            f"some that calibration did not see, and the data has {total}. Pass about 256 samples."
+            f"{budget.flags} needs samples to confirm on, beyond {seen} calibrated on, and the "
+            f"data has only {total} batches. Pass at least {_FEWEST_CONFIRMATIONS * _FOLD} more."
         )
     rows = (count_of(calibration) + count_of(rest)) / total
-    fold = max(round(_FOLD / rows), 1)
-    held = max(len(rest), min(total // 2, _FEWEST_CONFIRMATIONS * fold), _FEWEST_CONFIRMATIONS)
+    wanted = min(total // 2, _FEWEST_CONFIRMATIONS * max(round(_FOLD / rows), 1))
+    held = len(rest) if is_replay else max(len(rest), wanted, _FEWEST_CONFIRMATIONS)
     kept = Spool(islice(calibration, total - held))
 
     def held_out(first: int, step: int) -> Spool[Batch]:

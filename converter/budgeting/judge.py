@@ -31,6 +31,11 @@ class Judge:
 
     def score(self, model: ir.Model) -> tuple[Score, OutputErrors]:
         errors, reached = self.verifier.check_outputs(model), self._measure(model, LABEL)
+        if errors.unchecked:
+            raise OnnxqError(
+                f"The original's output {errors.unchecked[0]} is NaN or infinite throughout, so "
+                f"{self.budget.flags} cannot be checked. Pass --data that the model is made for."
+            )
         drop = None if reached is None or self._baseline is None else self._baseline - reached
         return Score(errors.worst.rank, errors.agreement, drop, not errors.non_finite), errors
 

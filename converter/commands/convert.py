@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from onnxq.commands import console, options
 from onnxq.passes.core import choices
@@ -103,6 +104,9 @@ def convert(model: Path | None, output: Path | None, as_json: bool, **settings: 
     if model is None:
         model = only_original_in(Path())
         console.notify(f"Converting {model}, the only original model here.")
+    source = click.get_current_context().get_parameter_source("save_plan")
+    if settings["plan"] and source == ParameterSource.DEFAULT_MAP:
+        settings["save_plan"] = None  # onnxq.toml's is likely the plan that is being replayed.
     # Before the work, which may take minutes.
     read = (model, settings["data"], settings["plan"], *settings["passes"])
     check_outputs(

@@ -13,6 +13,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnxq.files.imports import importable_from
 from onnxq.files.load import load_model
 from onnxq.files.save import whole_proto
 from onnxq.passes.core.errors import OnnxqError
@@ -44,7 +45,7 @@ class UserPass:
             raise OnnxqError(
                 f"The pass {self.label} returned a {type(result).__name__}. {_CONTRACT}"
             )
-        with _explained(f"The pass {self.label} left a broken graph"):
+        with _explained(f"onnx-graphsurgeon cannot write the graph that {self.label} left"):
             proto = gs.export_onnx((graph if result is None else result).cleanup().toposort())
             edited = load_model(proto).model
         copy_descriptions(model, edited)
@@ -62,7 +63,7 @@ def _load(source: PassSource) -> UserPass:
         return UserPass(getattr(source, "__name__", type(source).__name__), source)
     if not isinstance(source, str | os.PathLike) or not (file := Path(source)).is_file():
         raise OnnxqError(f"--pass takes a Python file or a function, and {source!s} is neither.")
-    with _explained(f"Cannot load the pass {file}", str(file)):
+    with importable_from(file.parent), _explained(f"Cannot load the pass {file}", str(file)):
         names = runpy.run_path(str(file), run_name="onnxq_pass")
     own = {
         name: value

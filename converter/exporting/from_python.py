@@ -4,8 +4,6 @@ import copy
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +15,7 @@ from onnxq.exporting.framework import explained_as
 from onnxq.exporting.from_timm import image_config
 from onnxq.exporting.network import ImageConfig, Network, Request
 from onnxq.exporting.trace import trace_image_model
+from onnxq.files.imports import importable_from
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
 # A file is imported under this name, so that one called `json.py` replaces nothing.
@@ -33,7 +32,7 @@ def load(name: str, request: Request) -> Network:
         )
     file = Path(where).expanduser() if where.endswith(".py") else None
     remedy = "MODULE is a .py file, or a module that imports from the current folder."
-    with _importable_from(Path.cwd()), _importable_from(file.parent if file else Path.cwd()):
+    with importable_from(Path.cwd()), importable_from(file.parent if file else Path.cwd()):
         with explained_as(f"Cannot import {where}", remedy):
             code = _import_file(file) if file else importlib.import_module(where)
         module = _build(code, attribute, request.label)
@@ -67,14 +66,3 @@ def _import_file(file: Path) -> ModuleType:
     code = sys.modules[_FILE_MODULE] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(code)
     return code
-
-
-@contextmanager
-def _importable_from(folder: Path) -> Iterator[None]:
-    entry = str(folder.absolute())
-    sys.path.insert(0, entry)
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        sys.path.remove(entry)

@@ -69,7 +69,8 @@ def cautions(plan: Plan, evidence: Evidence, options: Options) -> Iterator[str]:
         yield f"There is nothing to convert in this model: {cause}."
         return
     is_unscaled = not options.has_data and options.activation_scale is None
-    if is_unscaled and options.precision == "fp8" and plan.activations:
+    scales = {rounding.scale for rounding in plan.activations.values()}
+    if is_unscaled and options.precision == "fp8" and scales == {1}:
         yield "With neither --data nor --fp8-params, every activation gets a scale of 1."
     if options.target.is_onnx_runtime:
         yield from _speed_cautions(plan, evidence, options)

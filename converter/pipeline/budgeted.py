@@ -59,7 +59,7 @@ class BudgetSearch:
             self._judges.insert(0, judge)
             self._scores[judge, frozenset(chosen)] = score
         raise self._failure(
-            f"{figures}, on {count_of(fold)} fresh samples with {self._share(chosen)}",
+            f"{figures}, on the last {count_of(fold)} fresh samples with {self._share(chosen)}",
             "It held on the search's samples, and no fresh ones are left. Pass more --data",
         )
 

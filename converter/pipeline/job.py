@@ -62,6 +62,7 @@ class Job:
         self._fingerprint = fingerprint_of(self._original.model)
         if request.replay:
             request.replay.require_model(self._fingerprint, self._original.label)
+        self._held_back: int = request.replay.settings["held_back"] if request.replay else 0
         self._inputs = input_specs(self._original.model, request.shape)
         if request.shape:
             pin_shapes(self._edited.named.model, self._inputs)
@@ -93,14 +94,12 @@ class Job:
         model, plan = narrowed.model, narrowed.plan
         plan.model = next((file.name for file in self._source.files), "")
         plan.fingerprint = self._fingerprint
-        plan.settings = request.settings_for(plan, count_of(samples.calibration))
+        plan.settings = request.settings_for(plan, self._held_back)
         aliases = {name: layer.alias for name, layer in plan.layers.items()}
         write_record(model, Record(options.precision, aliases, narrowing.rescalings, plan.target))
 
-        verdict, count = (
-            verifier.conclude(model, plan, outputs),
-            count_of(verifier.reference.batches),
-        )
+        verdict = verifier.conclude(model, plan, outputs)
+        count = count_of(verifier.reference.batches)
         evidence = Evidence.of(verdict, count, verified_on, request.runtime.provider)
         warnings += [*outputs.cautions(), *advice.cautions(plan, evidence, options)]
         warnings += request.budget.cautions(count) if request.budget else []
@@ -133,17 +132,16 @@ class Job:
         request, budget = self._request, self._request.budget
         if request.data is None:
             return made_up_samples(self._original.model, self._inputs, request.runtime), []
-        stops = [
-            request.samples,
-            request.samples + (samples_wanted(budget) if budget else HELD_OUT_SAMPLES),
-        ]
+        count = max(request.samples - self._held_back, 1)
+        stops = [count, count + (samples_wanted(budget) if budget else HELD_OUT_SAMPLES)]
         calibration, rest = read_for_cut(
             request.data, self._inputs, self._edited.uncut, stops, request.resize, request.runtime
         )
         if budget is None:
             return Samples.of(calibration, rest), []
-        folds = share_out(calibration, rest, budget)
+        folds = share_out(calibration, rest, budget, is_replay=request.replay is not None)
         if (kept := count_of(folds.samples.calibration)) < count_of(calibration):
+            self._held_back = request.samples - kept
             logger.info("Calibrating on %d samples, which leaves some to confirm the budget.", kept)
         return folds.samples, folds.confirmations
 

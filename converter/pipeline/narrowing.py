@@ -83,7 +83,7 @@ class Narrowing:
         if replay:
             replay.widen_layers(plan)
             self._settle(plan, hazards)
-            if options.is_integer or options.has_data:
+            if options.activation_scale is None:
                 replay.scales.require_all(plan, self._statistics.token_ranges)
         return self._keep_worst_in_fp16(self._rewrite(plan, hazards))
 
@@ -152,11 +152,12 @@ class Narrowing:
                 watch_layer_inputs(seen, model, plan, len(batches), correlations=correlations)
         # A replay watches what the first run did, since that decides what the runtime fuses.
         self._observer.observe(model, batches, seen, "Calibrating")
-        if self._replay:
-            return self._replay.hazards
-        plan.silent = [name for name, found in seen.token_ranges.items() if not found.peak]
         half = options.half_type
-        return find_hazards(model, seen.ranges, FLOAT_TYPES[half]) if half else {}
+        hazards = find_hazards(model, seen.ranges, FLOAT_TYPES[half]) if half else {}
+        if self._replay:
+            return self._replay.hazards(hazards, plan)
+        plan.silent = [name for name, found in seen.token_ranges.items() if not found.peak]
+        return hazards
 
     def _cautious(self, narrowed: Narrowed) -> Mapping[str, str]:
         between = (

@@ -16,7 +16,13 @@ from onnxq.passes.core.plan import Plan
 from onnxq.planning.options import Options, check_names, whole_number
 from onnxq.plans.file import document_of, read_plan
 from onnxq.plans.replay import Replay
-from onnxq.plans.settings import FORMAT_DEFAULTS, options_of, recorded_settings, replayed_options
+from onnxq.plans.settings import (
+    FORMAT_DEFAULTS,
+    contradiction,
+    options_of,
+    recorded_settings,
+    replayed_options,
+)
 from onnxq.runtime.session import Runtime
 
 DEFAULT_SAMPLES = 128
@@ -48,11 +54,12 @@ class Request:
     def file_to_write(self, keyword: str) -> Path | None:
         return None if self.keywords[keyword] is None else Path(self.keywords[keyword])
 
-    def settings_for(self, plan: Plan, samples: int) -> dict[str, Any]:
+    def settings_for(self, plan: Plan, held_back: int) -> dict[str, Any]:
         """Return what `plan` must record so that a replay needs no flags."""
         formats = self.replay.settings if self.replay else self.keywords
         return recorded_settings(formats, self.options, plan) | {
-            "samples": samples,
+            "samples": self.samples,
+            "held_back": held_back,
             "resize": None if self.resize is None else str(self.resize),
             "shape": self.shape,
             "inputs": list(self.inputs),
@@ -72,9 +79,8 @@ def check_request(keywords: Mapping[str, Any]) -> Request:
     replay = None
     if keywords["plan"] is not None:
         replay = _replay_of(keywords, others)
-        options = replace(
-            replay.options, keep_fp16=max(replay.options.keep_fp16, replay.kept_in_fp16)
-        )
+        kept = max(replay.options.keep_fp16, replay.kept_in_fp16)
+        options = replace(replay.options, keep_fp16=kept)
         given |= {
             key: replay.settings[key] for key, value in given.items() if value in (None, [], ())
         }
@@ -113,6 +119,8 @@ def _replay_of(keywords: Mapping[str, Any], others: Mapping[str, Any]) -> Replay
         label, document = str(plan), read_plan(Path(plan))
     else:
         raise OnnxqError(f"A plan is a path or a result's .plan, not {type(plan).__name__}.")
+    if keywords["samples"] not in (None, document.settings.samples):
+        raise contradiction("samples", keywords["samples"], document.settings.samples, label)
     flags = {key: keywords[key] for key in FORMAT_DEFAULTS}
     return Replay(
         document, label, replayed_options(dict(document.settings), flags, label, **others)

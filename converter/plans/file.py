@@ -38,7 +38,7 @@ def read_plan(path: Path) -> Document:
         raise OnnxqError(f"{path} is not a plan in valid JSON: {error}. {_REMEDY}") from error
     if not isinstance(content, dict) or "version" not in content:
         raise OnnxqError(f"{path} is not a plan: it has no 'version'. Make one with --save-plan.")
-    if str(content["version"]) != str(PLAN_VERSION):
+    if content["version"] not in (PLAN_VERSION, str(PLAN_VERSION)):
         raise OnnxqError(
             f"{path} has version {content['version']!r}, and this onnxq reads {PLAN_VERSION}. "
             "Upgrade onnxq."
@@ -49,15 +49,16 @@ def read_plan(path: Path) -> Document:
 def _content_of(plan: Plan) -> dict[str, Any]:
     scales: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
     for name, rounding in plan.activations.items():
-        scales[rounding.layer].append({"tensor": name, **_scale_entry(rounding)})
+        scales[rounding.layer].append({"tensor": name, **_scale_entry(rounding, plan)})
     layers = [
         _layer_entry(layer, scales.pop(name, []), plan) for name, layer in plan.layers.items()
     ]
     hazards = {name: why for name, why in plan.float32.items() if name not in plan.skipped}
+    own = {key: getattr(plan, key) for key in ("precision", "target", "fallback")}
     return {
         "version": plan.version,
         "model": {"name": plan.model, "fingerprint": plan.fingerprint},
-        "settings": plan.settings,
+        "settings": plan.settings | own,
         "layers": layers,
         "other_scales": [entry for entries in scales.values() for entry in entries],
         "embeddings": plan.embeddings,
@@ -75,10 +76,11 @@ def _layer_entry(layer: LayerPlan, scales: list[dict[str, Any]], plan: Plan) -> 
     return entry | ({"scales": scales} if scales else {})
 
 
-def _scale_entry(rounding: ActivationPlan) -> dict[str, Any]:
+def _scale_entry(rounding: ActivationPlan, plan: Plan) -> dict[str, Any]:
     if rounding.is_dynamic:
         return {"dynamic": True}
-    if rounding.shares_scale_with is not None:
+    source = plan.activations.get(rounding.shares_scale_with or "")
+    if source and (source.scale, source.zero_point) == (rounding.scale, rounding.zero_point):
         return {"same_as": rounding.shares_scale_with}
     # The fewest digits that give the same float32.
     return {"scale": float(str(np.float32(rounding.scale))), "zero_point": rounding.zero_point}

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, PRECISION_FORMATS
-from onnxq.passes.core.graph import nodes_by_name
+from onnxq.passes.core.graph import is_op, nodes_by_name
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import ChannelFactors, LayerPlan, Plan
 from onnxq.planning.layers import KEPT_REASON, widen
@@ -53,11 +53,18 @@ class Replay:
         halves = [x for x in self._layers.values() if x.precision == "fp16" and not options.is_cast]
         return sum(x.reason == KEPT_REASON or options.fallback != "fp16" for x in halves)
 
-    @property
-    def hazards(self) -> dict[str, str]:
-        halves = {x.name for x in self._layers.values() if x.precision in ("fp16", "bf16")}
-        nodes = self._document.float32_nodes
-        return {node.name: node.reason or _EDITED for node in nodes if node.name not in halves}
+    def hazards(self, found: Mapping[str, str], plan: Plan) -> dict[str, str]:
+        """Return the plan's hazards, and those of `found` that the first run did not look for."""
+        document, options = self._document, self.options
+        halves = {x.name: x for x in self._layers.values() if x.precision in ("fp16", "bf16")}
+        nodes = (node for node in document.float32_nodes if node.name not in halves)
+        pinned = {node.name: node.reason or _EDITED for node in nodes}
+        if document.model.fingerprint is None:
+            return dict(found) | pinned
+        if options.is_cast or (options.fallback == "fp16" and not options.is_integer):
+            return pinned
+        checked = {name for name, layer in halves.items() if layer.reason}
+        return {name: found[name] for name in plan.layers.keys() & found.keys() - checked} | pinned
 
     def require_model(self, fingerprint: str, label: str) -> None:
         model = self._document.model
@@ -92,6 +99,12 @@ class Replay:
             if not self._is_wide(layer):
                 self._narrow(plan.layers[name], layer)
                 self._size_blocks(plan.layers[name], layer.block_size, layers[name])
+        for name in sorted(set(document.embeddings) - set(plan.embeddings)):
+            if not is_op(nodes_by_name(model)[name], "Gather"):
+                raise OnnxqError(
+                    f"{self._label} lists {name!r} under embeddings, but it is no look-up in a "
+                    "table. Remove it there."
+                )
         plan.embeddings = [name for name in plan.embeddings if name in document.embeddings]
         plan.silent = list(document.silent_tensors)
         plan.channel_factors = [ChannelFactors(**dict(entry)) for entry in document.channel_factors]
@@ -146,6 +159,11 @@ class Replay:
         own = self.options.precision
         halves = [] if self.options.is_cast else ["fp16"]
         allowed = list(dict.fromkeys([own, *_ALTERNATIVES.get(own, ()), *halves, "fp32"]))
+        if layer.block_size and "int4_weight" not in allowed:
+            raise OnnxqError(
+                f"{self._label} gives the layer {layer.name!r} a block_size, which only "
+                "int4_weight has. Remove it."
+            )
         if layer.precision not in allowed:
             raise OnnxqError(
                 f"{self._label} gives the layer {layer.name!r} the precision {layer.precision!r}. "

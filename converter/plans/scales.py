@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import values_by_name
+from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import ActivationPlan, Plan
 from onnxq.plans import schema
 
@@ -16,34 +17,34 @@ class PinnedScales:
     def __init__(self, document: schema.Document, label: str) -> None:
         self._label = label
         listed: dict[str, schema.Scale] = {}
-        for entry in (
-            *(x for layer in document.layers for x in layer.scales),
-            *document.other_scales,
-        ):
+        under_layers = (entry for layer in document.layers for entry in layer.scales)
+        for entry in (*under_layers, *document.other_scales):
             if [entry.scale is not None, entry.dynamic, entry.same_as is not None].count(True) != 1:
                 raise self._error(entry, "needs exactly one of 'scale', 'dynamic' and 'same_as'")
             if listed.setdefault(entry.tensor, entry) is not entry:
                 raise self._error(entry, "is listed twice. Keep one")
-        self._scales = {name: self._source_of(entry, listed) for name, entry in listed.items()}
+        sources = {name: self._source_of(entry, listed) for name, entry in listed.items()}
+        self._scales = {name: source for name, source in sources.items() if source}
+        followed = (entry.same_as for entry in listed.values() if entry.same_as is not None)
+        self._names = [*listed, *followed, *document.silent_tensors]
 
     def check_names(self, model: ir.Model) -> None:
         known = values_by_name(model)
-        for name in (name for name in self._scales if name not in known):
+        for name in (name for name in self._names if name not in known):
             raise OnnxqError(
-                f"{self._label} has a scale for the tensor {name!r}, which the model lacks."
+                f"{self._label} names the tensor {name!r}, which the model lacks."
                 f"{did_you_mean(name, known)} Mend the name, or remove the entry."
             )
+        layers = layers_of(model).values()
+        weights = {x.weight for x in layers} - {value for x in layers for value in x.inputs}
+        for entry in (x for name, x in self._scales.items() if known[name] in weights):
+            raise self._error(entry, "is a weight's, and those are fitted again. Remove it")
 
     def pin(self, plan: Plan) -> None:
         for name, rounding in plan.activations.items():
             source = plan.activations.get(rounding.shares_scale_with or "")
             if entry := self._scales.get(name):
                 self._pin(rounding, entry)
-                if source and (source.scale, source.zero_point) != (
-                    rounding.scale,
-                    rounding.zero_point,
-                ):
-                    rounding.shares_scale_with = None
             elif source:
                 rounding.scale, rounding.zero_point = source.scale, source.zero_point
 
@@ -74,13 +75,17 @@ class PinnedScales:
         rounding.is_dynamic = False
         rounding.scale, rounding.zero_point = float(np.float32(entry.scale)), entry.zero_point
 
-    def _source_of(self, entry: schema.Scale, listed: dict[str, schema.Scale]) -> schema.Scale:
-        source, passed = entry, set()
-        while source.same_as is not None:
-            if source.same_as not in listed or source.same_as in passed:
-                raise self._error(entry, f"is the same as {source.same_as!r}, which has no scale")
+    def _source_of(
+        self, entry: schema.Scale, listed: dict[str, schema.Scale]
+    ) -> schema.Scale | None:
+        """Return None if the entry follows one that was removed, to be measured again."""
+        source: schema.Scale | None = entry
+        passed = set()
+        while source and source.same_as is not None:
+            if source.same_as in passed:
+                raise self._error(entry, "is in a circle of 'same_as'. Give one a scale")
             passed.add(source.same_as)
-            source = listed[source.same_as]
+            source = listed.get(source.same_as)
         return source
 
     def _error(self, entry: schema.Scale, problem: str) -> OnnxqError:

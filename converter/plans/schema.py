@@ -15,6 +15,10 @@ def _as_word(value: Any) -> Any:
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
 
 
+def _not_a_flag(value: Any) -> Any:
+    return str(value) if isinstance(value, bool) else value
+
+
 Word = Annotated[str, BeforeValidator(_as_word)]
 
 
@@ -47,6 +51,8 @@ class Settings(_Entry):
     embeddings: bool = True
     bias_shaping: bool = True
     samples: int = 128
+    held_back: Annotated[int, Field(ge=0)] = 0
+    """Of those, the last ones that went to confirm a budget."""
     resize: int | str | None = None
     shape: list[str] = []
     inputs: list[str] = []
@@ -57,7 +63,10 @@ class Scale(_Entry):
     """It has one of `scale`, `dynamic` and `same_as`."""
 
     tensor: str
-    scale: Annotated[float, Field(ge=_SMALLEST_SCALE, le=_LARGEST_SCALE)] | None = None
+    scale: (
+        Annotated[float, BeforeValidator(_not_a_flag), Field(ge=_SMALLEST_SCALE, le=_LARGEST_SCALE)]
+        | None
+    ) = None
     zero_point: int = 0
     dynamic: bool = False
     same_as: str | None = None

@@ -64,15 +64,21 @@ def replayed_options(
         raise OnnxqError(f"{label}: in its settings, {error}") from error
     for key, value in flags.items():
         if value != FORMAT_DEFAULTS[key] and resolved({**recorded, key: value}) != options:
-            flag = key.replace("_", "-")
-            typed = {"True": flag, "False": f"no-{flag}"}.get(str(value), f"{flag} {value}")
-            raise OnnxqError(
-                f"--{typed} contradicts {label}, which has {key} {recorded[key]!r}. "
-                "Leave the flag out, in onnxq.toml too, or convert without --plan."
-            )
+            raise contradiction(key, value, recorded[key], label)
+    if flags["loss"] and recorded["gptq"] and str(flags["loss"]).strip().lower() != "gptq":
+        raise contradiction("loss", flags["loss"], "gptq", label)
     if not options.has_data and (steps := [s for s in _WEIGHT_STEPS if recorded[s]]):
         raise OnnxqError(
             f"{label} fits the weights to data, by {' and '.join(steps)}. Pass the same --data, "
             "or set that to false in its settings."
         )
     return options
+
+
+def contradiction(key: str, value: object, recorded: object, label: str) -> OnnxqError:
+    flag = key.replace("_", "-")
+    typed = {"True": flag, "False": f"no-{flag}"}.get(str(value), f"{flag} {value}")
+    return OnnxqError(
+        f"--{typed} contradicts {label}, which has {key} {recorded!r}. "
+        "Leave the flag out, in onnxq.toml too, or convert without --plan."
+    )

@@ -126,7 +126,7 @@ def test_a_budget_out_of_reach_gives_status_1_the_best_figure_and_no_file(onnxq_
     ("settings", "message"),
     [
         ({"min_sqnr": 30, "data": None}, "needs real samples"),
-        ({"min_sqnr": 30, "data": FEEDS[:2]}, "at least 3 batches"),
+        ({"min_sqnr": 30, "data": FEEDS[:2]}, "only 2 batches"),
         ({"min_sqnr": float("nan")}, "a number of dB"),
         ({"min_agreement": 0.99}, "a percentage above 1"),
         ({"max_drop": 1}, "needs labels"),

@@ -92,7 +92,7 @@ def test_the_manuals_pass_runs_from_the_command(onnxq_cli, tmp_path):
         ("def transform(graph)", "Cannot load the pass .*SyntaxError"),
         ("def one(graph): pass\ndef two(graph): pass", "one, two, and none named transform"),
         ("def only(graph): return 3", "returned a int"),
-        ("def only(graph): graph.nodes[0].outputs.clear()", "left a broken graph.*'a'"),
+        ("def only(graph): graph.nodes[0].outputs.clear()", "cannot write the graph.*'a'"),
         ("def only(graph): graph.nodes[1].op = 'Rleu'", "after the pass .*Rleu"),
     ],
 )
@@ -148,3 +148,9 @@ def test_a_cut_at_a_tensor_of_unknown_rank_is_valid():
 def test_a_cut_that_makes_no_model_is_refused(ends, message):
     with pytest.raises(OnnxqError, match=message):
         onnxq.convert(chain(), precision="fp16", **ends)
+
+
+def test_data_that_fits_both_sides_of_a_cut_gets_a_warning(caplog):
+    text = "g (float[N,8] x) => (float[N,8] y) { r = Relu(x)\n y = MatMul(r, w) }"
+    onnxq.convert(parsed(text, w=(8, 8)), precision="int8", inputs="r", data=FEEDS[0]["x"])
+    assert "fits both the whole model and the cut one" in caplog.text

@@ -154,6 +154,9 @@ def test_a_plan_for_other_weights_is_refused_until_its_fingerprint_goes(plan, re
         ('"exponents": [', '"exponents": [0, ', "channel factors for .* do not fit"),
         ('"equalization": true', '"equalization": false', "turns equalization off"),
         ('"loss": "mse"', '"loss": "mes"', "in its settings, --loss is one of"),
+        ('"silent_tensors": []', '"silent_tensors": ["nope"]', "tensor 'nope', which the model"),
+        ('"embeddings": []', '"embeddings": ["Conv_1"]', "'Conv_1' under embeddings"),
+        ('"reason": ""', '"block_size": 8', "a block_size, which only int4_weight has"),
         ('"version": 1', '"version": 2', "has version 2.*Upgrade"),
         ('"version": 1,', '"version": 1,,', "not a plan in valid JSON.*line 1"),
     ],
@@ -189,3 +192,27 @@ def test_a_plan_of_version_1_keeps_opening():
     )
     assert precisions(result) == {"MatMul_0": "int8", "MatMul_1": "fp32"}
     assert stored(result.model, "x/scale") == 0.03125
+
+
+def test_a_budget_is_never_confirmed_on_the_samples_that_made_the_plan():
+    feeds = normal_feeds(8, x=(2, 4))
+    first = onnxq.convert(two_products(), precision="int8", data=feeds)
+    with pytest.raises(OnnxqError, match="beyond the 8 that the plan is calibrated on"):
+        onnxq.convert(two_products(), plan=first.plan, data=feeds, min_sqnr=10)
+    with pytest.raises(OnnxqError, match="--samples 4 contradicts"):
+        onnxq.convert(two_products(), plan=first.plan, data=feeds, min_sqnr=10, samples=4)
+
+
+def test_the_options_of_a_budgets_run_replay_its_plan():
+    flags = {"precision": "int8", "data": normal_feeds(12, x=(2, 4)), "samples": 10, "min_sqnr": 10}
+    first = onnxq.convert(two_products(), **flags)
+    assert first.plan.settings["held_back"] == 4
+    assert onnxq.convert(two_products(), plan=first.plan, **flags).model == first.model
+
+
+def test_a_layer_edited_to_fp16_stays_float32_where_it_would_overflow():
+    feeds = [{"x": feed["x"] * 1e5} for feed in normal_feeds(4, x=(2, 4))]
+    plan = onnxq.convert(two_products(), precision="int8", data=feeds).plan
+    plan.layers["b"].precision = "fp16"
+    layer = onnxq.convert(two_products(), plan=plan, data=feeds).plan.layers["b"]
+    assert (layer.precision, "too high for fp16" in layer.reason) == ("fp32", True)
