@@ -18,6 +18,7 @@ from onnxq.passes.core.graph import Array, array_of, inputs_of, is_constant, is_
 from onnxq.runtime.support import HALF_TYPES
 
 _ROUNDING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear")
+_CHANGES: dict[str, np.ufunc] = {"Mul": np.multiply, "Sub": np.subtract}
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,20 @@ class RoundingError:
         return with_plain_errors(vars(self))
 
 
-class Rounding:
-    """Rounds the original's tensor `name`, times `factors`, as the converted model would."""
+@dataclass(frozen=True)
+class _Change:
+    """What smoothing or centering does to a tensor before it is rounded."""
 
-    def __init__(self, name: str, factors: Array | None, grid: Grid, axis: int | None) -> None:
+    operator: np.ufunc
+    constant: Array
+
+
+class Rounding:
+    """Rounds the original's tensor `name`, after any `change`, as the converted model would."""
+
+    def __init__(self, name: str, change: _Change | None, grid: Grid, axis: int | None) -> None:
         self.name, self.names, self.grid, self.spread = name, [name], grid, Spread(grid.format)
-        self._factors, self._softmax_axis = factors, axis
+        self._change, self._softmax_axis = change, axis
         self._meter = ErrorMeter()
         self._other_than_zero = self._zeroed = 0
         self._holds_mask = False
@@ -49,7 +58,8 @@ class Rounding:
     def watch(self, truth: Truth) -> None:
         for turn in range(len(truth.turns[self.name])):
             values = truth.rescaled(self.name, turn).astype(np.float32, copy=False)
-            values = values if self._factors is None else values * self._factors
+            if self._change:
+                values = self._change.operator(values, self._change.constant)
             scale, zero_point = self.grid.parameters_for(values)
             rounded = self.grid.format.simulate(values, scale, zero_point)
             self._meter.add(*truth.real(*as_they_count(values, rounded, self._softmax_axis)))
@@ -103,30 +113,31 @@ class Roundings:
         return list(dict.fromkeys(filter(None, found)))
 
     def _add(self, source: ir.Value, result: ir.Value, grid: Grid) -> bool:
-        name, factors = self._trace(source, grid)
+        name, change = self._trace(source, grid)
         if name is None or is_constant(self._pairing.known[name]):
             return False
         # Each reader of a tensor may have a copy of the same rounding.
-        arrays = (factors, grid.scale, grid.zero_point)
+        arrays = (change.constant if change else None, grid.scale, grid.zero_point)
         key = (name, grid.format, *(array is not None and array.tobytes() for array in arrays))
         if key not in self._distinct:
             axis = softmax_axis(self._pairing.known[name])
-            self._distinct[key] = Rounding(name, factors, grid, axis)
+            self._distinct[key] = Rounding(name, change, grid, axis)
         self._by_result[result] = self._distinct[key]
         return True
 
-    def _trace(self, value: ir.Value, grid: Grid) -> tuple[str | None, Array | None]:
-        """Return the original's tensor that `value` is, and the smoothing factors that it got."""
-        factors, ignores_shape = None, grid.scale is None or grid.scale.size == 1
+    def _trace(self, value: ir.Value, grid: Grid) -> tuple[str | None, _Change | None]:
+        """Return the original's tensor that `value` is, and what was done to it."""
+        change, ignores_shape = None, grid.scale is None or grid.scale.size == 1
         while not (name := self._pairing.name_before_rounding(value)):
             maker = value.producer()
             if maker and (is_cast(maker) or (is_op(maker, "Reshape") and ignores_shape)):
                 value = operand(maker, 0)
-            elif maker and is_op(maker, "Mul") and factors is None:
+            elif maker and is_op(maker, *_CHANGES) and change is None:
                 value, stored = sorted(inputs_of(maker), key=is_constant)
-                if not is_constant(stored):
+                if not is_constant(stored) or (is_op(maker, "Sub") and stored is maker.inputs[0]):
                     break
-                factors, ignores_shape = array_of(stored).astype(np.float32), False
+                change = _Change(_CHANGES[maker.op_type], array_of(stored).astype(np.float32))
+                ignores_shape = False
             else:
                 break
-        return name, factors
+        return name, change

@@ -1,9 +1,12 @@
-"""Putting a plan's channel factors into the float model."""
+"""Putting a plan's channel factors and offsets into the float model."""
 
 from collections.abc import Mapping
 
+import numpy as np
 import onnx_ir as ir
 
+from onnxq.conditioning.centering import can_be_centred
+from onnxq.passes.centre_channels import CentreChannels
 from onnxq.passes.core.channel_groups import ChannelGroup, input_channels, is_rescalable
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.errors import OnnxqError
@@ -21,10 +24,7 @@ def apply_channel_factors(model: ir.Model, plan: Plan) -> list[Rescaling]:
     groups, inputs, outputs, rescalings = {}, {}, {}, []
     for entry in plan.channel_factors:
         if not _fits(entry, layers):
-            raise OnnxqError(
-                f"The plan's {entry.kind} channel factors for {', '.join(entry.layers)} do not fit "
-                "the model. Restore that entry, or save the plan again."
-            )
+            raise _misfit(f"{entry.kind} channel factors", entry.layers)
         first, factors = entry.layers[0], factors_of(entry.exponents)
         if entry.kind == "group":
             group = ChannelGroup.before(layers[first])
@@ -41,6 +41,26 @@ def apply_channel_factors(model: ir.Model, plan: Plan) -> list[Rescaling]:
         entries = (x for x in plan.channel_factors if (x.kind == "group") == is_group)
         plan.record_step(step, [name for entry in entries for name in entry.layers])
     return rescalings
+
+
+def apply_channel_offsets(model: ir.Model, plan: Plan) -> None:
+    layers, offsets = layers_of(model), {}
+    for entry in plan.channel_offsets:
+        readers = [layers[n] for n in entry.layers if n in layers and can_be_centred(layers[n])]
+        sides = {(x.inputs[0], x.node.graph, input_channels(x)) for x in readers}
+        if len(readers) < len(entry.layers) or [side[-1] for side in sides] != [len(entry.offsets)]:
+            raise _misfit("channel offsets", entry.layers)
+        offsets[tuple(entry.layers)] = np.array(entry.offsets, np.float16).astype(np.float32)
+        plan.record_step("centering", entry.layers)
+    if offsets:
+        run_passes(model, CentreChannels(offsets))
+
+
+def _misfit(what: str, layers: list[str]) -> OnnxqError:
+    return OnnxqError(
+        f"The plan's {what} for {', '.join(layers)} do not fit the model. "
+        "Restore that entry, or save the plan again."
+    )
 
 
 def _fits(entry: ChannelFactors, layers: Mapping[str, Layer]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from onnxq.passes.centre_channels import OFFSETS_SUFFIX
 from onnxq.passes.core.graph import inputs_of, is_constant, is_op, name_of, operand, subgraphs_of
 from onnxq.passes.core.metadata import RECORD_KEY
 from onnxq.passes.smooth_channels import FACTORS_SUFFIX
@@ -25,7 +26,7 @@ _PARAMETER_SLOTS = {
     "QLinearConv": (0, 3, 8),
 }
 _INT32_BIAS_READERS = ("DequantizeLinear", "QGemm", "QLinearConv")
-_SMOOTHING_FACTORS = re.compile(rf"{FACTORS_SUFFIX}(_\d+)*$")
+_CONDITIONING = re.compile(rf"({FACTORS_SUFFIX}|{OFFSETS_SUFFIX})(_\d+)*$")
 
 
 def type_name(dtype: ir.DataType) -> str:
@@ -45,7 +46,7 @@ def count_parameters(model: ir.Model) -> int:
     """Count the stored real numbers, however narrow, but not the scales that restore them."""
     stored = [value for graph in model.graphs() for value in graph.initializers.values()]
     if RECORD_KEY in model.metadata_props:
-        stored = [value for value in stored if not _SMOOTHING_FACTORS.search(name_of(value))]
+        stored = [value for value in stored if not _CONDITIONING.search(name_of(value))]
     return sum(max((_count(*use) for use in value.uses()), default=0) for value in stored)
 
 

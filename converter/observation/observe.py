@@ -40,6 +40,7 @@ class Statistics:
     histograms: dict[str, Histogram] = field(default_factory=dict)
     profiles: dict[tuple[str, int], ChannelProfile] = field(default_factory=dict)
     """By tensor and channel axis. With padded tokens, which widen a dynamic range too."""
+    token_profiles: dict[str, ChannelProfile] = field(default_factory=dict)
     moments: dict[tuple[str, str], Moments] = field(default_factory=dict)
     """By tensor and the layer that reads it. Layers may share one."""
     skipped_padding: bool = False
@@ -89,6 +90,8 @@ class _Watchers:
             self._of_all[name].append(profile)
         for name, extremes in statistics.token_ranges.items():
             self._of_tokens[name].append(extremes)
+        for name, profile in statistics.token_profiles.items():
+            self._of_tokens[name].append(profile)
         for name, histogram in statistics.histograms.items():
             self._of_tokens[name].append(histogram)
         for (name, _), moments in statistics.moments.items():

@@ -41,7 +41,7 @@ class Range:
 
 
 class ChannelProfile:
-    """Each channel's mean square, and its range in each run. A range includes zero."""
+    """Each channel's mean and mean square, and its range in each run. A range includes zero."""
 
     # A loop shows a tensor many times in a run. Later turns widen the earlier ranges.
     _MOST_RUNS = 64
@@ -49,12 +49,17 @@ class ChannelProfile:
     def __init__(self, axis: int) -> None:
         self._axis = axis
         self.count = self._runs = 0
+        self._sums: Array = np.zeros(1)
         self._squares: Array = np.zeros(())
         self._extremes: list[Array] = []
 
     @property
     def is_usable(self) -> bool:
         return self.count > 0 and bool(np.isfinite(self._squares).all() and self._squares.any())
+
+    @property
+    def mean(self) -> Array:
+        return self._sums / self.count
 
     @property
     def energy(self) -> Array:
@@ -84,5 +89,6 @@ class ChannelProfile:
             earlier = self._extremes[self._runs % self._MOST_RUNS]
             np.maximum(earlier, extremes, out=earlier)
         self._runs += 1
+        self._sums = self._sums + np.einsum("icj->c", stacked)
         self._squares = self._squares + np.einsum("icj,icj->c", stacked, stacked)
         self.count += stacked.size // stacked.shape[1]

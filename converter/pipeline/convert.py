@@ -49,6 +49,7 @@ def convert(
     provider: str | None = None,
     equalization: bool = True,
     smoothing: bool = True,
+    centering: bool = True,
     padding_mask: bool = True,
     range_search: bool = True,
     gptq: bool = True,

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxq.comparison.layers import LayerComparer, LayerError, worst_first
-from onnxq.conditioning.apply import apply_channel_factors
+from onnxq.conditioning.apply import apply_channel_factors, apply_channel_offsets
+from onnxq.conditioning.centering import choose_channel_offsets
 from onnxq.conditioning.condition import choose_channel_factors
 from onnxq.data.split import Samples
 from onnxq.fitting.activations import fit_activations
@@ -74,6 +75,7 @@ class Narrowing:
         model, options, replay = self.float_model, self._options, self._replay
         plan = self._draft()
         self.rescalings = apply_channel_factors(model, plan)
+        apply_channel_offsets(model, plan)
         if replay:
             replay.scales.check_names(model)
         plan_activations(model, plan, options, self._excluded)
@@ -112,7 +114,7 @@ class Narrowing:
         return worst_first(comparer.measure(batches, cumulative=False))
 
     def _draft(self) -> Plan:
-        """Return a plan with the layers' formats and the channel factors."""
+        """Return a plan with the layers' formats and the changes to channels."""
         model, options, replay = self.float_model, self._options, self._replay
         if replay:
             self._excluded = replay.exclusions(self._prepared, self._excluded)
@@ -121,8 +123,7 @@ class Narrowing:
         plan.skipped = {n: self._excluded[n] for n in sorted(between & self._excluded.keys())}
         if replay:
             replay.shape_draft(plan, model)
-            if options.is_integer:
-                self._learn_types()
+            self._learn_types()
         elif options.is_integer:
             plan_activations(model, plan, options, self._excluded)
             if options.has_data:
@@ -131,6 +132,9 @@ class Narrowing:
                 )
             else:
                 _require_no_calibration(plan)
+        elif options.has_data and "centering" in options.steps:
+            batches = self._samples.calibration
+            plan.channel_offsets = choose_channel_offsets(model, plan, self._observer, batches)
         return plan
 
     def _learn_types(self) -> None:

@@ -66,6 +66,7 @@ def _content_of(plan: Plan) -> dict[str, Any]:
         "skipped_nodes": [{"name": name, "reason": why} for name, why in plan.skipped.items()],
         "silent_tensors": plan.silent,
         "channel_factors": [asdict(entry) for entry in plan.channel_factors],
+        "channel_offsets": [asdict(entry) for entry in plan.channel_offsets],
     }
 
 

@@ -11,7 +11,7 @@ from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, PRECISION_FORMATS
 from onnxq.passes.core.graph import is_op, nodes_by_name
 from onnxq.passes.core.layers import Layer, layers_of
-from onnxq.passes.core.plan import ChannelFactors, LayerPlan, Plan
+from onnxq.passes.core.plan import ChannelFactors, ChannelOffsets, LayerPlan, Plan
 from onnxq.planning.layers import KEPT_REASON, widen
 from onnxq.planning.options import Options, check_options
 from onnxq.planning.selection import EXCLUSIONS
@@ -108,8 +108,9 @@ class Replay:
         plan.embeddings = [name for name in plan.embeddings if name in document.embeddings]
         plan.silent = list(document.silent_tensors)
         plan.channel_factors = [ChannelFactors(**dict(entry)) for entry in document.channel_factors]
-        for entry in plan.channel_factors:
-            step = "equalization" if entry.kind == "group" else "smoothing"
+        plan.channel_offsets = [ChannelOffsets(**dict(entry)) for entry in document.channel_offsets]
+        steps = ["equalization" if x.kind == "group" else "smoothing" for x in plan.channel_factors]
+        for step in steps + ["centering"] * bool(plan.channel_offsets):
             if step not in self.options.steps:
                 raise OnnxqError(
                     f"{self._label} turns {step} off, but its scales were measured with it. "

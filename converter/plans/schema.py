@@ -9,6 +9,7 @@ from onnxq.passes.core.plan import PLAN_VERSION
 # Past these, a scale or a channel factor is no longer a normal float32.
 _SMALLEST_SCALE, _LARGEST_SCALE = 1e-37, 1e37
 _LARGEST_EXPONENT = 512
+_LARGEST_OFFSET = 65504
 
 
 def _as_word(value: Any) -> Any:
@@ -44,6 +45,7 @@ class Settings(_Entry):
     block_size: int | None = None
     equalization: bool = True
     smoothing: bool = True
+    centering: bool = True
     padding_mask: bool = True
     range_search: bool = True
     gptq: bool = True
@@ -93,6 +95,11 @@ class Factors(_Entry):
     exponents: list[Annotated[int, Field(ge=-_LARGEST_EXPONENT, le=_LARGEST_EXPONENT)]]
 
 
+class Offsets(_Entry):
+    layers: Annotated[list[str], Field(min_length=1)]
+    offsets: list[Annotated[float, Field(ge=-_LARGEST_OFFSET, le=_LARGEST_OFFSET)]]
+
+
 class Document(_Entry):
     version: int = PLAN_VERSION
     model: Model = Model()
@@ -104,6 +111,7 @@ class Document(_Entry):
     skipped_nodes: list[Node] = []
     silent_tensors: list[str] = []
     channel_factors: list[Factors] = []
+    channel_offsets: list[Offsets] = []
 
 
 KEYS = {key for entry in _Entry.__subclasses__() for key in entry.model_fields}

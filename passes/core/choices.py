@@ -10,6 +10,7 @@ ACTIVATIONS = ("auto", "static", "dynamic")
 STEPS = {
     "equalization": "even out channel ranges between layers, inside their weights",
     "smoothing": "even out channel ranges with an extra Mul, where no weight can",
+    "centering": "take large means off a product's input, and add them back in its bias",
     "padding_mask": "leave padded tokens out of the statistics",
     "range_search": "choose each activation's range by the loss, rather than by its extremes",
     "gptq": "round weights so as to keep each layer's output",

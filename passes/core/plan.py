@@ -50,6 +50,14 @@ class ChannelFactors:
 
 
 @dataclass
+class ChannelOffsets:
+    """What is taken off each channel of the tensor that these products read."""
+
+    layers: list[str]
+    offsets: list[float]
+
+
+@dataclass
 class Plan:
     """What the passes carry out. Nodes and tensors go by their names in the prepared graph."""
 
@@ -72,6 +80,7 @@ class Plan:
     """The layers that each optional step changed."""
     target: str = "cpu"
     channel_factors: list[ChannelFactors] = field(default_factory=list)
+    channel_offsets: list[ChannelOffsets] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Nodes other than layers that the user left out, each with the flag that did."""
     silent: list[str] = field(default_factory=list)
