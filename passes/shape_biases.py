@@ -1,12 +1,14 @@
-"""Write the bias of an integer matrix product so that ONNX Runtime fuses the product.
+"""Write an integer matrix product and its bias so that ONNX Runtime fuses the product.
 
-The runtime first rewrites a MatMul and an Add as a Gemm, and a Gemm with a float bias has no
-integer kernel. It leaves a product of rank 3 and up alone if the bias has that rank too, and any
-product that a Sum follows. Does nothing to a Gemm whose bias is stored as int32.
+The runtime first rewrites a MatMul and an Add as a Gemm, and a Gemm has an integer kernel only with
+stored ranges and an int32 bias. It leaves a product of rank 3 and up alone if the bias has that
+rank too, and any product that a Sum follows. So a Gemm with a measured range becomes a MatMul. Does
+nothing to a Gemm whose bias is stored as int32.
 """
 
 from collections.abc import Collection
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
@@ -17,6 +19,7 @@ from onnxq.passes.core.graph import (
     is_op,
     operand,
     rank_of,
+    shape_of,
     sole_consumer,
 )
 
@@ -29,7 +32,8 @@ class ShapeBiases(Pass):
         for node in editor.nodes():
             if node.name in self._names and is_op(node, "Gemm"):
                 _part_bias(editor, node)
-            elif node.name in self._names and is_op(node, "MatMul"):
+                _write_as_matmul(editor, node)
+            if node.name in self._names and is_op(node, "MatMul"):
                 _shape_addend(editor, node)
 
 
@@ -39,6 +43,25 @@ def _part_bias(editor: Editor, gemm: ir.Node) -> None:
         return
     gemm.resize_inputs(2)
     editor.append_to(gemm.outputs[0], "Sum", bias, suffix="product")
+
+
+def _write_as_matmul(editor: Editor, gemm: ir.Node) -> None:
+    left, right = (operand(gemm, index).producer() for index in (0, 1))
+    if not (
+        left and right and is_op(left, "DequantizeLinear") and is_op(right, "DequantizeLinear")
+    ):
+        return
+    attributes, weight = gemm.attributes, operand(right, 0)
+    is_plain = attributes.get_float("alpha", 1.0) == 1 and not attributes.get_int("transA", 0)
+    if is_constant(left.inputs[1]) or input_at(gemm, 2) or not (is_plain and is_constant(weight)):
+        return
+    if attributes.get_int("transB", 0):
+        turned = editor.derived(right, [weight], np.transpose, shape=shape_of(weight)[::-1])
+        editor.set_input(right, 0, turned)
+        right.attributes["axis"] = ir.AttrInt64("axis", 1)
+    gemm.resize_inputs(2)
+    gemm.op_type, editor.modified = "MatMul", True
+    attributes.clear()
 
 
 def _shape_addend(editor: Editor, matmul: ir.Node) -> None:

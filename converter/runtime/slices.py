@@ -30,23 +30,26 @@ class Slice:
 
     def run(self, known: Mapping[ir.Value, Any]) -> dict[ir.Value, Any]:
         """Return the outputs. Tensors of types that NumPy lacks come and go as float32."""
-        if self._session is None:
-            for value in self.inputs:
-                learn_type(value, known[value])
-            self._session = self._load(known)
         feed = {name_of(value): known[value] for value in self.inputs}
-        return dict(zip(self.outputs, self._session.run(feed), strict=True))
+        results = self._session.run(feed) if self._session else self._first_run(known, feed)
+        return dict(zip(self.outputs, results, strict=True))
 
-    def _load(self, known: Mapping[ir.Value, Any]) -> Session:
+    def _first_run(self, known: Mapping[ir.Value, Any], feed: Mapping[str, Any]) -> list[Any]:
+        for value in self.inputs:
+            learn_type(value, known[value])
         model = self._as_model()
         try:
-            return self._open(model)
+            session = self._open(model)
+            results = session.run(feed)
         except OnnxqError:
             # The runtime expands some operators from their definitions, which takes shapes.
             for twin, value in zip(model.graph.inputs, self.inputs, strict=True):
                 if isinstance(content := known[value], np.ndarray):
                     twin.shape = _agreed_shape(value, content.shape)
-            return self._open(model)
+            session = self._open(model)
+            results = session.run(feed)
+        self._session = session
+        return results
 
     def _as_model(self) -> ir.Model:
         graph = ir.GraphView(

@@ -42,6 +42,9 @@ def retypable_slots(node: ir.Node, opset: int, dtype: ir.DataType) -> Slots | No
     # The first operand and result carry the signal; narrowing only the others gains nothing.
     if not inputs or not all(next(iter(s.values())) in movable for s in (inputs, outputs) if s):
         return None
+    # A result whose type no operand names may follow one all the same, as a missing state does.
+    if allowed & set(outputs.values()) - movable:
+        return None
     return Slots(
         tuple(index for index, name in inputs.items() if name in movable),
         tuple(index for index, name in outputs.items() if name in movable),

@@ -91,3 +91,37 @@ def test_save_never_replaces_the_data(tmp_path):
     model = parsed("g (float[N,8] x) => (float[N,8] y) { y = MatMul(x, w) }", w=(8, 8))
     with pytest.raises(onnxq.OnnxqError, match="also an input"):
         onnxq.convert(model, precision="fp16", data=data).save(data)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp8"])
+def test_an_operator_whose_second_result_takes_its_type_from_an_absent_input(precision):
+    model = parsed(
+        """g (float[1,4,8] x) => (float[1,4,8] y, float[1,2,4,4] state) {
+            q = MatMul(x, w)
+            y, state = LinearAttention<q_num_heads=2, kv_num_heads=2, update_rule="linear">(q, x, x)
+        }""",
+        opset=27,
+        w=(8, 8),
+    )
+    check_conversion(model, normal_feeds(4, x=(1, 4, 8)), precision)
+
+
+@pytest.mark.parametrize("gemm", ["Gemm(flat, w)", "Gemm<transB=1>(flat, w, b)"])
+def test_flattened_tokens_get_a_dynamic_range_and_an_integer_kernel(gemm):
+    model = parsed(
+        """g (float[1,64,32] x) => (float[64,32] y) {
+            rows = Constant<value = int64[2] {64, 32}>()
+            flat = Reshape(x, rows)
+            y = GEMM }""".replace("GEMM", gemm),
+        b=(32,),
+        w=np.float32(
+            np.random.default_rng(0).normal(size=(32, 32)) / np.geomspace(1, 99, 32)[:, None]
+        ),
+    )
+    feeds = [
+        {"x": feed["x"] * np.geomspace(1, 99, 32, dtype="f")}
+        for feed in normal_feeds(8, x=(1, 64, 32))
+    ]
+    result = check_conversion(model, feeds, "int8")
+    assert ("smoothing" in result.plan.steps or "transB" in gemm) and not result.evidence.unfused
+    assert [rounding.is_dynamic for rounding in result.plan.activations.values()] == [True]
