@@ -6,6 +6,8 @@ BENCH_ARGS ?=
 LIGHT := .venv/bin
 FULL := .venv-torch/bin
 DEMO := out/demo
+PARALLEL := --numprocesses logical --dist worksteal
+SITE := -c "import site; print(site.getsitepackages()[0])"
 
 .PHONY: demo test test-all lint bench
 
@@ -17,10 +19,10 @@ demo: .venv/ready
 	$(LIGHT)/onnxq eval $(DEMO)/digits.onnx $(DEMO)/digits.int8.onnx --data $(DEMO)/test.npz
 
 test: .venv/ready
-	$(LIGHT)/pytest -m "not hub" --numprocesses logical --dist worksteal $(PYTEST_ARGS)
+	$(LIGHT)/pytest $(PARALLEL) -m "not hub" $(PYTEST_ARGS)
 
 test-all: .venv-torch/ready
-	$(FULL)/pytest $(PYTEST_ARGS)
+	$(FULL)/python -m pytest $(PARALLEL) $(PYTEST_ARGS)
 
 # mypy cannot follow the mapping from folders to packages, so it checks the built layout.
 lint: .venv/ready
@@ -36,10 +38,12 @@ bench: .venv-torch/ready
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(LIGHT)/pip install --quiet --editable ".[dev]"
+	$(LIGHT)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@
 
-.venv-torch/ready: pyproject.toml
+# It sees the light one's packages, so that they are installed once.
+.venv-torch/ready: .venv/ready
 	$(PYTHON) -m venv .venv-torch
-	$(FULL)/pip install --quiet --no-compile --editable ".[dev,torch]"
+	$(LIGHT)/python $(SITE) > "$$($(FULL)/python $(SITE))/light.pth"
+	$(FULL)/pip install --quiet --no-compile --editable ".[torch]"
 	touch $@
