@@ -2,6 +2,9 @@ PYTHON ?= python3
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
 
+# Modules are compiled on first use, and the tests start many processes that need the result.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Two environments, so that the light one proves that nothing but export needs torch.
 LIGHT := .venv/bin
 FULL := .venv-torch/bin

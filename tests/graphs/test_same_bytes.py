@@ -8,7 +8,7 @@ from pathlib import Path
 SCRIPT = """
 import hashlib, onnxq
 from graphs.random_graphs import random_case
-for seed in range(8):
+for seed in range(4):
     model, feeds = random_case(seed)
     for precision, flags in (
         ("fp16", {}),

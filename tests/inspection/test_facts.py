@@ -92,7 +92,8 @@ def counts(model):
 @pytest.mark.parametrize("precision", ["int8", "fp8", "int4_weight", "bf16"])
 def test_a_conversion_has_the_counts_of_its_original(precision):
     model, feeds = transformer()
-    result = onnxq.convert(model, precision=precision, data=feeds[:8])
+    # Centering gives a bias to a layer that had none.
+    result = onnxq.convert(model, precision=precision, data=feeds[:8], centering=False)
     assert counts(result.model) == counts(model)
 
 

@@ -7,6 +7,7 @@ import onnxq
 from onnxq.conditioning.noise import Reader, Rounded, choose_factors
 from onnxq.observation.ranges import ChannelProfile
 from onnxq.passes.core.layers import Layer
+from onnxq.passes.core.metadata import factors_of
 
 CHANNELS = 32
 WEIGHT = np.random.default_rng(0).normal(size=(CHANNELS, 64))
@@ -58,8 +59,8 @@ def measured_gain_db(factors, seen, unseen, weight, is_dynamic=False):
 def test_an_outlier_channel_is_found_and_the_promised_gain_is_real(weight, is_dynamic):
     runs = normal() * OUTLIER
     choice = choose(runs, weight, is_dynamic)
-    assert choice.factors[5] > 4 * np.delete(choice.factors, 5).max()
-    measured = measured_gain_db(choice.factors, runs, runs, weight, is_dynamic)
+    assert factors_of(choice.exponents)[5] > 4 * np.delete(factors_of(choice.exponents), 5).max()
+    measured = measured_gain_db(factors_of(choice.exponents), runs, runs, weight, is_dynamic)
     assert measured > 5 and choice.gain_db == pytest.approx(measured, abs=1.5)
 
 
@@ -84,7 +85,7 @@ def test_channels_that_fire_rarely_are_not_stretched_for_looking_quiet(seed):
     by_peaks = seen.max((0, 1)) / seen.max()
     assert measured_gain_db(by_peaks, seen, unseen, WEIGHT) < -25
     # The choice ignores clipping on later inputs, so even its mild factors can cost a little.
-    assert measured_gain_db(choose(seen).factors, seen, unseen, WEIGHT) > -5
+    assert measured_gain_db(factors_of(choose(seen).exponents), seen, unseen, WEIGHT) > -5
 
 
 def test_no_channel_is_pushed_through_a_ceiling():
@@ -93,8 +94,8 @@ def test_no_channel_is_pushed_through_a_ceiling():
     choice = choose(runs, WEIGHT / sizes[:, None], ceiling=6)
     peaks = runs.max((0, 1))
     assert choice.gain_db > 10
-    assert (choice.factors[peaks == 6] == 1).all()
-    assert (peaks / choice.factors)[peaks < 4].max() < 6 / 1.15
+    assert (factors_of(choice.exponents)[peaks == 6] == 1).all()
+    assert (peaks / factors_of(choice.exponents))[peaks < 4].max() < 6 / 1.15
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_no_channel_is_pushed_through_a_ceiling():
 def test_nothing_changes_without_evidence(runs, weight):
     with np.errstate(all="ignore"):
         choice = choose(runs, weight)
-    assert (choice.factors == 1).all() and choice.gain_db == 0
+    assert (factors_of(choice.exponents) == 1).all() and choice.gain_db == 0
 
 
 @pytest.mark.parametrize(
