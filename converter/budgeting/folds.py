@@ -59,7 +59,7 @@ def share_out(
     folds = [held_out(first, count) for first in range(count)]
     if count > _FEWEST_CONFIRMATIONS:
         return Folds(Samples(kept, folds[0], "held-out"), folds[1:])
-    return Folds(Samples(kept, Spool(kept.spread(size)), "calibration"), folds)
+    return Folds(Samples(kept, kept.spread(size), "calibration"), folds)
 
 
 def _fold_size(budget: Budget) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from onnxq.passes.core.choices import as_word
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
 CONFIG_NAME = "onnxq.toml"
@@ -61,7 +62,7 @@ def _read(path: Path, context: click.Context) -> dict[str, Any]:
     known = {*names, *_SHARED_KEYS["compare"], *_SHARED_KEYS["eval"], "version"}
     settings: dict[str, Any] = {}
     for written, value in table.items():
-        key = written.strip().lower().replace("-", "_")
+        key = as_word(written)
         if key.removeprefix("no_") in known - {key} and isinstance(value, bool):
             key, value = key.removeprefix("no_"), not value
         if key not in known:

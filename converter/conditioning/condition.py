@@ -39,7 +39,7 @@ def choose_channel_factors(
         for name in site.tensors:
             if name in plan.activations or name in site.ceilings or _is_read_by(site, name):
                 seen.profiles[name, site.axis] = ChannelProfile(site.axis)
-    observer.observe(model, Spool(batches.spread(_PROFILED_SAMPLES)), seen, "Profiling channels")
+    observer.observe(model, batches.spread(_PROFILED_SAMPLES), seen, "Profiling channels")
 
     weight_noise = _NOISE_AFTER_GPTQ if "gptq" in options.steps else 1.0
     return [

@@ -28,7 +28,7 @@ class Samples:
         """Verify on the held-out samples, or where there are none on some of calibration's."""
         if len(held_out):
             return cls(calibration, held_out, "held-out")
-        return cls(calibration, Spool(calibration.spread(HELD_OUT_SAMPLES)), "calibration")
+        return cls(calibration, calibration.spread(HELD_OUT_SAMPLES), "calibration")
 
 
 def count_of(batches: Spool[Batch]) -> int:

@@ -7,6 +7,8 @@ from typing import Any
 
 from onnxq.passes.core.choices import STEPS
 from onnxq.pipeline.request import Request
+from onnxq.planning.options import fp8_params_text
+from onnxq.reporting.remedy import path_word
 
 _DEFAULTS = (None, False, 0, "auto")
 _LEFT_OUT = ("model", "save_plan", "html")
@@ -28,9 +30,9 @@ def as_command(model: Path | None, request: Request) -> list[str]:
         "inputs": request.inputs,
         "outputs": request.outputs,
         "passes": [one.file or one.function for one in request.passes],
-        "fp8_params": params if isinstance(params, str | None) else ",".join(map(str, params)),
+        "fp8_params": None if params is None else fp8_params_text(params),
     }
-    words = ["onnxq", "convert", f"./{model}" if str(model)[0] == "-" else str(model)]
+    words = ["onnxq", "convert", path_word(model)]
     for key, value in given.items():
         flag = "pass" if key == "passes" else key.replace("_", "-")
         is_many = isinstance(value, Iterable) and not isinstance(value, str)

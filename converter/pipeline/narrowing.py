@@ -33,7 +33,6 @@ from onnxq.plans.replay import Replay
 from onnxq.preparation.prepare import Named, prepare
 from onnxq.rewriting.rewrite import rewrite
 from onnxq.runtime.session import Runtime
-from onnxq.spool import Spool
 
 _RANKING_SAMPLES = 16
 _CAUTION = "only layers are narrow, since the whole graph proved inaccurate"
@@ -110,7 +109,7 @@ class Narrowing:
     def worst_layers(self, narrow: ir.Model) -> list[LayerError]:
         """Rank the layers of `narrow` by the error that each makes alone."""
         comparer = LayerComparer(self._original, narrow, self.rescalings, self._runtime)
-        batches = Spool(self._samples.calibration.spread(_RANKING_SAMPLES))
+        batches = self._samples.calibration.spread(_RANKING_SAMPLES)
         return worst_first(comparer.measure(batches, cumulative=False))
 
     def _draft(self) -> Plan:
@@ -140,7 +139,7 @@ class Narrowing:
     def _learn_types(self) -> None:
         """Only a run shows what a custom operator makes, and a replay has no profiling run."""
         untyped = {name_of(v): Range() for v in all_values(self.float_model) if v.type is None}
-        batches = Spool(self._samples.calibration.spread(1))
+        batches = self._samples.calibration.spread(1)
         self._observer.observe(self.float_model, batches, Statistics(untyped), "Finding types")
 
     def _observe(self, plan: Plan) -> Mapping[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
-from onnxq.passes.core.choices import ACTIVATIONS, FALLBACKS, LOSSES, PRECISIONS
+from onnxq.passes.core.choices import ACTIVATIONS, FALLBACKS, LOSSES, PRECISIONS, as_word
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, PRECISION_FORMATS
 from onnxq.planning.targets import CPU, TARGETS, Target
@@ -178,7 +178,7 @@ def _check_target(options: Options) -> None:
 
 
 def _choice(flag: str, value: object, choices: Iterable[str]) -> str:
-    word = str(value).strip().lower().replace("-", "_")
+    word = as_word(str(value))
     if word not in choices:
         raise OnnxqError(
             f"{flag} is one of {', '.join(choices)}, not {value!r}.{did_you_mean(word, choices)}"
@@ -202,8 +202,13 @@ def _loss(loss: str | None, allows_gptq: bool, has_data: bool) -> tuple[str, boo
     return "mse", True
 
 
+def fp8_params_text(given: str | Sequence[str | int]) -> str:
+    """Return the value as `--fp8-params` takes it."""
+    return given if isinstance(given, str) else ",".join(map(str, given))
+
+
 def _fp8_params(given: str | Sequence[str | int]) -> tuple[str, str, float | None, float | None]:
-    text = given if isinstance(given, str) else ",".join(map(str, given))
+    text = fp8_params_text(given)
     words = re.split(r"[,;\s]+", text.replace("−", "-").strip(", "))
     if len(words) not in (2, 4):
         raise OnnxqError(

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from onnxq.files.atomic import write_whole
+from onnxq.passes.core.choices import as_word
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.plan import PLAN_VERSION, ActivationPlan, LayerPlan, Plan
 from onnxq.plans.schema import KEYS, Document
@@ -107,7 +108,7 @@ def _is_flat(value: dict[str, Any] | list[Any]) -> bool:
 def _with_plain_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     entry: dict[str, Any] = {}
     for written, value in pairs:
-        if (key := written.strip().lower().replace("-", "_")) in entry:
+        if (key := as_word(written)) in entry:
             raise ValueError(f"an entry has the key {key!r} twice")
         entry[key] = value
     return entry

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from onnxq.passes.core.choices import as_word
 from onnxq.passes.core.plan import PLAN_VERSION
 
 # Past these, a scale or a channel factor is no longer a normal float32.
@@ -12,15 +13,15 @@ _LARGEST_EXPONENT = 512
 _LARGEST_OFFSET = 65504
 
 
-def _as_word(value: Any) -> Any:
-    return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+def _word_if_text(value: Any) -> Any:
+    return as_word(value) if isinstance(value, str) else value
 
 
 def _not_a_flag(value: Any) -> Any:
     return str(value) if isinstance(value, bool) else value
 
 
-Word = Annotated[str, BeforeValidator(_as_word)]
+Word = Annotated[str, BeforeValidator(_word_if_text)]
 
 
 class _Entry(BaseModel):
@@ -90,7 +91,7 @@ class Node(_Entry):
 
 
 class Factors(_Entry):
-    kind: Annotated[Literal["group", "input", "output"], BeforeValidator(_as_word)]
+    kind: Annotated[Literal["group", "input", "output"], BeforeValidator(_word_if_text)]
     layers: Annotated[list[str], Field(min_length=1)]
     exponents: list[Annotated[int, Field(ge=-_LARGEST_EXPONENT, le=_LARGEST_EXPONENT)]]
 

@@ -7,7 +7,7 @@ from typing import Any
 from onnxq.passes.core.choices import STEPS
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.plan import Plan
-from onnxq.planning.options import Options, check_options
+from onnxq.planning.options import Options, check_options, fp8_params_text
 
 # The keywords of `convert` that decide the number formats, with their defaults.
 FORMAT_DEFAULTS: dict[str, Any] = {
@@ -38,7 +38,7 @@ def recorded_settings(settings: Mapping[str, Any], options: Options, plan: Plan)
         "target": options.target.name,
         "fallback": options.fallback,
         "loss": options.loss,
-        "fp8_params": params if isinstance(params, str | None) else ",".join(map(str, params)),
+        "fp8_params": None if params is None else fp8_params_text(params),
         "activations": options.activations,
         "reduce_range": bool(settings["reduce_range"]),
         "block_size": options.block_size,

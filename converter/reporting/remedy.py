@@ -41,7 +41,7 @@ class Setup:
         libraries = [given] if isinstance(given, str | os.PathLike) else given
         files = [("--data", Path(data))] if isinstance(data, str | os.PathLike) else []
         files += [("--custom-ops", Path(library)) for library in libraries]
-        words = [word for flag, path in files for word in (flag, _as_word(path))]
+        words = [word for flag, path in files for word in (flag, path_word(path))]
         for name, sizes in parse_shapes(shape).items():
             words += ["--shape", f"{name}={','.join(map(str, sizes))}".removeprefix("=")]
         words += [] if resize is None else ["--resize", str(resize)]
@@ -103,7 +103,15 @@ def _rebuilt_command(study: Study, setup: Setup) -> list[str]:
     source = study.original.files[0]
     base = (study.converted.files or [source])[0]
     output = base.with_name(f"{base.stem}.improved.onnx")
-    words = ["onnxq", "convert", _as_word(source), "-o", _as_word(output), "--precision", precision]
+    words = [
+        "onnxq",
+        "convert",
+        path_word(source),
+        "-o",
+        path_word(output),
+        "--precision",
+        precision,
+    ]
     if study.record and study.record.target != "cpu":
         words += ["--target", study.record.target]
     wide = [x.alias for x in layers if study.record and x.precision != precision]
@@ -127,6 +135,6 @@ def _has(words: Sequence[str], *flags: str) -> bool:
     return any(word.partition("=")[0] in flags for word in words)
 
 
-def _as_word(path: Path) -> str:
+def path_word(path: Path) -> str:
     """A path that starts with a dash would be read as an option."""
     return f"./{path}" if str(path).startswith("-") else str(path)

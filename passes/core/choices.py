@@ -18,3 +18,8 @@ STEPS = {
     "embeddings": "store large embedding tables as int8",
     "bias_shaping": "write biases so that matrix products fuse into integer kernels",
 }
+
+
+def as_word(typed: str) -> str:
+    """Return a choice or a key in the one spelling that onnxq uses."""
+    return typed.strip().lower().replace("-", "_")
