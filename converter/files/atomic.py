@@ -4,48 +4,68 @@ import mimetypes
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.remote.transfers import Copies, check_upload, local_name, upload
+from onnxq.remote.urls import Location, Name, Url, located, shown
 
 
-def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse, before any work is done, a path that cannot or must not be written."""
+def check_output(name: Name, inputs: Iterable[Name] = ()) -> None:
+    """Refuse, before any work is done, a path or URL that cannot or must not be written."""
+    path = located(name)
     with explained(path):
-        if path.is_dir():
+        if isinstance(path, Path) and path.is_dir():
             raise OnnxqError(f"The output {path} is a folder. Name a file in it.")
-        if path.exists() and not path.is_file():
+        if isinstance(path, Path) and path.exists() and not path.is_file():
             raise OnnxqError(f"The output {path} is not a regular file. Choose another path.")
-        if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        if any(_is_same_file(path, located(source)) for source in inputs):
             raise OnnxqError(
-                f"The output {path} is also an input, and inputs are never changed. "
+                f"The output {shown(path)} is also an input, and inputs are never changed. "
                 "Choose another output path."
             )
         # A table or a folder of data may name it, and they are read after this check.
-        if path.exists() and (mimetypes.guess_type(path)[0] or "").startswith("image/"):
-            raise OnnxqError(f"The output {path} would replace an image. Choose another path.")
+        is_image = (mimetypes.guess_type(path.name)[0] or "").startswith("image/")
+        if is_image and (isinstance(path, Url) or path.exists()):
+            raise OnnxqError(
+                f"The output {shown(path)} would replace an image. Choose another path."
+            )
+        if isinstance(path, Url):
+            check_upload(path)
+            return
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         with scratch_in(folder) as probe:
             probe.touch()
 
 
-def check_outputs(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
+def check_outputs(names: Sequence[Name], inputs: Sequence[Name]) -> None:
     """Check several outputs, of which no two may be one file."""
-    for index, path in enumerate(paths):
-        check_output(path, inputs)
-        if path.resolve() in (other.resolve() for other in paths[:index]):
-            raise OnnxqError(f"Two outputs are named {path}. Give each a path of its own.")
+    for index, name in enumerate(names):
+        check_output(name, inputs)
+        if _resolved(name) in map(_resolved, names[:index]):
+            raise OnnxqError(f"Two outputs are named {shown(name)}. Give each a path of its own.")
+
+
+def _is_same_file(first: Location, second: Location) -> bool:
+    if isinstance(first, Path) and isinstance(second, Path):
+        return first.exists() and second.exists() and first.samefile(second)
+    return _resolved(first) == _resolved(second)
+
+
+def _resolved(name: Name) -> Location:
+    place = located(name)
+    return place.resolve() if isinstance(place, Path) else place.joined(".")
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def explained(path: Location) -> Iterator[None]:
     """Turn a failure to write `path` into a message."""
     try:
         yield
     except OSError as error:
         raise OnnxqError(
-            f"Cannot write {path}: {error.strerror or error}. Nothing was changed. "
+            f"Cannot write {shown(path)}: {error.strerror or error}. Nothing was changed. "
             "Choose a writable folder with enough free space."
         ) from error
 
@@ -68,8 +88,14 @@ def publish(scratch: Path, path: Path) -> None:
     scratch.replace(path)
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace `path` with `content` in one step."""
+def write_whole(name: Name, content: bytes) -> None:
+    """Replace a path or URL with `content` in one step."""
+    if isinstance(path := located(name), Url):
+        with explained(path), closing(Copies()) as staging:
+            file = staging.folder / local_name(path)
+            file.write_bytes(content)
+            upload(file, path)
+        return
     with explained(path), scratch_in(path.parent) as scratch:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.write_bytes(content)
