@@ -1,11 +1,11 @@
 """`onnxq compare`: the error of each layer and output."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from onnxq.commands import console, options
+from onnxq.remote.urls import Location, shown
 
 if TYPE_CHECKING:
     from onnxq.comparison.result import Comparison
@@ -32,7 +32,7 @@ _ERROR_HEADERS = ("Cumulative", "Cosine", "Isolated", "Max error")
 @options.provider_option
 @options.config_option
 @options.json_option
-def compare(origin: Path, converted: Path, as_json: bool, **settings: Any) -> None:
+def compare(origin: Location, converted: Location, as_json: bool, **settings: Any) -> None:
     """Compare a converted model with its original, layer by layer.
 
     Cumulative error is what has built up from the model's input. Isolated error is the layer's
@@ -56,7 +56,7 @@ def compare(origin: Path, converted: Path, as_json: bool, **settings: Any) -> No
     _print(result, as_json, settings["html"])
 
 
-def _print(result: "Comparison", as_json: bool, report: Path | None) -> None:
+def _print(result: "Comparison", as_json: bool, report: Location | None) -> None:
     if as_json:
         console.print_json(result.to_dict())
     else:
@@ -68,7 +68,7 @@ def _print(result: "Comparison", as_json: bool, report: Path | None) -> None:
         _print_suspects(result)
         _print_outputs(result)
     if report:
-        console.notify(f"Wrote {report}.")
+        console.notify(f"Wrote {shown(report)}.")
 
 
 def _print_layers(result: "Comparison") -> None:

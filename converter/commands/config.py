@@ -1,6 +1,5 @@
 """Defaults from `onnxq.toml`, whose keys are named as the flags."""
 
-import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,13 @@ import click
 
 from onnxq.passes.core.choices import as_word
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.remote.stores import read_bytes
+from onnxq.remote.urls import Location, is_url, named_in, shown
 
 CONFIG_NAME = "onnxq.toml"
 CONFIG_VERSION = 1
+_MAX_BYTES = 2**24
+_CODE_KEYS = ("passes", "custom_ops")
 
 # The keys that other commands read, and the parameter that each fills. `convert` reads the rest.
 _COMMON_KEYS = {
@@ -28,7 +31,7 @@ _SHARED_KEYS = {
 }
 
 
-def apply_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+def apply_config(context: click.Context, _: click.Parameter, path: Location | None) -> None:
     """Make the file's values the defaults of the running command, so that flags win."""
     if path is None and not Path(CONFIG_NAME).exists():
         return
@@ -46,11 +49,10 @@ def apply_config(context: click.Context, _: click.Parameter, path: Path | None) 
     }
 
 
-def _read(path: Path, context: click.Context) -> dict[str, Any]:
+def _read(file: Location, context: click.Context) -> dict[str, Any]:
+    path = shown(file)
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise OnnxqError(f"Cannot read the config {path}: {error.strerror}.") from error
+        table = tomllib.loads(read_bytes(file, "the config", _MAX_BYTES).decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise OnnxqError(
             f"{path} is not valid TOML in UTF-8: {error}. "
@@ -72,6 +74,11 @@ def _read(path: Path, context: click.Context) -> dict[str, Any]:
             )
         if (key := names.get(key, key)) in settings:
             raise OnnxqError(f"{path} sets {key!r} twice. Keep one.")
+        if key in _CODE_KEYS and value and is_url(file):
+            raise OnnxqError(
+                f"{path} sets {written!r}, and a config from a URL may not name code to run. "
+                "Give that as a flag, or download the config and read it first."
+            )
         settings[key] = value
     if str(version := settings.pop("version", CONFIG_VERSION)) != str(CONFIG_VERSION):
         raise OnnxqError(
@@ -91,7 +98,7 @@ def _parameter_names(command: click.Command) -> dict[str, str]:
 
 
 def _as_flag(
-    value: Any, parameter: click.Parameter, context: click.Context, path: Path, key: str
+    value: Any, parameter: click.Parameter, context: click.Context, path: Location, key: str
 ) -> Any:
     """Return a value as it would have been typed, with paths relative to the file."""
     if isinstance(value, dict):
@@ -101,13 +108,12 @@ def _as_flag(
     else:
         words = [_joined(value).strip()]
     if isinstance(parameter.type, click.Path):
-        # Path.expanduser raises for a name such as ~draft.csv, which is no user's home.
-        words = [str(path.parent / os.path.expanduser(word)) for word in words]  # noqa: PTH111
+        words = [str(named_in(path, word)) for word in words]
     typed = words if parameter.multiple else ",".join(words)
     try:
         parameter.type_cast_value(context, typed)
     except click.BadParameter as error:
-        raise OnnxqError(f"{path}: {key}: {error.message}") from error
+        raise OnnxqError(f"{shown(path)}: {key}: {error.message}") from error
     return typed
 
 

@@ -1,14 +1,16 @@
 """`onnxq convert`: a model in a narrower format, with the evidence."""
 
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from pathlib import Path, PurePath
+from typing import Any, TypeVar, cast
 
 import click
 from click.core import ParameterSource
 
 from onnxq.commands import console, options
 from onnxq.passes.core import choices
+from onnxq.remote.stores import default_output
+from onnxq.remote.urls import Location, is_url, shown
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -83,7 +85,9 @@ def _file(flag: str, kind: click.Path, text: str) -> Callable[[Command], Command
 @options.provider_option
 @options.config_option
 @options.json_option
-def convert(model: Path | None, output: Path | None, as_json: bool, **settings: Any) -> None:
+def convert(
+    model: Location | None, output: Location | None, as_json: bool, **settings: Any
+) -> None:
     """Convert a model to a narrower format, and verify the result.
 
     Without MODEL, takes the one .onnx file here that convert did not write.
@@ -109,13 +113,21 @@ def convert(model: Path | None, output: Path | None, as_json: bool, **settings: 
         settings["save_plan"] = None  # onnxq.toml's is likely the plan that is being replayed.
     # Before the work, which may take minutes.
     read = (model, settings["data"], settings["plan"], *settings["passes"])
+    likely = output
+    if output is None and is_url(model):
+        likely = _output_for(model, settings["precision"] or "PRECISION")
     check_outputs(
-        [*filter(None, (output, settings["save_plan"], settings["html"]))], [*filter(None, read)]
+        [*filter(None, (likely, settings["save_plan"], settings["html"]))], [*filter(None, read)]
     )
     result = run(model, **{key: value for key, value in settings.items() if value is not None})
-    output = output or model.with_name(f"{model.stem}.{result.plan.precision}.onnx")
+    output = output or _output_for(model, result.plan.precision)
     result.save(output)
     if as_json:
-        console.print_json({"model": str(model), "output": str(output), **result.to_dict()})
+        console.print_json({"model": shown(model), "output": shown(output), **result.to_dict()})
     else:
-        print_summary(result, model, output)
+        # It only prints them, and a Path would drop a slash from a URL.
+        print_summary(result, cast(Path, shown(model)), cast(Path, shown(output)))
+
+
+def _output_for(model: Location, precision: str) -> Location:
+    return default_output(model, f"{PurePath(model.name).stem}.{precision}.onnx")

@@ -1,12 +1,12 @@
 """`onnxq eval`: accuracy, speed and size of models, side by side."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from onnxq.commands import console, options
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.remote.urls import Location
 
 if TYPE_CHECKING:
     from onnxq.evaluation.result import Evaluation
@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 @options.provider_option
 @options.config_option
 @options.json_option
-def evaluate(models: tuple[Path, ...], data: Path | None, as_json: bool, **settings: Any) -> None:
+def evaluate(
+    models: tuple[Location, ...], data: Location | None, as_json: bool, **settings: Any
+) -> None:
     """Measure accuracy, speed and size of models, side by side.
 
     Top-1 and top-5 need labels. Agreement and SQNR are against the first model. Each model runs

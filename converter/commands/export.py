@@ -1,6 +1,6 @@
 """`onnxq export`."""
 
-from pathlib import Path
+import os
 from typing import Any
 
 import click
@@ -8,6 +8,7 @@ import click
 import onnxq
 from onnxq.commands import console
 from onnxq.commands.options import OUTPUT, PATH, custom_ops_option, json_option
+from onnxq.remote.urls import Location, is_url, scrubbed, shown
 
 
 @click.command(short_help="Make an ONNX model that takes raw pixels or tokens.")
@@ -39,7 +40,7 @@ from onnxq.commands.options import OUTPUT, PATH, custom_ops_option, json_option
 )
 @custom_ops_option
 @json_option
-def export(source: str, output: Path, as_json: bool, **options: Any) -> None:
+def export(source: str, output: Location, as_json: bool, **options: Any) -> None:
     """Make an ONNX model that takes raw uint8 pixels, or tokens, and check it against SOURCE.
 
     Mean, std and size come from the source's own config unless flags give them.
@@ -62,10 +63,12 @@ def export(source: str, output: Path, as_json: bool, **options: Any) -> None:
     """
     from onnxq.files.atomic import check_output
 
-    check_output(output, [Path(source), *filter(None, [options["checkpoint"]])])
+    is_file = is_url(source) or os.path.lexists(source)
+    check_output(output, filter(None, [source if is_file else None, options["checkpoint"]]))
     result = onnxq.export(source, **options)
     size_bytes = result.save(output)
-    report = {"source": source, "output": str(output), "size_bytes": size_bytes} | result.to_dict()
+    names = {"source": scrubbed(source), "output": shown(output)}
+    report = names | {"size_bytes": size_bytes} | result.to_dict()
     if as_json:
         console.print_json(report)
     else:

@@ -3,13 +3,13 @@
 import sys
 from collections import Counter
 from itertools import zip_longest
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from onnxq.commands import console, options
 from onnxq.passes.core.choices import TARGETS
+from onnxq.remote.urls import Location, shown
 
 if TYPE_CHECKING:
     from onnxq.inspection.result import Inspection, Port
@@ -28,7 +28,7 @@ _STYLES = {"refused": "bold red", "slow": "yellow"}
 @options.shape_option
 @options.config_option
 @options.json_option
-def inspect(model: Path, as_json: bool, **settings: Any) -> None:
+def inspect(model: Location, as_json: bool, **settings: Any) -> None:
     """Show a model's layers, sizes and cost, without running it.
 
     With --target, the exit status is 1 if that runtime would refuse the model.
@@ -46,7 +46,7 @@ def inspect(model: Path, as_json: bool, **settings: Any) -> None:
         console.print_json(result.to_dict())
     else:
         _print_layers(result)
-        console.say(model, "bold")
+        console.say(shown(model), "bold")
         _print_facts(result)
         _print_problems(result)
     if result.is_refused:

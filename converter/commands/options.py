@@ -7,17 +7,24 @@ from typing import Any
 import click
 
 from onnxq.commands.config import apply_config
+from onnxq.remote.urls import Url, located, shown
 
 
-class _OutputFile(click.Path):
+class _PathOrUrl(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        place = located(value)
+        return place if isinstance(place, Url) else super().convert(value, param, ctx)
+
+
+class _OutputFile(_PathOrUrl):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         # Path drops the slash, and a file would get the folder's name.
         if str(value).endswith(("/", os.sep)):
-            self.fail(f"{value} is a folder. Name a file in it.", param, ctx)
+            self.fail(f"{shown(value)} is a folder. Name a file in it.", param, ctx)
         return super().convert(value, param, ctx)
 
 
-PATH = click.Path(path_type=Path, readable=False)
+PATH = _PathOrUrl(path_type=Path, readable=False)
 OUTPUT = _OutputFile(path_type=Path, readable=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

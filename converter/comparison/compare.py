@@ -2,7 +2,6 @@
 
 import logging
 import os
-from pathlib import Path
 
 from onnxq.comparison.gate import check_threshold, judge
 from onnxq.comparison.result import Comparison
@@ -16,6 +15,7 @@ from onnxq.files.load import LoadedModel, ModelSource, load_model
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
 from onnxq.planning.options import whole_number
+from onnxq.remote.urls import Location, refuse_remote_code
 from onnxq.reporting.page import render_page
 from onnxq.reporting.remedy import Setup
 from onnxq.runtime.session import Libraries, Runtime
@@ -52,6 +52,7 @@ def compare(
         whole_number("--samples", samples, 1)
     if min_sqnr is not None:
         check_threshold(min_sqnr)
+    refuse_remote_code("--custom-ops", custom_ops)
     first, second = load_model(origin), load_model(converted)
     _check_interfaces(first, second)
     runtime = Runtime.of(custom_ops, provider)
@@ -71,16 +72,16 @@ def compare(
         logger.warning("%s", warning)
     result, failure = (study.result, None) if min_sqnr is None else judge(study, min_sqnr)
     if html is not None:
-        write_whole(Path(html), render_page(study, result, setup).encode())
+        write_whole(html, render_page(study, result, setup).encode())
     if failure:
         raise failure
     return result
 
 
-def _check_report_path(html: object, inputs: list[Path]) -> None:
+def _check_report_path(html: object, inputs: list[Location]) -> None:
     if not isinstance(html, str | os.PathLike):
         raise OnnxqError(f"--html is the path of a file, such as report.html, not {html!r}.")
-    check_output(Path(html), inputs)
+    check_output(html, inputs)
 
 
 def _check_interfaces(first: LoadedModel, second: LoadedModel) -> None:

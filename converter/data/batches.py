@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from onnxq.data.samples import array_samples
 from onnxq.data.stacks import Sample
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed
+from onnxq.remote.urls import located, shown
 
 Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
 
@@ -56,7 +56,7 @@ def read_batches(
         raise OnnxqError(f"--batch-size is a whole number from 1 up, not {batch_size!r}.")
     side = parse_resize(resize, "--resize")
     if isinstance(data, str | os.PathLike):
-        where, samples = str(data), file_samples(Path(data), inputs, side)
+        where, samples = shown(data), file_samples(located(data), inputs, side)
     else:
         where, samples = "The data", array_samples(data, inputs, "The data")
     return _batched(samples, batch_size, frozenset(stops), where)

@@ -1,6 +1,7 @@
 """Telling which form a data file or folder has, and passing it to that form's reader."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +14,41 @@ from onnxq.data.samples import array_samples
 from onnxq.data.stacks import Sample
 from onnxq.data.tables import read_table
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.remote.listings import is_folder
+from onnxq.remote.transfers import Copies
+from onnxq.remote.urls import Location, shown
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _ARRAY_SUFFIXES = (".pickle", ".pkl", ".pck", ".p", ".npy", ".npz")
 _FORMS = "Data is a pickle, an .npz, an .npy, an image, a folder of images or a file,label CSV."
 
 
-def file_samples(path: Path, inputs: Sequence[InputSpec], resize: Resize) -> Iterator[Sample]:
+def file_samples(source: Location, inputs: Sequence[InputSpec], resize: Resize) -> Iterator[Sample]:
     """Yield the samples in a file or folder."""
+    if isinstance(source, Path):
+        yield from _local_samples(source, source, inputs, resize)
+    elif is_folder(source, "the data"):
+        yield from image_samples(list_folder(source), inputs, resize, shown(source))
+    else:
+        with closing(Copies()) as copies, copies.named_by_url():
+            yield from _local_samples(copies.fetch(source, "the data"), source, inputs, resize)
+
+
+def _local_samples(
+    path: Path, origin: Location, inputs: Sequence[InputSpec], resize: Resize
+) -> Iterator[Sample]:
+    where = shown(origin)
     try:
         if path.is_dir():
-            samples = image_samples(list_folder(path), inputs, resize, str(path))
+            samples = image_samples(list_folder(path), inputs, resize, where)
         else:
             head, suffix = _head(path), path.suffix.lower()
             if suffix in IMAGE_SUFFIXES:
-                samples = image_samples([ImageFile(path)], inputs, resize, str(path))
+                samples = image_samples([ImageFile(path)], inputs, resize, where)
             elif suffix in _TABLE_SUFFIXES:
-                samples = image_samples(read_table(path), inputs, resize, str(path))
+                samples = image_samples(read_table(path, origin), inputs, resize, where)
             else:
-                samples = array_samples(_read_arrays(path, head), inputs, str(path))
+                samples = array_samples(_read_arrays(path, head), inputs, where)
     except OSError as error:
         raise OnnxqError(
             f"Cannot read the data {error.filename or path}: {error.strerror or error}."

@@ -4,40 +4,44 @@ import logging
 import os
 from collections.abc import Collection
 from itertools import zip_longest
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from onnxq.data.images import IMAGE_SUFFIXES, ImageFile
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.remote.listings import files_under
+from onnxq.remote.urls import Location, Url, shown
 
 logger = logging.getLogger(__name__)
 
 _GOLDEN_RATIO = 0.6180339887
 _CLUTTER = (".", "__MACOSX", "@eaDir")
 
+# The images that lie in a folder itself, and those at any depth in each of its sub-folders.
+_Contents = tuple[list[Location], dict[str, list[Location]]]
 
-def list_folder(folder: Path) -> list[ImageFile]:
+
+def list_folder(folder: Location) -> list[ImageFile]:
     """Return the images in an order whose every beginning is spread over the classes."""
-    entries = sorted((e for e in folder.iterdir() if _is_wanted(e.name)), key=lambda e: e.name)
-    loose = [entry for entry in entries if _is_image(entry)]
-    subfolders = {entry.name: _images_under(entry) for entry in entries if entry.is_dir()}
+    loose, subfolders = _on_disk(folder) if isinstance(folder, Path) else _in_store(folder)
     classes = {name: images for name, images in subfolders.items() if images}
     if not loose and not classes:
         raise OnnxqError(
-            f"{folder} has no images ({', '.join(IMAGE_SUFFIXES)}), so no samples. "
+            f"{shown(folder)} has no images ({', '.join(IMAGE_SUFFIXES)}), so no samples. "
             "If it holds arrays or a table, name that file."
         )
     if loose:
         if classes:
             logger.warning(
                 "%s has images such as %s outside its sub-folders, so these give no labels.",
-                folder,
+                shown(folder),
                 loose[0].name,
             )
         return [ImageFile(path) for path in _in_turns([loose, *classes.values()])]
     if len(classes) == 1 and not (only := next(iter(classes))).isdecimal():
-        return list_folder(folder / only)
+        return list_folder(_inside(folder, only))
     if not all(map(str.isdecimal, classes)) and (empty := sorted(subfolders.keys() - classes)):
-        logger.warning("%s has no images, so it is not numbered as a class.", folder / empty[0])
+        where = shown(_inside(folder, empty[0]))
+        logger.warning("%s has no images, so it is not numbered as a class.", where)
     numbers = class_numbers(classes)
     labels = {path: numbers[name] for name, images in classes.items() for path in images}
     return [ImageFile(path, labels[path]) for path in _in_turns(list(classes.values()))]
@@ -50,11 +54,36 @@ def class_numbers(names: Collection[str]) -> dict[str, int]:
     return {name: number for number, name in enumerate(sorted(set(names)))}
 
 
-def _in_turns(groups: list[list[Path]]) -> list[Path]:
+def _in_turns(groups: list[list[Location]]) -> list[Location]:
     # Neighbouring classes are often alike, so a turn leaps across the whole list.
     order = sorted(range(len(groups)), key=lambda index: index * _GOLDEN_RATIO % 1)
     turns = zip_longest(*(groups[index] for index in order))
     return [path for turn in turns for path in turn if path is not None]
+
+
+def _inside(folder: Location, name: str) -> Location:
+    return folder / name if isinstance(folder, Path) else folder.joined(name)
+
+
+def _on_disk(folder: Path) -> _Contents:
+    entries = sorted((e for e in folder.iterdir() if _is_wanted(e.name)), key=lambda e: e.name)
+    loose = [entry for entry in entries if _is_image(entry)]
+    return [*loose], {entry.name: [*_images_under(entry)] for entry in entries if entry.is_dir()}
+
+
+def _in_store(folder: Url) -> _Contents:
+    """List in the order that a disk gives, so that both calibrate on the same samples."""
+    loose: list[Location] = []
+    subfolders: dict[str, list[Location]] = {}
+    files = map(PurePosixPath, files_under(folder))
+    for file in sorted(files, key=lambda file: (file.parent.parts, file.name)):
+        if len(file.parts) == 1:
+            group = loose
+        else:
+            group = subfolders.setdefault(file.parts[0], []) if _is_wanted(file.parts[0]) else []
+        if file.suffix.lower() in IMAGE_SUFFIXES and all(map(_is_wanted, file.parts)):
+            group.append(folder.joined(str(file)))
+    return loose, subfolders
 
 
 def _images_under(folder: Path) -> list[Path]:

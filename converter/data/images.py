@@ -1,5 +1,6 @@
 """Image files as samples: decoded, turned upright, resized and cropped to a model's input."""
 
+import io
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from onnxq.data.inputs import RESIZE_KEY, InputSpec
 from onnxq.data.stacks import Sample
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
+from onnxq.remote.transfers import read_ahead
+from onnxq.remote.urls import Location, Url, shown
 
 Resize = int | Literal["none"] | None
 
@@ -33,9 +36,9 @@ _MODE_BY_CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
 
 @dataclass(frozen=True, slots=True)
 class ImageFile:
-    """An image on the disk, and its class if it is known."""
+    """An image on the disk or in a store, and its class if it is known."""
 
-    path: Path
+    path: Location
     label: int | None = None
 
 
@@ -62,10 +65,12 @@ def image_samples(
     height, width = (shape[a] for a in range(len(shape) - 3, len(shape)) if a != channel_axis)
     mode = _MODE_BY_CHANNELS[shape[channel_axis] or 3]
     side = resize or parse_resize(spec.resize, f"The model's metadata entry {RESIZE_KEY}")
+    downloads = read_ahead((f.path for f in files if isinstance(f.path, Url)), "the image")
     for file in files:
-        image = _decoded(file.path, mode)
+        source = file.path if isinstance(file.path, Path) else io.BytesIO(next(downloads))
+        image = _decoded(source, mode, shown(file.path))
         if resize is not None or image.size != (width, height):
-            image = _fitted(image, width, height, side, file.path)
+            image = _fitted(image, width, height, side, shown(file.path))
         pixels: Array = np.atleast_3d(np.asarray(image))
         if channel_axis != len(shape) - 1:
             pixels = pixels.transpose(2, 0, 1)
@@ -98,13 +103,13 @@ def _image_input(
     )
 
 
-def _decoded(path: Path, mode: str) -> Image.Image:
+def _decoded(source: Path | io.BytesIO, mode: str, path: str) -> Image.Image:
     too_large = OnnxqError(f"{path} is over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
     try:
         # Pillow warns of sizes that are checked here, and of harmless flaws in metadata.
         with (
             warnings.catch_warnings(action="ignore"),
-            Image.open(path, formats=list(_SUFFIXES_BY_FORMAT)) as image,
+            Image.open(source, formats=list(_SUFFIXES_BY_FORMAT)) as image,
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
@@ -113,7 +118,8 @@ def _decoded(path: Path, mode: str) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise too_large from error
     except UnidentifiedImageError as error:
-        with path.open("rb") as file:
+        with source.open("rb") if isinstance(source, Path) else source as file:
+            file.seek(0)
             if file.read(23) == b"version https://git-lfs":
                 raise OnnxqError(
                     f"{path} is a Git LFS pointer, not an image. Run `git lfs pull`."
@@ -129,7 +135,7 @@ def _decoded(path: Path, mode: str) -> Image.Image:
         ) from error
 
 
-def _in_eight_bits(image: Image.Image, path: Path) -> Image.Image:
+def _in_eight_bits(image: Image.Image, path: str) -> Image.Image:
     # Pillow's own conversion clips wider pixels to white.
     if not image.mode.startswith(("I", "F")):
         return image
@@ -142,7 +148,7 @@ def _in_eight_bits(image: Image.Image, path: Path) -> Image.Image:
 
 
 def _fitted(
-    image: Image.Image, width: int | None, height: int | None, side: Resize, path: Path
+    image: Image.Image, width: int | None, height: int | None, side: Resize, path: str
 ) -> Image.Image:
     """Resize `image`, then crop its centre to the sides that the input fixes."""
     if side == "none":

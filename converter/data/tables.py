@@ -13,6 +13,7 @@ from pathlib import Path
 from onnxq.data.folders import class_numbers
 from onnxq.data.images import IMAGE_SUFFIXES, ImageFile
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.remote.urls import Location, Url, is_url, named_in, scrubbed, shown
 
 logger = logging.getLogger(__name__)
 
@@ -44,14 +45,19 @@ class _Row:
     @property
     def image_column(self) -> int | None:
         return next(
-            (c for c in self.filled if self.cells[c].lower().endswith(IMAGE_SUFFIXES)), None
+            (c for c in self.filled if shown(self.cells[c]).lower().endswith(IMAGE_SUFFIXES)), None
         )
 
 
-def read_table(path: Path) -> list[ImageFile]:
-    """Return the images that a table lists, in its order. Paths are relative to the table."""
+def read_table(file: Path, origin: Location | None = None) -> list[ImageFile]:
+    """Return the images that a table lists, in its order. Paths are relative to the table.
+
+    `origin` is where it came from, if `file` is a copy.
+    """
+    origin = origin or file
+    path = shown(origin)
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise OnnxqError(f"{path} is not UTF-8 text. Save the table as CSV UTF-8.") from error
     separator = max(_SEPARATORS, key=lambda s: _plausibility(_rows(text, s, path, _MAX_TITLE_ROWS)))
@@ -66,22 +72,22 @@ def read_table(path: Path) -> list[ImageFile]:
         rows, file_column, label_column = _unnamed_columns(rows, path)
     if not rows:
         raise OnnxqError(f"{path} has a header but no samples. Add rows such as cat.jpg,281.")
-    files = [_existing(row, file_column, path) for row in rows]
+    files = [_image_of(row, file_column, origin) for row in rows]
     if label_column is not None and not any(row.cell(label_column) for row in rows):
         logger.warning("%s has an empty label column, so its images have no labels.", path)
         label_column = None
     if label_column is None:
-        return [ImageFile(file) for file in files]
+        return list(map(ImageFile, files))
     width = max((header or rows[0]).filled) + 1
     if wide := next((row for row in rows if max(row.filled) >= width), None):
         raise OnnxqError(
-            f"{path}, line {wide.line}: {wide.cells[-1]!r} is in a column with no header. "
-            f"Name that column, or put quotes round a value that contains {separator!r}."
+            f"{path}, line {wide.line}: {scrubbed(wide.cells[-1])!r} is in a column with no "
+            f"header. Name that column, or put quotes round a value that contains {separator!r}."
         )
     return list(map(ImageFile, files, _labels(rows, label_column, path)))
 
 
-def _rows(text: str, separator: str, path: Path, limit: int | None = None) -> list[_Row]:
+def _rows(text: str, separator: str, path: str, limit: int | None = None) -> list[_Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows = (_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
     try:
@@ -104,7 +110,7 @@ def _is_header(row: _Row) -> bool:
     return row.image_column is None and not set(row.headers).isdisjoint(_FILE_HEADERS)
 
 
-def _named_columns(header: _Row, path: Path) -> tuple[int, int | None]:
+def _named_columns(header: _Row, path: str) -> tuple[int, int | None]:
     def column(names: tuple[str, ...]) -> int | None:
         name = next((name for name in names if name in header.headers), None)
         if name is not None and header.headers.count(name) > 1:
@@ -117,7 +123,7 @@ def _named_columns(header: _Row, path: Path) -> tuple[int, int | None]:
     return column(_FILE_HEADERS) or 0, label_column
 
 
-def _unnamed_columns(rows: list[_Row], path: Path) -> tuple[list[_Row], int, int | None]:
+def _unnamed_columns(rows: list[_Row], path: str) -> tuple[list[_Row], int, int | None]:
     for start, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         if (file_column := row.image_column) is None:
             continue
@@ -136,16 +142,20 @@ def _unnamed_columns(rows: list[_Row], path: Path) -> tuple[list[_Row], int, int
     )
 
 
-def _existing(row: _Row, column: int, table: Path) -> Path:
-    written = row.cell(column)
+def _image_of(row: _Row, column: int, table: Location) -> Location:
+    if not (written := row.cell(column)):
+        raise OnnxqError(
+            f"{shown(table)}, line {row.line}: the file is blank. Fill in or remove the row."
+        )
+    # A remote image is not looked for until it is needed, which would take a request a row.
+    if isinstance(table, Url) or is_url(written):
+        return named_in(table, written)
     file = table.parent / written.replace("\\", "/")
     # macOS stores an accent as a character of its own, so a table and a disk can disagree.
     for name in (str(file), *(unicodedata.normalize(form, str(file)) for form in ("NFC", "NFD"))):
         # Unlike Path.is_file, this takes a name that is too long for one that is missing.
         if os.path.isfile(name):  # noqa: PTH113
             return Path(name)
-    if not written:
-        raise OnnxqError(f"{table}, line {row.line}: the file is blank. Fill in or remove the row.")
     siblings = islice(file.parent.glob("*"), 2000) if os.path.isdir(file.parent) else ()  # noqa: PTH112
     hint = did_you_mean(file.name, (sibling.name for sibling in siblings))
     raise OnnxqError(
@@ -154,7 +164,7 @@ def _existing(row: _Row, column: int, table: Path) -> Path:
     )
 
 
-def _labels(rows: list[_Row], column: int, path: Path) -> list[int]:
+def _labels(rows: list[_Row], column: int, path: str) -> list[int]:
     words = [row.cell(column) for row in rows]
     are_numbers = any(map(_MEANT_AS_NUMBER.fullmatch, words))
     spellings: dict[str, str] = {}

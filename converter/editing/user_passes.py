@@ -18,6 +18,7 @@ from onnxq.files.load import load_model
 from onnxq.files.save import whole_proto
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.metadata import copy_descriptions
+from onnxq.remote.urls import refuse_remote_code
 
 PassSource = str | os.PathLike[str] | Callable[[Any], Any]
 Passes = PassSource | Iterable[PassSource]
@@ -61,6 +62,7 @@ def load_passes(passes: Passes | None) -> list[UserPass]:
 def _load(source: PassSource) -> UserPass:
     if callable(source):
         return UserPass(getattr(source, "__name__", type(source).__name__), source)
+    refuse_remote_code("--pass", source)
     if not isinstance(source, str | os.PathLike) or not (file := Path(source)).is_file():
         raise OnnxqError(f"--pass takes a Python file or a function, and {source!s} is neither.")
     with importable_from(file.parent), _explained(f"Cannot load the pass {file}", str(file)):

@@ -17,6 +17,7 @@ from onnxq.files.load import LoadedModel, ModelSource, load_model
 from onnxq.metrics import class_scores
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import weights_of
+from onnxq.remote.urls import refuse_remote_code
 from onnxq.runtime.providers import CPU, short_name
 from onnxq.runtime.session import Libraries, Runtime
 from onnxq.runtime.timing import latency_ms
@@ -46,6 +47,7 @@ def evaluate(
     """
     if samples is not None and (not isinstance(samples, int) or samples < 1):
         raise OnnxqError(f"--samples is a whole number from 1 up, not {samples!r}.")
+    refuse_remote_code("--custom-ops", custom_ops)
     loaded, runtime = _load_all(models), Runtime.of(custom_ops, provider)
     inputs = _common_inputs(loaded, shape)
     stops = [samples] if samples else []

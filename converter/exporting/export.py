@@ -1,7 +1,8 @@
 """`onnxq.export`: load a source, wrap it, check it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,8 @@ from onnxq.files.save import save_model
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import array_of, fed_inputs, name_of
 from onnxq.passes.core.protos import weights_of
+from onnxq.remote.transfers import Copies
+from onnxq.remote.urls import Location, Url, located, refuse_remote_code, scrubbed
 from onnxq.runtime.session import Runtime
 
 
@@ -34,7 +37,7 @@ class ExportResult:
     pixels: Pixels | None
     """None for a model that takes no images."""
     _model: ir.Model
-    _inputs: tuple[Path, ...]
+    _inputs: tuple[Location, ...]
 
     @cached_property
     def model(self) -> onnx.ModelProto:
@@ -43,9 +46,8 @@ class ExportResult:
 
     def save(self, path: str | os.PathLike[str]) -> int:
         """Write one file, or past 2 GB a data file too, and return the size of the model file."""
-        check_output(Path(path), self._inputs)
-        save_model(self._model, Path(path))
-        return Path(path).stat().st_size
+        check_output(path, self._inputs)
+        return save_model(self._model, path, inputs=self._inputs)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -75,11 +77,12 @@ def export(
     means, stds = parse_numbers(mean, "--mean"), parse_numbers(std, "--std")
     white_level(means, stds)  # Refuses bad figures before the slow part.
     input_layout = parse_layout(layout)
-    label = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
-    weights = None if checkpoint is None else Path(checkpoint)
-    request = Request(label, parse_size(size), weights, Runtime(custom_ops))
-
-    network = load_network(source, request)
+    refuse_remote_code("--custom-ops", custom_ops)
+    label = scrubbed(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
+    weights, input_size = None if checkpoint is None else located(checkpoint), parse_size(size)
+    with _on_disk(weights) as file:
+        request = Request(label, input_size, file, Runtime(custom_ops))
+        network = load_network(source, request)
     if network.image is not None:
         model, pixels, check = wrap(network, request, means, stds, input_layout)
     elif means or stds or request.size or input_layout != "nchw":
@@ -92,6 +95,15 @@ def export(
         check = check_export(model, network, feed, feed, request.runtime, label)
     _read_external_weights(model)
     return ExportResult(check, pixels, model, network.files + ((weights,) if weights else ()))
+
+
+@contextmanager
+def _on_disk(checkpoint: Location | None) -> Iterator[Path | None]:
+    if not isinstance(checkpoint, Url):
+        yield checkpoint
+        return
+    with closing(Copies()) as copies, copies.named_by_url():
+        yield copies.fetch(checkpoint, "the checkpoint")
 
 
 def _read_external_weights(model: ir.Model) -> None:

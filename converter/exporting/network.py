@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxq.exporting.flags import Size
 from onnxq.exporting.normalisation import Normalisation
 from onnxq.passes.core.graph import Feed
+from onnxq.remote.urls import Location
 from onnxq.runtime.session import Runtime
 
 BATCH_AXIS = "batch"
@@ -54,5 +55,5 @@ class Network:
     image: str | None
     """The input that takes images, if any does."""
     config: ImageConfig = field(default_factory=ImageConfig)
-    files: tuple[Path, ...] = ()
+    files: tuple[Location, ...] = ()
     """The files that it was read from."""

@@ -3,7 +3,7 @@
 import os
 import re
 from importlib import import_module
-from pathlib import Path
+from pathlib import PurePath
 
 import onnx
 
@@ -12,6 +12,7 @@ from onnxq.exporting.framework import explained_as
 from onnxq.exporting.network import Network, Request
 from onnxq.files.load import ModelSource
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.remote.urls import Url, located, refuse_remote_code, shown
 
 # Imported only when named, so that an ONNX file needs no torch.
 _LOADERS = {
@@ -55,18 +56,23 @@ def _kind(source: str | os.PathLike[str]) -> tuple[str, str]:
         raise OnnxqError(f"Cannot export a {type(source).__name__}. {_FORMS}")
     # One letter before a colon is a Windows drive.
     prefixed = re.fullmatch(r"(\w{2,}):(.*)", source.strip()) if isinstance(source, str) else None
-    if prefixed and prefixed[1].lower() in _LOADERS:
+    if prefixed and prefixed[1].lower() in _LOADERS and not prefixed[2].startswith("//"):
+        refuse_remote_code(f"{prefixed[1]}:", prefixed[2].strip())
         if not prefixed[2]:
             raise OnnxqError(f"{source} names no model. {_FORMS}")
         return _LOADERS[prefixed[1].lower()], prefixed[2].strip()
 
-    path = Path(source)
-    suffix = path.suffix.lower()
+    path = located(source)
+    suffix = PurePath(path.name).suffix.lower()
     if suffix in _WEIGHT_SUFFIXES:
         raise OnnxqError(
-            f"{path} holds weights, which need their architecture: pass it as --checkpoint, "
-            "with a source such as timm:NAME or py:MODULE:CALLABLE."
+            f"{shown(path)} holds weights, which need their architecture: pass it as "
+            "--checkpoint, with a source such as timm:NAME or py:MODULE:CALLABLE."
         )
+    if isinstance(path, Url):
+        if suffix == ".pt2":  # torch may unpickle any object in it.
+            refuse_remote_code("export", path)
+        return "from_onnx", path
     if (path / "config.json").is_file():
         raise OnnxqError(f"{path} is a folder. If transformers saved it, name it as hf:{path}.")
     if not path.exists() and suffix not in (".onnx", ".pt2"):

@@ -1,7 +1,7 @@
 """Reading a model, and refusing by name one that is broken."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -9,8 +9,10 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from onnxq.files.structure import check_claimed_sizes, check_nesting, sort_nodes
-from onnxq.files.tensors import check_tensors, densify_sparse
+from onnxq.files.tensors import check_tensors, densify_sparse, external_files
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.remote.transfers import Copies
+from onnxq.remote.urls import Location, Url, located, shown
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
@@ -30,7 +32,7 @@ class LoadedModel:
     model: ir.Model
     label: str
     """How messages name it."""
-    files: tuple[Path, ...]
+    files: tuple[Location, ...]
     """The model's file and then its external data; empty for a `ModelProto`."""
     size_bytes: int
 
@@ -40,16 +42,34 @@ class LoadedModel:
 
 
 def load_model(source: ModelSource) -> LoadedModel:
-    """Read a file or a `ModelProto`. External weights stay on the disk until they are needed."""
+    """Read a path, URL or `ModelProto`. External weights stay on the disk until they are needed."""
     if isinstance(source, onnx.ModelProto):
         # onnx-ir renames tensors in place, and the caller's model must never change.
-        path, label, proto = None, "the model", onnx.ModelProto()
+        proto = onnx.ModelProto()
         proto.CopyFrom(source)
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source)
-        label, proto = str(path), _parse(path)
-    else:
+        return _checked(proto, "the model", None)
+    if not isinstance(source, str | os.PathLike):
         raise OnnxqError(f"A model is a path or an onnx.ModelProto, not {type(source).__name__}.")
+    if isinstance(place := located(source), Url):
+        return _downloaded(place)
+    return _checked(_parse(place), str(place), place)
+
+
+def _downloaded(url: Url) -> LoadedModel:
+    copies = Copies()
+    with copies.named_by_url():
+        path = copies.fetch(url, "the model", limit=_PROTOBUF_LIMIT)
+        proto = _parse(path)
+        for name in external_files(proto, path.parent):
+            copies.fetch(url.joined(f"../{name}"), "the model's external data", name)
+        loaded = _checked(proto, shown(url), path)
+    # Each weight on the disk refers to the copies, which therefore last as long as any is in use.
+    for graph in loaded.model.graphs():
+        ir.external_data.set_base_dir(graph, copies)
+    return replace(loaded, files=tuple(map(copies.origin_of, loaded.files)))
+
+
+def _checked(proto: onnx.ModelProto, label: str, path: Path | None) -> LoadedModel:
     if not proto.graph.output or not proto.opset_import:
         raise OnnxqError(
             f"{label} is not a complete ONNX model: it has no graph, outputs or opset. "

@@ -3,7 +3,8 @@
 import glob
 import hashlib
 import os
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 
 import onnx
@@ -13,6 +14,10 @@ from onnxq.files.atomic import explained, publish, scratch_in, write_whole
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import read
 from onnxq.passes.core.protos import skeleton, stored_bytes, weights_of, with_external_weights
+from onnxq.remote.listings import files_matching
+from onnxq.remote.stores import read_bytes
+from onnxq.remote.transfers import Copies, remove, upload
+from onnxq.remote.urls import Location, Name, Url, located
 
 # A protobuf holds 2 GiB; the rest is left for the graph.
 _MAX_INLINE_BYTES = 2**31 - 2**26
@@ -21,8 +26,15 @@ _DIGEST_LENGTH = 8
 _ALIGNMENT = 64
 
 
-def save_model(model: ir.Model, path: Path, *, external: bool = False) -> None:
-    """Write `model` whole, or leave an earlier model at `path` and its data as they were."""
+def save_model(
+    model: ir.Model, name: Name, *, external: bool = False, inputs: Iterable[Location] = ()
+) -> int:
+    """Write `model` whole, or leave an earlier model at `name` and its data as they were.
+
+    The earlier data is then removed, unless it is among `inputs`. Returns the model file's size.
+    """
+    if isinstance(path := located(name), Url):
+        return _upload(model, path, external, inputs)
     with explained(path):
         earlier = _data_of(path) - _files_read_by(model)
     if _is_split(model, external):
@@ -32,6 +44,7 @@ def save_model(model: ir.Model, path: Path, *, external: bool = False) -> None:
     for stale in earlier:
         with suppress(OSError):
             stale.unlink()
+    return path.stat().st_size
 
 
 def saved_size(model: ir.Model) -> int:
@@ -67,10 +80,38 @@ def write_weights(model: ir.Model, data: Path) -> onnx.ModelProto:
         return with_external_weights(model, append)
 
 
+def _upload(model: ir.Model, url: Url, external: bool, inputs: Iterable[Location]) -> int:
+    earlier = _uploaded_data_of(url) - {one.joined(".") for one in inputs if isinstance(one, Url)}
+    with explained(url), closing(Copies()) as copies:
+        file = copies.folder / url.name
+        size = save_model(model, file, external=external)
+        # The model goes last. Its data stays after a failure, since the model may yet arrive.
+        for data in _data_of(file):
+            upload(data, beside := url.joined(f"../{data.name}"))
+            earlier.discard(beside)
+        upload(file, url)
+    for stale in earlier:
+        with suppress(OnnxqError):
+            remove(stale)
+    return size
+
+
+def _uploaded_data_of(url: Url) -> set[Url]:
+    # The right to write does not bring the right to list or to read.
+    with suppress(OnnxqError):
+        if candidates := files_matching(Url(_data_pattern(url.joined(".")))):
+            content = read_bytes(url, "the earlier model", 2**31)
+            return {data for data in candidates if data.name.encode() in content}
+    return set()
+
+
+def _data_pattern(model_name: str) -> str:
+    return f"{glob.escape(model_name)}.{'[0-9a-f]' * _DIGEST_LENGTH}.data"
+
+
 def _data_of(path: Path) -> set[Path]:
     """Return the data that was saved with the model at `path`. A renamed model keeps its own."""
-    pattern = f"{glob.escape(path.name)}.{'[0-9a-f]' * _DIGEST_LENGTH}.data"
-    candidates = list(path.parent.glob(pattern))
+    candidates = list(path.parent.glob(_data_pattern(path.name)))
     content = path.read_bytes() if candidates and path.is_file() else b""
     return {_placed(file) for file in candidates if os.fsencode(file.name) in content}
 

@@ -53,6 +53,17 @@ def check_tensors(
     return list(files), total
 
 
+def external_files(proto: onnx.ModelProto, folder: Path) -> list[str]:
+    """Return the data files that a model names within `folder`. `check_tensors` refuses others."""
+    locations = {
+        entry.value
+        for tensor, _ in _tensors(proto)
+        for entry in tensor.external_data
+        if entry.key == "location" and external_data_helper.uses_external_data(tensor)
+    }
+    return sorted(n for n in locations if n and isinstance(n, str) and _is_within(folder, n))
+
+
 def densify_sparse(proto: onnx.ModelProto, label: str) -> None:
     """Store sparse initializers and constants as ordinary ones, which onnx-ir can hold."""
     nodes, graphs = nodes_and_graphs(proto)
@@ -111,6 +122,10 @@ def _check_inline(tensor: onnx.TensorProto, claimed: int, where: str) -> None:
         )
 
 
+def _is_within(folder: Path, location: str) -> bool:
+    return "\0" not in location and (folder / location).resolve().is_relative_to(folder.resolve())
+
+
 def _locate(
     tensor: onnx.TensorProto, claimed: int, where: str, folder: Path | None
 ) -> tuple[Path, int]:
@@ -127,7 +142,7 @@ def _locate(
             "Pass the model's path instead."
         )
     file = folder / location
-    if "\0" in location or not file.resolve().is_relative_to(folder.resolve()):
+    if not _is_within(folder, location):
         raise OnnxqError(
             f"{where} points to external data at {location!r}, outside the model's folder. "
             "Put a real copy of the data, not a link, beside the model."

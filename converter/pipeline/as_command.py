@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from onnxq.passes.core.choices import STEPS
 from onnxq.pipeline.request import Request
 from onnxq.planning.options import fp8_params_text
+from onnxq.remote.urls import Location, scrubbed
 from onnxq.reporting.remedy import path_word
 
 _DEFAULTS = (None, False, 0, "auto")
 _LEFT_OUT = ("model", "save_plan", "html")
 
 
-def as_command(model: Path | None, request: Request) -> list[str]:
+def as_command(model: Location | None, request: Request) -> list[str]:
     """Return the words, or none if the call was given something that is no file."""
     if model is None or not isinstance(request.data, str | os.PathLike | None):
         return []
@@ -44,5 +44,5 @@ def as_command(model: Path | None, request: Request) -> list[str]:
             for item in value if is_many else [value]:
                 if not isinstance(item, str | os.PathLike | int | float):
                     return []
-                words += [f"--{flag}", str(item)]
+                words += [f"--{flag}", scrubbed(str(item))]
     return words

@@ -57,7 +57,7 @@ def convert(
     embeddings: bool = True,
     bias_shaping: bool = True,
 ) -> Conversion:
-    """Convert `model`, a path or an `onnx.ModelProto`, which is never changed.
+    """Convert `model`, a path, a URL or an `onnx.ModelProto`, which is never changed.
 
     The keywords are the flags of `onnxq convert`; `smoothing=False` is `--no-smoothing`. Raises
     `OnnxqError` for bad input, and `VerificationError` for a result that is not fit to save.

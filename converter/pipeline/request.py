@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from onnxq.budgeting.budget import Budget, check_budget
 from onnxq.data.batches import Data
@@ -14,8 +15,9 @@ from onnxq.passes.core.choices import PRECISIONS
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.plan import Plan
 from onnxq.planning.options import Options, check_names, whole_number
-from onnxq.plans.file import document_of, read_plan
+from onnxq.plans.file import MAX_PLAN_BYTES, document_of, read_plan
 from onnxq.plans.replay import Replay
+from onnxq.plans.schema import Document
 from onnxq.plans.settings import (
     FORMAT_DEFAULTS,
     contradiction,
@@ -23,6 +25,8 @@ from onnxq.plans.settings import (
     recorded_settings,
     replayed_options,
 )
+from onnxq.remote.transfers import Copies
+from onnxq.remote.urls import Location, located, refuse_remote_code, shown
 from onnxq.runtime.session import Runtime
 
 DEFAULT_SAMPLES = 128
@@ -47,12 +51,14 @@ class Request:
     outputs: tuple[str, ...]
 
     @property
-    def files_read(self) -> list[Path]:
+    def files_read(self) -> list[Location]:
         named = (self.data, self.keywords["plan"], *(one.file for one in self.passes))
-        return [Path(name) for name in named if isinstance(name, str | os.PathLike)]
+        return [located(name) for name in named if isinstance(name, str | os.PathLike)]
 
     def file_to_write(self, keyword: str) -> Path | None:
-        return None if self.keywords[keyword] is None else Path(self.keywords[keyword])
+        # Its callers only hand it on to `files.atomic`, which takes URLs too.
+        name = self.keywords[keyword]
+        return None if name is None else cast(Path, located(name))
 
     def settings_for(self, plan: Plan, held_back: int) -> dict[str, Any]:
         """Return what `plan` must record so that a replay needs no flags."""
@@ -68,6 +74,7 @@ class Request:
 
 
 def check_request(keywords: Mapping[str, Any]) -> Request:
+    refuse_remote_code("--custom-ops", keywords["custom_ops"])
     has_data = keywords["data"] is not None
     others = {key: keywords[key] for key in _SELECTIONS} | {"has_data": has_data}
     given = {key: keywords[key] for key in _INPUT_SETTINGS}
@@ -112,11 +119,18 @@ def check_request(keywords: Mapping[str, Any]) -> Request:
     )
 
 
+def _plan_at(place: Location) -> Document:
+    if isinstance(place, Path):
+        return read_plan(place)
+    with closing(Copies()) as copies, copies.named_by_url():
+        return read_plan(copies.fetch(place, "the plan", limit=MAX_PLAN_BYTES))
+
+
 def _replay_of(keywords: Mapping[str, Any], others: Mapping[str, Any]) -> Replay:
     if isinstance(plan := keywords["plan"], Plan):
         label, document = "The plan", document_of(plan, "The plan")
     elif isinstance(plan, str | os.PathLike):
-        label, document = str(plan), read_plan(Path(plan))
+        label, document = shown(plan), _plan_at(located(plan))
     else:
         raise OnnxqError(f"A plan is a path or a result's .plan, not {type(plan).__name__}.")
     if keywords["samples"] not in (None, document.settings.samples):

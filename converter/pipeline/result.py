@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -17,6 +17,7 @@ from onnxq.files.load import LoadedModel
 from onnxq.files.save import save_model, saved_size, whole_proto
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import stored_bytes
+from onnxq.remote.urls import Location
 from onnxq.runtime.providers import short_name
 from onnxq.verification.verify import Verdict
 
@@ -76,7 +77,7 @@ class Conversion:
     def __init__(
         self,
         source: LoadedModel,
-        data_files: list[Path],
+        data_files: Sequence[Location],
         model: ir.Model,
         plan: Plan,
         evidence: Evidence,
@@ -100,9 +101,8 @@ class Conversion:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all. Its weights go beside it if the original's did."""
-        check_output(Path(path), self._inputs)
-        save_model(self._model, Path(path), external=self._is_external)
-        written = Path(path).stat().st_size
+        check_output(path, self._inputs)
+        written = save_model(self._model, path, external=self._is_external, inputs=self._inputs)
         if written >= stored_bytes(self._model):
             self.size_bytes = written
 

@@ -46,6 +46,12 @@ _OSS_VARIABLES = {
     "token": "OSS_SESSION_TOKEN",
 }
 _NOT_FOUND, _DENIED = (404, 410), (401, 403)
+# By class name, since importing aiohttp's classes takes time.
+_PLAIN_REASONS = {
+    "ClientPayloadError": "the transfer was cut short",
+    "TooManyRedirects": "the server redirects without end",
+    "InvalidUrlClientError": "it is not a valid URL",
+}
 
 
 class MissingError(OnnxqError):
@@ -130,7 +136,7 @@ def _explained(error: BaseException, failure: str, store: Store) -> OnnxqError:
     # The HTTP driver reports every failure to describe a file as a missing file.
     if store is _WEB and isinstance(error, FileNotFoundError):
         error = error.__cause__ or error
-    status = getattr(error, "status", None)
+    kind, status = type(error).__name__, getattr(error, "status", None)
     if isinstance(error, FileNotFoundError) or status in _NOT_FOUND:
         return MissingError(
             f"{failure}: it was not found. Check the URL and, if it is private, {store.settings}."
@@ -139,10 +145,10 @@ def _explained(error: BaseException, failure: str, store: Store) -> OnnxqError:
         reason = f"the server answered {status}"
     elif isinstance(error, TimeoutError):
         reason = "the server stopped answering"
-    elif type(error).__name__ == "ClientPayloadError":
-        reason = "the transfer was cut short"
+    elif kind in _PLAIN_REASONS:
+        reason = _PLAIN_REASONS[kind]
     else:
-        reason = scrubbed(" ".join(str(error).split())).rstrip(".") or type(error).__name__
+        reason = scrubbed(" ".join(str(error).split())).rstrip(".") or kind
     if isinstance(error, PermissionError) or status in _DENIED or "credentials" in reason:
         return OnnxqError(f"{failure}: access was denied ({reason}). Check {store.settings}.")
     settings = "" if store is _WEB else f" The store's settings are {store.settings}."

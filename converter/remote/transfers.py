@@ -12,7 +12,7 @@ from typing import Any
 
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.remote.drivers import connected, store_of
-from onnxq.remote.urls import Url, shown
+from onnxq.remote.urls import Location, Url, shown
 
 _READ_AHEAD = 8
 _LONGEST_NAME = 120
@@ -36,7 +36,7 @@ class Copies:
         fetch(url, file, what, limit)
         return file
 
-    def origin_of(self, file: Path) -> Url:
+    def origin_of(self, file: Location) -> Url:
         return self._origins[str(file)]
 
     @contextmanager

@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from statistics import mode
 
 from onnxq.comparison.layers import worst_first
@@ -14,6 +14,8 @@ from onnxq.data.batches import Data
 from onnxq.data.inputs import ShapeOption, parse_shapes
 from onnxq.passes.core.choices import PRECISIONS
 from onnxq.passes.core.formats import FLOAT_TYPES
+from onnxq.remote.stores import default_output
+from onnxq.remote.urls import Location, located, shown
 from onnxq.runtime.providers import CPU, short_name
 from onnxq.runtime.session import Runtime
 
@@ -31,7 +33,7 @@ class Setup:
     """What `compare` was given that `convert` needs too."""
 
     words: list[str]
-    files: list[Path]
+    files: list[Location]
 
     @classmethod
     def of(
@@ -39,7 +41,7 @@ class Setup:
     ) -> "Setup":
         given = runtime.custom_ops
         libraries = [given] if isinstance(given, str | os.PathLike) else given
-        files = [("--data", Path(data))] if isinstance(data, str | os.PathLike) else []
+        files = [("--data", located(data))] if isinstance(data, str | os.PathLike) else []
         files += [("--custom-ops", Path(library)) for library in libraries]
         words = [word for flag, path in files for word in (flag, path_word(path))]
         for name, sizes in parse_shapes(shape).items():
@@ -102,7 +104,7 @@ def _rebuilt_command(study: Study, setup: Setup) -> list[str]:
         precision = "int8_weight"
     source = study.original.files[0]
     base = (study.converted.files or [source])[0]
-    output = base.with_name(f"{base.stem}.improved.onnx")
+    output = default_output(base, f"{PurePath(base.name).stem}.improved.onnx")
     words = [
         "onnxq",
         "convert",
@@ -135,6 +137,6 @@ def _has(words: Sequence[str], *flags: str) -> bool:
     return any(word.partition("=")[0] in flags for word in words)
 
 
-def path_word(path: Path) -> str:
+def path_word(path: Location) -> str:
     """A path that starts with a dash would be read as an option."""
-    return f"./{path}" if str(path).startswith("-") else str(path)
+    return f"./{path}" if str(path).startswith("-") else shown(path)
