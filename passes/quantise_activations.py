@@ -26,7 +26,10 @@ class QuantiseActivations(Pass):
         values = values_by_name(editor.model)
         position = {node: index for index, node in enumerate(editor.nodes())}
         readers = {
-            name: sorted(self._readers(values[name]), key=lambda use: position[use[0]])
+            name: sorted(
+                rounded_reads(values[name], self._plan, self._other_readers),
+                key=lambda use: position[use[0]],
+            )
             for name in self._plan.activations
         }
         for name, rounding in self._plan.activations.items():
@@ -44,14 +47,18 @@ class QuantiseActivations(Pass):
                     )
                 editor.set_input(node, index, restored[node.graph])
 
-    def _readers(self, value: ir.Value) -> list[tuple[ir.Node, int]]:
-        def is_quantised(node: ir.Node, index: int) -> bool:
-            if is_layer(node):
-                rounds = self._plan.layers[name_of(node)].rounds_inputs
-                return rounds and index < len(Layer(node).inputs)
-            return node.name in self._other_readers
 
-        return [(node, index) for node, index in value.uses() if is_quantised(node, index)]
+def rounded_reads(
+    value: ir.Value, plan: Plan, other_readers: Collection[str]
+) -> list[tuple[ir.Node, int]]:
+    """Return the uses of `value` by quantised layers, and by the nodes in `other_readers`."""
+
+    def is_quantised(node: ir.Node, index: int) -> bool:
+        if is_layer(node):
+            return plan.layers[name_of(node)].rounds_inputs and index < len(Layer(node).inputs)
+        return node.name in other_readers
+
+    return [(node, index) for node, index in value.uses() if is_quantised(node, index)]
 
 
 def _parameters(

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.formats import FORMATS
-from onnxq.passes.core.graph import array_of, operand
+from onnxq.passes.core.graph import Array, array_of, operand
 
 _GRID = FORMATS["int8"]
 _ROWS_AT_ONCE = 1024
@@ -33,15 +33,20 @@ class QuantiseEmbeddings(Pass):
             editor.replace(node.outputs[0], editor.before(node, "Mul", [wide, scale], f"{name}/"))
 
 
-def _store(editor: Editor, table: ir.Value) -> tuple[ir.Value, ir.Value]:
-    assert table.graph is not None
-    rows = array_of(table)
+def round_table(rows: Array) -> tuple[Array, Array]:
+    """Return the int8 points of a table, and the column of their scales."""
     largest = np.maximum(rows.max(axis=1, keepdims=True), -rows.min(axis=1, keepdims=True))
     scales = np.maximum(largest / np.float32(_GRID.highest), np.finfo(np.float32).tiny)
     points = np.empty(rows.shape, np.int8)
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
         points[part] = _GRID.round(rows[part] / scales[part])
+    return points, scales
+
+
+def _store(editor: Editor, table: ir.Value) -> tuple[ir.Value, ir.Value]:
+    assert table.graph is not None
+    points, scales = round_table(array_of(table))
     return (
         editor.constant(table.graph[0], f"{table.name}/quantised", points),
         editor.constant(table.graph[0], f"{table.name}/scale", scales),

@@ -1,13 +1,14 @@
-"""What `onnxq convert` prints."""
+"""What `onnxq convert` and `onnxq finetune` print."""
 
 from collections import Counter, defaultdict
-from pathlib import Path
+from collections.abc import Sequence
 
 from onnxq.commands import console
 from onnxq.passes.core.plan import Plan
 from onnxq.pipeline.advice import place_of
 from onnxq.pipeline.result import BudgetOutcome, Conversion, Evidence
 from onnxq.planning.targets import TARGETS
+from onnxq.remote.urls import Name, shown
 
 _SAMPLE_KINDS = {
     "held-out": "that calibration did not see",
@@ -17,7 +18,9 @@ _SAMPLE_KINDS = {
 _MOST_NAMES = 6
 
 
-def print_summary(result: Conversion, source: Path, output: Path) -> None:
+def print_summary(
+    result: Conversion, source: Name, output: Name, training: Sequence[str] = ()
+) -> None:
     plan = result.plan
     before, after = result.original_size_bytes, result.size_bytes
     counts = Counter(layer.precision for layer in plan.layers.values())
@@ -27,13 +30,14 @@ def print_summary(result: Conversion, source: Path, output: Path) -> None:
         "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
         "Wide": _wide_lines(plan),
         "Steps": [", ".join(steps)] if steps else [],
+        "Training": training,
         "Size": [sizes],
         "Accuracy": _accuracy_lines(result.evidence, plan),
         "Budget": _budget_lines(result.budget),
         "Latency": _latency_lines(result.evidence),
         "Target": _target_lines(plan),
     }
-    console.say(f"{source} -> {output}", "bold")
+    console.say(f"{shown(source)} -> {shown(output)}", "bold")
     for title, lines in rows.items():
         for index, line in enumerate(lines):
             console.say(f"  {'' if index else title:<10}{line}")
@@ -51,11 +55,11 @@ def _wide_lines(plan: Plan) -> list[str]:
 
 
 def _some_of(names: list[str]) -> str:
-    shown = names[:_MOST_NAMES]
-    while len(shown) > 1 and len(", ".join(shown)) > 60:
-        shown.pop()
-    rest = len(names) - len(shown)
-    return ", ".join(shown) + (f" and {rest} more" if rest else "")
+    listed = names[:_MOST_NAMES]
+    while len(listed) > 1 and len(", ".join(listed)) > 60:
+        listed.pop()
+    rest = len(names) - len(listed)
+    return ", ".join(listed) + (f" and {rest} more" if rest else "")
 
 
 def _accuracy_lines(evidence: Evidence, plan: Plan) -> list[str]:

@@ -1,14 +1,15 @@
 """One conversion, from the user's file to a verified model."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from onnxq.budgeting.folds import samples_wanted, share_out
 from onnxq.budgeting.judge import Judge
-from onnxq.data.batches import Batch
+from onnxq.data.batches import Batch, Data
 from onnxq.data.inputs import input_specs
 from onnxq.data.split import HELD_OUT_SAMPLES, Origin, Samples, count_of, made_up_samples
 from onnxq.editing.edit import Edited
@@ -22,12 +23,13 @@ from onnxq.pipeline.as_command import as_command
 from onnxq.pipeline.budgeted import BudgetSearch
 from onnxq.pipeline.narrowing import Narrowed, Narrowing
 from onnxq.pipeline.request import Request
-from onnxq.pipeline.result import Conversion, Evidence
+from onnxq.pipeline.result import BudgetOutcome, Conversion, Evidence
 from onnxq.pipeline.sampling import read_for_cut
 from onnxq.plans.file import write_plan
 from onnxq.plans.fingerprint import fingerprint_of
 from onnxq.preparation.admission import admit
-from onnxq.preparation.prepare import pin_shapes
+from onnxq.preparation.prepare import Named, pin_shapes
+from onnxq.remote.urls import Location
 from onnxq.reporting.page import report_page
 from onnxq.spool import Spool
 from onnxq.verification.outputs import OutputErrors
@@ -42,58 +44,97 @@ _WORTHWHILE_DB = 3.0
 _UNCHANGED_DB = 80.0
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """A narrow model that runs, with where it came from and how close it is."""
+
+    narrowing: Narrowing
+    narrowed: Narrowed
+    outputs: OutputErrors
+
+
 class Job:
-    """Making one refuses bad input. `run` does the slow work."""
+    """Making one refuses bad input. `run` does the slow work, whose steps fine-tuning uses too."""
 
     def __init__(self, model: ModelSource, request: Request) -> None:
         self._request, self._source = request, load_model(model)
         self._plan_file, self._report_file = map(request.file_to_write, ("save_plan", "html"))
-        self._files_written = [*filter(None, (self._plan_file, self._report_file))]
-        check_outputs(self._files_written, [*self._source.files, *request.files_read])
+        written = [*filter(None, (self._plan_file, self._report_file))]
+        check_outputs(written, [*self._source.files, *request.files_read])
+        self._protected = [*request.files_read, *written]
         is_edited = request.passes or request.inputs or request.outputs
         if not is_edited:
             admit(self._source.model, self._source.label)
-        self._edited = Edited(
+        edited = Edited(
             self._source, request.passes, request.inputs, request.outputs, request.runtime
         )
-        self._original = self._edited.loaded
+        self.original, self.named, self._uncut = edited.loaded, edited.named, edited.uncut
         if is_edited:
-            admit(self._original.model, self._original.label)
-        self._fingerprint = fingerprint_of(self._original.model)
+            admit(self.original.model, self.original.label)
+        self.fingerprint = fingerprint_of(self.original.model)
         if request.replay:
-            request.replay.require_model(self._fingerprint, self._original.label)
+            request.replay.require_model(self.fingerprint, self.original.label)
         self._held_back: int = request.replay.settings["held_back"] if request.replay else 0
-        self._inputs = input_specs(self._original.model, request.shape)
+        self.inputs = input_specs(self.original.model, request.shape)
         if request.shape:
-            pin_shapes(self._edited.named.model, self._inputs)
+            pin_shapes(self.named.model, self.inputs)
+
+    @property
+    def calibration_count(self) -> int:
+        return max(self._request.samples - self._held_back, 1)
 
     def run(self) -> Conversion:
         request, options = self._request, self._request.options
-        original, (samples, confirmations) = self._original, self._take_samples()
-        verifier = Verifier.of(
-            original.model, original.label, samples.verification, request.runtime
-        )
+        samples, confirmations = self._take_samples()
+        verifier = self.verifier_on(samples)
         judge = request.budget and Judge(verifier, request.budget)
-        warnings = [*advice.frozen_inputs(self._source.model), *self._effect_of_passes(verifier)]
-        narrowing = Narrowing(
-            self._edited.named,
-            self._original.label,
-            options,
-            samples,
-            request.runtime,
-            request.replay,
-        )
-        narrowed, outputs = self._sound_model(narrowing, verifier)
-        verified_on, outcome = samples.verified_on, None
-        if judge:
-            wide = "fp32" if options.is_cast else options.fallback
-            found = BudgetSearch(narrowing, narrowed, wide, judge).confirm_on(confirmations)
-            narrowed, verifier, outputs = found.narrowed, found.verifier, found.outputs
-            verified_on, outcome = "held-out", found.outcome
+        best = self.narrow(self.named, samples, verifier)
+        if not judge:
+            return self.conclude(best, verifier, samples.verified_on)
+        wide = "fp32" if options.is_cast else options.fallback
+        found = BudgetSearch(best.narrowing, best.narrowed, wide, judge).confirm_on(confirmations)
+        best = Candidate(best.narrowing, found.narrowed, found.outputs)
+        return self.conclude(best, found.verifier, "held-out", found.outcome)
 
-        model, plan = narrowed.model, narrowed.plan
+    def start_from(self, named: Named, label: str) -> None:
+        """Take the same model with other weights as the original."""
+        self.named = named
+        self.original = replace(self.original, model=named.model.clone(), label=label)
+
+    def protect(self, files: Iterable[Location]) -> None:
+        """Name further files that the result must not be saved over."""
+        self._protected += files
+
+    def read(self, data: Data, stops: list[int]) -> list[Spool[Batch]]:
+        """Return the samples up to each of `stops`."""
+        request = self._request
+        return read_for_cut(data, self.inputs, self._uncut, stops, request.resize, request.runtime)
+
+    def verifier_on(self, samples: Samples) -> Verifier:
+        model, label = self.original.model, self.original.label
+        return Verifier.of(model, label, samples.verification, self._request.runtime)
+
+    def narrow(self, named: Named, samples: Samples, verifier: Verifier) -> Candidate:
+        request = self._request
+        narrowing = Narrowing(
+            named, self.original.label, request.options, samples, request.runtime, request.replay
+        )
+        return Candidate(narrowing, *self._sound_model(narrowing, verifier))
+
+    def conclude(
+        self,
+        chosen: Candidate,
+        verifier: Verifier,
+        verified_on: Origin,
+        outcome: BudgetOutcome | None = None,
+    ) -> Conversion:
+        """Gather the evidence on the model that will be saved."""
+        request, options = self._request, self._request.options
+        narrowing, outputs = chosen.narrowing, chosen.outputs
+        warnings = [*advice.frozen_inputs(self._source.model), *self._effect_of_passes(verifier)]
+        model, plan = chosen.narrowed.model, chosen.narrowed.plan
         plan.model = next((file.name for file in self._source.files), "")
-        plan.fingerprint = self._fingerprint
+        plan.fingerprint = self.fingerprint
         plan.settings = request.settings_for(plan, self._held_back)
         aliases = {name: layer.alias for name, layer in plan.layers.items()}
         write_record(model, Record(options.precision, aliases, narrowing.rescalings, plan.target))
@@ -111,15 +152,14 @@ class Job:
             write_whole(self._report_file, self._report(model, verifier, verified_on).encode())
         if self._plan_file:
             write_plan(plan, self._plan_file)
-        protected = [*request.files_read, *self._files_written]
-        return Conversion(self._source, protected, model, plan, evidence, warnings, outcome)
+        return Conversion(self._source, self._protected, model, plan, evidence, warnings, outcome)
 
     def _report(self, model: ir.Model, verifier: Verifier, verified_on: Origin) -> str:
         converted = LoadedModel(model, LABEL, (), saved_size(model))
         batches = verifier.reference.batches.spread(HELD_OUT_SAMPLES)
         command = as_command(next(iter(self._source.files), None), self._request)
         return report_page(
-            self._original,
+            self.original,
             converted,
             batches,
             verifier.runtime,
@@ -131,12 +171,10 @@ class Job:
         """Also return the folds that confirm a budget."""
         request, budget = self._request, self._request.budget
         if request.data is None:
-            return made_up_samples(self._original.model, self._inputs, request.runtime), []
-        count = max(request.samples - self._held_back, 1)
+            return made_up_samples(self.original.model, self.inputs, request.runtime), []
+        count = self.calibration_count
         stops = [count, count + (samples_wanted(budget) if budget else HELD_OUT_SAMPLES)]
-        calibration, rest = read_for_cut(
-            request.data, self._inputs, self._edited.uncut, stops, request.resize, request.runtime
-        )
+        calibration, rest = self.read(request.data, stops)
         if budget is None:
             return Samples.of(calibration, rest), []
         folds = share_out(calibration, rest, budget, is_replay=request.replay is not None)

@@ -12,15 +12,19 @@ from onnxq.conditioning.centering import choose_channel_offsets
 from onnxq.conditioning.condition import choose_channel_factors
 from onnxq.data.split import Samples
 from onnxq.fitting.activations import fit_activations
-from onnxq.fitting.weights import fit_weights
+from onnxq.fitting.learned import Learned
+from onnxq.fitting.weights import Fitted, fit_weights
 from onnxq.observation.observe import Observer, Statistics
 from onnxq.observation.ranges import Range
 from onnxq.observation.watch_list import watch_activations, watch_layer_inputs
+from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import all_values, name_of, nodes_by_name
 from onnxq.passes.core.metadata import Rescaling
-from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.plan import FittedWeight, Plan
+from onnxq.passes.set_constants import SetConstants
+from onnxq.passes.shift_biases import ShiftBiases
 from onnxq.planning.activations import plan_activations
 from onnxq.planning.biases import plan_bias_shaping
 from onnxq.planning.halves import plan_halves
@@ -105,6 +109,20 @@ class Narrowing:
         plan = deepcopy(narrowed.plan)
         widen_parts(plan, set(narrow_parts(plan, "fp32")) - set(names), "fp32", "")
         return self._revised(plan, self._cautious(narrowed)).model
+
+    def trainable(self, narrowed: Narrowed) -> tuple[ir.Model, dict[str, FittedWeight]]:
+        """Return the float model with its biases corrected, and the rounded weights by layer."""
+        fitted, model = self._fitted.for_plan(narrowed.plan), self.float_model.clone()
+        run_passes(model, ShiftBiases(fitted.bias_shifts))
+        return model, fitted.weights
+
+    def trained(self, narrowed: Narrowed, learned: Learned) -> Narrowed:
+        """Return the model again, with what was learned from `trainable` in place of the fit."""
+        (model, _), plan = self.trainable(narrowed), deepcopy(narrowed.plan)
+        run_passes(model, SetConstants(learned.constants))
+        for name, (scale, zero_point) in learned.scales.items():
+            plan.activations[name].scale, plan.activations[name].zero_point = scale, zero_point
+        return Narrowed(rewrite(model, plan, Fitted(learned.weights)), plan, narrowed.hazards)
 
     def worst_layers(self, narrow: ir.Model) -> list[LayerError]:
         """Rank the layers of `narrow` by the error that each makes alone."""

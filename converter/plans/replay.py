@@ -42,6 +42,10 @@ class Replay:
                 raise OnnxqError(f"{label} lists the layer {layer.name!r} twice. Keep one.")
 
     @property
+    def text(self) -> str:
+        return self._document.model_dump_json()
+
+    @property
     def opset(self) -> int:
         weights = {PRECISION_FORMATS[layer.precision].weights for layer in self._layers.values()}
         return max((FORMATS[name].opset for name in weights if name), default=0)

@@ -50,12 +50,15 @@ def named_copy(source: ir.Model, label: str) -> Named:
     return Named(model, naming.aliases | (record.aliases if record else {}))
 
 
-def prepare(original: Named, opset: int, runtime: Runtime, label: str) -> Named:
+def prepare(
+    original: Named, opset: int, runtime: Runtime, label: str, *, keeps_norms: bool = False
+) -> Named:
     """Return a simplified copy. A tensor that keeps its name keeps its meaning."""
     model = with_opset(original.model.clone(), opset, label)
     run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps(), FoldTransposes())
     fold_constants(model, runtime)
-    run_passes(model, NormaliseGemm(), FoldAffine(), FoldPadding(), PoolMeans())
+    folding = [] if keeps_norms else [FoldAffine()]
+    run_passes(model, NormaliseGemm(), *folding, FoldPadding(), PoolMeans())
     _infer_afresh(model)
     return Named(model, original.aliases)
 

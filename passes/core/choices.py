@@ -1,10 +1,22 @@
 """The words that users choose from. Light enough for `--help` to import."""
 
 PRECISIONS = ("fp32", "fp16", "bf16", "fp8", "fp8_weight", "int8", "int8_weight", "int4_weight")
+TRAINED_PRECISIONS = ("int8", "fp8", "int4_weight", "int8_weight", "fp8_weight", "fp32")
+OBJECTIVES = ("distill", "cross_entropy")
 LOSSES = ("mse", "mae", "snr", "kld", "cos_dist", "gptq")
 FALLBACKS = ("fp16", "fp32")
 TARGETS = ("cpu", "tensorrt", "openvino")
 ACTIVATIONS = ("auto", "static", "dynamic")
+# The options that only some precisions take.
+PRECISIONS_TAKING = {
+    "fp8_params": ("fp8", "fp8_weight"),
+    "activations": ("int8",),
+    "reduce_range": ("int8",),
+    "block_size": ("int4_weight",),
+    "keep_fp16": ("fp8", "fp8_weight", "int8", "int8_weight", "int4_weight"),
+}
+RECORD_KEY = "onnxq.conversion"
+"""The entry in a model's metadata that marks it as converted."""
 
 # The optional steps of a conversion, each with what it does.
 STEPS = {

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.passes.core.choices import RECORD_KEY
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, nodes_by_name, values_by_name
 
-RECORD_KEY = "onnxq.conversion"
 RECORD_VERSION = 1
 STEPS_PER_OCTAVE = 8
 

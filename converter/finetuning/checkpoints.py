@@ -1,0 +1,141 @@
+"""Checkpoints: NumPy archives of plain arrays and one JSON header, so reading runs no code."""
+
+import io
+import tokenize
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from onnxq.files.atomic import explained, publish, scratch_in
+from onnxq.finetuning.settings import flag_of
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import Array
+
+CHECKPOINT_VERSION = 1
+LAST, BEST, METRICS = "last.npz", "best.npz", "metrics.csv"
+
+Arrays = dict[str, Array]
+Stage = Literal["float", "rounded"]
+Row = dict[str, int | float | None]
+
+_DAMAGE = (
+    *(ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError, SyntaxError, MemoryError),
+    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
+)
+
+
+class Header(BaseModel):
+    version: int = CHECKPOINT_VERSION
+    fingerprint: str
+    """Of the model that the user named."""
+    run: dict[str, Any]
+    """Everything else that decides the weights, by keyword."""
+    stage: Stage
+    layout: str
+    """A digest of the graph that this stage trains."""
+    steps_done: int
+    held_out_loss: float | None
+    loss_scaler: dict[str, int | float] = {}
+    history: list[Row] = []
+
+
+class _Index(BaseModel):
+    version: int
+    names: dict[str, list[str]] = {}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    header: Header
+    groups: dict[str, Arrays]
+    """`network`, and to resume from, `optimiser` and the `float` stage's result."""
+    label: str = ""
+
+    def group(self, name: str, like: Arrays) -> Arrays:
+        """Return a group, which must have the names, shapes and types of `like`."""
+        found = self.groups.get(name, {})
+        forms = [{k: (x.shape, x.dtype) for k, x in side.items()} for side in (found, like)]
+        if forms[0] != forms[1]:
+            raise OnnxqError(
+                f"The tensors in the checkpoint {self.label} do not fit the model. It was edited, "
+                "or another release of onnxq prepared the model. Start again without it."
+            )
+        return found
+
+    def require_model(self, fingerprint: str, label: str) -> None:
+        if self.header.fingerprint != fingerprint:
+            raise OnnxqError(
+                f"The checkpoint {self.label} was made for another model: {label} has other nodes "
+                "or weights. Name the model that it was trained from."
+            )
+
+    def require_run(self, run: dict[str, Any]) -> None:
+        for key in (key for key in run if self.header.run.get(key) != run[key]):
+            was = self.header.run.get(key)
+            change = f"{flag_of(key)} {was}, and this run has {run[key]}"
+            if key in ("data", "init", "plan"):
+                change = f"another {flag_of(key)}"
+            raise OnnxqError(
+                f"The checkpoint {self.label} was made with {change}. Repeat the first command "
+                "with --resume added, or leave --resume out to start again."
+            )
+
+
+def files_in(folder: Path | None) -> list[Path]:
+    """Return what a run writes in its checkpoint folder."""
+    return [] if folder is None else [folder / name for name in (LAST, BEST, METRICS)]
+
+
+def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    """Replace `path` in one step. Arrays go by number, since a tensor's name may be any text."""
+    names = {group: list(arrays) for group, arrays in checkpoint.groups.items()}
+    texts = {"index": _Index(version=CHECKPOINT_VERSION, names=names), "header": checkpoint.header}
+    members: dict[str, Any] = {
+        key: np.frombuffer(text.model_dump_json().encode(), np.uint8) for key, text in texts.items()
+    }
+    for group, arrays in checkpoint.groups.items():
+        members |= {f"{group}_{number}": x for number, x in enumerate(arrays.values())}
+    with explained(path), scratch_in(path.parent) as scratch:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with scratch.open("wb") as file:
+            np.savez(file, **members)
+        publish(scratch, path)
+
+
+def content_of(path: Path) -> bytes:
+    if not path.is_file():
+        hint = f" Name a file in it, such as {path / BEST}." if path.is_dir() else ""
+        raise OnnxqError(f"The checkpoint {path} is missing, or is no file.{hint}")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise OnnxqError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
+
+
+def parse_checkpoint(content: bytes, label: str) -> Checkpoint:
+    try:
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            if any(member.compress_type for member in archive.zip.infolist()):
+                raise ValueError("Packed members may expand without limit.")
+            index = _Index.model_validate_json(archive["index"].tobytes())
+            if index.version != CHECKPOINT_VERSION:
+                raise OnnxqError(
+                    f"The checkpoint {label} has version {index.version}, and this onnxq reads "
+                    f"{CHECKPOINT_VERSION}. Upgrade onnxq."
+                )
+            header = Header.model_validate_json(archive["header"].tobytes())
+            groups = {
+                group: {name: archive[f"{group}_{number}"] for number, name in enumerate(names)}
+                for group, names in index.names.items()
+            }
+    except (*_DAMAGE, ValidationError, AttributeError) as error:
+        raise OnnxqError(
+            f"{label} is damaged, or is no checkpoint that `onnxq finetune` wrote. Copy it again, "
+            "or start again without it."
+        ) from error
+    return Checkpoint(header, groups, label)

@@ -1,0 +1,122 @@
+"""The samples of a training run, in any order and out of memory."""
+
+import hashlib
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnxq.data.batches import Batch, Data
+from onnxq.data.folders import list_folder
+from onnxq.data.images import ImageFile, image_samples, parse_resize
+from onnxq.data.split import Samples
+from onnxq.data.tables import read_table
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import Array
+from onnxq.pipeline.job import Job
+from onnxq.pipeline.request import Request
+from onnxq.remote.urls import located
+from onnxq.spool import Spool
+
+_FEWEST_ITEMS = 4
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 32, 512
+_HASHED_ITEMS = 32
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """An item is one sample, or one full batch of a model whose batch size is fixed above 1."""
+
+    read: Callable[[int], Batch]
+    """Safe to call from several threads."""
+    labels: Sequence[Array | None]
+    is_uniform: bool
+    """Whether all items have the same shapes, and the same scalars."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def digest(self) -> str:
+        """Tell this data from other data, by its length, its labels and some of its items."""
+        digest = hashlib.sha256()
+        for labels in self.labels:
+            digest.update(repr(labels is None or labels.tolist()).encode())
+        for index in _spread(range(len(self)), _HASHED_ITEMS):
+            for _, array in sorted(self.read(index).feed.items()):
+                digest.update(np.asarray(array).tobytes())
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Split:
+    training: list[int]
+    held_out: list[int]
+    """Neither calibration nor training sees these."""
+    samples: Samples
+
+
+def read_corpus(job: Job, request: Request, data: Data) -> Corpus:
+    if sequences := [spec.name for spec in job.inputs if spec.is_sequence]:
+        raise OnnxqError(
+            f"The input {sequences[0]!r} is a sequence, and finetune feeds tensors only. "
+            "Use `onnxq convert`."
+        )
+    files = None if request.inputs else _local_images(data)
+    if files and all(spec.fixed_batch in (None, 1) for spec in job.inputs):
+        resize = parse_resize(request.resize, "--resize")
+
+        def decode(index: int) -> Batch:
+            sample = next(image_samples([files[index]], job.inputs, resize, str(data)))
+            return Batch(sample.feed, 1, sample.labels)
+
+        labels = [None if file.label is None else np.array([file.label]) for file in files]
+        has_one_size = all(spec.shape and None not in spec.shape[1:] for spec in job.inputs)
+        return Corpus(decode, labels, has_one_size)
+    [spool] = job.read(data, [sys.maxsize])
+    lock = threading.Lock()
+
+    def read(index: int) -> Batch:
+        with lock:
+            return spool[index]
+
+    forms = {tuple(x.shape or x.item() for x in item.feed.values()) for item in spool}
+    return Corpus(read, [item.labels for item in spool], len(forms) == 1)
+
+
+def split(corpus: Corpus, calibration_count: int) -> Split:
+    """Calibrate on the first samples, as `convert` does, and hold out a tenth from the others."""
+    total = len(corpus)
+    if total < _FEWEST_ITEMS:
+        raise OnnxqError(
+            f"The data has {total} sample(s), and finetune needs at least {_FEWEST_ITEMS}, as it "
+            "holds some out. Pass a few hundred or more."
+        )
+    held = min(max(total // 10, min(_FEWEST_HELD_OUT, total // 4)), _MOST_HELD_OUT)
+    calibration: Spool[Batch] = Spool()
+    taken = 0
+    while taken < calibration_count and len(calibration) < total - held:
+        calibration.append(item := corpus.read(len(calibration)))
+        taken += item.count
+    held_out = _spread(range(len(calibration), total), held)
+    training = sorted(set(range(total)) - set(held_out))
+    return Split(training, held_out, Samples.of(calibration, Spool(map(corpus.read, held_out))))
+
+
+def _local_images(data: Data) -> list[ImageFile] | None:
+    """Images on the disk are decoded when they are drawn, so a large set costs no copy."""
+    if isinstance(data, str | Path) and isinstance(path := located(data), Path):
+        with suppress(OSError):  # The general reader explains it.
+            if path.is_dir():
+                return list_folder(path)
+            if path.suffix.lower() in (".csv", ".tsv") and path.is_file():
+                return read_table(path, path)
+    return None
+
+
+def _spread(indices: range, count: int) -> list[int]:
+    count = min(count, len(indices))
+    return [indices[place * len(indices) // count] for place in range(count)]

@@ -1,0 +1,120 @@
+"""A plan's rounding: which operands and results of which nodes it touches, and how."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+import torch
+
+from onnxq.finetuning.network.rounding import (
+    RoundedActivation,
+    RoundedWeight,
+    Scale,
+    as_tensor,
+)
+from onnxq.finetuning.running.library import Tensor
+from onnxq.fitting.saturation import neighbours_of
+from onnxq.passes.core.formats import FORMATS, NumberFormat
+from onnxq.passes.core.graph import array_of, name_of, nodes_by_name, operand, values_by_name
+from onnxq.passes.core.layers import layers_of
+from onnxq.passes.core.plan import FittedWeight, Plan
+from onnxq.passes.quantise_activations import rounded_reads
+from onnxq.passes.quantise_embeddings import round_table
+from onnxq.planning.activations import SKIP_STEP
+from onnxq.planning.options import Options
+
+Slot = tuple[ir.Node, int]
+Rounder = RoundedActivation | NumberFormat
+"""A format alone stands for a range that is measured at run time."""
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """What calibration decided for a float model."""
+
+    plan: Plan
+    weights: dict[str, FittedWeight]
+    options: Options
+
+
+class PlannedRounding:
+    def __init__(self, model: ir.Model, start: Calibrated | None, device: torch.device) -> None:
+        """With no `start`, nothing is rounded."""
+        self.weights: dict[Slot, RoundedWeight] = {}
+        self.tables: dict[Slot, Tensor] = {}
+        self.reads: dict[Slot, Rounder] = {}
+        self.results: dict[ir.Value, Rounder] = {}
+        self.activations: dict[str, RoundedActivation] = {}
+        """Those with a stored scale, by tensor. Tensors that share a scale share the entry."""
+        self.has_fixed_scales = bool(start and start.options.weight_scale is not None)
+        self._layers, self._start, self._device = layers_of(model), start, device
+        if start:
+            self._add_weights(start)
+            self._add_activations(model, start)
+            self._add_tables(model, start.plan)
+
+    @property
+    def decisions(self) -> str:
+        """What calibration chose for the graph, other than numbers that are learned."""
+        if self._start is None:
+            return ""
+        plan = self._start.plan
+        return repr([plan.layers, plan.channel_factors, plan.channel_offsets])
+
+    def named_weights(self) -> Iterator[tuple[str, RoundedWeight]]:
+        """Yield each weight once, with the first layer that has it."""
+        first = {weight: name_of(node) for (node, _), weight in reversed(self.weights.items())}
+        return ((name, weight) for weight, name in first.items())
+
+    def named_activations(self) -> Iterator[tuple[str, RoundedActivation]]:
+        first = {rounder: name for name, rounder in reversed(self.activations.items())}
+        return ((name, rounder) for rounder, name in first.items())
+
+    def limit_pairs(self) -> None:
+        """Keep integer kernels clear of saturation, as calibration does."""
+        if self._start and self._start.options.is_integer:
+            within_taps = self._start.options.target.pairs_within_taps
+            for name, weight in self.named_weights():
+                layer = self._layers[name]
+                weight.limit_pairs(layer, neighbours_of(layer, within_taps=within_taps))
+
+    def fitted_weights(self) -> dict[str, FittedWeight]:
+        fitted = {weight: weight.fitted() for _, weight in self.named_weights()}
+        return {name_of(node): fitted[weight] for (node, _), weight in self.weights.items()}
+
+    def _add_weights(self, start: Calibrated) -> None:
+        plan, halves = start.plan, set(start.plan.half_nodes)
+        in_half = {id(fitted) for name, fitted in start.weights.items() if name in halves}
+        shared: dict[int, RoundedWeight] = {}
+        for name, layer in self._layers.items():
+            if (fitted := start.weights.get(name)) and (grid := plan.layers[name].weight_format):
+                if id(fitted) not in shared:
+                    scale = Scale(fitted.scale, self._device, is_half=id(fitted) in in_half)
+                    shared[id(fitted)] = RoundedWeight(fitted, FORMATS[grid], scale)
+                self.weights[layer.node, 1] = shared[id(fitted)]
+
+    def _add_activations(self, model: ir.Model, start: Calibrated) -> None:
+        plan, values, halves = start.plan, values_by_name(model), set(start.plan.half_nodes)
+        other_readers = {*plan.integer_nodes, *plan.steps.get(SKIP_STEP, ())}
+        for name, rounding in plan.activations.items():
+            grid, value = FORMATS[rounding.format], values[name]
+            source = self.activations.get(rounding.shares_scale_with or "")
+            if source and float(source.scale.base) == rounding.scale:
+                self.activations[name] = source
+            elif not rounding.is_dynamic:
+                is_half = grid.is_float and any(node.name in halves for node in value.consumers())
+                scale = Scale(rounding.scale, self._device, is_half=is_half)
+                self.activations[name] = RoundedActivation(grid, scale, rounding.zero_point)
+            rounder = self.activations.get(name, grid)
+            if rounding.is_kernel_output:
+                self.results[value] = rounder
+            else:
+                self.reads |= dict.fromkeys(rounded_reads(value, plan, other_readers), rounder)
+
+    def _add_tables(self, model: ir.Model, plan: Plan) -> None:
+        nodes, restored = nodes_by_name(model), {}
+        for node in (nodes[name] for name in plan.embeddings):
+            if (table := operand(node, 0)) not in restored:
+                points, scales = round_table(array_of(table))
+                restored[table] = as_tensor(points * scales, self._device)
+            self.tables[node, 0] = restored[table]

@@ -1,0 +1,63 @@
+"""What `onnxq.finetune` returns: a conversion, and what training did for it."""
+
+import os
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import onnx
+
+from onnxq.passes.core.plan import Plan
+from onnxq.pipeline.result import Conversion
+
+
+@dataclass(frozen=True)
+class Score:
+    """Of a file's model in ONNX Runtime, on the held-out samples."""
+
+    loss: float | None
+    sqnr_db: float | None
+    top1: float | None
+    top5: float | None
+
+
+@dataclass(frozen=True)
+class Training:
+    objective: str
+    has_labels: bool
+    """Whether top-1 and top-5 are against labels, rather than the float model's best class."""
+    steps: int
+    best_step: int
+    kept_start: bool
+    start: Score
+    result: Score
+    torch_sqnr_db: float | None
+    """How close the PyTorch network is to the result; None if there is no error or no training."""
+    training_samples: int
+    samples_per_second: float | None
+    processes: int
+
+
+class Finetuning:
+    """A trained model that passed verification. It is not written until `save`."""
+
+    def __init__(self, conversion: Conversion, training: Training, *, writes: bool) -> None:
+        self.conversion, self.training = conversion, training
+        self.writes = writes
+        """False on every rank but 0."""
+
+    @property
+    def model(self) -> onnx.ModelProto:
+        return self.conversion.model
+
+    @property
+    def plan(self) -> Plan:
+        return self.conversion.plan
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, whole or not at all. Of several processes, only rank 0 does."""
+        if self.writes:
+            self.conversion.save(path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `onnxq finetune --json` prints."""
+        return self.conversion.to_dict() | {"training": asdict(self.training)}

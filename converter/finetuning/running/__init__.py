@@ -1,0 +1,1 @@
+"""Running an ONNX graph in PyTorch, node by node."""

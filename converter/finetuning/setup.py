@@ -1,0 +1,94 @@
+"""Getting ready to train: the data, the loss and the checkpoint folder."""
+
+import hashlib
+from dataclasses import asdict
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxq.finetuning.corpus import Corpus, Split
+from onnxq.finetuning.network.checks import can_stack, require_faithful
+from onnxq.finetuning.network.network import Network
+from onnxq.finetuning.settings import Settings
+from onnxq.finetuning.training.augment import image_input
+from onnxq.finetuning.training.journal import Journal
+from onnxq.finetuning.training.loader import Loader, Stacker
+from onnxq.finetuning.training.objective import Objective
+from onnxq.finetuning.training.ranks import Ranks
+from onnxq.finetuning.training.store import Store
+from onnxq.finetuning.training.trainer import Setup
+from onnxq.pipeline.job import Job
+from onnxq.pipeline.request import Request
+from onnxq.plans.fingerprint import fingerprint_of
+
+_PROBED_ITEMS = 16
+_STACKED_ITEMS = 3
+
+
+def set_up(
+    job: Job,
+    request: Request,
+    settings: Settings,
+    teacher: Network,
+    corpus: Corpus,
+    parts: Split,
+) -> Setup:
+    recipe, ranks, label = settings.recipe, teacher.ranks, job.original.label
+    store = Store(
+        settings.checkpoints,
+        ranks,
+        job.fingerprint,
+        _identity(request, settings, teacher.model, corpus),
+    )
+    if settings.resume:
+        store.resume(label)
+    items = list(parts.samples.calibration.spread(_PROBED_ITEMS))
+    singles = Stacker(job.inputs, ranks, can_stack=False).runs(items)
+    require_faithful(teacher, teacher.model, singles[0], request.runtime, label)
+    objective = Objective(teacher, recipe, corpus, singles, label)
+    keeps_labels = objective.name == "cross_entropy"
+    image = image_input(job.inputs, items[0].feed, keeps_labels=keeps_labels)
+    return Setup(
+        recipe=recipe,
+        ranks=ranks,
+        objective=objective,
+        loader=Loader(
+            corpus, parts.training, image if recipe.augment else None, recipe.seed, settings.workers
+        ),
+        stacker=_stacker(job, teacher, corpus, parts, ranks),
+        held_out=parts.samples.verification,
+        store=store,
+        journal=Journal(recipe.schedule.steps, store.last.header.history if store.last else []),
+    )
+
+
+def _stacker(job: Job, teacher: Network, corpus: Corpus, parts: Split, ranks: Ranks) -> Stacker:
+    first, *others = (corpus.read(index) for index in parts.training[:_STACKED_ITEMS])
+    shapes = [[x.shape or x.item() for x in item.feed.values()] for item in (first, *others)]
+    items = [first, *(others if all(form == shapes[0] for form in shapes) else [first])]
+    singles, stacked = (Stacker(job.inputs, ranks, stacks).runs(items) for stacks in (False, True))
+    # An item that fills a fixed batch is run by itself.
+    is_uniform = corpus.is_uniform and first.count == 1
+    return Stacker(job.inputs, ranks, can_stack(teacher, singles, stacked), is_uniform)
+
+
+def _identity(
+    request: Request, settings: Settings, start: ir.Model, corpus: Corpus
+) -> dict[str, Any]:
+    """Return what a resumed run must share with the first, by keyword."""
+    options, recipe = request.options, asdict(settings.recipe)
+    selections = {key: list(getattr(options, key)) for key in ("skip", "skip_op", "only")}
+    return {
+        "precision": options.precision,
+        "target": options.target.name,
+        "fallback": options.fallback,
+        "block_size": options.block_size,
+        "fp8_params": str(request.keywords["fp8_params"]),
+        "samples": request.samples,
+        **selections,
+        **recipe.pop("schedule"),
+        **recipe,
+        "plan": request.replay and hashlib.sha256(request.replay.text.encode()).hexdigest(),
+        "init": settings.init and fingerprint_of(start),
+        "data": corpus.digest(),
+    }

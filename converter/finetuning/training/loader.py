@@ -1,0 +1,89 @@
+"""Batches for each step. They depend on the seed and the step alone, so a run can resume."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from onnxq.data.batches import Batch
+from onnxq.data.inputs import InputSpec
+from onnxq.finetuning.corpus import Corpus
+from onnxq.finetuning.network.network import Run
+from onnxq.finetuning.network.rounding import as_tensor
+from onnxq.finetuning.training.augment import augmented
+from onnxq.finetuning.training.ranks import Ranks
+from onnxq.passes.core.graph import Array
+
+_STEPS_AHEAD = 3
+_ORDER, _CROPS = 0, 1
+
+
+@dataclass(frozen=True)
+class Stacker:
+    """Turns items into runs of the network."""
+
+    inputs: Sequence[InputSpec]
+    ranks: Ranks
+    can_stack: bool
+    is_uniform: bool = False
+
+    def runs(self, items: Sequence[Batch]) -> list[Run]:
+        groups: dict[object, list[Batch]] = {}
+        for index, item in enumerate(items):
+            form = tuple(x.shape or x.item() for x in item.feed.values())
+            groups.setdefault(form if self.can_stack and not item.padding else index, []).append(
+                item
+            )
+        return [self._joined(group) for group in groups.values()]
+
+    def _joined(self, items: list[Batch]) -> Run:
+        feed = {}
+        for spec in self.inputs:
+            parts = [item.feed[spec.name] for item in items]
+            joined = np.concatenate(parts, spec.batch_axis) if parts[0].ndim else parts[0]
+            feed[spec.name] = as_tensor(joined, self.ranks.device)
+        labels = [item.labels for item in items if item.labels is not None]
+        return Run(
+            feed,
+            samples=len(items),
+            labels=np.concatenate(labels) if len(labels) == len(items) else None,
+            is_whole_batch=self.can_stack and self.is_uniform,
+        )
+
+
+class Loader:
+    """Reads and augments in threads, ahead of the steps. Decoding and resizing free the GIL."""
+
+    def __init__(
+        self, corpus: Corpus, indices: list[int], image: InputSpec | None, seed: int, workers: int
+    ) -> None:
+        self._corpus, self._indices, self._image = corpus, indices, image
+        self._seed, self._workers = seed, workers
+        self._order = lru_cache(maxsize=4)(self._shuffled)
+
+    def batches(self, positions: Iterable[range]) -> Iterator[list[Batch]]:
+        pool = ThreadPoolExecutor(self._workers)
+        waiting: deque[list[Future[Batch]]] = deque()
+        try:
+            for places in positions:
+                waiting.append([pool.submit(self._item_at, place) for place in places])
+                if len(waiting) > _STEPS_AHEAD:
+                    yield [item.result() for item in waiting.popleft()]
+            for items in waiting:
+                yield [item.result() for item in items]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _shuffled(self, epoch: int) -> Array:
+        return np.random.default_rng([self._seed, _ORDER, epoch]).permutation(self._indices)
+
+    def _item_at(self, position: int) -> Batch:
+        epoch, place = divmod(position, len(self._indices))
+        item = self._corpus.read(int(self._order(epoch)[place]))
+        if self._image is None:
+            return item
+        rng = np.random.default_rng([self._seed, _CROPS, position])
+        return replace(item, feed=augmented(item.feed, self._image, rng))

@@ -1,0 +1,72 @@
+"""The checkpoint folder of one run. Only rank 0 reads or writes it."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from onnxq.files.atomic import explained, write_whole
+from onnxq.finetuning.checkpoints import (
+    BEST,
+    LAST,
+    METRICS,
+    Arrays,
+    Checkpoint,
+    Header,
+    content_of,
+    files_in,
+    parse_checkpoint,
+    write_checkpoint,
+)
+from onnxq.finetuning.training.journal import Journal
+from onnxq.finetuning.training.ranks import Ranks
+
+logger = logging.getLogger("onnxq")
+
+
+def read_checkpoint(path: Path, ranks: Ranks, *, may_be_absent: bool = False) -> Checkpoint | None:
+    content = ranks.shared(
+        lambda: None if may_be_absent and not path.exists() else content_of(path)
+    )
+    return None if content is None else parse_checkpoint(content, str(path))
+
+
+class Store:
+    """With no folder, it keeps nothing."""
+
+    def __init__(
+        self, folder: Path | None, ranks: Ranks, fingerprint: str, run: dict[str, Any]
+    ) -> None:
+        self._folder, self._ranks = folder, ranks
+        self._run, self._fingerprint = run, fingerprint
+        self.last: Checkpoint | None = None
+        self.best: Checkpoint | None = None
+
+    def resume(self, label: str) -> None:
+        """Read what an earlier run of the same command left."""
+        assert self._folder is not None
+        paths = (self._folder / name for name in (LAST, BEST))
+        self.last, self.best = (read_checkpoint(p, self._ranks, may_be_absent=True) for p in paths)
+        for checkpoint in filter(None, (self.last, self.best)):
+            checkpoint.require_model(self._fingerprint, label)
+            checkpoint.require_run(self._run)
+        if self.last:
+            logger.info("Resuming after step %d.", self.last.header.steps_done)
+        else:
+            logger.info("There is no %s yet, so training starts at step 0.", self._folder / LAST)
+
+    def clear(self) -> None:
+        """Remove an earlier run's files, so that none is taken for this one's."""
+        for path in files_in(self._folder) if self._ranks.writes else ():
+            with explained(path):
+                path.unlink(missing_ok=True)
+
+    def write(self, name: str, groups: dict[str, Arrays], **header: Any) -> None:
+        if self._folder and self._ranks.writes:
+            checkpoint = Checkpoint(
+                Header(fingerprint=self._fingerprint, run=self._run, **header), groups
+            )
+            write_checkpoint(checkpoint, self._folder / name)
+
+    def write_metrics(self, journal: Journal) -> None:
+        if self._folder and self._ranks.writes:
+            write_whole(self._folder / METRICS, journal.as_csv())

@@ -1,0 +1,189 @@
+"""The loop that trains one network through the steps of one stage."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from onnxq import progress
+from onnxq.data.batches import Batch
+from onnxq.finetuning.checkpoints import BEST, LAST, Arrays, Checkpoint, Stage
+from onnxq.finetuning.network.network import Network
+from onnxq.finetuning.running.library import Tensor
+from onnxq.finetuning.schedule import Phase
+from onnxq.finetuning.settings import Recipe
+from onnxq.finetuning.training.journal import Journal, in_words
+from onnxq.finetuning.training.loader import Loader, Stacker
+from onnxq.finetuning.training.objective import Figures, Objective
+from onnxq.finetuning.training.optimiser import Optimiser
+from onnxq.finetuning.training.profiling import profiled
+from onnxq.finetuning.training.ranks import Ranks
+from onnxq.finetuning.training.store import Store
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.spool import Spool
+
+logger = logging.getLogger("onnxq")
+
+_LABEL_RATE = 1e-3
+# Distillation only has the rounding's error to undo, so its steps are in proportion to that.
+_RATE_PER_ERROR = 0.02
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What both stages of a run work with."""
+
+    recipe: Recipe
+    ranks: Ranks
+    objective: Objective
+    loader: Loader
+    stacker: Stacker
+    held_out: Spool[Batch]
+    store: Store
+    journal: Journal
+
+
+@dataclass(frozen=True)
+class Best:
+    steps_done: int
+    loss: float
+    snapshot: Arrays
+
+
+class Trainer:
+    def __init__(
+        self, setup: Setup, network: Network, stage: Stage, float_result: Arrays | None = None
+    ) -> None:
+        """`float_result` goes into the checkpoints of the stage that was calibrated from it."""
+        self._setup, self._network, self._stage = setup, network, stage
+        self._schedule, ranks = setup.recipe.schedule, setup.ranks
+        self._steps = (
+            self._schedule.float_steps if stage == "float" else self._schedule.rounded_steps
+        )
+        self._carried = {"float": float_result} if float_result else {}
+        self._layout = network.layout()
+        self._has_best_file = False
+        self._module = network
+        if ranks.count > 1:
+            if not ranks.agree_on(self._layout):
+                raise OnnxqError(
+                    "The processes calibrated different graphs. Give all the same model, data "
+                    "and flags. If their CPUs differ, also give them one --plan."
+                )
+            # Some scales are not learned at every step, and a branch may not be taken.
+            self._module = DistributedDataParallel(network, find_unused_parameters=True)
+        self._optimiser = Optimiser(network, ranks.device, amp=setup.recipe.amp)
+
+    def train(self, profile: Path | None) -> int:
+        """Leave the network as it was best on the held-out samples, and return after which step."""
+        setup, ranks = self._setup, self._setup.ranks
+        start = self._evaluate()
+        logger.info("Held out, at the start: %s", in_words(start))
+        self._best = Best(self._steps.start, start.loss, self._network.snapshot())
+        rate = setup.recipe.lr or _default_rate(setup.objective.name, start.loss)
+        steps = range(self._resume(), self._steps.stop)
+        shares = (self._schedule.positions(step)[ranks.rank :: ranks.count] for step in steps)
+        batches = setup.loader.batches(shares)
+        with profiled(profile if ranks.writes else None, len(steps)) as after_step:
+            for step in progress.track(steps, "Training", len(steps)):
+                began, step_rate = time.perf_counter(), rate * self._schedule.rate_share(step)
+                figures = self._learn(step, next(batches), step_rate)
+                count, seconds = len(self._schedule.positions(step)), time.perf_counter() - began
+                is_rounded = self._stage == "rounded"
+                setup.journal.add_step(figures, step_rate, count, seconds, is_rounded=is_rounded)
+                after_step()
+                if self._schedule.is_evaluated(step + 1):
+                    self._take_stock(step + 1)
+        self._network.restore(self._best.snapshot)
+        return self._best.steps_done
+
+    def _learn(self, step: int, items: Sequence[Batch], rate: float) -> Figures:
+        ranks, runs = self._setup.ranks, self._setup.stacker.runs(items)
+        with self._optimiser.mixed_precision():
+            outputs = self._module(runs, self._schedule.phase(step))
+        totals: Tensor = sum(map(self._setup.objective.totals, runs, outputs))
+        # DistributedDataParallel averages over ranks, whose shares of a batch may differ.
+        self._optimiser.step(totals[0] * ranks.count / len(self._schedule.positions(step)), rate)
+        self._network.finish_step()
+        return Figures.of(ranks.sum(totals.detach()))
+
+    def _evaluate(self) -> Figures:
+        setup, ranks, size = self._setup, self._setup.ranks, self._schedule.batch_size
+        indices = range(len(setup.held_out))[ranks.rank :: ranks.count]
+        totals: Tensor = torch.zeros(5, dtype=torch.float64, device=ranks.device)
+        with torch.no_grad():
+            for first in range(0, len(indices), size):
+                runs = setup.stacker.runs(
+                    [setup.held_out[i] for i in indices[first : first + size]]
+                )
+                totals += sum(map(setup.objective.totals, runs, self._network(runs, Phase())))
+        return Figures.of(ranks.sum(totals))
+
+    def _take_stock(self, done: int) -> None:
+        """The best goes to the disk before the last, so a kill between them loses nothing."""
+        store, journal = self._setup.store, self._setup.journal
+        self._network.rounding.limit_pairs()
+        figures, snapshot = self._evaluate(), self._network.snapshot()
+        journal.add_evaluation(figures, is_best=figures.loss < self._best.loss)
+        if figures.loss < self._best.loss:
+            self._best = Best(done, figures.loss, snapshot)
+        if self._best.steps_done == done or not self._has_best_file:
+            best = self._best
+            store.write(
+                BEST, {"network": best.snapshot}, **self._header(best.steps_done, best.loss)
+            )
+            self._has_best_file = True
+        store.write_metrics(journal)
+        store.write(
+            LAST,
+            {"network": snapshot, "optimiser": self._optimiser.snapshot(), **self._carried},
+            **self._header(done, figures.loss),
+            loss_scaler=self._optimiser.scaler.state_dict(),
+            history=journal.rows,
+        )
+
+    def _header(self, done: int, loss: float) -> dict[str, object]:
+        known = loss if math.isfinite(loss) else None
+        return {
+            "stage": self._stage,
+            "layout": self._layout,
+            "steps_done": done,
+            "held_out_loss": known,
+        }
+
+    def _resume(self) -> int:
+        """Take over this stage's checkpoints, and return the next step."""
+        store, fresh = self._setup.store, self._best.snapshot
+        last, best = (self._own(checkpoint) for checkpoint in (store.last, store.best))
+        self._has_best_file = best is not None
+        if best and (loss := best.header.held_out_loss) is not None:
+            self._best = Best(best.header.steps_done, loss, best.group("network", fresh))
+        if last is None:
+            return self._steps.start
+        self._network.restore(last.group("network", fresh))
+        self._optimiser.restore(last.group("optimiser", self._optimiser.snapshot()))
+        if self._setup.recipe.amp:
+            scaler = self._optimiser.scaler
+            scaler.load_state_dict(scaler.state_dict() | last.header.loss_scaler)
+        return last.header.steps_done
+
+    def _own(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
+        if checkpoint is None or checkpoint.header.stage != self._stage:
+            return None
+        if checkpoint.header.layout != self._layout:
+            raise OnnxqError(
+                f"The checkpoint {checkpoint.label} was calibrated into another graph than this "
+                "run's. Resume with the same flags and release, on the same kind of CPU."
+            )
+        return checkpoint
+
+
+def _default_rate(objective: str, start_loss: float) -> float:
+    if objective == "cross_entropy":
+        return _LABEL_RATE
+    return _RATE_PER_ERROR * math.sqrt(min(start_loss, 1))
