@@ -17,6 +17,8 @@ from onnxq.planning.options import Options
 _CLIPPED_SHARES = np.geomspace(1, 1 / 16, 49)
 # A float grid has steps to spare near zero, so it gets room for larger inputs, at the best phase.
 _HEADROOMS = np.geomspace(2, 4, 16, endpoint=False)
+# To KL, a range that keeps a few distinct values and clips all the others seems to lose nothing.
+_MOST_CLIPPED_BY_KLD = 0.01
 
 
 def fit_activations(model: ir.Model, plan: Plan, options: Options, statistics: Statistics) -> None:
@@ -75,6 +77,6 @@ def _losses(seen: Distribution, grid: NumberFormat, scale: Array, zero: Array, l
         return LOSSES[loss](seen.values, rounded, seen.shares if loss == "snr" else seen.counts)
     steps = seen.values / scale + zero
     clipped = (steps < grid.lowest - 0.5) | (steps > grid.highest + 0.5)
-    return np.array(
-        [histogram_divergence(seen, *row) for row in zip(rounded, clipped, strict=True)]
-    )
+    divergences = [histogram_divergence(seen, *row) for row in zip(rounded, clipped, strict=True)]
+    clips_much = clipped @ seen.counts > _MOST_CLIPPED_BY_KLD * seen.counts.sum()
+    return np.where(clips_much, np.inf, divergences)

@@ -156,3 +156,12 @@ def test_the_six_losses_give_different_models(precision, distinct):
         weights.add(b"".join(tensor.raw_data for tensor in result.model.graph.initializer))
         assert result.evidence.sqnr_db > 15
     assert len(weights) >= distinct
+
+
+@pytest.mark.parametrize("levels", [2, 5, 17, 256])
+def test_kld_keeps_the_range_of_a_tensor_with_few_distinct_values(levels):
+    pixels = np.random.default_rng(levels).integers(0, levels, (8, 4096)) / (levels - 1)
+    samples = ((pixels - 0.3) / 0.38).astype(np.float32)
+    scale, zero = searched(samples, FORMATS["uint8"], "kld")
+    rounded = (np.clip(np.round(samples / scale) + zero, 0, 255) - zero) * scale
+    assert np.square(rounded - samples).sum() < 1e-3 * np.square(samples).sum()
