@@ -13,9 +13,6 @@ from onnxq.passes.core.graph import Array
 
 Loss = Callable[[Array, Array, Array], Array]
 
-# A range that keeps only a few distinct values holds them exactly, and seems to lose nothing.
-_MOST_CLIPPED = 0.01
-
 
 def squared_error(values: Array, rounded: Array, weights: Array) -> Array:
     return np.asarray(np.square(values - rounded) @ weights)
@@ -54,7 +51,7 @@ def histogram_divergence(seen: Distribution, rounded: Array, is_clipped: Array) 
     end bins and is missing from the rounded histogram, which is what clipping costs.
     """
     inside = np.flatnonzero(~is_clipped)
-    if not inside.size or seen.counts[is_clipped].sum() > _MOST_CLIPPED * seen.counts.sum():
+    if not inside.size:
         return np.inf
     counts, widths = seen.counts[inside], seen.widths[inside]
     p = counts.copy()
