@@ -1,11 +1,12 @@
 """Threads for NumPy work, whose results do not depend on how many there are."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from threadpoolctl import threadpool_limits
+
+from onnxq import cores
 
 # Each holds a few copies of a layer's weight, so more would cost memory.
 _MOST_WORKERS = 8
@@ -14,8 +15,7 @@ _MOST_WORKERS = 8
 @contextmanager
 def workers() -> Iterator[ThreadPoolExecutor]:
     """Yield a pool. BLAS runs on one thread meanwhile, so it sums in one order and never spins."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    pool = ThreadPoolExecutor(min(cores or 1, _MOST_WORKERS))
+    pool = ThreadPoolExecutor(min(cores.share.get() or cores.available(), _MOST_WORKERS))
     with threadpool_limits(1, "blas"):
         try:
             yield pool

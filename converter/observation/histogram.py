@@ -5,6 +5,7 @@ one pass over the data is enough. Only bins that were hit are stored.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +65,13 @@ class Histogram:
         order = np.argsort(values)
         counts, shares = self._masses[:, is_kept][:, order]
         return Distribution(values[order], counts, shares, np.abs(far - near)[order])
+
+    def state(self) -> dict[str, Array]:
+        self._merge()
+        return {"keys": self._keys, "masses": self._masses}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self._keys, self._masses = state["keys"], state["masses"]
 
     def _merge(self) -> None:
         if not self._pending:

@@ -1,6 +1,7 @@
 """The mean and the correlations of what a layer's weights are multiplied by."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -66,6 +67,13 @@ class Moments:
             mean = self._in_blocks(self.mean * 0.995).astype(np.float32)
             products -= mean[..., :, None] * mean[..., None, :]
         return products
+
+    def state(self) -> dict[str, Array]:
+        counts = {"rows": np.array(self.rows), "rows_of_a_run": np.array(self._rows_of_a_run)}
+        return {**counts, "sum": self._sum, "gram": self._gram}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self.rows, self._sum, self._gram = state["rows"].item(), state["sum"], state["gram"]
 
     def _in_blocks(self, rows: Array) -> Array:
         _, blocks, width, _ = self._gram.shape

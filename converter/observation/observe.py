@@ -1,7 +1,7 @@
 """Running samples through a model, and handing each tensor to those who watch it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from onnxq import progress
 from onnxq.data.batches import Batch
+from onnxq.observation import sharing
 from onnxq.observation.histogram import Histogram
 from onnxq.observation.moments import Moments
 from onnxq.observation.padding import is_channels_first, mask_inputs, real_tokens, without_padding
@@ -45,6 +46,24 @@ class Statistics:
     """By tensor and the layer that reads it. Layers may share one."""
     skipped_padding: bool = False
 
+    def state(self) -> sharing.State:
+        """Return all that was gathered, as arrays."""
+        parts = {name: collector.state() for name, collector in self._collectors().items()}
+        return {**parts, "padding": {"skipped": np.array(self.skipped_padding)}}
+
+    def restore(self, state: sharing.State) -> None:
+        self.skipped_padding = bool(state["padding"]["skipped"])
+        for name, collector in self._collectors().items():
+            collector.restore(state[name])
+
+    def _collectors(self) -> dict[str, _Collector]:
+        """Name each collector once, after all the places that hold it."""
+        places: dict[int, tuple[list[object], _Collector]] = {}
+        for kind, held in vars(self).items():
+            for key, collector in held.items() if isinstance(held, Mapping) else ():
+                places.setdefault(id(collector), ([], collector))[0].append((kind, key))
+        return {repr(names): collector for names, collector in places.values()}
+
 
 @dataclass(frozen=True)
 class Observer:
@@ -58,6 +77,12 @@ class Observer:
         self, model: ir.Model, batches: Spool[Batch], statistics: Statistics, what: str
     ) -> None:
         """Feed the collectors, from the branches that the data never takes as well."""
+        gather = partial(self._gather, model, batches, statistics, what)
+        sharing.gather_once(gather, statistics, model, batches, (self.runtime, self.masks_padding))
+
+    def _gather(
+        self, model: ir.Model, batches: Spool[Batch], statistics: Statistics, what: str
+    ) -> None:
         values = values_by_name(model)
         watchers = _Watchers(statistics, {n for n, v in values.items() if is_channels_first(v)})
         constants = {name for name in watchers.names if is_constant(values[name])}

@@ -1,7 +1,8 @@
 """The extremes of a tensor, whole and by channel."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +39,12 @@ class Range:
         if self.tracks_faintest:
             least = np.abs(values).min(where=values != 0, initial=np.inf)
             self.faintest = min(self.faintest, float(least))
+
+    def state(self) -> dict[str, Array]:
+        return {name: np.array(value) for name, value in asdict(self).items()}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self.low, self.high, self.faintest = (state[k].item() for k in ("low", "high", "faintest"))
 
 
 class ChannelProfile:
@@ -92,3 +99,16 @@ class ChannelProfile:
         self._sums = self._sums + np.einsum("icj->c", stacked)
         self._squares = self._squares + np.einsum("icj,icj->c", stacked, stacked)
         self.count += stacked.size // stacked.shape[1]
+
+    def state(self) -> dict[str, Array]:
+        counts = {"axis": self._axis, "count": self.count, "runs": self._runs}
+        return {name: np.array(count) for name, count in counts.items()} | {
+            "sums": self._sums,
+            "squares": self._squares,
+            "extremes": np.array(self._extremes),
+        }
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self.count, self._runs = state["count"].item(), state["runs"].item()
+        self._sums, self._squares = state["sums"], state["squares"]
+        self._extremes = list(state["extremes"])

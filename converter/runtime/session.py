@@ -14,6 +14,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
+from onnxq import cores
 from onnxq.files.atomic import explained
 from onnxq.files.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
@@ -99,7 +100,7 @@ class Runtime:
             model = with_explicit_rounding(model)
         options = self._options()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = threads or options.intra_op_num_threads
         options.add_session_config_entry("session.disable_prepacking", "1")
         return self._load(model, label, _as_one_of_many(options), not self.is_frugal)
 
@@ -122,6 +123,7 @@ class Runtime:
     def _options(self) -> ort.SessionOptions:
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = cores.share.get() or 0
         is_one = isinstance(self.custom_ops, str | os.PathLike)
         libraries: Any = [self.custom_ops] if is_one else self.custom_ops
         for library in libraries:
