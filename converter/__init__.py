@@ -7,22 +7,26 @@ from typing import TYPE_CHECKING
 from onnxq.passes.core.errors import OnnxqError
 
 if TYPE_CHECKING:
+    from onnxq.batching.batch import batch
     from onnxq.comparison.compare import compare
     from onnxq.evaluation.evaluate import evaluate as eval
     from onnxq.exporting.export import export
+    from onnxq.finetuning.finetune import finetune
     from onnxq.inspection.inspect import inspect
     from onnxq.pipeline.convert import convert
 
-__all__ = ["OnnxqError", "compare", "convert", "eval", "export", "inspect"]
+__all__ = ["OnnxqError", "batch", "compare", "convert", "eval", "export", "finetune", "inspect"]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 # Imported on first use, so that `onnxq --help` does not wait for onnx and NumPy.
 _FUNCTIONS = {
+    "batch": ("onnxq.batching.batch", "batch"),
     "compare": ("onnxq.comparison.compare", "compare"),
     "convert": ("onnxq.pipeline.convert", "convert"),
     "eval": ("onnxq.evaluation.evaluate", "evaluate"),
     "export": ("onnxq.exporting.export", "export"),
+    "finetune": ("onnxq.finetuning.finetune", "finetune"),
     "inspect": ("onnxq.inspection.inspect", "inspect"),
 }
 

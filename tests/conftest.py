@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from batch_fixtures import project  # noqa: F401
 from remote_fixtures import http, s3, s3_server  # noqa: F401
 
 ROOT = Path(__file__).parent.parent

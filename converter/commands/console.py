@@ -11,31 +11,37 @@ from rich.table import Table
 from rich.text import Text
 
 from onnxq import progress
+from onnxq.logs import as_text
 
 T = TypeVar("T")
 
 # Wide enough that no name is cut when the output goes to a file.
 _PIPE_WIDTH = 1000
 
+transcript = logging.Logger("transcript", logging.INFO)
+"""Gets each line that is printed, for `--log-file`."""
+
 
 def plain(text: object, style: str = "") -> Text:
     """Return `text` with markup left alone and control characters spelled out."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
-    return Text(shown, style=style)
+    return Text(as_text(text), style=style)
 
 
 def say(text: object = "", style: str = "") -> None:
     """Print one line of a result."""
+    transcript.info("%s", text)
     _console().print(plain(text, style), soft_wrap=True)
 
 
 def notify(text: object, style: str = "") -> None:
     """Print one line beside the result."""
+    transcript.info("%s", text)
     _console(stderr=True).print(plain(text, style), soft_wrap=True)
 
 
 def print_json(result: object) -> None:
     """Print a result as strict JSON."""
+    transcript.info("%s", json.dumps(result))
     print(json.dumps(result, indent=2, allow_nan=False))
 
 
@@ -50,6 +56,9 @@ def print_table(
         )
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    if transcript.handlers:
+        for line in Console(width=_PIPE_WIDTH).render_lines(table, pad=False):
+            transcript.info("%s", "".join(segment.text for segment in line).rstrip())
     _console().print(table)
 
 
@@ -88,6 +97,7 @@ def _console(*, stderr: bool = False) -> Console:
 
 
 def _progress_bar(items: Iterable[T], what: str, total: int | None) -> Iterator[T]:
+    transcript.info("%s", what)
     console = _console(stderr=True)
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(

@@ -3,16 +3,21 @@
 import io
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
 import click
 
 from onnxq.commands import console
+from onnxq.commands.batch import batch
 from onnxq.commands.compare import compare
 from onnxq.commands.convert import convert
 from onnxq.commands.eval import evaluate
 from onnxq.commands.export import export
+from onnxq.commands.finetune import finetune
 from onnxq.commands.inspect import inspect
+from onnxq.commands.log_file import with_log_file
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 
 _CHECK_FAILED = 1
@@ -26,20 +31,27 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         console.attach()
-        try:
+        # The log outlasts the command so as to hold its failure, and closing it can fail too.
+        with _explained(), ExitStack() as ctx.obj, _explained():
             return super().invoke(ctx)
-        except VerificationError as error:
-            _fail(str(error), _CHECK_FAILED)
-        except OnnxqError as error:
-            _fail(str(error), _BAD_INPUT)
-        except MemoryError:
-            _fail("Out of memory. Use smaller inputs or fewer samples.", _BAD_INPUT)
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            _fail(f"{error.filename or 'A file'}: {error.strerror or error}.", _BAD_INPUT)
-        except KeyboardInterrupt:
-            _fail("Interrupted. No output is left half written.", _INTERRUPTED)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except VerificationError as error:
+        _fail(str(error), _CHECK_FAILED)
+    except OnnxqError as error:
+        _fail(str(error), _BAD_INPUT)
+    except MemoryError:
+        _fail("Out of memory. Use smaller inputs or fewer samples.", _BAD_INPUT)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        _fail(f"{error.filename or 'A file'}: {error.strerror or error}.", _BAD_INPUT)
+    except KeyboardInterrupt:
+        _fail("Interrupted. No output is left half written.", _INTERRUPTED)
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -49,7 +61,7 @@ def _fail(message: str, status: int) -> NoReturn:
 
 @click.group(
     cls=_Commands,
-    commands=[export, convert, compare, evaluate, inspect],
+    commands=[*map(with_log_file, (export, convert, compare, evaluate, inspect, batch, finetune))],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="onnxq")
@@ -63,6 +75,11 @@ def cli() -> None:
       onnxq compare origin.onnx converted.onnx --data images/
       onnxq eval origin.onnx converted.onnx --data val.csv
       onnxq inspect converted.onnx --target tensorrt
+      onnxq batch jobs.toml --jobs 4
+
+    \b
+    Tab completion, for bash (or zsh_source, or fish_source):
+      eval "$(_ONNXQ_COMPLETE=bash_source onnxq)"
     """
 
 

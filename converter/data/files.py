@@ -16,7 +16,7 @@ from onnxq.data.tables import read_table
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.remote.listings import is_folder
 from onnxq.remote.transfers import Copies
-from onnxq.remote.urls import Location, shown
+from onnxq.remote.urls import Location, Url, shown
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _ARRAY_SUFFIXES = (".pickle", ".pkl", ".pck", ".p", ".npy", ".npz")
@@ -32,6 +32,17 @@ def file_samples(source: Location, inputs: Sequence[InputSpec], resize: Resize) 
     else:
         with closing(Copies()) as copies, copies.named_by_url():
             yield from _local_samples(copies.fetch(source, "the data"), source, inputs, resize)
+
+
+def images_listed_in(source: Location) -> list[Location]:
+    """Return the images of a folder or a table, in the order that they are read."""
+    if is_folder(source, "the data") if isinstance(source, Url) else source.is_dir():
+        return [image.path for image in list_folder(source)]
+    if not source.name.lower().endswith(_TABLE_SUFFIXES):
+        return []
+    with closing(Copies()) as copies:
+        file = copies.fetch(source, "the data") if isinstance(source, Url) else source
+        return [image.path for image in read_table(file, source)] if file.is_file() else []
 
 
 def _local_samples(

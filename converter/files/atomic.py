@@ -5,11 +5,15 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.remote.transfers import Copies, check_upload, local_name, upload
 from onnxq.remote.urls import Location, Name, Url, located, shown
+
+scratch_tag: ContextVar[str] = ContextVar("scratch_tag", default="")
+"""Starts the name of each unfinished file, for one who must remove them after a kill."""
 
 
 def check_output(name: Name, inputs: Iterable[Name] = ()) -> None:
@@ -73,7 +77,7 @@ def explained(path: Location) -> Iterator[None]:
 @contextmanager
 def scratch_in(folder: Path) -> Iterator[Path]:
     """Yield an unused hidden path in `folder`, and remove whatever is left there."""
-    scratch = folder / f".onnxq-{secrets.token_hex(8)}.part"
+    scratch = folder / f".onnxq-{scratch_tag.get()}{secrets.token_hex(8)}.part"
     try:
         yield scratch
     finally:

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from onnxq.files.load import load_model
+from onnxq.files.marks import is_converted
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.metadata import RECORD_KEY
 
 
 def only_original_in(folder: Path) -> Path:
     """Return the one .onnx file in `folder` that convert did not write."""
     models = sorted(p for p in folder.iterdir() if p.suffix.lower() == ".onnx" and p.is_file())
-    originals = [path for path in models if not _is_converted(path)]
+    originals = [path for path in models if not is_converted(path)]
     if len(originals) == 1:
         return originals[0]
     if originals:
@@ -18,10 +17,3 @@ def only_original_in(folder: Path) -> Path:
     else:
         found = "only converted models" if models else "no .onnx file"
     raise OnnxqError(f"No model was named, and this folder has {found}. Name the one to convert.")
-
-
-def _is_converted(path: Path) -> bool:
-    try:
-        return RECORD_KEY in load_model(path).model.metadata_props
-    except OnnxqError:
-        return False

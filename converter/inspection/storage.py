@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxq.passes.centre_channels import OFFSETS_SUFFIX
+from onnxq.passes.core.choices import RECORD_KEY
 from onnxq.passes.core.graph import inputs_of, is_constant, is_op, name_of, operand, subgraphs_of
-from onnxq.passes.core.metadata import RECORD_KEY
 from onnxq.passes.smooth_channels import FACTORS_SUFFIX
 
 _T = ir.DataType

@@ -5,7 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
-from onnxq.passes.core.choices import ACTIVATIONS, FALLBACKS, LOSSES, PRECISIONS, as_word
+from onnxq.passes.core.choices import (
+    ACTIVATIONS,
+    FALLBACKS,
+    LOSSES,
+    PRECISIONS,
+    PRECISIONS_TAKING,
+    as_word,
+)
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, PRECISION_FORMATS
 from onnxq.planning.targets import CPU, TARGETS, Target
@@ -90,15 +97,14 @@ def check_options(
     precision = _choice("--precision", precision, PRECISIONS)
     rules = target_named(target)
     activations = _choice("--activations", activations, ACTIVATIONS)
-    quantised = [name for name in PRECISIONS if name not in FLOAT_TYPES]
-    for flag, is_given, takers in (
-        ("--fp8-params", fp8_params is not None, ["fp8", "fp8_weight"]),
-        ("--activations dynamic", activations == "dynamic", ["int8"]),
-        ("--reduce-range", reduce_range, ["int8"]),
-        ("--block-size", block_size is not None, ["int4_weight"]),
-        ("--keep-fp16", whole_number("--keep-fp16", keep_fp16, 0) > 0, quantised),
+    for flag, key, is_given in (
+        ("--fp8-params", "fp8_params", fp8_params is not None),
+        ("--activations dynamic", "activations", activations == "dynamic"),
+        ("--reduce-range", "reduce_range", reduce_range),
+        ("--block-size", "block_size", block_size is not None),
+        ("--keep-fp16", "keep_fp16", whole_number("--keep-fp16", keep_fp16, 0) > 0),
     ):
-        if is_given and precision not in takers:
+        if is_given and precision not in (takers := PRECISIONS_TAKING[key]):
             raise OnnxqError(
                 f"{flag} applies to --precision {' or '.join(takers)}, not to {precision}. "
                 "Leave it out, in onnxq.toml too, or change the precision."

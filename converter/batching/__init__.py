@@ -1,0 +1,1 @@
+"""Many conversions from one file, each in a process of its own, and only where needed."""

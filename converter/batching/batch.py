@@ -1,0 +1,93 @@
+"""`onnxq.batch`: a jobs file in, and for each job a model or a reason."""
+
+import logging
+import math
+import os
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral, Real
+from pathlib import Path
+
+from onnxq.batching import checks
+from onnxq.batching.cluster import run_on_cluster
+from onnxq.batching.expansion import expand
+from onnxq.batching.job import Job
+from onnxq.batching.jobs_file import Overrides, folder_of, read_entries
+from onnxq.batching.local import run_here
+from onnxq.batching.result import Batch, csv_of
+from onnxq.batching.run import Run
+from onnxq.batching.workspace import Workspace
+from onnxq.files.atomic import check_output, write_whole
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.remote.urls import Name, file_name, is_url, located, shown
+
+logger = logging.getLogger(__name__)
+
+
+def batch(
+    file: Name,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    timeout: float | None = None,
+    set: Overrides = (),
+    dry_run: bool = False,
+    csv: Name | None = None,
+    work_dir: Name | None = None,
+) -> Batch:
+    """Run the jobs in `file` that have changed since they last ran.
+
+    The keywords are the flags of `onnxq batch`; `set` also takes a dict. Raises `OnnxqError` for a
+    bad file, before any work. A job that fails raises nothing, and is among the result's `failed`.
+    """
+    _check_keywords(file, jobs, timeout, work_dir)
+    workspace = _workspace_for(file, work_dir)
+    listed = expand(read_entries(file, set), workspace)
+    table = None if csv is None else located(csv)
+    checks.check_files(listed, workspace, located(file), table)
+    checks.check_gates(listed)
+    run = Run(listed, workspace, is_dry=dry_run)
+    if table:
+        check_output(table)
+    if run.pending:
+        checks.check_options(run.pending)
+        _warn_of_missing_files(run.pending, workspace)
+    if run.pending and not dry_run:
+        logger.info(
+            "%d of %d jobs to run. Logs: %s", *map(len, (run.pending, listed)), workspace.logs
+        )
+        if scheduler is None:
+            # Not by the pending ones: a job's threads can change the last digits of its sums.
+            run.finish(partial(run_here, at_once=min(jobs or 1, len(listed))), timeout)
+        else:
+            run.finish(partial(run_on_cluster, address=scheduler, at_once=jobs), timeout)
+    result = Batch(run.results())
+    if table:
+        write_whole(table, csv_of(result))
+    return result
+
+
+def _check_keywords(file: object, jobs: object, timeout: object, work_dir: object) -> None:
+    if not isinstance(file, str | os.PathLike):
+        raise OnnxqError(f"A jobs file is a path or a URL, not {type(file).__name__}.")
+    if jobs is not None and not (isinstance(jobs, Integral) and int(jobs) >= 1):
+        raise OnnxqError(f"--jobs is a whole number from 1 up, not {jobs!r}.")
+    if timeout is not None and not (isinstance(timeout, Real) and 0 < float(timeout) < math.inf):
+        raise OnnxqError(f"--timeout is a number of seconds above 0, not {timeout!r}.")
+    if is_url(work_dir):
+        raise OnnxqError(f"--work-dir is a folder on a disk, not {shown(str(work_dir))}.")
+
+
+def _workspace_for(file: Name, work_dir: Name | None) -> Workspace:
+    folder = folder_of(file)
+    if work_dir is None:
+        return Workspace(folder, Path(f"{Path(file_name(file)).stem}.work"))
+    return Workspace(folder, Path(work_dir) if folder == Path() else Path(work_dir).absolute())
+
+
+def _warn_of_missing_files(jobs: Sequence[Job], workspace: Workspace) -> None:
+    """It is no reason to hold up the other jobs, but the user can mend it while they run."""
+    named = {workspace.place(name): job for job in jobs for _, name in checks.files_read(job)}
+    for place, job in named.items():
+        if isinstance(place, Path) and not os.path.exists(place):  # noqa: PTH110
+            logger.warning("%s names %s, which does not exist.", job.where, place)

@@ -1,0 +1,86 @@
+"""What is wrong with a list of jobs, found before any of them starts."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from onnxq.batching import keys
+from onnxq.batching.job import Job
+from onnxq.batching.sources import is_named_source
+from onnxq.batching.workspace import Workspace
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.remote import stores
+from onnxq.remote.urls import Location, Url, shown
+
+
+def check_files(
+    jobs: Sequence[Job], workspace: Workspace, file: Location, table: Location | None
+) -> None:
+    """Refuse two writers of one file, and a file that one job writes and another reads."""
+    readers = {_identity(file): "the jobs file"}
+    for job in jobs:
+        for key, name in files_read(job):
+            readers.setdefault(_identity(workspace.place(name)), f"the {key} of {job.where}")
+    written = [
+        (f"the {key} of {job.where}", workspace.place(job.settings[key]))
+        for job in jobs
+        for key in keys.WRITTEN
+        if key in job.settings
+    ]
+    writers: dict[str, str] = {}
+    for role, place in [*written, *([("--csv", table)] if table else [])]:
+        identity = _identity(place)
+        if not stores.is_writable(place):
+            raise OnnxqError(
+                f"{shown(place)} is {role}, but a web address is only read. "
+                "Name a local path, or an s3://, oss:// or hf:// URL."
+            )
+        if identity in readers:
+            raise OnnxqError(
+                f"{shown(place)} is {role} and also {readers[identity]}. Inputs are never changed, "
+                "and jobs run in any order: choose another path, or use two jobs files."
+            )
+        if identity in writers:
+            roles = f"{writers[identity]} and {role}"
+            if writers[identity] == role:
+                roles = f"{role}, which stands for several jobs"
+            raise OnnxqError(
+                f"Two jobs would write the same output: {shown(place)} is {roles}. Put what "
+                "differs into its name, as in out/{model}.{precision}.{loss}.onnx."
+            )
+        writers[identity] = role
+
+
+def check_gates(jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        gate = next((key for key in keys.GATES if key in job.settings), None)
+        if gate and job.settings.get("eval_data") in (None, job.settings.get("data")):
+            raise OnnxqError(
+                f"{job.where}: {gate} needs samples that calibration did not see. "
+                "Name them with eval_data, apart from data."
+            )
+
+
+def check_options(jobs: Sequence[Job]) -> None:
+    """Refuse options that cannot go together. It reads no file and runs no user's code."""
+    # Imported late, since a run with nothing to do should not wait for onnx and NumPy.
+    from onnxq.batching.steps import check_step
+
+    for job in jobs:
+        try:
+            for step in job.steps("."):
+                check_step(step)
+        except OnnxqError as error:
+            raise OnnxqError(f"{job.where}: {error}") from error
+
+
+def files_read(job: Job) -> Iterator[tuple[str, str]]:
+    """Yield the key and the name of each file that the job names as an input."""
+    if not is_named_source(job.origin):
+        yield "model", job.origin
+    yield from ((key, job.settings[key]) for key in keys.READ if key in job.settings)
+    yield from ((key, name) for key in keys.CODE for name in job.settings.get(key, ()))
+
+
+def _identity(place: Location) -> str:
+    """Letter case does not count, since a file that works here should work on any disk."""
+    return shown(place) if isinstance(place, Url) else os.path.realpath(place).casefold()

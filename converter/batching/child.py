@@ -1,0 +1,127 @@
+"""The process that runs jobs, one after another, as they arrive on its standard input.
+
+It answers in a file, and its output goes to the job's log, so nothing that a job prints can be
+taken for an answer. It ends when its input does, so it never outlives the batch.
+"""
+
+import faulthandler
+import json
+import logging
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from queue import SimpleQueue
+from typing import TextIO, TypeVar
+
+from filelock import FileLock
+
+from onnxq import cores, logs, progress
+from onnxq.batching.job import Step, without_secrets
+from onnxq.batching.records import Record, Records
+from onnxq.batching.task import Outcome, Task
+from onnxq.files.atomic import scratch_tag
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.remote.urls import scrubbed
+
+logger = logging.getLogger("onnxq")
+
+T = TypeVar("T")
+
+
+def serve(answer: Path, threads: int) -> None:
+    tasks: SimpleQueue[str] = SimpleQueue()
+    source = os.fdopen(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_listen, args=(source, tasks, answer.parent), daemon=True).start()
+    faulthandler.enable()
+    logger.handlers, logger.propagate = [logs.handler_for(sys.stderr)], False
+    logger.setLevel(logging.INFO)
+    logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)
+    progress.display.set(_logged)
+    cores.share.set(threads or None)
+    while True:
+        outcome = _outcome_of(Task.from_json(tasks.get()))
+        (draft := answer.with_suffix(".part")).write_text(json.dumps(asdict(outcome)))
+        draft.replace(answer)
+
+
+def _listen(source: TextIO, tasks: SimpleQueue[str], temporary: Path) -> None:
+    for line in source:
+        tasks.put(line)
+    shutil.rmtree(temporary, ignore_errors=True)
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+def _outcome_of(task: Task) -> Outcome:
+    outcome, started = Outcome(), time.perf_counter()
+    try:
+        os.chdir(task.folder)
+        with task.workspace.log(task.name).open("ab") as log:
+            for stream in (1, 2):
+                os.dup2(log.fileno(), stream)
+        scratch_tag.set(task.tag)
+        # An earlier run of the same job may still be at work, on a cluster or in another batch.
+        with FileLock(task.workspace.lock(task.name)):
+            task.remove_unfinished_files()
+            for step in task.steps:
+                record = _record_of(step, task, outcome)
+                outcome.figures |= record.figures
+                outcome.seconds += record.seconds
+        return outcome
+    except OnnxqError as error:
+        reason = str(error)
+    except MemoryError:
+        reason = "Out of memory. Use fewer --jobs, or fewer samples."
+    except OSError as error:
+        reason = f"{error.filename or 'A file'}: {error.strerror or error}."
+    except Exception as error:  # A fault of onnxq's own must not pass for a dead process.
+        for line in traceback.format_exc().splitlines():
+            logger.error("%s", line)
+        reason = f"Unexpected {type(error).__name__}: {error}. The job's log says where."
+    outcome.error, outcome.seconds = scrubbed(reason), time.perf_counter() - started
+    logger.error("%s", outcome.error)
+    return outcome
+
+
+def _record_of(step: Step, task: Task, outcome: Outcome) -> Record:
+    """Do the step, unless its record still holds."""
+    # Imported late, so that the process ends with the batch even while these load.
+    from onnxq.batching import inputs, steps
+    from onnxq.observation import sharing
+
+    # Jobs on one source share its export: the first makes it, and the others wait.
+    with FileLock(task.workspace.lock(step.name)) if step.kind == "export" else nullcontext():
+        records, started = Records(task.workspace), time.perf_counter()
+        if record := records.current(step):
+            logger.info("%s: nothing has changed since it was done.", step.kind)
+            return record
+        outcome.is_cached = False
+        logger.info("%s %s", step.kind, json.dumps(without_secrets(step.options)))
+        sharing.folder.set(Path(task.statistics) if task.statistics else None)
+        modules = set(sys.modules)
+        files = records.fingerprints(inputs.files_read(step))
+        figures = steps.do_step(step)
+        files |= records.fingerprints(inputs.files_written(step))
+        if task.runs_users_code:
+            files = records.fingerprints(inputs.own_modules(modules)) | files
+        logger.info("%s is done. %s", step.kind, json.dumps(figures) if figures else "")
+        return records.save(step, files, figures, time.perf_counter() - started)
+
+
+def _logged(items: Iterable[T], what: str, total: int | None) -> Iterator[T]:
+    logger.info("%s", what)
+    return iter(items)
+
+
+if __name__ == "__main__":
+    serve(Path(sys.argv[1]), int(sys.argv[2]))

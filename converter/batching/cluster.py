@@ -1,0 +1,120 @@
+"""Running tasks on the workers of a Dask scheduler, which read and write shared storage."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+from onnxq.batching.contents import onnxq_version
+from onnxq.batching.local import Outcomes, threads_for
+from onnxq.batching.task import Outcome, Task
+from onnxq.batching.worker import Worker
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.remote.urls import scrubbed
+
+logger = logging.getLogger(__name__)
+
+_CONNECT_S = 10
+_POLL_S = 1
+# Long enough for a cluster that starts its machines on demand.
+_WAIT_FOR_WORKERS_S = 600
+
+
+def run_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None) -> Outcomes:
+    """Yield each task as it ends. Dask hands a task whose worker dies to another."""
+    waiting, running = list(reversed(tasks)), dict[Any, Task]()
+    with _connected(address) as client:
+        watch = _WorkerWatch(client, address, max(t.timeout or _WAIT_FOR_WORKERS_S for t in tasks))
+        while waiting or running:
+            while waiting and len(running) < (at_once or len(tasks)):
+                task = waiting.pop()
+                # Unlike the default key, this one is neither a secret nor shared by two runs.
+                key = f"onnxq-{task.name}-{client.id}"
+                running[client.submit(run_on_worker, task.to_json(), onnxq_version(), key=key)] = (
+                    task
+                )
+            if not (ended := _ended(list(running))) and (reason := watch.reason_to_give_up()):
+                yield from ((task, Outcome(error=reason)) for task in [*running.values(), *waiting])
+                return
+            yield from ((running.pop(future), _outcome_of(future)) for future in ended)
+
+
+def run_on_worker(message: str, version: str) -> dict[str, Any]:
+    """Run a task in a process of its own, which can crash without taking the worker with it."""
+    from distributed import get_worker
+
+    if version != onnxq_version():
+        problem = f"has onnxq {onnxq_version()}, and the batch {version}. Install the same on both."
+        return asdict(Outcome(error=f"The worker {get_worker().name} {problem}"))
+    task = Task.from_json(message)
+    if not task.workspace.root.is_dir():
+        problem = (
+            f"cannot see {task.workspace.root}. Workers need shared storage, at the same path."
+        )
+        return asdict(Outcome(error=f"The worker {get_worker().name} {problem}"))
+    with closing(Worker(threads_for(get_worker().state.nthreads))) as worker:
+        return asdict(worker.run(task))
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise OnnxqError(
+            "--scheduler needs Dask distributed, which is the cluster extra: "
+            'run pip install ".[cluster]" in a clone of onnxq.'
+        ) from error
+    try:
+        client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except Exception as error:  # Each transport has exceptions of its own.
+        raise OnnxqError(
+            scrubbed(f"Cannot reach a Dask scheduler at {address}: {str(error).rstrip('.')}. ")
+            + "Start one with `dask scheduler`, and pass its address, such as tcp://HOST:8786."
+        ) from None
+    with client:
+        yield client
+
+
+def _ended(futures: list[Any]) -> list[Any]:
+    deadline = time.monotonic() + _POLL_S
+    while not (ended := [f for f in futures if f.done()]) and time.monotonic() < deadline:
+        time.sleep(_POLL_S / 20)
+    return ended
+
+
+def _outcome_of(future: Any) -> Outcome:
+    from distributed import KilledWorker
+
+    try:
+        return Outcome(**future.result())
+    except KilledWorker:
+        reason = "Each worker that ran this job died, so Dask gave it up. Check their memory limit."
+    except Exception as error:
+        reason = (
+            f"Dask could not run the job: {type(error).__name__}: {str(error).rstrip('.')}. "
+            "Check that the scheduler runs, and that it and the workers have onnxq installed."
+        )
+    return Outcome(error=scrubbed(reason))
+
+
+class _WorkerWatch:
+    """A scheduler without workers would keep the jobs for ever."""
+
+    def __init__(self, client: Any, address: str, patience_s: float) -> None:
+        self._client, self._address, self._patience_s = client, scrubbed(address), patience_s
+        self._alone_since: float | None = None
+
+    def reason_to_give_up(self) -> str | None:
+        with suppress(Exception):  # A scheduler that is gone has no workers either.
+            if self._client.nthreads():
+                self._alone_since = None
+                return None
+        if self._alone_since is None:
+            self._alone_since = time.monotonic()
+            logger.warning("%s has no workers. Waiting %g s.", self._address, self._patience_s)
+        if time.monotonic() - self._alone_since < self._patience_s:
+            return None
+        return f"{self._address} has no workers. Start some with `dask worker {self._address}`."

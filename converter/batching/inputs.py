@@ -1,0 +1,58 @@
+"""The files that a step depends on, beyond those that its options name."""
+
+import glob
+import site
+import sys
+import sysconfig
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from onnxq.batching import keys
+from onnxq.batching.job import Step
+from onnxq.batching.sources import is_named_source, is_program, local_part
+from onnxq.data.files import images_listed_in
+from onnxq.files.load import load_model
+from onnxq.remote import stores
+from onnxq.remote.urls import Location, located
+
+# More than calibration, verification and a budget read beyond `samples`. A folder may hold a
+# million, which no job should wait for.
+_FURTHER_IMAGES = 2000
+
+
+def files_read(step: Step) -> Iterator[Location]:
+    options = step.options
+    for key in (*keys.ORIGINS, "converted"):
+        if key in options:
+            yield from _model_files(options[key])
+    yield from (located(options[key]) for key in keys.READ if key in options)
+    yield from (located(name) for key in keys.CODE for name in options.get(key, ()))
+    if "data" in options:
+        count = options.get("eval_samples")
+        if step.kind == "convert":
+            count = options.get("samples", 0) + _FURTHER_IMAGES
+        yield from images_listed_in(located(options["data"]))[:count]
+
+
+def files_written(step: Step) -> Iterator[Location]:
+    yield from map(located, step.files_written)
+    if output := step.options.get("output"):
+        yield from stores.matches(f"{glob.escape(output)}.{'[0-9a-f]' * 8}.data")
+
+
+def own_modules(known: Collection[str]) -> Iterator[Location]:
+    """Yield the files of the modules, but for `known` and installed ones, that were imported."""
+    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    for name, module in list(sys.modules.items()):
+        file = None if name in known or name.startswith("onnxq.") else vars(module).get("__file__")
+        if file and Path(file).is_file() and not any(map(Path(file).is_relative_to, installed)):
+            yield Path(file)
+
+
+def _model_files(name: str) -> Collection[Location]:
+    if not is_named_source(name):
+        return [located(name)] if is_program(name) else load_model(name).files
+    folder = Path(local_part(name))
+    if name.lower().startswith("hf:") and folder.is_dir():
+        return [folder, *filter(Path.is_file, sorted(folder.iterdir()))]
+    return []

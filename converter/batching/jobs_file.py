@@ -1,0 +1,161 @@
+"""Reading a jobs file: `[[job]]` tables over `[defaults]`, with overrides on top."""
+
+import os
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnxq.batching import keys
+from onnxq.batching.keys import Table
+from onnxq.batching.sources import is_named_source, runs_code
+from onnxq.passes.core.choices import as_word
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.remote import stores
+from onnxq.remote.trust import check_remotely_named
+from onnxq.remote.urls import Name, beside, is_url, scrubbed, shown
+
+VERSION = 1
+MAX_BYTES = 2**22
+
+Overrides = Mapping[str, Any] | Iterable[str] | str
+
+_SECTIONS = ("version", "defaults", "job")
+_PATHS = (*keys.ORIGINS, *keys.READ, *keys.WRITTEN, *keys.CODE)
+_EXAMPLE = 'A job is the line [[job]], and below it lines such as model = "origin.onnx".'
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One `[[job]]`, with the defaults and the overrides applied."""
+
+    where: str
+    table: Table
+    own_keys: frozenset[str]
+    """Those that this job sets for itself alone."""
+
+
+def folder_of(file: Name) -> Path:
+    """Return the folder that the entries' relative paths start from."""
+    return Path() if is_url(file) else Path(file).parent
+
+
+def read_entries(file: Name, overrides: Overrides) -> list[Entry]:
+    label, sections = shown(file), _sections(file)
+    defaults = _file_table(sections.get("defaults", {}), f"{label}, [defaults]", file)
+    on_top = keys.read_table(_overrides(overrides), "--set")
+    _move_paths(on_top, lambda _, name: _typed_here(name, folder_of(file)))
+    jobs = sections.get("job")
+    if not jobs or not isinstance(jobs, list):
+        raise OnnxqError(f"{label} has no [[job]] table, with two brackets. {_EXAMPLE}")
+    entries = []
+    for number, written in enumerate(jobs, 1):
+        own = _file_table(written, where := f"{label}, job {number}", file)
+        table = _over(_over(defaults, own), on_top)
+        given = {key: values for key, values in table.items() if values}
+        entries.append(Entry(where, given, frozenset(own.keys() - on_top.keys())))
+    return entries
+
+
+def _sections(file: Name) -> dict[str, Any]:
+    label = shown(file)
+    content = stores.read_bytes(file, "the jobs file", MAX_BYTES)
+    try:
+        document = tomllib.loads(content.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise OnnxqError(
+            f"{label} is not valid TOML in UTF-8: {error}. {_EXAMPLE} "
+            "Write Windows paths in single quotes."
+        ) from error
+    sections: dict[str, Any] = {}
+    for name, value in document.items():
+        if (word := as_word(name)) not in _SECTIONS:
+            hint = "" if word in keys.KEYS else did_you_mean(word, _SECTIONS)
+            raise OnnxqError(
+                f"{label} has {name!r} outside its tables.{hint} "
+                "Keys go below a line that reads [defaults] or [[job]]."
+            )
+        if word in sections:
+            raise OnnxqError(f"{label} spells {word!r} in two ways. Keep one.")
+        sections[word] = value
+    if str(version := sections.get("version", VERSION)) != str(VERSION):
+        raise OnnxqError(
+            f"{label} has version {version!r}, and this onnxq reads {VERSION}. Upgrade onnxq."
+        )
+    return sections
+
+
+def _file_table(written: Any, where: str, file: Name) -> Table:
+    if not isinstance(written, dict):
+        raise OnnxqError(
+            f"{where} is not a table. Write [defaults] once, and [[job]] for each job."
+        )
+    table = keys.read_table(written, where)
+    if is_url(file):
+        origins = (key for key in keys.ORIGINS if any(map(runs_code, table.get(key, ()))))
+        if key := next(origins, None) or next(filter(table.get, keys.CODE), None):
+            raise OnnxqError(
+                f"{where}: {key} names code to run, which a file from a URL may not. "
+                "Pass it with --set, or download the file and read it first."
+            )
+    _move_paths(table, lambda key, name: _written_in(file, key, name))
+    return table
+
+
+def _move_paths(table: Table, move: Callable[[str, str], str]) -> None:
+    def moved(key: str, value: str | list[str]) -> str | list[str]:
+        if isinstance(value, list):
+            return [move(key, name) for name in value]
+        return value if key in keys.ORIGINS and is_named_source(value) else move(key, value)
+
+    for key in table.keys() & _PATHS:
+        table[key] = [moved(key, value) for value in table[key]]
+
+
+def _written_in(file: Name, key: str, name: str) -> str:
+    if is_url(name):
+        return name
+    name = os.path.expanduser(name).replace("\\", "/")  # noqa: PTH111  # Path's can raise.
+    if not is_url(file):
+        return name
+    if key in keys.WRITTEN:
+        check_remotely_named(file, key, name)
+    place = beside(file, name)
+    if key in keys.WRITTEN and not stores.is_writable(place):
+        return name
+    # A template's braces are quoted along with the rest of a web address.
+    return str(place).replace("%7B", "{").replace("%7D", "}")
+
+
+def _typed_here(name: str, folder: Path) -> str:
+    """A path on the command line starts from the current folder, as any flag's does."""
+    path = os.path.expanduser(name)  # noqa: PTH111
+    return path if is_url(name) or folder == Path() else str(Path(path).absolute())
+
+
+def _over(lower: Table, upper: Table) -> Table:
+    is_replaced = any(key in upper for key in keys.ORIGINS)
+    return {k: v for k, v in lower.items() if not (is_replaced and k in keys.ORIGINS)} | upper
+
+
+def _overrides(given: Overrides) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        return {key: _plain(value) for key, value in given.items()}
+    overrides: dict[str, Any] = {}
+    for word in [given] if isinstance(given, str) else given:
+        key, equals, text = str(word).partition("=")
+        if not equals:
+            raise OnnxqError(
+                f"--set takes KEY=VALUE, as in --set samples=64, not {scrubbed(key)!r}."
+            )
+        overrides[key] = text = text.strip()
+        if text.startswith(("[", "{", '"', "'")):
+            with suppress(ValueError, RecursionError):  # An output's template starts so too.
+                overrides[key] = tomllib.loads(f"value = {text}")["value"]
+    return overrides
+
+
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value

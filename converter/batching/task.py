@@ -1,0 +1,62 @@
+"""What passes between a batch and the process that runs one of its jobs."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from onnxq.batching import keys
+from onnxq.batching.job import Step
+from onnxq.batching.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    steps: list[Step]
+    folder: str
+    work: str
+    """With `folder`, which is absolute, the job's workspace."""
+    statistics: str | None
+    """The folder that it shares with the other jobs on its model and data, if there are any."""
+    timeout: float | None
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(Path(self.folder), Path(self.work))
+
+    @property
+    def runs_users_code(self) -> bool:
+        return any(step.kind == "export" or step.options.keys() & keys.CODE for step in self.steps)
+
+    @property
+    def tag(self) -> str:
+        """What marks its unfinished files, so that they can be told from another job's."""
+        return hashlib.sha256(self.name.encode()).hexdigest()[:12]
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        fields = json.loads(text)
+        return cls(**fields | {"steps": [Step(**step) for step in fields["steps"]]})
+
+    def remove_unfinished_files(self) -> None:
+        """A process that was killed had no time to."""
+        workspace = self.workspace
+        written = (workspace.place(name) for step in self.steps for name in step.files_written)
+        folders = {place.parent for place in written if isinstance(place, Path)}
+        for folder in (*folders, workspace.record("convert", self.name).parent):
+            for file in folder.glob(f".onnxq-{self.tag}*.part"):
+                file.unlink(missing_ok=True)
+
+
+@dataclass
+class Outcome:
+    figures: dict[str, Any] = field(default_factory=dict)
+    seconds: float = 0.0
+    """What the steps took, whenever they were done."""
+    is_cached: bool = True
+    error: str | None = None
