@@ -188,4 +188,8 @@ def _pinned(specs: list[InputSpec], pins: dict[str, tuple[int, ...]]) -> list[In
             return pins.get(spec.name)
         return tuple(by_symbol.get(spec.symbol(a), size) for a, size in enumerate(spec.shape))
 
-    return [replace(spec, shape=shape_of(spec)) for spec in specs]
+    pinned = [replace(spec, shape=shape_of(spec)) for spec in specs]
+    # One input may well be empty, as a decoder's cache is at its first step.
+    if any(0 in sizes for sizes in pins.values()) and all(0 in (s.shape or ()) for s in pinned):
+        raise OnnxqError("--shape has a 0 that leaves every input empty. Give sizes from 1 up.")
+    return pinned

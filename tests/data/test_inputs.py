@@ -31,6 +31,11 @@ def test_pinned_size_reaches_inputs_that_share_its_name():
     assert feed["ids"].shape == feed["mask"].shape == (2, 5)
 
 
+def test_one_input_of_several_may_be_pinned_empty():
+    text = "g (float[P] past, float[1] new) => (float[T] y) { y = Concat<axis=0>(past, new) }"
+    assert feeds_for(loaded(text), "past=0")[0]["past"].shape == (0,)
+
+
 @pytest.mark.parametrize(
     ("shape", "message"),
     [
@@ -38,6 +43,7 @@ def test_pinned_size_reaches_inputs_that_share_its_name():
         ("1,5", "needs an input's name"),
         ("ids=5", r"takes float32 \[N,T\]"),
         ("ids=1,-1", "non-negative"),
+        ("ids=0,5", "leaves every input empty"),
         (["ids=1,5", "ids=1,6"], "two shapes"),
         ("ids=100000,100000", "over the limit"),
     ],
