@@ -94,6 +94,9 @@ class _Files(SimpleHTTPRequestHandler):
         self.web = web
         super().__init__(*arguments, directory=web.folder)
 
+    def do_POST(self):
+        self.send_head()
+
     def send_head(self):
         self.web.requests.append(self.path)
         answer = self.web.answers.get(self.path.partition("?")[0].lstrip("/"))
@@ -163,11 +166,15 @@ def s3_server(tmp_path_factory):
                 config_kwargs={"signature_version": "s3v4"},
             )
             system.mkdir(BUCKET)
-            system.pipe_file(f"{BUCKET}/ready", b"ready")
+            for _ in range(2):  # The second write waits ten seconds for the server to warm up.
+                system.pipe_file(f"{BUCKET}/ready", b"ready")
         yield endpoint, system
     finally:
         server.kill()
         server.wait()
+        for name in _SERVICES:  # No flag moves these.
+            port = ports[f"-{name}.port.grpc"]
+            Path(f"/tmp/seaweedfs-{name}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import click
 from onnxq.passes.core.choices import as_word
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.remote.stores import read_bytes
+from onnxq.remote.trust import check_remotely_named
 from onnxq.remote.urls import Location, is_url, named_in, shown
 
 CONFIG_NAME = "onnxq.toml"
@@ -109,6 +110,8 @@ def _as_flag(
         words = [_joined(value).strip()]
     if isinstance(parameter.type, click.Path):
         words = [str(named_in(path, word)) for word in words]
+        if is_url(path):
+            check_remotely_named(path, key, ",".join(words))
     typed = words if parameter.multiple else ",".join(words)
     try:
         parameter.type_cast_value(context, typed)

@@ -37,7 +37,7 @@ _STORES = {
         "OSS_ACCESS_KEY_ID, OSS_ACCESS_KEY_SECRET and OSS_ENDPOINT",
         takes_default_output=True,
     ),
-    "hf": Store("huggingface_hub", "HF_TOKEN, or run `hf auth login`"),
+    "hf": Store("huggingface_hub", "HF_TOKEN or the login of `hf auth login`"),
 }
 # The names that Alibaba's own tools read, and ossfs does not.
 _OSS_VARIABLES = {

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +113,9 @@ def check_upload(url: Url) -> None:
     with connected(url, "write") as (system, address):
         if system.isdir(address):
             raise OnnxqError(f"The output {shown(url)} is a folder. Name a file in it.")
-        if url.scheme == "s3":
+        if url.scheme == "hf":
+            system.resolve_path(address)  # Raises unless the repository and its revision exist.
+        elif url.scheme == "s3":
             # Starting an upload takes the right to write, and shows no object to anyone.
             place = dict(zip(("Bucket", "Key"), system.split_path(address), strict=False))
             started = system.call_s3("create_multipart_upload", **place)
@@ -137,9 +140,13 @@ def remove(url: Url) -> None:
 
 def _commit(system: Any, file: Path, address: str) -> None:
     # This driver's put_file closes its stream when interrupted, which commits the part so far.
-    with file.open("rb") as source, system.open(address, "wb", autocommit=False) as target:
-        shutil.copyfileobj(source, target)
-    target.commit()
+    hub = import_module("huggingface_hub").HfApi(endpoint=system.endpoint, token=system.token)
+    place = system.resolve_path(address)
+    if hasattr(place, "bucket_id"):
+        hub.batch_bucket_files(place.bucket_id, add=[(str(file), place.path)])
+        return
+    repository = {key: getattr(place, key) for key in ("repo_id", "repo_type", "revision")}
+    hub.upload_file(path_or_fileobj=file, path_in_repo=place.path_in_repo, **repository)
 
 
 def _require_file_in_writable_store(url: Url) -> None:

@@ -131,6 +131,7 @@ def test_a_local_config_may_name_urls(http, command, tmp_path):
         ('custom-ops = "/ops.so"', "may not name code"),
         ('output = "~/.profile"', "names the local path"),
         ('data = "/data.npz"', "names the local path"),
+        ('html = "s3://bucket/deploy.sh"', "may only name an .html"),
         ("precision = ", "not valid TOML"),
     ],
 )

@@ -1,4 +1,5 @@
 import base64
+import json
 import os
 import select
 import socket
@@ -29,7 +30,7 @@ def answer(status=200, body=b"", **headers):
             if value is not None:
                 handler.send_header(name.replace("_", "-"), str(value))
         handler.end_headers()
-        if handler.command == "GET":
+        if handler.command != "HEAD":
             handler.wfile.write(body)
 
     return send
@@ -211,6 +212,35 @@ def test_a_missing_driver_names_its_package(scheme, package, monkeypatch):
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, scheme, raising=False)
     with pytest.raises(OnnxqError, match=f"pip install {package}`"):
         read(f"{scheme}://a/b/c")
+
+
+def test_a_hub_gets_a_file_in_one_commit(http, tmp_path):
+    """The real client, against imitations of the three answers that it needs."""
+    pytest.importorskip("huggingface_hub")
+    received = []
+
+    def receiving(**reply):
+        def receive(handler):
+            lines = handler.rfile.read(int(handler.headers["Content-Length"])).splitlines()
+            received.append((handler.headers["Authorization"], json.loads(lines[-1])))
+            answer(body=json.dumps(reply).encode())(handler)
+
+        return receive
+
+    api, file = "api/models/me/net", {"path": "out/m.onnx", "uploadMode": "regular"}
+    http.answers |= {
+        f"{api}/revision/v2": answer(body=b'{"id": "me/net"}'),
+        f"{api}/preupload/v2": receiving(files=[file | {"shouldIgnore": False}]),
+        f"{api}/commit/v2": receiving(commitUrl=http.url("me/net/commit/1"), commitOid="1"),
+    }
+    settings = {"ENDPOINT": http.address, "HOME": str(tmp_path), "TOKEN": "made-up"}
+    settings |= {"HUB_DISABLE_TELEMETRY": "1", "HUB_OFFLINE": "0"}
+    code = "import onnxq.remote.stores as s; s.write_bytes('hf://me/net@v2/out/m.onnx', b'model')"
+    variables = os.environ | {f"HF_{name}": value for name, value in settings.items()}
+    subprocess.run([sys.executable, "-c", code], env=variables, check=True)
+    [_, (login, commit)] = received
+    assert (login, commit["value"]["path"]) == ("Bearer made-up", "out/m.onnx")
+    assert base64.b64decode(commit["value"]["content"]) == b"model"
 
 
 @contextmanager
