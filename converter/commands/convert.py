@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path, PurePath
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
@@ -125,8 +125,7 @@ def convert(
     if as_json:
         console.print_json({"model": shown(model), "output": shown(output), **result.to_dict()})
     else:
-        # It only prints them, and a Path would drop a slash from a URL.
-        print_summary(result, cast(Path, shown(model)), cast(Path, shown(output)))
+        print_summary(result, shown(model), shown(output))
 
 
 def _output_for(model: Location, precision: str) -> Location:
