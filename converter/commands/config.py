@@ -34,7 +34,7 @@ _SHARED_KEYS = {
 
 def apply_config(context: click.Context, _: click.Parameter, path: Location | None) -> None:
     """Make the file's values the defaults of the running command, so that flags win."""
-    if path is None and not Path(CONFIG_NAME).exists():
+    if context.resilient_parsing or (path is None and not Path(CONFIG_NAME).exists()):
         return
     path = path or Path(CONFIG_NAME)
     settings = _read(path, context)

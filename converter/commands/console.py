@@ -78,6 +78,8 @@ def attach() -> None:
     logger.propagate = False
     # onnx-ir logs what it raises, and onnxq reports that in its own words.
     logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)
+    # So does asyncio, for the tasks that a broken transfer leaves behind.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     progress.display.set(_progress_bar)
 
 

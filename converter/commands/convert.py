@@ -23,8 +23,8 @@ def _step_options(command: Command) -> Command:
 
 
 def _choice(flag: str, names: Any, text: str) -> Callable[[Command], Command]:
-    # The library checks the value, so that Python and the command give the same message.
-    return click.option(flag, metavar="NAME", help=text.format(", ".join(names)))
+    text = text.format(", ".join(names))
+    return click.option(flag, type=options.Word(names), metavar="NAME", help=text)
 
 
 def _names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:

@@ -22,6 +22,7 @@ _STYLES = {"refused": "bold red", "slow": "yellow"}
 @click.argument("model", type=options.PATH)
 @click.option(
     "--target",
+    type=options.Word(TARGETS),
     metavar="NAME",
     help=f"List what this runtime would refuse or run slowly: {', '.join(TARGETS)}.",
 )

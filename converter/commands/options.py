@@ -1,10 +1,12 @@
 """Options that several commands share."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from onnxq.commands.config import apply_config
 from onnxq.remote.urls import Url, located, shown
@@ -22,6 +24,18 @@ class _OutputFile(_PathOrUrl):
         if str(value).endswith(("/", os.sep)):
             self.fail(f"{shown(value)} is a folder. Name a file in it.", param, ctx)
         return super().convert(value, param, ctx)
+
+
+class Word(click.types.StringParamType):
+    """A choice that the library checks, so that Python and the command give the same message."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self._words = words
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        return [CompletionItem(word) for word in self._words if word.startswith(incomplete.lower())]
 
 
 PATH = _PathOrUrl(path_type=Path, readable=False)

@@ -15,7 +15,8 @@ from onnxq.files.load import LoadedModel, ModelSource, load_model
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
 from onnxq.planning.options import whole_number
-from onnxq.remote.urls import Location, refuse_remote_code
+from onnxq.remote.trust import refuse_remote_code
+from onnxq.remote.urls import Location
 from onnxq.reporting.page import render_page
 from onnxq.reporting.remedy import Setup
 from onnxq.runtime.session import Libraries, Runtime

@@ -149,7 +149,12 @@ def _image_of(row: _Row, column: int, table: Location) -> Location:
         )
     # A remote image is not looked for until it is needed, which would take a request a row.
     if isinstance(table, Url) or is_url(written):
-        return named_in(table, written)
+        if is_url(image := named_in(table, written)):
+            return image
+        raise OnnxqError(
+            f"{shown(table)} names the local path {written}, which a table from a URL may not. "
+            "Write a URL or a relative path there, or download the table and read it first."
+        )
     file = table.parent / written.replace("\\", "/")
     # macOS stores an accent as a character of its own, so a table and a disk can disagree.
     for name in (str(file), *(unicodedata.normalize(form, str(file)) for form in ("NFC", "NFD"))):

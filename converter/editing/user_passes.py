@@ -18,7 +18,7 @@ from onnxq.files.load import load_model
 from onnxq.files.save import whole_proto
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.metadata import copy_descriptions
-from onnxq.remote.urls import refuse_remote_code
+from onnxq.remote.trust import refuse_remote_code
 
 PassSource = str | os.PathLike[str] | Callable[[Any], Any]
 Passes = PassSource | Iterable[PassSource]

@@ -17,7 +17,7 @@ from onnxq.files.load import LoadedModel, ModelSource, load_model
 from onnxq.metrics import class_scores
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import weights_of
-from onnxq.remote.urls import refuse_remote_code
+from onnxq.remote.trust import refuse_remote_code
 from onnxq.runtime.providers import CPU, short_name
 from onnxq.runtime.session import Libraries, Runtime
 from onnxq.runtime.timing import latency_ms

@@ -25,7 +25,8 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import array_of, fed_inputs, name_of
 from onnxq.passes.core.protos import weights_of
 from onnxq.remote.transfers import Copies
-from onnxq.remote.urls import Location, Url, located, refuse_remote_code, scrubbed
+from onnxq.remote.trust import refuse_remote_code
+from onnxq.remote.urls import Location, Url, located, scrubbed
 from onnxq.runtime.session import Runtime
 
 

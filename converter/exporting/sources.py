@@ -12,7 +12,8 @@ from onnxq.exporting.framework import explained_as
 from onnxq.exporting.network import Network, Request
 from onnxq.files.load import ModelSource
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
-from onnxq.remote.urls import Url, located, refuse_remote_code, shown
+from onnxq.remote.trust import refuse_remote_code
+from onnxq.remote.urls import Url, located, shown
 
 # Imported only when named, so that an ONNX file needs no torch.
 _LOADERS = {

@@ -26,7 +26,8 @@ from onnxq.plans.settings import (
     replayed_options,
 )
 from onnxq.remote.transfers import Copies
-from onnxq.remote.urls import Location, located, refuse_remote_code, shown
+from onnxq.remote.trust import refuse_remote_code
+from onnxq.remote.urls import Location, located, shown
 from onnxq.runtime.session import Runtime
 
 DEFAULT_SAMPLES = 128

@@ -1,7 +1,9 @@
-"""What a config or a jobs file from a URL may have onnxq write."""
+"""Keeping whatever comes from a URL from running as code."""
+
+from collections.abc import Collection
 
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.remote.urls import Name, shown
+from onnxq.remote.urls import Name, is_url, shown
 
 _SUFFIXES = {"output": ".onnx", "save_plan": ".json", "html": ".html"}
 
@@ -13,3 +15,13 @@ def check_remotely_named(file: Name, key: str, name: str) -> None:
             f"{shown(file)} sets {key} to {shown(name)}, but a file from a URL may only name an "
             f"{_SUFFIXES[key]} file there. Rename it, or download the file and read it first."
         )
+
+
+def refuse_remote_code(flag: str, names: object) -> None:
+    """Refuse a URL as the value of `flag`, or among its values."""
+    for name in names if isinstance(names, Collection) and not isinstance(names, str) else [names]:
+        if is_url(name):
+            raise OnnxqError(
+                f"{flag} got {shown(str(name))}, and onnxq runs no code from a URL. "
+                "If you trust the file, download it and name the copy."
+            )

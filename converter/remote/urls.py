@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -94,25 +93,9 @@ def beside(base_file: Name, name: Name) -> Location:
 
 
 def named_in(file: Name, name: str) -> Location:
-    """Like `beside`, for a name that `file` holds. A remote file may not name a local one."""
+    """Like `beside`, for a name that `file` holds, where no shell has expanded a tilde."""
     # Path.expanduser raises for a name such as ~draft.csv, which is no user's home.
-    target = beside(file, os.path.expanduser(name))  # noqa: PTH111
-    if is_url(file) and not is_url(target):
-        raise OnnxqError(
-            f"{shown(file)} names the local path {name}, which a file from a URL may not. "
-            "Write a URL or a relative path there, or download the file and read it first."
-        )
-    return target
-
-
-def refuse_remote_code(flag: str, names: object) -> None:
-    """Refuse a URL as the value of `flag`, or among its values."""
-    for name in names if isinstance(names, Collection) and not isinstance(names, str) else [names]:
-        if is_url(name):
-            raise OnnxqError(
-                f"{flag} got {shown(str(name))}, and onnxq runs no code from a URL. "
-                "If you trust the file, download it and name the copy."
-            )
+    return beside(file, os.path.expanduser(name))  # noqa: PTH111
 
 
 def _without_query(url: Url) -> str:

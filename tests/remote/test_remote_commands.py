@@ -129,13 +129,12 @@ def test_a_local_config_may_name_urls(http, command, tmp_path):
         ('pass = "edit.py"', "may not name code"),
         ('Passes = ["/edit.py"]', "may not name code"),
         ('custom-ops = "/ops.so"', "may not name code"),
-        ('output = "~/.profile"', "names the local path"),
-        ('data = "/data.npz"', "names the local path"),
+        ('output = "~/.profile"', "may only name an .onnx"),
         ('html = "s3://bucket/deploy.sh"', "may only name an .html"),
         ("precision = ", "not valid TOML"),
     ],
 )
-def test_a_remote_config_reaches_neither_code_nor_the_disk(http, command, line, message):
+def test_a_remote_config_names_neither_code_nor_a_script_to_replace(http, command, line, message):
     config = http.put("onnxq.toml", line)
     error = command("convert", DIGITS, "--config", signed(config), status=2).stderr
     assert message in error and f"{config} " in error

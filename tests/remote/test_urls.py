@@ -65,10 +65,9 @@ def test_beside(base, name, expected):
 
 
 @pytest.mark.parametrize("name", ["/home/me/m.onnx", "~/m.onnx"])
-def test_only_a_local_file_may_name_a_local_path(name):
-    assert named_in("onnxq.toml", name) == Path(name).expanduser()
-    with pytest.raises(OnnxqError, match="names the local path"):
-        named_in("s3://b/onnxq.toml", name)
+def test_any_file_may_name_an_absolute_path(name):
+    for file in ("onnxq.toml", "s3://b/onnxq.toml"):
+        assert named_in(file, name) == Path(name).expanduser()
 
 
 def test_file_name():
