@@ -53,9 +53,14 @@ def _option(flag: str, metavar: str, text: str, **more: Any) -> Callable[[Comman
 @_option("--freeze-bn-from", "STEP", "Batch norms follow the data until then.  [default: 0]")
 @_option("--batch-factor", "N", "Multiply batch size and learning rate once rounding starts.")
 @_option("--eval-every", "N", "Steps between evaluations and checkpoints.  [default: a tenth]")
-@_option("--checkpoints", "FOLDER", "For last, best and metrics.  [default: OUT.checkpoints]")
+@_option(
+    "--checkpoints",
+    "FOLDER",
+    "For last, best and metrics.  [default: OUT.checkpoints]",
+    type=options.PATH,
+)
 @click.option("--resume", is_flag=True, help="Continue from the last checkpoint, if there is one.")
-@_option("--init", "FILE", "Start from a checkpoint of a --precision fp32 run.")
+@_option("--init", "FILE", "Start from a checkpoint of a --precision fp32 run.", type=options.PATH)
 @_option("--device", "NAME", "cpu, cuda or cuda:N.  [default: cpu]")
 @click.option("--amp", is_flag=True, help="Train in mixed precision, with loss scaling.")
 @_option("--workers", "N", "Threads that load and augment samples.  [default: 2]")
@@ -85,8 +90,12 @@ def finetune(model: Location, output: Location, as_json: bool, **settings: Any) 
         settings["checkpoints"] = beside / f"{PurePath(output.name).stem}.checkpoints"
     # Before the work, which may take hours.
     read = [model, *filter(None, (settings[key] for key in ("data", "plan", "init")))]
-    check_outputs([output], [*read, *files_in(Path(settings["checkpoints"]))])
-    check_outputs([output, *filter(None, [settings["profile"]])], read)
+    written = [output, *filter(None, [settings["profile"]])]
+    if isinstance(folder := settings["checkpoints"], Path):
+        written += files_in(folder)
+        if isinstance(output, Path) and folder.resolve().is_relative_to(output.resolve()):
+            raise click.UsageError("The output is also the folder of --checkpoints. Rename one.")
+    check_outputs(written, read)
     result = run(model, **{key: value for key, value in settings.items() if value is not None})
     result.save(output)
     if result.writes and as_json:

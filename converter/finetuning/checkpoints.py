@@ -39,7 +39,9 @@ class Header(BaseModel):
     layout: str
     """A digest of the graph that this stage trains."""
     steps_done: int
-    held_out_loss: float | None
+    best_step: int
+    best_loss: float | None
+    """On the held-out samples."""
     loss_scaler: dict[str, int | float] = {}
     history: list[Row] = []
 
@@ -53,7 +55,7 @@ class _Index(BaseModel):
 class Checkpoint:
     header: Header
     groups: dict[str, Arrays]
-    """`network`, and to resume from, `optimiser` and the `float` stage's result."""
+    """`network`; and to resume from, `optimiser`, an earlier `best` and the `float` result."""
     label: str = ""
 
     def group(self, name: str, like: Arrays) -> Arrays:

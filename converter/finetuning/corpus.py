@@ -3,7 +3,7 @@
 import hashlib
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +35,7 @@ class Corpus:
     """Safe to call from several threads."""
     labels: Sequence[Array | None]
     is_uniform: bool
-    """Whether all items have the same shapes, and the same scalars."""
+    """Whether all items have one form."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -57,6 +57,11 @@ class Split:
     held_out: list[int]
     """Neither calibration nor training sees these."""
     samples: Samples
+
+
+def form_of(item: Batch) -> Hashable:
+    """Return what items must share to be stacked: their shapes, and their scalars."""
+    return tuple(x.shape or x.item() for _, x in sorted(item.feed.items()))
 
 
 def read_corpus(job: Job, request: Request, data: Data) -> Corpus:
@@ -83,8 +88,7 @@ def read_corpus(job: Job, request: Request, data: Data) -> Corpus:
         with lock:
             return spool[index]
 
-    forms = {tuple(x.shape or x.item() for x in item.feed.values()) for item in spool}
-    return Corpus(read, [item.labels for item in spool], len(forms) == 1)
+    return Corpus(read, [item.labels for item in spool], len(set(map(form_of, spool))) == 1)
 
 
 def split(corpus: Corpus, calibration_count: int) -> Split:

@@ -64,12 +64,17 @@ class FinetuningRun:
         job, setup, samples = self._job, self._setup, self._parts.samples
         self._verifier = job.verifier_on(samples)
         start = job.narrow(job.named, samples, self._verifier)
-        if not self._settings.resume:
+        if not setup.store.last:
             setup.store.clear()
         network, trained, best_step = self._train(start)
         scores = [score_of(x, setup, self._request.runtime) for x in (start, trained)]
         helped = best_step > 0 and is_better(scores[1], scores[0], setup.objective.name)
-        conversion = job.conclude(trained if helped else start, self._verifier, "held-out")
+        conversion = job.conclude(
+            trained if helped else start,
+            self._verifier,
+            "held-out",
+            may_differ=helped and setup.objective.name == "cross_entropy",
+        )
         if not helped:
             conversion.warnings.append(_KEPT_START)
             logger.warning(_KEPT_START)

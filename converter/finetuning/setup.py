@@ -1,14 +1,17 @@
 """Getting ready to train: the data, the loss and the checkpoint folder."""
 
 import hashlib
+import logging
 from dataclasses import asdict
 from typing import Any
 
 import onnx_ir as ir
 
-from onnxq.finetuning.corpus import Corpus, Split
-from onnxq.finetuning.network.checks import can_stack, require_faithful
+from onnxq.finetuning.corpus import Corpus, Split, form_of
+from onnxq.finetuning.network.checks import can_stack, require_differentiable, require_faithful
 from onnxq.finetuning.network.network import Network
+from onnxq.finetuning.network.norms import norms_of
+from onnxq.finetuning.schedule import Schedule
 from onnxq.finetuning.settings import Settings
 from onnxq.finetuning.training.augment import image_input
 from onnxq.finetuning.training.journal import Journal
@@ -20,6 +23,8 @@ from onnxq.finetuning.training.trainer import Setup
 from onnxq.pipeline.job import Job
 from onnxq.pipeline.request import Request
 from onnxq.plans.fingerprint import fingerprint_of
+
+logger = logging.getLogger("onnxq")
 
 _PROBED_ITEMS = 16
 _STACKED_ITEMS = 3
@@ -42,9 +47,11 @@ def set_up(
     )
     if settings.resume:
         store.resume(label)
+    _warn_of_idle_flags(recipe.schedule, request, teacher.model)
     items = list(parts.samples.calibration.spread(_PROBED_ITEMS))
     singles = Stacker(job.inputs, ranks, can_stack=False).runs(items)
     require_faithful(teacher, teacher.model, singles[0], request.runtime, label)
+    require_differentiable(teacher, singles[0])
     objective = Objective(teacher, recipe, corpus, singles, label)
     keeps_labels = objective.name == "cross_entropy"
     image = image_input(job.inputs, items[0].feed, keeps_labels=keeps_labels)
@@ -62,10 +69,26 @@ def set_up(
     )
 
 
+def _warn_of_idle_flags(schedule: Schedule, request: Request, model: ir.Model) -> None:
+    options = request.options
+    has_ranges = options.activation_format and options.activation_scale is None
+    if schedule.observe_from < schedule.observe_until and not has_ranges:
+        logger.warning(
+            "There are no ranges to observe: activations are unrounded, or scaled by flag."
+        )
+    if schedule.freeze_bn_from and not norms_of(model):
+        logger.warning("--freeze-bn-from changes nothing, since the graph has no batch norm.")
+    elif schedule.round_from < min(schedule.freeze_bn_from, schedule.steps):
+        logger.warning(
+            "Batch norms that follow a layer fold when rounding starts, at step %d. Raise "
+            "--round-from to let those follow the data for longer too.",
+            schedule.round_from,
+        )
+
+
 def _stacker(job: Job, teacher: Network, corpus: Corpus, parts: Split, ranks: Ranks) -> Stacker:
     first, *others = (corpus.read(index) for index in parts.training[:_STACKED_ITEMS])
-    shapes = [[x.shape or x.item() for x in item.feed.values()] for item in (first, *others)]
-    items = [first, *(others if all(form == shapes[0] for form in shapes) else [first])]
+    items = [first, *([x for x in others if form_of(x) == form_of(first)] or [first])]
     singles, stacked = (Stacker(job.inputs, ranks, stacks).runs(items) for stacks in (False, True))
     # An item that fills a fixed batch is run by itself.
     is_uniform = corpus.is_uniform and first.count == 1

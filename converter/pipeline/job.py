@@ -127,8 +127,10 @@ class Job:
         verifier: Verifier,
         verified_on: Origin,
         outcome: BudgetOutcome | None = None,
+        *,
+        may_differ: bool = False,
     ) -> Conversion:
-        """Gather the evidence on the model that will be saved."""
+        """Gather the evidence on the model to save. One that has learned labels `may_differ`."""
         request, options = self._request, self._request.options
         narrowing, outputs = chosen.narrowing, chosen.outputs
         warnings = [*advice.frozen_inputs(self._source.model), *self._effect_of_passes(verifier)]
@@ -144,7 +146,7 @@ class Job:
         evidence = Evidence.of(verdict, count, verified_on, request.runtime.provider)
         warnings += [*outputs.cautions(), *advice.cautions(plan, evidence, options)]
         warnings += request.budget.cautions(count) if request.budget else []
-        if advice.is_poor(evidence):
+        if advice.is_poor(evidence) and not may_differ:
             warnings.append(advice.poor_accuracy(evidence, narrowing.worst_layers(model), options))
         for warning in warnings:
             logger.warning("%s", warning)

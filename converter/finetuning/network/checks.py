@@ -58,6 +58,23 @@ def require_faithful(
         network.run(run, checked)
 
 
+def require_differentiable(network: Network, run: Run) -> None:
+    """Refuse the first operator that PyTorch can run forwards only."""
+
+    def checked(node: ir.Node, kernel: Kernel, operands: list[Tensor]) -> list[Tensor]:
+        sources = [x for x in operands if torch.is_tensor(x) and x.requires_grad]
+        results = kernel(*operands)
+        sums = [x.sum() for x in results if torch.is_tensor(x) and x.requires_grad]
+        try:
+            if sources and sums:
+                torch.autograd.grad(sums, sources, retain_graph=True, allow_unused=True)
+        except RuntimeError as error:
+            raise untrainable(node, "PyTorch cannot work out its gradient") from error
+        return results
+
+    network.run(run, checked)
+
+
 def can_stack(network: Network, singles: Sequence[Run], stacked: Sequence[Run]) -> bool:
     """Tell whether one run of several samples gives what a run of each does.
 

@@ -17,6 +17,7 @@ from onnxq.finetuning.network.rounding import (
     RoundedWeight,
     as_array,
     as_tensor,
+    round_bias,
     round_dynamically,
 )
 from onnxq.finetuning.network.trainable import trainable_constants
@@ -122,7 +123,7 @@ class Network(torch.nn.Module):  # type: ignore[misc]
             }
         for name, rounder in self.rounding.named_activations():
             found |= {
-                f"activation/zero_point/{name}": rounder.zero_point,
+                f"activation/offset/{name}": rounder.offset,
                 f"activation/base/{name}": rounder.scale.base,
                 f"activation/growth/{name}": rounder.scale.growth,
             }
@@ -147,7 +148,7 @@ class Network(torch.nn.Module):  # type: ignore[misc]
             {name: as_array(tensor) for name, tensor in self._changing_constants()},
             self.rounding.fitted_weights(),
             {
-                name: (float(rounder.scale.value()), int(rounder.zero_point))
+                name: (float(rounder.scale.value()), int(rounder.offset.round()))
                 for name, rounder in self.rounding.activations.items()
             },
         )
@@ -171,6 +172,8 @@ class Network(torch.nn.Module):  # type: ignore[misc]
         for index, (value, x) in enumerate(zip(node.inputs, operands, strict=True)):
             if weight := plan.weights.get((node, index)):
                 operands[index] = self._weight(weight)
+            elif factors := plan.biases.get((node, index)):
+                operands[index] = round_bias(x, *factors)
             elif (node, index) in plan.tables:
                 operands[index] = plan.tables[node, index]
             elif rounder := plan.reads.get((node, index)):

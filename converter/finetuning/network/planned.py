@@ -15,7 +15,17 @@ from onnxq.finetuning.network.rounding import (
 from onnxq.finetuning.running.library import Tensor
 from onnxq.fitting.saturation import neighbours_of
 from onnxq.passes.core.formats import FORMATS, NumberFormat
-from onnxq.passes.core.graph import array_of, name_of, nodes_by_name, operand, values_by_name
+from onnxq.passes.core.graph import (
+    array_of,
+    input_at,
+    is_constant,
+    is_op,
+    name_of,
+    nodes_by_name,
+    operand,
+    shape_of,
+    values_by_name,
+)
 from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import FittedWeight, Plan
 from onnxq.passes.quantise_activations import rounded_reads
@@ -41,6 +51,8 @@ class PlannedRounding:
     def __init__(self, model: ir.Model, start: Calibrated | None, device: torch.device) -> None:
         """With no `start`, nothing is rounded."""
         self.weights: dict[Slot, RoundedWeight] = {}
+        self.biases: dict[Slot, tuple[RoundedActivation, RoundedWeight]] = {}
+        """Those stored as int32, each with the two whose scales make its own."""
         self.tables: dict[Slot, Tensor] = {}
         self.reads: dict[Slot, Rounder] = {}
         self.results: dict[ir.Value, Rounder] = {}
@@ -52,6 +64,8 @@ class PlannedRounding:
             self._add_weights(start)
             self._add_activations(model, start)
             self._add_tables(model, start.plan)
+        if start and start.options.is_integer and start.options.target.has_int32_biases:
+            self._add_biases()
 
     @property
     def decisions(self) -> str:
@@ -110,6 +124,14 @@ class PlannedRounding:
                 self.results[value] = rounder
             else:
                 self.reads |= dict.fromkeys(rounded_reads(value, plan, other_readers), rounder)
+
+    def _add_biases(self) -> None:
+        for (node, _), weight in self.weights.items():
+            source = self.reads.get((node, 0)) or self.results.get(operand(node, 0))
+            bias = input_at(node, 2)
+            is_vector = bias is not None and is_constant(bias) and len(shape_of(bias)) == 1
+            if is_vector and is_op(node, "Conv", "Gemm") and isinstance(source, RoundedActivation):
+                self.biases[node, 2] = source, weight
 
     def _add_tables(self, model: ir.Model, plan: Plan) -> None:
         nodes, restored = nodes_by_name(model), {}

@@ -70,27 +70,29 @@ class RoundedActivation:
 
     def __init__(self, grid: NumberFormat, scale: Scale, zero_point: int) -> None:
         self.grid, self.scale = grid, scale
-        self.zero_point = torch.tensor(float(zero_point), device=scale.base.device)
+        self.offset = torch.tensor(float(zero_point), device=scale.base.device)
+        """The zero point before rounding, which would swallow an observer's small moves."""
         # QuantizeLinear saturates at the ends of the type, which for int8 is -128.
         ends = None if grid.is_float else np.iinfo(grid.onnx_type.numpy())
         self._ends = (grid.lowest, grid.highest) if ends is None else (ends.min, ends.max)
 
     def __call__(self, x: Tensor, *, learns: bool) -> Tensor:
         scale = self.scale.value(learns=learns)
-        low, high = (end - self.zero_point for end in self._ends)
+        low, high = (end - self.offset.round() for end in self._ends)
         return nearest((x.float() / scale).clamp(low, high), self.grid) * scale
 
     def follow(self, low: float, high: float) -> None:
         """Move the range a little towards one that was just observed."""
-        scale, zero = float(self.scale.value()), float(self.zero_point)
+        scale, zero = float(self.scale.value()), float(self.offset)
         covered = np.array([self.grid.lowest - zero, self.grid.highest - zero]) * scale
         peak = max(-low, high)
         seen = np.array([-peak, peak] if self.grid.is_symmetric else [min(low, 0), max(high, 0)])
         ends = covered + _MOMENTUM * (seen - covered)
-        base, zero_point = parameters_for(ends[0], ends[1], self.grid, is_half=self.scale.is_half)
+        base, _ = parameters_for(ends[0], ends[1], self.grid, is_half=self.scale.is_half)
         self.scale.base.fill_(float(base))
         self.scale.growth.data.zero_()
-        self.zero_point.fill_(float(zero_point))
+        if not self.grid.is_symmetric:
+            self.offset.fill_(float(self.grid.lowest - ends[0] / base))
 
 
 def round_dynamically(x: Tensor, grid: NumberFormat, samples: int) -> Tensor:
@@ -152,3 +154,10 @@ class RoundedWeight:
         repeated = (*numbers.shape[: axis + 1], min(block, shape[axis]), *numbers.shape[axis + 1 :])
         blocks = numbers.unsqueeze(axis + 1).expand(repeated)
         return blocks.flatten(axis, axis + 1).narrow(axis, 0, shape[axis])
+
+
+def round_bias(bias: Tensor, source: RoundedActivation, weight: RoundedWeight) -> Tensor:
+    """An integer kernel adds its bias in whole steps of its products."""
+    step = source.scale.value() * weight.scale.value()
+    restored = (bias.detach().double() / step).round().float() * step
+    return bias + (restored - bias.detach()).nan_to_num(0, 0, 0)

@@ -30,7 +30,7 @@ def trainable_constants(model: ir.Model) -> list[ir.Value]:
     """Return the weights and biases of layers and norms, unless they serve another purpose too."""
     slots = set()
     for layer in layers_of(model).values():
-        slots |= {(layer.node, 1), (layer.node, 2), layer.bias_slot}
+        slots |= {*((layer.node, index) for index in range(3)), layer.bias_slot}
     for node in model.graph.all_nodes():
         if is_op(node, *_NORMS):
             slots |= {(node, 1), (node, 2)}

@@ -18,6 +18,9 @@ Kernel = Callable[..., list[Tensor]]
 # The inputs that the library builds into its module, and that therefore do not train.
 _BUILT_IN = {"GRU": (1, 2, 3), "LSTM": (1, 2, 3, 7), "RNN": (1, 2, 3)}
 
+# It refuses activations that are spelled out, even the usual ones.
+_USUAL_ACTIVATIONS = {"GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+
 
 def library_kernel(node: ir.Node, opset: int, device: torch.device) -> Kernel:
     names = [f"input_{index}" if value else "" for index, value in enumerate(node.inputs)]
@@ -31,7 +34,11 @@ def library_kernel(node: ir.Node, opset: int, device: torch.device) -> Kernel:
     fed = [index for index, name in enumerate(names) if name and index not in stored]
     results = [f"output_{index}" for index in range(len(node.outputs))]
     proto = onnx.helper.make_node(node.op_type, names, results)
-    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    attributes = dict(node.attributes)
+    usual = _USUAL_ACTIVATIONS.get(node.op_type)
+    if usual and list(node.attributes.get_strings("activations", ())) in (usual, usual * 2):
+        del attributes["activations"]
+    proto.attribute.extend(map(ir.serde.serialize_attribute, attributes.values()))
     graph = onnx.helper.make_graph(
         [proto],
         "node",

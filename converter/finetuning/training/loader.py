@@ -1,7 +1,7 @@
 """Batches for each step. They depend on the seed and the step alone, so a run can resume."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxq.data.batches import Batch
 from onnxq.data.inputs import InputSpec
-from onnxq.finetuning.corpus import Corpus
+from onnxq.finetuning.corpus import Corpus, form_of
 from onnxq.finetuning.network.network import Run
 from onnxq.finetuning.network.rounding import as_tensor
 from onnxq.finetuning.training.augment import augmented
@@ -33,10 +33,8 @@ class Stacker:
     def runs(self, items: Sequence[Batch]) -> list[Run]:
         groups: dict[object, list[Batch]] = {}
         for index, item in enumerate(items):
-            form = tuple(x.shape or x.item() for x in item.feed.values())
-            groups.setdefault(form if self.can_stack and not item.padding else index, []).append(
-                item
-            )
+            is_stacked = self.can_stack and not item.padding
+            groups.setdefault(form_of(item) if is_stacked else index, []).append(item)
         return [self._joined(group) for group in groups.values()]
 
     def _joined(self, items: list[Batch]) -> Run:
@@ -64,7 +62,7 @@ class Loader:
         self._seed, self._workers = seed, workers
         self._order = lru_cache(maxsize=4)(self._shuffled)
 
-    def batches(self, positions: Iterable[range]) -> Iterator[list[Batch]]:
+    def batches(self, positions: Iterable[range]) -> Generator[list[Batch], None, None]:
         pool = ThreadPoolExecutor(self._workers)
         waiting: deque[list[Future[Batch]]] = deque()
         try:

@@ -71,37 +71,36 @@ class Objective:
         """Return the loss, the items, the top-1 and top-5 hits and the rows, each as a sum."""
         outputs = _floats(outputs)
         answers = _floats(self._answer(run)) if self.name == "distill" else []
-        counts = [0, 0, 0]
+        meter = AccuracyMeter("the model")
         if self._classes:
             scores = outputs[0].float().reshape(-1, self._classes)
-            wanted = self._wanted(run, answers, scores.device)
+            wanted = self._wanted(run, answers)
             scores = scores[: len(wanted)]  # The other rows only fill a fixed batch.
-            places = (scores > scores.gather(1, wanted[:, None])).sum(1)
-            is_answered = ~scores.isnan().any(1)
-            counts = [int(((places < k) & is_answered).sum()) for k in (1, 5)] + [len(wanted)]
+            meter.add(as_array(scores), wanted)
         if self.name == "distill":
             loss = self._noise(answers, outputs)
         else:
-            loss = self._cross_entropy(scores, wanted) * run.samples
-        return torch.cat([loss.double()[None], loss.new_tensor([run.samples, *counts]).double()])
+            loss = self._cross_entropy(scores, as_tensor(wanted, scores.device)) * run.samples
+        hits = [round((share or 0) * meter.rows / 100) for share in (meter.top1(), meter.top5())]
+        counts = loss.new_tensor([run.samples, *hits, meter.rows], dtype=torch.float64)
+        return torch.cat([loss.double()[None], counts])
 
     def _answer(self, run: Run) -> list[Tensor]:
         with torch.no_grad():
             outputs: list[Tensor] = self._teacher([run], Phase())[0]
         return outputs
 
-    def _wanted(self, run: Run, answers: list[Tensor], device: torch.device) -> Tensor:
+    def _wanted(self, run: Run, answers: list[Tensor]) -> Array:
         """Without labels, the class to hit is the float model's."""
         if run.labels is None or not self.has_labels:
-            return answers[0].reshape(-1, self._classes).argmax(1)
+            return as_array(answers[0].reshape(-1, self._classes).argmax(1))
         labels = np.array(run.labels.tolist())
         is_one_hot = labels.ndim > 1 and labels.shape[-1] == self._classes
-        numbers = labels.argmax(-1) if is_one_hot else labels
-        return as_tensor(numbers.astype(np.int64).ravel(), device)
+        return np.asarray(labels.argmax(-1) if is_one_hot else labels, np.int64).ravel()
 
     def _noise(self, answers: list[Tensor], outputs: list[Tensor]) -> Tensor:
         """Return the noise over the usual signal, so that the mean is 1 / SQNR."""
-        total = outputs[0].new_zeros((), dtype=torch.float32)
+        total = outputs[0].flatten()[:0].float().sum()  # A zero that a gradient can start from.
         for answer, output, energy in zip(answers, outputs, self._energies, strict=True):
             # A shape may depend on the values, as the number of boxes does.
             if answer.shape == output.shape and energy:
@@ -129,8 +128,8 @@ def _label_fault(corpus: Corpus, scores: Array | None, label: str) -> str | None
                 "file,label table or an array named `label`."
             )
         try:
-            # The last item of a fixed batch may be short.
-            meter.add(scores[: len(labels)] if index == len(corpus) - 1 else scores, labels)
+            # `scores` are the first item's. The others may have more or fewer rows.
+            meter.add(np.zeros((len(labels), scores.shape[1])) if index else scores, labels)
         except OnnxqError as error:
             return str(error)
     return None

@@ -11,8 +11,10 @@ from onnxq.finetuning.network.network import Network
 from onnxq.finetuning.network.rounding import as_array, as_tensor
 from onnxq.finetuning.running.library import Tensor
 
-# Gradients in units of a grid are far smaller than those that Adam's usual 1e-8 is made for.
-_EPSILON = 1e-15
+# A value that accounts for less than this share of the loss has only noise for a gradient. Adam's
+# usual epsilon is absolute, and would stall weights that count in steps of a grid.
+_NEGLIGIBLE_SHARE = 1e-6
+_LEAST_LOSS = 1e-12
 _BETAS = (0.9, 0.99)
 _SIZE_OF_ZEROS = 0.01
 _SAMPLED_VALUES = 2**16
@@ -20,10 +22,14 @@ _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
 class Optimiser:
-    def __init__(self, network: Network, device: torch.device, *, amp: bool) -> None:
+    def __init__(self, network: Network, loss: float, *, amp: bool) -> None:
         self._tensors = {name: x for name, x in network.tensors().items() if x.requires_grad}
-        groups = [{"params": [x], "size": _size(name, x)} for name, x in self._tensors.items()]
-        self._adam = torch.optim.Adam(groups, betas=_BETAS, eps=_EPSILON, fused=True)
+        device, floor = network.ranks.device, _NEGLIGIBLE_SHARE * min(max(loss, _LEAST_LOSS), 1)
+        groups = [
+            {"params": [x], "size": (size := _size(name, x)), "eps": floor / size}
+            for name, x in self._tensors.items()
+        ]
+        self._adam = torch.optim.Adam(groups, betas=_BETAS, fused=True)
         self.scaler = torch.amp.GradScaler(device.type, enabled=amp)
         self._device, self._amp = device, amp
 
@@ -34,7 +40,8 @@ class Optimiser:
 
     def step(self, loss: Tensor, rate: float) -> None:
         self._adam.zero_grad()
-        self.scaler.scale(loss).backward()
+        if loss.requires_grad:  # The samples may all have taken a branch with no weights.
+            self.scaler.scale(loss).backward()
         gradients = [x.grad for x in self._tensors.values() if x.grad is not None]
         if not self._amp:
             # The slope of a root or a logarithm at 0. The scaler skips such a step by itself.

@@ -1,6 +1,7 @@
 """A Chrome trace of a few steps."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,8 @@ def profiled(path: Path | None, steps: int) -> Iterator[Callable[[], None]]:
             publish(scratch, path)
         logger.info("Wrote the trace %s. Open it in chrome://tracing or Perfetto.", path)
 
+    # Otherwise torch's profiler prints notes, and an error about the GPU that is not in use.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     skipped = min(steps - 1, 1)
     traced = min(steps - skipped, _TRACED_STEPS)
     timing = profiler.schedule(wait=0, warmup=skipped, active=traced, repeat=1)

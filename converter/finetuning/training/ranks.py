@@ -91,7 +91,20 @@ def joined(device_name: str) -> Iterator[Ranks]:
             leaving.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
             leaving.callback(progress.display.reset, progress.display.set(None))
-        yield ranks
+        try:
+            yield ranks
+        except torch.OutOfMemoryError as error:
+            raise OnnxqError(
+                f"{device} is out of memory. Lower --batch-size, or use --amp."
+            ) from error
+        except RuntimeError as error:
+            # gloo raises no narrower kind.
+            if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
+                raise
+            raise OnnxqError(
+                f"Rank {ranks.rank} lost touch with another process, whose log says why. "
+                "Start all again with --resume."
+            ) from error
 
 
 def _is_joined() -> bool:

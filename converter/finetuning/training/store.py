@@ -6,7 +6,6 @@ from typing import Any
 
 from onnxq.files.atomic import explained, write_whole
 from onnxq.finetuning.checkpoints import (
-    BEST,
     LAST,
     METRICS,
     Arrays,
@@ -39,17 +38,14 @@ class Store:
         self._folder, self._ranks = folder, ranks
         self._run, self._fingerprint = run, fingerprint
         self.last: Checkpoint | None = None
-        self.best: Checkpoint | None = None
 
     def resume(self, label: str) -> None:
         """Read what an earlier run of the same command left."""
         assert self._folder is not None
-        paths = (self._folder / name for name in (LAST, BEST))
-        self.last, self.best = (read_checkpoint(p, self._ranks, may_be_absent=True) for p in paths)
-        for checkpoint in filter(None, (self.last, self.best)):
-            checkpoint.require_model(self._fingerprint, label)
-            checkpoint.require_run(self._run)
+        self.last = read_checkpoint(self._folder / LAST, self._ranks, may_be_absent=True)
         if self.last:
+            self.last.require_model(self._fingerprint, label)
+            self.last.require_run(self._run)
             logger.info("Resuming after step %d.", self.last.header.steps_done)
         else:
             logger.info("There is no %s yet, so training starts at step 0.", self._folder / LAST)

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from onnxq import progress
 from onnxq.data.batches import Batch
-from onnxq.finetuning.checkpoints import BEST, LAST, Arrays, Checkpoint, Stage
+from onnxq.finetuning.checkpoints import BEST, LAST, Arrays, Stage
 from onnxq.finetuning.network.network import Network
 from onnxq.finetuning.running.library import Tensor
 from onnxq.finetuning.schedule import Phase
@@ -67,7 +68,7 @@ class Trainer:
         )
         self._carried = {"float": float_result} if float_result else {}
         self._layout = network.layout()
-        self._has_best_file = False
+        self._best_written: int | None = None
         self._module = network
         if ranks.count > 1:
             if not ranks.agree_on(self._layout):
@@ -77,25 +78,27 @@ class Trainer:
                 )
             # Some scales are not learned at every step, and a branch may not be taken.
             self._module = DistributedDataParallel(network, find_unused_parameters=True)
-        self._optimiser = Optimiser(network, ranks.device, amp=setup.recipe.amp)
+        start = self._evaluate()
+        logger.info("Held out, at the start: %s", in_words(start))
+        self._best = Best(self._steps.start, start.loss, network.snapshot())
+        self._rate = setup.recipe.lr or _default_rate(setup.objective.name, start.loss)
+        self._optimiser = Optimiser(network, start.loss, amp=setup.recipe.amp)
 
     def train(self, profile: Path | None) -> int:
         """Leave the network as it was best on the held-out samples, and return after which step."""
         setup, ranks = self._setup, self._setup.ranks
-        start = self._evaluate()
-        logger.info("Held out, at the start: %s", in_words(start))
-        self._best = Best(self._steps.start, start.loss, self._network.snapshot())
-        rate = setup.recipe.lr or _default_rate(setup.objective.name, start.loss)
         steps = range(self._resume(), self._steps.stop)
         shares = (self._schedule.positions(step)[ranks.rank :: ranks.count] for step in steps)
-        batches = setup.loader.batches(shares)
-        with profiled(profile if ranks.writes else None, len(steps)) as after_step:
+        with (
+            closing(setup.loader.batches(shares)) as batches,
+            profiled(profile if ranks.writes else None, len(steps)) as after_step,
+        ):
             for step in progress.track(steps, "Training", len(steps)):
-                began, step_rate = time.perf_counter(), rate * self._schedule.rate_share(step)
-                figures = self._learn(step, next(batches), step_rate)
+                began, rate = time.perf_counter(), self._rate * self._schedule.rate_share(step)
+                figures = self._learn(step, next(batches), rate)
                 count, seconds = len(self._schedule.positions(step)), time.perf_counter() - began
                 is_rounded = self._stage == "rounded"
-                setup.journal.add_step(figures, step_rate, count, seconds, is_rounded=is_rounded)
+                setup.journal.add_step(figures, rate, count, seconds, is_rounded=is_rounded)
                 after_step()
                 if self._schedule.is_evaluated(step + 1):
                     self._take_stock(step + 1)
@@ -125,62 +128,52 @@ class Trainer:
         return Figures.of(ranks.sum(totals))
 
     def _take_stock(self, done: int) -> None:
-        """The best goes to the disk before the last, so a kill between them loses nothing."""
         store, journal = self._setup.store, self._setup.journal
         self._network.rounding.limit_pairs()
         figures, snapshot = self._evaluate(), self._network.snapshot()
         journal.add_evaluation(figures, is_best=figures.loss < self._best.loss)
         if figures.loss < self._best.loss:
             self._best = Best(done, figures.loss, snapshot)
-        if self._best.steps_done == done or not self._has_best_file:
-            best = self._best
-            store.write(
-                BEST, {"network": best.snapshot}, **self._header(best.steps_done, best.loss)
-            )
-            self._has_best_file = True
-        store.write_metrics(journal)
-        store.write(
-            LAST,
-            {"network": snapshot, "optimiser": self._optimiser.snapshot(), **self._carried},
-            **self._header(done, figures.loss),
-            loss_scaler=self._optimiser.scaler.state_dict(),
-            history=journal.rows,
-        )
-
-    def _header(self, done: int, loss: float) -> dict[str, object]:
-        known = loss if math.isfinite(loss) else None
-        return {
+        best, groups = self._best, {"network": snapshot, **self._carried}
+        header = {
             "stage": self._stage,
             "layout": self._layout,
-            "steps_done": done,
-            "held_out_loss": known,
+            "best_step": best.steps_done,
+            "best_loss": best.loss if math.isfinite(best.loss) else None,
         }
+        if best.steps_done != self._best_written:
+            store.write(BEST, {"network": best.snapshot}, **header, steps_done=best.steps_done)
+            self._best_written = best.steps_done
+        store.write_metrics(journal)
+        # The last goes last and holds all that resuming needs, so a kill at any point is safe.
+        groups["optimiser"] = self._optimiser.snapshot()
+        if best.steps_done != done:
+            groups["best"] = best.snapshot
+        scaler = self._optimiser.scaler.state_dict()
+        store.write(
+            LAST, groups, **header, steps_done=done, loss_scaler=scaler, history=journal.rows
+        )
 
     def _resume(self) -> int:
-        """Take over this stage's checkpoints, and return the next step."""
-        store, fresh = self._setup.store, self._best.snapshot
-        last, best = (self._own(checkpoint) for checkpoint in (store.last, store.best))
-        self._has_best_file = best is not None
-        if best and (loss := best.header.held_out_loss) is not None:
-            self._best = Best(best.header.steps_done, loss, best.group("network", fresh))
-        if last is None:
+        """Take over the last checkpoint if it is this stage's, and return the next step."""
+        last, fresh = self._setup.store.last, self._best.snapshot
+        if last is None or last.header.stage != self._stage:
             return self._steps.start
+        header = last.header
+        if header.layout != self._layout:
+            raise OnnxqError(
+                f"The checkpoint {last.label} was calibrated into another graph than this run's. "
+                "Resume with the same flags and release, on the same kind of CPU."
+            )
+        best = last.group("network" if header.best_step == header.steps_done else "best", fresh)
+        loss = math.inf if header.best_loss is None else header.best_loss
+        self._best = Best(header.best_step, loss, best)
         self._network.restore(last.group("network", fresh))
         self._optimiser.restore(last.group("optimiser", self._optimiser.snapshot()))
         if self._setup.recipe.amp:
             scaler = self._optimiser.scaler
-            scaler.load_state_dict(scaler.state_dict() | last.header.loss_scaler)
-        return last.header.steps_done
-
-    def _own(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
-        if checkpoint is None or checkpoint.header.stage != self._stage:
-            return None
-        if checkpoint.header.layout != self._layout:
-            raise OnnxqError(
-                f"The checkpoint {checkpoint.label} was calibrated into another graph than this "
-                "run's. Resume with the same flags and release, on the same kind of CPU."
-            )
-        return checkpoint
+            scaler.load_state_dict(scaler.state_dict() | header.loss_scaler)
+        return header.steps_done
 
 
 def _default_rate(objective: str, start_loss: float) -> float:

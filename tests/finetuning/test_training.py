@@ -1,0 +1,316 @@
+"""Whole runs, through the Python API."""
+
+import json
+import logging
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from digits_fixtures import DIGITS, run, sqnr_db
+from finetuning.fixtures import classifier, metrics_in, proto, samples, tensors_in
+from PIL import Image
+
+import onnxq
+
+pytestmark = pytest.mark.hub
+
+
+def finetune(model=None, precision="int4_weight", steps=20, data=None, **keywords):
+    data = samples() if data is None else data
+    return onnxq.finetune(
+        model or classifier(), precision=precision, data=data, steps=steps, **keywords
+    )
+
+
+def outputs(model, x):
+    return ort.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0]
+
+
+def changed(folder, prefix):
+    """Return the learned tensors whose names start so, and that are no longer all zero."""
+    tensors = tensors_in(folder / "last.npz")
+    return [name for name, x in tensors.items() if name.startswith(prefix) and x.any()]
+
+
+def test_the_demo_model_gains_a_decibel_over_the_best_conversion():
+    from sklearn.datasets import load_digits
+
+    pixels = np.rint(load_digits().images[:, None] * 255 / 16).astype(np.uint8)
+    # As in models/digits_data.py: the model itself never saw the first 500.
+    unseen, known = np.split(pixels[np.random.RandomState(0).permutation(len(pixels))], [500])
+    original, request = onnx.load(DIGITS), {"precision": "int4_weight", "data": known[:256]}
+    rivals = [{}, {"samples": 256}, {"samples": 256, "bias_correction": False}, {"loss": "mse"}]
+    expected = run(original, unseen)
+    best = max(
+        sqnr_db(expected, run(onnxq.convert(original, **request, **flags).model, unseen))
+        for flags in rivals
+    )
+    result = onnxq.finetune(original, **request)
+    assert sqnr_db(expected, run(result.model, unseen)) >= best + 1
+    assert result.training.torch_sqnr_db >= 35
+
+
+@pytest.mark.parametrize(
+    ("precision", "target", "least_db"),
+    [
+        ("int8", "cpu", 55),
+        ("int8", "tensorrt", 55),
+        ("int8", "openvino", 55),
+        ("fp8", "openvino", 55),
+        ("fp8", "cpu", 35),
+        ("fp8_weight", "cpu", 55),
+        ("int8_weight", "cpu", 45),
+        ("int4_weight", "tensorrt", 55),
+    ],
+)
+def test_what_was_trained_is_what_is_saved(precision, target, least_db):
+    """Labels move the weights far from the start, so anything left behind would show."""
+    result = finetune(precision=precision, target=target, objective="cross_entropy", lr=0.05)
+    training = result.training
+    assert training.result.loss < training.start.loss / 2
+    assert training.torch_sqnr_db is None or training.torch_sqnr_db > least_db
+    assert not training.kept_start
+    twin = onnxq.convert(classifier(), precision=precision, target=target, data=samples())
+    assert [n.op_type for n in result.model.graph.node] == [
+        n.op_type for n in twin.model.graph.node
+    ]
+
+
+def test_trained_int8_weights_cannot_saturate():
+    result = finetune(precision="int8", objective="cross_entropy", lr=0.2)
+    [head] = [t for t in result.model.graph.initializer if t.name == "head/quantised"]
+    pairs = onnx.numpy_helper.to_array(head).astype(int).reshape(-1, 2)
+    assert np.abs(pairs.sum(1)).max() == 128
+
+
+def test_a_transformer_with_dynamic_ranges_and_an_int8_table_trains():
+    model = proto(
+        """(int64[N,5] x) => (float[N,5,16] y) {
+            e = Gather(table, x)
+            n = LayerNormalization(e, gain, shift)
+            p = MatMul(n, up)
+            b = Add(p, bias)
+            g = Gelu(b)
+            y = MatMul(g, down)
+        }""",
+        table=(2048, 32),
+        gain=(32,),
+        shift=(32,),
+        up=(32, 24),
+        bias=(24,),
+        down=(24, 16),
+    )
+    tokens = np.random.default_rng(0).integers(0, 6, (64, 5))
+    result = finetune(model, "int8", data={"x": tokens}, steps=40)
+    assert result.plan.embeddings
+    assert all(rounding.is_dynamic for rounding in result.plan.activations.values())
+    assert result.training.result.sqnr_db > result.training.start.sqnr_db
+    assert result.training.torch_sqnr_db > 70
+    assert result.training.result.top1 is None
+
+
+def test_training_that_does_harm_keeps_the_start_and_says_so(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("onnxq"), "propagate", True)
+    result = finetune(lr=0.9, steps=4, samples=32)
+    start = onnxq.convert(classifier(), precision="int4_weight", data=samples(), samples=32)
+    assert result.model == start.model
+    assert result.training.kept_start
+    assert "the start is kept" in caplog.text
+    assert "the start is kept" in result.to_dict()["warnings"][-1]
+
+
+def test_flags_that_can_do_nothing_are_warned_of(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("onnxq"), "propagate", True)
+    assert finetune(None, "fp32", 2, samples(labelled=False)).training.kept_start
+    finetune(steps=2, observe_until=1, freeze_bn_from=1)
+    for words in ("nothing to learn", "no ranges to observe", "fold when rounding starts"):
+        assert words in caplog.text
+
+
+def test_the_best_step_is_saved_rather_than_the_last(tmp_path):
+    labels = samples()["label"].copy()
+    labels[::3] = np.random.default_rng(0).integers(0, 6, 32)  # Learning these does harm.
+    data = samples() | {"label": labels}
+    result = finetune(None, "fp32", 60, data, lr=0.1, eval_every=3, checkpoints=tmp_path)
+    losses = {
+        row["step"]: row["held_out_loss"] for row in metrics_in(tmp_path) if row["held_out_loss"]
+    }
+    assert result.training.best_step == min(losses, key=losses.get) < 60
+    assert result.training.result.loss == pytest.approx(min(losses.values()), rel=1e-3)
+
+
+@pytest.mark.parametrize("last", ["Identity", "Softmax"])
+def test_the_loss_is_smoothed_cross_entropy_of_logits_or_probabilities(last):
+    data = samples(8)
+    result = finetune(classifier(last=last), "fp32", 1, data, label_smoothing=0.2)
+    logits = outputs(classifier(), data["x"][6:])
+    logs = logits - np.log(np.exp(logits).sum(1, keepdims=True))
+    targets = 0.8 * np.eye(6)[data["label"][6:]] + 0.2 / 6
+    assert result.training.start.loss == pytest.approx(-(targets * logs).sum(1).mean(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [({}, "no label for sample 0"), ({"label": np.arange(96) % 7}, "has the label 6")],
+)
+def test_cross_entropy_refuses_labels_that_distillation_ignores(labels, message):
+    data = samples(labelled=False) | labels
+    with pytest.raises(onnxq.OnnxqError, match=message):
+        finetune(data=data, objective="cross_entropy")
+    assert not finetune(data=data, steps=1).training.has_labels
+
+
+def test_a_float_checkpoint_starts_a_quantised_run(tmp_path):
+    floats = finetune(None, "fp32", 40, lr=0.05, checkpoints=tmp_path / "float")
+    assert floats.training.result.top1 > 90 > 50 > floats.training.start.top1
+    init = tmp_path / "float" / "best.npz"
+    narrow = finetune(None, "int8", 4, init=init, checkpoints=tmp_path / "int8")
+    x = samples()["x"]
+    assert sqnr_db(outputs(floats.model, x), outputs(narrow.model, x)) > 25
+    assert narrow.training.result.sqnr_db > 25
+    for keywords, message in [
+        ({"init": tmp_path / "int8" / "best.npz"}, "holds rounded weights"),
+        ({"init": init, "model": classifier(last="Relu")}, "another model"),
+        ({"init": init, "checkpoints": tmp_path / "float"}, "is also an input"),
+        ({"init": tmp_path / "float"}, "Name a file in it"),
+    ]:
+        with pytest.raises(onnxq.OnnxqError, match=message):
+            finetune(**keywords)
+
+
+def test_skip_only_and_plan_mean_what_they_do_in_convert(tmp_path):
+    def formats(result):
+        return {layer.alias: layer.precision for layer in result.plan.layers.values()}
+
+    for flags in ({"skip": "Conv_0"}, {"only": ["Gemm_*"]}):
+        twin = onnxq.convert(classifier(), precision="int8", data=samples(), **flags)
+        assert formats(finetune(None, "int8", 2, round_from=1, **flags)) == formats(twin)
+    saved = tmp_path / "plan.json"
+    onnxq.convert(classifier(), precision="int8", data=samples(), skip="Conv_1", save_plan=saved)
+    replayed = finetune(precision=None, steps=2, plan=saved)
+    assert formats(replayed) == {"Conv_0": "int8", "Conv_1": "fp32", "Gemm_0": "int8"}
+
+
+def test_scales_change_only_where_the_schedule_says(tmp_path):
+    def bases(folder):
+        return [
+            x for name, x in tensors_in(folder / "last.npz").items() if "activation/base" in name
+        ]
+
+    for name, flags in {
+        "learned": {},
+        "frozen": {"learn_scales_from": 4},
+        "observed": {"learn_scales_from": 4, "observe_from": 1, "observe_until": 3},
+        "fixed": {"fp8_params": "e4m3fn,e4m3fn,-3,-3", "observe_until": 2, "precision": "fp8"},
+    }.items():
+        finetune(steps=4, checkpoints=tmp_path / name, **{"precision": "int8"} | flags)
+        for kind in ("weight", "activation"):
+            assert bool(changed(tmp_path / name, f"{kind}/growth")) == (name == "learned")
+    assert bases(tmp_path / "learned") == bases(tmp_path / "frozen") != bases(tmp_path / "observed")
+    assert set(map(float, bases(tmp_path / "fixed"))) == {2**-3}
+
+
+def test_batch_norms_follow_the_data_until_they_freeze_and_fold(tmp_path):
+    x = samples()["x"] + 2
+    flags = {"data": samples() | {"x": x}, "lr": 1e-9, "batch_size": 72, "checkpoints": tmp_path}
+    finetune(None, "fp32", 5, freeze_bn_from=3, **flags)
+    stored = {t.name: onnx.numpy_helper.to_array(t) for t in classifier().graph.initializer}
+    stem = proto("(float[N,3,6,6] x) => (y) {y = Conv <pads=[1,1,1,1]> (x, w)}", w=stored["first"])
+    seen, kept = outputs(stem, x[:72]), 0.9**3
+    for name, batch in (("mean1", seen.mean((0, 2, 3))), ("variance1", seen.var((0, 2, 3)))):
+        followed = tensors_in(tmp_path / "last.npz")[f"constant/{name}"]
+        np.testing.assert_allclose(followed, kept * stored[name] + (1 - kept) * batch, 1e-4)
+    result = finetune(None, "int8", 30, round_from=20, freeze_bn_from=25, lr=0.05)
+    assert [node.op_type for node in result.model.graph.node].count("BatchNormalization") == 1
+    assert result.training.result.top1 > 80
+
+
+def test_the_batch_factor_starts_with_the_rounding(tmp_path):
+    finetune(steps=4, round_from=2, batch_factor=3, batch_size=4, lr=0.01, checkpoints=tmp_path)
+    rows = [(row["rounded"], row["batch_size"], row["lr"]) for row in metrics_in(tmp_path)]
+    assert rows == [(0, 4, 0.01), (0, 4, 0.005), (1, 12, 0.03), (1, 12, 0.015)]
+
+
+def test_a_fixed_batch_of_one_learns_what_a_free_batch_does(tmp_path):
+    for name, batch in (("free", "N"), ("fixed", 1)):
+        result = finetune(classifier(batch), "fp32", 5, lr=0.01, checkpoints=tmp_path / name)
+    assert result.model.graph.input[0].type.tensor_type.shape.dim[0].dim_value == 1
+    free, fixed = (tensors_in(tmp_path / name / "last.npz") for name in ("free", "fixed"))
+    for name in free:
+        np.testing.assert_allclose(fixed[name], free[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("batch", [1, 5])
+def test_fixed_batches_train_with_rounding_and_live_norms(batch):
+    flags = {"objective": "cross_entropy", "freeze_bn_from": 4, "batch_size": 4, "lr": 0.05}
+    training = finetune(classifier(batch), "int8", 12, **flags).training
+    assert training.result.loss < training.start.loss
+
+
+def test_a_folder_of_images_trains_like_its_arrays(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (24, 1, 8, 8), np.uint8)
+    for index, image in enumerate(pixels):
+        Image.fromarray(image[0]).save(tmp_path / f"{index:02}.png")
+    from_files, from_arrays = (finetune(DIGITS, data=data) for data in (tmp_path, pixels))
+    assert not from_files.training.kept_start
+    assert (
+        from_files.model == from_arrays.model != finetune(DIGITS, data=pixels, augment=False).model
+    )
+
+
+def test_mixed_precision_scales_the_loss_and_skips_a_step_that_overflows(tmp_path, monkeypatch):
+    import torch
+
+    from onnxq.finetuning.checkpoints import parse_checkpoint
+
+    types, conv = [], torch.nn.functional.conv2d
+
+    def spy(*operands):
+        result = conv(*operands)
+        if torch.is_autocast_enabled("cpu"):
+            types.append(result.dtype)
+            if len(types) == 3:
+                result.register_hook(lambda gradient: gradient * torch.inf)
+        return result
+
+    monkeypatch.setattr(torch.nn.functional, "conv2d", spy)
+    flags = {"objective": "cross_entropy", "lr": 0.05, "checkpoints": tmp_path}
+    training = finetune(precision="int8", amp=True, **flags).training
+    assert set(types) == {torch.bfloat16}
+    assert training.result.loss < training.start.loss / 2
+    last = parse_checkpoint((tmp_path / "last.npz").read_bytes(), "last")
+    assert last.header.loss_scaler["scale"] == 2**15
+    assert last.groups["optimiser"]["step/weight/points/Gemm_0"] == 19
+
+
+@pytest.mark.parametrize(
+    ("device", "message"), [("cuda:99", "asks for GPU 99"), ("tpu", "not 'tpu'")]
+)
+def test_an_absent_device_is_refused(device, message):
+    with pytest.raises(onnxq.OnnxqError, match=message):
+        finetune(device=device)
+
+
+def test_the_profile_is_a_chrome_trace(tmp_path):
+    finetune(steps=2, profile=tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert "aten::convolution_backward" in {event["name"] for event in events}
+
+
+def test_hard_graphs_train_or_are_refused_by_name(shared, monkeypatch):
+    monkeypatch.syspath_prepend(shared / "hard_graphs")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    from hard_graphs import CASES
+
+    refused = {}
+    for name, make in CASES.items():
+        case = make()
+        try:
+            training = finetune(case.model, "int8", 2, case.feeds, batch_size=2).training
+        except onnxq.OnnxqError as error:
+            refused[name] = str(error).split()[2]
+        else:
+            assert (training.torch_sqnr_db or 99) > 45, name
+    assert refused == {"random_like": "RandomUniformLike"}
