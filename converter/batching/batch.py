@@ -45,7 +45,7 @@ def batch(
     listed = expand(read_entries(file, set), workspace)
     table = None if csv is None else located(csv)
     checks.check_files(listed, workspace, located(file), table)
-    checks.check_gates(listed)
+    checks.check_evaluations(listed, workspace)
     run = Run(listed, workspace, is_dry=dry_run)
     if table:
         check_output(table)
@@ -56,7 +56,7 @@ def batch(
         logger.info(
             "%d of %d jobs to run. Logs: %s", *map(len, (run.pending, listed)), workspace.logs
         )
-        if scheduler is None:
+        if not scheduler:
             # Not by the pending ones: a job's threads can change the last digits of its sums.
             run.finish(partial(run_here, at_once=min(jobs or 1, len(listed))), timeout)
         else:

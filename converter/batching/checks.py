@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from onnxq.batching import keys
 from onnxq.batching.job import Job
@@ -9,7 +10,7 @@ from onnxq.batching.sources import is_named_source
 from onnxq.batching.workspace import Workspace
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.remote import stores
-from onnxq.remote.urls import Location, Url, shown
+from onnxq.remote.urls import Location, Url, is_url, shown
 
 
 def check_files(
@@ -34,6 +35,8 @@ def check_files(
                 f"{shown(place)} is {role}, but a web address is only read. "
                 "Name a local path, or an s3://, oss:// or hf:// URL."
             )
+        if isinstance(place, Path) and os.path.isdir(place):  # noqa: PTH112
+            raise OnnxqError(f"{place} is {role}, but it is a folder. Name a file in it.")
         if identity in readers:
             raise OnnxqError(
                 f"{shown(place)} is {role} and also {readers[identity]}. Inputs are never changed, "
@@ -45,18 +48,27 @@ def check_files(
                 roles = f"{role}, which stands for several jobs"
             raise OnnxqError(
                 f"Two jobs would write the same output: {shown(place)} is {roles}. Put what "
-                "differs into its name, as in out/{model}.{precision}.{loss}.onnx."
+                "differs into its name, as in out/{folder}/{model}.{precision}.{loss}.onnx."
             )
         writers[identity] = role
 
 
-def check_gates(jobs: Sequence[Job]) -> None:
+def check_evaluations(jobs: Sequence[Job], workspace: Workspace) -> None:
     for job in jobs:
+        data, eval_data = (
+            name and (name if is_url(name) else _identity(workspace.place(name)))
+            for name in map(job.settings.get, ("data", "eval_data"))
+        )
         gate = next((key for key in keys.GATES if key in job.settings), None)
-        if gate and job.settings.get("eval_data") in (None, job.settings.get("data")):
+        if gate and eval_data in (None, data):
             raise OnnxqError(
                 f"{job.where}: {gate} needs samples that calibration did not see. "
                 "Name them with eval_data, apart from data."
+            )
+        if eval_data and job.settings.keys() & {"inputs", "outputs"}:
+            raise OnnxqError(
+                f"{job.where} cuts the model, so the result cannot be evaluated beside the "
+                'original. Give it eval_data = "".'
             )
 
 

@@ -15,13 +15,14 @@ import threading
 import time
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TextIO, TypeVar
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from onnxq import cores, logs, progress
 from onnxq.batching.job import Step, without_secrets
@@ -71,12 +72,10 @@ def _outcome_of(task: Task) -> Outcome:
                 os.dup2(log.fileno(), stream)
         scratch_tag.set(task.tag)
         # An earlier run of the same job may still be at work, on a cluster or in another batch.
-        with FileLock(task.workspace.lock(task.name)):
+        with _turn_at(task.name, task):
             task.remove_unfinished_files()
             for step in task.steps:
-                record = _record_of(step, task, outcome)
-                outcome.figures |= record.figures
-                outcome.seconds += record.seconds
+                outcome.add(_record_of(step, task, outcome))
         return outcome
     except OnnxqError as error:
         reason = str(error)
@@ -100,7 +99,7 @@ def _record_of(step: Step, task: Task, outcome: Outcome) -> Record:
     from onnxq.observation import sharing
 
     # Jobs on one source share its export: the first makes it, and the others wait.
-    with FileLock(task.workspace.lock(step.name)) if step.kind == "export" else nullcontext():
+    with _turn_at(step.name, task) if step.kind == "export" else nullcontext():
         records, started = Records(task.workspace), time.perf_counter()
         if record := records.current(step):
             logger.info("%s: nothing has changed since it was done.", step.kind)
@@ -109,13 +108,36 @@ def _record_of(step: Step, task: Task, outcome: Outcome) -> Record:
         logger.info("%s %s", step.kind, json.dumps(without_secrets(step.options)))
         sharing.folder.set(Path(task.statistics) if task.statistics else None)
         modules = set(sys.modules)
-        files = records.fingerprints(inputs.files_read(step))
-        figures = steps.do_step(step)
-        files |= records.fingerprints(inputs.files_written(step))
+        files = records.fingerprints(step, inputs.files_read(step))
+        with _warnings() as warnings:
+            figures = steps.do_step(step) | {"warnings": warnings}
+        files |= records.fingerprints(step, inputs.files_written(step))
         if task.runs_users_code:
-            files = records.fingerprints(inputs.own_modules(modules)) | files
-        logger.info("%s is done. %s", step.kind, json.dumps(figures) if figures else "")
+            files = records.fingerprints(step, inputs.own_modules(modules)) | files
+        logger.info("%s is done. %s", step.kind, json.dumps(figures))
         return records.save(step, files, figures, time.perf_counter() - started)
+
+
+def _turn_at(name: str, task: Task) -> AbstractContextManager[object]:
+    lock = FileLock(task.workspace.lock(name))
+    try:
+        return lock.acquire(timeout=0)
+    except Timeout:
+        logger.info("Waiting for another process, which is at work on %s.", name)
+        return lock.acquire()
+
+
+@contextmanager
+def _warnings() -> Iterator[list[str]]:
+    """Yield a list that holds, afterwards, what was logged as a warning."""
+    messages: list[str] = []
+    logger.addHandler(handler := BufferingHandler(sys.maxsize))
+    handler.setLevel(logging.WARNING)
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(handler)
+        messages += (scrubbed(record.getMessage()) for record in handler.buffer)
 
 
 def _logged(items: Iterable[T], what: str, total: int | None) -> Iterator[T]:

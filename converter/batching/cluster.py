@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
@@ -28,14 +28,11 @@ def run_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None) -> 
     with _connected(address) as client:
         watch = _WorkerWatch(client, address, max(t.timeout or _WAIT_FOR_WORKERS_S for t in tasks))
         while waiting or running:
-            while waiting and len(running) < (at_once or len(tasks)):
+            while waiting and len(running) < (at_once or len(tasks)) and watch.has_scheduler:
                 task = waiting.pop()
-                # Unlike the default key, this one is neither a secret nor shared by two runs.
-                key = f"onnxq-{task.name}-{client.id}"
-                running[client.submit(run_on_worker, task.to_json(), onnxq_version(), key=key)] = (
-                    task
-                )
-            if not (ended := _ended(list(running))) and (reason := watch.reason_to_give_up()):
+                running[_submitted(task, client)] = task
+            ended = _ended(list(running))
+            if not ended and (reason := watch.reason_to_give_up(running)):
                 yield from ((task, Outcome(error=reason)) for task in [*running.values(), *waiting])
                 return
             yield from ((running.pop(future), _outcome_of(future)) for future in ended)
@@ -78,11 +75,22 @@ def _connected(address: str) -> Iterator[Any]:
         yield client
 
 
+def _submitted(task: Task, client: Any) -> Any:
+    # Unlike the default key, this one is not shared by two runs.
+    key = f"onnxq-{task.name}-{client.id}"
+    return client.submit(run_on_worker, task.to_json(), onnxq_version(), key=key)
+
+
 def _ended(futures: list[Any]) -> list[Any]:
     deadline = time.monotonic() + _POLL_S
-    while not (ended := [f for f in futures if f.done()]) and time.monotonic() < deadline:
+    while not (ended := [*filter(_has_result, futures)]) and time.monotonic() < deadline:
         time.sleep(_POLL_S / 20)
     return ended
+
+
+def _has_result(future: Any) -> bool:
+    """A lost connection cancels every future, and the watch says so."""
+    return bool(future.done() and not future.cancelled())
 
 
 def _outcome_of(future: Any) -> Outcome:
@@ -107,8 +115,14 @@ class _WorkerWatch:
         self._client, self._address, self._patience_s = client, scrubbed(address), patience_s
         self._alone_since: float | None = None
 
-    def reason_to_give_up(self) -> str | None:
-        with suppress(Exception):  # A scheduler that is gone has no workers either.
+    @property
+    def has_scheduler(self) -> bool:
+        return bool(self._client.status == "running")
+
+    def reason_to_give_up(self, futures: Iterable[Any]) -> str | None:
+        if not self.has_scheduler or any(future.cancelled() for future in futures):
+            return f"The scheduler at {self._address} is gone, or has cancelled the batch."
+        with suppress(Exception):  # The next look will find the scheduler gone.
             if self._client.nthreads():
                 self._alone_since = None
                 return None

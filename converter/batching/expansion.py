@@ -23,8 +23,6 @@ from onnxq.remote.urls import Location, is_url, shown
 
 MAX_JOBS = 10_000
 
-_SUFFIXES = {"model": (".onnx",), "source": (".onnx", ".pt2")}
-
 
 def expand(entries: list[Entry], workspace: Workspace) -> list[Job]:
     jobs: list[Job] = []
@@ -67,7 +65,9 @@ def _matching(pattern: str, key: str, entry: Entry, workspace: Workspace) -> lis
         return [pattern]
     else:
         found = stores.matches(Path(glob.escape(str(workspace.folder)), pattern))
-    models = [place for place in found if str(place).lower().endswith(_SUFFIXES[key])]
+    # A .pt2 file can run code, which a file from a URL may not name, by a pattern either.
+    suffixes = (".onnx", ".pt2") if key == "source" and not entry.is_remote else ".onnx"
+    models = [place for place in found if str(place).lower().endswith(suffixes)]
     if originals := [workspace.name_of(m) for m in models if _is_original(m, workspace)]:
         return originals
     what = "only models that onnxq wrote" if models else "no .onnx file"
@@ -78,8 +78,6 @@ def _matching(pattern: str, key: str, entry: Entry, workspace: Workspace) -> lis
 
 
 def _is_original(model: Location, workspace: Workspace) -> bool:
-    if isinstance(model, Path) and model.resolve().is_relative_to(workspace.root.resolve()):
-        return False
     # An output that was damaged since has lost its mark, but not its record.
     was_written = workspace.record("convert", name_for(workspace.name_of(model))).exists()
     return not was_written and not is_converted(model)
@@ -91,7 +89,9 @@ def _combinations(table: keys.Table, entry: Entry) -> Iterator[dict[str, Any]]:
         idle = [key for key in settings if _is_for_other_precisions(key, settings, entry)]
         if any(settings[key] != table[key][0] for key in idle):
             continue  # It would be the same job again.
-        settings = {key: value for key, value in settings.items() if key not in idle}
+        settings = {
+            key: value for key, value in settings.items() if key not in idle and value is not None
+        }
         model = settings.get("model")
         if model and (is_named_source(model) or is_program(model) or settings.keys() & keys.EXPORT):
             settings["source"] = settings.pop("model")

@@ -44,7 +44,11 @@ def own_modules(known: Collection[str]) -> Iterator[Location]:
     """Yield the files of the modules, but for `known` and installed ones, that were imported."""
     installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     for name, module in list(sys.modules.items()):
-        file = None if name in known or name.startswith("onnxq.") else vars(module).get("__file__")
+        file = (
+            None
+            if name in known or name.startswith(("onnxq.", "__"))
+            else vars(module).get("__file__")
+        )
         if file and Path(file).is_file() and not any(map(Path(file).is_relative_to, installed)):
             yield Path(file)
 

@@ -60,7 +60,7 @@ class Job:
         steps, model = [], self.origin
         if "source" in self.settings:
             options = self._picked("source", *keys.EXPORT, "custom_ops")
-            name = f"{_safe(stem_of(self.origin))}-{digest_of(without_secrets(options))}"
+            name = f"{_safe(stem_of(self.origin))}-{digest_of(options)}"
             model = f"{exports}/{name}.onnx"
             steps.append(Step("export", name, options | {"output": model}))
         steps.append(Step("convert", self.name, {"model": model, **self._picked(*keys.CONVERT)}))

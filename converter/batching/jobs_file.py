@@ -35,6 +35,7 @@ class Entry:
     table: Table
     own_keys: frozenset[str]
     """Those that this job sets for itself alone."""
+    is_remote: bool
 
 
 def folder_of(file: Name) -> Path:
@@ -55,7 +56,7 @@ def read_entries(file: Name, overrides: Overrides) -> list[Entry]:
         own = _file_table(written, where := f"{label}, job {number}", file)
         table = _over(_over(defaults, own), on_top)
         given = {key: values for key, values in table.items() if values}
-        entries.append(Entry(where, given, frozenset(own.keys() - on_top.keys())))
+        entries.append(Entry(where, given, frozenset(own.keys() - on_top.keys()), is_url(file)))
     return entries
 
 

@@ -9,6 +9,7 @@ import click
 
 from onnxq.passes.core import choices
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.remote.urls import scrubbed
 
 Table = dict[str, list[Any]]
 """Each key's values, one for each job that it makes. A key that is switched off has none."""
@@ -18,6 +19,12 @@ def _text(value: Any) -> str:
     if isinstance(value, dict | list | bool) or "\0" in str(value):
         raise ValueError("takes text")
     return str(value).strip()
+
+
+def _file(value: Any) -> str:
+    if (name := _text(value)).endswith(("/", "\\")):
+        raise ValueError("names a file, as out/{model}.{precision}.onnx does")
+    return name
 
 
 def _joined(value: Any) -> str:
@@ -65,6 +72,8 @@ WORDS = {
     "activations": choices.ACTIVATIONS,
     "layout": ("nchw", "nhwc"),
 }
+# A fraction such as 0.98 would make a gate that cannot fail.
+_PERCENTAGE = _typed(click.FloatRange(1, 100, min_open=True), "a percentage above 1, such as 98")
 _COUNTS = ("samples", "keep_fp16", "block_size", "eval_samples")
 _LISTS = ("skip", "skip_op", "only", "passes", "inputs", "outputs", "custom_ops")
 
@@ -85,10 +94,11 @@ _EXPANDING: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("reduce_range", *choices.STEPS), _typed(click.BOOL, "true or false")),
 }
 _SINGLE: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(WRITTEN, _text),
+    **dict.fromkeys(WRITTEN, _file),
     **dict.fromkeys(_LISTS, _texts),
     **dict.fromkeys(("fp8_params", "mean", "std", "size"), _joined),
-    **dict.fromkeys(GATES, _typed(click.FLOAT, "a number")),
+    **dict.fromkeys(("fail_under_top1", "fail_under_agreement"), _PERCENTAGE),
+    **dict.fromkeys(("fail_under_sqnr", "fail_over_drop"), _typed(click.FLOAT, "a number")),
     "timeout": _typed(click.FLOAT, "a number of seconds above 0", math.ulp(0)),
     "shape": _shapes,
 }
@@ -123,14 +133,20 @@ def _values(key: str, value: Any, where: str) -> list[Any]:
         return []
     if key in WORDS and isinstance(value, str):
         value = re.split(r"[,;\s]+", value.strip(",; "))
-    items = value if key in _EXPANDING and isinstance(value, list) else [value]
+    items = value if isinstance(value, list) and _expands(key, value) else [value]
     if not items:
         raise OnnxqError(f"{where}: {key} is an empty list, which makes no job. Give it a value.")
     values = []
     for item in items:
         try:
-            values.append((_EXPANDING.get(key) or _SINGLE[key])(item))
+            read = _EXPANDING.get(key) or _SINGLE[key]
+            values.append(None if key == "loss" and item == "default" else read(item))
         except ValueError as error:
             expected, *hint = error.args
-            raise OnnxqError(f"{where}: {key} {expected}, not {item!r}.{''.join(hint)}") from None
+            given = scrubbed(repr(item))
+            raise OnnxqError(f"{where}: {key} {expected}, not {given}.{''.join(hint)}") from None
     return values
+
+
+def _expands(key: str, items: list[Any]) -> bool:
+    return key in _EXPANDING or (key == "fp8_params" and all("," in str(item) for item in items))

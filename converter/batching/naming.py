@@ -14,7 +14,7 @@ from onnxq.batching.sources import is_named_source, stem_of
 from onnxq.batching.workspace import Workspace
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.remote import stores
-from onnxq.remote.urls import file_name, shown
+from onnxq.remote.urls import Url, file_name, shown
 
 _FIELD = re.compile(r"\{\s*([\w-]+)\s*\}")
 _UNSET = {"target": "cpu", "activations": "auto"}
@@ -47,6 +47,8 @@ def _filled(job: Job, workspace: Workspace) -> dict[str, Any]:
 
     def value_of(field: re.Match[str]) -> str:
         key = field[1].lower().replace("-", "_")
+        if key == "folder":
+            return _folder_name(job.origin, workspace)
         if key not in keys.KEYS or key in keys.WRITTEN:
             raise OnnxqError(
                 f"{job.where}: {shown(field.string)} has the unknown field {field[0]}."
@@ -63,6 +65,14 @@ def _filled(job: Job, workspace: Workspace) -> dict[str, Any]:
         if key in settings:
             settings[key] = _FIELD.sub(value_of, settings[key])
     return settings
+
+
+def _folder_name(origin: str, workspace: Workspace) -> str:
+    """Return the name of the folder that holds the model."""
+    if is_named_source(origin):
+        return origin.partition(":")[0].lower()
+    place = workspace.place(origin)
+    return place.joined("..").name if isinstance(place, Url) else place.absolute().parent.name
 
 
 def _precision(settings: dict[str, Any], workspace: Workspace) -> str:

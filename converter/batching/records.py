@@ -38,9 +38,7 @@ class Records:
         record = self._stored(step)
         if not record or (record.onnxq, record.options) != _stamp(step):
             return None
-        # A record holds no secrets, so a signed URL is taken from the step.
-        signed = {shown(value): value for value in step.options.values() if is_url(value)}
-        places = {name: self._workspace.place(signed.get(name, name)) for name in record.files}
+        places = {name: self._place_of(name, step) for name in record.files}
         self._look_at({places[name]: known for name, known in record.files.items()})
         now = {name: self._seen[place] for name, place in places.items()}
         if any(not now[n].digest or now[n].digest != was.digest for n, was in record.files.items()):
@@ -58,15 +56,30 @@ class Records:
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return None
 
-    def fingerprints(self, places: Iterable[Location]) -> Files:
+    def fingerprints(self, step: Step, places: Iterable[Location]) -> Files:
         unknown = dict.fromkeys(places)
         self._seen.clear()
         self._look_at(unknown)
-        return {shown(self._workspace.name_of(place)): self._seen[place] for place in unknown}
+        return {self._name_of(place, step): self._seen[place] for place in unknown}
 
     def save(self, step: Step, files: Files, figures: dict[str, Any], seconds: float) -> Record:
         self._write(step, record := Record(*_stamp(step), files, figures, seconds))
         return record
+
+    def _name_of(self, place: Location, step: Step) -> str:
+        """No record holds a query, so an option's URL is told from another by its key."""
+        key = next((key for key, url in _urls_of(step).items() if url == place), None)
+        return shown(self._workspace.name_of(place)) + (f"#{key}" if key else "")
+
+    def _place_of(self, name: str, step: Step) -> Location:
+        """Undo `_name_of`. A file beside an option's URL gets that URL's login."""
+        urls = _urls_of(step)
+        if is_url(name) and (url := urls.get(name.rpartition("#")[2])):
+            return url
+        for root in (url.joined("/") for url in urls.values() if url.is_web):
+            if name.startswith(shown(root)):
+                return Url(root + name.removeprefix(shown(root)))
+        return self._workspace.place(name)
 
     def _look_at(self, known: dict[Location, Any]) -> None:
         """Jobs share their files, so each is looked at once."""
@@ -83,3 +96,7 @@ class Records:
 
 def _stamp(step: Step) -> tuple[str, dict[str, Any]]:
     return onnxq_version(), without_secrets(step.options)
+
+
+def _urls_of(step: Step) -> dict[str, Url]:
+    return {key: Url(value) for key, value in step.options.items() if is_url(value)}

@@ -56,8 +56,7 @@ class Run:
         for step in self._workspace.steps_of(job):
             if not (record := records.current(step)):
                 return None
-            outcome.figures |= record.figures
-            outcome.seconds += record.seconds
+            outcome.add(record)
         return outcome
 
     def _task(self, job: Job, has_company: bool, timeout: float | None) -> Task:

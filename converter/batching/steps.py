@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from onnxq.batching import keys
 from onnxq.batching.job import Step
 from onnxq.data.images import parse_resize
 from onnxq.evaluation.evaluate import evaluate
@@ -12,6 +13,7 @@ from onnxq.exporting.flags import parse_numbers, parse_size
 from onnxq.pipeline.convert import convert
 from onnxq.pipeline.request import check_request
 from onnxq.planning.options import whole_number
+from onnxq.remote.trust import refuse_remote_code
 
 Figures = dict[str, Any]
 
@@ -25,13 +27,14 @@ _CONVERSION_FIGURES = (
     "verified_on",
     "latency_ms",
     "original_latency_ms",
-    "warnings",
 )
 
 
 def check_step(step: Step) -> None:
     """Refuse bad options, without reading a file or running a user's code."""
     options = step.options
+    for key in keys.CODE:
+        refuse_remote_code(key, options.get(key))
     if step.kind == "export":
         parse_size(options.get("size"))
         for key in ("mean", "std"):

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from onnxq.batching import keys
 from onnxq.batching.job import Step
+from onnxq.batching.records import Record
 from onnxq.batching.workspace import Workspace
 
 
@@ -60,3 +61,9 @@ class Outcome:
     """What the steps took, whenever they were done."""
     is_cached: bool = True
     error: str | None = None
+
+    def add(self, record: Record) -> None:
+        """A later step's figures replace an earlier one's, and its warnings join them."""
+        warnings = [*self.figures.get("warnings", ()), *record.figures["warnings"]]
+        self.figures |= record.figures | {"warnings": list(dict.fromkeys(warnings))}
+        self.seconds += record.seconds

@@ -56,7 +56,7 @@ class Worker:
         if child.has_ended:
             return child.cause_of_death()
         if task.timeout and seconds > task.timeout:
-            return f"Timed out after {task.timeout:g} s. Raise --timeout, or use fewer samples."
+            return f"Timed out after {task.timeout:g} s. Its log shows at which stage."
         return None
 
 
@@ -65,8 +65,9 @@ class _Child:
         self._temporary = Path(tempfile.mkdtemp(prefix="onnxq-job-"))
         self._answer = self._temporary / "answer.json"
         variables = dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else {}
+        # With this process's import path, it runs the same onnxq.
+        variables["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         self._process = subprocess.Popen(
-            # -P keeps a file such as onnx.py in the current folder from replacing a library.
             [sys.executable, "-Pum", "onnxq.batching.child", self._answer, str(threads or 0)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,

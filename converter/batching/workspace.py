@@ -38,7 +38,8 @@ class Workspace:
         return os.fspath(place.absolute().relative_to(self.folder.absolute()) if inside else place)
 
     def steps_of(self, job: Job) -> list[Step]:
-        return job.steps((self.work / "exports").as_posix())
+        # Hidden, so that no glob finds them.
+        return job.steps((self.work / ".exports").as_posix())
 
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"

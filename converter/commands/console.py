@@ -80,6 +80,8 @@ def attach() -> None:
     logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)
     # So does asyncio, for the tasks that a broken transfer leaves behind.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    # And Dask, for a scheduler that is gone. It sets the level itself when it is imported.
+    logging.getLogger("distributed.client").disabled = True
     progress.display.set(_progress_bar)
 
 

@@ -31,7 +31,9 @@ def with_log_file(command: click.Command) -> click.Command:
     @wraps(run)
     def logged(**parameters: Any) -> Any:
         context = click.get_current_context()
-        if file := context.meta.get(_OPTION):
+        # Of the processes that torchrun starts, only the first writes.
+        is_silent = command.name == "finetune" and os.environ.get("RANK", "0") != "0"
+        if (file := context.meta.get(_OPTION)) and not is_silent:
             context.obj.enter_context(_logging_to(file, [*_files_in(parameters)]))
         return run(**parameters)
 
@@ -48,16 +50,12 @@ def with_log_file(command: click.Command) -> click.Command:
 
 @contextmanager
 def _logging_to(file: Location, others: list[Location]) -> Iterator[None]:
-    # Of several processes that torchrun starts, only the first writes.
-    if os.environ.get("RANK", "0") != "0":
-        yield
-        return
     if _resolved(file) in map(_resolved, others):
         raise OnnxqError(f"--log-file is {shown(file)}, which the command also uses. Name another.")
     check_output(file, others)
     with _opened(file) as stream:
         console.transcript.addHandler(handler := logs.handler_for(stream))
-        console.transcript.info("%s", shlex.join(["onnxq", *map(scrubbed, sys.argv[1:])]))
+        console.transcript.info("%s", shlex.join(["onnxq", *map(_harmless, sys.argv[1:])]))
         try:
             yield
         finally:
@@ -82,6 +80,11 @@ def _opened(file: Location) -> Iterator[TextIO]:
         stream = file.open("a", encoding="utf-8")
     with stream:
         yield stream
+
+
+def _harmless(argument: str) -> str:
+    """In an argument, unlike in a sentence, a URL goes on after a space."""
+    return scrubbed(re.sub(r"\w+://.*", lambda url: shown(url[0]), argument, flags=re.DOTALL))
 
 
 def _resolved(place: Location) -> Location:

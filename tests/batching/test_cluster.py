@@ -17,7 +17,7 @@ distributed = pytest.importorskip("distributed", reason="needs the cluster extra
 
 @contextmanager
 def running(folder, workers):
-    """Yield the scheduler's address and the workers' processes."""
+    """Yield the scheduler's address and the processes, of which it is the first."""
     port, *pages = free_ports(2 + workers)
     address = f"tcp://{LOOPBACK}:{port}"
     commands = [
@@ -39,7 +39,7 @@ def running(folder, workers):
     try:
         with distributed.Client(address, timeout=120, set_as_default=False) as client:
             wait_until(lambda: len(client.nthreads()) == workers)
-        yield address, processes[1:]
+        yield address, processes
     finally:
         for process in processes:
             process.kill()
@@ -56,7 +56,8 @@ def test_a_job_outlives_its_worker_and_a_worker_its_job(project, tmp_path_factor
         data="calib.npz",
     )
     project.hold()
-    with running(tmp_path_factory.mktemp("elsewhere"), workers=2) as (address, workers):
+    with running(tmp_path_factory.mktemp("elsewhere"), workers=2) as (address, processes):
+        scheduler, *workers = processes
         batch = project.start("--scheduler", address)
         job = project.held_process()
         [victim] = [worker for worker in workers if worker.pid == job.ppid()]
@@ -74,6 +75,15 @@ def test_a_job_outlives_its_worker_and_a_worker_its_job(project, tmp_path_factor
         *cached, refused = onnxq.batch(project.file, scheduler=address).jobs
         assert [job.status for job in cached] == ["cached"] * 3
         assert "and the batch 9.9. Install the same on both" in refused.error
+
+        (project.folder / "pid").unlink()
+        project.hold()
+        batch = project.start("--scheduler", address, "--jobs", "1", "--set", "samples=9")
+        project.held_process()
+        scheduler.kill()
+        report, messages = batch.communicate()
+        assert batch.returncode == 1 and "Traceback" not in messages, messages
+        assert ["is gone" in job["error"] for job in json.loads(report)["jobs"]] == [True] * 4
 
     folder, options = project.folder, {"precision": "fp8", "data": project.folder / "calib.npz"}
     onnxq.convert(folder / "b.onnx", loss="mae", **options).save(folder / "local.onnx")

@@ -66,6 +66,26 @@ def test_the_default_output_is_that_of_convert_with_what_varies(project):
     ]
 
 
+def test_a_template_tells_namesakes_by_their_folder(project):
+    for name in ("bert", "vit"):
+        project.save_model(f"{name}/model.onnx", 0)
+    project.write(A | {"model": "*/model.onnx", "output": "out/{folder}.onnx"})
+    assert project.listed() == ["out/bert.onnx", "out/vit.onnx"]
+
+
+def test_lists_of_losses_and_of_fp8_parameters(project):
+    project.write(
+        A | {"precision": "int8", "loss": ["default", "kld"]},
+        A | {"precision": "fp8", "fp8_params": ["F143,F143", "F152,F152"]},
+        A | {"precision": "fp8_weight", "fp8_params": ["F143", "F143", -3, -3]},
+    )
+    assert project.listed() == [
+        *("a.int8.onnx", "a.int8.kld.onnx"),
+        *("a.fp8.fp8_params-F143_F143.onnx", "a.fp8.fp8_params-F152_F152.onnx"),
+        "a.fp8_weight.onnx",
+    ]
+
+
 def test_a_plan_gives_the_precision(project):
     onnxq.convert(project.folder / "a.onnx", precision="fp8", save_plan=project.folder / "a.json")
     project.write({"model": "a.onnx", "plan": "{model}.json"})
@@ -74,7 +94,7 @@ def test_a_plan_gives_the_precision(project):
 
 def test_globs_pass_over_converted_models_and_other_files(project):
     onnxq.convert(project.folder / "a.onnx", precision="fp16").save(project.folder / "small.onnx")
-    project.save_model("jobs.work/exports/made.onnx", 0)
+    project.save_model("other.work/.exports/made.onnx", 0)
     project.save_model("[v2]/c.onnx", 0)
     project.write({"model": "**/*", "precision": "fp8"})
     assert project.listed() == ["[v2]/c.fp8.onnx", "a.fp8.onnx", "b.fp8.onnx"]
@@ -173,7 +193,12 @@ def test_a_file_as_people_type_it_means_the_same(project):
         (A | {"model": "b.fp8.onnx"}, "jobs run in any order"),
         (A | {"output": "https://127.0.0.1/a.onnx"}, "a web address is only read"),
         (A | {"fail_over_drop": 1}, "needs samples that calibration did not see"),
-        (A | {"fail_over_drop": 1, "data": "d", "eval_data": "d"}, "calibration did not see"),
+        (A | {"fail_over_drop": 1, "data": "d", "eval_data": "./d"}, "calibration did not see"),
+        (A | {"fail_under_top1": 0.98}, "is a percentage above 1"),
+        (A | {"outputs": "y", "eval_data": "d"}, "cuts the model"),
+        (A | {"output": "out/"}, "output names a file"),
+        (A | {"output": "."}, "but it is a folder"),
+        (A | {"pass": "http://127.0.0.1/edit.py"}, "runs no code from a URL"),
     ],
 )
 def test_a_bad_job_stops_the_batch_before_any_work(project, job, message):

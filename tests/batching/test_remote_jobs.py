@@ -1,8 +1,10 @@
 """Jobs whose files, or whose jobs file, lie in a store."""
 
 import json
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
+from io_fixtures import linear, random_weight, save_split
 
 import onnxq
 
@@ -47,6 +49,32 @@ def test_a_signature_reaches_no_file_and_may_be_renewed(project, http, onnxq_cli
     assert project.statuses() == {"m.fp16.onnx": "cached"}
     http.put("m.onnx", project.folder / "b.onnx")
     assert project.statuses(dry_run=True) == {"m.fp16.onnx": "pending"}
+
+
+def test_urls_that_differ_in_their_query_and_files_behind_a_login(project, http):
+    def by_query(handler):
+        if not handler.headers["Authorization"]:
+            return handler.send_error(401)
+        handler.path = "/" + handler.path.rpartition("=")[2].lstrip("/")
+        return SimpleHTTPRequestHandler.send_head(handler)
+
+    save_split(linear(random_weight()), http.folder / "split.onnx")
+    http.put("calib.npz", project.folder / "calib.npz")
+    http.answers |= {"get": by_query, "weights.bin": by_query}
+    get = http.url("get?id=").replace("://", "://me:pw@")
+    job = {"model": f"{get}split.onnx", "data": f"{get}calib.npz", "output": "out.onnx"}
+    project.write(job, precision="fp16")
+    assert [project.statuses()["out.onnx"] for _ in range(2)] == ["done", "cached"]
+    http.put("split.onnx", project.folder / "b.onnx")
+    assert project.statuses(dry_run=True) == {"out.onnx": "pending"}
+
+
+def test_a_glob_from_a_url_matches_no_program(project, http):
+    (project.folder / "net.pt2").touch()
+    project.write({"source": f"{project.folder}/net.pt*", "precision": "fp16"})
+    assert project.listed() == ["net.fp16.onnx"]
+    with pytest.raises(onnxq.OnnxqError, match=r"matches no \.onnx file"):
+        onnxq.batch(http.put("jobs.toml", project.file), dry_run=True)
 
 
 def test_a_jobs_file_on_the_web_reads_from_there_and_writes_here(project, http):

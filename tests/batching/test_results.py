@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from digits_fixtures import DIGITS, pixels, run
+from io_fixtures import random_weight
 
 import onnxq
 from onnxq.batching.gates import missed_gates
@@ -56,6 +57,14 @@ def test_a_job_exports_converts_and_evaluates(project, onnxq_cli):
     again = onnxq.batch(project.file, set={"eval_samples": 20, "fail_under_sqnr": None})
     assert [(job.status, job.samples) for job in again.jobs] == [("done", 20)] * 2
     assert (folder / "float.int8.onnx").stat().st_ino == written.st_ino
+
+
+def test_the_warnings_of_an_evaluation_are_kept(project):
+    np.savez(project.folder / "test.npz", x=random_weight(5, (40, 64)), label=np.full(40, 3))
+    project.write({"model": "a.onnx", "precision": "fp32", "eval_data": "test.npz"})
+    for _ in ("done", "cached"):
+        [job] = onnxq.batch(project.file).jobs
+        assert any("Check that the labels" in warning for warning in job.warnings)
 
 
 def test_names_stay_text(project, onnxq_cli):

@@ -38,3 +38,9 @@ def test_it_is_never_another_file(onnxq_cli, tmp_path, name):
 def test_it_may_be_a_url(onnxq_cli, s3):
     onnxq_cli("inspect", "none.onnx", "--log-file", s3.url("run.log"), status=2)
     assert b"Error: Cannot read the model none.onnx" in s3.read("run.log")
+
+
+def test_a_url_with_a_space_loses_its_signature(onnxq_cli, tmp_path, http):
+    onnxq_cli("inspect", http.put("a b.onnx", DIGITS) + "?sig=secret", "--log-file", "run.log")
+    text = (tmp_path / "run.log").read_text()
+    assert "a b.onnx" in text and "secret" not in text
