@@ -9,12 +9,14 @@ import argparse
 import json
 import statistics
 import time
+from functools import cached_property
 from pathlib import Path
 
+import onnxruntime as ort
 from harness.options import Parser
 from harness.process import ONNXQ, Command, run, say
 from harness.report import AGREEMENT, MEGABYTE, PEAK, SQNR, TIME, TOP1, Column, Report, Row
-from harness.scoring import Score, Session, read_samples
+from harness.scoring import Array, Sample, Score, Session, read_samples
 from harness.workloads import workload
 
 PRECISIONS = ("int4_weight", "int8", "fp8")
@@ -62,23 +64,25 @@ class Bench:
         return row | json.loads(done.stdout).get("training", {}), output
 
     def scored(self, row: Row, model: Path) -> Row:
-        samples = read_samples(self.workload.validation, self.options.eval_samples)
-        original, session, score = Session(self.workload.model), Session(model), Score(False)
-        expected = [original.run(sample) for sample in samples]
-        for sample, answer in zip(samples, expected, strict=True):
+        session, score = Session(model), Score(is_language_model=False)
+        for sample, answer in self._reference:
             score.add(sample, answer, session.run(sample))
         if "torch_sqnr_db" in row:
             row["runtime_sqnr_db"] = self._against_itself(model, session)
         return row | score.figures()
 
+    @cached_property
+    def _reference(self) -> list[tuple[Sample, dict[str, Array]]]:
+        samples = read_samples(self.workload.validation, self.options.eval_samples)
+        original = Session(self.workload.model)
+        return [(sample, original.run(sample)) for sample in samples]
+
     def _against_itself(self, model: Path, session: Session) -> float | None:
         """No simulation can be closer to a file than two ways of running that file are."""
-        import onnxruntime as ort
-
         settings = ort.SessionOptions()
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        unfused, score = ort.InferenceSession(model, settings), Score(False)
-        for sample in read_samples(self.workload.validation, COMPARED_SAMPLES):
+        unfused, score = ort.InferenceSession(model, settings), Score(is_language_model=False)
+        for sample, _ in self._reference[:COMPARED_SAMPLES]:
             fused = session.run(sample)
             score.add(sample, fused, dict(zip(fused, unfused.run(None, sample.feed), strict=True)))
         return score.figures().get("sqnr_db")
@@ -87,13 +91,12 @@ class Bench:
 def accuracy(bench: Bench, report: Report) -> None:
     options = bench.options
     flags = ["--device", options.device, *(["--steps", options.steps] if options.steps else [])]
-    name = f"{options.steps} steps" if options.steps else "default"
+    name = f"{options.steps}-steps" if options.steps else "default"
     for precision in options.precisions:
         for rival in options.rivals:
             if rival != "no-range-search" or not precision.endswith("_weight"):
                 report.add([bench.scored(*bench.make("convert", precision, rival, RIVALS[rival]))])
-        if not options.only_rivals:
-            report.add([bench.scored(*bench.make("finetune", precision, name, flags))])
+        report.add([bench.scored(*bench.make("finetune", precision, name, flags))])
 
 
 def speed(bench: Bench, report: Report) -> None:
@@ -143,7 +146,6 @@ def main() -> None:
     parser.add_count("--steps", None, "steps of training; default: onnxq's")
     parser.add_count("--eval-samples", None, "samples to score; default: all")
     parser.add_argument("--device", default="cpu", help="default: cpu")
-    parser.add_argument("--only-rivals", action="store_true", help="convert, and do not train")
     parser.add_argument("--speed", action="store_true", help="samples/s beside plain PyTorch")
     options = parser.parse_args()
     report = Report("finetune_speed" if options.speed else "finetune", COLUMNS, options)

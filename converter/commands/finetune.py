@@ -1,6 +1,6 @@
 """`onnxq finetune`: training with the rounding in place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,23 +23,27 @@ def _option(flag: str, metavar: str, text: str, **more: Any) -> Callable[[Comman
     return click.option(flag, metavar=metavar, help=text, **{"type": kinds.get(metavar), **more})
 
 
+def _choice(flag: str, words: Collection[str], text: str) -> Callable[[Command], Command]:
+    return _option(flag, "NAME", text.format(", ".join(words)), type=options.Word(words))
+
+
 @click.command()
 @click.argument("model", type=options.PATH)
 @click.option("-o", "--output", type=options.OUTPUT, required=True, help="Where to write.")
-@_option("--precision", "NAME", f"One of {', '.join(choices.TRAINED_PRECISIONS)}.")
+@_choice("--precision", choices.TRAINED_PRECISIONS, "One of {}.")
 @options.data_option
-@_option("--target", "NAME", f"The runtime: {', '.join(choices.TARGETS)}.  [default: cpu]")
+@_choice("--target", choices.TARGETS, "The runtime: {}.  [default: cpu]")
 @_option("--plan", "FILE", "Start from a plan that convert saved.", type=options.PATH)
-@_option("--samples", "N", "Calibrate on N samples.  [default: 128]")
+@_option("--samples", "N", "Calibrate on N samples.  [default: 1024]")
 @_option("--skip", "NAMES", "Layers to leave wide.", multiple=True)
 @_option("--skip-op", "OPS", "Operator types to leave wide.", multiple=True)
 @_option("--only", "NAMES", "Round these layers and no others.", multiple=True)
-@_option("--fallback", "NAME", "The format of what is not rounded: fp16, fp32.")
+@_choice("--fallback", choices.FALLBACKS, "The format of what is not rounded: {}.")
 @_option("--fp8-params", "A,W[,EA,EW]", "fp8 formats, and fixed scale exponents.")
 @_option("--block-size", "N", "Weights that share an int4 scale.")
 @options.resize_option
 @options.shape_option
-@_option("--objective", "NAME", "distill (from the float model) or cross_entropy (on labels).")
+@_choice("--objective", choices.OBJECTIVES, "The loss: {}. Only the second needs labels.")
 @_option("--label-smoothing", "X", "Smooth the labels. It implies cross_entropy.")
 @_option("--steps", "N", "The length of the run.  [default: 600]")
 @_option("--batch-size", "N", "Samples in a step, over all processes.  [default: 16]")

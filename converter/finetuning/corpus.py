@@ -45,7 +45,7 @@ class Corpus:
         digest = hashlib.sha256()
         for labels in self.labels:
             digest.update(repr(labels is None or labels.tolist()).encode())
-        for index in _spread(range(len(self)), _HASHED_ITEMS):
+        for index in range(0, len(self), len(self) // _HASHED_ITEMS + 1):
             for _, array in sorted(self.read(index).feed.items()):
                 digest.update(np.asarray(array).tobytes())
         return digest.hexdigest()
@@ -92,7 +92,7 @@ def read_corpus(job: Job, request: Request, data: Data) -> Corpus:
 
 
 def split(corpus: Corpus, calibration_count: int) -> Split:
-    """Calibrate on the first samples, as `convert` does, and hold out a tenth from the others."""
+    """Hold out a tenth. Given enough data, that spares the first samples, which `convert` takes."""
     total = len(corpus)
     if total < _FEWEST_ITEMS:
         raise OnnxqError(
@@ -100,13 +100,15 @@ def split(corpus: Corpus, calibration_count: int) -> Split:
             "holds some out. Pass a few hundred or more."
         )
     held = min(max(total // 10, min(_FEWEST_HELD_OUT, total // 4)), _MOST_HELD_OUT)
+    # At random, since data often comes sorted by class, or in turns. This stream never changes.
+    first = calibration_count if 2 * calibration_count <= total else 0
+    held_out = sorted((first + np.random.RandomState(0).permutation(total - first)[:held]).tolist())
+    training = sorted(set(range(total)) - set(held_out))
     calibration: Spool[Batch] = Spool()
     taken = 0
-    while taken < calibration_count and len(calibration) < total - held:
-        calibration.append(item := corpus.read(len(calibration)))
+    while taken < calibration_count and len(calibration) < len(training):
+        calibration.append(item := corpus.read(training[len(calibration)]))
         taken += item.count
-    held_out = _spread(range(len(calibration), total), held)
-    training = sorted(set(range(total)) - set(held_out))
     return Split(training, held_out, Samples.of(calibration, Spool(map(corpus.read, held_out))))
 
 
@@ -119,8 +121,3 @@ def _local_images(data: Data) -> list[ImageFile] | None:
             if path.suffix.lower() in (".csv", ".tsv") and path.is_file():
                 return read_table(path, path)
     return None
-
-
-def _spread(indices: range, count: int) -> list[int]:
-    count = min(count, len(indices))
-    return [indices[place * len(indices) // count] for place in range(count)]

@@ -21,6 +21,9 @@ from onnxq.pipeline.job import Job
 from onnxq.pipeline.request import check_request
 from onnxq.planning.options import Names
 
+# More than `convert` takes: beside training they cost little, and GPTQ gains from them.
+_DEFAULT_SAMPLES = 1024
+
 
 def finetune(
     model: ModelSource,
@@ -73,6 +76,8 @@ def finetune(
             "finetune needs --data: some hundreds of typical inputs or more, in a folder of "
             "images, a file,label table, a pickle, an .npz or an .npy. Labels are optional."
         )
+    if samples is None and plan is None:
+        keywords["samples"] = _DEFAULT_SAMPLES
     parameters = inspect.signature(convert).parameters
     request = check_request({name: keywords.get(name, x.default) for name, x in parameters.items()})
     settings = check_settings(keywords, request.options.precision)

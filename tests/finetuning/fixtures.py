@@ -9,6 +9,10 @@ import onnx
 import onnx_ir as ir
 from pass_fixtures import parse
 
+from onnxq.data.batches import Batch
+from onnxq.finetuning.checkpoints import parse_checkpoint
+from onnxq.finetuning.corpus import Corpus, split
+
 # One thread, since tests run side by side; the loopback interface, for processes that talk.
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 CLASSES = 6
@@ -59,6 +63,12 @@ def samples(count=96, *, labelled=True):
     return {"x": x.astype(np.float32)} | ({"label": labels} if labelled else {})
 
 
+def split_of(count):
+    """Return the indices that a run on this many samples trains on, and those it holds out."""
+    parts = split(Corpus(lambda _: Batch({}, 1), [None] * count, True), count)
+    return parts.training, parts.held_out
+
+
 def write_inputs(folder):
     """Write `classifier` and `samples`, and return the start of a command that reads them."""
     onnx.save(classifier(), folder / "model.onnx")
@@ -67,8 +77,6 @@ def write_inputs(folder):
 
 
 def tensors_in(checkpoint, group="network"):
-    from onnxq.finetuning.checkpoints import parse_checkpoint
-
     return parse_checkpoint(checkpoint.read_bytes(), str(checkpoint)).groups[group]
 
 

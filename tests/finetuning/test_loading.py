@@ -23,11 +23,16 @@ def numbers_in(items):
 )
 def test_held_out_samples_neither_calibrate_nor_train(count, held):
     parts = split(numbered(count), 128)
-    assert numbers_in(parts.samples.calibration) == list(range(min(128, count - held)))
+    assert numbers_in(parts.samples.calibration) == parts.training[:128]
     assert numbers_in(parts.samples.verification) == parts.held_out
     assert len(set(parts.held_out)) == held
-    assert min(parts.held_out) >= len(parts.samples.calibration)
+    assert count < 256 or parts.training[:128] == list(range(128))
     assert sorted(parts.training + parts.held_out) == list(range(count))
+
+
+def test_held_out_samples_span_classes_that_come_in_runs_or_in_turns():
+    held_out = np.array(split(numbered(1000), 1024).held_out)
+    assert set(held_out // 100) == set(held_out % 10) == set(range(10))
 
 
 def test_too_little_data_is_refused():

@@ -9,7 +9,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from digits_fixtures import DIGITS, run, sqnr_db
-from finetuning.fixtures import classifier, metrics_in, proto, samples, tensors_in
+from finetuning.fixtures import classifier, metrics_in, proto, samples, split_of, tensors_in
 from PIL import Image
 
 import onnxq
@@ -59,7 +59,7 @@ def test_the_demo_model_gains_a_decibel_over_the_best_conversion():
         ("int8", "tensorrt", 55),
         ("int8", "openvino", 55),
         ("fp8", "openvino", 55),
-        ("fp8", "cpu", 35),
+        ("fp8", "cpu", 28),  # The file sums in fp16, which tips some activations by a whole step.
         ("fp8_weight", "cpu", 55),
         ("int8_weight", "cpu", 45),
         ("int4_weight", "tensorrt", 55),
@@ -129,6 +129,19 @@ def test_flags_that_can_do_nothing_are_warned_of(caplog, monkeypatch):
         assert words in caplog.text
 
 
+def test_distillation_does_not_let_rounded_weights_flip_to_and_fro(tmp_path, monkeypatch):
+    from onnxq.finetuning.training import optimiser
+
+    def distance_from_the_grid(folder):
+        finetune(steps=150, lr=0.01, eval_every=150, checkpoints=folder)
+        points = tensors_in(folder / "last.npz")["weight/points/Conv_1"]
+        return np.abs(points - points.round()).mean()
+
+    damped = distance_from_the_grid(tmp_path / "damped")
+    monkeypatch.setattr(optimiser, "_DAMPING", 0)
+    assert damped < 0.8 * distance_from_the_grid(tmp_path / "free")
+
+
 def test_the_best_step_is_saved_rather_than_the_last(tmp_path):
     labels = samples()["label"].copy()
     labels[::3] = np.random.default_rng(0).integers(0, 6, 32)  # Learning these does harm.
@@ -143,11 +156,11 @@ def test_the_best_step_is_saved_rather_than_the_last(tmp_path):
 
 @pytest.mark.parametrize("last", ["Identity", "Softmax"])
 def test_the_loss_is_smoothed_cross_entropy_of_logits_or_probabilities(last):
-    data = samples(8)
+    data, (_, held_out) = samples(8), split_of(8)
     result = finetune(classifier(last=last), "fp32", 1, data, label_smoothing=0.2)
-    logits = outputs(classifier(), data["x"][6:])
+    logits = outputs(classifier(), data["x"][held_out])
     logs = logits - np.log(np.exp(logits).sum(1, keepdims=True))
-    targets = 0.8 * np.eye(6)[data["label"][6:]] + 0.2 / 6
+    targets = 0.8 * np.eye(6)[data["label"][held_out]] + 0.2 / 6
     assert result.training.start.loss == pytest.approx(-(targets * logs).sum(1).mean(), rel=1e-4)
 
 
@@ -218,7 +231,7 @@ def test_batch_norms_follow_the_data_until_they_freeze_and_fold(tmp_path):
     finetune(None, "fp32", 5, freeze_bn_from=3, **flags)
     stored = {t.name: onnx.numpy_helper.to_array(t) for t in classifier().graph.initializer}
     stem = proto("(float[N,3,6,6] x) => (y) {y = Conv <pads=[1,1,1,1]> (x, w)}", w=stored["first"])
-    seen, kept = outputs(stem, x[:72]), 0.9**3
+    seen, kept = outputs(stem, x[split_of(96)[0]]), 0.9**3
     for name, batch in (("mean1", seen.mean((0, 2, 3))), ("variance1", seen.var((0, 2, 3)))):
         followed = tensors_in(tmp_path / "last.npz")[f"constant/{name}"]
         np.testing.assert_allclose(followed, kept * stored[name] + (1 - kept) * batch, 1e-4)

@@ -128,6 +128,10 @@ class RoundedWeight:
     def keep_on_grid(self) -> None:
         self.points.data.clamp_(self._grid.lowest, self._grid.highest)
 
+    def pull_to_grid(self, share: float) -> None:
+        self.keep_on_grid()
+        self.points.data.lerp_(nearest(self.points.data, self._grid), share)
+
     def limit_pairs(self, layer: Layer, neighbours: list[Neighbours]) -> None:
         """Pull in the pairs of points that would saturate an integer kernel."""
         before = layer.as_matrix(as_array(nearest(self.points, self._grid)))

@@ -15,6 +15,9 @@ from onnxq.finetuning.running.library import Tensor
 # usual epsilon is absolute, and would stall weights that count in steps of a grid.
 _NEGLIGIBLE_SHARE = 1e-6
 _LEAST_LOSS = 1e-12
+# In distillation, every rounded weight is drawn towards its unrounded value, and would end up
+# flipping to and fro, which undoes GPTQ. With this pull, only a steady gradient flips one.
+_DAMPING = 0.5
 _BETAS = (0.9, 0.99)
 _SIZE_OF_ZEROS = 0.01
 _SAMPLED_VALUES = 2**16
@@ -22,7 +25,7 @@ _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
 class Optimiser:
-    def __init__(self, network: Network, loss: float, *, amp: bool) -> None:
+    def __init__(self, network: Network, loss: float, *, amp: bool, damps: bool) -> None:
         self._tensors = {name: x for name, x in network.tensors().items() if x.requires_grad}
         device, floor = network.ranks.device, _NEGLIGIBLE_SHARE * min(max(loss, _LEAST_LOSS), 1)
         groups = [
@@ -32,6 +35,7 @@ class Optimiser:
         self._adam = torch.optim.Adam(groups, betas=_BETAS, fused=True)
         self.scaler = torch.amp.GradScaler(device.type, enabled=amp)
         self._device, self._amp = device, amp
+        self._damped = {x.points: x for _, x in network.rounding.named_weights() if damps}
 
     def mixed_precision(self) -> AbstractContextManager[None]:
         """float16 on a GPU, and bfloat16 on a CPU."""
@@ -52,6 +56,9 @@ class Optimiser:
         if gradients:
             self.scaler.step(self._adam)
             self.scaler.update()
+        for group in self._adam.param_groups:
+            if weight := self._damped.get(group["params"][0]):
+                weight.pull_to_grid(min(_DAMPING * group["lr"], 1))
 
     def snapshot(self) -> Arrays:
         return {

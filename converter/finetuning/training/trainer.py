@@ -32,7 +32,7 @@ logger = logging.getLogger("onnxq")
 
 _LABEL_RATE = 1e-3
 # Distillation only has the rounding's error to undo, so its steps are in proportion to that.
-_RATE_PER_ERROR = 0.02
+_RATE_PER_ERROR = 0.01
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,9 @@ class Trainer:
         logger.info("Held out, at the start: %s", in_words(start))
         self._best = Best(self._steps.start, start.loss, network.snapshot())
         self._rate = setup.recipe.lr or _default_rate(setup.objective.name, start.loss)
-        self._optimiser = Optimiser(network, start.loss, amp=setup.recipe.amp)
+        self._optimiser = Optimiser(
+            network, start.loss, amp=setup.recipe.amp, damps=setup.objective.name == "distill"
+        )
 
     def train(self, profile: Path | None) -> int:
         """Leave the network as it was best on the held-out samples, and return after which step."""
