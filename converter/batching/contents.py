@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-import tempfile
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import metadata
@@ -13,7 +13,8 @@ from stat import S_ISDIR, S_ISREG
 import onnxq.passes
 from onnxq.batching.job import digest_of
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.remote import stores
+from onnxq.remote.listings import version_of
+from onnxq.remote.transfers import Copies
 from onnxq.remote.urls import Location, Url
 
 # A second change within one tick of the disk's clock would leave the same time on the file.
@@ -33,7 +34,7 @@ def fingerprint(place: Location, known: Fingerprint | None = None) -> Fingerprin
     """Return `known` for a file that has not been touched since, and read any other."""
     try:
         if isinstance(place, Url):
-            return Fingerprint(stores.stamp(place) or _downloaded_digest(place))
+            return Fingerprint(version_of(place) or _downloaded_digest(place))
         facts = place.stat()
         if S_ISDIR(facts.st_mode):
             return Fingerprint(_listing_digest(place))
@@ -69,8 +70,8 @@ def _file_digest(file: Path) -> str:
 
 
 def _downloaded_digest(url: Url) -> str:
-    with tempfile.TemporaryDirectory(prefix="onnxq-") as folder:
-        return _file_digest(stores.download(url, Path(folder)))
+    with closing(Copies()) as copies:
+        return _file_digest(copies.fetch(url, "the file"))
 
 
 def _listing_digest(folder: Path) -> str:

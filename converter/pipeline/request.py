@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from onnxq.budgeting.budget import Budget, check_budget
 from onnxq.data.batches import Data
@@ -56,10 +56,9 @@ class Request:
         named = (self.data, self.keywords["plan"], *(one.file for one in self.passes))
         return [located(name) for name in named if isinstance(name, str | os.PathLike)]
 
-    def file_to_write(self, keyword: str) -> Path | None:
-        # Its callers only hand it on to `files.atomic`, which takes URLs too.
+    def file_to_write(self, keyword: str) -> Location | None:
         name = self.keywords[keyword]
-        return None if name is None else cast(Path, located(name))
+        return None if name is None else located(name)
 
     def settings_for(self, plan: Plan, held_back: int) -> dict[str, Any]:
         """Return what `plan` must record so that a replay needs no flags."""

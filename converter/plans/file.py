@@ -14,12 +14,13 @@ from onnxq.passes.core.choices import as_word
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.plan import PLAN_VERSION, ActivationPlan, LayerPlan, Plan
 from onnxq.plans.schema import KEYS, Document
+from onnxq.remote.urls import Location
 
 MAX_PLAN_BYTES = 2**28
 _REMEDY = "Mend it, or write the plan again with --save-plan."
 
 
-def write_plan(plan: Plan, path: Path) -> None:
+def write_plan(plan: Plan, path: Location) -> None:
     write_whole(path, f"{_laid_out(_content_of(plan))}\n".encode())
 
 

@@ -15,8 +15,10 @@ import pytest
 from remote_fixtures import LOOPBACK, USERS, free_ports, serving
 
 from onnxq import OnnxqError
-from onnxq.files.atomic import check_output
+from onnxq.files.atomic import check_output, write_whole
 from onnxq.remote import drivers, stores
+from onnxq.remote.listings import version_of
+from onnxq.remote.urls import Url
 
 
 def read(name, limit=2**24):
@@ -41,9 +43,9 @@ def root(request, tmp_path):
     return f"{tmp_path}/" if request.param == "disk" else request.getfixturevalue("s3").url()
 
 
-def test_files_are_written_found_and_read(root, tmp_path, temporary):
+def test_files_are_written_found_and_read(root, temporary):
     for name in ("a.onnx", "é [1].onnx", "deep/er/c.onnx", "folder.onnx/d.txt"):
-        stores.write_bytes(root + name, name.encode())
+        write_whole(root + name, name.encode())
 
     def found(pattern):
         return [str(name).removeprefix(root) for name in stores.matches(root + pattern)]
@@ -52,18 +54,22 @@ def test_files_are_written_found_and_read(root, tmp_path, temporary):
     assert found("**/?.onnx") == ["a.onnx", "deep/er/c.onnx"]
     assert found("none/*.onnx") == []
     assert read(root + "é [1].onnx") == "é [1].onnx".encode()
-    assert stores.download(root + "a.onnx", tmp_path).read_bytes() == b"a.onnx"
     with pytest.raises(OnnxqError, match="over the limit of 5 bytes for the file"):
         read(root + "a.onnx", 5)
     assert not list(temporary.iterdir())
 
 
-def test_stamps_follow_the_content(root):
-    assert stores.stamp(root + "data/a") is None
+def stamp(url):
+    return version_of(Url(url))
+
+
+def test_stamps_follow_the_content(s3):
+    root = s3.url()
+    assert stamp(root + "data/a") is None
     stamps = []
     for name, content in (("a", b"1"), ("a", b"22"), ("sub/b", b"3")):
-        stores.write_bytes(f"{root}data/{name}", content)
-        stamps.append((stores.stamp(root + "data/a"), stores.stamp(root + "data")))
+        write_whole(f"{root}data/{name}", content)
+        stamps.append((stamp(root + "data/a"), stamp(root + "data")))
     files, folders = zip(*stamps, strict=True)
     assert files[0] != files[1] == files[2]
     assert len({*folders, None}) == 4
@@ -72,24 +78,24 @@ def test_stamps_follow_the_content(root):
 def test_a_stamp_sees_what_another_client_wrote(s3):
     url = s3.put("a", "one")
     stores.matches(s3.url("*"))
-    first = stores.stamp(url)
-    assert stores.stamp(s3.put("a", "two")) != first
-    assert stores.stamp(s3.put("a", "one")) == first
+    first = stamp(url)
+    assert stamp(s3.put("a", "two")) != first
+    assert stamp(s3.put("a", "one")) == first
 
 
 def test_a_web_server_gives_a_stamp_only_with_an_etag(http):
     http.answers |= {"tagged": answer(ETag='"v1"'), "broken": answer(503)}
-    assert "v1" in stores.stamp(http.url("tagged"))
-    assert stores.stamp(http.put("plain", "text")) is None
-    assert stores.stamp(http.url("absent")) is None
+    assert "v1" in stamp(http.url("tagged"))
+    assert stamp(http.put("plain", "text")) is None
+    assert stamp(http.url("absent")) is None
     with pytest.raises(OnnxqError, match="answered 503"):
-        stores.stamp(http.url("broken"))
+        stamp(http.url("broken"))
 
 
 def test_a_web_server_is_neither_written_nor_listed(http):
     assert not stores.is_writable(http.url("a"))
     with pytest.raises(OnnxqError, match="http:// is only read"):
-        stores.write_bytes(http.url("a"), b"")
+        write_whole(http.url("a"), b"")
     with pytest.raises(OnnxqError, match="no folders or patterns"):
         stores.matches(http.url("*.onnx"))
     assert http.requests == []
@@ -235,7 +241,7 @@ def test_a_hub_gets_a_file_in_one_commit(http, tmp_path):
     }
     settings = {"ENDPOINT": http.address, "HOME": str(tmp_path), "TOKEN": "made-up"}
     settings |= {"HUB_DISABLE_TELEMETRY": "1", "HUB_OFFLINE": "0"}
-    code = "import onnxq.remote.stores as s; s.write_bytes('hf://me/net@v2/out/m.onnx', b'model')"
+    code = "import onnxq.files.atomic as a; a.write_whole('hf://me/net@v2/out/m.onnx', b'model')"
     variables = os.environ | {f"HF_{name}": value for name, value in settings.items()}
     subprocess.run([sys.executable, "-c", code], env=variables, check=True)
     [_, (login, commit)] = received
@@ -268,7 +274,7 @@ def relay(endpoint, allowance):
 
 def test_an_upload_that_is_killed_midway_leaves_the_earlier_file(s3, temporary):
     url = s3.put("m.onnx", "earlier")
-    code = f"from onnxq.remote.stores import write_bytes; write_bytes({url!r}, bytes(2**24))"
+    code = f"from onnxq.files.atomic import write_whole; write_whole({url!r}, bytes(2**24))"
     with relay(s3.endpoint, 2**23) as (address, is_cut):
         variables = os.environ | {"AWS_ENDPOINT_URL": address, "TMPDIR": str(temporary)}
         with subprocess.Popen([sys.executable, "-c", code], env=variables) as writer:
@@ -278,11 +284,11 @@ def test_an_upload_that_is_killed_midway_leaves_the_earlier_file(s3, temporary):
     assert (s3.names(), s3.read("m.onnx")) == (["m.onnx"], b"earlier")
 
 
-def test_a_download_that_is_cut_leaves_no_file(s3, tmp_path, monkeypatch):
+def test_a_download_that_is_cut_leaves_no_file(s3, temporary, monkeypatch):
     url = s3.put("m.onnx", bytes(2**20))
     monkeypatch.setattr(type(s3.system), "retries", 1)
     with relay(s3.endpoint, 2**19) as (address, _):
         s3.set(AWS_ENDPOINT_URL=address, AWS_MAX_ATTEMPTS="1")
         with pytest.raises(OnnxqError, match="cut short"):
-            stores.download(url, tmp_path)
-    assert not list(tmp_path.iterdir())
+            read(url, 2**21)
+    assert not list(temporary.iterdir())

@@ -78,7 +78,7 @@ def test_file_name():
 def test_local_work_imports_nothing_heavy():
     code = (
         "import sys, onnxq.commands.options, onnxq.remote.stores as stores;"
-        "stores.stamp(sys.executable);"
+        "stores.matches(sys.executable);"
         "print({'numpy', 'onnx', 'fsspec', 'aiohttp'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
