@@ -7,6 +7,7 @@ python benchmarks/finetune.py --speed --device cuda
 
 import argparse
 import json
+import os
 import statistics
 import time
 from functools import cached_property
@@ -118,6 +119,7 @@ def speed(bench: Bench, report: Report) -> None:
 
 def plain_speed(device: str, amp: bool) -> float:
     """Train timm's ResNet-18 the usual way, on one batch that is already on the device."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # As `onnxq finetune` does.
     import timm
     import torch
 

@@ -1,5 +1,6 @@
 """`onnxq finetune`: training with the rounding in place."""
 
+import os
 from collections.abc import Callable, Collection
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -87,6 +88,8 @@ def finetune(model: Location, output: Location, as_json: bool, **settings: Any) 
     from onnxq.finetuning.checkpoints import files_in
     from onnxq.finetuning.finetune import finetune as run
 
+    # Huge pages for torch: mapping each step's tensors afresh costs a CPU a sixth of its time.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if click.get_current_context().get_parameter_source("output") == ParameterSource.DEFAULT_MAP:
         raise click.UsageError("Missing option '-o': the output in onnxq.toml is convert's.")
     if settings["checkpoints"] is None:

@@ -1,5 +1,7 @@
 """Rounding that gradients pass through, with scales that can be learned."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -50,6 +52,32 @@ def nearest(steps: Tensor, grid: NumberFormat) -> Tensor:
     return _StraightThrough.apply(steps, _FLOAT8_TYPES.get(grid.name))
 
 
+class _LearnedStep(torch.autograd.Function):  # type: ignore[misc]
+    """Rounds to multiples of a scale, with the gradients of LSQ (Esser et al.).
+
+    Autograd finds the same ones, but takes longer over them than over the convolutions.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, scale: Tensor, ends: tuple[float, float], grid: NumberFormat
+    ) -> Tensor:
+        steps = x / scale
+        points = steps.clamp(*ends)
+        points = nearest(points, grid) if grid.is_float else points.round_()
+        context.save_for_backward(steps, points)
+        context.ends = ends
+        return points * scale
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        steps, points = context.saved_tensors
+        unclipped = torch.ops.aten.hardtanh_backward(gradient, steps, *context.ends)
+        if not context.needs_input_grad[1]:
+            return unclipped, None, None, None
+        return unclipped, (points * gradient).addcmul_(unclipped, steps, value=-1).sum(), None, None
+
+
 class Scale:
     """`base × exp(growth)`: it stays positive, and a step changes it in proportion."""
 
@@ -66,20 +94,19 @@ class Scale:
 
 
 class RoundedActivation:
-    """QuantizeLinear and DequantizeLinear, whose scale has the gradient of LSQ (Esser et al.)."""
+    """QuantizeLinear and DequantizeLinear."""
 
     def __init__(self, grid: NumberFormat, scale: Scale, zero_point: int) -> None:
         self.grid, self.scale = grid, scale
-        self.offset = torch.tensor(float(zero_point), device=scale.base.device)
+        self.offset = torch.tensor(float(zero_point), device="cpu")
         """The zero point before rounding, which would swallow an observer's small moves."""
         # QuantizeLinear saturates at the ends of the type, which for int8 is -128.
         ends = None if grid.is_float else np.iinfo(grid.onnx_type.numpy())
         self._ends = (grid.lowest, grid.highest) if ends is None else (ends.min, ends.max)
 
     def __call__(self, x: Tensor, *, learns: bool) -> Tensor:
-        scale = self.scale.value(learns=learns)
-        low, high = (end - self.offset.round() for end in self._ends)
-        return nearest((x.float() / scale).clamp(low, high), self.grid) * scale
+        ends = tuple(float(end) - round(float(self.offset)) for end in self._ends)
+        return _LearnedStep.apply(x.float(), self.scale.value(learns=learns), ends, self.grid)
 
     def follow(self, low: float, high: float) -> None:
         """Move the range a little towards one that was just observed."""
