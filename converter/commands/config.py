@@ -1,5 +1,6 @@
 """Defaults from `onnxq.toml`, whose keys are named as the flags."""
 
+import logging
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,13 @@ from onnxq.remote.stores import read_bytes
 from onnxq.remote.trust import check_remotely_named
 from onnxq.remote.urls import Location, is_url, named_in, shown
 
+logger = logging.getLogger("onnxq")
+
 CONFIG_NAME = "onnxq.toml"
 CONFIG_VERSION = 1
 _MAX_BYTES = 2**24
 _CODE_KEYS = ("passes", "custom_ops")
+_EVIDENCE_KEYS = ("eval_data", "html", "save_plan", "provider")
 
 # The keys that other commands read, and the parameter that each fills. `convert` reads the rest.
 _COMMON_KEYS = {
@@ -43,6 +47,9 @@ def apply_config(context: click.Context, _: click.Parameter, path: Location | No
         # Calibration data would flatter the model.
         settings.pop("data", None)
     parameters = {parameter.name: parameter for parameter in context.command.params}
+    idle = ", ".join(sorted(settings.keys() - {*parameters, *_EVIDENCE_KEYS}))
+    if idle and context.command.name == "finetune":
+        logger.warning("finetune ignores these keys of %s: %s.", shown(path), idle)
     context.default_map = {
         own[key]: _as_flag(value, parameters[own[key]], context, path, key)
         for key, value in settings.items()

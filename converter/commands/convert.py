@@ -50,7 +50,7 @@ def _file(flag: str, kind: click.Path, text: str) -> Callable[[Command], Command
 @click.option("--samples", type=int, metavar="N", help="Calibrate on N samples.  [default: 128]")
 @options.resize_option
 @_choice("--loss", choices.LOSSES, "What the scales minimise: {}.")
-@click.option("--keep-fp16", type=int, metavar="N", help="Keep the N worst layers in fp16.")
+@options.keep_fp16_option
 @_budget("--min-sqnr", "DB", "Widen layers until every output reaches this SQNR.")
 @_budget("--min-agreement", "PERCENT", "Widen layers until this many answers stay the same.")
 @_budget("--max-drop", "POINTS", "Widen layers until top-1 falls no further than this.")
@@ -70,16 +70,9 @@ def _file(flag: str, kind: click.Path, text: str) -> Callable[[Command], Command
 @_file("--save-plan", options.OUTPUT, "Write each layer's format, scales and reason as JSON.")
 @_file("--plan", options.PATH, "Replay a saved plan, with any edits.")
 @_file("--html", options.OUTPUT, "Write a report that shows where precision was lost.")
-@click.option(
-    "--pass",
-    "passes",
-    multiple=True,
-    type=options.PATH,
-    metavar="FILE.py",
-    help="Run your own onnx-graphsurgeon pass on the float graph first.",
-)
-@_names("--inputs", "TENSORS", "Cut the model: start at these tensors.")
-@_names("--outputs", "TENSORS", "Cut the model: end at these tensors.")
+@options.pass_option
+@options.inputs_option
+@options.outputs_option
 @options.shape_option
 @options.custom_ops_option
 @options.provider_option

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -39,9 +39,13 @@ def _choice(flag: str, words: Collection[str], text: str) -> Callable[[Command],
 @_option("--skip", "NAMES", "Layers to leave wide.", multiple=True)
 @_option("--skip-op", "OPS", "Operator types to leave wide.", multiple=True)
 @_option("--only", "NAMES", "Round these layers and no others.", multiple=True)
+@options.keep_fp16_option
 @_choice("--fallback", choices.FALLBACKS, "The format of what is not rounded: {}.")
 @_option("--fp8-params", "A,W[,EA,EW]", "fp8 formats, and fixed scale exponents.")
 @_option("--block-size", "N", "Weights that share an int4 scale.")
+@options.pass_option
+@options.inputs_option
+@options.outputs_option
 @options.resize_option
 @options.shape_option
 @_choice("--objective", choices.OBJECTIVES, "The loss: {}. Only the second needs labels.")
@@ -61,7 +65,7 @@ def _choice(flag: str, words: Collection[str], text: str) -> Callable[[Command],
 @_option(
     "--checkpoints",
     "FOLDER",
-    "For last, best and metrics.  [default: OUT.checkpoints]",
+    "For last, best and metrics.  [default: NAME.checkpoints, for NAME.onnx]",
     type=options.PATH,
 )
 @click.option("--resume", is_flag=True, help="Continue from the last checkpoint, if there is one.")
@@ -94,7 +98,7 @@ def finetune(model: Location, output: Location, as_json: bool, **settings: Any) 
         raise click.UsageError("Missing option '-o': the output in onnxq.toml is convert's.")
     if settings["checkpoints"] is None:
         beside = output.parent if isinstance(output, Path) else Path()
-        settings["checkpoints"] = beside / f"{PurePath(output.name).stem}.checkpoints"
+        settings["checkpoints"] = beside / f"{output.name.removesuffix('.onnx')}.checkpoints"
     # Before the work, which may take hours.
     read = [model, *filter(None, (settings[key] for key in ("data", "plan", "init")))]
     written = [output, *filter(None, [settings["profile"]])]
@@ -117,13 +121,15 @@ def _training_lines(training: "Training") -> list[str]:
     if training.samples_per_second:
         work += f", at {training.samples_per_second:.1f} samples/s"
     start = _in_words(training.start, training)
+    if training.init:
+        work += f", from the float weights in {training.init}, which the figures are against"
     if training.kept_start:
         return [work, f"did not help, so the start is kept: {start}"]
     return [
         work,
         f"from {start}",
         f"to {_in_words(training.result, training)}, after step {training.best_step}",
-        f"PyTorch and the file agree to {console.decibels(training.torch_sqnr_db)}",
+        f"the file against PyTorch: {console.decibels(training.torch_sqnr_db)}",
     ]
 
 

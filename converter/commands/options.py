@@ -80,3 +80,20 @@ data_option = click.option(
     metavar="PATH",
     help="A file,label table, a folder of images, a pickle, an .npz or an .npy.",
 )
+keep_fp16_option = click.option(
+    "--keep-fp16", type=int, metavar="N", help="Keep the N worst layers in fp16."
+)
+pass_option = click.option(
+    "--pass",
+    "passes",
+    multiple=True,
+    type=PATH,
+    metavar="FILE.py",
+    help="Run your own onnx-graphsurgeon pass on the float graph first.",
+)
+inputs_option = click.option(
+    "--inputs", multiple=True, metavar="TENSORS", help="Cut the model: start at these tensors."
+)
+outputs_option = click.option(
+    "--outputs", multiple=True, metavar="TENSORS", help="Cut the model: end at these tensors."
+)

@@ -82,6 +82,8 @@ class Checkpoint:
             change = f"{flag_of(key)} {was}, and this run has {run[key]}"
             if key in ("data", "init", "plan"):
                 change = f"another {flag_of(key)}"
+            elif isinstance(was, bool):
+                change = f"{flag_of(key)} {'on' if was else 'off'}"
             raise OnnxqError(
                 f"The checkpoint {self.label} was made with {change}. Repeat the first command "
                 "with --resume added, or leave --resume out to start again."

@@ -3,7 +3,7 @@
 import hashlib
 import sys
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 from onnxq.data.batches import Batch, Data
 from onnxq.data.folders import list_folder
 from onnxq.data.images import ImageFile, image_samples, parse_resize
+from onnxq.data.inputs import InputSpec
 from onnxq.data.split import Samples
 from onnxq.data.tables import read_table
 from onnxq.passes.core.errors import OnnxqError
@@ -24,7 +25,8 @@ from onnxq.spool import Spool
 
 _FEWEST_ITEMS = 4
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 32, 512
-_HASHED_ITEMS = 32
+STACKED_ITEMS = 3
+"""How many items are tried together, to learn whether the graph keeps them apart."""
 
 
 @dataclass(frozen=True)
@@ -36,19 +38,11 @@ class Corpus:
     labels: Sequence[Array | None]
     is_uniform: bool
     """Whether all items have one form."""
+    digest: str = ""
+    """Tells this data from other data."""
 
     def __len__(self) -> int:
         return len(self.labels)
-
-    def digest(self) -> str:
-        """Tell this data from other data, by its length, its labels and some of its items."""
-        digest = hashlib.sha256()
-        for labels in self.labels:
-            digest.update(repr(labels is None or labels.tolist()).encode())
-        for index in range(0, len(self), len(self) // _HASHED_ITEMS + 1):
-            for _, array in sorted(self.read(index).feed.items()):
-                digest.update(np.asarray(array).tobytes())
-        return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -64,7 +58,9 @@ def form_of(item: Batch) -> Hashable:
     return tuple(x.shape or x.item() for _, x in sorted(item.feed.items()))
 
 
-def read_corpus(job: Job, request: Request, data: Data) -> Corpus:
+def read_corpus(
+    job: Job, request: Request, data: Data, are_independent: Callable[[list[Batch]], bool]
+) -> Corpus:
     if sequences := [spec.name for spec in job.inputs if spec.is_sequence]:
         raise OnnxqError(
             f"The input {sequences[0]!r} is a sequence, and finetune feeds tensors only. "
@@ -80,15 +76,21 @@ def read_corpus(job: Job, request: Request, data: Data) -> Corpus:
 
         labels = [None if file.label is None else np.array([file.label]) for file in files]
         has_one_size = all(spec.shape and None not in spec.shape[1:] for spec in job.inputs)
-        return Corpus(decode, labels, has_one_size)
+        # Reading every image of a large set would take longer than a short run.
+        listing = ((file.label, file.path.name, _size_of(file)) for file in files)
+        return Corpus(decode, labels, has_one_size, _digest(repr(x).encode() for x in listing))
     [spool] = job.read(data, [sys.maxsize])
+    rows = next((x for item in spool if len(x := _rows_of(item, job.inputs)) > 1), None)
+    if rows and are_independent(rows[:STACKED_ITEMS]):  # The data came in batches.
+        spool = Spool(row for item in spool for row in _rows_of(item, job.inputs))
     lock = threading.Lock()
 
     def read(index: int) -> Batch:
         with lock:
             return spool[index]
 
-    return Corpus(read, [item.labels for item in spool], len(set(map(form_of, spool))) == 1)
+    labels, is_uniform = [item.labels for item in spool], len(set(map(form_of, spool))) == 1
+    return Corpus(read, labels, is_uniform, _digest(map(_content_of, spool)))
 
 
 def split(corpus: Corpus, calibration_count: int) -> Split:
@@ -121,3 +123,38 @@ def _local_images(data: Data) -> list[ImageFile] | None:
             if path.suffix.lower() in (".csv", ".tsv") and path.is_file():
                 return read_table(path, path)
     return None
+
+
+def _rows_of(item: Batch, inputs: Sequence[InputSpec]) -> list[Batch]:
+    """Return a feed's rows as items, if its inputs and labels all have the same, free number."""
+    specs = [spec for spec in inputs if item.feed[spec.name].ndim]
+    sizes = {item.feed[spec.name].shape[spec.batch_axis] for spec in specs}
+    sizes |= set() if item.labels is None else {len(item.labels)}
+    if len(sizes) != 1 or any(spec.fixed_batch for spec in specs):
+        return [item]
+    return [
+        Batch(
+            item.feed | {x.name: item.feed[x.name].take([row], x.batch_axis) for x in specs},
+            1,
+            None if item.labels is None else item.labels[row : row + 1],
+        )
+        for row in range(sizes.pop())
+    ]
+
+
+def _size_of(file: ImageFile) -> int | None:
+    with suppress(OSError):  # Decoding explains it.
+        return file.path.stat().st_size if isinstance(file.path, Path) else None
+    return None
+
+
+def _content_of(item: Batch) -> bytes:
+    labels = repr(item.labels is None or item.labels.tolist()).encode()
+    return b"".join([labels, *(x.tobytes() for _, x in sorted(item.feed.items()))])
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()

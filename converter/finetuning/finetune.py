@@ -8,6 +8,7 @@ from importlib import import_module
 
 from onnxq.data.batches import Data
 from onnxq.data.inputs import ShapeOption
+from onnxq.editing.user_passes import Passes
 from onnxq.files.atomic import check_outputs
 from onnxq.files.load import ModelSource
 from onnxq.finetuning.checkpoints import files_in
@@ -36,9 +37,13 @@ def finetune(
     skip: Names = (),
     skip_op: Names = (),
     only: Names = (),
+    keep_fp16: int = 0,
     fallback: str | None = None,
     fp8_params: str | Sequence[str | int] | None = None,
     block_size: int | None = None,
+    passes: Passes = (),
+    inputs: Names = (),
+    outputs: Names = (),
     resize: int | str | None = None,
     shape: ShapeOption = None,
     objective: str | None = None,
@@ -82,14 +87,22 @@ def finetune(
     request = check_request({name: keywords.get(name, x.default) for name, x in parameters.items()})
     settings = check_settings(keywords, request.options.precision)
     _require_extra()
+    import torch
+
     from onnxq.finetuning.run import FinetuningRun
     from onnxq.finetuning.training.ranks import joined
 
     job = Job(model, request)
     written = [*files_in(settings.checkpoints), *filter(None, [settings.profile])]
     read = [*job.original.files, *request.files_read, *filter(None, [settings.init])]
-    # onnx2pytorch indexes in ways that torch warns of, which a user can do nothing about.
-    with warnings.catch_warnings(action="ignore"), joined(settings.device) as ranks:
+    with (
+        # onnx2pytorch indexes in ways that torch warns of, which a user can do nothing about.
+        warnings.catch_warnings(action="ignore"),
+        # The caller may have switched gradients off.
+        torch.inference_mode(mode=False),
+        torch.enable_grad(),
+        joined(settings.device) as ranks,
+    ):
         if ranks.writes:
             check_outputs(written, read)
         job.protect([*written, *read])

@@ -25,6 +25,8 @@ class Training:
     objective: str
     has_labels: bool
     """Whether top-1 and top-5 are against labels, rather than the float model's best class."""
+    init: str | None
+    """The checkpoint whose weights stand for the float model, in every figure too."""
     steps: int
     best_step: int
     kept_start: bool

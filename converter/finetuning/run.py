@@ -7,6 +7,7 @@ Rounding starts with a calibration of the weights as they are then, which also f
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from onnxq.data.batches import Data
 from onnxq.finetuning.checkpoints import Arrays
@@ -18,7 +19,7 @@ from onnxq.finetuning.network.trainable import require_gradient
 from onnxq.finetuning.result import Finetuning, Training
 from onnxq.finetuning.scoring import is_better, score_of
 from onnxq.finetuning.settings import Settings
-from onnxq.finetuning.setup import set_up
+from onnxq.finetuning.setup import are_independent, set_up
 from onnxq.finetuning.training.ranks import Ranks
 from onnxq.finetuning.training.store import read_checkpoint
 from onnxq.finetuning.training.trainer import Trainer
@@ -56,7 +57,7 @@ class FinetuningRun:
         require_gradient(self._float.model, label)
         if settings.init:
             self._start_from_checkpoint()
-        corpus = read_corpus(job, request, data)
+        corpus = read_corpus(job, request, data, partial(are_independent, job, self._teacher))
         self._parts = split(corpus, job.calibration_count)
         self._setup = set_up(job, request, settings, self._teacher, corpus, self._parts)
 
@@ -81,6 +82,7 @@ class FinetuningRun:
         training = Training(
             objective=setup.objective.name,
             has_labels=setup.objective.has_labels,
+            init=str(self._settings.init) if self._settings.init else None,
             steps=self._schedule.steps,
             best_step=best_step if helped else 0,
             kept_start=not helped,

@@ -2,12 +2,14 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import onnx_ir as ir
 
-from onnxq.finetuning.corpus import Corpus, Split, form_of
+from onnxq.data.batches import Batch
+from onnxq.finetuning.corpus import STACKED_ITEMS, Corpus, Split, form_of
 from onnxq.finetuning.network.checks import can_stack, require_differentiable, require_faithful
 from onnxq.finetuning.network.network import Network
 from onnxq.finetuning.network.norms import norms_of
@@ -17,7 +19,6 @@ from onnxq.finetuning.training.augment import image_input
 from onnxq.finetuning.training.journal import Journal
 from onnxq.finetuning.training.loader import Loader, Stacker
 from onnxq.finetuning.training.objective import Objective
-from onnxq.finetuning.training.ranks import Ranks
 from onnxq.finetuning.training.store import Store
 from onnxq.finetuning.training.trainer import Setup
 from onnxq.pipeline.job import Job
@@ -27,7 +28,6 @@ from onnxq.plans.fingerprint import fingerprint_of
 logger = logging.getLogger("onnxq")
 
 _PROBED_ITEMS = 16
-_STACKED_ITEMS = 3
 
 
 def set_up(
@@ -62,7 +62,7 @@ def set_up(
         loader=Loader(
             corpus, parts.training, image if recipe.augment else None, recipe.seed, settings.workers
         ),
-        stacker=_stacker(job, teacher, corpus, parts, ranks),
+        stacker=_stacker(job, teacher, corpus, parts),
         held_out=parts.samples.verification,
         store=store,
         journal=Journal(recipe.schedule.steps, store.last.header.history if store.last else []),
@@ -77,7 +77,7 @@ def _warn_of_idle_flags(schedule: Schedule, request: Request, model: ir.Model) -
             "There are no ranges to observe: activations are unrounded, or scaled by flag."
         )
     if schedule.freeze_bn_from and not norms_of(model):
-        logger.warning("--freeze-bn-from changes nothing, since the graph has no batch norm.")
+        logger.warning("--freeze-bn-from changes nothing: no batch norm has statistics of its own.")
     elif schedule.round_from < min(schedule.freeze_bn_from, schedule.steps):
         logger.warning(
             "Batch norms that follow a layer fold when rounding starts, at step %d. Raise "
@@ -86,13 +86,18 @@ def _warn_of_idle_flags(schedule: Schedule, request: Request, model: ir.Model) -
         )
 
 
-def _stacker(job: Job, teacher: Network, corpus: Corpus, parts: Split, ranks: Ranks) -> Stacker:
-    first, *others = (corpus.read(index) for index in parts.training[:_STACKED_ITEMS])
+def are_independent(job: Job, teacher: Network, items: Sequence[Batch]) -> bool:
+    """Tell whether these items give the same answers in one run as in a run each."""
+    singles, stacked = (Stacker(job.inputs, teacher.ranks, x).runs(items) for x in (False, True))
+    return can_stack(teacher, singles, stacked)
+
+
+def _stacker(job: Job, teacher: Network, corpus: Corpus, parts: Split) -> Stacker:
+    first, *others = (corpus.read(index) for index in parts.training[:STACKED_ITEMS])
     items = [first, *([x for x in others if form_of(x) == form_of(first)] or [first])]
-    singles, stacked = (Stacker(job.inputs, ranks, stacks).runs(items) for stacks in (False, True))
     # An item that fills a fixed batch is run by itself.
     is_uniform = corpus.is_uniform and first.count == 1
-    return Stacker(job.inputs, ranks, can_stack(teacher, singles, stacked), is_uniform)
+    return Stacker(job.inputs, teacher.ranks, are_independent(job, teacher, items), is_uniform)
 
 
 def _identity(
@@ -104,6 +109,8 @@ def _identity(
     return {
         "precision": options.precision,
         "target": options.target.name,
+        "keep_fp16": options.keep_fp16,
+        "resize": str(request.resize),
         "fallback": options.fallback,
         "block_size": options.block_size,
         "fp8_params": str(request.keywords["fp8_params"]),
@@ -113,5 +120,5 @@ def _identity(
         **recipe,
         "plan": request.replay and hashlib.sha256(request.replay.text.encode()).hexdigest(),
         "init": settings.init and fingerprint_of(start),
-        "data": corpus.digest(),
+        "data": corpus.digest,
     }

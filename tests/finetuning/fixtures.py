@@ -63,9 +63,9 @@ def samples(count=96, *, labelled=True):
     return {"x": x.astype(np.float32)} | ({"label": labels} if labelled else {})
 
 
-def split_of(count):
+def split_of(count, calibration_count=1024):
     """Return the indices that a run on this many samples trains on, and those it holds out."""
-    parts = split(Corpus(lambda _: Batch({}, 1), [None] * count, True), count)
+    parts = split(Corpus(lambda _: Batch({}, 1), [None] * count, True), calibration_count)
     return parts.training, parts.held_out
 
 

@@ -88,12 +88,15 @@ def test_a_run_that_stops_at_every_write_ends_alike(tmp_path, monkeypatch, amp):
 
 def test_resuming_another_run_is_refused(tmp_path):
     write_inputs(tmp_path)
-    keywords = {"precision": "int8", "steps": 2}
+    keywords, edited = {"precision": "int8", "steps": 2}, samples()
+    edited["x"][41, 0, 0, 0] += 1
     in_this_process(tmp_path, "run", **keywords)
     for change, message in [
         ({"seed": 1}, "--seed 0, and this run has 1"),
         ({"precision": "fp8"}, "--precision int8"),
+        ({"augment": False}, "--augment on"),
         ({"data": samples(97)}, "another --data"),
+        ({"data": edited}, "another --data"),
     ]:
         with pytest.raises(onnxq.OnnxqError, match=message):
             in_this_process(tmp_path, "run", resume=True, **keywords | change)

@@ -72,3 +72,9 @@ def test_without_torch_the_command_says_what_to_install(tmp_path):
     assert done.returncode == 2
     assert 'pip install ".[torch]"' in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_keys_of_the_config_that_it_cannot_honour_are_named(tmp_path, onnxq_cli):
+    (tmp_path / "onnxq.toml").write_text('precision = "int8"\nmin_sqnr = 30\neval_data = "a.npz"')
+    done = onnxq_cli("finetune", DIGITS, "-o", "out.onnx", status=2)
+    assert "ignores these keys of onnxq.toml: min_sqnr." in done.stderr

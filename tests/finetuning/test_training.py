@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from digits_fixtures import DIGITS, run, sqnr_db
+from digits_fixtures import DIGITS, pixels, run, sqnr_db
 from finetuning.fixtures import classifier, metrics_in, proto, samples, split_of, tensors_in
 from PIL import Image
 
@@ -37,9 +37,9 @@ def changed(folder, prefix):
 def test_the_demo_model_gains_a_decibel_over_the_best_conversion():
     from sklearn.datasets import load_digits
 
-    pixels = np.rint(load_digits().images[:, None] * 255 / 16).astype(np.uint8)
+    images = np.rint(load_digits().images[:, None] * 255 / 16).astype(np.uint8)
     # As in models/digits_data.py: the model itself never saw the first 500.
-    unseen, known = np.split(pixels[np.random.RandomState(0).permutation(len(pixels))], [500])
+    unseen, known = np.split(images[np.random.RandomState(0).permutation(len(images))], [500])
     original, request = onnx.load(DIGITS), {"precision": "int4_weight", "data": known[:256]}
     rivals = [{}, {"samples": 256}, {"samples": 256, "bias_correction": False}, {"loss": "mse"}]
     expected = run(original, unseen)
@@ -175,6 +175,44 @@ def test_cross_entropy_refuses_labels_that_distillation_ignores(labels, message)
     assert not finetune(data=data, steps=1).training.has_labels
 
 
+def test_unrounded_training_refuses_faulty_labels():
+    with pytest.raises(onnxq.OnnxqError, match="has the label 6"):
+        finetune(precision="fp32", data=samples() | {"label": np.arange(96) % 7})
+
+
+def test_it_trains_where_the_caller_has_switched_gradients_off():
+    import torch
+
+    with torch.inference_mode():
+        assert not finetune(objective="cross_entropy").training.kept_start
+
+
+def test_data_in_batches_trains_as_its_rows_do():
+    x, labels = samples().values()
+    batches = [(x[first : first + 32], labels[first : first + 32]) for first in (0, 32, 64)]
+    batched, single = (finetune(None, "fp32", 5, data) for data in (batches, samples()))
+    assert batched.training.training_samples == 72
+    assert batched.model == single.model
+
+
+def test_rows_that_the_graph_mixes_stay_together():
+    model = proto("(float[T,8] x) => (y) {p = MatMul(x, w) y = Softmax <axis=0> (p)}", w=(8, 8))
+    feeds = [{"x": x} for x in np.random.default_rng(0).normal(size=(16, 5, 8)).astype(np.float32)]
+    assert finetune(model, steps=1, data=feeds).training.training_samples == 12
+
+
+def test_a_model_trains_once_an_operator_without_a_gradient_is_cut_off():
+    model = proto(
+        "(float[N,8] x) => (int64[N,1] y) {p = MatMul(x, w) y = ArgMax <axis=1> (p)}", w=(8, 8)
+    )
+    data = np.random.default_rng(0).normal(size=(64, 8)).astype(np.float32)
+    with pytest.raises(onnxq.OnnxqError, match=r"ArgMax.*--outputs"):
+        finetune(model, data=data)
+    result = finetune(model, data=data, outputs="p")
+    assert [output.name for output in result.model.graph.output] == ["p"]
+    assert not result.training.kept_start
+
+
 def test_a_float_checkpoint_starts_a_quantised_run(tmp_path):
     floats = finetune(None, "fp32", 40, lr=0.05, checkpoints=tmp_path / "float")
     assert floats.training.result.top1 > 90 > 50 > floats.training.start.top1
@@ -183,6 +221,7 @@ def test_a_float_checkpoint_starts_a_quantised_run(tmp_path):
     x = samples()["x"]
     assert sqnr_db(outputs(floats.model, x), outputs(narrow.model, x)) > 25
     assert narrow.training.result.sqnr_db > 25
+    assert narrow.to_dict()["training"]["init"] == str(init)
     for keywords, message in [
         ({"init": tmp_path / "int8" / "best.npz"}, "holds rounded weights"),
         ({"init": init, "model": classifier(last="Relu")}, "another model"),
@@ -197,7 +236,7 @@ def test_skip_only_and_plan_mean_what_they_do_in_convert(tmp_path):
     def formats(result):
         return {layer.alias: layer.precision for layer in result.plan.layers.values()}
 
-    for flags in ({"skip": "Conv_0"}, {"only": ["Gemm_*"]}):
+    for flags in ({"skip": "Conv_0"}, {"only": ["Gemm_*"]}, {"keep_fp16": 1}):
         twin = onnxq.convert(classifier(), precision="int8", data=samples(), **flags)
         assert formats(finetune(None, "int8", 2, round_from=1, **flags)) == formats(twin)
     saved = tmp_path / "plan.json"
@@ -263,14 +302,31 @@ def test_fixed_batches_train_with_rounding_and_live_norms(batch):
 
 
 def test_a_folder_of_images_trains_like_its_arrays(tmp_path):
-    pixels = np.random.default_rng(0).integers(0, 256, (24, 1, 8, 8), np.uint8)
-    for index, image in enumerate(pixels):
+    images = pixels()[:24]
+    for index, image in enumerate(images):
         Image.fromarray(image[0]).save(tmp_path / f"{index:02}.png")
-    from_files, from_arrays = (finetune(DIGITS, data=data) for data in (tmp_path, pixels))
+    from_files, from_arrays = (finetune(DIGITS, data=data) for data in (tmp_path, images))
     assert not from_files.training.kept_start
     assert (
-        from_files.model == from_arrays.model != finetune(DIGITS, data=pixels, augment=False).model
+        from_files.model == from_arrays.model != finetune(DIGITS, data=images, augment=False).model
     )
+
+
+def test_a_damaged_image_among_those_trained_on_is_passed_over(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("onnxq"), "propagate", True)
+    for index, image in enumerate(pixels()[:24]):
+        Image.fromarray(image[0]).save(tmp_path / f"{index:02}.png")
+    last = split_of(24, calibration_count=4)[0][-1]
+    (tmp_path / f"{last:02}.png").write_bytes(b"")
+    assert finetune(DIGITS, data=tmp_path, samples=4, steps=4, workers=1).training.steps == 4
+    assert caplog.text.count(f"{last:02}.png is empty") == 1
+
+
+def test_flipped_digits_are_not_scored_against_their_labels(tmp_path):
+    x = pixels()[:64]
+    data = {"input": x, "label": run(onnx.load(DIGITS), x).argmax(1)}
+    finetune(DIGITS, "int8", 8, data, checkpoints=tmp_path)
+    assert np.mean([row["top1"] for row in metrics_in(tmp_path)]) > 90
 
 
 def test_mixed_precision_scales_the_loss_and_skips_a_step_that_overflows(tmp_path, monkeypatch):

@@ -19,8 +19,8 @@ def untrainable(node: ir.Node, reason: str) -> OnnxqError:
     operator = f"{node.domain}:{node.op_type}".removeprefix(":")
     return OnnxqError(
         f"The operator {operator} of the node {node.name!r} cannot be trained: "
-        f"{reason.rstrip('.')}. Cut it off with `onnxq convert --precision fp32` and --inputs or "
-        "--outputs and fine-tune the rest, or convert the model without fine-tuning."
+        f"{reason.rstrip('.')}. Cut it off with --inputs or --outputs, replace it with --pass, "
+        "or convert the model without fine-tuning."
     )
 
 

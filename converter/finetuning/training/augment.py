@@ -22,9 +22,15 @@ def image_input(inputs: Sequence[InputSpec], feed: Feed, *, keeps_labels: bool) 
     # Floats of rank 3 are more often sequences than images.
     if not (pixels.dtype == np.uint8 or (pixels.dtype == np.float32 and pixels.ndim == 4)):
         return None
-    *_, channels, height, width = np.moveaxis(pixels, axis, -3).shape
-    is_photo = channels == 3 and min(height, width) >= _SMALLEST_PHOTO
-    return inputs[0] if is_photo or (min(height, width) > 1 and not keeps_labels) else None
+    height, width = np.moveaxis(pixels, axis, -3).shape[-2:]
+    may_change = is_photo(feed, inputs[0]) if keeps_labels else min(height, width) > 1
+    return inputs[0] if may_change else None
+
+
+def is_photo(feed: Feed, spec: InputSpec) -> bool:
+    assert spec.channel_axis is not None
+    *_, channels, height, width = np.moveaxis(feed[spec.name], spec.channel_axis, -3).shape
+    return bool(channels == 3 and min(height, width) >= _SMALLEST_PHOTO)
 
 
 def augmented(feed: Feed, spec: InputSpec, rng: np.random.Generator) -> Feed:

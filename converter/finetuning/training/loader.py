@@ -1,5 +1,6 @@
 """Batches for each step. They depend on the seed and the step alone, so a run can resume."""
 
+import logging
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,11 +14,15 @@ from onnxq.data.inputs import InputSpec
 from onnxq.finetuning.corpus import Corpus, form_of
 from onnxq.finetuning.network.network import Run
 from onnxq.finetuning.network.rounding import as_tensor
-from onnxq.finetuning.training.augment import augmented
+from onnxq.finetuning.training.augment import augmented, is_photo
 from onnxq.finetuning.training.ranks import Ranks
+from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
+logger = logging.getLogger("onnxq")
+
 _STEPS_AHEAD = 3
+_MOST_SKIPPED = 8
 _ORDER, _CROPS = 0, 1
 
 
@@ -61,6 +66,9 @@ class Loader:
         self._corpus, self._indices, self._image = corpus, indices, image
         self._seed, self._workers = seed, workers
         self._order = lru_cache(maxsize=4)(self._shuffled)
+        # A flipped digit is no longer what its label says.
+        self._keeps_labels = image is None or is_photo(corpus.read(indices[0]).feed, image)
+        self._reported: set[str] = set()
 
     def batches(self, positions: Iterable[range]) -> Generator[list[Batch], None, None]:
         pool = ThreadPoolExecutor(self._workers)
@@ -79,9 +87,22 @@ class Loader:
         return np.random.default_rng([self._seed, _ORDER, epoch]).permutation(self._indices)
 
     def _item_at(self, position: int) -> Batch:
-        epoch, place = divmod(position, len(self._indices))
-        item = self._corpus.read(int(self._order(epoch)[place]))
+        item = self._readable_from(position)
         if self._image is None:
             return item
         rng = np.random.default_rng([self._seed, _CROPS, position])
-        return replace(item, feed=augmented(item.feed, self._image, rng))
+        labels = item.labels if self._keeps_labels else None
+        return replace(item, feed=augmented(item.feed, self._image, rng), labels=labels)
+
+    def _readable_from(self, position: int) -> Batch:
+        """One damaged image among many must not end hours of training, so the next stands in."""
+        epoch, place = divmod(position, len(self._indices))
+        order = self._order(epoch)
+        for skipped in range(_MOST_SKIPPED):
+            try:
+                return self._corpus.read(int(order[(place + skipped) % len(order)]))
+            except OnnxqError as error:
+                if str(error) not in self._reported:
+                    self._reported.add(str(error))
+                    logger.warning("Training goes on without a sample. %s", error)
+        return self._corpus.read(int(order[place]))

@@ -54,7 +54,7 @@ class Objective:
         self._gives_probabilities = scores is not None and _are_probabilities(scores)
         fault = _label_fault(corpus, scores if self._classes else None, label)
         self.has_labels = fault is None
-        self.name = recipe.objective or _default(recipe, self.has_labels)
+        self.name = recipe.objective or _default(recipe, corpus)
         if fault and self.name == "cross_entropy":
             raise OnnxqError(f"Cross-entropy cannot be used. {fault}")
         if (
@@ -113,7 +113,9 @@ class Objective:
         return functional.cross_entropy(logits, wanted, label_smoothing=self._smoothing)
 
 
-def _default(recipe: Recipe, has_labels: bool) -> str:
+def _default(recipe: Recipe, corpus: Corpus) -> str:
+    """Unrounded steps learn only from labels, so faulty ones are an error there."""
+    has_labels = any(labels is not None for labels in corpus.labels)
     return "cross_entropy" if has_labels and recipe.schedule.round_from else "distill"
 
 

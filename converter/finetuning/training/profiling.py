@@ -20,6 +20,8 @@ _TRACED_STEPS = 3
 def profiled(path: Path | None, steps: int) -> Iterator[Callable[[], None]]:
     """Yield what to call after each of the `steps` that are to come."""
     if path is None or not steps:
+        if path:
+            logger.warning("No step is left to trace, so %s is not written.", path)
         yield lambda: None
         return
 
