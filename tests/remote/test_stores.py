@@ -220,9 +220,9 @@ def test_a_missing_driver_names_its_package(scheme, package, monkeypatch):
         read(f"{scheme}://a/b/c")
 
 
+@pytest.mark.hub
 def test_a_hub_gets_a_file_in_one_commit(http, tmp_path):
     """The real client, against imitations of the three answers that it needs."""
-    pytest.importorskip("huggingface_hub")
     received = []
 
     def receiving(**reply):
