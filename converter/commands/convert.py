@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from onnxq.commands import console, options
+from onnxq.commands.options import Command
 from onnxq.passes.core import choices
 from onnxq.remote.stores import default_output
 from onnxq.remote.urls import Location, is_url, shown
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _step_options(command: Command) -> Command:
@@ -20,15 +19,6 @@ def _step_options(command: Command) -> Command:
         flag = step.replace("_", "-")
         command = click.option(f"--{flag}/--no-{flag}", step, default=True, help=purpose)(command)
     return command
-
-
-def _choice(flag: str, names: Any, text: str) -> Callable[[Command], Command]:
-    text = text.format(", ".join(names))
-    return click.option(flag, type=options.Word(names), metavar="NAME", help=text)
-
-
-def _names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
-    return click.option(flag, multiple=True, metavar=metavar, help=text)
 
 
 def _budget(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
@@ -44,26 +34,28 @@ def _file(flag: str, kind: click.Path, text: str) -> Callable[[Command], Command
 @click.option(
     "-o", "--output", type=options.OUTPUT, help="Where to write.  [default: NAME.PRECISION.onnx]"
 )
-@_choice("--precision", choices.PRECISIONS, "One of {}.")
-@_choice("--target", choices.TARGETS, "The runtime that you deploy on: {}.  [default: cpu]")
+@options.choice("--precision", choices.PRECISIONS, "One of {}.")
+@options.choice("--target", choices.TARGETS, "The runtime that you deploy on: {}.  [default: cpu]")
 @options.data_option
 @click.option("--samples", type=int, metavar="N", help="Calibrate on N samples.  [default: 128]")
 @options.resize_option
-@_choice("--loss", choices.LOSSES, "What the scales minimise: {}.")
+@options.choice("--loss", choices.LOSSES, "What the scales minimise: {}.")
 @options.keep_fp16_option
 @_budget("--min-sqnr", "DB", "Widen layers until every output reaches this SQNR.")
 @_budget("--min-agreement", "PERCENT", "Widen layers until this many answers stay the same.")
 @_budget("--max-drop", "POINTS", "Widen layers until top-1 falls no further than this.")
-@_names("--skip", "NAMES", "Layers to leave wide: names, aliases such as Conv_5, or patterns.")
-@_names("--skip-op", "OPS", "Operator types to leave wide.")
-@_names("--only", "NAMES", "Convert these layers and no others.")
-@_choice("--fallback", choices.FALLBACKS, "The format of what is not converted: {}.")
+@options.names(
+    "--skip", "NAMES", "Layers to leave wide: names, aliases such as Conv_5, or patterns."
+)
+@options.names("--skip-op", "OPS", "Operator types to leave wide.")
+@options.names("--only", "NAMES", "Convert these layers and no others.")
+@options.choice("--fallback", choices.FALLBACKS, "The format of what is not converted: {}.")
 @click.option(
     "--fp8-params",
     metavar="A,W[,EA,EW]",
     help="fp8 formats of activations and weights, and fixed scale exponents: F143,F143,-3,-3.",
 )
-@_choice("--activations", choices.ACTIVATIONS, "How int8 activations get their range: {}.")
+@options.choice("--activations", choices.ACTIVATIONS, "How int8 activations get their range: {}.")
 @click.option("--reduce-range", is_flag=True, help="7-bit weights, for any runtime without VNNI.")
 @click.option("--block-size", type=int, metavar="N", help="Weights that share an int4 scale.")
 @_step_options

@@ -1,21 +1,20 @@
 """`onnxq finetune`: training with the rounding in place."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from onnxq.commands import console, options
+from onnxq.commands.options import Command
 from onnxq.passes.core import choices
 from onnxq.remote.urls import Location, shown
 
 if TYPE_CHECKING:
     from onnxq.finetuning.result import Score, Training
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _option(flag: str, metavar: str, text: str, **more: Any) -> Callable[[Command], Command]:
@@ -24,23 +23,19 @@ def _option(flag: str, metavar: str, text: str, **more: Any) -> Callable[[Comman
     return click.option(flag, metavar=metavar, help=text, **{"type": kinds.get(metavar), **more})
 
 
-def _choice(flag: str, words: Collection[str], text: str) -> Callable[[Command], Command]:
-    return _option(flag, "NAME", text.format(", ".join(words)), type=options.Word(words))
-
-
 @click.command()
 @click.argument("model", type=options.PATH)
 @click.option("-o", "--output", type=options.OUTPUT, required=True, help="Where to write.")
-@_choice("--precision", choices.TRAINED_PRECISIONS, "One of {}.")
+@options.choice("--precision", choices.TRAINED_PRECISIONS, "One of {}.")
 @options.data_option
-@_choice("--target", choices.TARGETS, "The runtime: {}.  [default: cpu]")
+@options.choice("--target", choices.TARGETS, "The runtime: {}.  [default: cpu]")
 @_option("--plan", "FILE", "Start from a plan that convert saved.", type=options.PATH)
 @_option("--samples", "N", "Calibrate on N samples.  [default: 1024]")
-@_option("--skip", "NAMES", "Layers to leave wide.", multiple=True)
-@_option("--skip-op", "OPS", "Operator types to leave wide.", multiple=True)
-@_option("--only", "NAMES", "Round these layers and no others.", multiple=True)
+@options.names("--skip", "NAMES", "Layers to leave wide.")
+@options.names("--skip-op", "OPS", "Operator types to leave wide.")
+@options.names("--only", "NAMES", "Round these layers and no others.")
 @options.keep_fp16_option
-@_choice("--fallback", choices.FALLBACKS, "The format of what is not rounded: {}.")
+@options.choice("--fallback", choices.FALLBACKS, "The format of what is not rounded: {}.")
 @_option("--fp8-params", "A,W[,EA,EW]", "fp8 formats, and fixed scale exponents.")
 @_option("--block-size", "N", "Weights that share an int4 scale.")
 @options.pass_option
@@ -48,7 +43,7 @@ def _choice(flag: str, words: Collection[str], text: str) -> Callable[[Command],
 @options.outputs_option
 @options.resize_option
 @options.shape_option
-@_choice("--objective", choices.OBJECTIVES, "The loss: {}. Only the second needs labels.")
+@options.choice("--objective", choices.OBJECTIVES, "The loss: {}. Only the second needs labels.")
 @_option("--label-smoothing", "X", "Smooth the labels. It implies cross_entropy.")
 @_option("--steps", "N", "The length of the run.  [default: 600]")
 @_option("--batch-size", "N", "Samples in a step, over all processes.  [default: 16]")

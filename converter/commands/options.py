@@ -1,15 +1,17 @@
 """Options that several commands share."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
 
 from onnxq.commands.config import apply_config
 from onnxq.remote.urls import Url, located, shown
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class _PathOrUrl(click.Path):
@@ -36,6 +38,15 @@ class Word(click.types.StringParamType):
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
         return [CompletionItem(word) for word in self._words if word.startswith(incomplete.lower())]
+
+
+def choice(flag: str, words: Collection[str], text: str) -> Callable[[Command], Command]:
+    """`text` has a {} where the words go."""
+    return click.option(flag, type=Word(words), metavar="NAME", help=text.format(", ".join(words)))
+
+
+def names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
+    return click.option(flag, multiple=True, metavar=metavar, help=text)
 
 
 PATH = _PathOrUrl(path_type=Path, readable=False)
@@ -91,9 +102,5 @@ pass_option = click.option(
     metavar="FILE.py",
     help="Run your own onnx-graphsurgeon pass on the float graph first.",
 )
-inputs_option = click.option(
-    "--inputs", multiple=True, metavar="TENSORS", help="Cut the model: start at these tensors."
-)
-outputs_option = click.option(
-    "--outputs", multiple=True, metavar="TENSORS", help="Cut the model: end at these tensors."
-)
+inputs_option = names("--inputs", "TENSORS", "Cut the model: start at these tensors.")
+outputs_option = names("--outputs", "TENSORS", "Cut the model: end at these tensors.")
