@@ -3,7 +3,7 @@
 import hashlib
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,8 +77,8 @@ def read_corpus(
         labels = [None if file.label is None else np.array([file.label]) for file in files]
         has_one_size = all(spec.shape and None not in spec.shape[1:] for spec in job.inputs)
         # Reading every image of a large set would take longer than a short run.
-        listing = ((file.label, file.path.name, _size_of(file)) for file in files)
-        return Corpus(decode, labels, has_one_size, _digest(repr(x).encode() for x in listing))
+        listing = "".join(repr((file.label, file.path.name, _size_of(file))) for file in files)
+        return Corpus(decode, labels, has_one_size, hashlib.sha256(listing.encode()).hexdigest())
     [spool] = job.read(data, [sys.maxsize])
     rows = next((x for item in spool if len(x := _rows_of(item, job.inputs)) > 1), None)
     if rows and are_independent(rows[:STACKED_ITEMS]):  # The data came in batches.
@@ -89,8 +89,12 @@ def read_corpus(
         with lock:
             return spool[index]
 
-    labels, is_uniform = [item.labels for item in spool], len(set(map(form_of, spool))) == 1
-    return Corpus(read, labels, is_uniform, _digest(map(_content_of, spool)))
+    labels, forms, digest = [], set(), hashlib.sha256()
+    for item in spool:  # Once for all three, since it is read from the disk.
+        labels.append(item.labels)
+        forms.add(form_of(item))
+        digest.update(_content_of(item))
+    return Corpus(read, labels, len(forms) == 1, digest.hexdigest())
 
 
 def split(corpus: Corpus, calibration_count: int) -> Split:
@@ -151,10 +155,3 @@ def _size_of(file: ImageFile) -> int | None:
 def _content_of(item: Batch) -> bytes:
     labels = repr(item.labels is None or item.labels.tolist()).encode()
     return b"".join([labels, *(x.tobytes() for _, x in sorted(item.feed.items()))])
-
-
-def _digest(parts: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()
