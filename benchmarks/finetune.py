@@ -47,7 +47,7 @@ TIMED_STEPS, BATCH = 8, 16
 COMPARED_SAMPLES = 32
 
 
-class Bench:
+class ProbeRunner:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.workload = workload("resnet18", options.cache, options.shared)
@@ -89,7 +89,7 @@ class Bench:
         return score.figures().get("sqnr_db")
 
 
-def accuracy(bench: Bench, report: Report) -> None:
+def accuracy(bench: ProbeRunner, report: Report) -> None:
     options = bench.options
     flags = ["--device", options.device, *(["--steps", options.steps] if options.steps else [])]
     name = f"{options.steps}-steps" if options.steps else "default"
@@ -100,7 +100,7 @@ def accuracy(bench: Bench, report: Report) -> None:
         report.add([bench.scored(*bench.make("finetune", precision, name, flags))])
 
 
-def speed(bench: Bench, report: Report) -> None:
+def speed(bench: ProbeRunner, report: Report) -> None:
     """Each figure is the median of a few steps after the first."""
     device = bench.options.device
     for amp in (False, True):
@@ -151,7 +151,7 @@ def main() -> None:
     parser.add_argument("--speed", action="store_true", help="samples/s beside plain PyTorch")
     options = parser.parse_args()
     report = Report("finetune_speed" if options.speed else "finetune", COLUMNS, options)
-    (speed if options.speed else accuracy)(Bench(options), report)
+    (speed if options.speed else accuracy)(ProbeRunner(options), report)
     report.show()
 
 

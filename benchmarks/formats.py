@@ -13,8 +13,8 @@ from harness.contest import Contest
 from harness.options import Parser
 from harness.report import AGREEMENT, MODEL, PEAK, SIZE, SQNR, TIME, TOP1, Column, Report, Row
 
+from onnxq.conversion.planning.options import DEFAULT_BLOCK_SIZE
 from onnxq.passes.core.choices import LOSSES
-from onnxq.planning.options import DEFAULT_BLOCK_SIZE
 
 # What follows `--precision` in each of onnxq's rows. The other rows are peers.
 CALIBRATED = {

@@ -1,5 +1,5 @@
 """Run the command line as `python -m onnxq`."""
 
-from onnxq.commands.main import main
+from onnxq.cli.main import main
 
 main()

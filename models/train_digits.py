@@ -2,7 +2,7 @@
 
 python models/train_digits.py [FOLDER]
 
-FOLDER gains digits_float.onnx, which takes normalised floats, and digits.onnx, which takes uint8.
+FOLDER gains digits_float.onnx, which takes normalized floats, and digits.onnx, which takes uint8.
 """
 
 import argparse
@@ -54,14 +54,14 @@ def tensors(data: Data) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def train(model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> None:
-    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     steps = len(images) // BATCH
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=EPOCHS * steps)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=EPOCHS * steps)
     for _ in range(EPOCHS):
         for rows in torch.randperm(len(images)).split(BATCH)[:steps]:
-            optimiser.zero_grad()
+            optimizer.zero_grad()
             nn.functional.cross_entropy(model(images[rows]), labels[rows]).backward()
-            optimiser.step()
+            optimizer.step()
             schedule.step()
     model.eval()
 

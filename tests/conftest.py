@@ -3,8 +3,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from batch_fixtures import project  # noqa: F401
-from remote_fixtures import http, s3, s3_server  # noqa: F401
+from fixtures.batch import project  # noqa: F401
+from fixtures.remote import http, s3, s3_server  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
 

@@ -1,4 +1,4 @@
-"""Quantise one model with one of the other tools, at its best simple settings.
+"""Quantize one model with one of the other tools, at its best simple settings.
 
 This runs as a script in the peer's environment, so it imports neither onnxq nor the harness.
 """
@@ -54,7 +54,7 @@ def ort_static(job: Job, reduce_range: bool = False) -> None:
         def get_next(self) -> dict[str, Any] | None:
             return next(self.remaining, None)
 
-    # By default it quantises masks and norms too, and a transformer collapses.
+    # By default it quantizes masks and norms too, and a transformer collapses.
     inputs_of_products = {
         "op_types_to_quantize": _PRODUCTS,
         "extra_options": {"OpTypesToExcludeOutputQuantization": _PRODUCTS},
@@ -92,7 +92,7 @@ def ort_int4(job: Job) -> None:
 
 
 def ort_int4_all(job: Job) -> None:
-    """Pre-processing gives such a layer its own weight, which is then quantised too."""
+    """Pre-processing gives such a layer its own weight, which is then quantized too."""
     with preprocessed(job.model) as model:
         _four_bits(model, job)
 
@@ -100,11 +100,11 @@ def ort_int4_all(job: Job) -> None:
 def _four_bits(model: Path, job: Job) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantiser = MatMulNBitsQuantizer(onnx.load(model), bits=4, block_size=job.block_size)
+    quantizer = MatMulNBitsQuantizer(onnx.load(model), bits=4, block_size=job.block_size)
     # It would leave every Gemm in float32.
-    quantiser.model.replace_gemm_with_matmul()
-    quantiser.process()
-    quantiser.model.save_model_to_file(str(job.output))
+    quantizer.model.replace_gemm_with_matmul()
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(job.output))
 
 
 def nncf(job: Job) -> None:
@@ -127,7 +127,7 @@ def onnxsim(job: Job) -> None:
     if job.kind == "cnn":
         model = onnxsim.quantize_static(model, feeds(job), full_graph=True)
     else:
-        # Simplifying again drops the float32 weights, which the quantiser leaves in the file.
+        # Simplifying again drops the float32 weights, which the quantizer leaves in the file.
         model, _ = onnxsim.simplify(onnxsim.quantize_dynamic_matmul_integer_to_float(model))
     onnx.save(model, job.output)
 

@@ -17,9 +17,9 @@ from onnxq.batching.local import run_here
 from onnxq.batching.result import Batch, csv_of
 from onnxq.batching.run import Run
 from onnxq.batching.workspace import Workspace
-from onnxq.files.atomic import check_output, write_whole
+from onnxq.io.atomic import check_output, write_whole
+from onnxq.io.remote.urls import Name, file_name, is_url, located, shown
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.remote.urls import Name, file_name, is_url, located, shown
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from onnxq.batching import keys
 from onnxq.batching.job import Job
 from onnxq.batching.sources import is_named_source
 from onnxq.batching.workspace import Workspace
+from onnxq.io.remote import stores
+from onnxq.io.remote.urls import Location, Url, is_url, shown
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.remote import stores
-from onnxq.remote.urls import Location, Url, is_url, shown
 
 
 def check_files(

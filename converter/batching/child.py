@@ -24,13 +24,14 @@ from typing import TextIO, TypeVar
 
 from filelock import FileLock, Timeout
 
-from onnxq import cores, logs, progress
 from onnxq.batching.job import Step, without_secrets
 from onnxq.batching.records import Record, Records
 from onnxq.batching.task import Outcome, Task
-from onnxq.files.atomic import scratch_tag
+from onnxq.io import logs, progress
+from onnxq.io.atomic import scratch_tag
+from onnxq.io.remote.urls import scrubbed
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.remote.urls import scrubbed
+from onnxq.runtime import cores
 
 logger = logging.getLogger("onnxq")
 
@@ -96,7 +97,7 @@ def _record_of(step: Step, task: Task, outcome: Outcome) -> Record:
     """Do the step, unless its record still holds."""
     # Imported late, so that the process ends with the batch even while these load.
     from onnxq.batching import inputs, steps
-    from onnxq.observation import sharing
+    from onnxq.conversion.calibration import sharing
 
     # Jobs on one source share its export: the first makes it, and the others wait.
     with _turn_at(step.name, task) if step.kind == "export" else nullcontext():

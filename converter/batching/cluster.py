@@ -11,8 +11,8 @@ from onnxq.batching.contents import onnxq_version
 from onnxq.batching.local import Outcomes, threads_for
 from onnxq.batching.task import Outcome, Task
 from onnxq.batching.worker import Worker
+from onnxq.io.remote.urls import scrubbed
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.remote.urls import scrubbed
 
 logger = logging.getLogger(__name__)
 

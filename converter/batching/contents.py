@@ -12,10 +12,10 @@ from stat import S_ISDIR, S_ISREG
 
 import onnxq.passes
 from onnxq.batching.job import digest_of
+from onnxq.io.remote.listings import version_of
+from onnxq.io.remote.transfers import Copies
+from onnxq.io.remote.urls import Location, Url
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.remote.listings import version_of
-from onnxq.remote.transfers import Copies
-from onnxq.remote.urls import Location, Url
 
 # A second change within one tick of the disk's clock would leave the same time on the file.
 _FINE_TICK_S, _COARSE_TICK_S = 0.02, 2.0

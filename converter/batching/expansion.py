@@ -15,11 +15,11 @@ from onnxq.batching.jobs_file import Entry
 from onnxq.batching.naming import with_file_names
 from onnxq.batching.sources import is_named_source, is_program
 from onnxq.batching.workspace import Workspace
-from onnxq.files.marks import is_converted
+from onnxq.io.marks import is_converted
+from onnxq.io.remote import stores
+from onnxq.io.remote.urls import Location, is_url, shown
 from onnxq.passes.core.choices import PRECISIONS_TAKING
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.remote import stores
-from onnxq.remote.urls import Location, is_url, shown
 
 MAX_JOBS = 10_000
 

@@ -11,9 +11,9 @@ from onnxq.batching import keys
 from onnxq.batching.job import Step
 from onnxq.batching.sources import is_named_source, is_program, local_part
 from onnxq.data.files import images_listed_in
-from onnxq.files.load import load_model
-from onnxq.remote import stores
-from onnxq.remote.urls import Location, located
+from onnxq.io.load import load_model
+from onnxq.io.remote import stores
+from onnxq.io.remote.urls import Location, located
 
 # More than calibration, verification and a budget read beyond `samples`. A folder may hold a
 # million, which no job should wait for.

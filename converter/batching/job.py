@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from onnxq.batching import keys
 from onnxq.batching.sources import stem_of
-from onnxq.remote.urls import file_name, is_url, shown
+from onnxq.io.remote.urls import file_name, is_url, shown
 
 _LONGEST_NAME = 60
 _EVALUATION_SETTINGS = ("resize", "shape", "custom_ops", "provider")

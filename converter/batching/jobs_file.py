@@ -11,11 +11,11 @@ from typing import Any
 from onnxq.batching import keys
 from onnxq.batching.keys import Table
 from onnxq.batching.sources import is_named_source, runs_code
+from onnxq.io.remote import stores
+from onnxq.io.remote.trust import check_remotely_named
+from onnxq.io.remote.urls import Name, beside, is_url, scrubbed, shown
 from onnxq.passes.core.choices import as_word
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
-from onnxq.remote import stores
-from onnxq.remote.trust import check_remotely_named
-from onnxq.remote.urls import Name, beside, is_url, scrubbed, shown
 
 VERSION = 1
 MAX_BYTES = 2**22

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
+from onnxq.io.remote.urls import scrubbed
 from onnxq.passes.core import choices
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
-from onnxq.remote.urls import scrubbed
 
 Table = dict[str, list[Any]]
 """Each key's values, one for each job that it makes. A key that is switched off has none."""

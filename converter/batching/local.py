@@ -5,9 +5,9 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from queue import LifoQueue
 
-from onnxq import cores
 from onnxq.batching.task import Outcome, Task
 from onnxq.batching.worker import Worker
+from onnxq.runtime import cores
 
 Outcomes = Generator[tuple[Task, Outcome], None, None]
 

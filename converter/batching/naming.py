@@ -12,9 +12,9 @@ from onnxq.batching import keys
 from onnxq.batching.job import Job, digest_of
 from onnxq.batching.sources import is_named_source, stem_of
 from onnxq.batching.workspace import Workspace
+from onnxq.io.remote import stores
+from onnxq.io.remote.urls import Url, file_name, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
-from onnxq.remote import stores
-from onnxq.remote.urls import Url, file_name, shown
 
 _FIELD = re.compile(r"\{\s*([\w-]+)\s*\}")
 _UNSET = {"target": "cpu", "activations": "auto"}

@@ -9,8 +9,8 @@ from typing import Any
 from onnxq.batching.contents import Fingerprint, fingerprint, onnxq_version
 from onnxq.batching.job import Step, without_secrets
 from onnxq.batching.workspace import Workspace
-from onnxq.files.atomic import write_whole
-from onnxq.remote.urls import Location, Url, is_url, shown
+from onnxq.io.atomic import write_whole
+from onnxq.io.remote.urls import Location, Url, is_url, shown
 
 VERSION = 1
 _REQUESTS_AT_ONCE = 8

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
-from onnxq.spreadsheet import as_csv
+from onnxq.batching.spreadsheet import as_csv
 
 Status = Literal["done", "cached", "failed", "pending"]
 

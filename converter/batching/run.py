@@ -16,8 +16,8 @@ from onnxq.batching.result import JobResult, Status
 from onnxq.batching.sources import is_named_source
 from onnxq.batching.task import Outcome, Task
 from onnxq.batching.workspace import Workspace
-from onnxq.files.atomic import explained
-from onnxq.remote.urls import shown
+from onnxq.io.atomic import explained
+from onnxq.io.remote.urls import shown
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePosixPath
 
-from onnxq.remote.urls import file_name, is_url
+from onnxq.io.remote.urls import file_name, is_url
 
 _PREFIX = re.compile(r"(timm|torchvision|hf|py):(.*)", re.IGNORECASE)
 

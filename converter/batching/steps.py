@@ -4,16 +4,16 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from onnxq.analysis.evaluation.evaluate import evaluate
 from onnxq.batching import keys
 from onnxq.batching.job import Step
+from onnxq.conversion.convert import convert
+from onnxq.conversion.planning.options import whole_number
+from onnxq.conversion.request import check_request
 from onnxq.data.images import parse_resize
-from onnxq.evaluation.evaluate import evaluate
 from onnxq.exporting.export import export
 from onnxq.exporting.flags import parse_numbers, parse_size
-from onnxq.pipeline.convert import convert
-from onnxq.pipeline.request import check_request
-from onnxq.planning.options import whole_number
-from onnxq.remote.trust import refuse_remote_code
+from onnxq.io.remote.trust import refuse_remote_code
 
 Figures = dict[str, Any]
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from onnxq.batching.task import Outcome, Task
-from onnxq.logs import line_of
+from onnxq.io.logs import line_of
 
 _POLL_S = 0.01
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxq.batching.job import Job, Step
-from onnxq.remote.urls import Location, Url, is_url
+from onnxq.io.remote.urls import Location, Url, is_url
 
 
 @dataclass(frozen=True)

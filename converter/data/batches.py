@@ -12,9 +12,9 @@ from onnxq.data.images import parse_resize
 from onnxq.data.inputs import InputSpec, check_size
 from onnxq.data.samples import array_samples
 from onnxq.data.stacks import Sample
+from onnxq.io.remote.urls import located, shown
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed
-from onnxq.remote.urls import located, shown
 
 Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
 

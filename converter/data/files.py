@@ -13,10 +13,10 @@ from onnxq.data.pickles import read_pickle
 from onnxq.data.samples import array_samples
 from onnxq.data.stacks import Sample
 from onnxq.data.tables import read_table
+from onnxq.io.remote.listings import is_folder
+from onnxq.io.remote.transfers import Copies
+from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
-from onnxq.remote.listings import is_folder
-from onnxq.remote.transfers import Copies
-from onnxq.remote.urls import Location, Url, shown
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _ARRAY_SUFFIXES = (".pickle", ".pkl", ".pck", ".p", ".npy", ".npz")

@@ -7,9 +7,9 @@ from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
 from onnxq.data.images import IMAGE_SUFFIXES, ImageFile
+from onnxq.io.remote.listings import files_under
+from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.remote.listings import files_under
-from onnxq.remote.urls import Location, Url, shown
 
 logger = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from onnxq.data.inputs import RESIZE_KEY, InputSpec
 from onnxq.data.stacks import Sample
+from onnxq.io.remote.transfers import read_ahead
+from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
-from onnxq.remote.transfers import read_ahead
-from onnxq.remote.urls import Location, Url, shown
 
 Resize = int | Literal["none"] | None
 
@@ -91,7 +91,7 @@ def _image_input(
                 return spec, spec.shape, axis
             raise OnnxqError(
                 f"{where} holds images, but the input {spec.name!r} takes {spec}, and the model "
-                "does not say how pixels are normalised. Give it a uint8 input with `onnxq export "
+                "does not say how pixels are normalized. Give it a uint8 input with `onnxq export "
                 "MODEL.onnx -o wrapped.onnx --mean R,G,B --std R,G,B`, or pass preprocessed "
                 "arrays in an .npz."
             )

@@ -163,7 +163,7 @@ def _warn_of_raw_pixels(values: dict[str, Any], inputs: Sequence[InputSpec], whe
         if dtype == np.uint8 and spec.dtype.kind == "f" and spec.channel_axis is not None:
             logger.warning(
                 "%s: input %r takes %s and got uint8 pixels, which are fed unscaled, from 0 to "
-                "255. If the model expects normalised values, normalise the data first.",
+                "255. If the model expects normalized values, normalize the data first.",
                 where,
                 spec.name,
                 spec,

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from onnxq.data.batches import Batch, Data, read_batches
 from onnxq.data.inputs import InputSpec
 from onnxq.data.synthetic import synthetic_batches
+from onnxq.io.spool import Spool
 from onnxq.runtime.session import Runtime
-from onnxq.spool import Spool
 
 SYNTHETIC_SAMPLES = 8
 HELD_OUT_SAMPLES = 32

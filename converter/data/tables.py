@@ -12,8 +12,8 @@ from pathlib import Path
 
 from onnxq.data.folders import class_numbers
 from onnxq.data.images import IMAGE_SUFFIXES, ImageFile
+from onnxq.io.remote.urls import Location, Url, is_url, named_in, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
-from onnxq.remote.urls import Location, Url, is_url, named_in, scrubbed, shown
 
 logger = logging.getLogger(__name__)
 

@@ -40,7 +40,7 @@ def typed(array: Array, spec: InputSpec, where: str) -> Array:
         return np.array(text, dtype=object, order="C")
     if not np.can_cast(array.dtype, np.result_type(np.longdouble, spec.dtype)):
         what = "text" if array.dtype.kind in "SUT" else f"{array.dtype.name} values"
-        raise refusal(what, "Pass real numbers; text must be tokenised first.")
+        raise refusal(what, "Pass real numbers; text must be tokenized first.")
     with np.errstate(all="ignore"):
         result = np.array(array, dtype=spec.dtype, order="C")
     if array.dtype.kind not in "biu" and (np.isnan(array) | (array == np.inf)).any():
@@ -64,6 +64,6 @@ def _range_fix(array: Array, spec: InputSpec) -> str:
     if spec.dtype == np.uint8 and array.dtype.kind == "f":
         if array.min() >= 0 and array.max() <= 1:
             return "These look like 0–1 floats: multiply by 255, round and save them as uint8."
-        return "Pass raw pixels, whole numbers from 0 to 255, with no normalisation."
+        return "Pass raw pixels, whole numbers from 0 to 255, with no normalization."
     limits = np.iinfo(spec.dtype)
     return f"Pass whole numbers from {limits.min} to {limits.max}; none is rounded or wrapped."

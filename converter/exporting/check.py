@@ -8,11 +8,11 @@ import onnx
 import onnx_ir as ir
 
 from onnxq.exporting.network import Network
-from onnxq.metrics import ErrorMeter
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Feed, fed_inputs, name_of
 from onnxq.passes.core.protos import skeleton
 from onnxq.runtime.session import Runtime
+from onnxq.tasks.metrics import ErrorMeter
 
 # Another order of float32 sums costs far less; a wrong operator or constant costs far more.
 MIN_SQNR_DB = 60.0

@@ -15,18 +15,18 @@ from onnxq.exporting.check import Check, check_export
 from onnxq.exporting.flags import Numbers, parse_layout, parse_numbers, parse_size
 from onnxq.exporting.image_input import described
 from onnxq.exporting.network import Request
-from onnxq.exporting.normalisation import white_level
+from onnxq.exporting.normalization import white_level
 from onnxq.exporting.sources import load_network
 from onnxq.exporting.wrap import Pixels, wrap
-from onnxq.files.atomic import check_output
-from onnxq.files.load import ModelSource
-from onnxq.files.save import save_model
+from onnxq.io.atomic import check_output
+from onnxq.io.load import ModelSource
+from onnxq.io.remote.transfers import Copies
+from onnxq.io.remote.trust import refuse_remote_code
+from onnxq.io.remote.urls import Location, Url, located, scrubbed
+from onnxq.io.save import save_model
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import array_of, fed_inputs, name_of
 from onnxq.passes.core.protos import weights_of
-from onnxq.remote.transfers import Copies
-from onnxq.remote.trust import refuse_remote_code
-from onnxq.remote.urls import Location, Url, located, scrubbed
 from onnxq.runtime.session import Runtime
 
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnxq.passes.add_pixel_wrapper import Layout
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.simplify.add_pixel_wrapper import Layout
 
 Numbers = str | float | Sequence[float]
 

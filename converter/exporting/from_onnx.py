@@ -9,10 +9,10 @@ from onnx_ir.passes.common import RemoveInitializersFromInputsPass
 
 from onnxq.exporting.image_input import described, find_image, fixed_size, layout_of, pin_size
 from onnxq.exporting.network import DEFAULT_CHANNELS, DEFAULT_SIDE, Network, Request
-from onnxq.files.load import ModelSource, load_model
-from onnxq.passes.add_pixel_wrapper import MIN_OPSET
+from onnxq.io.load import ModelSource, load_model
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed, fed_inputs, name_of, rank_of
+from onnxq.passes.simplify.add_pixel_wrapper import MIN_OPSET
 from onnxq.runtime.session import Session
 
 

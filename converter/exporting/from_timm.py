@@ -9,7 +9,7 @@ from onnxq.exporting.checkpoint import apply_checkpoint, class_count, read_check
 from onnxq.exporting.flags import Size
 from onnxq.exporting.framework import explained_as
 from onnxq.exporting.network import ImageConfig, Network, Request
-from onnxq.exporting.normalisation import Normalisation
+from onnxq.exporting.normalization import Normalization
 from onnxq.exporting.trace import trace_image_model
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
@@ -46,7 +46,7 @@ def image_config(config: Mapping[str, Any]) -> ImageConfig:
     resolved = timm.data.resolve_data_config(pretrained_cfg=dict(config))
     channels, height, width = resolved["input_size"]
     return ImageConfig(
-        Normalisation.of_unit_pixels(resolved["mean"], resolved["std"]),
+        Normalization.of_unit_pixels(resolved["mean"], resolved["std"]),
         Size(height, width, channels),
         resize=min(height, width) / resolved["crop_pct"],
     )

@@ -8,7 +8,7 @@ from onnxq.exporting.checkpoint import apply_checkpoint, class_count, read_check
 from onnxq.exporting.flags import Size
 from onnxq.exporting.framework import explained_as
 from onnxq.exporting.network import ImageConfig, Network, Request
-from onnxq.exporting.normalisation import Normalisation
+from onnxq.exporting.normalization import Normalization
 from onnxq.exporting.trace import trace_image_model
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
@@ -48,7 +48,7 @@ def load(name: str, request: Request) -> Network:
 
     preset = weights.transforms()
     config = ImageConfig(
-        Normalisation.of_unit_pixels(preset.mean, preset.std),
+        Normalization.of_unit_pixels(preset.mean, preset.std),
         Size(preset.crop_size[0], preset.crop_size[-1]),
         resize=min(preset.resize_size),
     )

@@ -10,7 +10,7 @@ from onnxq.exporting import from_timm
 from onnxq.exporting.flags import Size
 from onnxq.exporting.framework import explained_as
 from onnxq.exporting.network import BATCH_AXIS, CHECKED_BATCH, TRACED_BATCH, ImageConfig
-from onnxq.exporting.normalisation import Normalisation
+from onnxq.exporting.normalization import Normalization
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Feed
 
@@ -63,7 +63,7 @@ def image_config(name: str, config: Any) -> ImageConfig:
     cropped = _sides(processor.crop_size) if processor.do_center_crop else None
     sides = cropped or resized
     resize = resized and min(resized) / (getattr(processor, "crop_pct", None) or 1)
-    return ImageConfig(_normalisation(processor), sides and Size(*sides, channels), resize)
+    return ImageConfig(_normalization(processor), sides and Size(*sides, channels), resize)
 
 
 def _tokens(module: Any, batch: int, length: int) -> Feed:
@@ -83,11 +83,11 @@ def _tokens(module: Any, batch: int, length: int) -> Feed:
     return {name: array for name, array in feed.items() if name in accepted}
 
 
-def _normalisation(processor: Any) -> Normalisation:
+def _normalization(processor: Any) -> Normalization:
     scale = processor.rescale_factor if processor.do_rescale else 1
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
     means, stds = (tuple((np.atleast_1d(figures) / scale).tolist()) for figures in (mean, std))
-    return Normalisation(means, stds)
+    return Normalization(means, stds)
 
 
 def _sides(size: Any) -> tuple[int, int] | None:

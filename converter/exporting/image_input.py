@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from onnxq.exporting.flags import Size
-from onnxq.passes.add_pixel_wrapper import Layout, axis_order
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, is_op, name_of, rank_of
+from onnxq.passes.simplify.add_pixel_wrapper import Layout, axis_order
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 _MAX_COLOURS = 4

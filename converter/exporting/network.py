@@ -8,9 +8,9 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxq.exporting.flags import Size
-from onnxq.exporting.normalisation import Normalisation
+from onnxq.exporting.normalization import Normalization
+from onnxq.io.remote.urls import Location
 from onnxq.passes.core.graph import Feed
-from onnxq.remote.urls import Location
 from onnxq.runtime.session import Runtime
 
 BATCH_AXIS = "batch"
@@ -35,7 +35,7 @@ class Request:
 class ImageConfig:
     """How a source says that its images are prepared."""
 
-    normalisation: Normalisation | None = None
+    normalization: Normalization | None = None
     size: Size | None = None
     resize: float | None = None
     """The shorter side of an image before the centre crop to `size`."""

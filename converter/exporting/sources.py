@@ -10,10 +10,10 @@ import onnx
 from onnxq.exporting import from_onnx
 from onnxq.exporting.framework import explained_as
 from onnxq.exporting.network import Network, Request
-from onnxq.files.load import ModelSource
+from onnxq.io.load import ModelSource
+from onnxq.io.remote.trust import refuse_remote_code
+from onnxq.io.remote.urls import Url, located, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
-from onnxq.remote.trust import refuse_remote_code
-from onnxq.remote.urls import Url, located, shown
 
 # Imported only when named, so that an ONNX file needs no torch.
 _LOADERS = {

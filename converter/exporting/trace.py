@@ -22,9 +22,9 @@ from onnxq.exporting.network import (
     Request,
 )
 from onnxq.exporting.node_names import name_after_modules
-from onnxq.passes.add_pixel_wrapper import OUTPUT_NAME
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed, all_values
+from onnxq.passes.simplify.add_pixel_wrapper import OUTPUT_NAME
 
 logger = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from onnxq.exporting.batch import fixed_batch, with_dynamic_batch
 from onnxq.exporting.check import Check, check_export
 from onnxq.exporting.image_input import layout_of
 from onnxq.exporting.network import Network, Request
-from onnxq.exporting.normalisation import Channels, Normalisation, choose_normalisation
-from onnxq.passes.add_pixel_wrapper import AddPixelWrapperPass, Layout, axis_order
+from onnxq.exporting.normalization import Channels, Normalization, choose_normalization
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, fed_inputs, name_of
+from onnxq.passes.simplify.add_pixel_wrapper import AddPixelWrapperPass, Layout, axis_order
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def wrap(
     image = next(value for value in network.model.graph.inputs if value.name == network.image)
     own_layout = layout_of(image)
     sizes = dict(zip(own_layout, network.probe[name_of(image)].shape, strict=True))
-    chosen = choose_normalisation(mean, std, network.config.normalisation, sizes["c"])
+    chosen = choose_normalization(mean, std, network.config.normalization, sizes["c"])
     pixels = Pixels(layout, chosen.mean, chosen.std, _resize(network, min(sizes["h"], sizes["w"])))
     if pixels.resize is not None:
         network.model.metadata_props[RESIZE_KEY] = str(pixels.resize)
@@ -73,13 +73,13 @@ def _resize(network: Network, side: int) -> int | None:
 
 
 def _wrap_and_check(
-    network: Network, request: Request, chosen: Normalisation, own_layout: Layout, layout: Layout
+    network: Network, request: Request, chosen: Normalization, own_layout: Layout, layout: Layout
 ) -> Check:
     model, name = network.model, network.image
     assert name is not None
     pixels = _test_pattern(network.probe[name].shape)
     per_channel = [-1 if axis == "c" else 1 for axis in own_layout]
-    # The wrapper's own arithmetic, as a last-bit difference grows in an already quantised model.
+    # The wrapper's own arithmetic, as a last-bit difference grows in an already quantized model.
     mean, scale = np.array([chosen.mean, np.reciprocal(chosen.std)], np.float32)
     floats = (pixels - mean.reshape(per_channel)) * scale.reshape(per_channel)
     source_feed = network.probe | {name: floats.astype(network.probe[name].dtype)}

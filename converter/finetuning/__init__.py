@@ -1,1 +1,1 @@
-"""Quantisation-aware fine-tuning. Its sub-packages need torch."""
+"""Quantization-aware fine-tuning. Its sub-packages need torch."""

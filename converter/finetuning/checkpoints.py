@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from onnxq.files.atomic import explained, publish, scratch_in
 from onnxq.finetuning.settings import flag_of
+from onnxq.io.atomic import explained, publish, scratch_in
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 

@@ -10,18 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxq.conversion.pipeline import Pipeline
+from onnxq.conversion.request import Request
 from onnxq.data.batches import Batch, Data
 from onnxq.data.folders import list_folder
 from onnxq.data.images import ImageFile, image_samples, parse_resize
 from onnxq.data.inputs import InputSpec
 from onnxq.data.split import Samples
 from onnxq.data.tables import read_table
+from onnxq.io.remote.urls import located
+from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
-from onnxq.pipeline.job import Job
-from onnxq.pipeline.request import Request
-from onnxq.remote.urls import located
-from onnxq.spool import Spool
 
 _FEWEST_ITEMS = 4
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 32, 512
@@ -59,30 +59,30 @@ def form_of(item: Batch) -> Hashable:
 
 
 def read_corpus(
-    job: Job, request: Request, data: Data, are_independent: Callable[[list[Batch]], bool]
+    pipeline: Pipeline, request: Request, data: Data, are_independent: Callable[[list[Batch]], bool]
 ) -> Corpus:
-    if sequences := [spec.name for spec in job.inputs if spec.is_sequence]:
+    if sequences := [spec.name for spec in pipeline.inputs if spec.is_sequence]:
         raise OnnxqError(
             f"The input {sequences[0]!r} is a sequence, and finetune feeds tensors only. "
             "Use `onnxq convert`."
         )
     files = None if request.inputs else _local_images(data)
-    if files and all(spec.fixed_batch in (None, 1) for spec in job.inputs):
+    if files and all(spec.fixed_batch in (None, 1) for spec in pipeline.inputs):
         resize = parse_resize(request.resize, "--resize")
 
         def decode(index: int) -> Batch:
-            sample = next(image_samples([files[index]], job.inputs, resize, str(data)))
+            sample = next(image_samples([files[index]], pipeline.inputs, resize, str(data)))
             return Batch(sample.feed, 1, sample.labels)
 
         labels = [None if file.label is None else np.array([file.label]) for file in files]
-        has_one_size = all(spec.shape and None not in spec.shape[1:] for spec in job.inputs)
+        has_one_size = all(spec.shape and None not in spec.shape[1:] for spec in pipeline.inputs)
         # Reading every image of a large set would take longer than a short run.
         listing = "".join(repr((file.label, file.path.name, _size_of(file))) for file in files)
         return Corpus(decode, labels, has_one_size, hashlib.sha256(listing.encode()).hexdigest())
-    [spool] = job.read(data, [sys.maxsize])
-    rows = next((x for item in spool if len(x := _rows_of(item, job.inputs)) > 1), None)
+    [spool] = pipeline.read(data, [sys.maxsize])
+    rows = next((x for item in spool if len(x := _rows_of(item, pipeline.inputs)) > 1), None)
     if rows and are_independent(rows[:STACKED_ITEMS]):  # The data came in batches.
-        spool = Spool(row for item in spool for row in _rows_of(item, job.inputs))
+        spool = Spool(row for item in spool for row in _rows_of(item, pipeline.inputs))
     lock = threading.Lock()
 
     def read(index: int) -> Batch:

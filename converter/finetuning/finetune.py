@@ -6,21 +6,21 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
+from onnxq.conversion.convert import convert
+from onnxq.conversion.editing.user_passes import Passes
+from onnxq.conversion.pipeline import Pipeline
+from onnxq.conversion.planning.options import Names
+from onnxq.conversion.request import check_request
 from onnxq.data.batches import Data
 from onnxq.data.inputs import ShapeOption
-from onnxq.editing.user_passes import Passes
-from onnxq.files.atomic import check_outputs
-from onnxq.files.load import ModelSource
 from onnxq.finetuning.checkpoints import files_in
 from onnxq.finetuning.result import Finetuning
 from onnxq.finetuning.settings import check_settings
+from onnxq.io.atomic import check_outputs
+from onnxq.io.load import ModelSource
 from onnxq.passes.core.choices import TRAINED_PRECISIONS
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.plan import Plan
-from onnxq.pipeline.convert import convert
-from onnxq.pipeline.job import Job
-from onnxq.pipeline.request import check_request
-from onnxq.planning.options import Names
 
 # More than `convert` takes: beside training they cost little, and GPTQ gains from them.
 _DEFAULT_SAMPLES = 1024
@@ -89,12 +89,12 @@ def finetune(
     _require_extra()
     import torch
 
+    from onnxq.finetuning.ranks import joined
     from onnxq.finetuning.run import FinetuningRun
-    from onnxq.finetuning.training.ranks import joined
 
-    job = Job(model, request)
+    pipeline = Pipeline(model, request)
     written = [*files_in(settings.checkpoints), *filter(None, [settings.profile])]
-    read = [*job.original.files, *request.files_read, *filter(None, [settings.init])]
+    read = [*pipeline.original.files, *request.files_read, *filter(None, [settings.init])]
     with (
         # onnx2pytorch indexes in ways that torch warns of, which a user can do nothing about.
         warnings.catch_warnings(action="ignore"),
@@ -105,8 +105,8 @@ def finetune(
     ):
         if ranks.writes:
             check_outputs(written, read)
-        job.protect([*written, *read])
-        return FinetuningRun(job, request, settings, data, ranks).run()
+        pipeline.protect([*written, *read])
+        return FinetuningRun(pipeline, request, settings, data, ranks).run()
 
 
 def _require_extra() -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
+from onnxq.conversion.result import Conversion
 from onnxq.passes.core.plan import Plan
-from onnxq.pipeline.result import Conversion
 
 
 @dataclass(frozen=True)

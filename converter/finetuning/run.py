@@ -9,6 +9,10 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+from onnxq.conversion.pipeline import Candidate, Pipeline
+from onnxq.conversion.preparation.prepare import prepare
+from onnxq.conversion.request import Request
+from onnxq.conversion.verification.verify import LABEL
 from onnxq.data.batches import Data
 from onnxq.finetuning.checkpoints import Arrays
 from onnxq.finetuning.corpus import read_corpus, split
@@ -16,21 +20,18 @@ from onnxq.finetuning.network.checks import agreement
 from onnxq.finetuning.network.network import Network
 from onnxq.finetuning.network.planned import Calibrated
 from onnxq.finetuning.network.trainable import require_gradient
+from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.result import Finetuning, Training
 from onnxq.finetuning.scoring import is_better, score_of
 from onnxq.finetuning.settings import Settings
 from onnxq.finetuning.setup import are_independent, set_up
-from onnxq.finetuning.training.ranks import Ranks
 from onnxq.finetuning.training.store import read_checkpoint
 from onnxq.finetuning.training.trainer import Trainer
+from onnxq.passes.condition.set_constants import SetConstants
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES
-from onnxq.passes.set_constants import SetConstants
-from onnxq.pipeline.job import Candidate, Job
-from onnxq.pipeline.request import Request
-from onnxq.preparation.prepare import Named, prepare
-from onnxq.verification.verify import LABEL
+from onnxq.runtime.named import Named
 
 logger = logging.getLogger("onnxq")
 
@@ -41,36 +42,43 @@ class FinetuningRun:
     """Making one refuses bad input. `run` does the slow work."""
 
     def __init__(
-        self, job: Job, request: Request, settings: Settings, data: Data, ranks: Ranks
+        self, pipeline: Pipeline, request: Request, settings: Settings, data: Data, ranks: Ranks
     ) -> None:
-        self._job, self._request, self._settings, self._ranks = job, request, settings, ranks
-        self._schedule, label = settings.recipe.schedule, job.original.label
+        self._pipeline, self._request, self._settings, self._ranks = (
+            pipeline,
+            request,
+            settings,
+            ranks,
+        )
+        self._schedule, label = settings.recipe.schedule, pipeline.original.label
         if self._schedule.batch_size < ranks.count:
             raise OnnxqError(
                 f"--batch-size {self._schedule.batch_size} is the total, and leaves some of the "
                 f"{ranks.count} processes no sample. Raise it."
             )
         self._float = prepare(
-            job.named, FLOAT_TYPES["fp32"].opset, request.runtime, label, keeps_norms=True
+            pipeline.named, FLOAT_TYPES["fp32"].opset, request.runtime, label, keeps_norms=True
         )
         self._teacher = Network(self._float.model, ranks)
         require_gradient(self._float.model, label)
         if settings.init:
             self._start_from_checkpoint()
-        corpus = read_corpus(job, request, data, partial(are_independent, job, self._teacher))
-        self._parts = split(corpus, job.calibration_count)
-        self._setup = set_up(job, request, settings, self._teacher, corpus, self._parts)
+        corpus = read_corpus(
+            pipeline, request, data, partial(are_independent, pipeline, self._teacher)
+        )
+        self._parts = split(corpus, pipeline.calibration_count)
+        self._setup = set_up(pipeline, request, settings, self._teacher, corpus, self._parts)
 
     def run(self) -> Finetuning:
-        job, setup, samples = self._job, self._setup, self._parts.samples
-        self._verifier = job.verifier_on(samples)
-        start = job.narrow(job.named, samples, self._verifier)
+        pipeline, setup, samples = self._pipeline, self._setup, self._parts.samples
+        self._verifier = pipeline.verifier_on(samples)
+        start = pipeline.quantize(pipeline.named, samples, self._verifier)
         if not setup.store.last:
             setup.store.clear()
         network, trained, best_step = self._train(start)
         scores = [score_of(x, setup, self._request.runtime) for x in (start, trained)]
         helped = best_step > 0 and is_better(scores[1], scores[0], setup.objective.name)
-        conversion = job.conclude(
+        conversion = pipeline.conclude(
             trained if helped else start,
             self._verifier,
             "held-out",
@@ -97,7 +105,7 @@ class FinetuningRun:
 
     def _train(self, start: Candidate) -> tuple[Network, Candidate, int]:
         """Return the last stage's network, the model that it makes, and its best step."""
-        job, profile = self._job, self._settings.profile
+        pipeline, profile = self._pipeline, self._settings.profile
         if not self._schedule.float_steps:
             return self._train_rounded(start, None)
         network, last = Network(self._float.model, self._ranks), self._setup.store.last
@@ -108,7 +116,9 @@ class FinetuningRun:
             best_step = Trainer(self._setup, network, "float").train(
                 profile if is_last_stage else None
             )
-        calibrated = job.narrow(self._with_weights_of(network), self._parts.samples, self._verifier)
+        calibrated = pipeline.quantize(
+            self._with_weights_of(network), self._parts.samples, self._verifier
+        )
         if self._schedule.rounded_steps:
             return self._train_rounded(calibrated, network.snapshot())
         return network, calibrated, best_step
@@ -116,22 +126,22 @@ class FinetuningRun:
     def _train_rounded(
         self, start: Candidate, float_result: Arrays | None
     ) -> tuple[Network, Candidate, int]:
-        model, weights = start.narrowing.trainable(start.narrowed)
-        calibrated = Calibrated(start.narrowed.plan, weights, self._request.options)
+        model, weights = start.quantizer.trainable(start.quantized)
+        calibrated = Calibrated(start.quantized.plan, weights, self._request.options)
         network = Network(model, self._ranks, calibrated)
         trainer = Trainer(self._setup, network, "rounded", float_result)
         best_step = trainer.train(self._settings.profile)
-        narrowed = start.narrowing.trained(start.narrowed, network.learned())
-        outputs = self._verifier.check_outputs(narrowed.model)
-        return network, replace(start, narrowed=narrowed, outputs=outputs), best_step
+        quantized = start.quantizer.trained(start.quantized, network.learned())
+        outputs = self._verifier.check_outputs(quantized.model)
+        return network, replace(start, quantized=quantized, outputs=outputs), best_step
 
     def _start_from_checkpoint(self) -> None:
         """The weights of `--init` become the float model: the teacher, and the reference."""
-        job, path = self._job, self._settings.init
+        pipeline, path = self._pipeline, self._settings.init
         assert path is not None
         checkpoint = read_checkpoint(path, self._ranks)
         assert checkpoint is not None
-        checkpoint.require_model(job.fingerprint, job.original.label)
+        checkpoint.require_model(pipeline.fingerprint, pipeline.original.label)
         if checkpoint.header.stage != "float":
             raise OnnxqError(
                 f"--init takes a checkpoint of unrounded training, and {path} holds rounded "
@@ -140,7 +150,7 @@ class FinetuningRun:
         self._teacher.restore(checkpoint.group("network", self._teacher.snapshot()))
         self._float = self._with_weights_of(self._teacher)
         self._teacher = Network(self._float.model, self._ranks)
-        job.start_from(self._float, f"{job.original.label} with the weights of {path}")
+        pipeline.start_from(self._float, f"{pipeline.original.label} with the weights of {path}")
 
     def _with_weights_of(self, network: Network) -> Named:
         model = self._float.model.clone()
@@ -148,7 +158,7 @@ class FinetuningRun:
         return Named(model, self._float.aliases)
 
     def _agreement(self, network: Network, trained: Candidate) -> float | None:
-        session = self._request.runtime.open(trained.narrowed.model, LABEL)
+        session = self._request.runtime.open(trained.quantized.model, LABEL)
         items = self._setup.held_out.spread(_COMPARED_ITEMS)
         runs = (run for item in items for run in self._setup.stacker.runs([item]))
         return agreement(network, session, runs).sqnr_db

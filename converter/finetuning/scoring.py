@@ -2,17 +2,17 @@
 
 import math
 
-from onnxq.finetuning.network.rounding import as_tensor
+from onnxq.conversion.pipeline import Candidate
+from onnxq.conversion.verification.verify import LABEL
+from onnxq.finetuning.network.fake_quant import as_tensor
 from onnxq.finetuning.result import Score
 from onnxq.finetuning.training.objective import Figures
 from onnxq.finetuning.training.trainer import Setup
-from onnxq.pipeline.job import Candidate
 from onnxq.runtime.session import Runtime
-from onnxq.verification.verify import LABEL
 
 
 def score_of(candidate: Candidate, setup: Setup, runtime: Runtime) -> Score:
-    session, device = runtime.open(candidate.narrowed.model, LABEL), setup.ranks.device
+    session, device = runtime.open(candidate.quantized.model, LABEL), setup.ranks.device
     totals = []
     for item in setup.held_out:
         outputs = [

@@ -8,11 +8,11 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from onnxq.conversion.planning.options import whole_number
 from onnxq.finetuning.schedule import Schedule
+from onnxq.io.remote.urls import is_url, shown
 from onnxq.passes.core.choices import OBJECTIVES, TRAINED_PRECISIONS, as_word
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
-from onnxq.planning.options import whole_number
-from onnxq.remote.urls import is_url, shown
 
 _EVALUATIONS = 10
 _ROUNDING_KEYWORDS = (

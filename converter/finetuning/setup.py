@@ -8,6 +8,9 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnxq.conversion.pipeline import Pipeline
+from onnxq.conversion.replay.fingerprint import fingerprint_of
+from onnxq.conversion.request import Request
 from onnxq.data.batches import Batch
 from onnxq.finetuning.corpus import STACKED_ITEMS, Corpus, Split, form_of
 from onnxq.finetuning.network.checks import can_stack, require_differentiable, require_faithful
@@ -21,9 +24,6 @@ from onnxq.finetuning.training.loader import Loader, Stacker
 from onnxq.finetuning.training.objective import Objective
 from onnxq.finetuning.training.store import Store
 from onnxq.finetuning.training.trainer import Setup
-from onnxq.pipeline.job import Job
-from onnxq.pipeline.request import Request
-from onnxq.plans.fingerprint import fingerprint_of
 
 logger = logging.getLogger("onnxq")
 
@@ -31,30 +31,30 @@ _PROBED_ITEMS = 16
 
 
 def set_up(
-    job: Job,
+    pipeline: Pipeline,
     request: Request,
     settings: Settings,
     teacher: Network,
     corpus: Corpus,
     parts: Split,
 ) -> Setup:
-    recipe, ranks, label = settings.recipe, teacher.ranks, job.original.label
+    recipe, ranks, label = settings.recipe, teacher.ranks, pipeline.original.label
     store = Store(
         settings.checkpoints,
         ranks,
-        job.fingerprint,
+        pipeline.fingerprint,
         _identity(request, settings, teacher.model, corpus),
     )
     if settings.resume:
         store.resume(label)
     _warn_of_idle_flags(recipe.schedule, request, teacher.model)
     items = list(parts.samples.calibration.spread(_PROBED_ITEMS))
-    singles = Stacker(job.inputs, ranks, can_stack=False).runs(items)
+    singles = Stacker(pipeline.inputs, ranks, can_stack=False).runs(items)
     require_faithful(teacher, teacher.model, singles[0], request.runtime, label)
     require_differentiable(teacher, singles[0])
     objective = Objective(teacher, recipe, corpus, singles, label)
     keeps_labels = objective.name == "cross_entropy"
-    image = image_input(job.inputs, items[0].feed, keeps_labels=keeps_labels)
+    image = image_input(pipeline.inputs, items[0].feed, keeps_labels=keeps_labels)
     return Setup(
         recipe=recipe,
         ranks=ranks,
@@ -62,7 +62,7 @@ def set_up(
         loader=Loader(
             corpus, parts.training, image if recipe.augment else None, recipe.seed, settings.workers
         ),
-        stacker=_stacker(job, teacher, corpus, parts),
+        stacker=_stacker(pipeline, teacher, corpus, parts),
         held_out=parts.samples.verification,
         store=store,
         journal=Journal(recipe.schedule.steps, store.last.header.history if store.last else []),
@@ -86,18 +86,22 @@ def _warn_of_idle_flags(schedule: Schedule, request: Request, model: ir.Model) -
         )
 
 
-def are_independent(job: Job, teacher: Network, items: Sequence[Batch]) -> bool:
+def are_independent(pipeline: Pipeline, teacher: Network, items: Sequence[Batch]) -> bool:
     """Tell whether these items give the same answers in one run as in a run each."""
-    singles, stacked = (Stacker(job.inputs, teacher.ranks, x).runs(items) for x in (False, True))
+    singles, stacked = (
+        Stacker(pipeline.inputs, teacher.ranks, x).runs(items) for x in (False, True)
+    )
     return can_stack(teacher, singles, stacked)
 
 
-def _stacker(job: Job, teacher: Network, corpus: Corpus, parts: Split) -> Stacker:
+def _stacker(pipeline: Pipeline, teacher: Network, corpus: Corpus, parts: Split) -> Stacker:
     first, *others = (corpus.read(index) for index in parts.training[:STACKED_ITEMS])
     items = [first, *([x for x in others if form_of(x) == form_of(first)] or [first])]
     # An item that fills a fixed batch is run by itself.
     is_uniform = corpus.is_uniform and first.count == 1
-    return Stacker(job.inputs, teacher.ranks, are_independent(job, teacher, items), is_uniform)
+    return Stacker(
+        pipeline.inputs, teacher.ranks, are_independent(pipeline, teacher, items), is_uniform
+    )
 
 
 def _identity(

@@ -14,11 +14,11 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
-from onnxq import cores
-from onnxq.files.atomic import explained
-from onnxq.files.save import whole_proto, write_weights
+from onnxq.io.atomic import explained
+from onnxq.io.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import stored_bytes, weights_of
+from onnxq.runtime import cores
 from onnxq.runtime.providers import CPU, find_provider, require_started
 from onnxq.runtime.support import (
     HALF_TYPES,
@@ -108,14 +108,14 @@ class Runtime:
         """Load a part of a float model, which takes turns with the other parts."""
         return self._load(model, label, _as_one_of_many(self._options()))
 
-    def optimised_graph(self, model: ir.Model, label: str) -> onnx.GraphProto:
+    def optimized_graph(self, model: ir.Model, label: str) -> onnx.GraphProto:
         """Return the graph that a default session really runs, without its weights."""
         with _temporary_folder() as folder, folder as name:
-            path = Path(name, "optimised.onnx")
+            path = Path(name, "optimized.onnx")
             options = self._options()
             options.optimized_model_filepath = str(path)
             options.add_session_config_entry(
-                "session.optimized_model_external_initializers_file_name", "optimised.data"
+                "session.optimized_model_external_initializers_file_name", "optimized.data"
             )
             self._load(model, label, options)
             return onnx.load(path, load_external_data=False).graph

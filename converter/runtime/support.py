@@ -11,7 +11,7 @@ from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import inputs_of, is_op, opset_of
 from onnxq.passes.core.schemas import definition_version
-from onnxq.passes.emulate_halves import EmulateHalves
+from onnxq.passes.lower.emulate_half_precision import EmulateHalfPrecision
 
 HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
@@ -25,7 +25,7 @@ def computes_in(model: ir.Model, *dtypes: ir.DataType) -> bool:
 def with_explicit_rounding(model: ir.Model) -> ir.Model:
     """Return a copy that computes 16-bit nodes in float32 and rounds every result."""
     copy = model.clone()
-    run_passes(copy, EmulateHalves(HALF_TYPES))
+    run_passes(copy, EmulateHalfPrecision(HALF_TYPES))
     return copy
 
 

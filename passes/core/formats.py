@@ -36,7 +36,9 @@ class NumberFormat:
         """Return grid points in the type that the file holds."""
         return np.asarray(grid_points).astype(self.onnx_type.numpy())
 
-    def simulate(self, values: Array, scale: Array | float, zero_point: Array | int = 0) -> Array:
+    def fake_quantize(
+        self, values: Array, scale: Array | float, zero_point: Array | int = 0
+    ) -> Array:
         """Return what QuantizeLinear and then DequantizeLinear make of `values`."""
         # Ties go to even before the zero point is added, which matters where that is odd.
         steps = values / scale if self.is_symmetric else np.rint(values / scale)

@@ -12,6 +12,7 @@ from onnxq.passes.core.graph import (
     is_op,
     name_of,
     operand,
+    rectifier_ceiling,
     shape_of,
     sole_consumer,
 )
@@ -157,3 +158,11 @@ def is_layer(node: ir.Node | None) -> bool:
 def layers_of(model: ir.Model) -> dict[str, Layer]:
     """Return the layers of every graph by name, in graph order."""
     return {name_of(node): Layer(node) for node in model.graph.all_nodes() if is_layer(node)}
+
+
+def kernel_output(node: ir.Node) -> ir.Value:
+    """Return the tensor that an integer kernel makes: rounding to uint8 does a Relu's work too."""
+    follower = sole_consumer(node.outputs[0])
+    if follower is not None and (rectifier_ceiling(follower) or 0) > 0:
+        return follower.outputs[0]
+    return node.outputs[0]

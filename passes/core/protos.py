@@ -31,7 +31,7 @@ def stored_bytes(model: ir.Model) -> int:
 
 
 def with_external_weights(model: ir.Model, locate: Locate) -> onnx.ModelProto:
-    """Serialise `model` with each weight replaced by the file and offset that `locate` gives."""
+    """Serialize `model` with each weight replaced by the file and offset that `locate` gives."""
     weights = weights_of(model)
     try:
         for value, tensor in weights:
@@ -47,7 +47,7 @@ def with_external_weights(model: ir.Model, locate: Locate) -> onnx.ModelProto:
 
 
 def skeleton(model: ir.Model) -> onnx.ModelProto:
-    """Serialise `model` without its weights. ONNX's checker skips locations that start with #."""
+    """Serialize `model` without its weights. ONNX's checker skips locations that start with #."""
     return with_external_weights(model, lambda _: ("#weights", 0))
 
 

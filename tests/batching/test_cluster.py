@@ -6,8 +6,8 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-from batch_fixtures import has_ended, wait_until
-from remote_fixtures import LOOPBACK, free_ports
+from fixtures.batch import has_ended, wait_until
+from fixtures.remote import LOOPBACK, free_ports
 
 import onnxq
 from onnxq.batching import cluster

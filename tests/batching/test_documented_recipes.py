@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from digits_fixtures import DIGITS, pixels
+from fixtures.digits import DIGITS, pixels
 from sklearn.datasets import load_digits
 
 import onnxq

@@ -5,10 +5,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from batch_fixtures import Project, contents, has_ended, wait_until
+from fixtures.batch import Project, contents, has_ended, wait_until
 
 import onnxq
-from onnxq import cores
+from onnxq.runtime import cores
 
 BAD_PASSES = {
     "killed": "import os\ndef transform(graph): os.kill(os.getpid(), 9)",
@@ -77,8 +77,8 @@ def test_a_killed_batch_ends_its_jobs_and_a_rerun_equals_an_unbroken_run(tmp_pat
 
 def test_a_file_that_a_killed_job_was_writing_is_removed_and_no_other(project):
     (project.folder / "die.py").write_text(
-        "import os, onnxq.files.atomic\n"
-        "def transform(graph): onnxq.files.atomic.publish = lambda *_: os.kill(os.getpid(), 9)"
+        "import os, onnxq.io.atomic\n"
+        "def transform(graph): onnxq.io.atomic.publish = lambda *_: os.kill(os.getpid(), 9)"
     )
     (project.folder / "out").mkdir()
     (project.folder / "out/.onnxq-0123456789abcdef.part").write_text("another command's")

@@ -5,15 +5,15 @@ import re
 
 import onnx
 import pytest
-from io_fixtures import linear, random_weight
+from fixtures.models import linear, random_weight
 
 import onnxq
 from onnxq.batching import keys
 from onnxq.batching.expansion import expand
 from onnxq.batching.jobs_file import MAX_BYTES, read_entries
 from onnxq.batching.workspace import Workspace
-from onnxq.commands.main import cli
-from onnxq.files.marks import is_converted
+from onnxq.cli.main import cli
+from onnxq.io.marks import is_converted
 
 A = {"model": "a.onnx", "precision": "fp16"}
 

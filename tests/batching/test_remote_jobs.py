@@ -4,7 +4,7 @@ import json
 from http.server import SimpleHTTPRequestHandler
 
 import pytest
-from io_fixtures import linear, random_weight, save_split
+from fixtures.models import linear, random_weight, save_split
 
 import onnxq
 

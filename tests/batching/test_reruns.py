@@ -9,8 +9,8 @@ from pathlib import Path
 
 import onnx
 import pytest
-from batch_fixtures import Project
-from io_fixtures import colour_classifier, linear, random_weight, save_colour, save_split
+from fixtures.batch import Project
+from fixtures.models import colour_classifier, linear, random_weight, save_colour, save_split
 
 from onnxq.batching import records
 
@@ -124,7 +124,7 @@ def test_a_record_keeps_the_layout_of_version_1(project):
 
 def test_a_run_with_nothing_to_do_imports_nothing_slow(project):
     script = (
-        "import sys, onnxq.commands.main; assert not onnxq.batch('jobs.toml').failed\n"
+        "import sys, onnxq.cli.main; assert not onnxq.batch('jobs.toml').failed\n"
         "print(sorted({'numpy', 'onnx', 'fsspec', 'pydantic', 'PIL'} & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=project.folder, capture_output=True)

@@ -7,8 +7,8 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from digits_fixtures import DIGITS, pixels, run
-from io_fixtures import random_weight
+from fixtures.digits import DIGITS, pixels, run
+from fixtures.models import random_weight
 
 import onnxq
 from onnxq.batching.gates import missed_gates

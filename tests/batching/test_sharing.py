@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from digits_fixtures import DIGITS, pixels
-from io_fixtures import linear, random_weight
-from peer_fixtures import attention, samples_for
+from fixtures.digits import DIGITS, pixels
+from fixtures.models import linear, random_weight
+from fixtures.peers import attention, samples_for
 
 import onnxq
-from onnxq.observation import sharing
+from onnxq.conversion.calibration import sharing
 from onnxq.runtime.tracer import Tracer
 
 REUSED = "Reusing the statistics"

@@ -8,7 +8,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from io_fixtures import joined, labels_of, read_all, spec
+from fixtures.models import joined, labels_of, read_all, spec
 
 from onnxq import OnnxqError
 from onnxq.data.batches import read_batches

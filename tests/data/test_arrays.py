@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from io_fixtures import PIXELS, joined, labels_of, read_all, spec
+from fixtures.models import PIXELS, joined, labels_of, read_all, spec
 
 from onnxq import OnnxqError
 from onnxq.data.batches import read_batches
@@ -34,7 +34,7 @@ def test_every_form_gives_the_same_rows(data):
     assert all(batch.feed["x"].flags.c_contiguous for batch in batches)
 
 
-def test_int32_is_widened():
+def test_int32_is_with_fallback():
     batches = read_all(ROWS.astype(np.int32), spec(dtype="int64"))
     np.testing.assert_array_equal(joined(batches), ROWS.astype(np.int64), strict=True)
 
@@ -92,7 +92,7 @@ def test_callers_array_is_not_shared():
 
 def test_raw_pixels_for_a_float_input_get_a_warning(caplog):
     read_all(np.zeros((1, 3, 8, 8), np.uint8), spec(shape=(None, 3, 8, 8)))
-    assert "normalise" in caplog.text
+    assert "normalize" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_raw_pixels_for_a_float_input_get_a_warning(caplog):
         (np.full((1, 3), 1e60), [spec()], "overflow"),
         (np.where(ROWS == 7, np.nan, ROWS), [spec()], "sample 2: input 'x' got NaN"),
         (np.full((1, 3), np.inf), [spec()], "infinity"),
-        (np.array([["a", "b", "c"]]), [spec()], "tokenised"),
+        (np.array([["a", "b", "c"]]), [spec()], "tokenized"),
         (np.zeros((0, 3)), [spec()], "no samples"),
         ([], [spec()], "no samples"),
         (np.zeros((2, 4)), [spec()], r"got float64 \[2,4\], but takes float32 \[\?,3\]"),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from io_fixtures import PIXELS, joined, labels_of, read_all, save_colour, spec
+from fixtures.models import PIXELS, joined, labels_of, read_all, save_colour, spec
 from PIL import ExifTags, Image
 
 from onnxq import OnnxqError

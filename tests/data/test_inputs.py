@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from io_fixtures import parsed, random_weight
+from fixtures.models import parsed, random_weight
 
 from onnxq import OnnxqError
 from onnxq.data.inputs import input_specs, parse_shapes
 from onnxq.data.synthetic import synthetic_batches
-from onnxq.files.load import load_model
+from onnxq.io.load import load_model
 from onnxq.runtime.session import Runtime
 
 TWO_INPUTS = "g (float[N,T] ids, float[N,T] mask) => (float[N,T] y) { y = Mul(ids, mask) }"

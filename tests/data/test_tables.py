@@ -3,7 +3,7 @@
 import unicodedata
 
 import pytest
-from io_fixtures import save_colour
+from fixtures.models import save_colour
 
 from onnxq import OnnxqError
 from onnxq.data.tables import read_table

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import onnx
 import onnx_ir as ir
-from pass_fixtures import parse
+from fixtures.passes import parse
 
 from onnxq.data.batches import Batch
 from onnxq.finetuning.checkpoints import parse_checkpoint

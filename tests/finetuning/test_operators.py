@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from finetuning.fixtures import proto
-from pass_fixtures import branch, build, feeds, run
+from fixtures.passes import branch, build, feeds, run
 
 import onnxq
 
@@ -14,8 +14,8 @@ def assert_like_the_runtime(text, opset=21, **constants):
     import torch
 
     from onnxq.finetuning.network.network import Network, Run
+    from onnxq.finetuning.ranks import Ranks
     from onnxq.finetuning.schedule import Phase
-    from onnxq.finetuning.training.ranks import Ranks
 
     model = build(text, opset, **constants)
     network = Network(model, Ranks())

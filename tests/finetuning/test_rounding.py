@@ -2,21 +2,21 @@
 
 import numpy as np
 import pytest
-from pass_fixtures import build, run
+from fixtures.passes import build, run
 
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.plan import FittedWeight
 
 pytestmark = pytest.mark.hub
 torch = pytest.importorskip("torch")
-rounding = pytest.importorskip("onnxq.finetuning.network.rounding")
+rounding = pytest.importorskip("onnxq.finetuning.network.fake_quant")
 
 CPU = torch.device("cpu")
 
 
 def activation(name, scale, zero_point=0, is_half=False):
     start = rounding.Scale(scale, CPU, is_half=is_half)
-    return rounding.RoundedActivation(FORMATS[name], start, zero_point)
+    return rounding.FakeQuantActivation(FORMATS[name], start, zero_point)
 
 
 @pytest.mark.parametrize("name", ["uint8", "int8", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
@@ -40,7 +40,7 @@ def test_a_dynamic_range_is_each_samples_own():
     model = build(
         "(float[5,7] x) => (y) {q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)}"
     )
-    rounded = rounding.round_dynamically(torch.tensor(x), FORMATS["uint8"], 3)
+    rounded = rounding.fake_quantize_dynamic(torch.tensor(x), FORMATS["uint8"], 3)
     np.testing.assert_allclose(rounded, [run(model, {"x": row})[0] for row in x], 1e-6)
 
 
@@ -76,7 +76,7 @@ def test_a_weight_is_what_the_runtime_restores_from_its_stored_form(axis, block)
         scales = [*shape[:axis], -(-shape[axis] // block), *shape[axis + 1 :]]
     points, zero = (grid.store(rng.integers(-8, 8, size)) for size in (shape, scales))
     start = FittedWeight(points, rng.uniform(1, 2, scales).astype(np.float32), zero, axis, block)
-    weight = rounding.RoundedWeight(start, grid, rounding.Scale(start.scale, CPU, is_half=True))
+    weight = rounding.FakeQuantWeight(start, grid, rounding.Scale(start.scale, CPU, is_half=True))
     for learned in (weight.points, weight.scale.growth):
         learned.data += torch.tensor(rng.normal(size=learned.shape))
     weight.keep_on_grid()

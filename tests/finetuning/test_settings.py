@@ -5,7 +5,7 @@ import sys
 from itertools import chain
 
 import pytest
-from digits_fixtures import DIGITS
+from fixtures.digits import DIGITS
 
 import onnxq
 from onnxq.finetuning.schedule import Phase, Schedule
@@ -64,7 +64,7 @@ def test_bad_options_are_refused(keywords, message):
 
 
 def test_without_torch_the_command_says_what_to_install(tmp_path):
-    script = "import sys; sys.modules['torch'] = None; from onnxq.commands.main import main; main()"
+    script = "import sys; sys.modules['torch'] = None; from onnxq.cli.main import main; main()"
     flags = ["finetune", DIGITS, "-o", "out.onnx", "--precision", "int8", "--data", "data.npz"]
     done = subprocess.run(
         [sys.executable, "-c", script, *flags], cwd=tmp_path, capture_output=True, text=True

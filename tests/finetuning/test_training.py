@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from digits_fixtures import DIGITS, pixels, run, sqnr_db
 from finetuning.fixtures import classifier, metrics_in, proto, samples, split_of, tensors_in
+from fixtures.digits import DIGITS, pixels, run, sqnr_db
 from PIL import Image
 
 import onnxq
@@ -80,7 +80,7 @@ def test_what_was_trained_is_what_is_saved(precision, target, least_db):
 
 def test_trained_int8_weights_cannot_saturate():
     result = finetune(precision="int8", objective="cross_entropy", lr=0.2)
-    [head] = [t for t in result.model.graph.initializer if t.name == "head/quantised"]
+    [head] = [t for t in result.model.graph.initializer if t.name == "head/quantized"]
     pairs = onnx.numpy_helper.to_array(head).astype(int).reshape(-1, 2)
     assert np.abs(pairs.sum(1)).max() == 128
 
@@ -130,7 +130,7 @@ def test_flags_that_can_do_nothing_are_warned_of(caplog, monkeypatch):
 
 
 def test_distillation_does_not_let_rounded_weights_flip_to_and_fro(tmp_path, monkeypatch):
-    from onnxq.finetuning.training import optimiser
+    from onnxq.finetuning.training import optimizer
 
     def distance_from_the_grid(folder):
         finetune(steps=150, lr=0.01, eval_every=150, checkpoints=folder)
@@ -138,7 +138,7 @@ def test_distillation_does_not_let_rounded_weights_flip_to_and_fro(tmp_path, mon
         return np.abs(points - points.round()).mean()
 
     damped = distance_from_the_grid(tmp_path / "damped")
-    monkeypatch.setattr(optimiser, "_DAMPING", 0)
+    monkeypatch.setattr(optimizer, "_DAMPING", 0)
     assert damped < 0.8 * distance_from_the_grid(tmp_path / "free")
 
 
@@ -213,7 +213,7 @@ def test_a_model_trains_once_an_operator_without_a_gradient_is_cut_off():
     assert not result.training.kept_start
 
 
-def test_a_float_checkpoint_starts_a_quantised_run(tmp_path):
+def test_a_float_checkpoint_starts_a_quantized_run(tmp_path):
     floats = finetune(None, "fp32", 40, lr=0.05, checkpoints=tmp_path / "float")
     assert floats.training.result.top1 > 90 > 50 > floats.training.start.top1
     init = tmp_path / "float" / "best.npz"

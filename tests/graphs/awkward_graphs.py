@@ -81,7 +81,7 @@ case("ml_scaler", """s = ai.onnx.ml.Scaler <offset = [0.5], scale = [2.0]> (x) h
     y = ai.onnx.ml.Normalizer <norm = "L2"> (h)""", domains=[("ai.onnx.ml", 1)])
 case("norm_statistics", """h = MatMul(x, w) n, m, r = LayerNormalization(h, gain) s = Mul(n, r)
     t = Add(s, m) y = MatMul(t, v)""", gain=np.ones(16, np.float32))
-case("fake_quantised", """h = MatMul(x, w) q = QuantizeLinear(h, step, zero)
+case("fake_quantized", """h = MatMul(x, w) q = QuantizeLinear(h, step, zero)
     d = DequantizeLinear(q, step, zero) y = MatMul(d, v)""", step=0.0315, zero=np.array(0, np.int8))
 
 # Nested graphs and functions

@@ -38,10 +38,10 @@ def normal_feeds(count=16, **shapes):
     ]
 
 
-def session(model, optimise=True):
+def session(model, optimize=True):
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    if not optimise:
+    if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 from graphs.graph_builder import Builder, Tensor, declared
-from graphs.random_steps import PLAIN_STEPS, activation, affine, linear, merge, normalise
+from graphs.random_steps import PLAIN_STEPS, activation, affine, linear, merge, normalize
 from onnx import TensorProto, helper
 
 _INPUT_SHAPES = ((8,), (33,), (4, 8), (6, 16), (3, 8, 8), (4, 5, 6), (2, 3, 4, 4))
@@ -141,4 +141,4 @@ def _call(b, x):
 
 _NESTING_STEPS = (_branch, _loop, _scan, _call)
 _ANY_STEPS = (*PLAIN_STEPS, *_NESTING_STEPS)
-_SHAPE_KEEPING_STEPS = (*[_square] * 4, activation, affine, normalise, _residual, *_NESTING_STEPS)
+_SHAPE_KEEPING_STEPS = (*[_square] * 4, activation, affine, normalize, _residual, *_NESTING_STEPS)

@@ -137,7 +137,7 @@ def merge(b, x):
     return Tensor(b.op(b.pick("Add", "Add", "Sum", "Max", "Mean"), x, other), x.shape)
 
 
-def normalise(b, x):
+def normalize(b, x):
     channels, width = x.shape[:1], x.shape[-1:]
     if b.chance(0.5):
         stats = [b.noise(channels, mean, 0.1) for mean in (1, 0, 0, 1)]
@@ -149,9 +149,9 @@ def normalise(b, x):
         y = b.op("LayerNormalization", x, b.noise(width, 1, 0.1), *bias, epsilon=0.01)
         return Tensor(y, x.shape)
     last = [x.rank - 1]
-    centred = b.op("Sub", x, b.with_ints("ReduceMean", x, "axes", last, 18))
-    variance = b.with_ints("ReduceMean", b.op("Pow", centred, b.constant(2)), "axes", last, 18)
-    y = b.op("Div", centred, b.op("Sqrt", b.op("Add", variance, b.constant(0.01))))
+    centered = b.op("Sub", x, b.with_ints("ReduceMean", x, "axes", last, 18))
+    variance = b.with_ints("ReduceMean", b.op("Pow", centered, b.constant(2)), "axes", last, 18)
+    y = b.op("Div", centered, b.op("Sqrt", b.op("Add", variance, b.constant(0.01))))
     return Tensor(b.op("Add", b.op("Mul", y, b.noise(width, 1, 0.1)), b.noise(width)), x.shape)
 
 
@@ -233,7 +233,7 @@ def through_sequence(b, x):
 PLAIN_STEPS = (
     linear, linear, linear, left_linear, dot, gemm, gemm, conv, conv, conv, conv, conv_transpose,
     attention, recurrent, activation, activation, activation, activation, clip, affine, affine,
-    merge, merge, normalise, normalise, pool, resize, rearrange, split, softmax, excursion, select,
+    merge, merge, normalize, normalize, pool, resize, rearrange, split, softmax, excursion, select,
     through_sequence,
 )
 # fmt: on

@@ -11,15 +11,15 @@ from graphs.random_graphs import random_case
 from targets.networks import residual_network, transformer
 
 import onnxq
+from onnxq.conversion.advice import cautions
+from onnxq.conversion.planning.options import check_options
+from onnxq.conversion.verification.rules import check_rules
 from onnxq.passes.core import choices
 from onnxq.passes.core.errors import VerificationError
-from onnxq.pipeline.advice import cautions
-from onnxq.planning.options import check_options
-from onnxq.planning.targets import TARGETS
-from onnxq.verification.rules import check_rules
+from onnxq.targets.target import TARGETS
 
 GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "8"))
-QUANTISED = ("int8", "fp8", "int4_weight", "int8_weight", "int8", "fp8_weight", "fp16")
+QUANTizED = ("int8", "fp8", "int4_weight", "int8_weight", "int8", "fp8_weight", "fp16")
 
 
 def check_accepted(model, feeds, target, precision, **flags):
@@ -39,7 +39,7 @@ def check_accepted(model, feeds, target, precision, **flags):
 )
 def test_a_random_graph_is_converted_to_what_the_target_takes(seed, target):
     model, feeds = random_case(seed)
-    precision = QUANTISED[(seed + len(target)) % len(QUANTISED)]
+    precision = QUANTizED[(seed + len(target)) % len(QUANTizED)]
     result, _ = check_accepted(model, feeds, target, precision)
     assert worst_sqnr(model, result.model, feeds[-8:]) >= MIN_SQNR_DB[precision]
 
@@ -99,5 +99,5 @@ def test_verification_fails_a_refusal_only_if_the_conversion_brought_it_about():
     assert onnxq.convert(model, precision="int8_weight", target="openvino").plan.layers
     odd_blocks = onnxq.convert(model, precision="int4_weight", block_size=3).model
     original, converted = map(ir.from_proto, (model, odd_blocks))
-    with pytest.raises(VerificationError, match=r"at w/dequantised.*blocks of an odd size\. Undo"):
+    with pytest.raises(VerificationError, match=r"at w/dequantized.*blocks of an odd size\. Undo"):
         check_rules(original, "the model", converted, TARGETS["openvino"])

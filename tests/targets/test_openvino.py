@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from digits_fixtures import DIGITS, pixels, sqnr_db
+from fixtures.digits import DIGITS, pixels, sqnr_db
+from fixtures.openvino import compiled, layer_types
 from graphs.judging import MIN_SQNR_DB, normal_feeds, parsed, session
-from openvino_fixtures import compiled, layer_types
 from targets.networks import residual_network, roundings, stored, transformer, wide_layers
 
 import onnxq

@@ -6,16 +6,16 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
+from onnxq.finetuning.network.fake_quant import as_array
 from onnxq.finetuning.network.network import Network, Run
-from onnxq.finetuning.network.rounding import as_array
 from onnxq.finetuning.running.kernels import untrainable
 from onnxq.finetuning.running.library import Kernel, Tensor
 from onnxq.finetuning.schedule import Phase
-from onnxq.metrics import Error, ErrorMeter
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import name_of, subgraphs_of
 from onnxq.runtime.session import Runtime, Session
 from onnxq.runtime.slices import Slice
+from onnxq.tasks.metrics import Error, ErrorMeter
 
 # float32 sums in another order stay far above this, and a misread attribute far below.
 _SAME_DB = 50.0

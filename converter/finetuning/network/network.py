@@ -10,22 +10,22 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
+from onnxq.conversion.fitting.learned import Learned
 from onnxq.finetuning.network import norms
-from onnxq.finetuning.network.planned import Calibrated, PlannedRounding, Rounder
-from onnxq.finetuning.network.rounding import (
-    RoundedActivation,
-    RoundedWeight,
+from onnxq.finetuning.network.fake_quant import (
+    FakeQuantActivation,
+    FakeQuantWeight,
     as_array,
     as_tensor,
-    round_bias,
-    round_dynamically,
+    fake_quantize_bias,
+    fake_quantize_dynamic,
 )
+from onnxq.finetuning.network.planned import Calibrated, FakeQuant, FakeQuantization
 from onnxq.finetuning.network.trainable import trainable_constants
+from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.running.library import Kernel, Tensor
 from onnxq.finetuning.running.program import Apply, Program
 from onnxq.finetuning.schedule import Phase
-from onnxq.finetuning.training.ranks import Ranks
-from onnxq.fitting.learned import Learned
 from onnxq.passes.core.graph import (
     Array,
     all_values,
@@ -53,8 +53,8 @@ class _Step:
     """What the runs of one step share."""
 
     phase: Phase
-    weights: dict[RoundedWeight, Tensor] = field(default_factory=dict)
-    ranges: dict[RoundedActivation, list[Tensor]] = field(default_factory=dict)
+    weights: dict[FakeQuantWeight, Tensor] = field(default_factory=dict)
+    ranges: dict[FakeQuantActivation, list[Tensor]] = field(default_factory=dict)
     sums: dict[ir.Node, Tensor] = field(default_factory=dict)
 
 
@@ -63,7 +63,7 @@ class Network(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.model, self.ranks, device = model, ranks, ranks.device
         self._program = Program(model.graph, opset_of(model), device)
-        self.rounding = PlannedRounding(model, start, device)
+        self.rounding = FakeQuantization(model, start, device)
         self._norms = dict.fromkeys(norms.norms_of(model))
         replaced = self.rounding.weights.keys() | self.rounding.tables.keys()
         trainable = set(trainable_constants(model))
@@ -96,16 +96,16 @@ class Network(torch.nn.Module):  # type: ignore[misc]
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def finish_step(self) -> None:
         """Follow what the step observed, on all ranks alike."""
-        step, rounders = self._step, [x for _, x in self.rounding.named_activations()]
+        step, fake_quants = self._step, [x for _, x in self.rounding.named_activations()]
         for _, weight in self.rounding.named_weights():
             weight.keep_on_grid()
-        if step.phase.observes and rounders and not self.rounding.has_fixed_scales:
+        if step.phase.observes and fake_quants and not self.rounding.has_fixed_scales:
             unseen = torch.full((2,), -torch.inf, device=self.ranks.device)
-            peaks = [torch.stack([unseen, *step.ranges.get(x, ())]).amax(0) for x in rounders]
+            peaks = [torch.stack([unseen, *step.ranges.get(x, ())]).amax(0) for x in fake_quants]
             found = self.ranks.largest(torch.stack(peaks)).tolist()
-            for rounder, (depth, height) in zip(rounders, found, strict=True):
+            for fake_quant, (depth, height) in zip(fake_quants, found, strict=True):
                 if np.isfinite([depth, height]).all() and max(depth, height) > 0:
-                    rounder.follow(-depth, height)
+                    fake_quant.follow(-depth, height)
         for node in self._norms if step.phase.updates_norms else ():
             stored = [self._constants[operand(node, index)] for index in (3, 4)]
             unseen = stored[0].new_zeros((3, len(stored[0])), dtype=torch.float64)
@@ -121,11 +121,11 @@ class Network(torch.nn.Module):  # type: ignore[misc]
                 f"weight/base/{name}": weight.scale.base,
                 f"weight/growth/{name}": weight.scale.growth,
             }
-        for name, rounder in self.rounding.named_activations():
+        for name, fake_quant in self.rounding.named_activations():
             found |= {
-                f"activation/offset/{name}": rounder.offset,
-                f"activation/base/{name}": rounder.scale.base,
-                f"activation/growth/{name}": rounder.scale.growth,
+                f"activation/offset/{name}": fake_quant.offset,
+                f"activation/base/{name}": fake_quant.scale.base,
+                f"activation/growth/{name}": fake_quant.scale.growth,
             }
         return found
 
@@ -148,8 +148,8 @@ class Network(torch.nn.Module):  # type: ignore[misc]
             {name: as_array(tensor) for name, tensor in self._changing_constants()},
             self.rounding.fitted_weights(),
             {
-                name: (float(rounder.scale.value()), int(rounder.offset.round()))
-                for name, rounder in self.rounding.activations.items()
+                name: (float(fake_quant.scale.value()), int(fake_quant.offset.round()))
+                for name, fake_quant in self.rounding.activations.items()
             },
         )
 
@@ -173,12 +173,12 @@ class Network(torch.nn.Module):  # type: ignore[misc]
             if weight := plan.weights.get((node, index)):
                 operands[index] = self._weight(weight)
             elif factors := plan.biases.get((node, index)):
-                operands[index] = round_bias(x, *factors)
+                operands[index] = fake_quantize_bias(x, *factors)
             elif (node, index) in plan.tables:
                 operands[index] = plan.tables[node, index]
-            elif rounder := plan.reads.get((node, index)):
+            elif fake_quant := plan.reads.get((node, index)):
                 if value not in rounded or rounded[value][0] is not x:
-                    rounded[value] = x, self._round(x, rounder, run)
+                    rounded[value] = x, self._round(x, fake_quant, run)
                 operands[index] = rounded[value][1]
         if self._step.phase.updates_norms and node in self._norms:
             self._watch_norm(node, operands, run)
@@ -187,22 +187,22 @@ class Network(torch.nn.Module):  # type: ignore[misc]
             for value, x in zip(node.outputs, kernel(*operands), strict=False)
         ]
 
-    def _weight(self, weight: RoundedWeight) -> Tensor:
+    def _weight(self, weight: FakeQuantWeight) -> Tensor:
         step = self._step
         if weight not in step.weights:
             learns = step.phase.learns_scales and not self.rounding.has_fixed_scales
             step.weights[weight] = weight.value(learns_scale=learns)
         return step.weights[weight]
 
-    def _round(self, x: Tensor, rounder: Rounder, run: Run) -> Tensor:
-        if not isinstance(rounder, RoundedActivation):
-            return round_dynamically(x, rounder, run.samples)
+    def _round(self, x: Tensor, fake_quant: FakeQuant, run: Run) -> Tensor:
+        if not isinstance(fake_quant, FakeQuantActivation):
+            return fake_quantize_dynamic(x, fake_quant, run.samples)
         phase = self._step.phase
         if phase.observes and x.numel():
             low, high = x.detach().float().aminmax()
-            self._step.ranges.setdefault(rounder, []).append(torch.stack([-low, high]))
+            self._step.ranges.setdefault(fake_quant, []).append(torch.stack([-low, high]))
         is_free = not (phase.observes or self.rounding.has_fixed_scales)
-        return rounder(x, learns=phase.learns_scales and is_free)
+        return fake_quant(x, learns=phase.learns_scales and is_free)
 
     def _watch_norm(self, node: ir.Node, operands: list[Tensor], run: Run) -> None:
         sums = norms.sums_of(operands[0])

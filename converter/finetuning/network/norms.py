@@ -3,8 +3,8 @@
 import onnx_ir as ir
 import torch
 
+from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.running.library import Tensor
-from onnxq.finetuning.training.ranks import Ranks
 from onnxq.passes.core.graph import is_constant, is_op, operand
 
 

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import onnx_ir as ir
 import torch
 
-from onnxq.finetuning.network.rounding import (
-    RoundedActivation,
-    RoundedWeight,
+from onnxq.conversion.fitting.saturation import neighbours_of
+from onnxq.conversion.planning.activations import SKIP_STEP
+from onnxq.conversion.planning.options import Options
+from onnxq.finetuning.network.fake_quant import (
+    FakeQuantActivation,
+    FakeQuantWeight,
     Scale,
     as_tensor,
 )
 from onnxq.finetuning.running.library import Tensor
-from onnxq.fitting.saturation import neighbours_of
 from onnxq.passes.core.formats import FORMATS, NumberFormat
 from onnxq.passes.core.graph import (
     array_of,
@@ -28,13 +30,11 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import FittedWeight, Plan
-from onnxq.passes.quantise_activations import rounded_reads
-from onnxq.passes.quantise_embeddings import round_table
-from onnxq.planning.activations import SKIP_STEP
-from onnxq.planning.options import Options
+from onnxq.passes.quantize.quantize_activations import rounded_reads
+from onnxq.passes.quantize.quantize_embeddings import round_table
 
 Slot = tuple[ir.Node, int]
-Rounder = RoundedActivation | NumberFormat
+FakeQuant = FakeQuantActivation | NumberFormat
 """A format alone stands for a range that is measured at run time."""
 
 
@@ -47,16 +47,16 @@ class Calibrated:
     options: Options
 
 
-class PlannedRounding:
+class FakeQuantization:
     def __init__(self, model: ir.Model, start: Calibrated | None, device: torch.device) -> None:
         """With no `start`, nothing is rounded."""
-        self.weights: dict[Slot, RoundedWeight] = {}
-        self.biases: dict[Slot, tuple[RoundedActivation, RoundedWeight]] = {}
+        self.weights: dict[Slot, FakeQuantWeight] = {}
+        self.biases: dict[Slot, tuple[FakeQuantActivation, FakeQuantWeight]] = {}
         """Those stored as int32, each with the two whose scales make its own."""
         self.tables: dict[Slot, Tensor] = {}
-        self.reads: dict[Slot, Rounder] = {}
-        self.results: dict[ir.Value, Rounder] = {}
-        self.activations: dict[str, RoundedActivation] = {}
+        self.reads: dict[Slot, FakeQuant] = {}
+        self.results: dict[ir.Value, FakeQuant] = {}
+        self.activations: dict[str, FakeQuantActivation] = {}
         """Those with a stored scale, by tensor. Tensors that share a scale share the entry."""
         self.has_fixed_scales = bool(start and start.options.weight_scale is not None)
         self._layers, self._start, self._device = layers_of(model), start, device
@@ -75,14 +75,14 @@ class PlannedRounding:
         plan = self._start.plan
         return repr([plan.layers, plan.channel_factors, plan.channel_offsets])
 
-    def named_weights(self) -> Iterator[tuple[str, RoundedWeight]]:
+    def named_weights(self) -> Iterator[tuple[str, FakeQuantWeight]]:
         """Yield each weight once, with the first layer that has it."""
         first = {weight: name_of(node) for (node, _), weight in reversed(self.weights.items())}
         return ((name, weight) for weight, name in first.items())
 
-    def named_activations(self) -> Iterator[tuple[str, RoundedActivation]]:
-        first = {rounder: name for name, rounder in reversed(self.activations.items())}
-        return ((name, rounder) for rounder, name in first.items())
+    def named_activations(self) -> Iterator[tuple[str, FakeQuantActivation]]:
+        first = {fake_quant: name for name, fake_quant in reversed(self.activations.items())}
+        return ((name, fake_quant) for fake_quant, name in first.items())
 
     def limit_pairs(self) -> None:
         """Keep integer kernels clear of saturation, as calibration does."""
@@ -99,12 +99,12 @@ class PlannedRounding:
     def _add_weights(self, start: Calibrated) -> None:
         plan, halves = start.plan, set(start.plan.half_nodes)
         in_half = {id(fitted) for name, fitted in start.weights.items() if name in halves}
-        shared: dict[int, RoundedWeight] = {}
+        shared: dict[int, FakeQuantWeight] = {}
         for name, layer in self._layers.items():
             if (fitted := start.weights.get(name)) and (grid := plan.layers[name].weight_format):
                 if id(fitted) not in shared:
                     scale = Scale(fitted.scale, self._device, is_half=id(fitted) in in_half)
-                    shared[id(fitted)] = RoundedWeight(fitted, FORMATS[grid], scale)
+                    shared[id(fitted)] = FakeQuantWeight(fitted, FORMATS[grid], scale)
                 self.weights[layer.node, 1] = shared[id(fitted)]
 
     def _add_activations(self, model: ir.Model, start: Calibrated) -> None:
@@ -118,19 +118,23 @@ class PlannedRounding:
             elif not rounding.is_dynamic:
                 is_half = grid.is_float and any(node.name in halves for node in value.consumers())
                 scale = Scale(rounding.scale, self._device, is_half=is_half)
-                self.activations[name] = RoundedActivation(grid, scale, rounding.zero_point)
-            rounder = self.activations.get(name, grid)
+                self.activations[name] = FakeQuantActivation(grid, scale, rounding.zero_point)
+            fake_quant = self.activations.get(name, grid)
             if rounding.is_kernel_output:
-                self.results[value] = rounder
+                self.results[value] = fake_quant
             else:
-                self.reads |= dict.fromkeys(rounded_reads(value, plan, other_readers), rounder)
+                self.reads |= dict.fromkeys(rounded_reads(value, plan, other_readers), fake_quant)
 
     def _add_biases(self) -> None:
         for (node, _), weight in self.weights.items():
             source = self.reads.get((node, 0)) or self.results.get(operand(node, 0))
             bias = input_at(node, 2)
             is_vector = bias is not None and is_constant(bias) and len(shape_of(bias)) == 1
-            if is_vector and is_op(node, "Conv", "Gemm") and isinstance(source, RoundedActivation):
+            if (
+                is_vector
+                and is_op(node, "Conv", "Gemm")
+                and isinstance(source, FakeQuantActivation)
+            ):
                 self.biases[node, 2] = source, weight
 
     def _add_tables(self, model: ir.Model, plan: Plan) -> None:

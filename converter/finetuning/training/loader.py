@@ -12,10 +12,10 @@ import numpy as np
 from onnxq.data.batches import Batch
 from onnxq.data.inputs import InputSpec
 from onnxq.finetuning.corpus import Corpus, form_of
+from onnxq.finetuning.network.fake_quant import as_tensor
 from onnxq.finetuning.network.network import Run
-from onnxq.finetuning.network.rounding import as_tensor
+from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.training.augment import augmented, is_photo
-from onnxq.finetuning.training.ranks import Ranks
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 

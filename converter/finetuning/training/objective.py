@@ -1,4 +1,4 @@
-"""What training minimises, and the figures that it reports on the way."""
+"""What training minimizes, and the figures that it reports on the way."""
 
 import logging
 import math
@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from onnxq.evaluation.accuracy import AccuracyMeter
 from onnxq.finetuning.corpus import Corpus
+from onnxq.finetuning.network.fake_quant import as_array, as_tensor
 from onnxq.finetuning.network.network import Network, Run
-from onnxq.finetuning.network.rounding import as_array, as_tensor
 from onnxq.finetuning.running.library import Tensor
 from onnxq.finetuning.schedule import Phase
 from onnxq.finetuning.settings import Recipe
-from onnxq.metrics import class_scores
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
+from onnxq.tasks.classification import AccuracyMeter
+from onnxq.tasks.metrics import class_scores
 
 logger = logging.getLogger("onnxq")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import profiler
 
-from onnxq.files.atomic import explained, publish, scratch_in
+from onnxq.io.atomic import explained, publish, scratch_in
 
 logger = logging.getLogger("onnxq")
 

@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from onnxq.files.atomic import explained, write_whole
 from onnxq.finetuning.checkpoints import (
     LAST,
     METRICS,
@@ -16,8 +15,9 @@ from onnxq.finetuning.checkpoints import (
     parse_checkpoint,
     write_checkpoint,
 )
+from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.training.journal import Journal
-from onnxq.finetuning.training.ranks import Ranks
+from onnxq.io.atomic import explained, write_whole
 
 logger = logging.getLogger("onnxq")
 

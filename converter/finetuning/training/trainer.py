@@ -11,22 +11,22 @@ from pathlib import Path
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from onnxq import progress
 from onnxq.data.batches import Batch
 from onnxq.finetuning.checkpoints import BEST, LAST, Arrays, Stage
 from onnxq.finetuning.network.network import Network
+from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.running.library import Tensor
 from onnxq.finetuning.schedule import Phase
 from onnxq.finetuning.settings import Recipe
 from onnxq.finetuning.training.journal import Journal, in_words
 from onnxq.finetuning.training.loader import Loader, Stacker
 from onnxq.finetuning.training.objective import Figures, Objective
-from onnxq.finetuning.training.optimiser import Optimiser
+from onnxq.finetuning.training.optimizer import Optimizer
 from onnxq.finetuning.training.profiling import profiled
-from onnxq.finetuning.training.ranks import Ranks
 from onnxq.finetuning.training.store import Store
+from onnxq.io import progress
+from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.spool import Spool
 
 logger = logging.getLogger("onnxq")
 
@@ -82,7 +82,7 @@ class Trainer:
         logger.info("Held out, at the start: %s", in_words(start))
         self._best = Best(self._steps.start, start.loss, network.snapshot())
         self._rate = setup.recipe.lr or _default_rate(setup.objective.name, start.loss)
-        self._optimiser = Optimiser(
+        self._optimizer = Optimizer(
             network, start.loss, amp=setup.recipe.amp, damps=setup.objective.name == "distill"
         )
 
@@ -109,11 +109,11 @@ class Trainer:
 
     def _learn(self, step: int, items: Sequence[Batch], rate: float) -> Figures:
         ranks, runs = self._setup.ranks, self._setup.stacker.runs(items)
-        with self._optimiser.mixed_precision():
+        with self._optimizer.mixed_precision():
             outputs = self._module(runs, self._schedule.phase(step))
         totals: Tensor = sum(map(self._setup.objective.totals, runs, outputs))
         # DistributedDataParallel averages over ranks, whose shares of a batch may differ.
-        self._optimiser.step(totals[0] * ranks.count / len(self._schedule.positions(step)), rate)
+        self._optimizer.step(totals[0] * ranks.count / len(self._schedule.positions(step)), rate)
         self._network.finish_step()
         return Figures.of(ranks.sum(totals.detach()))
 
@@ -148,10 +148,10 @@ class Trainer:
             self._best_written = best.steps_done
         store.write_metrics(journal)
         # The last goes last and holds all that resuming needs, so a kill at any point is safe.
-        groups["optimiser"] = self._optimiser.snapshot()
+        groups["optimiser"] = self._optimizer.snapshot()
         if best.steps_done != done:
             groups["best"] = best.snapshot
-        scaler = self._optimiser.scaler.state_dict()
+        scaler = self._optimizer.scaler.state_dict()
         store.write(
             LAST, groups, **header, steps_done=done, loss_scaler=scaler, history=journal.rows
         )
@@ -171,9 +171,9 @@ class Trainer:
         loss = math.inf if header.best_loss is None else header.best_loss
         self._best = Best(header.best_step, loss, best)
         self._network.restore(last.group("network", fresh))
-        self._optimiser.restore(last.group("optimiser", self._optimiser.snapshot()))
+        self._optimizer.restore(last.group("optimiser", self._optimizer.snapshot()))
         if self._setup.recipe.amp:
-            scaler = self._optimiser.scaler
+            scaler = self._optimizer.scaler
             scaler.load_state_dict(scaler.state_dict() | header.loss_scaler)
         return header.steps_done
 

@@ -1,0 +1,1 @@
+"""Measuring models: their scores, their layers side by side, and what they hold."""

@@ -1,0 +1,141 @@
+"""Everything that is measured on a pair of models."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from onnxq.analysis.comparison.layers import LayerComparer, LayerError
+from onnxq.analysis.comparison.result import Comparison
+from onnxq.analysis.comparison.roundings import Rounding, Roundings
+from onnxq.analysis.comparison.suspects import (
+    TELLING_DB,
+    Suspect,
+    is_harmed_by_fusion,
+    layer_cause,
+    rounding_cause,
+)
+from onnxq.analysis.comparison.tensors import TensorComparer, TensorError
+from onnxq.analysis.kernels import is_any_layer, operands_of
+from onnxq.analysis.scoring import OutputErrors, Reference
+from onnxq.data.batches import Batch
+from onnxq.data.split import count_of
+from onnxq.io.load import LoadedModel
+from onnxq.io.spool import Spool
+from onnxq.passes.core.graph import name_of
+from onnxq.passes.core.layers import is_layer
+from onnxq.passes.core.metadata import read_record
+from onnxq.runtime.named import named_copy
+from onnxq.runtime.session import Runtime
+from onnxq.tasks.metrics import Error
+
+_SUSPECTS = 6
+# Above this an output is sound, whatever fusion does to it.
+_SOUND_DB = 40.0
+# Above this an error is float32's own.
+_BLAMELESS_DB = 100.0
+
+
+class ModelComparer:
+    """Measures as it is made. `result` has the figures, and the rest is what a report draws."""
+
+    def __init__(
+        self,
+        original: LoadedModel,
+        converted: LoadedModel,
+        batches: Spool[Batch],
+        runtime: Runtime,
+        *,
+        is_synthetic: bool,
+        all_tensors: bool = False,
+    ) -> None:
+        self.original, self.converted, self.batches = original, converted, batches
+        self.outputs, unfused_outputs = self._measure_outputs(batches, runtime)
+        self.record = read_record(converted.model, converted.label)
+        self.origin = named_copy(original.model, original.label)
+        model = named_copy(converted.model, converted.label).model
+        rescalings = self.record.rescalings if self.record else None
+        self.layers = comparer = LayerComparer(self.origin, model, rescalings, runtime)
+        matched = dict.fromkeys(comparer.pairing.nodes[name] for name in comparer.matches)
+        self.roundings = Roundings(model, comparer.pairing, matched)
+        every = all_tensors and TensorComparer(self.origin, comparer.pairing, comparer.runner)
+
+        probes = comparer.probes()
+        fused = comparer.probes(is_fused=True) if unfused_outputs else {}
+        followed = [*probes.values(), *(every.probes.values() if every else ())]
+        comparer.runner.run(batches, [*followed, *fused.values(), *self.roundings], followed)
+
+        layers, tensors = comparer.describe(probes, fused), every.describe() if every else []
+        strangers = [n for n in model.graph.all_nodes() if is_any_layer(n) and n not in matched]
+        self.result = Comparison(
+            layers=layers,
+            outputs=self.outputs.by_name,
+            agreement=self.outputs.agreement,
+            unmatched=comparer.unmatched,
+            samples=count_of(batches),
+            synthetic=is_synthetic,
+            suspects=self._suspects(layers, tensors),
+            roundings=list(filter(None, (rounding.result() for rounding in self.roundings))),
+            tensors=tensors,
+            unmatched_tensors=every.unmatched if every else [],
+            unmatched_outputs=[
+                name_of(v)
+                for v in original.model.graph.outputs
+                if v.name not in self.outputs.by_name
+            ],
+            unmatched_converted=[*map(name_of, strangers), *self.roundings.untraced],
+            unfused_outputs=unfused_outputs if any(map(is_harmed_by_fusion, layers)) else {},
+        )
+
+    def roundings_of(self, layer: str) -> list[Rounding]:
+        """Return the roundings of a layer's inputs, and then those of its result."""
+        inputs = map(self.roundings.of_input, operands_of(self.layers.pairing.nodes[layer]))
+        inside = self.roundings.among(self.layers.matches[layer].nodes)
+        return list(dict.fromkeys(filter(None, [*inputs, *inside])))
+
+    def _measure_outputs(
+        self, batches: Spool[Batch], runtime: Runtime
+    ) -> tuple[OutputErrors, dict[str, Error]]:
+        """Return the outputs of a default session, and those with no fusion if they are better."""
+        reference = Reference(runtime.open(self.original.model, self.original.label), batches)
+        model, label = self.converted.model, self.converted.label
+        default = reference.measure(runtime.open(model, label))
+        if default.worst.rank < _SOUND_DB:
+            unfused = reference.measure(runtime.open_as_written(model, label))
+            if unfused.worst.rank > default.worst.rank + TELLING_DB:
+                return default, unfused.by_name
+        return default, {}
+
+    def _suspects(self, layers: list[LayerError], tensors: list[TensorError]) -> list[Suspect]:
+        found = chain(self._layer_suspects(layers), self._other_suspects(tensors))
+        by_tensor: dict[str, Suspect] = {}
+        for suspect in sorted(found, key=lambda suspect: suspect.sqnr_db):
+            if suspect.sqnr_db < _BLAMELESS_DB:
+                by_tensor.setdefault(suspect.tensor, suspect)
+        return list(by_tensor.values())[:_SUSPECTS]
+
+    def _layer_suspects(self, layers: list[LayerError]) -> Iterator[Suspect]:
+        for layer in layers:
+            if layer.own:
+                errors = filter(None, (r.result() for r in self.roundings_of(layer.name)))
+                is_kernel = not is_layer(self.layers.pairing.nodes[layer.name])
+                cause = layer_cause(layer, list(errors), is_kernel)
+                tensor = self.layers.matches[layer.name].end_name
+                yield Suspect(tensor, layer.name, layer.alias, True, layer.own.rank, cause)
+
+    def _other_suspects(self, tensors: list[TensorError]) -> Iterator[Suspect]:
+        """Yield what no layer answers for. A mask hides its harm from the layer before it."""
+        matches, pairing = self.layers.matches, self.layers.pairing
+        nodes = [node for match in matches.values() for node in match.nodes]
+        counted = set(self.roundings.among(nodes))
+        for rounding in self.roundings:
+            if (error := rounding.result()) and (error.holds_mask or rounding not in counted):
+                yield self._suspect(error.name, error.isolated, rounding_cause(error))
+        taken = {pairing.tensors.get(value) for node in nodes for value in node.outputs}
+        taken |= {rounding.name for rounding in self.roundings}
+        for tensor in tensors:
+            if tensor.isolated and tensor.name not in taken:
+                yield self._suspect(tensor.name, tensor.isolated, f"its {tensor.op} or its inputs")
+
+    def _suspect(self, tensor: str, error: Error, cause: str) -> Suspect:
+        maker = self.layers.pairing.known[tensor].producer()
+        node = name_of(maker) if maker else None
+        return Suspect(tensor, node, self.origin.aliases.get(node or ""), False, error.rank, cause)

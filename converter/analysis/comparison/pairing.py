@@ -1,0 +1,56 @@
+"""Which nodes and tensors of a converted model stand for the original's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnxq.analysis.comparison.alignment import Alignment
+from onnxq.analysis.kernels import expose_floats
+from onnxq.passes.core.graph import (
+    all_values,
+    is_op,
+    name_of,
+    nodes_by_name,
+    operand,
+    values_by_name,
+)
+from onnxq.runtime.named import Named
+
+
+@dataclass(frozen=True)
+class Pairing:
+    nodes: dict[str, ir.Node]
+    """The converted model's nodes, by the original's names."""
+    tensors: dict[ir.Value, str]
+    """The original's name for each converted tensor that has one."""
+    known: Mapping[str, ir.Value]
+    """The original's tensors."""
+    is_ours: bool
+
+    def name_before_rounding(self, value: ir.Value) -> str | None:
+        """Like `tensors`, but also for one whose name onnxq handed on to its rounded twin."""
+        name = name_of(value).removesuffix("/unrounded")
+        return self.tensors.get(value, name if name in self.known else None)
+
+
+def pair(origin: Named, converted: ir.Model, is_ours: bool) -> Pairing:
+    """onnxq's own files pair by name. Another tool's also pair by structure, and gain nodes."""
+    known = values_by_name(origin.model)
+    if not is_ours:
+        expose_floats(converted)
+    tensors = {value: name_of(value) for value in all_values(converted) if value.name in known}
+    if is_ours:
+        return Pairing(nodes_by_name(converted), _half_outputs(tensors) | tensors, known, is_ours)
+    alignment = Alignment(origin, converted, {v: known[name] for v, name in tensors.items()})
+    nodes = {name_of(twin): node for twin, node in alignment.nodes.items()}
+    return Pairing(nodes, alignment.tensors() | tensors, known, is_ours)
+
+
+def _half_outputs(tensors: Mapping[ir.Value, str]) -> dict[ir.Value, str]:
+    """A half that a graph returns leaves its name to the Cast that widens it."""
+    return {
+        operand(maker, 0): name
+        for value, name in tensors.items()
+        if value.is_graph_output() and (maker := value.producer()) and is_op(maker, "Cast")
+    }

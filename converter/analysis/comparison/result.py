@@ -1,0 +1,73 @@
+"""What `onnxq.compare` returns."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from onnxq.analysis.comparison.layers import LayerError
+from onnxq.analysis.comparison.roundings import RoundingError
+from onnxq.analysis.comparison.suspects import Suspect
+from onnxq.analysis.comparison.tensors import TensorError
+from onnxq.tasks.metrics import Error
+
+
+@dataclass(frozen=True)
+class Comparison:
+    layers: list[LayerError]
+    outputs: dict[str, Error]
+    agreement: float | None
+    """How often both models pick the same class, in percent; None unless they are classifiers."""
+    unmatched: list[str]
+    """The original's layers that have no counterpart in the converted model."""
+    samples: int
+    synthetic: bool
+    suspects: list[Suspect] = field(default_factory=list)
+    """The few tensors at which the most error is added, the worst first."""
+    roundings: list[RoundingError] = field(default_factory=list)
+    tensors: list[TensorError] = field(default_factory=list)
+    """Empty without `all`, as is `unmatched_tensors`."""
+    unmatched_tensors: list[str] = field(default_factory=list)
+    unmatched_outputs: list[str] = field(default_factory=list)
+    unmatched_converted: list[str] = field(default_factory=list)
+    """The converted model's layers and roundings that have no counterpart in the original."""
+    unfused_outputs: dict[str, Error] = field(default_factory=dict)
+    """The outputs with no fusion, if the runtime's fused kernels make them worse."""
+    min_sqnr: float | None = None
+    passed: bool | None = None
+    """Whether every output reaches `min_sqnr`; None without it."""
+
+    @property
+    def worst_output(self) -> Error:
+        return min(self.outputs.values(), key=lambda error: error.rank)
+
+    def fusion_note(self) -> str:
+        """Explain `unfused_outputs`."""
+        worst = min(self.unfused_outputs.values(), key=lambda error: error.rank)
+        return (
+            "The runtime's fused kernels add error: with no fusion the worst output is "
+            f"{worst.in_words}. On x86 without VNNI, 8-bit weights can overflow them, and 7-bit "
+            "ones cannot."
+        )
+
+    def gaps(self) -> dict[str, list[str]]:
+        """Return what could not be matched, under headings."""
+        gaps = {
+            "Not found in the converted model": self.unmatched,
+            "Outputs not found in the converted model": self.unmatched_outputs,
+            "Tensors not found in the converted model": self.unmatched_tensors,
+            "Not found in the original": self.unmatched_converted,
+        }
+        return {heading: names for heading, names in gaps.items() if names}
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {
+            "layers": [layer.to_dict() for layer in self.layers],
+            "outputs": _listed(self.outputs),
+            "suspects": [asdict(suspect) for suspect in self.suspects],
+            "roundings": [rounding.to_dict() for rounding in self.roundings],
+            "tensors": [tensor.to_dict() for tensor in self.tensors],
+            "unfused_outputs": _listed(self.unfused_outputs),
+        }
+
+
+def _listed(outputs: dict[str, Error]) -> list[dict[str, Any]]:
+    return [{"name": name, **error.to_dict()} for name, error in outputs.items()]

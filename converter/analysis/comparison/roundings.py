@@ -1,0 +1,143 @@
+"""The error of each rounded activation, on its own: also of those that belong to no layer."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.analysis.comparison.grids import Grid, Spread
+from onnxq.analysis.comparison.masks import as_they_count, holds_mask, softmax_axis
+from onnxq.analysis.comparison.pairing import Pairing
+from onnxq.analysis.comparison.reference import ReferenceTensors
+from onnxq.analysis.kernels import is_fixed, operands_of
+from onnxq.analysis.precisions import dequantizer_of, is_cast
+from onnxq.passes.core.graph import Array, array_of, inputs_of, is_constant, is_op, name_of, operand
+from onnxq.runtime.support import HALF_TYPES
+from onnxq.tasks.metrics import Error, ErrorMeter, with_plain_errors
+
+_ROUNDING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear")
+_CHANGES: dict[str, np.ufunc] = {"Mul": np.multiply, "Sub": np.subtract}
+
+
+@dataclass(frozen=True)
+class RoundingError:
+    """What the rounding alone does to the original's tensor."""
+
+    name: str
+    format: str
+    isolated: Error
+    clipped_percent: float
+    zeroed_percent: float
+    """The share of the values other than zero that round to zero."""
+    holds_mask: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return with_plain_errors(vars(self))
+
+
+@dataclass(frozen=True)
+class _Change:
+    """What smoothing or centering does to a tensor before it is rounded."""
+
+    operator: np.ufunc
+    constant: Array
+
+
+class Rounding:
+    """Rounds the original's tensor `name`, after any `change`, as the converted model would."""
+
+    def __init__(self, name: str, change: _Change | None, grid: Grid, axis: int | None) -> None:
+        self.name, self.names, self.grid, self.spread = name, [name], grid, Spread(grid.format)
+        self._change, self._softmax_axis = change, axis
+        self._meter = ErrorMeter()
+        self._other_than_zero = self._zeroed = 0
+        self._holds_mask = False
+
+    def watch(self, reference: ReferenceTensors) -> None:
+        for turn in range(len(reference.turns[self.name])):
+            values = reference.rescaled(self.name, turn).astype(np.float32, copy=False)
+            if self._change:
+                values = self._change.operator(values, self._change.constant)
+            scale, zero_point = self.grid.parameters_for(values)
+            rounded = self.grid.format.fake_quantize(values, scale, zero_point)
+            self._meter.add(*reference.real(*as_they_count(values, rounded, self._softmax_axis)))
+            self._holds_mask |= self._softmax_axis is not None and holds_mask(values)
+            steps, values, rounded = reference.real(values / scale + zero_point, values, rounded)
+            self.spread.add(steps)
+            self._other_than_zero += (count := int(np.count_nonzero(values)))
+            self._zeroed += count - int(np.count_nonzero(rounded))
+
+    def result(self) -> RoundingError | None:
+        if (error := self._meter.result_if_any()) is None:
+            return None
+        return RoundingError(
+            name=self.name,
+            format=self.grid.format.name,
+            isolated=error,
+            clipped_percent=self.spread.clipped_percent,
+            zeroed_percent=100 * self._zeroed / max(self._other_than_zero, 1),
+            holds_mask=self._holds_mask,
+        )
+
+
+class Roundings:
+    """Every QuantizeLinear on a computed tensor, and the 16-bit inputs of `layers`."""
+
+    def __init__(self, converted: ir.Model, pairing: Pairing, layers: Iterable[ir.Node]) -> None:
+        self._pairing = pairing
+        self._by_result: dict[ir.Value, Rounding] = {}
+        self._distinct: dict[object, Rounding] = {}
+        self.untraced: list[str] = []
+        """Nodes that round a tensor which the original does not have."""
+        for node in converted.graph.all_nodes():
+            if node.op_type in _ROUNDING_OPS and not is_fixed(source := operand(node, 0)):
+                grid = Grid.of(node)
+                if not (grid and self._add(source, node.outputs[0], grid)):
+                    self.untraced.append(name_of(node))
+        for value in (value for layer in layers for value in operands_of(layer)):
+            if value.dtype in HALF_TYPES and not is_fixed(value) and not dequantizer_of(value):
+                self._add(value, value, Grid.unscaled(value.dtype))
+
+    def __iter__(self) -> Iterator[Rounding]:
+        return iter(self._distinct.values())
+
+    def of_input(self, value: ir.Value) -> Rounding | None:
+        """Return the rounding that a layer's operand has been through."""
+        widening = dequantizer_of(value)
+        return self._by_result.get(operand(widening, 0) if widening else value)
+
+    def among(self, nodes: Iterable[ir.Node]) -> list[Rounding]:
+        found = (self._by_result.get(node.outputs[0]) for node in nodes)
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _add(self, source: ir.Value, result: ir.Value, grid: Grid) -> bool:
+        name, change = self._trace(source, grid)
+        if name is None or is_constant(self._pairing.known[name]):
+            return False
+        # Each reader of a tensor may have a copy of the same rounding.
+        arrays = (change.constant if change else None, grid.scale, grid.zero_point)
+        key = (name, grid.format, *(array is not None and array.tobytes() for array in arrays))
+        if key not in self._distinct:
+            axis = softmax_axis(self._pairing.known[name])
+            self._distinct[key] = Rounding(name, change, grid, axis)
+        self._by_result[result] = self._distinct[key]
+        return True
+
+    def _trace(self, value: ir.Value, grid: Grid) -> tuple[str | None, _Change | None]:
+        """Return the original's tensor that `value` is, and what was done to it."""
+        change, ignores_shape = None, grid.scale is None or grid.scale.size == 1
+        while not (name := self._pairing.name_before_rounding(value)):
+            maker = value.producer()
+            if maker and (is_cast(maker) or (is_op(maker, "Reshape") and ignores_shape)):
+                value = operand(maker, 0)
+            elif maker and is_op(maker, *_CHANGES) and change is None:
+                value, stored = sorted(inputs_of(maker), key=is_constant)
+                if not is_constant(stored) or (is_op(maker, "Sub") and stored is maker.inputs[0]):
+                    break
+                change = _Change(_CHANGES[maker.op_type], array_of(stored).astype(np.float32))
+                ignores_shape = False
+            else:
+                break
+        return name, change

@@ -1,0 +1,58 @@
+"""Where the most error is added, and why."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from onnxq.analysis.comparison.layers import LayerError
+from onnxq.analysis.comparison.roundings import RoundingError
+
+# A smaller difference may be chance.
+TELLING_DB = 3.0
+_TELLING_CLIPPED_PERCENT = 0.05
+_TELLING_ZEROED_PERCENT = 50.0
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A tensor that is far from the original's, even when all before it is exact."""
+
+    tensor: str
+    node: str | None
+    """The original's node that makes it, or the layer that it ends. None for a model's input."""
+    alias: str | None
+    is_layer: bool
+    sqnr_db: float
+    cause: str
+
+
+def is_harmed_by_fusion(layer: LayerError) -> bool:
+    fused, isolated = layer.fused, layer.isolated
+    return bool(fused and isolated and fused.rank < isolated.rank - TELLING_DB)
+
+
+def layer_cause(layer: LayerError, roundings: Sequence[RoundingError], is_kernel: bool) -> str:
+    """`roundings` are those of the layer's inputs and result. `is_kernel` if the file fuses it."""
+    if layer.isolated and is_harmed_by_fusion(layer):
+        return f"the runtime's fused kernel; as written it is {layer.isolated.in_words}"
+    worst = min(roundings, key=lambda rounding: rounding.isolated.rank, default=None)
+    if worst and layer.isolated and worst.isolated.rank < layer.isolated.rank + TELLING_DB:
+        return f"{worst.name} is {rounding_cause(worst)}"
+    if layer.precision in ("fp32", "fp16", "bf16"):
+        return f"its {layer.precision} weights or arithmetic"
+    if is_kernel and layer.precision == "int8":
+        return "its weights, or overflow in its integer kernel"
+    return "its weights, or it magnifies its input's rounding" if worst else "its weights"
+
+
+def rounding_cause(rounding: RoundingError) -> str:
+    return ", ".join(_findings(rounding))
+
+
+def _findings(rounding: RoundingError) -> Iterator[str]:
+    yield f"rounded to {rounding.format}"
+    if rounding.holds_mask:
+        yield "with an attention mask in it"
+    if rounding.clipped_percent >= _TELLING_CLIPPED_PERCENT:
+        yield f"{rounding.clipped_percent:.2f}% clipped"
+    if rounding.zeroed_percent >= _TELLING_ZEROED_PERCENT:
+        yield f"{rounding.zeroed_percent:.0f}% lost to zero"

@@ -1,0 +1,95 @@
+"""`onnxq.inspect`: the facts of a model, and its problems on a target."""
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from onnxq.analysis.inspection.macs import macs_of, omissions, total_macs
+from onnxq.analysis.inspection.refusals import Finding, refusals
+from onnxq.analysis.inspection.result import Inspection, LayerFacts, Port, Problem, Severity
+from onnxq.analysis.inspection.shapes import ShapeSolver, assume_sizes
+from onnxq.analysis.inspection.slowness import slow_layers
+from onnxq.analysis.inspection.storage import count_parameters, size_by_type, type_name
+from onnxq.analysis.kernels import is_any_layer
+from onnxq.analysis.precisions import precision_of
+from onnxq.conversion.planning.options import target_named
+from onnxq.data.inputs import ShapeOption
+from onnxq.io.load import LoadedModel, ModelSource, load_model
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import fed_inputs, name_of, opset_of
+from onnxq.passes.core.protos import flaw_of
+from onnxq.runtime.named import named_copy
+from onnxq.targets.target import Target
+
+# What a node with missing or mistyped parts raises. Other commands have a runtime refuse it first.
+_MALFORMED = (AssertionError, LookupError, TypeError, ValueError, ir.passes.PassError)
+
+
+def inspect(
+    model: ModelSource, *, target: str | None = None, shape: ShapeOption = None
+) -> Inspection:
+    """Describe `model`, a path or an `onnx.ModelProto`, without running it.
+
+    The keywords are the flags of `onnxq inspect`. A refusal by `target` raises nothing: it is in
+    the result's `problems`, and sets `is_refused`.
+    """
+    rules = None if target is None else target_named(target)
+    source = load_model(model)
+    try:
+        return _inspect(source, rules, shape)
+    except _MALFORMED as error:
+        # Checked only now, since runtimes accept many models that the checker does not.
+        flaw = flaw_of(source.model) or "A node lacks an input or an attribute of its operator."
+        raise OnnxqError(
+            f"{source.label} is not a valid ONNX model: {flaw} Export it again."
+        ) from error
+
+
+def _inspect(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> Inspection:
+    named = named_copy(source.model, source.label)
+    flat = named.model
+    problems = []
+    if rules:
+        # Before any size is assumed, so that no problem rests on a guess.
+        problems += _grouped("refused", refusals(source.model, flat, rules))
+        problems += _grouped("slow", slow_layers(flat, rules))
+    assumptions = assume_sizes(flat, shape)
+    solver = ShapeSolver(opset_of(flat))
+    solver.solve(flat.graph)
+    layers = [
+        LayerFacts(name, named.aliases[name], node.op_type, precision_of(node), macs_of(node))
+        for node in flat.graph.all_nodes()
+        if is_any_layer(node) and (name := name_of(node))
+    ]
+    return Inspection(
+        inputs=[_port(value) for value in fed_inputs(source.model)],
+        outputs=[_port(value) for value in source.model.graph.outputs],
+        opset=opset_of(source.model),
+        parameters=count_parameters(flat),
+        macs=total_macs(flat.graph, solver.repeats),
+        assumptions=[*assumptions, *omissions(flat, solver.repeats)],
+        size_bytes=source.size_bytes,
+        size_by_type=size_by_type(source.model),
+        layers=layers,
+        target=rules.name if rules else None,
+        problems=problems,
+    )
+
+
+def _grouped(severity: Severity, findings: Iterable[Finding]) -> list[Problem]:
+    nodes: dict[str, dict[str, None]] = {}
+    for node, message in findings:
+        nodes.setdefault(message, {}).update({name_of(node): None} if node else {})
+    return [Problem(severity, message, list(names)) for message, names in nodes.items()]
+
+
+def _port(value: ir.Value) -> Port:
+    sizes = [size if isinstance(size, int) else size.value for size in value.shape or ()]
+    return Port(name_of(value), _type_name(value.type), None if value.shape is None else sizes)
+
+
+def _type_name(kind: ir.TypeProtocol | None) -> str:
+    if isinstance(kind, ir.SequenceType | ir.OptionalType):
+        wrapper = "sequence" if isinstance(kind, ir.SequenceType) else "optional"
+        return f"{wrapper} of {_type_name(kind.elem_type)}"
+    return "unknown" if kind is None or kind.dtype is None else type_name(kind.dtype)

@@ -1,0 +1,124 @@
+"""What a target's rules forbid."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxq.analysis.inspection.storage import type_name
+from onnxq.analysis.kernels import is_fixed
+from onnxq.analysis.precisions import precision_of
+from onnxq.passes.core.formats import FLOAT_TYPES
+from onnxq.passes.core.graph import (
+    array_of,
+    input_at,
+    inputs_of,
+    is_constant,
+    is_op,
+    operand,
+    opset_of,
+)
+from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
+from onnxq.targets.shapes import is_padded_matrix
+from onnxq.targets.target import Target
+
+Finding = tuple[ir.Node | None, str]
+
+_T = ir.DataType
+# ONNX does not define these, yet runtimes have them in its domain.
+_UNLISTED_OPS = (
+    *("Affine", "Crop", "ImageScaler", "ParametricSoftplus", "ScaledTanh"),
+    "SimplifiedLayerNormalization",
+)
+_QUANTizED_PREFIXES = (*INTEGER_LAYER_OPS, "DynamicQuantize", "QLinear")
+
+
+def refusals(source: ir.Model, flat: ir.Model, target: Target) -> Iterator[Finding]:
+    """`flat` is the named copy of `source`: inlined, and at an opset that ONNX Runtime knows."""
+    remedy = f"Any conversion mends that, even --precision fp32 --target {target.name}."
+    if target.is_onnx_runtime and opset_of(source) > opset_of(flat):
+        limit = f"{target.title} runs up to opset {opset_of(flat)}"
+        yield None, f"{limit}, and this is {opset_of(source)}. {remedy}"
+    calls_functions = any(n.op_identifier() in source.functions for n in source.graph.all_nodes())
+    if calls_functions and not target.has_functions:
+        yield None, f"{target.title} does not read a model's own functions. {remedy}"
+    for node in flat.graph.all_nodes():
+        for check in (_operator, _layer, _types, _rounding):
+            yield from ((node, message) for message in check(node, target))
+
+
+def reconversion(target: Target) -> str:
+    return f"Convert the float32 original with --target {target.name}."
+
+
+def _operator(node: ir.Node, target: Target) -> Iterator[str]:
+    if node.domain:
+        known = target.domains.get(node.domain, frozenset())
+        is_missing = known is not None and node.op_type not in known
+    else:
+        is_defined = onnx.defs.has(node.op_type) or node.op_type in _UNLISTED_OPS
+        is_missing = node.op_type in target.refused_ops or not is_defined
+    if is_missing:
+        remedy = "Replace it in the exporter, or supply it as a custom operator."
+        if node.op_type.startswith(_QUANTizED_PREFIXES):
+            remedy = reconversion(target)
+        name = f"{node.domain}.{node.op_type}".lstrip(".")
+        yield f"{target.title} has no operator {name}. {remedy}"
+
+
+def _layer(node: ir.Node, target: Target) -> Iterator[str]:
+    if not is_layer(node):
+        return
+    if (precision := precision_of(node)) in target.refused_precisions:
+        yield f"{target.title} has no {precision} layers. Choose another precision or target."
+    # Integer kernels take such a weight. What fails is the kernel that widens it as it runs.
+    is_widened = precision not in ("int8", *FLOAT_TYPES) and is_fixed(operand(node, 1))
+    if is_widened and not target.has_padded_matrices and is_padded_matrix(node):
+        shape = "a narrow weight of the shape [1,1,K,N]"
+        yield f"{target.title} fails on {shape}. {reconversion(target)}"
+
+
+def _types(node: ir.Node, target: Target) -> Iterator[str]:
+    for dtype in dict.fromkeys(value.dtype for value in (*inputs_of(node), *node.outputs)):
+        if dtype is not None and dtype in target.refused_types:
+            is_narrow = node.op_type.endswith("uantizeLinear")
+            remedy = reconversion(target) if is_narrow else "Export the model without it."
+            yield f"{target.title} has no type {type_name(dtype)}. {remedy}"
+    pixels = [v for v in inputs_of(node) if v.is_graph_input() and v.dtype == _T.UINT8]
+    if target.only_casts_uint8 and pixels and not is_op(node, "Cast", "CastLike"):
+        yield f"{target.title} takes a uint8 input only straight into a Cast. Put the Cast first."
+    is_lookup = is_op(node, "Gather", "Cast") and operand(node, 0).dtype == _T.INT8
+    if is_lookup and not target.has_int8_lookups:
+        yield f"{target.title} has no Gather or Cast of int8. {reconversion(target)}"
+
+
+def _rounding(node: ir.Node, target: Target) -> Iterator[str]:
+    if not is_op(node, "QuantizeLinear", "DequantizeLinear"):
+        return
+    source, scale, zero = operand(node, 0), operand(node, 1), input_at(node, 2)
+    grid = (node.outputs[0] if is_op(node, "QuantizeLinear") else source).dtype
+    faults = []
+    if grid is not None and grid in target.refused_grids:
+        faults.append(f"does not quantize to {type_name(grid)}")
+    if target.needs_whole_blocks and _has_partial_block(node):
+        faults.append("needs a block size that divides the weight")
+    is_packed = grid is not None and grid in (_T.INT4, _T.UINT4)
+    if target.needs_even_blocks and is_packed and node.attributes.get_int("block_size", 0) % 2:
+        faults.append("misreads int4 in blocks of an odd size")
+    if target.needs_plain_scales:
+        scales = array_of(scale).astype(np.float32) if is_constant(scale) else np.ones(())
+        if not (scales > 0).all():
+            faults.append("needs positive scales")
+        if scales.size > 1 and not is_fixed(source):
+            faults.append("needs one scale for a whole activation")
+        if zero and is_constant(zero) and array_of(zero).astype(np.float32).any():
+            faults.append("needs zero points of 0")
+    yield from (f"{target.title} {fault}. {reconversion(target)}" for fault in faults)
+
+
+def _has_partial_block(node: ir.Node) -> bool:
+    block, axis = node.attributes.get_int("block_size", 0), node.attributes.get_int("axis", 1)
+    shape = operand(node, 0).shape or ()
+    size = shape[axis] if -len(shape) <= axis < len(shape) else None
+    return bool(block and isinstance(size, int) and size % block)

@@ -1,0 +1,90 @@
+"""The layers that a target would load, but not run on a fast kernel."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxq.analysis.inspection.operators import sizes_of
+from onnxq.analysis.inspection.refusals import Finding, reconversion
+from onnxq.analysis.precisions import dequantizer_of, precision_of
+from onnxq.passes.core.graph import (
+    input_at,
+    inputs_of,
+    is_constant,
+    is_op,
+    operand,
+    rank_of,
+    sole_consumer,
+)
+from onnxq.passes.core.layers import is_layer, kernel_output
+from onnxq.targets.shapes import lack_of_gain
+from onnxq.targets.target import Target
+
+
+def slow_layers(model: ir.Model, target: Target) -> Iterator[Finding]:
+    for node in model.graph.all_nodes():
+        if node.op_type in target.slow_ops:
+            slow = f"{target.title} has no int8 kernel for {node.op_type}."
+            yield node, f"{slow} {reconversion(target)}"
+        if is_layer(node) and (message := _slowness(node, target)):
+            yield node, message
+
+
+def _slowness(layer: ir.Node, target: Target) -> str:
+    precision = precision_of(layer)
+    if cause := target.slow_precisions.get(precision):
+        return f"{precision} is no faster on {target.title}, which {cause}."
+    if cause := lack_of_gain(layer, precision, target):
+        return f"{cause}. {reconversion(target)}"
+    if precision == "int8" and layer.op_type not in target.integer_layers:
+        return (
+            f"{target.title} has no int8 kernel for {layer.op_type}. Leave it out with --skip-op."
+        )
+    if precision == "int8" and (cause := _integer_obstacle(layer, target)):
+        return (
+            f"{target.title} runs an int8 {layer.op_type} in float {cause}. {reconversion(target)}"
+        )
+    if target.needs_bare_branches and precision in target.skip_precisions and _rounds_branch(layer):
+        return (
+            f"{target.title} cannot fold a residual Add into a Conv whose result is rounded. "
+            f"{reconversion(target)}"
+        )
+    return ""
+
+
+def _integer_obstacle(layer: ir.Node, target: Target) -> str:
+    widening = dequantizer_of(operand(layer, 0))
+    is_dynamic = widening and is_op(operand(widening, 0).producer(), "DynamicQuantizeLinear")
+    if is_dynamic and layer.op_type not in target.dynamic_layers:
+        return "when its range is measured at run time"
+    if layer.op_type in target.requantizing_layers and not _is_requantized(layer):
+        return "unless a QuantizeLinear follows"
+    if target.has_int32_biases and _has_float_bias(layer):
+        return "because of its float bias"
+    return ""
+
+
+def _has_float_bias(layer: ir.Node) -> bool:
+    """Tell whether the layer is, or is first merged into, a Gemm whose bias stays a float."""
+    if is_op(layer, "Gemm"):
+        return is_constant(input_at(layer, 2)) and not _is_requantized(layer)
+    add = sole_consumer(result := layer.outputs[0])
+    if add is None or not is_op(add, "Add") or not is_op(layer, "MatMul"):
+        return False
+    if not any(is_constant(value) and rank_of(value) == 1 for value in inputs_of(add)):
+        return False
+    # Batches are merged only if their sizes are fixed, behind a Reshape that parts the group.
+    return not _is_requantized(add) if rank_of(result) == 2 else sizes_of(result) is not None
+
+
+def _is_requantized(node: ir.Node) -> bool:
+    return any(is_op(reader, "QuantizeLinear") for reader in kernel_output(node).consumers())
+
+
+def _rounds_branch(layer: ir.Node) -> bool:
+    """Tell whether a Conv's result goes to an Add whose inputs are both rounded."""
+    node: ir.Node | None = layer if is_op(layer, "Conv") else None
+    for op_type in ("QuantizeLinear", "DequantizeLinear", "Add"):
+        reader = node and sole_consumer(node.outputs[0])
+        node = reader if is_op(reader, op_type) else None
+    return node is not None and all(map(dequantizer_of, inputs_of(node)))

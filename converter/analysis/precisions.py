@@ -1,0 +1,51 @@
+"""Reading a layer's precision off the graph."""
+
+import onnx_ir as ir
+
+from onnxq.analysis.kernels import is_fixed
+from onnxq.passes.core.graph import inputs_of, is_op
+from onnxq.passes.core.layers import INTEGER_LAYER_OPS
+
+_FLOATS = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
+# Values stay on their grid through these, and NNCF does not round them again.
+_GRID_KEEPING_OPS = ("Flatten", "MaxPool", "Reshape", "Transpose")
+
+
+def precision_of(layer: ir.Node) -> str:
+    """Return the name that `--precision` gives to what the layer computes in."""
+    if layer.op_type == "MatMulNBits":
+        return f"int{layer.attributes.get_int('bits', 4)}_weight"
+    if layer.op_type in INTEGER_LAYER_OPS:
+        return "int8"
+    operands = [(is_fixed(value), _format_of(value)) for value in inputs_of(layer)[:2]]
+    computed = [name for fixed, name in operands if name and not fixed]
+    stored = [name for fixed, name in operands if name and fixed]
+    # A wide layer may read a tensor that was rounded for its neighbours.
+    if computed and all(name for _, name in operands):
+        return computed[0]
+    if stored:
+        return f"{stored[0]}_weight"
+    dtype = layer.outputs[0].dtype
+    return _FLOATS.get(dtype, "fp32") if dtype else "fp32"
+
+
+def dequantizer_of(value: ir.Value) -> ir.Node | None:
+    """Return the DequantizeLinear whose grid `value` is on, if there is one."""
+    maker = value.producer()
+    while maker and (is_cast(maker) or is_op(maker, *_GRID_KEEPING_OPS)):
+        maker = inputs_of(maker)[0].producer()
+    return maker if is_op(maker, "DequantizeLinear") else None
+
+
+def is_cast(node: ir.Node) -> bool:
+    """A Sum of one tensor is what keeps a runtime from fusing a Cast away."""
+    return is_op(node, "Cast", "Sum") and len(node.inputs) == 1
+
+
+def _format_of(value: ir.Value) -> str | None:
+    if (maker := dequantizer_of(value)) is None:
+        return None
+    dtype = next((narrow.dtype for narrow in inputs_of(maker)[::2] if narrow.dtype), None)
+    if dtype is None:
+        return "int8"
+    return f"{'fp' if dtype.is_floating_point() else 'int'}{dtype.bitwidth}"

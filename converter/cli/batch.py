@@ -1,0 +1,125 @@
+"""`onnxq batch`: every conversion of a release, from one file."""
+
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from onnxq.cli import console, options
+from onnxq.io.remote.urls import Location
+
+if TYPE_CHECKING:
+    from onnxq.batching.result import Batch, JobResult
+
+_STYLES = {"done": "green", "cached": "dim", "failed": "bold red", "pending": ""}
+_SAMPLES = {"eval_data": "eval", "held-out": "held out"}
+
+
+@click.command()
+@click.argument("file", metavar="JOBS.toml", type=options.PATH)
+@click.option("-j", "--jobs", type=int, metavar="N", help="Run N jobs at once.  [default: 1]")
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask scheduler's workers."
+)
+@click.option("--timeout", type=float, metavar="SECONDS", help="Fail a job that takes longer.")
+@click.option("--set", multiple=True, metavar="KEY=VALUE", help="Override a key in every job.")
+@click.option("--dry-run", is_flag=True, help="Check the file and list the jobs, but run none.")
+@click.option("--csv", type=options.OUTPUT, metavar="FILE", help="Write the results as a table.")
+@click.option(
+    "--work-dir",
+    type=options.PATH,
+    metavar="FOLDER",
+    help="Where logs and the records of finished jobs go.  [default: JOBS.work]",
+)
+@options.json_option
+def batch(file: Location, as_json: bool, **settings: Any) -> None:
+    """Run the conversions in a jobs file, redoing only what has changed.
+
+    A job takes the flags of convert as its keys. Globs and lists make several jobs. The exit
+    status is 1 if any job failed.
+
+    \b
+    A jobs file:
+      [[job]]
+      model = "models/*.onnx"
+      precision = ["int8", "fp8"]
+      data = "images/"
+      eval_data = "val.csv"
+      output = "out/{model}.{precision}.onnx"
+
+    \b
+    Examples:
+      onnxq batch jobs.toml --dry-run
+      onnxq batch jobs.toml --jobs 4 --timeout 1800 --csv results.csv
+      onnxq batch jobs.toml --set samples=32 --set precision=int8
+      onnxq batch jobs.toml --scheduler tcp://head:8786
+    """
+    from onnxq.batching.batch import batch as run
+
+    result = run(file, **settings)
+    if as_json:
+        console.print_json(result.to_dict())
+    elif settings["dry_run"]:
+        _print_list(result)
+    else:
+        _print_results(result)
+    for job in result.jobs:
+        for warning in job.warnings:
+            console.notify(f"WARNING: {job.output}: {warning}", "bold yellow")
+    for job in result.failed:
+        console.notify(f"Error: {job.output}: {job.error} Log: {job.log}", "bold red")
+    if result.failed and not settings["dry_run"]:
+        sys.exit(1)
+
+
+def _print_list(result: "Batch") -> None:
+    rows = ((*_name_and_status(job), job.model, job.precision or "-") for job in result.jobs)
+    console.print_table(("Output", "Status", "Model", "Precision"), rows, text_columns=4)
+    _print_counts(result)
+
+
+def _print_results(result: "Batch") -> None:
+    columns = [_figures(job) for job in result.jobs]
+    filled = [title for title in columns[0] if any(figures[title] for figures in columns)]
+    rows = (
+        (*_name_and_status(job), *(figures[title] or "-" for title in filled))
+        for job, figures in zip(result.jobs, columns, strict=True)
+    )
+    console.print_table(("Output", "Status", *filled), rows, text_columns=2)
+    _print_counts(result)
+
+
+def _name_and_status(job: "JobResult") -> tuple[object, object]:
+    return job.output, console.plain(job.status, _STYLES[job.status])
+
+
+def _figures(job: "JobResult") -> dict[str, str | None]:
+    top1 = size = samples = speed = None
+    if job.top1 is not None:
+        top1 = f"{console.percent(job.original_top1)} -> {console.percent(job.top1)}"
+    if job.size_bytes and job.original_size_bytes:
+        share = job.size_bytes / job.original_size_bytes
+        size = f"{console.file_size(job.size_bytes)} ({share:.0%})"
+    if job.verified_on:
+        samples = f"{job.samples} {_SAMPLES.get(job.verified_on, job.verified_on)}"
+    if job.latency_ms and job.original_latency_ms:
+        speed = f"{job.latency_ms / job.original_latency_ms:.2f}x"
+    return {
+        "Top-1": top1,
+        "Agreement": None if job.agreement is None else console.percent(job.agreement),
+        "SQNR": samples and console.decibels(job.sqnr_db),
+        "Samples": samples,
+        "Size": size,
+        "Latency": speed,
+        "Time": f"{job.seconds or 0:.1f} s",
+    }
+
+
+def _print_counts(result: "Batch") -> None:
+    counts = Counter(job.status for job in result.jobs)
+    console.say()
+    console.say(
+        f"{console.counted(len(result.jobs), 'job')}: "
+        + ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    )

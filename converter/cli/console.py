@@ -1,0 +1,134 @@
+"""The terminal: results on stdout, progress and warnings on stderr, users' text as plain text."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from onnxq.io import progress
+from onnxq.io.logs import as_text
+
+T = TypeVar("T")
+
+# Wide enough that no name is cut when the output goes to a file.
+_PIPE_WIDTH = 1000
+
+transcript = logging.Logger("transcript", logging.INFO)
+"""Gets each line that is printed, for `--log-file`."""
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Return `text` with markup left alone and control characters spelled out."""
+    return Text(as_text(text), style=style)
+
+
+def say(text: object = "", style: str = "") -> None:
+    """Print one line of a result."""
+    transcript.info("%s", text)
+    _console().print(plain(text, style), soft_wrap=True)
+
+
+def notify(text: object, style: str = "") -> None:
+    """Print one line beside the result."""
+    transcript.info("%s", text)
+    _console(stderr=True).print(plain(text, style), soft_wrap=True)
+
+
+def print_json(result: object) -> None:
+    """Print a result as strict JSON."""
+    transcript.info("%s", json.dumps(result))
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: int = 1
+) -> None:
+    """Print a table whose first `text_columns` are aligned left, and the figures right."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for index, header in enumerate(headers):
+        table.add_column(
+            header, justify="left" if index < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    if transcript.handlers:
+        for line in Console(width=_PIPE_WIDTH).render_lines(table, pad=False):
+            transcript.info("%s", "".join(segment.text for segment in line).rstrip())
+    _console().print(table)
+
+
+def file_size(size_bytes: int) -> str:
+    """Return a size in kB, MB or GB."""
+    for unit, factor in (("GB", 1e9), ("MB", 1e6)):
+        if size_bytes >= factor:
+            return f"{size_bytes / factor:.1f} {unit}"
+    return f"{size_bytes / 1e3:.1f} kB"
+
+
+def attach() -> None:
+    """Show the library's log and progress on stderr."""
+    logger = logging.getLogger("onnxq")
+    logger.handlers = [_StderrHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    # onnx-ir logs what it raises, and onnxq reports that in its own words.
+    logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)
+    # So does asyncio, for the tasks that a broken transfer leaves behind.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    # And Dask, for a scheduler that is gone. It sets the level itself when it is imported.
+    logging.getLogger("distributed.client").disabled = True
+    progress.display.set(_progress_bar)
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            notify(f"WARNING: {record.getMessage()}", "bold yellow")
+        else:
+            notify(record.getMessage(), "dim")
+
+
+def _console(*, stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console
+
+
+def _progress_bar(items: Iterable[T], what: str, total: int | None) -> Iterator[T]:
+    transcript.info("%s", what)
+    console = _console(stderr=True)
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task(what, total=total)
+        for item in items:
+            yield item
+            bar.advance(task)
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1f}%"
+
+
+def decibels(sqnr_db: float | None) -> str:
+    return "exact" if sqnr_db is None else f"{sqnr_db:.1f} dB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def milliseconds(time_ms: float) -> str:
+    return f"{time_ms:.{1 if time_ms >= 10 else 3}f} ms"

@@ -1,0 +1,104 @@
+"""`onnxq inspect`: what a model holds, and what a runtime would make of it."""
+
+import sys
+from collections import Counter
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from onnxq.cli import console, options
+from onnxq.io.remote.urls import Location, shown
+from onnxq.passes.core.choices import TARGETS
+
+if TYPE_CHECKING:
+    from onnxq.analysis.inspection.result import Inspection, Port
+
+_MOST_NAMES = 3
+_STYLES = {"refused": "bold red", "slow": "yellow"}
+
+
+@click.command()
+@click.argument("model", type=options.PATH)
+@click.option(
+    "--target",
+    type=options.Word(TARGETS),
+    metavar="NAME",
+    help=f"List what this runtime would refuse or run slowly: {', '.join(TARGETS)}.",
+)
+@options.shape_option
+@options.config_option
+@options.json_option
+def inspect(model: Location, as_json: bool, **settings: Any) -> None:
+    """Show a model's layers, sizes and cost, without running it.
+
+    With --target, the exit status is 1 if that runtime would refuse the model.
+
+    \b
+    Examples:
+      onnxq inspect origin.onnx
+      onnxq inspect text.onnx --shape input_ids=1,128 --json
+      onnxq inspect converted.onnx --target tensorrt
+    """
+    from onnxq.analysis.inspection.inspect import inspect as run
+
+    result = run(model, **settings)
+    if as_json:
+        console.print_json(result.to_dict())
+    else:
+        _print_layers(result)
+        console.say(shown(model), "bold")
+        _print_facts(result)
+        _print_problems(result)
+    if result.is_refused:
+        sys.exit(1)
+
+
+def _print_layers(result: "Inspection") -> None:
+    """They come first, so that a long table does not push the rest off the screen."""
+    rows = [
+        (x.alias, x.name, x.precision, "?" if x.macs is None else f"{x.macs:,}")
+        for x in result.layers
+    ]
+    if rows:
+        console.print_table(("Alias", "Name", "Precision", "MACs"), rows, text_columns=3)
+        console.say()
+
+
+def _print_facts(result: "Inspection") -> None:
+    counts = Counter(layer.precision for layer in result.layers).most_common()
+    types = [f"{console.file_size(size)} {name}" for name, size in result.size_by_type.items()]
+    facts = {
+        "Inputs": list(map(_described, result.inputs)),
+        "Outputs": list(map(_described, result.outputs)),
+        "Opset": [str(result.opset)],
+        "Layers": [", ".join(f"{count} {name}" for name, count in counts) or "none"],
+        "Parameters": [f"{result.parameters:,}"],
+        "MACs": [f"{result.macs:,}", *result.assumptions],
+        "Size": [console.file_size(result.size_bytes), *filter(None, [", ".join(types)])],
+    }
+    for title, lines in facts.items():
+        for label, line in zip_longest([title], lines, fillvalue=""):
+            console.say(f"  {label:<12}{line}")
+
+
+def _described(port: "Port") -> str:
+    if port.shape is None:
+        return f"{port.name}: {port.type}"
+    sizes = ("?" if size is None else str(size) for size in port.shape)
+    return f"{port.name}: {port.type} [{','.join(sizes)}]"
+
+
+def _print_problems(result: "Inspection") -> None:
+    if result.target is None:
+        return
+    console.say()
+    for problem in result.problems:
+        console.say(
+            f"{problem.severity.capitalize()}: {problem.message}", _STYLES[problem.severity]
+        )
+        if names := ", ".join(problem.nodes[:_MOST_NAMES]):
+            rest = len(problem.nodes) - _MOST_NAMES
+            console.say(f"  {names}" + (f" and {rest} more" if rest > 0 else ""))
+    if not result.problems:
+        console.say(f"The rules of {result.target} find no problem.")

@@ -1,0 +1,103 @@
+"""`--log-file`, which every command takes."""
+
+import io
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+
+from onnxq.cli import console, options
+from onnxq.io import logs
+from onnxq.io.atomic import check_output, explained, write_whole
+from onnxq.io.remote.urls import Location, Url, scrubbed, shown
+from onnxq.passes.core.errors import OnnxqError
+
+_OPTION = "onnxq.log_file"
+_LOG_START = re.compile(rb"\d{4}-\d\d-\d\d \d\d:|$")
+
+
+def with_log_file(command: click.Command) -> click.Command:
+    """Give `command` the option. The log opens once the command's other files are known."""
+    run = command.callback
+    assert run is not None
+
+    @wraps(run)
+    def logged(**parameters: Any) -> Any:
+        context = click.get_current_context()
+        # Of the processes that torchrun starts, only the first writes.
+        is_silent = command.name == "finetune" and os.environ.get("RANK", "0") != "0"
+        if (file := context.meta.get(_OPTION)) and not is_silent:
+            context.obj.enter_context(_logging_to(file, [*_files_in(parameters)]))
+        return run(**parameters)
+
+    command.callback = logged
+    return click.option(
+        "--log-file",
+        type=options.OUTPUT,
+        metavar="FILE",
+        expose_value=False,
+        callback=lambda context, _, file: context.meta.update({_OPTION: file}),
+        help="Also add all that is printed to this file, with the time of each line.",
+    )(command)
+
+
+@contextmanager
+def _logging_to(file: Location, others: list[Location]) -> Iterator[None]:
+    if _resolved(file) in map(_resolved, others):
+        raise OnnxqError(f"--log-file is {shown(file)}, which the command also uses. Name another.")
+    check_output(file, others)
+    with _opened(file) as stream:
+        console.transcript.addHandler(handler := logs.handler_for(stream))
+        console.transcript.info("%s", shlex.join(["onnxq", *map(_harmless, sys.argv[1:])]))
+        try:
+            yield
+        finally:
+            console.transcript.removeHandler(handler)
+
+
+@contextmanager
+def _opened(file: Location) -> Iterator[TextIO]:
+    if isinstance(file, Url):
+        text = io.StringIO()
+        try:
+            yield text
+        finally:
+            write_whole(file, text.getvalue().encode())
+        return
+    with explained(file):
+        if file.exists() and file.suffix.lower() != ".log" and not _is_log(file):
+            raise OnnxqError(
+                f"--log-file is {file}, which exists and is no log. Name one such as run.log."
+            )
+        file.parent.mkdir(parents=True, exist_ok=True)
+        stream = file.open("a", encoding="utf-8")
+    with stream:
+        yield stream
+
+
+def _harmless(argument: str) -> str:
+    """In an argument, unlike in a sentence, a URL goes on after a space."""
+    return scrubbed(re.sub(r"\w+://.*", lambda url: shown(url[0]), argument, flags=re.DOTALL))
+
+
+def _resolved(place: Location) -> Location:
+    return place.resolve() if isinstance(place, Path) else place
+
+
+def _is_log(file: Path) -> bool:
+    """A model's external data, for one, is an input that no argument names."""
+    with file.open("rb") as content:
+        return _LOG_START.match(content.read(20)) is not None
+
+
+def _files_in(parameters: dict[str, Any]) -> Iterator[Location]:
+    for value in parameters.values():
+        items = value if isinstance(value, tuple) else [value]
+        yield from (item for item in items if isinstance(item, Path | Url))

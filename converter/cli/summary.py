@@ -1,0 +1,99 @@
+"""What `onnxq convert` and `onnxq finetune` print."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from onnxq.cli import console
+from onnxq.conversion.advice import place_of
+from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
+from onnxq.io.remote.urls import Name, shown
+from onnxq.passes.core.plan import Plan
+from onnxq.targets.target import TARGETS
+
+_SAMPLE_KINDS = {
+    "held-out": "that calibration did not see",
+    "calibration": "that calibration also saw; pass more than --samples to hold some out",
+    "synthetic": "of synthetic input; pass --data for figures that hold on real input",
+}
+_MOST_NAMES = 6
+
+
+def print_summary(
+    result: Conversion, source: Name, output: Name, training: Sequence[str] = ()
+) -> None:
+    plan = result.plan
+    before, after = result.original_size_bytes, result.size_bytes
+    counts = Counter(layer.precision for layer in plan.layers.values())
+    steps = [f"{step.replace('_', ' ')} ({len(names)})" for step, names in plan.steps.items()]
+    sizes = f"{console.file_size(before)} -> {console.file_size(after)} ({after / before:.0%})"
+    rows = {
+        "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
+        "Wide": _wide_lines(plan),
+        "Steps": [", ".join(steps)] if steps else [],
+        "Training": training,
+        "Size": [sizes],
+        "Accuracy": _accuracy_lines(result.evidence, plan),
+        "Budget": _budget_lines(result.budget),
+        "Latency": _latency_lines(result.evidence),
+        "Target": _target_lines(plan),
+    }
+    console.say(f"{shown(source)} -> {shown(output)}", "bold")
+    for title, lines in rows.items():
+        for index, line in enumerate(lines):
+            console.say(f"  {'' if index else title:<10}{line}")
+
+
+def _wide_lines(plan: Plan) -> list[str]:
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for layer in plan.layers.values():
+        if layer.reason:
+            groups[layer.precision, layer.reason].append(layer.alias)
+    for name, reason in plan.float32.items():
+        if name not in plan.layers:
+            groups["fp32", reason].append(name)
+    return [f"{_some_of(names)}: {kind}, {reason}" for (kind, reason), names in groups.items()]
+
+
+def _some_of(names: list[str]) -> str:
+    listed = names[:_MOST_NAMES]
+    while len(listed) > 1 and len(", ".join(listed)) > 60:
+        listed.pop()
+    rest = len(names) - len(listed)
+    return ", ".join(listed) + (f" and {rest} more" if rest else "")
+
+
+def _accuracy_lines(evidence: Evidence, plan: Plan) -> list[str]:
+    figures = f"SQNR {console.decibels(evidence.sqnr_db)}"
+    if len(evidence.outputs) > 1:
+        figures += f" on the worst of {len(evidence.outputs)} outputs"
+    if evidence.agreement is not None:
+        figures += f", agreement {console.percent(evidence.agreement)}"
+    samples = console.counted(evidence.samples, "sample")
+    lines = [figures, f"on {samples} {_SAMPLE_KINDS[evidence.verified_on]}"]
+    if plan.half_type == "bf16" and plan.half_nodes:
+        lines.append("emulated: ONNX Runtime has no bfloat16 kernels for the CPU")
+    return lines
+
+
+def _budget_lines(budget: BudgetOutcome | None) -> list[str]:
+    if budget is None:
+        return []
+    drop = "" if budget.drop is None else f", and a drop of {budget.drop:.3g}"
+    return [f"met with {len(budget.widened)} widened{drop}; the search saw none of these samples"]
+
+
+def _latency_lines(evidence: Evidence) -> list[str]:
+    before, after = evidence.original_latency_ms, evidence.latency_ms
+    if before is None or after is None:
+        return []
+    times = " -> ".join(map(console.milliseconds, (before, after)))
+    return [f"{times} ({after / before:.2f}x) {place_of(evidence)}"]
+
+
+def _target_lines(plan: Plan) -> list[str]:
+    if (target := TARGETS[plan.target]).is_onnx_runtime:
+        return []
+    return [
+        f"{target.title}, but measured on ONNX Runtime",
+        f"`onnxq inspect --target {target.name}` lists what it would refuse or run slowly",
+    ]

@@ -1,1 +1,0 @@
-"""Stage 3: float-to-float changes that make a model easier to round."""

@@ -1,0 +1,1 @@
+"""Post-training quantization (PTQ): the config, the pipeline, and a package for each stage."""

@@ -1,0 +1,108 @@
+"""What a user must be told about a conversion, and what to do about it."""
+
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from onnxq.analysis.comparison.layers import LayerError
+from onnxq.conversion.planning.options import Options
+from onnxq.conversion.result import Evidence
+from onnxq.passes.core.graph import is_constant, name_of
+from onnxq.passes.core.plan import Plan
+from onnxq.passes.simplify.store_constants import FIRST_FREE_IR_VERSION
+from onnxq.runtime.providers import CPU, short_name
+
+_POOR_DB = 15.0
+_POOR_AGREEMENT = 80.0
+# Fewer samples cannot tell a poor agreement from chance.
+_TELLING_SAMPLES = 16
+_SLOWER = 1.1
+# A shorter run is mostly the runtime's own overhead.
+_TELLING_MS = 0.2
+_NAMED_LAYERS = 3
+_BLAMELESS_DB = 40.0
+
+
+def is_poor(evidence: Evidence) -> bool:
+    if evidence.sqnr_db is not None and evidence.sqnr_db < _POOR_DB:
+        return True
+    is_telling = evidence.verified_on != "synthetic" and evidence.samples >= _TELLING_SAMPLES
+    return is_telling and evidence.agreement is not None and evidence.agreement < _POOR_AGREEMENT
+
+
+def poor_accuracy(evidence: Evidence, worst: Sequence[LayerError], options: Options) -> str:
+    text = f"Poor accuracy: the output's SQNR is {evidence.sqnr_db or 0:.1f} dB"
+    if evidence.agreement is not None:
+        text += f" and agreement is {evidence.agreement:.0f}%"
+    text += " on synthetic inputs." if evidence.verified_on == "synthetic" else "."
+    named = [(layer.alias, layer.isolated) for layer in worst[:_NAMED_LAYERS]]
+    if named and all(error and error.rank > _BLAMELESS_DB for _, error in named):
+        text += (
+            f" No layer is under {_BLAMELESS_DB:.0f} dB alone, so look for nodes that are random "
+            "or that magnify small errors: `onnxq compare` shows where the error grows."
+        )
+    elif named:
+        figures = ", ".join(f"{alias} ({error.rank:.1f} dB)" for alias, error in named if error)
+        text += f" The worst layers are {figures}."
+        text += f" Try --skip {','.join(alias for alias, _ in named)}"
+        text += "." if options.is_cast else ", or --keep-fp16 N."
+    return (
+        text if options.has_data else f"{text} Pass --data to calibrate and check on real inputs."
+    )
+
+
+def frozen_inputs(original: ir.Model) -> Iterator[str]:
+    """Yield a warning if callers could override stored values, which the result does not allow."""
+    names = [name_of(value) for value in original.graph.inputs if is_constant(value)]
+    if names and original.ir_version >= FIRST_FREE_IR_VERSION:
+        yield (
+            f"Inputs with a stored default are now constants: {_some_of(names)}. To go on feeding "
+            "one, remove its initializer from the original."
+        )
+
+
+def cautions(plan: Plan, evidence: Evidence, options: Options) -> Iterator[str]:
+    """Yield the warnings that are not about accuracy."""
+    is_narrow = any(layer.precision != "fp32" for layer in plan.layers.values())
+    if options.precision != "fp32" and not (is_narrow or plan.half_nodes or plan.embeddings):
+        cause = "every layer stays as it was" if plan.layers else "it has no Conv, MatMul or Gemm"
+        yield f"There is nothing to convert in this model: {cause}."
+        return
+    is_unscaled = not options.has_data and options.activation_scale is None
+    scales = {rounding.scale for rounding in plan.activations.values()}
+    if is_unscaled and options.precision == "fp8" and scales == {1}:
+        yield "With neither --data nor --fp8-params, every activation gets a scale of 1."
+    if options.target.is_onnx_runtime:
+        yield from _speed_cautions(plan, evidence, options)
+
+
+def _speed_cautions(plan: Plan, evidence: Evidence, options: Options) -> Iterator[str]:
+    if evidence.unfused:
+        aliases = [plan.layers[name].alias for name in evidence.unfused]
+        yield f"ONNX Runtime runs these int8 layers on float kernels: {_some_of(aliases)}."
+    if (ratio := _slowdown(evidence)) > _SLOWER:
+        if evidence.provider != short_name(CPU):
+            cause = f"It may have no fast {options.precision} kernels."
+        elif options.is_integer:
+            cause = "Its layers may be too small to repay the rounding between them."
+        else:
+            cause = f"It has no fast {options.precision} kernels; int8 is the format for CPU speed."
+        yield f"The converted model takes {ratio:.1f} times as long {place_of(evidence)}. {cause}"
+
+
+def place_of(evidence: Evidence) -> str:
+    """Say where the models ran."""
+    is_cpu = evidence.provider == short_name(CPU)
+    return "on this CPU" if is_cpu else f"on the {evidence.provider} provider"
+
+
+def _slowdown(evidence: Evidence) -> float:
+    converted_ms, original_ms = evidence.latency_ms, evidence.original_latency_ms
+    if converted_ms is None or original_ms is None or converted_ms < _TELLING_MS:
+        return 1.0
+    return converted_ms / original_ms
+
+
+def _some_of(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

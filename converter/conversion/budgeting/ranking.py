@@ -1,0 +1,47 @@
+"""Ranking layers by what widening each would give the model's outputs, for what it costs."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from onnxq.io import progress
+from onnxq.passes.core.graph import inputs_of, is_constant, nodes_by_name, shape_of
+
+# Each probe runs the whole model, so a fixed number keeps the time linear in the model's size.
+_GROUPS, _SPLITS = 64, 32
+
+
+def noise_of_each(parts: Sequence[str], probe: Callable[[list[str]], float]) -> dict[str, float]:
+    """`probe` returns the outputs' noise with only the given parts narrow.
+
+    In a deep model, neighbours are probed together, and the loudest groups are then halved.
+    """
+    count = min(len(parts), _GROUPS)
+    groups = [
+        list(parts[i * len(parts) // count : (i + 1) * len(parts) // count]) for i in range(count)
+    ]
+    found = [(probe(group), group) for group in progress.track(groups, "Ranking layers", count)]
+    for _ in progress.track(range(min(len(parts) - count, _SPLITS)), "Ranking closely"):
+        loudest = max((item for item in found if len(item[1]) > 1), key=lambda item: item[0])
+        found.remove(loudest)
+        group = loudest[1]
+        found += [
+            (probe(half), half) for half in (group[: len(group) // 2], group[len(group) // 2 :])
+        ]
+    return {name: noise / len(group) for noise, group in found for name in group}
+
+
+def cost_of_each(parts: Sequence[str], model: ir.Model) -> dict[str, float]:
+    """A part costs its share of the parts, which stands for time, and its share of the weights."""
+    nodes = nodes_by_name(model)
+    weights = {
+        name: sum(math.prod(shape_of(v)) for v in inputs_of(nodes[name])[:2] if is_constant(v))
+        for name in parts
+    }
+    total = sum(weights.values()) or 1
+    return {name: 1 / len(parts) + weights[name] / total for name in parts}
+
+
+def best_buys_first(noise: Mapping[str, float], cost: Mapping[str, float]) -> list[str]:
+    return sorted(cost, key=lambda name: -noise[name] / cost[name])

@@ -1,0 +1,1 @@
+"""Streaming data through the float model, into statistics of fixed size."""

@@ -1,0 +1,57 @@
+"""Which statistics a plan needs."""
+
+import math
+
+import onnx_ir as ir
+
+from onnxq.conversion.calibration.histogram import Histogram
+from onnxq.conversion.calibration.moments import Moments, block_layout
+from onnxq.conversion.calibration.observe import Statistics
+from onnxq.conversion.calibration.ranges import Range
+from onnxq.passes.core.graph import name_of
+from onnxq.passes.core.layers import Layer, layers_of
+from onnxq.passes.core.plan import Plan
+
+_ROWS_OF_A_LAYER = 12288
+_WIDEST_BLOCK = 1152
+_NARROWEST_BLOCK = 32
+_CORRELATION_BYTES = 2**29
+
+
+def watch_activations(statistics: Statistics, plan: Plan) -> None:
+    """Ask for the distribution of each tensor that gets a stored scale."""
+    for name, rounding in plan.activations.items():
+        if not rounding.is_dynamic:
+            statistics.token_ranges[name] = Range()
+            statistics.histograms[name] = Histogram()
+
+
+def watch_layer_inputs(
+    statistics: Statistics, model: ir.Model, plan: Plan, runs: int, *, correlations: bool
+) -> None:
+    """Ask for the moments of the input of each layer whose weight is rounded."""
+    layers = [
+        layer
+        for name, layer in layers_of(model).items()
+        if plan.layers[name].weight_format and layer.is_linear_map
+    ]
+    widest = _affordable_width(layers) if correlations else 0
+    shared: dict[object, Moments] = {}
+    for layer in layers:
+        # Products of one tensor, such as an attention's query, key and value, see the same rows.
+        key = layer.inputs[0] if layer.is_product else layer
+        if key not in shared:
+            shared[key] = Moments(layer, math.ceil(_ROWS_OF_A_LAYER / runs), widest)
+        statistics.moments[name_of(layer.inputs[0]), layer.name] = shared[key]
+
+
+def _affordable_width(layers: list[Layer]) -> int:
+    def size(layer: Layer, widest: int) -> int:
+        groups, _, columns = layer.matrix_shape
+        blocks, width = block_layout(columns, widest)
+        return 4 * groups * blocks * width**2
+
+    widest = _WIDEST_BLOCK
+    while widest > _NARROWEST_BLOCK and sum(size(x, widest) for x in layers) > _CORRELATION_BYTES:
+        widest //= 2
+    return widest

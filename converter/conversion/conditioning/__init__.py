@@ -1,0 +1,1 @@
+"""Float-to-float changes that ease quantization: equalization, SmoothQuant and centering."""

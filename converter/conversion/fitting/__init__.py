@@ -1,0 +1,1 @@
+"""Choosing scales, rounding weights and correcting biases."""

@@ -1,0 +1,82 @@
+"""The scale of each activation, searched on its histogram."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.conversion.calibration.histogram import Distribution
+from onnxq.conversion.calibration.observe import Statistics
+from onnxq.conversion.calibration.ranges import Range
+from onnxq.conversion.fitting.losses import LOSSES, histogram_divergence
+from onnxq.conversion.fitting.scales import parameters_for
+from onnxq.conversion.planning.options import Options
+from onnxq.passes.core.formats import FORMATS, NumberFormat
+from onnxq.passes.core.graph import Array, is_constant, values_by_name
+from onnxq.passes.core.plan import Plan
+
+# An integer grid trades clipping for finer steps.
+_CLIPPED_SHARES = np.geomspace(1, 1 / 16, 49)
+# A float grid has steps to spare near zero, so it gets room for larger inputs, at the best phase.
+_HEADROOMS = np.geomspace(2, 4, 16, endpoint=False)
+# To KL, a range that keeps a few distinct values and clips all the others seems to lose nothing.
+_MOST_CLIPPED_BY_KLD = 0.01
+
+
+def fit_activations(model: ir.Model, plan: Plan, options: Options, statistics: Statistics) -> None:
+    """Fill in the scale and zero point of each activation that has stored ones."""
+    values, halves = values_by_name(model), set(plan.half_nodes)
+    searched = []
+    for name, rounding in plan.activations.items():
+        seen = statistics.token_ranges.get(name)
+        if rounding.shares_scale_with is not None:
+            source = plan.activations[rounding.shares_scale_with]
+            rounding.scale, rounding.zero_point = source.scale, source.zero_point
+        elif options.activation_scale is not None:
+            rounding.scale = options.activation_scale
+        elif seen is not None and seen.peak and not rounding.is_dynamic:
+            grid = FORMATS[rounding.format]
+            is_half = grid.is_float and any(n.name in halves for n in values[name].consumers())
+            loss = None
+            if "range_search" in options.steps and not is_constant(values[name]):
+                loss = options.loss
+                searched.append(name)
+            distribution = statistics.histograms[name].distribution()
+            rounding.scale, rounding.zero_point = search_range(
+                distribution, seen, grid, loss, is_half=is_half
+            )
+    plan.record_step("range_search", searched)
+
+
+def search_range(
+    distribution: Distribution, seen: Range, grid: NumberFormat, loss: str | None, *, is_half: bool
+) -> tuple[float, int]:
+    """Return the scale and zero point with the least loss; without one, those of the extremes."""
+    ends = np.array([min(seen.low, 0), max(seen.high, 0)])
+
+    def best(candidates: Array) -> Array:
+        if loss is None or not distribution.values.size:
+            return np.asarray(candidates[0])
+        scale, zero = parameters_for(candidates[:, :1], candidates[:, 1:], grid, is_half=is_half)
+        return np.asarray(candidates[np.argmin(_losses(distribution, grid, scale, zero, loss))])
+
+    if grid.is_float:
+        chosen = best(_HEADROOMS[:, None] * ends)
+    else:
+        # Both ends together first, since two-sided tails hide each other's cost.
+        chosen = best(_CLIPPED_SHARES[:, None] * ends)
+        for side in np.flatnonzero(ends) if ends.all() else ():
+            candidates = np.tile(chosen, (len(_CLIPPED_SHARES), 1))
+            candidates[:, side] = _CLIPPED_SHARES * ends[side]
+            chosen = best(candidates)
+    scale, zero = parameters_for(chosen[0], chosen[1], grid, is_half=is_half)
+    return float(scale), int(zero)
+
+
+def _losses(seen: Distribution, grid: NumberFormat, scale: Array, zero: Array, loss: str) -> Array:
+    rounded = grid.fake_quantize(seen.values, scale, zero).astype(np.float64)
+    if loss != "kld":
+        return LOSSES[loss](seen.values, rounded, seen.shares if loss == "snr" else seen.counts)
+    steps = seen.values / scale + zero
+    clipped = (steps < grid.lowest - 0.5) | (steps > grid.highest + 0.5)
+    divergences = [histogram_divergence(seen, *row) for row in zip(rounded, clipped, strict=True)]
+    clips_much = clipped @ seen.counts > _MOST_CLIPPED_BY_KLD * seen.counts.sum()
+    return np.where(clips_much, np.inf, divergences)

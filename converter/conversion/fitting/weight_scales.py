@@ -1,0 +1,102 @@
+"""The scales of a weight: one for the tensor, for each output channel or for each block."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxq.conversion.calibration.moments import split_columns
+from onnxq.conversion.fitting.losses import LOSSES
+from onnxq.conversion.fitting.scales import parameters_for
+from onnxq.passes.core.formats import NumberFormat
+from onnxq.passes.core.graph import Array, shape_of
+from onnxq.passes.core.layers import SHORTEST_BLOCK, Layer
+
+_VALUES_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True)
+class Granularity:
+    """Which values of a weight share a scale, in DequantizeLinear's terms."""
+
+    shape: tuple[int, ...]
+    axis: int | None = None
+    block_size: int | None = None
+
+    @staticmethod
+    def of(layer: Layer, block_size: int | None) -> "Granularity":
+        assert layer.weight is not None
+        shape, summed = shape_of(layer.weight), layer.summed_axis
+        if block_size and summed is not None and shape[summed] >= min(block_size, SHORTEST_BLOCK):
+            return Granularity(shape, summed, block_size)
+        return Granularity(shape, layer.weight_axis)
+
+    def rows(self, weight: Array) -> Array:
+        """Return one row for each scale."""
+        if self.axis is None:
+            return weight.reshape(1, -1)
+        if self.block_size is None:
+            return np.moveaxis(weight, self.axis, 0).reshape(self.shape[self.axis], -1)
+        width = min(self.block_size, self.shape[self.axis])
+        blocks = split_columns(np.moveaxis(weight, self.axis, -1), self._blocks, width)
+        return blocks.reshape(-1, width)
+
+    def stored(self, by_row: Array) -> Array:
+        """Return one number for each row, shaped as DequantizeLinear takes them."""
+        if self.axis is None or self.block_size is None:
+            return by_row.reshape(() if self.axis is None else -1)
+        others = np.delete(self.shape, self.axis)
+        return np.ascontiguousarray(np.moveaxis(by_row.reshape(*others, -1), -1, self.axis))
+
+    def for_matrix(self, by_row: Array, layer: Layer) -> Array:
+        """Return one number for each row, shaped to broadcast against `layer.as_matrix`."""
+        groups, outputs, _ = layer.matrix_shape
+        if self.axis is None:
+            return np.broadcast_to(by_row, (groups, outputs, 1))
+        if self.block_size is None:
+            return by_row.reshape(groups, outputs, 1)
+        block_of = np.arange(self.shape[self.axis]) // self.block_size
+        return layer.as_matrix(self.stored(by_row).take(block_of, self.axis))
+
+    @property
+    def _blocks(self) -> int:
+        assert self.axis is not None and self.block_size is not None
+        return math.ceil(self.shape[self.axis] / self.block_size)
+
+
+def search_scales(
+    rows: Array, grid: NumberFormat, loss: str | None, *, is_half: bool, floor: Array | float = 0.0
+) -> tuple[Array, Array]:
+    """Return the scale and zero point of each row: by the least loss, else by its extremes."""
+    stretches = _stretches(grid)[:, None] if loss else np.ones((1, 1))
+    low, high = stretches * rows.min(1), stretches * rows.max(1)
+    scales, zeros = parameters_for(low, high, grid, is_half=is_half, floor=floor)
+    best = np.zeros(len(rows), np.intp)
+    if loss:
+        # In units of the largest value, so that squares neither overflow nor vanish.
+        unit = scales[0].max() * np.float32(grid.highest)
+        weights = _column_weights(rows, unit, loss)
+        count = max(_VALUES_AT_ONCE // rows.shape[1], 1)
+        for part in (slice(start, start + count) for start in range(0, len(rows), count)):
+            values = np.ascontiguousarray(rows[part]) / unit
+            losses = [
+                LOSSES[loss](values, grid.fake_quantize(values, scale / unit, zero), weights)
+                for scale, zero in zip(scales[:, part, None], zeros[:, part, None], strict=True)
+            ]
+            best[part] = np.argmin(losses, axis=0)
+    return scales[best, np.arange(len(rows))], zeros[best, np.arange(len(rows))]
+
+
+def _stretches(grid: NumberFormat) -> Array:
+    """Return the ranges to try, as multiples of a row's own."""
+    if grid.is_float:  # Clipping gains nothing, but the phase within an octave matters a little.
+        return np.geomspace(1, 2, 4, endpoint=False)
+    return np.linspace(1, 0.8, 6) if grid.highest < 16 else np.linspace(1, 0.94, 4)
+
+
+def _column_weights(rows: Array, unit: float, loss: str) -> Array:
+    if loss != "snr" or len(rows) == 1:
+        return np.ones(rows.shape[1], np.float32)
+    # A weight has no samples, so each input's column counts as one.
+    energy = np.square(rows / unit).sum(0)
+    return np.asarray(1 / (energy + 0.01 * energy.mean() + 1e-30))

@@ -1,0 +1,1 @@
+"""Giving each layer a format and a reason."""

@@ -1,0 +1,194 @@
+"""Which computed tensors are rounded, and which nodes between layers run on integers."""
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from onnxq.conversion.calibration.ranges import Range
+from onnxq.conversion.planning.layers import fall_back
+from onnxq.conversion.planning.options import Options
+from onnxq.conversion.planning.residuals import find_residuals
+from onnxq.passes.core.graph import (
+    computed_floats,
+    inputs_of,
+    is_constant,
+    is_float32,
+    is_op,
+    name_of,
+    operand,
+    rank_of,
+)
+from onnxq.passes.core.layers import Layer, is_layer, kernel_output, layers_of
+from onnxq.passes.core.plan import ActivationPlan, Plan
+
+SKIP_STEP = "skip_rounding"
+
+
+def plan_activations(
+    model: ir.Model,
+    plan: Plan,
+    options: Options,
+    excluded: Mapping[str, str],
+    ranges: Mapping[str, Range] | None = None,
+) -> None:
+    """Fill in `plan.activations` and `plan.integer_nodes`, but for the scales.
+
+    Given `ranges`, nothing gets a stored scale that the data did not show.
+    """
+    plan.activations, plan.integer_nodes = {}, []
+    plan.steps.pop(SKIP_STEP, None)
+    if options.activation_format is None:
+        return
+    unseen = {name for name, seen in (ranges or {}).items() if not seen.peak}
+    layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
+    for layer in layers:
+        if (ranges is not None) and (reason := _missing_range(layer, options, ranges)):
+            _round_weight_only(layer, plan, reason)
+    layers = [layer for layer in layers if plan.layers[layer.name].rounds_inputs]
+    if options.is_integer:
+        _IntegerRegions(model, plan, options, excluded, unseen).plan(layers)
+    for value in (value for layer in layers for value in layer.inputs):
+        is_dynamic = options.is_integer and _wants_dynamic_range(value, options, unseen)
+        rounding = ActivationPlan(options.activation_format, is_dynamic)
+        plan.activations.setdefault(name_of(value), rounding)
+    if options.precision in options.target.skip_precisions:
+        _round_skips(model, plan, options.activation_format, excluded, unseen)
+
+
+def _round_skips(
+    model: ir.Model, plan: Plan, grid: str, excluded: Mapping[str, str], unseen: set[str]
+) -> None:
+    """Round the skip input of each residual Add, so that a narrow kernel can take the Add in."""
+    adds = []
+    for residual in find_residuals(model):
+        add, skip = name_of(residual.add), name_of(residual.skip)
+        is_narrow = plan.layers[name_of(residual.conv)].rounds_inputs
+        if is_narrow and add not in excluded and skip not in unseen:
+            plan.activations.setdefault(skip, ActivationPlan(grid))
+            adds.append(add)
+    plan.record_step(SKIP_STEP, adds)
+
+
+def _missing_range(layer: Layer, options: Options, ranges: Mapping[str, Range]) -> str:
+    seen = [ranges[name] for value in layer.inputs if (name := name_of(value)) in ranges]
+    if options.is_integer and layer.node.op_type in options.target.dynamic_layers:
+        return ""
+    if not all(found.is_seen for found in seen):
+        return "no sample reached it"
+    if options.is_integer and not all(found.peak for found in seen):
+        return "its input was zero in every sample"
+    return ""
+
+
+def _round_weight_only(layer: Layer, plan: Plan, reason: str) -> None:
+    entry = plan.layers[layer.name]
+    if layer.weight is None:
+        fall_back(entry, plan.fallback, reason)
+    else:
+        entry.precision, entry.reason = f"{plan.precision}_weight", reason
+        entry.rounds_inputs = False
+
+
+def _wants_dynamic_range(value: ir.Value, options: Options, unseen: set[str]) -> bool:
+    if is_constant(value):
+        return False
+    if value.name in unseen:
+        return True
+    readers = [node for node in value.consumers() if is_layer(node)]
+    if any(node.op_type not in options.target.dynamic_layers for node in readers):
+        return False
+    if options.activations == "auto":
+        return _holds_tokens(value)
+    return options.activations == "dynamic"
+
+
+def _holds_tokens(value: ir.Value) -> bool:
+    """Tell whether `value` has a row for each token. Their range varies much between samples."""
+    if rank_of(value) != 2:
+        return True
+    producer = value.producer()
+    if producer and is_op(producer, "Mul") and is_constant(producer.inputs[1]):
+        return _holds_tokens(operand(producer, 0))  # Smoothing has come between.
+    is_flattened = producer is not None and is_op(producer, "Reshape", "Flatten")
+    return producer is not None and is_flattened and rank_of(operand(producer, 0)) == 3
+
+
+class _IntegerRegions:
+    """Keeps tensors in integers from one layer's kernel to the next."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        plan: Plan,
+        options: Options,
+        excluded: Mapping[str, str],
+        unseen: set[str],
+    ) -> None:
+        self._nodes = list(model.graph.all_nodes())
+        self._plan, self._options, self._target = plan, options, options.target
+        self._excluded, self._unseen = excluded, unseen
+
+    def plan(self, layers: list[Layer]) -> None:
+        kernels = [x.node for x in layers if x.node.op_type in self._target.requantizing_layers]
+        made = {kernel_output(node) for node in kernels}
+        made = {value for value in made if value.name not in self._unseen}
+        readers = {layer.node for layer in layers if not self._is_dynamic(layer)}
+        # Forwards, what could run on integers; backwards, what an integer layer gains from.
+        bridges = self._fed_by(made, self._nodes)
+        for node in reversed(bridges):
+            result = self._result(node)
+            users = [user in readers for user in result.consumers() if not is_op(user, "Shape")]
+            is_wanted = any(users) and (all(users) or node.op_type in self._target.elementwise_ops)
+            if is_wanted and not result.is_graph_output():
+                readers.add(node)
+        bridges = self._fed_by(made, [node for node in bridges if node in readers])
+        self._plan.integer_nodes = [name_of(node) for node in bridges]
+        for node in kernels:
+            if kernel_output(node) in made:
+                self._round(kernel_output(node))
+        for node in bridges:
+            shares_scale = node.op_type in self._target.scale_sharing_ops
+            self._round(self._result(node), name_of(operand(node, 0)) if shares_scale else None)
+
+    def _is_dynamic(self, layer: Layer) -> bool:
+        return any(_wants_dynamic_range(v, self._options, self._unseen) for v in layer.inputs)
+
+    def _fed_by(self, kernel_outputs: set[ir.Value], nodes: list[ir.Node]) -> list[ir.Node]:
+        integers, bridges = set(kernel_outputs), []
+        for node in filter(self._has_kernel, nodes):
+            operands = [value for value in inputs_of(node) if is_float32(value)]
+            if all(value in integers and value.graph is node.graph for value in operands):
+                integers.add(self._result(node))
+                bridges.append(node)
+        return bridges
+
+    def _has_kernel(self, node: ir.Node) -> bool:
+        target = self._target
+        return (
+            is_op(
+                node, *target.elementwise_ops, *target.requantizing_ops, *target.scale_sharing_ops
+            )
+            and len(node.outputs) == 1
+            and bool(computed_floats(node))
+            and node.name not in self._excluded
+            and self._result(node).name not in self._unseen
+            # The integer AveragePool has no dilations, and counts a last partial window otherwise.
+            and not (is_op(node, "AveragePool") and _has_odd_windows(node))
+        )
+
+    def _result(self, node: ir.Node) -> ir.Value:
+        return (
+            kernel_output(node) if node.op_type in self._target.elementwise_ops else node.outputs[0]
+        )
+
+    def _round(self, value: ir.Value, shares_scale_with: str | None = None) -> None:
+        assert self._options.activation_format is not None
+        self._plan.activations[name_of(value)] = ActivationPlan(
+            self._options.activation_format,
+            is_kernel_output=True,
+            shares_scale_with=shares_scale_with,
+        )
+
+
+def _has_odd_windows(pool: ir.Node) -> bool:
+    return "dilations" in pool.attributes or bool(pool.attributes.get_int("ceil_mode", 0))

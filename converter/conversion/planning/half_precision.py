@@ -1,0 +1,78 @@
+"""Which nodes compute in a 16-bit float."""
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from onnxq.conversion.planning.options import Options
+from onnxq.passes.core.formats import FLOAT_TYPES
+from onnxq.passes.core.graph import (
+    MOVING_OPS,
+    computed_floats,
+    inputs_of,
+    is_float32,
+    is_op,
+    name_of,
+    opset_of,
+)
+from onnxq.passes.core.plan import LayerPlan, Plan
+from onnxq.passes.core.schemas import retypable_slots
+
+
+def plan_half_precision(
+    model: ir.Model,
+    plan: Plan,
+    options: Options,
+    excluded: Mapping[str, str],
+    blocklist: Mapping[str, str],
+) -> None:
+    """Fill in `plan.half_nodes` and `plan.float32`, and widen the layers that cannot be halves.
+
+    `blocklist` holds the reason for each node that must stay float32.
+    """
+    plan.half_nodes, plan.float32 = [], {}
+    if options.half_type is None:
+        return
+    half = FLOAT_TYPES[options.half_type]
+    narrow: set[ir.Node | None] = set()
+    integer_nodes = set(plan.integer_nodes)
+    for node in model.graph.all_nodes():
+        name, entry = name_of(node), plan.layers.get(name_of(node))
+        if name in integer_nodes or not _wants_half(entry, options):
+            continue
+        reason = blocklist.get(name, "")
+        if options.is_cast and name in excluded:
+            reason = excluded[name]
+        if not any(map(is_float32, inputs_of(node))):
+            if entry and entry.precision == half.name:
+                entry.precision, entry.reason = "fp32", entry.reason or "its type is unknown"
+            if reason and any(map(is_float32, node.outputs)):
+                plan.float32[name] = reason
+            continue
+        if not reason and not retypable_slots(node, opset_of(model), half.onnx_type):
+            reason = f"the operator does not take {half.name} here"
+        if reason:
+            plan.float32[name] = reason
+            if entry and entry.precision == half.name:
+                entry.precision, entry.reason = "fp32", reason
+        elif not _follows_inputs(node) or _has_narrow_source(node, narrow):
+            narrow.add(node)
+            plan.half_nodes.append(name)
+
+
+def _wants_half(entry: LayerPlan | None, options: Options) -> bool:
+    if entry is not None and entry.precision in FLOAT_TYPES:
+        return entry.precision == options.half_type
+    if entry is not None and entry.rounds_inputs and options.is_integer:
+        return False
+    return options.is_cast or options.fallback == "fp16"
+
+
+def _follows_inputs(node: ir.Node) -> bool:
+    """Tell whether narrowing `node` would only move a Cast, and round earlier than is needed."""
+    return is_op(node, "Cast", *MOVING_OPS) or not any(map(is_float32, node.outputs))
+
+
+def _has_narrow_source(node: ir.Node, narrow: set[ir.Node | None]) -> bool:
+    sources = computed_floats(node)
+    return not sources or any(value.producer() in narrow for value in sources)

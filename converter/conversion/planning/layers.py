@@ -1,0 +1,120 @@
+"""The format of each layer and embedding table."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.conversion.planning.options import Options
+from onnxq.passes.core.graph import (
+    MOVING_OPS,
+    array_of,
+    inputs_of,
+    is_constant,
+    is_float32,
+    is_op,
+    name_of,
+    operand,
+    shape_of,
+)
+from onnxq.passes.core.layers import Layer, is_layer, layers_of
+from onnxq.passes.core.plan import LayerPlan, Plan
+from onnxq.runtime.named import Named
+from onnxq.targets.shapes import fitting_block_size, is_padded_matrix, lack_of_gain
+
+KEPT_REASON = "--keep-fp16"
+_SMALLEST_TABLE = 2**16
+_NARROWEST_TABLE = 16
+# A table with larger entries holds masks or indices.
+_LARGEST_ENTRY = 256
+_ATTENTION_REACH = 6
+_SCORE_OPS = ("Add", "Cast", "Div", "Mul", "Sub", "Tanh", *MOVING_OPS)
+
+
+def plan_layers(prepared: Named, options: Options, excluded: Mapping[str, str]) -> Plan:
+    """Start a plan in which every layer that can has the precision that was asked for."""
+    plan = Plan(options.precision, options.fallback, half_type=options.half_type or "fp16")
+    plan.target = options.target.name
+    layers = layers_of(prepared.model)
+    has_weights = any(layer.weight for layer in layers.values())
+    for name, layer in layers.items():
+        entry = LayerPlan(
+            name, prepared.aliases.get(name, name), layer.node.op_type, plan.precision
+        )
+        plan.layers[name] = entry
+        if reason := excluded.get(name) or _obstacle(layer, options, has_weights):
+            fall_back(entry, "fp32" if options.is_cast else options.fallback, reason)
+        elif not options.is_cast:
+            entry.rounds_inputs = options.activation_format is not None
+            if layer.weight is not None:
+                entry.weight_format = options.weight_format
+                entry.block_size = _block_size(layer, options)
+    is_integer = not options.is_cast and options.fallback == "fp32" and "int" in options.precision
+    if is_integer and "embeddings" in options.steps and options.target.has_int8_lookups:
+        lookups = (n for n in prepared.model.graph.all_nodes() if n.name not in excluded)
+        plan.embeddings = [name_of(n) for n in lookups if _is_embedding(n, plan, excluded)]
+        plan.record_step("embeddings", plan.embeddings)
+    return plan
+
+
+def fall_back(entry: LayerPlan, precision: str, reason: str) -> None:
+    """Take a layer out of the quantized ones."""
+    entry.precision, entry.reason = precision, reason
+    entry.weight_format, entry.block_size, entry.rounds_inputs = None, None, False
+
+
+def _obstacle(layer: Layer, options: Options, has_weights: bool) -> str:
+    if (dtype := operand(layer.node, 1).dtype) not in (None, ir.DataType.FLOAT):
+        return f"its operands are {dtype.name.lower()}, not float32"
+    if options.is_cast:
+        return ""
+    if layer.weight is not None:
+        weight = array_of(layer.weight)
+        if not (weight.size and np.isfinite([weight.min(), weight.max()]).all()):
+            return "its weight is empty or not finite"
+        if options.block_size and not _block_size(layer, options):
+            return f"its weight does not divide into blocks that {options.target.title} takes"
+        if not options.target.has_padded_matrices and is_padded_matrix(layer.node):
+            return f"{options.target.title} fails on a narrow weight of the shape [1,1,K,N]"
+    elif options.activation_format is None:
+        return "it has no stored weight on the right"
+    elif has_weights and _is_attention(layer):
+        return "it is an attention product, which has no weight to shrink"
+    return lack_of_gain(layer.node, options.precision, options.target)
+
+
+def _block_size(layer: Layer, options: Options) -> int | None:
+    return options.block_size and fitting_block_size(layer, options.block_size, options.target)
+
+
+def _is_attention(layer: Layer) -> bool:
+    """Tell whether a Softmax lies just before or just after a product of two computed tensors."""
+    if not layer.is_product or any(map(is_constant, layer.inputs)):
+        return False
+    before, after = [value.producer() for value in layer.inputs], list(layer.output.consumers())
+    for _ in range(_ATTENTION_REACH):
+        if any(is_op(node, "Softmax") for node in (*before, *after)):
+            return True
+        before = [v.producer() for n in before if n and is_op(n, *_SCORE_OPS) for v in inputs_of(n)]
+        after = [reader for n in after if is_op(n, *_SCORE_OPS) for reader in n.successors()]
+    return False
+
+
+def _is_embedding(node: ir.Node, plan: Plan, excluded: Mapping[str, str]) -> bool:
+    def is_lookup(reader: ir.Node) -> bool:
+        return is_op(reader, "Gather") and reader.attributes.get_int("axis", 0) == 0
+
+    def drops_table(reader: ir.Node, index: int) -> bool:
+        if is_layer(reader):
+            return index == 1 and plan.layers[name_of(reader)].weight_format is not None
+        return is_lookup(reader) and reader.name not in excluded
+
+    if not is_lookup(node) or not is_constant(table := operand(node, 0)) or not is_float32(table):
+        return False
+    shape = shape_of(table)
+    if len(shape) != 2 or shape[1] < _NARROWEST_TABLE or math.prod(shape) < _SMALLEST_TABLE:
+        return False
+    rows = array_of(table)
+    is_tame = rows.min() >= -_LARGEST_ENTRY and rows.max() <= _LARGEST_ENTRY
+    return bool(is_tame) and all(drops_table(*use) for use in table.uses())

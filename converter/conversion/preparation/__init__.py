@@ -1,0 +1,1 @@
+"""Bringing any float model into the one form that the later stages expect."""

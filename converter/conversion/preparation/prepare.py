@@ -1,0 +1,43 @@
+"""Raise the opset and simplify."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from onnxq.conversion.preparation.constants import fold_constants
+from onnxq.conversion.preparation.opsets import with_opset
+from onnxq.data.inputs import InputSpec
+from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.graph import fed_inputs
+from onnxq.passes.simplify.fold_affine import FoldAffine
+from onnxq.passes.simplify.fold_padding import FoldPadding
+from onnxq.passes.simplify.fold_transposes import FoldTransposes
+from onnxq.passes.simplify.name_nodes import NameNodes
+from onnxq.passes.simplify.normalize_gemm import NormalizeGemm
+from onnxq.passes.simplify.pool_means import PoolMeans
+from onnxq.passes.simplify.remove_no_ops import RemoveNoOps
+from onnxq.passes.simplify.store_constants import StoreConstants
+from onnxq.runtime.named import Named, infer_afresh
+from onnxq.runtime.session import Runtime
+
+
+def prepare(
+    original: Named, opset: int, runtime: Runtime, label: str, *, keeps_norms: bool = False
+) -> Named:
+    """Return a simplified copy. A tensor that keeps its name keeps its meaning."""
+    model = with_opset(original.model.clone(), opset, label)
+    run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps(), FoldTransposes())
+    fold_constants(model, runtime)
+    folding = [] if keeps_norms else [FoldAffine()]
+    run_passes(model, NormalizeGemm(), *folding, FoldPadding(), PoolMeans())
+    infer_afresh(model)
+    return Named(model, original.aliases)
+
+
+def pin_shapes(model: ir.Model, inputs: Sequence[InputSpec]) -> None:
+    """Declare the sizes that `--shape` gave."""
+    for value, spec in zip(fed_inputs(model), inputs, strict=True):
+        if spec.shape is not None and not spec.is_sequence:
+            declared = value.shape or [None] * len(spec.shape)
+            sizes = zip(spec.shape, declared, strict=True)
+            value.shape = ir.Shape([old if size is None else size for size, old in sizes])

@@ -1,0 +1,147 @@
+"""A plan as JSON that people can read, compare and edit."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from onnxq.conversion.replay.schema import KEYS, Document
+from onnxq.io.atomic import write_whole
+from onnxq.io.remote.urls import Location
+from onnxq.passes.core.choices import as_word
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.passes.core.plan import PLAN_VERSION, ActivationPlan, LayerPlan, Plan
+
+MAX_PLAN_BYTES = 2**28
+_REMEDY = "Mend it, or write the plan again with --save-plan."
+
+
+def write_plan(plan: Plan, path: Location) -> None:
+    write_whole(path, f"{_laid_out(_content_of(plan))}\n".encode())
+
+
+def document_of(plan: Plan, label: str) -> Document:
+    """Return what a file of `plan` would hold. A program may have edited it, so it is checked."""
+    return _checked(_content_of(plan), label)
+
+
+def read_plan(path: Path) -> Document:
+    try:
+        if path.stat().st_size > MAX_PLAN_BYTES:
+            raise OnnxqError(f"{path} is over the limit of 256 MiB for a plan. Is it the model?")
+        content = json.loads(path.read_bytes(), object_pairs_hook=_with_plain_keys)
+    except OSError as error:
+        raise OnnxqError(f"Cannot read the plan {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise OnnxqError(f"{path} is not a plan in valid JSON: {error}. {_REMEDY}") from error
+    if not isinstance(content, dict) or "version" not in content:
+        raise OnnxqError(f"{path} is not a plan: it has no 'version'. Make one with --save-plan.")
+    if content["version"] not in (PLAN_VERSION, str(PLAN_VERSION)):
+        raise OnnxqError(
+            f"{path} has version {content['version']!r}, and this onnxq reads {PLAN_VERSION}. "
+            "Upgrade onnxq."
+        )
+    return _checked(content, str(path))
+
+
+def _content_of(plan: Plan) -> dict[str, Any]:
+    scales: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
+    for name, rounding in plan.activations.items():
+        scales[rounding.layer].append({"tensor": name, **_scale_entry(rounding, plan)})
+    layers = [
+        _layer_entry(layer, scales.pop(name, []), plan) for name, layer in plan.layers.items()
+    ]
+    blocklist = {name: why for name, why in plan.float32.items() if name not in plan.skipped}
+    own = {key: getattr(plan, key) for key in ("precision", "target", "fallback")}
+    return {
+        "version": plan.version,
+        "model": {"name": plan.model, "fingerprint": plan.fingerprint},
+        "settings": plan.settings | own,
+        "layers": layers,
+        "other_scales": [entry for entries in scales.values() for entry in entries],
+        "embeddings": plan.embeddings,
+        "float32_nodes": [{"name": name, "reason": why} for name, why in blocklist.items()],
+        "skipped_nodes": [{"name": name, "reason": why} for name, why in plan.skipped.items()],
+        "silent_tensors": plan.silent,
+        "channel_factors": [asdict(entry) for entry in plan.channel_factors],
+        "channel_offsets": [asdict(entry) for entry in plan.channel_offsets],
+    }
+
+
+def _layer_entry(layer: LayerPlan, scales: list[dict[str, Any]], plan: Plan) -> dict[str, Any]:
+    entry = {key: getattr(layer, key) for key in ("name", "alias", "op", "precision", "reason")}
+    if layer.block_size not in (None, plan.settings.get("block_size")):
+        entry["block_size"] = layer.block_size
+    return entry | ({"scales": scales} if scales else {})
+
+
+def _scale_entry(rounding: ActivationPlan, plan: Plan) -> dict[str, Any]:
+    if rounding.is_dynamic:
+        return {"dynamic": True}
+    source = plan.activations.get(rounding.shares_scale_with or "")
+    if source and (source.scale, source.zero_point) == (rounding.scale, rounding.zero_point):
+        return {"same_as": rounding.shares_scale_with}
+    # The fewest digits that give the same float32.
+    return {"scale": float(str(np.float32(rounding.scale))), "zero_point": rounding.zero_point}
+
+
+def _laid_out(value: Any, margin: str = "") -> str:
+    """Return JSON with a line for each entry, so that plans diff well. Numbers share a line."""
+    if not value or not isinstance(value, dict | list) or (len(margin) > 2 and _is_flat(value)):
+        return json.dumps(value)
+    inner = margin + "  "
+    if isinstance(value, dict):
+        ends, lines = "{}", [f'"{key}": {_laid_out(item, inner)}' for key, item in value.items()]
+    else:
+        ends, lines = "[]", [_laid_out(item, inner) for item in value]
+    return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{margin}{ends[1]}"
+
+
+def _is_flat(value: dict[str, Any] | list[Any]) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    return not any(isinstance(item, dict | list) for item in items)
+
+
+def _with_plain_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entry: dict[str, Any] = {}
+    for written, value in pairs:
+        if (key := as_word(written)) in entry:
+            raise ValueError(f"an entry has the key {key!r} twice")
+        entry[key] = value
+    return entry
+
+
+def _checked(content: dict[str, Any], label: str) -> Document:
+    try:
+        return Document.model_validate(content)
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, which says less.
+        flaw = min(error.errors(), key=lambda flaw: flaw["type"] != "extra_forbidden")
+    *path, key = flaw["loc"]
+    if flaw["type"] == "extra_forbidden":
+        problem = f"has the unknown key {key!r}.{did_you_mean(str(key), KEYS - {key})}"
+    elif flaw["type"] == "missing":
+        problem = f"lacks the key {key!r}."
+    else:
+        path.append(key)
+        problem = f"is {flaw['input']!r:.60}. {flaw['msg'].partition(' or instance')[0]}."
+    raise OnnxqError(f"{label}: {_place(content, path)} {problem} {_REMEDY}")
+
+
+def _place(content: Any, path: list[Any]) -> str:
+    """Return a path such as layers['/fc/Gemm'].precision, since nobody counts entries."""
+    text = ""
+    for step in path:
+        if not isinstance(content, list if isinstance(step, int) else dict):
+            break
+        content = content[step]
+        if isinstance(step, int):
+            name = isinstance(content, dict) and (content.get("name") or content.get("tensor"))
+            text += f"[{name or step!r}]"
+        else:
+            text += f".{step}"
+    return text.removeprefix(".") or "the plan"

@@ -1,0 +1,191 @@
+"""A saved plan's decisions, put in place of those that the stages would make.
+
+What a plan leaves out is decided afresh, and so is what follows from the layers' formats.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import onnx_ir as ir
+
+from onnxq.conversion.planning.layers import KEPT_REASON, fall_back
+from onnxq.conversion.planning.options import Options, check_options
+from onnxq.conversion.planning.selection import EXCLUSIONS
+from onnxq.conversion.replay import schema
+from onnxq.conversion.replay.scales import PinnedScales
+from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, PRECISION_FORMATS
+from onnxq.passes.core.graph import is_op, nodes_by_name
+from onnxq.passes.core.layers import Layer, layers_of
+from onnxq.passes.core.plan import ChannelFactors, ChannelOffsets, LayerPlan, Plan
+from onnxq.runtime.named import Named
+from onnxq.targets.shapes import fitting_block_size
+
+_EDITED = "set in the plan"
+# The other narrow formats that a layer may take, by the model's.
+_ALTERNATIVES = {
+    "fp8": ["fp8_weight"],
+    "int8": ["int8_weight"],
+    "int8_weight": ["int4_weight"],
+    "int4_weight": ["int8_weight"],
+}
+
+
+class Replay:
+    def __init__(self, document: schema.Document, label: str, options: Options) -> None:
+        self._document, self._label, self.options = document, label, options
+        self.settings = dict(document.settings)
+        self.scales = PinnedScales(document, label)
+        self._layers: dict[str, schema.Layer] = {}
+        for layer in document.layers:
+            self._check_precision(layer)
+            if self._layers.setdefault(layer.name, layer) is not layer:
+                raise OnnxqError(f"{label} lists the layer {layer.name!r} twice. Keep one.")
+
+    @property
+    def text(self) -> str:
+        return self._document.model_dump_json()
+
+    @property
+    def opset(self) -> int:
+        weights = {PRECISION_FORMATS[layer.precision].weights for layer in self._layers.values()}
+        return max((FORMATS[name].opset for name in weights if name), default=0)
+
+    @property
+    def kept_in_fp16(self) -> int:
+        """Count the layers that `--keep-fp16` or an edit gave that type."""
+        options = self.options
+        halves = [x for x in self._layers.values() if x.precision == "fp16" and not options.is_cast]
+        return sum(x.reason == KEPT_REASON or options.fallback != "fp16" for x in halves)
+
+    def blocklist(self, found: Mapping[str, str], plan: Plan) -> dict[str, str]:
+        """Return the plan's blocklist, and those of `found` that the first run did not look for."""
+        document, options = self._document, self.options
+        halves = {x.name: x for x in self._layers.values() if x.precision in ("fp16", "bf16")}
+        nodes = (node for node in document.float32_nodes if node.name not in halves)
+        pinned = {node.name: node.reason or _EDITED for node in nodes}
+        if document.model.fingerprint is None:
+            return dict(found) | pinned
+        if options.is_cast or (options.fallback == "fp16" and not options.is_integer):
+            return pinned
+        checked = {name for name, layer in halves.items() if layer.reason}
+        return {name: found[name] for name in plan.layers.keys() & found.keys() - checked} | pinned
+
+    def require_model(self, fingerprint: str, label: str) -> None:
+        model = self._document.model
+        if model.fingerprint not in (None, fingerprint):
+            raise OnnxqError(
+                f"{self._label} was made for {model.name or 'another model'}, and {label} has "
+                "other nodes or weights. Pass the same model and --pass files, or convert without "
+                "--plan. To use its formats and scales all the same, remove its fingerprint."
+            )
+
+    def exclusions(self, prepared: Named, flagged: Mapping[str, str]) -> dict[str, str]:
+        """Check every name, and return the nodes that the plan or a flag leaves out."""
+        document = self._document
+        self._require_known(self._layers, layers_of(prepared.model), "layer", prepared.aliases)
+        nodes = [node.name for node in (*document.float32_nodes, *document.skipped_nodes)]
+        self._require_known([*nodes, *document.embeddings], nodes_by_name(prepared.model), "node")
+        self._layers = {
+            name: layer
+            for name, layer in self._layers.items()
+            if name not in flagged or self._is_wide(layer)
+        }
+        wide = (layer for layer in self._layers.values() if self._is_wide(layer))
+        skipped = {layer.name: layer.reason for layer in wide if layer.reason in EXCLUSIONS}
+        return (
+            skipped | {n.name: n.reason or _EDITED for n in document.skipped_nodes} | dict(flagged)
+        )
+
+    def shape_draft(self, plan: Plan, model: ir.Model) -> None:
+        """Give `plan` what must be known before its weights are fitted."""
+        document, layers = self._document, layers_of(model)
+        for name, layer in self._layers.items():
+            if not self._is_wide(layer):
+                self._narrow(plan.layers[name], layer)
+                self._size_blocks(plan.layers[name], layer.block_size, layers[name])
+        for name in sorted(set(document.embeddings) - set(plan.embeddings)):
+            if not is_op(nodes_by_name(model)[name], "Gather"):
+                raise OnnxqError(
+                    f"{self._label} lists {name!r} under embeddings, but it is no look-up in a "
+                    "table. Remove it there."
+                )
+        plan.embeddings = [name for name in plan.embeddings if name in document.embeddings]
+        plan.silent = list(document.silent_tensors)
+        plan.channel_factors = [ChannelFactors(**dict(entry)) for entry in document.channel_factors]
+        plan.channel_offsets = [ChannelOffsets(**dict(entry)) for entry in document.channel_offsets]
+        steps = ["equalization" if x.kind == "group" else "smoothing" for x in plan.channel_factors]
+        for step in steps + ["centering"] * bool(plan.channel_offsets):
+            if step not in self.options.steps:
+                raise OnnxqError(
+                    f"{self._label} turns {step} off, but its scales were measured with it. "
+                    f"Convert with --no-{step}, and save the plan again."
+                )
+
+    def apply_fallbacks(self, plan: Plan) -> None:
+        """This comes after fitting, as it did in the first run, so the weights come out alike."""
+        for name, layer in self._layers.items():
+            if self._is_wide(layer):
+                fall_back(plan.layers[name], layer.precision, layer.reason or _EDITED)
+
+    def _is_wide(self, layer: schema.Layer) -> bool:
+        return layer.precision in FLOAT_TYPES and layer.precision != self.options.precision
+
+    def _narrow(self, entry: LayerPlan, layer: schema.Layer) -> None:
+        own = self.options.precision
+        is_other = layer.precision != own
+        if entry.precision != own or (is_other and entry.weight_format is None):
+            raise OnnxqError(
+                f"{self._label} gives {entry.alias} the precision {layer.precision}, but "
+                f"{entry.reason or 'it has no stored weight'}. Give it {self.options.fallback}."
+            )
+        if is_other:
+            entry.precision, entry.reason = layer.precision, layer.reason or _EDITED
+            entry.rounds_inputs = False
+        if is_other and self.options.activation_format is None:
+            steps, target = {"gptq": False}, self.options.target.name
+            other = check_options(
+                precision=layer.precision, target=target, steps=steps, has_data=False
+            )
+            entry.weight_format, entry.block_size = other.weight_format, other.block_size
+
+    def _size_blocks(self, entry: LayerPlan, wanted: int | None, layer: Layer) -> None:
+        if entry.block_size is None:
+            return
+        target = self.options.target
+        entry.block_size = fitting_block_size(layer, wanted or entry.block_size, target)
+        if entry.block_size is None or wanted not in (None, entry.block_size):
+            remedy = f"Use {entry.block_size}" if entry.block_size else "Give it another precision"
+            raise OnnxqError(
+                f"{self._label} gives {entry.alias} int4 blocks of a size that {target.title} "
+                f"does not take for its weight. {remedy}."
+            )
+
+    def _check_precision(self, layer: schema.Layer) -> None:
+        own = self.options.precision
+        halves = [] if self.options.is_cast else ["fp16"]
+        allowed = list(dict.fromkeys([own, *_ALTERNATIVES.get(own, ()), *halves, "fp32"]))
+        if layer.block_size and "int4_weight" not in allowed:
+            raise OnnxqError(
+                f"{self._label} gives the layer {layer.name!r} a block_size, which only "
+                "int4_weight has. Remove it."
+            )
+        if layer.precision not in allowed:
+            raise OnnxqError(
+                f"{self._label} gives the layer {layer.name!r} the precision {layer.precision!r}. "
+                f"In a plan for {own}, a layer is one of {', '.join(allowed)}."
+            )
+
+    def _require_known(
+        self,
+        names: Iterable[str],
+        known: Collection[str],
+        kind: str,
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        for name in (name for name in names if name not in known):
+            meant = [real for real, alias in (aliases or {}).items() if alias == name]
+            hint = f" That is the alias of {meant[0]!r}." if meant else did_you_mean(name, known)
+            raise OnnxqError(
+                f"{self._label} names the {kind} {name!r}, which the model lacks.{hint} "
+                "Mend the name, or save a plan for this model."
+            )

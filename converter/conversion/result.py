@@ -1,0 +1,125 @@
+"""What `onnxq.convert` returns: the model, the plan behind it and the evidence."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from onnxq.conversion.budgeting.budget import Budget, Score
+from onnxq.conversion.verification.verify import Verdict
+from onnxq.data.split import Origin
+from onnxq.io.atomic import check_output
+from onnxq.io.load import LoadedModel
+from onnxq.io.remote.urls import Location
+from onnxq.io.save import save_model, saved_size, whole_proto
+from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.protos import stored_bytes
+from onnxq.runtime.providers import short_name
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What was measured on the converted model."""
+
+    outputs: list[dict[str, Any]]
+    sqnr_db: float | None
+    """Of the worst output; None when there is no error at all."""
+    agreement: float | None
+    samples: int
+    verified_on: Origin
+    latency_ms: float | None
+    original_latency_ms: float | None
+    unfused: list[str]
+    provider: str = "CPU"
+    """What ran the models."""
+
+    @classmethod
+    def of(cls, verdict: Verdict, samples: int, verified_on: Origin, provider: str) -> "Evidence":
+        return cls(
+            outputs=verdict.outputs.to_list(),
+            sqnr_db=verdict.outputs.worst.sqnr_db,
+            agreement=verdict.outputs.agreement,
+            samples=samples,
+            verified_on=verified_on,
+            latency_ms=verdict.latency_ms,
+            original_latency_ms=verdict.original_latency_ms,
+            unfused=verdict.unfused,
+            provider=short_name(provider),
+        )
+
+
+@dataclass(frozen=True)
+class BudgetOutcome:
+    """What a budget asked for, and what it took."""
+
+    min_sqnr: float | None
+    min_agreement: float | None
+    max_drop: float | None
+    drop: float | None
+    widened: list[str]
+    """Aliases of layers and names of embedding look-ups, the best buy first."""
+    attempts: int
+
+    @classmethod
+    def of(cls, budget: Budget, score: Score, widened: list[str], attempts: int) -> "BudgetOutcome":
+        limits = budget.min_sqnr, budget.min_agreement, budget.max_drop
+        return cls(*limits, score.drop, widened, attempts)
+
+
+class Conversion:
+    """A converted model that passed verification. Nothing is written until `save`."""
+
+    def __init__(
+        self,
+        source: LoadedModel,
+        data_files: Sequence[Location],
+        model: ir.Model,
+        plan: Plan,
+        evidence: Evidence,
+        warnings: list[str],
+        budget: BudgetOutcome | None = None,
+    ) -> None:
+        self.plan, self.evidence, self.warnings, self.budget = plan, evidence, warnings, budget
+        self.original_size_bytes = source.size_bytes
+        self._model = model
+        self._inputs, self._is_external = [*source.files, *data_files], source.has_external_data
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """A copy: `save` does not write changes made to it."""
+        return whole_proto(self._model)
+
+    @cached_property
+    def size_bytes(self) -> int:
+        """Estimated to within a few bytes for each weight, and exact once saved as one file."""
+        return saved_size(self._model)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, whole or not at all. Its weights go beside it if the original's did."""
+        check_output(path, self._inputs)
+        written = save_model(self._model, path, external=self._is_external, inputs=self._inputs)
+        if written >= stored_bytes(self._model):
+            self.size_bytes = written
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `onnxq convert --json` prints."""
+        layers = self.plan.layers.values()
+        fields = ("name", "alias", "op", "precision", "reason")
+        return {
+            "precision": self.plan.precision,
+            "loss": self.plan.loss,
+            "size_bytes": self.size_bytes,
+            "original_size_bytes": self.original_size_bytes,
+            **asdict(self.evidence),
+            "layer_counts": dict(Counter(layer.precision for layer in layers)),
+            "layers": [{field: getattr(layer, field) for field in fields} for layer in layers],
+            "float32_nodes": self.plan.float32,
+            "steps": self.plan.steps,
+            "budget": self.budget and asdict(self.budget),
+            "warnings": self.warnings,
+        }

@@ -1,1 +1,0 @@
-"""Reading and writing files: checked on the way in, whole or not at all on the way out."""

@@ -1,0 +1,196 @@
+"""Rounding that gradients pass through, with scales that can be learned."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from onnxq.conversion.fitting.saturation import Neighbours
+from onnxq.conversion.fitting.scales import parameters_for
+from onnxq.finetuning.running.library import Tensor
+from onnxq.passes.core.formats import NumberFormat
+from onnxq.passes.core.graph import Array
+from onnxq.passes.core.layers import Layer
+from onnxq.passes.core.plan import FittedWeight
+
+_FLOAT8_TYPES = {
+    "e4m3fn": torch.float8_e4m3fn,
+    "e4m3fnuz": torch.float8_e4m3fnuz,
+    "e5m2": torch.float8_e5m2,
+    "e5m2fnuz": torch.float8_e5m2fnuz,
+}
+_HALF = torch.finfo(torch.float16)
+_SMALLEST_HALF = 2.0**-24
+_TINY = torch.finfo(torch.float32).tiny
+# How far each observed batch moves a range.
+_MOMENTUM = 0.05
+
+
+def as_array(tensor: Tensor) -> Array:
+    """Return a copy that later steps do not change."""
+    return np.array(tensor.detach().cpu().numpy(), order="C")
+
+
+def as_tensor(array: Array, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.array(array, order="C")).to(device)
+
+
+class _StraightThrough(torch.autograd.Function):  # type: ignore[misc]
+    """Rounds, and hands the gradient on as if it had not."""
+
+    @staticmethod
+    def forward(context: object, x: Tensor, dtype: torch.dtype | None) -> Tensor:
+        return x.round() if dtype is None else x.to(dtype).float()
+
+    @staticmethod
+    def backward(context: object, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient, None
+
+
+def nearest(steps: Tensor, grid: NumberFormat) -> Tensor:
+    """Return the nearest grid points of values that lie within the grid."""
+    return _StraightThrough.apply(steps, _FLOAT8_TYPES.get(grid.name))
+
+
+class _LearnedStep(torch.autograd.Function):  # type: ignore[misc]
+    """Rounds to multiples of a scale, with the gradients of LSQ (Esser et al.).
+
+    Autograd finds the same ones, but takes longer over them than over the convolutions.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, scale: Tensor, ends: tuple[float, float], grid: NumberFormat
+    ) -> Tensor:
+        steps = x / scale
+        points = steps.clamp(*ends)
+        points = nearest(points, grid) if grid.is_float else points.round_()
+        context.save_for_backward(steps, points)
+        context.ends = ends
+        return points * scale
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        steps, points = context.saved_tensors
+        unclipped = torch.ops.aten.hardtanh_backward(gradient, steps, *context.ends)
+        if not context.needs_input_grad[1]:
+            return unclipped, None, None, None
+        return unclipped, (points * gradient).addcmul_(unclipped, steps, value=-1).sum(), None, None
+
+
+class Scale:
+    """`base × exp(growth)`: it stays positive, and a step changes it in proportion."""
+
+    def __init__(self, start: Array | float, device: torch.device, *, is_half: bool) -> None:
+        self.base = as_tensor(np.asarray(start, np.float32), device)
+        self.growth = torch.nn.Parameter(torch.zeros_like(self.base))
+        self.is_half = is_half
+
+    def value(self, *, learns: bool = False) -> Tensor:
+        scale = self.base * (self.growth if learns else self.growth.detach()).exp()
+        if self.is_half:
+            return _StraightThrough.apply(scale.clamp(_SMALLEST_HALF, _HALF.max), torch.float16)
+        return scale
+
+
+class FakeQuantActivation:
+    """QuantizeLinear and DequantizeLinear."""
+
+    def __init__(self, grid: NumberFormat, scale: Scale, zero_point: int) -> None:
+        self.grid, self.scale = grid, scale
+        self.offset = torch.tensor(float(zero_point), device="cpu")
+        """The zero point before rounding, which would swallow an observer's small moves."""
+        # QuantizeLinear saturates at the ends of the type, which for int8 is -128.
+        ends = None if grid.is_float else np.iinfo(grid.onnx_type.numpy())
+        self._ends = (grid.lowest, grid.highest) if ends is None else (ends.min, ends.max)
+
+    def __call__(self, x: Tensor, *, learns: bool) -> Tensor:
+        ends = tuple(float(end) - round(float(self.offset)) for end in self._ends)
+        return _LearnedStep.apply(x.float(), self.scale.value(learns=learns), ends, self.grid)
+
+    def follow(self, low: float, high: float) -> None:
+        """Move the range a little towards one that was just observed."""
+        scale, zero = float(self.scale.value()), float(self.offset)
+        covered = np.array([self.grid.lowest - zero, self.grid.highest - zero]) * scale
+        peak = max(-low, high)
+        seen = np.array([-peak, peak] if self.grid.is_symmetric else [min(low, 0), max(high, 0)])
+        ends = covered + _MOMENTUM * (seen - covered)
+        base, _ = parameters_for(ends[0], ends[1], self.grid, is_half=self.scale.is_half)
+        self.scale.base.fill_(float(base))
+        self.scale.growth.data.zero_()
+        if not self.grid.is_symmetric:
+            self.offset.fill_(float(self.grid.lowest - ends[0] / base))
+
+
+def fake_quantize_dynamic(x: Tensor, grid: NumberFormat, samples: int) -> Tensor:
+    """DynamicQuantizeLinear, with a range for each sample, as when they are run one by one."""
+    if not x.numel():
+        return x
+    rows = x.float().reshape(1 if x.ndim == 0 or len(x) % samples else samples, -1)
+    low, high = rows.detach().aminmax(dim=1, keepdim=True)
+    low, high = low.clamp(max=0), high.clamp(min=0)
+    scale = ((high - low) / grid.highest).clamp(min=_TINY)
+    zero = (-low / scale).round()
+    return (nearest(rows / scale, grid).clamp(-zero, grid.highest - zero) * scale).reshape(x.shape)
+
+
+class FakeQuantWeight:
+    """A weight as unrounded grid points and scales.
+
+    The points are learned in units of the grid, so a change of scale keeps calibration's rounding.
+    """
+
+    def __init__(self, fitted: FittedWeight, grid: NumberFormat, scale: Scale) -> None:
+        self._fitted, self._grid, self.scale = fitted, grid, scale
+        device = scale.base.device
+        self.points = torch.nn.Parameter(as_tensor(fitted.values.astype(np.float32), device))
+        self.zero_point = as_tensor(fitted.zero_point.astype(np.float32), device)
+
+    def value(self, *, learns_scale: bool) -> Tensor:
+        points = nearest(self.points, self._grid)
+        if not self._grid.is_symmetric:
+            points = points - self._for_each_point(self.zero_point)
+        return points * self._for_each_point(self.scale.value(learns=learns_scale))
+
+    def keep_on_grid(self) -> None:
+        self.points.data.clamp_(self._grid.lowest, self._grid.highest)
+
+    def pull_to_grid(self, share: float) -> None:
+        self.keep_on_grid()
+        self.points.data.lerp_(nearest(self.points.data, self._grid), share)
+
+    def limit_pairs(self, layer: Layer, neighbours: list[Neighbours]) -> None:
+        """Pull in the pairs of points that would saturate an integer kernel."""
+        before = layer.as_matrix(as_array(nearest(self.points, self._grid)))
+        after = before.copy()
+        for pairs in neighbours:
+            pairs.limit(after)
+        self.points.data += as_tensor(layer.from_matrix(after - before), self.points.device)
+
+    def fitted(self) -> FittedWeight:
+        return FittedWeight(
+            self._grid.store(as_array(nearest(self.points, self._grid))),
+            as_array(self.scale.value()),
+            self._grid.store(as_array(self.zero_point)),
+            self._fitted.axis,
+            self._fitted.block_size,
+        )
+
+    def _for_each_point(self, numbers: Tensor) -> Tensor:
+        axis, block, shape = self._fitted.axis, self._fitted.block_size, self.points.shape
+        if axis is None:
+            return numbers
+        if block is None:
+            return numbers.reshape(-1, *[1] * (len(shape) - 1 - axis))
+        repeated = (*numbers.shape[: axis + 1], min(block, shape[axis]), *numbers.shape[axis + 1 :])
+        blocks = numbers.unsqueeze(axis + 1).expand(repeated)
+        return blocks.flatten(axis, axis + 1).narrow(axis, 0, shape[axis])
+
+
+def fake_quantize_bias(
+    bias: Tensor, source: FakeQuantActivation, weight: FakeQuantWeight
+) -> Tensor:
+    """An integer kernel adds its bias in whole steps of its products."""
+    step = source.scale.value() * weight.scale.value()
+    restored = (bias.detach().double() / step).round().float() * step
+    return bias + (restored - bias.detach()).nan_to_num(0, 0, 0)

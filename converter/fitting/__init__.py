@@ -1,1 +1,0 @@
-"""Stage 5: choose scales, round weights and correct biases."""

@@ -1,1 +1,0 @@
-"""Stage 4: give each layer a format and a reason."""

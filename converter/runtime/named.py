@@ -1,0 +1,48 @@
+"""The form in which a model can be run in slices, and its parts told by name."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.graph import all_values, is_constant
+from onnxq.passes.core.metadata import read_record
+from onnxq.passes.core.protos import infer_types
+from onnxq.passes.simplify.name_nodes import NameNodes
+from onnxq.passes.simplify.store_constants import StoreConstants
+from onnxq.runtime.support import lower_to_runnable_opset
+
+
+@dataclass(frozen=True)
+class Named:
+    """A model without functions, in which every node and tensor has a name of its own."""
+
+    model: ir.Model
+    aliases: dict[str, str]
+    """By node name. It covers the user's nodes, even those that simplification removes."""
+
+
+def named_copy(source: ir.Model, label: str) -> Named:
+    """Return a copy that computes what `source` does, node for node."""
+    model = source.clone()
+    lower_to_runnable_opset(model, label)
+    for function in model.functions.values():
+        # ONNX lets a function name another version only where its operators mean the same.
+        function.opset_imports.update(model.opset_imports)
+    if model.functions:
+        run_passes(model, InlinePass())
+    naming = NameNodes()
+    run_passes(model, naming, StoreConstants())
+    infer_afresh(model)
+    record = read_record(model, label)
+    return Named(model, naming.aliases | (record.aliases if record else {}))
+
+
+def infer_afresh(model: ir.Model) -> None:
+    """Forget inner shapes first: editing tools leave stale ones, which runtimes then trust."""
+    declared = {value for graph in model.graphs() for value in (*graph.inputs, *graph.outputs)}
+    for value in all_values(model):
+        if value not in declared and not is_constant(value):
+            value.shape = None
+    infer_types(model)

@@ -1,0 +1,1 @@
+"""The runtimes that a file can be written for."""

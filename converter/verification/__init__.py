@@ -1,1 +1,0 @@
-"""Stage 7: run the result, and judge it against the original."""

@@ -1,0 +1,1 @@
+"""Passes that change a float graph's constants, so that it quantizes better."""

@@ -1,0 +1,1 @@
+"""Passes that adapt portable QDQ to one runtime."""

@@ -1,0 +1,115 @@
+"""Keep ONNX Runtime from rewrites that break a correct model.
+
+- It drops a Relu before a float8 QuantizeLinear, as if the type were unsigned. LeakyRelu with
+  alpha 0 computes the same and stays.
+- It rounds the bias of a Conv or Gemm before a float8 QuantizeLinear to int32, at a scale where it
+  overflows. A Sum with one input parts the two nodes. It also parts a Clip, on which it fails.
+- It fuses a Cast at either end of a spelled-out norm, or within it, and mistypes the result.
+- It crashes as it moves a Cast, its own included, from between a MatMul and a Transpose of the
+  batch axis, unless both operands have one rank. Such a Sum prevents both.
+- In a subgraph, it repacks the integer weight of a float product wrongly if the scales are float16,
+  and fails if an outer graph holds the weight. Such a Sum leaves the weight as it is.
+"""
+
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.graph import (
+    MOVING_OPS,
+    input_at,
+    inputs_of,
+    is_constant,
+    is_op,
+    operand,
+    rank_of,
+)
+
+_HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+
+
+class GuardFusions(Pass):
+    def edit(self, editor: Editor) -> None:
+        for node in editor.nodes():
+            if is_op(node, "QuantizeLinear") and _is_float(node.outputs[0]):
+                _protect_maker(editor, operand(node, 0))
+            elif _casts_in_norm(node):
+                editor.append_to(node.outputs[0], "Sum", suffix="cast")
+            elif is_op(node, "MatMul", "Gemm"):
+                _part_from_transposes(editor, node)
+                if node.graph is not editor.model.graph and _is_repacked_badly(node):
+                    editor.append_to(operand(node, 1), "Sum", suffix="plain")
+
+
+def _is_float(value: ir.Value) -> bool:
+    return value.dtype is not None and value.dtype.is_floating_point()
+
+
+def _protect_maker(editor: Editor, value: ir.Value) -> None:
+    # The runtime first moves a QuantizeLinear up through the nodes that only pick values.
+    node = value.producer()
+    while node is not None and is_op(node, "Cast", "MaxPool", *MOVING_OPS):
+        node = operand(node, 0).producer()
+    if node is None:
+        return
+    if is_op(node, "Clip"):
+        editor.append_to(node.outputs[0], "Sum", suffix="clipped")
+    elif _adds_bias(node):
+        editor.append_to(node.outputs[0], "Sum", suffix="biased")
+    elif is_op(node, "Relu") and _is_float(node.outputs[0]):
+        node.op_type = "LeakyRelu"
+        node.attributes["alpha"] = ir.AttrFloat32("alpha", 0.0)
+        editor.modified = True
+
+
+def _adds_bias(node: ir.Node) -> bool:
+    if is_op(node, "Add"):  # The runtime merges it with a MatMul into a Gemm.
+        return any(is_op(_before_casts(value).producer(), "MatMul") for value in inputs_of(node))
+    return is_op(node, "Conv", "ConvTranspose", "Gemm") and input_at(node, 2) is not None
+
+
+def _casts_in_norm(node: ir.Node) -> bool:
+    if not is_op(node, "Cast"):
+        return False
+    source, result = operand(node, 0), node.outputs[0]
+    if not (
+        _is_float(source) and _is_float(result) and {source.dtype, result.dtype} & {*_HALF_TYPES}
+    ):
+        return False
+    readers, maker = result.consumers(), source.producer()
+    if maker is not None and is_op(maker, "Div") and any(is_op(n, "Mul") for n in readers):
+        return is_op(_before_casts(operand(maker, 1)).producer(), "Sqrt")
+    return any(is_op(reader, "ReduceMean", "Pow", "Sub") for reader in readers)
+
+
+def _part_from_transposes(editor: Editor, matmul: ir.Node) -> None:
+    ranks = {rank_of(_before_casts(value)) for value in inputs_of(matmul)}
+    if is_op(matmul, "Gemm") or (len(ranks) == 1 and None not in ranks):
+        return
+    for index, value in enumerate(inputs_of(matmul)):
+        source = _before_casts(value)
+        if {value.dtype, source.dtype} & {*_HALF_TYPES} and _moves_batch_axis(source.producer()):
+            parted = editor.before(matmul, "Sum", [value], f"{value.name}/parted", value.dtype)
+            editor.set_input(matmul, index, parted)
+
+
+def _moves_batch_axis(node: ir.Node | None) -> bool:
+    """The runtime may first merge other nodes into the Transpose, so any such move counts."""
+    if node is None or not is_op(node, "Transpose"):
+        return False
+    order = node.attributes.get_ints("perm")
+    return rank_of(operand(node, 0)) != 2 and (not order or (len(order) > 2 and order[0] != 0))
+
+
+def _is_repacked_badly(product: ir.Node) -> bool:
+    left, right = (operand(product, index).producer() for index in (0, 1))
+    if right is None or not is_op(right, "DequantizeLinear") or is_op(left, "DequantizeLinear"):
+        return False
+    stored, scale = operand(right, 0), operand(right, 1)
+    is_integer_weight = is_constant(stored) and not _is_float(stored)
+    return is_integer_weight and (scale.dtype in _HALF_TYPES or stored.graph is not product.graph)
+
+
+def _before_casts(value: ir.Value) -> ir.Value:
+    while (maker := value.producer()) is not None and is_op(maker, "Cast"):
+        value = operand(maker, 0)
+    return value

@@ -1,0 +1,45 @@
+"""Store the bias of an integer Conv or Gemm as int32, on the scale of the layer's products.
+
+Integer kernels add the bias to their accumulator, and fuse only when it has this form. Does
+nothing where an operand is not an 8-bit integer with a stored scale.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.graph import Array, array_of, input_at, is_constant, is_op, operand, shape_of
+
+_INT32_LIMIT = 2**31 - 1
+
+
+class QuantizeBiases(Pass):
+    def edit(self, editor: Editor) -> None:
+        for node in editor.nodes():
+            bias = input_at(node, 2)
+            if not is_op(node, "Conv", "Gemm") or bias is None or not is_constant(bias):
+                continue
+            first, second = (_integer_scale(operand(node, index)) for index in (0, 1))
+            if first is None or second is None or len(shape_of(bias)) != 1:
+                continue
+            scale = np.asarray(first * second)
+            with np.errstate(all="ignore"):
+                steps = np.rint(array_of(bias).astype(np.float64) / scale)
+            if not (np.abs(steps) <= _INT32_LIMIT).all():
+                continue
+            operands = [
+                editor.constant(node, f"{bias.name}/quantized", steps.astype(np.int32)),
+                editor.constant(node, f"{bias.name}/scale", scale),
+            ]
+            restored = editor.before(
+                node, "DequantizeLinear", operands, f"{bias.name}/dequantized", axis=0
+            )
+            editor.set_input(node, 2, restored)
+
+
+def _integer_scale(value: ir.Value) -> Array | None:
+    node = value.producer()
+    if node is None or not is_op(node, "DequantizeLinear") or not is_constant(node.inputs[1]):
+        return None
+    is_integer = operand(node, 0).dtype in (ir.DataType.INT8, ir.DataType.UINT8)
+    return array_of(operand(node, 1)) if is_integer else None

@@ -1,0 +1,100 @@
+"""Make the named nodes compute in a 16-bit float, with casts where the two types meet.
+
+The inputs and outputs of every graph keep their types, so If, Loop and Scan need no change.
+Constants are stored in the type that their readers want. QuantizeLinear and DequantizeLinear
+take the type of the nodes that they serve, except around integer kernels, which need float32.
+So does a Cast from an integer, unless it is one of the nodes to keep. Without `casts_scales`,
+QuantizeLinear and DequantizeLinear always stay float32.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass, retype
+from onnxq.passes.core.graph import is_constant, is_float32, is_op, name_of, operand, opset_of
+from onnxq.passes.core.schemas import Slots, retypable_slots
+
+_FLOAT = ir.DataType.FLOAT
+
+
+class CastFloats(Pass):
+    def __init__(
+        self,
+        names: Collection[str],
+        dtype: ir.DataType,
+        keep: Collection[str] = (),
+        *,
+        casts_scales: bool = True,
+    ) -> None:
+        self._names, self._keep = set(names), keep
+        self._dtype, self._casts_scales = dtype, casts_scales
+
+    def edit(self, editor: Editor) -> None:
+        nodes = editor.nodes()
+        slots = self._find_slots(nodes, opset_of(editor.model))
+        wishes = [
+            (node, index, self._dtype if node in slots and index in slots[node].inputs else _FLOAT)
+            for node in nodes
+            for index, value in enumerate(node.inputs)
+            if is_float32(value)
+        ]
+        for node, slot in slots.items():
+            for result in (node.outputs[index] for index in slot.outputs):
+                self._narrow_result(editor, node, result)
+        # One cast for each graph, placed before its first reader there.
+        copies: dict[tuple[ir.Value, object], ir.Value] = {}
+        for node, index, dtype in wishes:
+            value = node.inputs[index]
+            assert value is not None
+            if value.dtype != dtype:
+                key = (value, value.graph if is_constant(value) else node.graph)
+                copies[key] = copies.get(key) or _as_type(editor, node, value, dtype)
+                editor.set_input(node, index, copies[key])
+
+    def _find_slots(self, nodes: list[ir.Node], opset: int) -> dict[ir.Node, Slots]:
+        slots: dict[ir.Node, Slots] = {}
+        for node in reversed(nodes):
+            if node.name in self._keep:
+                continue
+            is_named = node.name in self._names
+            if not is_named and is_op(node, "QuantizeLinear", "DequantizeLinear", "Cast"):
+                result = node.outputs[0]
+                readers = result.consumers()
+                served = not result.is_graph_output() and all(c in slots for c in readers)
+                if not is_op(node, "Cast"):
+                    is_named = served and self._casts_scales and not _serves_integer_kernel(node)
+                elif served and _is_only_read_narrow(result, slots):
+                    slots[node] = Slots((), (0,))
+            if is_named and (found := retypable_slots(node, opset, self._dtype)):
+                slots[node] = found
+        return dict(reversed(slots.items()))
+
+    def _narrow_result(self, editor: Editor, node: ir.Node, result: ir.Value) -> None:
+        if result.is_graph_output():
+            readers = list(result.uses())
+            editor.append_to(result, "Cast", suffix=self._dtype.short_name(), to=_FLOAT)
+            for reader, index in readers:
+                editor.set_input(reader, index, result)
+        if is_op(node, "Cast"):
+            node.attributes["to"] = ir.AttrInt64("to", self._dtype)
+        retype(result, self._dtype)
+        editor.modified = True
+
+
+def _serves_integer_kernel(node: ir.Node) -> bool:
+    stored = node.outputs[0] if is_op(node, "QuantizeLinear") else operand(node, 0)
+    return not is_constant(stored) and stored.dtype is not None and stored.dtype.is_integer()
+
+
+def _is_only_read_narrow(value: ir.Value, slots: dict[ir.Node, Slots]) -> bool:
+    return is_float32(value) and all(index in slots[node].inputs for node, index in value.uses())
+
+
+def _as_type(editor: Editor, reader: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+    if is_constant(value):
+        assert value.graph is not None
+        return editor.derived(value.graph[0], [value], np.asarray, dtype=dtype)
+    wish = f"{name_of(value)}/{dtype.short_name()}"
+    return editor.before(reader, "Cast", [value], wish, dtype, to=dtype)

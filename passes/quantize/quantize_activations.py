@@ -1,0 +1,108 @@
+"""Put QuantizeLinear and DequantizeLinear on the tensors that the plan rounds.
+
+Quantized nodes read the rounded tensor and others the original, unless an integer kernel makes
+it: then there is no original, and everything reads the rounded one.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.formats import FORMATS
+from onnxq.passes.core.graph import array_of, is_constant, name_of, values_by_name
+from onnxq.passes.core.layers import Layer, is_layer
+from onnxq.passes.core.plan import ActivationPlan, Plan
+
+
+class QuantizeActivations(Pass):
+    def __init__(self, plan: Plan, float_readers: Collection[str] = ()) -> None:
+        """`float_readers` are further nodes that read rounded tensors, such as residual Adds."""
+        self._plan = plan
+        self._other_readers = {*plan.integer_nodes, *float_readers}
+
+    def edit(self, editor: Editor) -> None:
+        values = values_by_name(editor.model)
+        position = {node: index for index, node in enumerate(editor.nodes())}
+        readers = {
+            name: sorted(
+                rounded_reads(values[name], self._plan, self._other_readers),
+                key=lambda use: position[use[0]],
+            )
+            for name in self._plan.activations
+        }
+        for name, rounding in self._plan.activations.items():
+            value = values[name]
+            # A runtime only fuses a DequantizeLinear that is in its reader's own graph.
+            restored: dict[object, ir.Value] = {}
+            shared = _requantize(editor, value, rounding) if rounding.is_kernel_output else None
+            for node, index in readers[name]:
+                if shared and node.graph is value.graph:
+                    continue
+                if node.graph not in restored:
+                    operands = shared or _quantize(editor, node, value, rounding)
+                    restored[node.graph] = editor.before(
+                        node, "DequantizeLinear", operands, f"{name}/dequantized"
+                    )
+                editor.set_input(node, index, restored[node.graph])
+
+
+def rounded_reads(
+    value: ir.Value, plan: Plan, other_readers: Collection[str]
+) -> list[tuple[ir.Node, int]]:
+    """Return the uses of `value` by quantized layers, and by the nodes in `other_readers`."""
+
+    def is_quantized(node: ir.Node, index: int) -> bool:
+        if is_layer(node):
+            return plan.layers[name_of(node)].rounds_inputs and index < len(Layer(node).inputs)
+        return node.name in other_readers
+
+    return [(node, index) for node, index in value.uses() if is_quantized(node, index)]
+
+
+def _parameters(
+    editor: Editor, near: ir.Node, name: str, rounding: ActivationPlan
+) -> list[ir.Value]:
+    zero_point = FORMATS[rounding.format].store(np.array(rounding.zero_point))
+    return [
+        editor.constant(near, f"{name}/scale", np.array(rounding.scale, np.float32)),
+        editor.constant(near, f"{name}/zero_point", zero_point),
+    ]
+
+
+def _quantize(
+    editor: Editor, reader: ir.Node, value: ir.Value, rounding: ActivationPlan
+) -> list[ir.Value]:
+    """Return the operands of the DequantizeLinear that restores `value`."""
+    name, grid = name_of(value), FORMATS[rounding.format]
+    if rounding.is_dynamic:
+        parts = {"quantized": grid.onnx_type, "scale": ir.DataType.FLOAT, "zero": grid.onnx_type}
+        results = [ir.val(editor.fresh_name(f"{name}/{p}"), dtype) for p, dtype in parts.items()]
+        editor.insert(reader, "DynamicQuantizeLinear", [value], results)
+        return results
+    parameters = _parameters(editor, reader, name, rounding)
+    if is_constant(value):
+        points = grid.round(array_of(value) / np.float32(rounding.scale) + rounding.zero_point)
+        return [editor.constant(reader, f"{name}/quantized", grid.store(points)), *parameters]
+    operands = [value, *parameters]
+    quantized = editor.before(
+        reader, "QuantizeLinear", operands, f"{name}/quantized", grid.onnx_type
+    )
+    return [quantized, *parameters]
+
+
+def _requantize(editor: Editor, value: ir.Value, rounding: ActivationPlan) -> list[ir.Value]:
+    """Round `value` for all of its readers, who find the result under the same name."""
+    producer, name = value.producer(), name_of(value)
+    assert producer is not None
+    parameters = _parameters(editor, producer, name, rounding)
+    restored = editor.append_to(value, "DequantizeLinear", *parameters, suffix="unrounded")
+    dequantize = restored.producer()
+    assert dequantize is not None
+    dtype = FORMATS[rounding.format].onnx_type
+    quantized = editor.before(
+        dequantize, "QuantizeLinear", [value, *parameters], f"{name}/quantized", dtype
+    )
+    editor.set_input(dequantize, 0, quantized)
+    return [quantized, *parameters]

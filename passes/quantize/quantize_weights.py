@@ -1,0 +1,45 @@
+"""Store each fitted weight in its narrow type, behind a DequantizeLinear.
+
+Layers that were given the same fitted weight share its storage.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.layers import Layer, layers_of
+from onnxq.passes.core.plan import FittedWeight
+
+
+class QuantizeWeights(Pass):
+    def __init__(self, weights: Mapping[str, FittedWeight]) -> None:
+        self._weights = weights
+
+    def edit(self, editor: Editor) -> None:
+        sharers: dict[int, list[Layer]] = defaultdict(list)
+        for name, layer in layers_of(editor.model).items():
+            if name in self._weights:
+                sharers[id(self._weights[name])].append(layer)
+        for layers in sharers.values():
+            _store(editor, layers, self._weights[layers[0].name])
+
+
+def _store(editor: Editor, layers: list[Layer], fitted: FittedWeight) -> None:
+    weight = layers[0].weight
+    assert weight is not None
+    # A runtime only repacks a weight that is in its layer's own graph.
+    graphs = {layer.node.graph for layer in layers}
+    home = graphs.pop() if len(graphs) == 1 else weight.graph
+    assert home is not None
+    parts = {"quantized": fitted.values, "scale": fitted.scale, "zero_point": fitted.zero_point}
+    stored = [editor.constant(home[0], f"{weight.name}/{p}", parts[p]) for p in parts]
+    for layer in layers:
+        restored = editor.before(
+            layer.node,
+            "DequantizeLinear",
+            stored,
+            f"{weight.name}/dequantized",
+            axis=fitted.axis,
+            block_size=fitted.block_size,
+        )
+        editor.set_input(layer.node, 1, restored)

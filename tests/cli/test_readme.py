@@ -1,0 +1,52 @@
+"""The README's commands, run as a reader would type them."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from onnxq.cli.main import cli as group
+
+ROOT = Path(__file__).parents[2]
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.hub
+def test_the_resnet_50_run(shared, tmp_path):
+    checkout = tmp_path / "onnxq"
+    checkout.mkdir()
+    (checkout / "models").symlink_to(ROOT / "models")
+    (tmp_path / "shared").symlink_to(shared)
+    programs = {"python": [sys.executable], "onnxq": [sys.executable, "-m", "onnxq"]}
+    commands = re.findall(r"^\$ (.+)", README, re.MULTILINE)
+    assert commands
+    for program, *arguments in map(shlex.split, commands):
+        done = subprocess.run(
+            [*programs[program], *arguments], cwd=checkout, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+    *_, agreement = re.findall(r"([\d.]+)% +[\d.]+ dB", done.stdout)
+    assert float(agreement) >= 95
+
+
+def test_the_python_example(tmp_path, monkeypatch):
+    import numpy as np
+    from fixtures.digits import DIGITS, pixels
+
+    (tmp_path / "origin.onnx").symlink_to(DIGITS)
+    np.savez(tmp_path / "calib.npz", input=pixels()[:32])
+    np.savez(tmp_path / "test.npz", input=pixels()[300:308])
+    monkeypatch.chdir(tmp_path)
+    [example] = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    exec(example, {})
+    assert (tmp_path / "small.onnx").stat().st_size < DIGITS.stat().st_size / 2
+
+
+def test_every_flag_of_convert_and_compare_is_in_the_manual():
+    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
+    options = [p for name in ("convert", "compare") for p in group.commands[name].params]
+    flags = [(p.secondary_opts or p.opts)[-1] for p in options if p.param_type_name == "option"]
+    assert [flag for flag in flags if flag not in manual] == []

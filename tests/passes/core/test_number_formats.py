@@ -1,0 +1,81 @@
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+import pytest
+from fixtures.passes import build
+from onnx.reference import ReferenceEvaluator
+
+from onnxq.conversion.fitting.scales import parameters_for
+from onnxq.passes.core.choices import PRECISIONS
+from onnxq.passes.core.formats import FORMATS, PRECISION_FORMATS
+
+every_format = pytest.mark.parametrize("grid", FORMATS.values(), ids=FORMATS)
+
+
+def points_of(grid):
+    if not grid.is_float:
+        return np.arange(grid.lowest, grid.highest + 1, dtype=np.float32)
+    decoded = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, f"float8_{grid.name}"))
+    floats = decoded.astype(np.float32)
+    return np.unique(floats[np.isfinite(floats)])
+
+
+def probes(grid):
+    """Every point, every tie between two, and the floats on both sides of each tie."""
+    points = points_of(grid)
+    ties = (points[1:] + points[:-1]) / 2
+    return np.concatenate([points, ties, np.nextafter(ties, 1e9), np.nextafter(ties, -1e9)])
+
+
+@every_format
+def test_rounds_to_a_nearest_point_and_stores_it_exactly(grid):
+    points, values = points_of(grid), probes(grid)
+    assert (grid.lowest, grid.highest) == (points[0], points[-1])
+    rounded = grid.round(values)
+    assert rounded.dtype == np.float32
+    np.testing.assert_array_equal(abs(rounded - values), abs(values[:, None] - points).min(1))
+    np.testing.assert_array_equal(grid.store(rounded).astype(np.float32), rounded)
+
+
+@every_format
+def test_saturates(grid):
+    values = np.array([-np.inf, -1e30, grid.highest * 1.2, np.inf], np.float32)
+    assert grid.round(values).tolist() == [grid.lowest] * 2 + [grid.highest] * 2
+
+
+@every_format
+@pytest.mark.parametrize("scale", [0.25, 0.0137])
+def test_simulates_the_reference_operators(grid, scale):
+    zero, scale = 0 if grid.is_symmetric else 3, np.float32(scale)
+    text = "(float[N] x) => (y) {q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)}"
+    model = build(text, s=scale, z=grid.store(zero))
+    x = (probes(grid) - zero) * scale
+    (expected,) = ReferenceEvaluator(ir.to_proto(model)).run(None, {"x": x})
+    np.testing.assert_array_equal(grid.fake_quantize(x, scale, zero), expected)
+
+
+@every_format
+@pytest.mark.parametrize("is_half", [False, True])
+def test_parameters_cover_the_range_and_hold_zero(grid, is_half):
+    rng = np.random.default_rng(0)
+    low, high = np.sort(rng.normal(size=(2, 300)) * 10 ** rng.uniform(-9, 4, 300), axis=0)
+    scale, zero = parameters_for(low, high, grid, is_half=is_half)
+    assert (low / scale + zero >= grid.lowest - 0.501).all()
+    assert (high / scale + zero <= grid.highest + 0.501).all()
+    assert not grid.fake_quantize(np.zeros(300, np.float32), scale, zero).any()
+    if is_half:
+        np.testing.assert_array_equal(scale.astype(np.float16), scale)
+    else:
+        used = np.maximum(high / scale + zero - grid.highest, grid.lowest - low / scale - zero)
+        assert (used >= -0.501).all()
+
+
+@every_format
+def test_an_empty_range_gets_a_usable_scale(grid):
+    assert parameters_for(np.zeros(()), np.zeros(()), grid, is_half=True)[0] == 1
+
+
+def test_every_precision_has_its_formats():
+    assert set(PRECISION_FORMATS) == set(PRECISIONS)
+    named = {name for p in PRECISION_FORMATS.values() for name in (p.weights, p.activations)}
+    assert named - {None} <= set(FORMATS)

@@ -1,0 +1,93 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from fixtures.passes import assert_same_outputs, branch, build, check, check_untouched
+
+from onnxq.passes.lower.guard_fusions import GuardFusions
+
+ROUND = "QuantizeLinear DequantizeLinear"
+FLOAT8 = np.zeros((), ml_dtypes.float8_e4m3fn)
+
+
+def rounded(source, result, scale="s"):
+    return f"""q{result} = QuantizeLinear({source}, {scale}, z)
+        {result} = DequantizeLinear(q{result}, {scale}, z)"""
+
+
+def graph(nodes, shape="1,4,4,4", zero=FLOAT8, **constants):
+    text = f"(float[{shape}] x, bool c) => (y) {{{nodes}}}"
+    return build(text, s=0.02, z=zero, **constants)
+
+
+def check_in_a_default_session(model, expected, tolerance=1e-5):
+    original = model.clone()
+    check(GuardFusions(), model, expected, tolerance=tolerance)
+    assert_same_outputs(model, original, tolerance, optimize=True)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("h = Relu(x)", "LeakyRelu"),
+        ("r = Relu(x) h = Transpose(r)", "LeakyRelu Transpose"),
+        ("r = Relu(x) h = MaxPool<kernel_shape=[1,2]>(r)", "LeakyRelu MaxPool"),
+    ],
+)
+def test_a_relu_before_float8_survives(nodes, expected):
+    check_in_a_default_session(graph(f"{nodes} {rounded('h', 'y')}"), f"{expected} {ROUND}")
+
+
+def test_a_relu_in_a_subgraph_survives():
+    model = graph("y = " + branch(f"h = Relu(x) {rounded('h', 't')}"))
+    check_in_a_default_session(model, f"If LeakyRelu {ROUND} Neg")
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [("", "Sum"), ("Transpose(h)", "Sum Transpose"), ("Relu(h)", "LeakyRelu")],
+)
+@pytest.mark.parametrize(
+    ("op", "shape", "weight"),
+    [
+        ("Conv", "1,4,4,4", (4, 4, 1, 1)),
+        ("ConvTranspose", "1,4,4,4", (4, 4, 1, 1)),
+        ("Gemm", "8,4", (4, 4)),
+    ],
+)
+def test_the_bias_of_a_float8_layer_survives(op, shape, weight, after, expected):
+    # The bias is far more than 2**31 steps of the product of the two scales.
+    nodes = f"{rounded('x', 'd', 'tiny')} w = DequantizeLinear(stored, tiny, z) h = {op}(d, w, b)"
+    nodes += f" i = {after} {rounded('i', 'y')}" if after else f" {rounded('h', 'y')}"
+    stored = np.ones(weight, FLOAT8.dtype)
+    model = graph(nodes, shape, stored=stored, tiny=1e-6, b=[1.0, -2.0, 0.5, 3.0])
+    check_in_a_default_session(model, f"{ROUND} DequantizeLinear {op} {expected} {ROUND}")
+
+
+@pytest.mark.parametrize(
+    ("centre", "expected"), [("", ""), ("m = ReduceMean(h, last) d = Sub(h, m)", " ReduceMean Sub")]
+)
+def test_a_float32_norm_between_float16_nodes_keeps_its_types(centre, expected):
+    source = "d" if centre else "h"
+    text = f"""(float16[2,3,8] x) => (y) {{
+        h = Cast<to=1>(x) {centre} p = Pow({source}, two) v = ReduceMean(p, last) e = Add(v, eps)
+        r = Sqrt(e) n = Div({source}, r) g = Mul(n, gain) o = Add(g, bias) y = Cast<to=10>(o)}}"""
+    model = build(text, last=[-1], two=2.0, eps=1e-5, gain=(8,), bias=(8,))
+    rest = "Pow ReduceMean Add Sqrt Div Mul Add Cast"
+    check_in_a_default_session(model, f"Cast Sum{expected} {rest}", tolerance=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "zero"),
+    [
+        ("h = Relu(x)", np.uint8(0)),
+        ("h = Conv(x, w, b)", np.int8(0)),
+        ("h = Conv(x, w)", FLOAT8),
+        ("h = Transpose(x)", FLOAT8),
+        ("r = Relu(x) h = Tanh(r)", FLOAT8),
+        ("n = Cast<to=10>(x) r = Cast<to=1>(n) h = Tanh(r)", FLOAT8),
+    ],
+)
+def test_leaves_what_the_runtime_gets_right(nodes, zero):
+    model = graph(f"{nodes} {rounded('h', 'y')}", zero=zero, w=(4, 4, 1, 1), b=(4,))
+    check_untouched(GuardFusions(), model)
+    assert_same_outputs(model, model, optimize=True)

@@ -1,0 +1,43 @@
+import onnxruntime as ort
+import pytest
+from fixtures.digits import DIGITS, pixels
+
+import onnxq
+from onnxq import OnnxqError
+
+DATA = {"input": pixels()[:2]}
+CALLS = {
+    "convert": lambda **flags: onnxq.convert(DIGITS, precision="int8", data=DATA, **flags),
+    "compare": lambda **flags: onnxq.compare(DIGITS, DIGITS, data=DATA, **flags),
+    "eval": lambda **flags: onnxq.eval(DIGITS, data=DATA, **flags),
+}
+
+
+@pytest.mark.parametrize("command", CALLS)
+def test_an_absent_provider_is_an_error(command):
+    with pytest.raises(
+        OnnxqError, match=r"'Abacus', but the installed ONNX Runtime has only .*CPU"
+    ):
+        CALLS[command](provider="Abacus")
+
+
+@pytest.mark.parametrize("command", CALLS)
+def test_every_session_asks_for_the_provider_and_none_may_drop_it(command, monkeypatch):
+    asked, is_started = [], True
+
+    class Session(ort.InferenceSession):
+        def __init__(self, model, options, providers=None, **flags):
+            asked.extend(providers or [])
+            super().__init__(model, options, ["CPUExecutionProvider"], **flags)
+
+        def get_providers(self):
+            return ["AbacusExecutionProvider"] * is_started + ["CPUExecutionProvider"]
+
+    installed = ["AbacusExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(ort, "get_available_providers", lambda: installed)
+    monkeypatch.setattr(ort, "InferenceSession", Session)
+    CALLS[command](provider="abacus")
+    assert set(asked) == {"AbacusExecutionProvider"}
+    is_started = False
+    with pytest.raises(OnnxqError, match="Abacus is installed but did not start"):
+        CALLS[command](provider="abacus")
