@@ -1,17 +1,18 @@
 """Pickles of NumPy arrays and plain containers, read without running any of them.
 
-Python's unpickler is never used. The opcodes are first parsed into inert records, and every name
-in them is checked against an allow-list. Only then are arrays built, from checked parts: NumPy's
-own unpickling functions trust their arguments, and can be made to read bytes as pointers.
+Every name in a pickle must be on an allow-list, and becomes an inert record. Arrays are then built
+from checked parts: NumPy's own unpickling functions can be made to read bytes as pointers.
 """
 
 import math
+import pickle
 import re
+import struct
 from typing import IO, Any
 
 import numpy as np
 
-from onnxq.data.pickle_opcodes import Call, Name, parse_opcodes
+from onnxq.data.unpickler import Call, InertUnpickler
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
@@ -24,6 +25,8 @@ TORCH_ADVICE = (
 )
 
 _OBJECT_BYTES = 64
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, struct.error)
+_PLAIN_REASONS = {EOFError: "it claims more bytes than it has", KeyError: "a byte is no opcode"}
 _ALLOWED = {
     "numpy": {"dtype", "ndarray", "memmap", "matrix"},
     "numpy.core.multiarray": {"_reconstruct", "scalar"},
@@ -54,12 +57,13 @@ def read_pickle(file: IO[bytes], end: int, where: str) -> Any:
     try:
         parsed = []
         while file.tell() < end:
-            parsed.append(parse_opcodes(file, end, check_name))
+            parsed.append(InertUnpickler(file, end, check_name).load())
         return _Builder(size, where).build(parsed if len(parsed) > 1 else parsed[0], 0)[0]
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+    except (pickle.UnpicklingError, EOFError, *_MALFORMED) as error:
+        reason = _PLAIN_REASONS.get(type(error), str(error))
         raise OnnxqError(
             f"{where} is truncated, or is not a pickle of NumPy arrays and plain containers "
-            f"({str(error)[:100]}). Copy it again, or save it with pickle.dump or np.savez."
+            f"({reason[:100]}). Copy it again, or save it with pickle.dump or np.savez."
         ) from error
 
 
@@ -104,15 +108,17 @@ class _Builder:
         values, size = [value for value, _ in built], sum(size for _, size in built)
         check_expansion(size, self._stored, self._where)
         if isinstance(item, Call):
-            return _result_of(item.function, *values), size
+            return _result_of(item.name, *values), size
         if isinstance(item, dict):
             keys = [self.build(key, depth)[0] for key in item]
             return dict(zip(keys, values, strict=True)), size + _OBJECT_BYTES
         return type(item)(values), size + _OBJECT_BYTES
 
 
-def _result_of(function: Name, arguments: tuple[Any, ...], state: Any, entries: Any) -> Any:
-    match function.name, arguments:
+def _result_of(name: str, arguments: tuple[Any, ...] | None, state: Any, entries: Any) -> Any:
+    match name, arguments:
+        case _, None:
+            return Call(name)
         case "dtype", (str(code), *_):
             return _dtype(code, state)
         case "_reconstruct", _:
@@ -132,7 +138,7 @@ def _result_of(function: Name, arguments: tuple[Any, ...], state: Any, entries: 
             return members
         case ("OrderedDict", ()) | ("defaultdict", _):
             return entries
-    raise ValueError(f"it calls {function.name} as no array or container does")
+    raise ValueError(f"it calls {name} as no array or container does")
 
 
 def _dtype(code: str, state: tuple[Any, ...]) -> np.dtype[Any]:

@@ -1,6 +1,9 @@
 """Pickles, `.npy` and `.npz` files."""
 
 import collections
+import contextlib
+import io
+import itertools
 import os
 import pickle
 import tracemalloc
@@ -12,6 +15,7 @@ from fixtures.models import joined, labels_of, read_all, spec
 
 from onnxq import OnnxqError
 from onnxq.data.batches import read_batches
+from onnxq.data.pickles import read_pickle
 
 ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)
 NAMED = {"x": ROWS, "label": np.array([3, 1, 0, 2])}
@@ -124,6 +128,9 @@ def vast_header(file):
         (pickled(self_containing()), "contains itself"),
         (pickled(doubling(24)), "would expand"),
         (lambda f: f.write(b"\x80\x04\x8e" + (2**50).to_bytes(8, "little")), "claims"),
+        (lambda f: f.write(b"\x80\x05\x96" + (2**50).to_bytes(8, "little")), "claims"),
+        (pickled({((1,),): ROWS}), "NestedTuple"),
+        (lambda f: f.write(b"\x80\x02\x82\x01)R."), "names a function by a number"),
         (vast_header, "claims float32"),
         (lambda f: None, "is empty"),
         (lambda f: f.write(b"version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
@@ -133,6 +140,15 @@ def vast_header(file):
 def test_refusal_names_the_cause(tmp_path, write, message):
     with pytest.raises(OnnxqError, match=message):
         read_all(written(tmp_path / "data.bin", write))
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_pickle_with_a_damaged_byte_is_read_or_refused(tmp_path, protocol):
+    content = pickle.dumps(NAMED, protocol)
+    for place, byte in itertools.product(range(len(content)), b"\0r\xff"):
+        damaged = content[:place] + bytes([byte]) + content[place + 1 :]
+        with contextlib.suppress(OnnxqError):
+            read_pickle(io.BytesIO(damaged), len(damaged), "data")
 
 
 def test_missing_file_gets_the_nearest_name(tmp_path):
