@@ -1,4 +1,7 @@
-"""`.npy` and `.npz` files, mapped into memory so that only the samples in use are read."""
+"""`.npy` and `.npz` files, mapped into memory so that only the samples in use are read.
+
+`np.load` maps nothing inside an `.npz`, and reads objects only by running their pickle.
+"""
 
 import math
 import shutil

@@ -100,7 +100,10 @@ def _rows(text: str, separator: str, path: str, limit: int | None = None) -> lis
 
 
 def _plausibility(rows: list[_Row]) -> tuple[int, int]:
-    """Rate a separator: it should set apart the known headers, and the image names."""
+    """Rate a separator: it should set apart the known headers, and the image names.
+
+    `csv.Sniffer` counts characters, so a title, a decimal comma or a name with a space misleads it.
+    """
     known = {*_FILE_HEADERS, *_LABEL_HEADERS}
     headers = max((len(known.intersection(r.headers)) for r in rows if _is_header(r)), default=0)
     return sum(row.image_column is not None for row in rows), headers

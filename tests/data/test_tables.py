@@ -34,6 +34,7 @@ SAME = {
     "letter case": CLEAN.replace("file,label", "File Name,LABEL"),
     "empty rows": CLEAN.replace("\n", "\n,\n\n"),
     "title": "Validation images, 2024\n\n" + CLEAN,
+    "title with another separator": "Validation images, 2024\n" + CLEAN.replace(",", ";"),
     "note that looks like a header": "Path,D:/photos\n" + CLEAN,
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "no header": CLEAN.removeprefix("file,label\n"),
@@ -42,6 +43,7 @@ SAME = {
     "quotes": '"file","label"\n"img/a.png","705"\n"img/é b.png","3"',
     "index and other order": ",label,file\n0,705,img/a.png\n1,3,img/é b.png\n",
     "decimals": "file;label\nimg/a.png;705,00\nimg/é b.png;3,0\n",
+    "decimals and no header": "img/a.png;705,00\nimg/é b.png;3,0\n",
     "exponents": "file,label\nimg/a.png,7.05E+02\nimg/é b.png,3.000000000000000000e+00\n",
 }
 
