@@ -8,6 +8,7 @@ import faulthandler
 import json
 import logging
 import os
+import pickle
 import shutil
 import signal
 import sys
@@ -15,12 +16,12 @@ import threading
 import time
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TextIO, TypeVar
+from typing import BinaryIO, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -39,8 +40,7 @@ T = TypeVar("T")
 
 
 def serve(answer: Path, threads: int) -> None:
-    tasks: SimpleQueue[str] = SimpleQueue()
-    source = os.fdopen(os.dup(0))
+    tasks, source = SimpleQueue[Task](), os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     threading.Thread(target=_listen, args=(source, tasks, answer.parent), daemon=True).start()
     faulthandler.enable()
@@ -50,14 +50,15 @@ def serve(answer: Path, threads: int) -> None:
     progress.display.set(_logged)
     cores.share.set(threads or None)
     while True:
-        outcome = _outcome_of(Task.from_json(tasks.get()))
+        outcome = _outcome_of(tasks.get())
         (draft := answer.with_suffix(".part")).write_text(json.dumps(asdict(outcome)))
         draft.replace(answer)
 
 
-def _listen(source: TextIO, tasks: SimpleQueue[str], temporary: Path) -> None:
-    for line in source:
-        tasks.put(line)
+def _listen(source: BinaryIO, tasks: SimpleQueue[Task], temporary: Path) -> None:
+    with suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            tasks.put(pickle.load(source))
     shutil.rmtree(temporary, ignore_errors=True)
     if sys.platform != "win32":
         os.killpg(0, signal.SIGKILL)

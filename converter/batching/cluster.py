@@ -1,6 +1,7 @@
 """Running tasks on the workers of a Dask scheduler, which read and write shared storage."""
 
 import logging
+import pickle
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -17,7 +18,7 @@ from onnxq.passes.core.errors import OnnxqError
 logger = logging.getLogger(__name__)
 
 _CONNECT_S = 10
-_POLL_S = 1
+_POLL_S = 0.2
 # Long enough for a cluster that starts its machines on demand.
 _WAIT_FOR_WORKERS_S = 600
 
@@ -25,27 +26,32 @@ _WAIT_FOR_WORKERS_S = 600
 def run_on_cluster(tasks: Sequence[Task], address: str, at_once: int | None) -> Outcomes:
     """Yield each task as it ends. Dask hands a task whose worker dies to another."""
     waiting, running = list(reversed(tasks)), dict[Any, Task]()
+    patience_s = max(task.timeout or _WAIT_FOR_WORKERS_S for task in tasks)
     with _connected(address) as client:
-        watch = _WorkerWatch(client, address, max(t.timeout or _WAIT_FOR_WORKERS_S for t in tasks))
         while waiting or running:
-            while waiting and len(running) < (at_once or len(tasks)) and watch.has_scheduler:
+            while waiting and len(running) < (at_once or len(tasks)) and client.status == "running":
                 task = waiting.pop()
-                running[_submitted(task, client)] = task
-            ended = _ended(list(running))
-            if not ended and (reason := watch.reason_to_give_up(running)):
+                # Unlike the default key, this one is not shared by two runs.
+                key = f"onnxq-{task.name}-{client.id}"
+                future = client.submit(run_on_worker, pickle.dumps(task), onnxq_version(), key=key)
+                running[future] = task
+            if ended := [future for future in running if future.done() and not future.cancelled()]:
+                yield from ((running.pop(future), _outcome_of(future)) for future in ended)
+            elif reason := _reason_to_give_up(client, running, scrubbed(address), patience_s):
                 yield from ((task, Outcome(error=reason)) for task in [*running.values(), *waiting])
                 return
-            yield from ((running.pop(future), _outcome_of(future)) for future in ended)
+            else:
+                time.sleep(_POLL_S)
 
 
-def run_on_worker(message: str, version: str) -> dict[str, Any]:
+def run_on_worker(message: bytes, version: str) -> dict[str, Any]:
     """Run a task in a process of its own, which can crash without taking the worker with it."""
     from distributed import get_worker
 
     if version != onnxq_version():
         problem = f"has onnxq {onnxq_version()}, and the batch {version}. Install the same on both."
         return asdict(Outcome(error=f"The worker {get_worker().name} {problem}"))
-    task = Task.from_json(message)
+    task: Task = pickle.loads(message)  # Only now, since another version may not know its classes.
     if not task.workspace.root.is_dir():
         problem = (
             f"cannot see {task.workspace.root}. Workers need shared storage, at the same path."
@@ -75,24 +81,6 @@ def _connected(address: str) -> Iterator[Any]:
         yield client
 
 
-def _submitted(task: Task, client: Any) -> Any:
-    # Unlike the default key, this one is not shared by two runs.
-    key = f"onnxq-{task.name}-{client.id}"
-    return client.submit(run_on_worker, task.to_json(), onnxq_version(), key=key)
-
-
-def _ended(futures: list[Any]) -> list[Any]:
-    deadline = time.monotonic() + _POLL_S
-    while not (ended := [*filter(_has_result, futures)]) and time.monotonic() < deadline:
-        time.sleep(_POLL_S / 20)
-    return ended
-
-
-def _has_result(future: Any) -> bool:
-    """A lost connection cancels every future, and the watch says so."""
-    return bool(future.done() and not future.cancelled())
-
-
 def _outcome_of(future: Any) -> Outcome:
     from distributed import KilledWorker
 
@@ -108,27 +96,17 @@ def _outcome_of(future: Any) -> Outcome:
     return Outcome(error=scrubbed(reason))
 
 
-class _WorkerWatch:
-    """A scheduler without workers would keep the jobs for ever."""
-
-    def __init__(self, client: Any, address: str, patience_s: float) -> None:
-        self._client, self._address, self._patience_s = client, scrubbed(address), patience_s
-        self._alone_since: float | None = None
-
-    @property
-    def has_scheduler(self) -> bool:
-        return bool(self._client.status == "running")
-
-    def reason_to_give_up(self, futures: Iterable[Any]) -> str | None:
-        if not self.has_scheduler or any(future.cancelled() for future in futures):
-            return f"The scheduler at {self._address} is gone, or has cancelled the batch."
-        with suppress(Exception):  # The next look will find the scheduler gone.
-            if self._client.nthreads():
-                self._alone_since = None
-                return None
-        if self._alone_since is None:
-            self._alone_since = time.monotonic()
-            logger.warning("%s has no workers. Waiting %g s.", self._address, self._patience_s)
-        if time.monotonic() - self._alone_since < self._patience_s:
-            return None
-        return f"{self._address} has no workers. Start some with `dask worker {self._address}`."
+def _reason_to_give_up(
+    client: Any, futures: Iterable[Any], address: str, patience_s: float
+) -> str | None:
+    """A lost connection cancels every future, and a scheduler without workers waits for ever."""
+    if client.status != "running" or any(future.cancelled() for future in futures):
+        return f"The scheduler at {address} is gone, or has cancelled the batch."
+    with suppress(Exception):  # The next look will find the scheduler gone.
+        if not client.nthreads():
+            logger.warning("%s has no workers. Waiting %g s.", address, patience_s)
+            try:
+                client.wait_for_workers(1, patience_s)
+            except TimeoutError:
+                return f"{address} has no workers. Start some with `dask worker {address}`."
+    return None

@@ -1,10 +1,9 @@
 """What passes between a batch and the process that runs one of its jobs."""
 
 import hashlib
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from onnxq.batching import keys
 from onnxq.batching.job import Step
@@ -35,14 +34,6 @@ class Task:
     def tag(self) -> str:
         """What marks its unfinished files, so that they can be told from another job's."""
         return hashlib.sha256(self.name.encode()).hexdigest()[:12]
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        fields = json.loads(text)
-        return cls(**fields | {"steps": [Step(**step) for step in fields["steps"]]})
 
     def remove_unfinished_files(self) -> None:
         """A process that was killed had no time to."""

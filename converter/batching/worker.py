@@ -1,7 +1,12 @@
-"""A process that runs jobs, watched from outside, so that its death or its delay harms no other."""
+"""A process that runs jobs, watched from outside, so that its death or its delay harms no other.
+
+A `multiprocessing` pool would import the caller's script again, leave behind what a killed job has
+started, and refuse to start in a Dask worker.
+"""
 
 import json
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -26,87 +31,71 @@ class Worker:
 
     def __init__(self, threads: int | None, stop: threading.Event | None = None) -> None:
         self._threads, self._stop = threads, stop or threading.Event()
-        self._child: _Child | None = None
+        self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, task: Task) -> Outcome:
         started = time.monotonic()
-        if self._child and (self._child.has_ended or task.runs_users_code):
+        if self._process and (self._process.poll() is not None or task.runs_users_code):
             self.close()
-        child = self._child = self._child or _Child(self._threads)
-        child.send(task)
-        while not (outcome := child.answer()):
+        process = self._process = self._process or self._start()
+        assert process.stdin
+        with suppress(BrokenPipeError):  # Its status will tell.
+            process.stdin.write(pickle.dumps(task))
+            process.stdin.flush()
+        while not self._answer.exists():
             seconds = time.monotonic() - started
-            if reason := self._reason_to_give_up(child, task, seconds):
+            if reason := self._reason_to_give_up(process.poll(), task, seconds):
                 self.close()
                 _tidy_up_after(task, reason)
                 return Outcome(seconds=seconds, error=reason)
             self._stop.wait(_POLL_S)
+        outcome = Outcome(**json.loads(self._answer.read_text()))
+        self._answer.unlink()
         if outcome.error or task.runs_users_code:
             self.close()
         return outcome
 
     def close(self) -> None:
-        if self._child:
-            self._child.kill()
-        self._child = None
-
-    def _reason_to_give_up(self, child: "_Child", task: Task, seconds: float) -> str | None:
-        if self._stop.is_set():
-            return "The batch was interrupted."
-        if child.has_ended:
-            return child.cause_of_death()
-        if task.timeout and seconds > task.timeout:
-            return f"Timed out after {task.timeout:g} s. Its log shows at which stage."
-        return None
-
-
-class _Child:
-    def __init__(self, threads: int | None) -> None:
-        self._temporary = Path(tempfile.mkdtemp(prefix="onnxq-job-"))
-        self._answer = self._temporary / "answer.json"
-        variables = dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else {}
-        # With this process's import path, it runs the same onnxq.
-        variables["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-        self._process = subprocess.Popen(
-            [sys.executable, "-Pum", "onnxq.batching.child", self._answer, str(threads or 0)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            env=os.environ | variables | {"TMPDIR": str(self._temporary)},
-            # In a group of its own, it can be killed along with whatever a job has started.
-            start_new_session=True,
-        )
-
-    @property
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None
-
-    def send(self, task: Task) -> None:
-        assert self._process.stdin
-        with suppress(BrokenPipeError):  # `has_ended` will tell.
-            self._process.stdin.write(task.to_json().encode() + b"\n")
-            self._process.stdin.flush()
-
-    def answer(self) -> Outcome | None:
-        if not self._answer.exists():
-            return None
-        outcome = Outcome(**json.loads(self._answer.read_text()))
-        self._answer.unlink()
-        return outcome
-
-    def cause_of_death(self) -> str:
-        status = self._process.returncode
-        if status >= 0:
-            return f"The job's process ended with status {status} before it was done."
-        cause = f"The job's process was killed by signal {-status} ({signal.strsignal(-status)})."
-        return cause + " If memory ran out, use fewer --jobs." * (-status == signal.SIGKILL)
-
-    def kill(self) -> None:
+        if not self._process:
+            return
         if sys.platform != "win32":
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.communicate()
-        shutil.rmtree(self._temporary, ignore_errors=True)
+        self._process = None
+        shutil.rmtree(self._answer.parent, ignore_errors=True)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        temporary, threads = tempfile.mkdtemp(prefix="onnxq-job-"), self._threads
+        self._answer = Path(temporary, "answer.json")
+        variables = dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else {}
+        # With this process's import path, it runs the same onnxq.
+        variables["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        return subprocess.Popen(
+            [sys.executable, "-Pum", "onnxq.batching.child", self._answer, str(threads or 0)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            env=os.environ | variables | {"TMPDIR": temporary},
+            # In a group of its own, it can be killed along with whatever a job has started.
+            start_new_session=True,
+        )
+
+    def _reason_to_give_up(self, status: int | None, task: Task, seconds: float) -> str | None:
+        if self._stop.is_set():
+            return "The batch was interrupted."
+        if status is not None:
+            return _cause_of_death(status)
+        if task.timeout and seconds > task.timeout:
+            return f"Timed out after {task.timeout:g} s. Its log shows at which stage."
+        return None
+
+
+def _cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"The job's process ended with status {status} before it was done."
+    cause = f"The job's process was killed by signal {-status} ({signal.strsignal(-status)})."
+    return cause + " If memory ran out, use fewer --jobs." * (-status == signal.SIGKILL)
 
 
 def _tidy_up_after(task: Task, reason: str) -> None:

@@ -97,6 +97,16 @@ def test_a_scheduler_without_workers_fails_the_jobs(project):
     assert "has no workers" in job.error
 
 
+def test_a_scheduler_that_dies_ends_the_wait_for_workers(project):
+    project.write({"model": "a.onnx", "precision": "fp16"})
+    with running(project.folder, workers=0) as (address, [scheduler]):
+        batch = project.start("--scheduler", address)
+        assert any("has no workers" in line for line in batch.stderr)
+        scheduler.kill()
+        [job] = json.loads(batch.communicate(timeout=120)[0])["jobs"]
+    assert "is gone" in job["error"]
+
+
 def test_an_absent_scheduler_or_extra_is_named(project, monkeypatch):
     project.write({"model": "a.onnx", "precision": "fp16"})
     address = f"tcp://{LOOPBACK}:{free_ports(1)[0]}"
