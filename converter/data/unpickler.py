@@ -35,6 +35,7 @@ class Call:
 class NestedTuple(tuple[Any, ...]):
     """It can be no key: hashing one can take exponential time, or overflow the C stack."""
 
+    __slots__ = ()
     __hash__ = None  # type: ignore[assignment]
 
 

@@ -30,6 +30,7 @@ def is_converted(model: Location) -> bool:
 
 
 def _metadata_starts(file: IO[bytes]) -> Iterator[bytes]:
+    """Seek past the graph, which protobuf's own parser would read or download whole."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     for _ in range(_MOST_FIELDS):

@@ -66,5 +66,4 @@ class Resize:
 
 
 def _constant(name: str, content: Array) -> ir.Value:
-    tensor = ir.Tensor(content)
-    return ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
+    return ir.val(name, const_value=ir.Tensor(content))

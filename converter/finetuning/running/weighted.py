@@ -1,6 +1,6 @@
 """Operators whose weights are operands here, so that they can be rounded at each step.
 
-onnx2pytorch builds their weights into its modules.
+onnx2pytorch copies their weights into its modules, where no gradient reaches them.
 """
 
 import math

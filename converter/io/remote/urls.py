@@ -14,7 +14,7 @@ Name = str | os.PathLike[str]
 _SCHEME = r"[a-z][a-z0-9+.:-]{1,60}://"
 _START = re.compile(_SCHEME, re.IGNORECASE)
 _IN_TEXT = re.compile(rf"{_SCHEME}\S*[^\s'\".,:;)>\]]", re.IGNORECASE)
-# The second form has a slash in its password, as AWS secrets do. Digits after a colon are a port.
+# urlsplit misses a password with a slash, as AWS secrets have. Digits after a colon are a port.
 _LOGIN = re.compile(r"(?<=://)([^/?#]*@|[^/:\[]*:(?!\d*([/?#]|$))[^@]*@)")
 _COLLAPSED = re.compile(r"(https?|s3|oss|hf):[/\\][^/]")
 _SECRET_VARIABLE = re.compile(r"(AWS|HF|OSS|FSSPEC)_\w*(SECRET|TOKEN|KEY|KEY_ID)")
