@@ -1,12 +1,18 @@
-import subprocess
-import sys
+import gc
 from pathlib import Path
 
 import pytest
 from fixtures.batch import project  # noqa: F401
+from fixtures.processes import onnxq_cli, warm_python, warm_start  # noqa: F401
 from fixtures.remote import http, s3, s3_server  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_collection_finish():
+    """Every full collection would otherwise walk all the modules and tests again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
@@ -16,17 +22,3 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("needs the shared data in ../shared")
     return folder
-
-
-@pytest.fixture
-def onnxq_cli(tmp_path):
-    """Run the command in `tmp_path`, and check its exit status and that no traceback shows."""
-
-    def run(*arguments, status=0, **options):
-        command = [sys.executable, "-m", "onnxq", *map(str, arguments)]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, **options)
-        assert "Traceback" not in done.stderr, done.stderr
-        assert done.returncode == status, done.stderr
-        return done
-
-    return run

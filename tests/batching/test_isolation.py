@@ -48,6 +48,7 @@ def test_a_job_past_its_time_is_killed_and_the_next_one_runs(project):
     assert "after 0.01 s" in onnxq.batch(project.file, timeout=0.01).jobs[0].error
 
 
+@pytest.mark.usefixtures("warm_start")
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_batch_ends_its_jobs_and_a_rerun_equals_an_unbroken_run(tmp_path_factory, how):
     broken, unbroken = (Project(tmp_path_factory.mktemp("project")) for _ in range(2))
