@@ -1,37 +1,69 @@
-import os
+"""The shared checker's judgement of its own hard graphs, and of our awkward ones."""
+
 import re
-import subprocess
 import sys
-from pathlib import Path
+from importlib import import_module
 
 import pytest
+from graphs.awkward_graphs import CASES
 
-# The awkward graphs that fall short of the checker's bar, by design.
+PRECISIONS = ("fp16", "int8", "fp8")
+# The awkward graphs that fall short of the checker's bar, each with what the checker says.
 SHORT = {
-    # Their only layers stay float32, for a mask and for an offset.
-    "fp16": {"mask_inside_bias", "offset_output"},
+    # Its only layer stays float32, for the mask.
+    ("mask_inside_bias", "fp16"): "only 0% of the weighted layers are fp16",
+    # The offset is just too small for the rule that would keep its layer in float32.
+    ("offset_output", "fp16"): "31.4 dB as written, under 35",
     # An integer Conv rounds its result with one scale, which these results suit badly.
-    "int8": {"masked_logits_after_conv", "offset_output", "old_softmax", "uneven_outputs"},
+    ("masked_logits_after_conv", "int8"): "19.9 dB in a default session, under 20",
+    ("offset_output", "int8"): "15.2 dB in a default session, under 20",
+    ("old_softmax", "int8"): "13.0 dB in a default session, under 20",
+    ("uneven_outputs", "int8"): "1.2 dB in a default session, under 20",
     # Samples are not followed into SequenceMap, so only its weight is rounded.
-    "fp8": {"sequence_map"},
+    ("sequence_map", "fp8"): "only 0% of the weighted layers are fp8",
 }
+# Another CPU sums in another order.
+_SLACK_DB = 0.5
 
 
-def check(shared, *arguments):
-    command = [sys.executable, "-B", shared / "hard_graphs" / "check.py", *arguments]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    return subprocess.run(command, capture_output=True, text=True, env=environment)
+@pytest.fixture(scope="module")
+def check(shared):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(shared / "hard_graphs")
+        patch.setattr(sys, "dont_write_bytecode", True)
+        return import_module("check")
 
 
-@pytest.mark.parametrize("precision", SHORT)
-def test_every_hard_graph_passes(shared, precision):
-    done = check(shared, precision)
-    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
+def complaint(check, case, precision):
+    try:
+        check.judge(case, precision, check.convert_with_onnxq)
+    except check.Failure as failure:
+        return str(failure)
+    return None
 
 
-@pytest.mark.parametrize("precision", SHORT)
-def test_awkward_graphs_pass(shared, precision):
-    done = check(shared, precision, "--cases", "graphs.awkward_graphs")
-    assert re.search(rf"^{precision} \d+/\d+$", done.stdout, re.MULTILINE), done.stderr[-2000:]
-    failures = re.findall(rf"^{precision} (\w+): (\w+)", done.stdout, re.MULTILINE)
-    assert set(failures) <= {(name, "Failure") for name in SHORT[precision]}, done.stdout
+def words_and_decibels(text):
+    figure = re.match(r"-?[\d.]+(?= dB)", text)
+    return (text[figure.end() :], float(figure[0])) if figure else (text, None)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_every_hard_graph_passes(check, precision):
+    cases = import_module("hard_graphs").CASES
+    complaints = {name: complaint(check, make(), precision) for name, make in cases.items()}
+    assert complaints and complaints == dict.fromkeys(cases)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"), [(n, p) for n in CASES for p in PRECISIONS if (n, p) not in SHORT]
+)
+def test_an_awkward_graph_passes(check, name, precision):
+    assert complaint(check, CASES[name](), precision) is None
+
+
+@pytest.mark.parametrize(("name", "precision"), SHORT)
+def test_a_listed_graph_falls_short_just_as_listed(check, name, precision):
+    found = complaint(check, CASES[name](), precision)
+    assert found, "It passes now, so take it off the list."
+    words, decibels = words_and_decibels(SHORT[name, precision])
+    assert words_and_decibels(found) == (words, pytest.approx(decibels, abs=_SLACK_DB))

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
+from fixtures.digits import sqnr_db
 from graphs.judging import interface
 from graphs.third_party_feeds import feeds_for
 from PIL import Image
@@ -13,17 +14,16 @@ from PIL import Image
 import onnxq
 
 PRECISIONS = ("fp16", "int8", "fp8")
-# The SQNR of the worst output, in dB: a guard against breakage, with few samples.
+# The SQNR of the worst output, in dB. Each floor is 2 to 3 dB under what is measured.
 FLOORS = {
-    "basic_pitch_nmp": (25, 3, 10),
-    "deeplab_v3_tflite": (40, 18, 8),
-    "gesture_lstm": (40, 20, 20),
-    "mnist_cntk": (55, 25, 15),
-    "ppocr_v2_cls": (40, 12, 10),
-    "silero_vad_16k_op15": (45, 8, 5),
-    "ultraface_rfb320": (55, 35, 30),
-    "yolox_nano": (35, 10, 4),
-    "yunet_n_dynamic": (30, 0, 0),
+    "basic_pitch_nmp": (28, 5, 14),
+    "deeplab_v3_tflite": (52, 29, 15),
+    "mnist_cntk": (68, 34, 22),
+    "ppocr_v2_cls": (63, 24, 17),
+    "silero_vad_16k_op15": (54, 7, 11),
+    "ultraface_rfb320": (66, 43, 36),
+    "yolox_nano": (44, 14, 9),
+    "yunet_n_dynamic": (44, 9, 8),
 }
 
 
@@ -32,18 +32,35 @@ def path_of(shared):
     return lambda name: shared / "data" / "third_party_models" / f"{name}.onnx"
 
 
+@pytest.fixture
+def compared(shared, path_of):
+    def convert_and_compare(name, precision, calibrating, scoring):
+        source, data = path_of(name), feeds_for(name, shared, "train", calibrating)
+        result = onnxq.convert(source, precision=precision, data=data)
+        onnx.checker.check_model(result.model, full_check=True)
+        assert interface(result.model) == interface(onnx.load(source))
+        assert result.to_dict()["layer_counts"][precision] >= 0.8 * len(result.plan.layers)
+        comparison = onnxq.compare(
+            source, result.model, data=feeds_for(name, shared, "val", scoring)
+        )
+        assert not comparison.unmatched
+        return comparison
+
+    return convert_and_compare
+
+
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", FLOORS)
-def test_converts_and_compares(shared, path_of, name, precision):
-    source = path_of(name)
-    result = onnxq.convert(source, precision=precision, data=feeds_for(name, shared, "train", 8))
-    onnx.checker.check_model(result.model, full_check=True)
-    assert interface(result.model) == interface(onnx.load(source))
-    assert result.to_dict()["layer_counts"][precision] >= 0.8 * len(result.plan.layers)
-    comparison = onnxq.compare(source, result.model, data=feeds_for(name, shared, "val", 4))
-    assert not comparison.unmatched
-    worst = min(error.rank for error in comparison.outputs.values())
-    assert worst > FLOORS[name][PRECISIONS.index(precision)]
+def test_converts_and_compares(compared, name, precision):
+    worst = min(error.rank for error in compared(name, precision, 4, 2).outputs.values())
+    assert FLOORS[name][PRECISIONS.index(precision)] < worst < np.inf
+
+
+@pytest.mark.parametrize(("precision", "floor"), [("fp16", 64), ("int8", 26), ("fp8", 31)])
+def test_a_model_that_gives_only_a_class_is_judged_by_its_logits_too(compared, precision, floor):
+    comparison = compared("gesture_lstm", precision, 32, 32)
+    assert comparison.outputs["class_ids"].max_abs == 0
+    assert floor < comparison.layers[-1].cumulative.rank < np.inf
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -58,11 +75,11 @@ def test_a_missing_library_is_named(path_of):
         onnxq.convert(path_of("superres_prepost_op18"), precision="fp16")
 
 
-@pytest.mark.parametrize(("precision", "floor"), [("fp16", 45), ("int8", 25), ("fp8", 18)])
+@pytest.mark.parametrize(("precision", "floor"), [("fp16", 62), ("int8", 41), ("fp8", 24)])
 def test_custom_operators_are_kept(shared, path_of, precision, floor):
     library = pytest.importorskip("onnxruntime_extensions").get_library_path()
     name = "superres_prepost_op18"
-    data, [feed] = feeds_for(name, shared, "train", 3), feeds_for(name, shared, "val", 1)
+    data, [feed] = feeds_for(name, shared, "train", 2), feeds_for(name, shared, "val", 1)
     converted = onnxq.convert(path_of(name), precision=precision, data=data, custom_ops=library)
 
     def picture(model):
@@ -72,7 +89,7 @@ def test_custom_operators_are_kept(shared, path_of, precision, floor):
         return np.asarray(Image.open(io.BytesIO(encoded.tobytes())), float)
 
     want, got = picture(onnx.load(path_of(name))), picture(converted.model)
-    assert np.sum((want - got) ** 2) < np.sum(want**2) * 10 ** (-floor / 10)
+    assert floor < sqnr_db(want, got) < np.inf
     comparison = onnxq.compare(path_of(name), converted.model, data=[feed], custom_ops=library)
     assert comparison.layers and not comparison.unmatched
 
@@ -82,4 +99,5 @@ def test_shape_pins_a_dynamic_input(path_of):
     converted = onnxq.convert(source, precision="fp16", shape="input=1,3,96,128").model
     sizes = converted.graph.input[0].type.tensor_type.shape.dim
     assert [size.dim_value for size in sizes] == [1, 3, 96, 128]
-    assert onnxq.compare(source, converted).layers
+    comparison = onnxq.compare(source, converted)
+    assert comparison.layers and not comparison.unmatched

@@ -20,6 +20,10 @@ def _planes(path, width, height, mode="RGB"):
     return np.ascontiguousarray(_pixels(path, width, height, mode).transpose(0, 3, 1, 2))
 
 
+def _blue_first(path, side):
+    return np.ascontiguousarray(_planes(path, side, side)[:, ::-1])
+
+
 def _encoded(path):
     stream = io.BytesIO()
     _photo(path, 224, 224).save(stream, "PNG")
@@ -49,7 +53,7 @@ FEEDS = {
     },
     "deeplab_v3_tflite": lambda path, _: {"sub_7": _pixels(path, 257, 257) / 127.5 - 1},
     "gesture_lstm": lambda _, rng: {
-        "input": rng.normal(0, 0.03, (1, 16, 2)).cumsum(axis=1).reshape(1, 32),
+        "input": rng.normal(0, 0.03, (1, 16, 2)).cumsum(axis=1, dtype="f").reshape(1, 32),
         "score_threshold": np.array(0.5, np.float32),
     },
     "mnist_cntk": lambda path, _: {"Input3": _planes(path, 28, 28, "L")},
@@ -62,13 +66,32 @@ FEEDS = {
     "sklearn_titanic": lambda _, rng: _passenger(rng),
     "superres_prepost_op18": lambda path, _: {"image": _encoded(path)},
     "ultraface_rfb320": lambda path, _: {"input": (_planes(path, 320, 240) - 127) / 128},
-    "yolox_nano": lambda path, _: {"images": _planes(path, 416, 416)},
-    "yunet_n_dynamic": lambda path, _: {"input": _planes(path, 160, 160)},
+    "yolox_nano": lambda path, _: {"images": _blue_first(path, 416)},
+    "yunet_n_dynamic": lambda path, _: {"input": _blue_first(path, 160)},
 }
+
+
+_DETECTORS = ("ultraface_rfb320", "yolox_nano", "yunet_n_dynamic")
+
+
+def _people(shared, split):
+    """Pictures without people would leave nothing but noise in a face detector's scores."""
+    coco = shared / "data" / "coco"
+
+    def tallest_person(labels):
+        boxes = map(str.split, labels.read_text().splitlines())
+        return max((float(box[4]) for box in boxes if box[:1] == ["0"]), default=0)
+
+    ranked = sorted(sorted((coco / "labels" / "val").iterdir()), key=tallest_person, reverse=True)
+    return [coco / "images" / "val" / f"{labels.stem}.jpg" for labels in ranked[split::2]]
 
 
 def feeds_for(name, shared, split, count):
     """Return `count` samples. The splits "train" and "val" share none."""
-    rng = np.random.default_rng(["train", "val"].index(split))
-    photos = sorted((shared / "data" / "imagenet" / split).iterdir())[:count]
-    return [FEEDS[name](path, rng) for path in photos]
+    number = ["train", "val"].index(split)
+    rng = np.random.default_rng(number)
+    if name in _DETECTORS:
+        photos = _people(shared, number)
+    else:
+        photos = sorted((shared / "data" / "imagenet" / split).iterdir())
+    return [FEEDS[name](path, rng) for path in photos[:count]]
