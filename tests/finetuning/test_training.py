@@ -28,6 +28,12 @@ def outputs(model, x):
     return ort.InferenceSession(model.SerializeToString()).run(None, {"x": x})[0]
 
 
+def torch_agreement_db(training):
+    """None means no error at all, but only where the trained model was kept."""
+    assert not training.kept_start
+    return np.inf if training.torch_sqnr_db is None else training.torch_sqnr_db
+
+
 def changed(folder, prefix):
     """Return the learned tensors whose names start so, and that are no longer all zero."""
     tensors = tensors_in(folder / "last.npz")
@@ -70,8 +76,7 @@ def test_what_was_trained_is_what_is_saved(precision, target, least_db):
     result = finetune(precision=precision, target=target, objective="cross_entropy", lr=0.05)
     training = result.training
     assert training.result.loss < training.start.loss / 2
-    assert training.torch_sqnr_db is None or training.torch_sqnr_db > least_db
-    assert not training.kept_start
+    assert torch_agreement_db(training) > least_db
     twin = onnxq.convert(classifier(), precision=precision, target=target, data=samples())
     assert [n.op_type for n in result.model.graph.node] == [
         n.op_type for n in twin.model.graph.node
@@ -373,6 +378,12 @@ def test_hard_graphs_train_or_are_refused_by_name(shared, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     from hard_graphs import CASES
 
+    from onnxq.finetuning.training.trainer import Trainer
+
+    # Two steps seldom help, and a start that is kept is not compared with PyTorch.
+    train = Trainer.train
+    monkeypatch.setattr(Trainer, "train", lambda *arguments: max(train(*arguments), 1))
+    monkeypatch.setattr("onnxq.finetuning.run.is_better", lambda *_: True)
     refused = {}
     for name, make in CASES.items():
         case = make()
@@ -381,5 +392,5 @@ def test_hard_graphs_train_or_are_refused_by_name(shared, monkeypatch):
         except onnxq.OnnxqError as error:
             refused[name] = str(error).split()[2]
         else:
-            assert (training.torch_sqnr_db or 99) > 45, name
+            assert torch_agreement_db(training) > 45, name
     assert refused == {"random_like": "RandomUniformLike"}
