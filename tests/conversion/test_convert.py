@@ -188,8 +188,9 @@ def test_the_input_is_never_changed(tmp_path):
     onnxq.convert(proto, precision="int8", data=CALIBRATION)
     assert proto == ORIGINAL
     path = shutil.copy(DIGITS, tmp_path)
-    with pytest.raises(OnnxqError):
+    with pytest.raises(OnnxqError, match="also an input"):
         onnxq.convert(path, precision="fp16").save(path)
+    assert onnx.load(path) == ORIGINAL
     assert onnx.load(path) == ORIGINAL
 
 

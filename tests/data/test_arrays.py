@@ -31,10 +31,10 @@ ROWS = np.arange(15, dtype=np.float32).reshape(5, 3)
 def test_every_form_gives_the_same_rows(data):
     batches = read_all(data, batch_size=2)
     np.testing.assert_array_equal(joined(batches), ROWS, strict=True)
-    assert all(batch.feed["x"].flags.c_contiguous for batch in batches)
+    assert batches and all(batch.feed["x"].flags.c_contiguous for batch in batches)
 
 
-def test_int32_is_with_fallback():
+def test_int32_is_widened():
     batches = read_all(ROWS.astype(np.int32), spec(dtype="int64"))
     np.testing.assert_array_equal(joined(batches), ROWS.astype(np.int64), strict=True)
 
