@@ -27,13 +27,14 @@ test: .venv/ready
 test-all: .venv-torch/ready
 	$(FULL)/python -m pytest $(PARALLEL) $(PYTEST_ARGS)
 
-# mypy cannot follow the mapping from folders to packages, so it checks the built layout.
+# mypy and import-linter cannot follow the mapping from folders to packages, so they check a copy.
 lint: .venv/ready
 	$(LIGHT)/ruff check .
 	$(LIGHT)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
 	cp -r converter build/typed/onnxq && cp -r passes build/typed/onnxq/passes
 	MYPYPATH=build/typed $(LIGHT)/mypy --strict -p onnxq
+	PYTHONPATH=build/typed $(LIGHT)/lint-imports --no-cache --no-logo
 
 bench: .venv-torch/ready
 	$(FULL)/pip install --quiet -r benchmarks/requirements.txt

@@ -13,7 +13,7 @@ from harness.contest import Contest
 from harness.options import Parser
 from harness.report import LATENCY, MODEL, SIZE, SQNR, TIME, Column, Report, Row
 
-from onnxq.passes.core.choices import STEPS
+from onnxq.conversion.config import StepsConfig
 
 MODELS = ("resnet50", "distilbert", "vit", "deeplab_v3_tflite", "yolox_nano", "ultraface_rfb320")
 
@@ -48,7 +48,7 @@ def measure(model: str, options: argparse.Namespace) -> list[Row]:
 def main() -> None:
     parser = Parser(__doc__)
     parser.add_names("--models", workloads.NAMES, MODELS)
-    parser.add_names("--steps", list(STEPS))
+    parser.add_names("--steps", list(StepsConfig.options()))
     parser.add_sample_counts("32 to 872, by the model's cost")
     parser.add_count("--rounds", 5, "rounds of timing")
     options = parser.parse_args()

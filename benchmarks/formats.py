@@ -13,8 +13,8 @@ from harness.contest import Contest
 from harness.options import Parser
 from harness.report import AGREEMENT, MODEL, PEAK, SIZE, SQNR, TIME, TOP1, Column, Report, Row
 
-from onnxq.conversion.planning.options import DEFAULT_BLOCK_SIZE
-from onnxq.passes.core.choices import LOSSES
+from onnxq.conversion.config import LOSSES
+from onnxq.passes.core.precisions import PRECISIONS
 
 # What follows `--precision` in each of onnxq's rows. The other rows are peers.
 CALIBRATED = {
@@ -77,7 +77,9 @@ def main() -> None:
         help=f"run on every model: any of {', '.join(ROWS)}; default: each model's own set",
     )
     parser.add_sample_counts("all")
-    parser.add_count("--block-size", DEFAULT_BLOCK_SIZE, "weights that share a 4-bit scale")
+    parser.add_count(
+        "--block-size", PRECISIONS["int4_weight"].block_size, "weights that share a 4-bit scale"
+    )
     options = parser.parse_args()
     report = Report("formats", COLUMNS, options)
     for model in options.models:

@@ -3,28 +3,29 @@
 import logging
 import os
 
-from onnxq.analysis.comparison.gate import check_threshold, judge
+from onnxq.analysis.comparison.gate import apply_gate
 from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.comparison.result import Comparison
+from onnxq.analysis.config import CompareConfig
+from onnxq.analysis.figures import Limits
 from onnxq.analysis.reporting.page import render_page
-from onnxq.analysis.reporting.remedy import Setup
-from onnxq.conversion.planning.options import whole_number
+from onnxq.analysis.reporting.remedy import rebuilt_command
+from onnxq.analysis.scoring import Scorer
 from onnxq.data.batches import Data
-from onnxq.data.inputs import ShapeOption, input_specs
-from onnxq.data.split import SYNTHETIC_SAMPLES, read_parts
+from onnxq.data.config import ShapeOption
+from onnxq.data.source import DataSource
+from onnxq.data.split import SYNTHETIC_SAMPLES
 from onnxq.data.synthetic import synthetic_batches
-from onnxq.io.atomic import check_output, write_whole
+from onnxq.io.atomic import check_outputs, write_whole
 from onnxq.io.load import LoadedModel, ModelSource, load_model
-from onnxq.io.remote.trust import refuse_remote_code
-from onnxq.io.remote.urls import Location
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
-from onnxq.runtime.session import Libraries, Runtime
+from onnxq.runtime.config import Libraries
+from onnxq.runtime.session import Runtime
 
 logger = logging.getLogger("onnxq")
 
-_DEFAULT_SAMPLES = 32
 # Not the seed that convert fits its ranges on.
 _SEED = 2
 
@@ -49,42 +50,44 @@ def compare(
     output is below `min_sqnr`, the report is still written, and the `OnnxqError` that is raised
     has the result as its `comparison`.
     """
-    if samples is not None:
-        whole_number("--samples", samples, 1)
-    if min_sqnr is not None:
-        check_threshold(min_sqnr)
-    refuse_remote_code("--custom-ops", custom_ops)
+    config = CompareConfig.of(
+        data=data,
+        samples=samples,
+        resize=resize,
+        shape=shape,
+        custom_ops=custom_ops,
+        provider=provider,
+        all=all,
+        min_sqnr=min_sqnr,
+        html=html,
+    )
     first, second = load_model(origin), load_model(converted)
     _check_interfaces(first, second)
-    runtime = Runtime.of(custom_ops, provider)
+    source, runtime = DataSource(config), Runtime.of(config)
     # The converted model's inputs, since convert's --shape may have fixed them.
-    inputs = input_specs(second.model, shape)
-    setup = Setup.of(data, resize, shape, runtime)
-    if html is not None:
-        _check_report_path(html, [*first.files, *second.files, *setup.files])
-    if data is None:
-        count = samples or SYNTHETIC_SAMPLES
+    inputs = source.inputs_of(second.model)
+    read = [*first.files, *second.files, *config.files("read", "code")]
+    check_outputs(config.files("written"), read)
+    if source.is_empty:
+        count = SYNTHETIC_SAMPLES if samples is None else config.samples
         batches = Spool(synthetic_batches(first.model, inputs, count, _SEED, runtime))
     else:
-        [batches] = read_parts(data, inputs, [samples or _DEFAULT_SAMPLES], resize)
+        [batches] = source.parts(inputs, [config.samples])
 
-    comparer = ModelComparer(
-        first, second, batches, runtime, is_synthetic=data is None, all_tensors=all
-    )
-    for warning in comparer.outputs.cautions():
+    scorer = Scorer(first, batches, runtime)
+    score = scorer.score(second.model, second.label)
+    for warning in score.cautions():
         logger.warning("%s", warning)
-    result, failure = (comparer.result, None) if min_sqnr is None else judge(comparer, min_sqnr)
-    if html is not None:
-        write_whole(html, render_page(comparer, result, setup).encode())
+    comparer = ModelComparer(
+        scorer, second, score, batches, is_synthetic=source.is_empty, all_tensors=config.all
+    )
+    result, failure = apply_gate(comparer, Limits(config.min_sqnr))
+    if config.html is not None:
+        page = render_page(comparer, result, rebuilt_command(comparer, config))
+        write_whole(config.html, page.encode())
     if failure:
         raise failure
     return result
-
-
-def _check_report_path(html: object, inputs: list[Location]) -> None:
-    if not isinstance(html, str | os.PathLike):
-        raise OnnxqError(f"--html is the path of a file, such as report.html, not {html!r}.")
-    check_output(html, inputs)
 
 
 def _check_interfaces(first: LoadedModel, second: LoadedModel) -> None:

@@ -3,12 +3,25 @@
 import onnx_ir as ir
 
 from onnxq.analysis.kernels import is_fixed
+from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import inputs_of, is_op
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS
+from onnxq.passes.core.precisions import PRECISIONS
 
 _FLOATS = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
 # Values stay on their grid through these, and NNCF does not round them again.
 _GRID_KEEPING_OPS = ("Flatten", "MaxPool", "Reshape", "Transpose")
+
+
+def _kind_of(dtype: ir.DataType) -> str:
+    return f"{'fp' if dtype.is_floating_point() else 'int'}{dtype.bitwidth}"
+
+
+# By the kinds of activations and weights.
+_BY_FORMATS = {
+    tuple(grid and _kind_of(FORMATS[grid].onnx_type) for grid in (x.activations, x.weights)): name
+    for name, x in PRECISIONS.items()
+}
 
 
 def precision_of(layer: ir.Node) -> str:
@@ -22,9 +35,9 @@ def precision_of(layer: ir.Node) -> str:
     stored = [name for fixed, name in operands if name and fixed]
     # A wide layer may read a tensor that was rounded for its neighbours.
     if computed and all(name for _, name in operands):
-        return computed[0]
+        return _BY_FORMATS.get((computed[0], (stored or computed)[-1]), computed[0])
     if stored:
-        return f"{stored[0]}_weight"
+        return _BY_FORMATS.get((None, stored[0]), f"{stored[0]}_weight")
     dtype = layer.outputs[0].dtype
     return _FLOATS.get(dtype, "fp32") if dtype else "fp32"
 
@@ -46,6 +59,4 @@ def _format_of(value: ir.Value) -> str | None:
     if (maker := dequantizer_of(value)) is None:
         return None
     dtype = next((narrow.dtype for narrow in inputs_of(maker)[::2] if narrow.dtype), None)
-    if dtype is None:
-        return "int8"
-    return f"{'fp' if dtype.is_floating_point() else 'int'}{dtype.bitwidth}"
+    return _kind_of(dtype or ir.DataType.INT8)

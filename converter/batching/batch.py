@@ -1,15 +1,14 @@
 """`onnxq.batch`: a jobs file in, and for each job a model or a reason."""
 
 import logging
-import math
 import os
 from collections.abc import Sequence
 from functools import partial
-from numbers import Integral, Real
 from pathlib import Path
 
 from onnxq.batching import checks
 from onnxq.batching.cluster import run_on_cluster
+from onnxq.batching.config import BatchConfig
 from onnxq.batching.expansion import expand
 from onnxq.batching.job import Job
 from onnxq.batching.jobs_file import Overrides, folder_of, read_entries
@@ -18,7 +17,7 @@ from onnxq.batching.result import Batch, csv_of
 from onnxq.batching.run import Run
 from onnxq.batching.workspace import Workspace
 from onnxq.io.atomic import check_output, write_whole
-from onnxq.io.remote.urls import Name, file_name, is_url, located, shown
+from onnxq.io.remote.urls import Name, file_name, located
 from onnxq.passes.core.errors import OnnxqError
 
 logger = logging.getLogger(__name__)
@@ -40,42 +39,40 @@ def batch(
     The keywords are the flags of `onnxq batch`; `set` also takes a dict. Raises `OnnxqError` for a
     bad file, before any work. A job that fails raises nothing, and is among the result's `failed`.
     """
-    _check_keywords(file, jobs, timeout, work_dir)
-    workspace = _workspace_for(file, work_dir)
+    if not isinstance(file, str | os.PathLike):
+        raise OnnxqError(f"A jobs file is a path or a URL, not {type(file).__name__}.")
+    config = BatchConfig.of(
+        jobs=jobs, scheduler=scheduler, timeout=timeout, dry_run=dry_run, csv=csv, work_dir=work_dir
+    )
+    workspace = _workspace_for(file, config.work_dir)
     listed = expand(read_entries(file, set), workspace)
-    table = None if csv is None else located(csv)
+    table = next(iter(config.files("written")), None)
     checks.check_files(listed, workspace, located(file), table)
     checks.check_evaluations(listed, workspace)
-    run = Run(listed, workspace, is_dry=dry_run)
+    run = Run(listed, workspace, is_dry=config.dry_run)
     if table:
         check_output(table)
     if run.pending:
         checks.check_options(run.pending)
         _warn_of_missing_files(run.pending, workspace)
-    if run.pending and not dry_run:
+    if run.pending and not config.dry_run:
         logger.info(
             "%d of %d jobs to run. Logs: %s", *map(len, (run.pending, listed)), workspace.logs
         )
-        if not scheduler:
+        if not config.scheduler:
             # Not by the pending ones: a job's threads can change the last digits of its sums.
-            run.finish(partial(run_here, at_once=min(jobs or 1, len(listed))), timeout)
+            run.finish(
+                partial(run_here, at_once=min(config.jobs or 1, len(listed))), config.timeout
+            )
         else:
-            run.finish(partial(run_on_cluster, address=scheduler, at_once=jobs), timeout)
+            run.finish(
+                partial(run_on_cluster, address=config.scheduler, at_once=config.jobs),
+                config.timeout,
+            )
     result = Batch(run.results())
     if table:
         write_whole(table, csv_of(result))
     return result
-
-
-def _check_keywords(file: object, jobs: object, timeout: object, work_dir: object) -> None:
-    if not isinstance(file, str | os.PathLike):
-        raise OnnxqError(f"A jobs file is a path or a URL, not {type(file).__name__}.")
-    if jobs is not None and not (isinstance(jobs, Integral) and int(jobs) >= 1):
-        raise OnnxqError(f"--jobs is a whole number from 1 up, not {jobs!r}.")
-    if timeout is not None and not (isinstance(timeout, Real) and 0 < float(timeout) < math.inf):
-        raise OnnxqError(f"--timeout is a number of seconds above 0, not {timeout!r}.")
-    if is_url(work_dir):
-        raise OnnxqError(f"--work-dir is a folder on a disk, not {shown(str(work_dir))}.")
 
 
 def _workspace_for(file: Name, work_dir: Name | None) -> Workspace:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from onnxq.batching import keys
+from onnxq.batching import gates, keys
 from onnxq.batching.job import Job
 from onnxq.batching.sources import is_named_source
 from onnxq.batching.workspace import Workspace
@@ -59,7 +59,7 @@ def check_evaluations(jobs: Sequence[Job], workspace: Workspace) -> None:
             name and (name if is_url(name) else _identity(workspace.place(name)))
             for name in map(job.settings.get, ("data", "eval_data"))
         )
-        gate = next((key for key in keys.GATES if key in job.settings), None)
+        gate = next((key for key in gates.KEYS if key in job.settings), None)
         if gate and eval_data in (None, data):
             raise OnnxqError(
                 f"{job.where}: {gate} needs samples that calibration did not see. "

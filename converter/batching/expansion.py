@@ -15,11 +15,12 @@ from onnxq.batching.jobs_file import Entry
 from onnxq.batching.naming import with_file_names
 from onnxq.batching.sources import is_named_source, is_program
 from onnxq.batching.workspace import Workspace
+from onnxq.conversion.config import ConvertConfig
 from onnxq.io.marks import is_converted
 from onnxq.io.remote import stores
 from onnxq.io.remote.urls import Location, is_url, shown
-from onnxq.passes.core.choices import PRECISIONS_TAKING
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.precisions import PRECISIONS
 
 MAX_JOBS = 10_000
 
@@ -48,7 +49,7 @@ def _with_files_found(entry: Entry, workspace: Workspace) -> keys.Table:
     if not entry.table.keys() & {"precision", "plan"}:
         raise OnnxqError(
             f"{entry.where} has no precision. Set one or a list, there or in [defaults]: "
-            f"{', '.join(keys.WORDS['precision'])}."
+            f"{', '.join(PRECISIONS)}."
         )
     key = given[0]
     names = (n for pattern in entry.table[key] for n in _matching(pattern, key, entry, workspace))
@@ -100,7 +101,7 @@ def _combinations(table: keys.Table, entry: Entry) -> Iterator[dict[str, Any]]:
 
 def _is_for_other_precisions(key: str, settings: dict[str, Any], entry: Entry) -> bool:
     """An option that only some precisions take goes to those, unless it can reach none."""
-    takers = PRECISIONS_TAKING.get(key)
-    if takers is None or settings.get("precision", takers[0]) in takers:
+    takers = ConvertConfig.precisions_taking(key)
+    if settings.get("precision", takers[0]) in takers:
         return False
     return key not in entry.own_keys or not set(entry.table["precision"]).isdisjoint(takers)

@@ -10,10 +10,13 @@ from typing import Any, Literal
 
 from onnxq.batching import keys
 from onnxq.batching.sources import stem_of
+from onnxq.data.config import ReadingConfig
+from onnxq.exporting.config import ExportConfig
 from onnxq.io.remote.urls import file_name, is_url, shown
+from onnxq.runtime.config import RuntimeConfig
 
 _LONGEST_NAME = 60
-_EVALUATION_SETTINGS = ("resize", "shape", "custom_ops", "provider")
+_EVALUATION_SETTINGS = (*ReadingConfig.options(), *RuntimeConfig.options())
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Job:
         """Return the steps in order. An exported model goes into the folder `exports`."""
         steps, model = [], self.origin
         if "source" in self.settings:
-            options = self._picked("source", *keys.EXPORT, "custom_ops")
+            options = self._picked("source", *ExportConfig.options())
             name = f"{_safe(stem_of(self.origin))}-{digest_of(options)}"
             model = f"{exports}/{name}.onnx"
             steps.append(Step("export", name, options | {"output": model}))

@@ -11,18 +11,18 @@ from typing import Any
 from onnxq.batching import keys
 from onnxq.batching.keys import Table
 from onnxq.batching.sources import is_named_source, runs_code
+from onnxq.config.options import as_word
+from onnxq.config.toml import read_toml
 from onnxq.io.remote import stores
 from onnxq.io.remote.trust import check_remotely_named
 from onnxq.io.remote.urls import Name, beside, is_url, scrubbed, shown
-from onnxq.passes.core.choices import as_word
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
-VERSION = 1
 MAX_BYTES = 2**22
 
 Overrides = Mapping[str, Any] | Iterable[str] | str
 
-_SECTIONS = ("version", "defaults", "job")
+_SECTIONS = ("defaults", "job")
 _PATHS = (*keys.ORIGINS, *keys.READ, *keys.WRITTEN, *keys.CODE)
 _EXAMPLE = 'A job is the line [[job]], and below it lines such as model = "origin.onnx".'
 
@@ -62,18 +62,11 @@ def read_entries(file: Name, overrides: Overrides) -> list[Entry]:
 
 def _sections(file: Name) -> dict[str, Any]:
     label = shown(file)
-    content = stores.read_bytes(file, "the jobs file", MAX_BYTES)
-    try:
-        document = tomllib.loads(content.decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise OnnxqError(
-            f"{label} is not valid TOML in UTF-8: {error}. {_EXAMPLE} "
-            "Write Windows paths in single quotes."
-        ) from error
+    document = read_toml(file, "the jobs file", MAX_BYTES, _EXAMPLE)
     sections: dict[str, Any] = {}
     for name, value in document.items():
         if (word := as_word(name)) not in _SECTIONS:
-            hint = "" if word in keys.KEYS else did_you_mean(word, _SECTIONS)
+            hint = "" if word in keys.OPTIONS else did_you_mean(word, _SECTIONS)
             raise OnnxqError(
                 f"{label} has {name!r} outside its tables.{hint} "
                 "Keys go below a line that reads [defaults] or [[job]]."
@@ -81,10 +74,6 @@ def _sections(file: Name) -> dict[str, Any]:
         if word in sections:
             raise OnnxqError(f"{label} spells {word!r} in two ways. Keep one.")
         sections[word] = value
-    if str(version := sections.get("version", VERSION)) != str(VERSION):
-        raise OnnxqError(
-            f"{label} has version {version!r}, and this onnxq reads {VERSION}. Upgrade onnxq."
-        )
     return sections
 
 

@@ -1,10 +1,8 @@
 """The names of a job's files: templates, and the default output."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,17 +10,39 @@ from onnxq.batching import keys
 from onnxq.batching.job import Job, digest_of
 from onnxq.batching.sources import is_named_source, stem_of
 from onnxq.batching.workspace import Workspace
+from onnxq.config.options import Choice
+from onnxq.conversion.config import ConvertConfig, StepsConfig, precision_in_plan
 from onnxq.io.remote import stores
 from onnxq.io.remote.urls import Url, file_name, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
 _FIELD = re.compile(r"\{\s*([\w-]+)\s*\}")
-_UNSET = {"target": "cpu", "activations": "auto"}
 _LONGEST_LABEL = 40
-_MAX_PLAN_BYTES = 2**28
 _FILES = (*keys.READ, *keys.CODE)
+# Programs rely on the names of outputs, so these keep their order. Newer keys follow.
+_FIRST_LABELS = (
+    *("loss", "target", "fallback", "activations", "data", "plan", "resize", "provider", "samples"),
+    *("keep_fp16", "block_size", "min_sqnr", "min_agreement", "max_drop", "reduce_range"),
+    *StepsConfig.options(),
+    *(
+        "skip",
+        "skip_op",
+        "only",
+        "passes",
+        "inputs",
+        "outputs",
+        "custom_ops",
+        "fp8_params",
+        "shape",
+    ),
+)
 # What makes another model of the same original and precision.
-_TELLING = [k for k in (*keys.CONVERT, *keys.EXPORT) if k not in ("precision", *keys.WRITTEN)]
+_TELLING = [
+    key
+    for key in dict.fromkeys((*_FIRST_LABELS, *keys.CONVERT, *keys.EXPORT))
+    if key not in ("precision", *keys.WRITTEN)
+]
+_UNSET = {key: ConvertConfig.model_fields[key].default for key in ("target", "activations")}
 
 
 def with_file_names(jobs: Sequence[Job], workspace: Workspace) -> list[Job]:
@@ -49,10 +69,10 @@ def _filled(job: Job, workspace: Workspace) -> dict[str, Any]:
         key = field[1].lower().replace("-", "_")
         if key == "folder":
             return _folder_name(job.origin, workspace)
-        if key not in keys.KEYS or key in keys.WRITTEN:
+        if key not in keys.OPTIONS or key in keys.WRITTEN:
             raise OnnxqError(
                 f"{job.where}: {shown(field.string)} has the unknown field {field[0]}."
-                f"{did_you_mean(key, set(keys.KEYS) - set(keys.WRITTEN))} A template looks like "
+                f"{did_you_mean(key, set(keys.OPTIONS) - set(keys.WRITTEN))} A template looks like "
                 "out/{model}.{precision}.{loss}.onnx."
             )
         if key in keys.ORIGINS:
@@ -76,17 +96,11 @@ def _folder_name(origin: str, workspace: Workspace) -> str:
 
 
 def _precision(settings: dict[str, Any], workspace: Workspace) -> str:
-    if "precision" in settings:
-        return str(settings["precision"])
-    # The job says what is wrong with a plan that cannot be read.
-    with suppress(OnnxqError, ValueError, LookupError, TypeError, RecursionError):
-        content = stores.read_bytes(workspace.place(settings["plan"]), "the plan", _MAX_PLAN_BYTES)
-        return _word("precision", json.loads(content)["settings"]["precision"])
-    return "plan"
+    return str(settings.get("precision") or precision_in_plan(workspace.place(settings["plan"])))
 
 
 def _label(key: str, value: Any) -> str:
-    if key in keys.WORDS:
+    if isinstance(keys.OPTIONS[key], Choice):
         return str(value)
     if isinstance(value, bool):
         return key if value else f"no_{key}"

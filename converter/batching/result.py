@@ -3,13 +3,14 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
+from onnxq.analysis.figures import Figures
 from onnxq.batching.spreadsheet import as_csv
 
 Status = Literal["done", "cached", "failed", "pending"]
 
 
 @dataclass(frozen=True)
-class JobResult:
+class JobResult(Figures):
     """One job. A figure that was not measured is None, and shares are in percent."""
 
     output: str
@@ -23,9 +24,6 @@ class JobResult:
     original_top1: float | None = None
     top5: float | None = None
     original_top5: float | None = None
-    agreement: float | None = None
-    sqnr_db: float | None = None
-    """Of the worst output; also None when there is no error at all."""
     samples: int | None = None
     verified_on: str | None = None
     """Where those samples are from: `eval_data`, or else as `convert` says."""
@@ -56,5 +54,10 @@ class Batch:
 
 
 def csv_of(batch: Batch) -> bytes:
+    """Spreadsheets refer to columns by their place, so newer figures go last."""
+    names = [column.name for column in fields(JobResult)]
+    own = names[len(fields(Figures)) :]
+    middle = own.index("samples")
+    header = [*dict.fromkeys([*own[:middle], "agreement", "sqnr_db", *own[middle:], *names])]
     rows = (asdict(job) | {"warnings": " ".join(job.warnings)} for job in batch.jobs)
-    return as_csv([column.name for column in fields(JobResult)], (row.values() for row in rows))
+    return as_csv(header, ([row[name] for name in header] for row in rows))

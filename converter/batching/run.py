@@ -5,6 +5,7 @@ import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from onnxq.batching.gates import missed_gates
 from onnxq.batching.job import Job
 from onnxq.batching.local import Outcomes
 from onnxq.batching.records import Records
-from onnxq.batching.result import JobResult, Status
+from onnxq.batching.result import JobResult
 from onnxq.batching.sources import is_named_source
 from onnxq.batching.task import Outcome, Task
 from onnxq.batching.workspace import Workspace
@@ -83,13 +84,14 @@ class Run:
         workspace, outcome = self._workspace, self._outcomes[job.name]
         model = job.origin if is_named_source(job.origin) else shown(workspace.place(job.origin))
         known: dict[str, Any] = {key: job.settings.get(key) for key in ("precision", "loss")}
-        status: Status = "pending"
-        if outcome:
-            error = outcome.error or missed_gates(job.settings, outcome.figures)
-            status = "failed" if error else "cached" if outcome.is_cached else "done"
-            known |= outcome.figures | {"error": error, "seconds": round(outcome.seconds, 2)}
-            known["log"] = str(workspace.log(job.name))
-        return JobResult(shown(workspace.place(job.output)), status, model, **known)
+        output = shown(workspace.place(job.output))
+        if not outcome:
+            return JobResult(output, "pending", model, **known)
+        known |= outcome.figures | {"seconds": round(outcome.seconds, 2)}
+        known["log"] = str(workspace.log(job.name))
+        result = JobResult(output, "cached" if outcome.is_cached else "done", model, **known)
+        error = outcome.error or missed_gates(job.settings, result)
+        return replace(result, status="failed", error=error) if error else result
 
 
 def _in_order(jobs: Sequence[Job]) -> list[Job]:

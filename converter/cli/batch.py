@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from onnxq.batching.config import BatchConfig
 from onnxq.cli import console, options
 from onnxq.io.remote.urls import Location
 
@@ -18,20 +19,8 @@ _SAMPLES = {"eval_data": "eval", "held-out": "held out"}
 
 @click.command()
 @click.argument("file", metavar="JOBS.toml", type=options.PATH)
-@click.option("-j", "--jobs", type=int, metavar="N", help="Run N jobs at once.  [default: 1]")
-@click.option(
-    "--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask scheduler's workers."
-)
-@click.option("--timeout", type=float, metavar="SECONDS", help="Fail a job that takes longer.")
+@options.flags_of(BatchConfig)
 @click.option("--set", multiple=True, metavar="KEY=VALUE", help="Override a key in every job.")
-@click.option("--dry-run", is_flag=True, help="Check the file and list the jobs, but run none.")
-@click.option("--csv", type=options.OUTPUT, metavar="FILE", help="Write the results as a table.")
-@click.option(
-    "--work-dir",
-    type=options.PATH,
-    metavar="FOLDER",
-    help="Where logs and the records of finished jobs go.  [default: JOBS.work]",
-)
 @options.json_option
 def batch(file: Location, as_json: bool, **settings: Any) -> None:
     """Run the conversions in a jobs file, redoing only what has changed.

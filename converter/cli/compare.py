@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from onnxq.analysis.config import CompareConfig
 from onnxq.cli import console, options
 from onnxq.io.remote.urls import Location, shown
 
@@ -19,17 +20,7 @@ _ERROR_HEADERS = ("Cumulative", "Cosine", "Isolated", "Max error")
 @click.command()
 @click.argument("origin", type=options.PATH)
 @click.argument("converted", type=options.PATH)
-@options.data_option
-@click.option("--samples", type=int, metavar="N", help="Compare on N samples.  [default: 32]")
-@click.option("--all", is_flag=True, help="Measure every tensor, besides the layers.")
-@click.option(
-    "--min-sqnr", type=float, metavar="DB", help="Exit with 1 if an output's SQNR is below this."
-)
-@click.option("--html", type=options.OUTPUT, metavar="FILE", help="Write a report with plots.")
-@options.resize_option
-@options.shape_option
-@options.custom_ops_option
-@options.provider_option
+@options.flags_of(CompareConfig, first=["data"])
 @options.config_option
 @options.json_option
 def compare(origin: Location, converted: Location, as_json: bool, **settings: Any) -> None:

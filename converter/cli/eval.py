@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from onnxq.analysis.config import EvalConfig
 from onnxq.cli import console, options
 from onnxq.io.remote.urls import Location
-from onnxq.passes.core.errors import OnnxqError
 
 if TYPE_CHECKING:
     from onnxq.analysis.evaluation.result import Evaluation
@@ -14,24 +14,10 @@ if TYPE_CHECKING:
 
 @click.command("eval")
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=options.PATH)
-@options.data_option
-@options.resize_option
-@click.option("--samples", type=int, metavar="N", help="Use only the first N samples.")
-@click.option(
-    "--batch-size",
-    type=int,
-    default=1,
-    metavar="N",
-    help="Samples in one run, where the model's batch is dynamic.  [default: 1]",
-)
-@options.shape_option
-@options.custom_ops_option
-@options.provider_option
+@options.flags_of(EvalConfig, first=["data"])
 @options.config_option
 @options.json_option
-def evaluate(
-    models: tuple[Location, ...], data: Location | None, as_json: bool, **settings: Any
-) -> None:
+def evaluate(models: tuple[Location, ...], as_json: bool, **settings: Any) -> None:
     """Measure accuracy, speed and size of models, side by side.
 
     Top-1 and top-5 need labels. Agreement and SQNR are against the first model. Each model runs
@@ -43,14 +29,9 @@ def evaluate(
       onnxq eval origin.onnx origin.int8.onnx --data images/ --resize 256 --samples 200
       onnxq eval text.onnx --data tokens.npz --batch-size 16 --json
     """
-    if data is None:
-        raise OnnxqError(
-            "eval needs data. Pass --data with a file,label table, a folder of images, a pickle, "
-            "an .npz or an .npy, or set eval_data in onnxq.toml."
-        )
     from onnxq.analysis.evaluation.evaluate import evaluate as run
 
-    result = run(*models, data=data, **settings)
+    result = run(*models, **settings)
     if as_json:
         console.print_json(result.to_dict())
     else:

@@ -7,7 +7,8 @@ import click
 
 import onnxq
 from onnxq.cli import console
-from onnxq.cli.options import OUTPUT, PATH, custom_ops_option, json_option
+from onnxq.cli.options import OUTPUT, flags_of, json_option
+from onnxq.exporting.config import ExportConfig
 from onnxq.io.remote.urls import Location, is_url, scrubbed, shown
 
 
@@ -22,23 +23,7 @@ from onnxq.io.remote.urls import Location, is_url, scrubbed, shown
     metavar="FILE",
     help="The model to write.",
 )
-@click.option("--mean", metavar="R,G,B", help="Subtract this; for pixels of 0-1 or of 0-255.")
-@click.option("--std", metavar="R,G,B", help="Then divide by this; on the same scale as --mean.")
-@click.option("--size", metavar="PX|H,W|C,H,W", help="The size of the input images.")
-@click.option(
-    "--layout",
-    type=click.Choice(["nchw", "nhwc"], case_sensitive=False),
-    default="nchw",
-    show_default=True,
-    help="The order of the axes of the uint8 input.",
-)
-@click.option(
-    "--checkpoint",
-    type=PATH,
-    metavar="FILE",
-    help="Weights to use instead of the pretrained ones: a state dict or .safetensors.",
-)
-@custom_ops_option
+@flags_of(ExportConfig)
 @json_option
 def export(source: str, output: Location, as_json: bool, **options: Any) -> None:
     """Make an ONNX model that takes raw uint8 pixels, or tokens, and check it against SOURCE.

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from onnxq.analysis.config import InspectConfig
 from onnxq.cli import console, options
 from onnxq.io.remote.urls import Location, shown
-from onnxq.passes.core.choices import TARGETS
 
 if TYPE_CHECKING:
     from onnxq.analysis.inspection.result import Inspection, Port
@@ -20,13 +20,7 @@ _STYLES = {"refused": "bold red", "slow": "yellow"}
 
 @click.command()
 @click.argument("model", type=options.PATH)
-@click.option(
-    "--target",
-    type=options.Word(TARGETS),
-    metavar="NAME",
-    help=f"List what this runtime would refuse or run slowly: {', '.join(TARGETS)}.",
-)
-@options.shape_option
+@options.flags_of(InspectConfig)
 @options.config_option
 @options.json_option
 def inspect(model: Location, as_json: bool, **settings: Any) -> None:

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Flags, made from the configs. The library checks their values, as it does Python's."""
 
 import os
 from collections.abc import Callable, Collection, Iterable
@@ -9,6 +9,8 @@ import click
 from click.shell_completion import CompletionItem
 
 from onnxq.cli.config_file import apply_config
+from onnxq.config.base import Config
+from onnxq.config.options import Choice, File, Option, Switch, flag_of
 from onnxq.io.remote.urls import Url, located, shown
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -28,9 +30,7 @@ class _OutputFile(_PathOrUrl):
         return super().convert(value, param, ctx)
 
 
-class Word(click.types.StringParamType):
-    """A choice that the library checks, so that Python and the command give the same message."""
-
+class _Word(click.types.StringParamType):
     def __init__(self, words: Iterable[str]) -> None:
         self._words = words
 
@@ -38,15 +38,6 @@ class Word(click.types.StringParamType):
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
         return [CompletionItem(word) for word in self._words if word.startswith(incomplete.lower())]
-
-
-def choice(flag: str, words: Collection[str], text: str) -> Callable[[Command], Command]:
-    """`text` has a {} where the words go."""
-    return click.option(flag, type=Word(words), metavar="NAME", help=text.format(", ".join(words)))
-
-
-def names(flag: str, metavar: str, text: str) -> Callable[[Command], Command]:
-    return click.option(flag, multiple=True, metavar=metavar, help=text)
 
 
 PATH = _PathOrUrl(path_type=Path, readable=False)
@@ -62,45 +53,35 @@ config_option = click.option(
     callback=apply_config,
     help="Take defaults from this file instead of ./onnxq.toml.",
 )
-resize_option = click.option(
-    "--resize",
-    metavar="PX|none",
-    help="Resize the shorter side of images to this before the centre crop.",
-)
-shape_option = click.option(
-    "--shape",
-    multiple=True,
-    metavar="NAME=1,3,224,224",
-    help="Pin the shape of a dynamic input. Repeat it for several inputs.",
-)
-custom_ops_option = click.option(
-    "--custom-ops",
-    multiple=True,
-    type=PATH,
-    metavar="LIBRARY",
-    help="A shared library with the model's custom operators.",
-)
-provider_option = click.option(
-    "--provider",
-    metavar="NAME",
-    help="The ONNX Runtime provider that runs the models, such as CUDA.  [default: CPU]",
-)
-data_option = click.option(
-    "--data",
-    type=PATH,
-    metavar="PATH",
-    help="A file,label table, a folder of images, a pickle, an .npz or an .npy.",
-)
-keep_fp16_option = click.option(
-    "--keep-fp16", type=int, metavar="N", help="Keep the N worst layers in fp16."
-)
-pass_option = click.option(
-    "--pass",
-    "passes",
-    multiple=True,
-    type=PATH,
-    metavar="FILE.py",
-    help="Run your own onnx-graphsurgeon pass on the float graph first.",
-)
-inputs_option = names("--inputs", "TENSORS", "Cut the model: start at these tensors.")
-outputs_option = names("--outputs", "TENSORS", "Cut the model: end at these tensors.")
+
+
+def flags_of(config: type[Config], first: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Give a command a flag for each option. One that is not typed is None, or its default."""
+
+    def decorate(command: Command) -> Command:
+        options = config.options()
+        for key in reversed([*dict.fromkeys([*first, *options])]):
+            command = _flag(key, options[key], config.model_fields[key].default)(command)
+        return command
+
+    return decorate
+
+
+def _flag(key: str, option: Option, default: Any) -> Callable[[Command], Command]:
+    flag, text = flag_of(key), option.help
+    if isinstance(option, Switch):
+        both = f"{flag}/{flag_of(f'no_{key}')}" if default else flag
+        return click.option(both, key, is_flag=True, default=default, help=text)
+    kind: Any = str
+    if isinstance(option, Choice):
+        kind, text = _Word(option.words), text.format(", ".join(option.words))
+    elif isinstance(option, File):
+        kind = OUTPUT if option.role == "written" else PATH
+    text += f"  [default: {default}]" if default else ""
+    return click.option(
+        *filter(None, (option.short, flag, key)),
+        type=kind,
+        multiple=option.is_many,
+        metavar=option.metavar,
+        help=text,
+    )

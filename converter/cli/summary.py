@@ -8,7 +8,7 @@ from onnxq.conversion.advice import place_of
 from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
 from onnxq.io.remote.urls import Name, shown
 from onnxq.passes.core.plan import Plan
-from onnxq.targets.target import TARGETS
+from onnxq.targets.names import target_named
 
 _SAMPLE_KINDS = {
     "held-out": "that calibration did not see",
@@ -28,7 +28,7 @@ def print_summary(
     sizes = f"{console.file_size(before)} -> {console.file_size(after)} ({after / before:.0%})"
     rows = {
         "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
-        "Wide": _wide_lines(plan),
+        "Fallback": _fallback_lines(plan),
         "Steps": [", ".join(steps)] if steps else [],
         "Training": training,
         "Size": [sizes],
@@ -43,7 +43,7 @@ def print_summary(
             console.say(f"  {'' if index else title:<10}{line}")
 
 
-def _wide_lines(plan: Plan) -> list[str]:
+def _fallback_lines(plan: Plan) -> list[str]:
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for layer in plan.layers.values():
         if layer.reason:
@@ -79,7 +79,9 @@ def _budget_lines(budget: BudgetOutcome | None) -> list[str]:
     if budget is None:
         return []
     drop = "" if budget.drop is None else f", and a drop of {budget.drop:.3g}"
-    return [f"met with {len(budget.widened)} widened{drop}; the search saw none of these samples"]
+    return [
+        f"met with {len(budget.widened)} in fallback{drop}; the search saw none of these samples"
+    ]
 
 
 def _latency_lines(evidence: Evidence) -> list[str]:
@@ -91,7 +93,7 @@ def _latency_lines(evidence: Evidence) -> list[str]:
 
 
 def _target_lines(plan: Plan) -> list[str]:
-    if (target := TARGETS[plan.target]).is_onnx_runtime:
+    if (target := target_named(plan.target)).is_onnx_runtime:
         return []
     return [
         f"{target.title}, but measured on ONNX Runtime",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from onnxq.analysis.comparison.layers import LayerError
-from onnxq.conversion.planning.options import Options
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.result import Evidence
 from onnxq.passes.core.graph import is_constant, name_of
 from onnxq.passes.core.plan import Plan
@@ -30,7 +30,7 @@ def is_poor(evidence: Evidence) -> bool:
     return is_telling and evidence.agreement is not None and evidence.agreement < _POOR_AGREEMENT
 
 
-def poor_accuracy(evidence: Evidence, worst: Sequence[LayerError], options: Options) -> str:
+def poor_accuracy(evidence: Evidence, worst: Sequence[LayerError], scheme: Scheme) -> str:
     text = f"Poor accuracy: the output's SQNR is {evidence.sqnr_db or 0:.1f} dB"
     if evidence.agreement is not None:
         text += f" and agreement is {evidence.agreement:.0f}%"
@@ -45,10 +45,8 @@ def poor_accuracy(evidence: Evidence, worst: Sequence[LayerError], options: Opti
         figures = ", ".join(f"{alias} ({error.rank:.1f} dB)" for alias, error in named if error)
         text += f" The worst layers are {figures}."
         text += f" Try --skip {','.join(alias for alias, _ in named)}"
-        text += "." if options.is_cast else ", or --keep-fp16 N."
-    return (
-        text if options.has_data else f"{text} Pass --data to calibrate and check on real inputs."
-    )
+        text += "." if scheme.is_cast else ", or --keep-fp16 N."
+    return text if scheme.has_data else f"{text} Pass --data to calibrate and check on real inputs."
 
 
 def frozen_inputs(original: ir.Model) -> Iterator[str]:
@@ -61,32 +59,34 @@ def frozen_inputs(original: ir.Model) -> Iterator[str]:
         )
 
 
-def cautions(plan: Plan, evidence: Evidence, options: Options) -> Iterator[str]:
+def cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
     """Yield the warnings that are not about accuracy."""
-    is_narrow = any(layer.precision != "fp32" for layer in plan.layers.values())
-    if options.precision != "fp32" and not (is_narrow or plan.half_nodes or plan.embeddings):
+    is_converted = any(layer.precision != "fp32" for layer in plan.layers.values())
+    if scheme.precision.name != "fp32" and not (is_converted or plan.half_nodes or plan.embeddings):
         cause = "every layer stays as it was" if plan.layers else "it has no Conv, MatMul or Gemm"
         yield f"There is nothing to convert in this model: {cause}."
         return
-    is_unscaled = not options.has_data and options.activation_scale is None
+    is_unscaled = not scheme.has_data and scheme.activation_scale is None
     scales = {rounding.scale for rounding in plan.activations.values()}
-    if is_unscaled and options.precision == "fp8" and scales == {1}:
+    if is_unscaled and scheme.precision.is_float8 and scales == {1}:
         yield "With neither --data nor --fp8-params, every activation gets a scale of 1."
-    if options.target.is_onnx_runtime:
-        yield from _speed_cautions(plan, evidence, options)
+    if scheme.target.is_onnx_runtime:
+        yield from _speed_cautions(plan, evidence, scheme)
 
 
-def _speed_cautions(plan: Plan, evidence: Evidence, options: Options) -> Iterator[str]:
+def _speed_cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
     if evidence.unfused:
         aliases = [plan.layers[name].alias for name in evidence.unfused]
-        yield f"ONNX Runtime runs these int8 layers on float kernels: {_some_of(aliases)}."
+        yield f"ONNX Runtime runs these integer layers on float kernels: {_some_of(aliases)}."
     if (ratio := _slowdown(evidence)) > _SLOWER:
         if evidence.provider != short_name(CPU):
-            cause = f"It may have no fast {options.precision} kernels."
-        elif options.is_integer:
+            cause = f"It may have no fast {scheme.precision.name} kernels."
+        elif scheme.is_integer:
             cause = "Its layers may be too small to repay the rounding between them."
         else:
-            cause = f"It has no fast {options.precision} kernels; int8 is the format for CPU speed."
+            cause = (
+                f"It has no fast {scheme.precision.name} kernels; int8 is the format for CPU speed."
+            )
         yield f"The converted model takes {ratio:.1f} times as long {place_of(evidence)}. {cause}"
 
 

@@ -1,19 +1,19 @@
-"""`onnxq.convert`: a float model in, a narrow and verified one out."""
+"""`onnxq.convert`: a float model in, a converted and verified one out."""
 
 import os
 from collections.abc import Sequence
 
+from onnxq.config.options import OneOrMore
 from onnxq.conversion.budgeting.budget import Metric
+from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.editing.user_passes import Passes
 from onnxq.conversion.pipeline import Pipeline
-from onnxq.conversion.planning.options import Names
-from onnxq.conversion.request import check_request
 from onnxq.conversion.result import Conversion
 from onnxq.data.batches import Data
-from onnxq.data.inputs import ShapeOption
+from onnxq.data.config import ShapeOption
 from onnxq.io.load import ModelSource
 from onnxq.passes.core.plan import Plan
-from onnxq.runtime.session import Libraries
+from onnxq.runtime.config import Libraries
 
 
 def convert(
@@ -28,9 +28,9 @@ def convert(
     activations: str = "auto",
     reduce_range: bool = False,
     block_size: int | None = None,
-    skip: Names = (),
-    skip_op: Names = (),
-    only: Names = (),
+    skip: OneOrMore = (),
+    skip_op: OneOrMore = (),
+    only: OneOrMore = (),
     keep_fp16: int = 0,
     min_sqnr: float | None = None,
     min_agreement: float | None = None,
@@ -41,8 +41,8 @@ def convert(
     save_plan: str | os.PathLike[str] | None = None,
     html: str | os.PathLike[str] | None = None,
     passes: Passes = (),
-    inputs: Names = (),
-    outputs: Names = (),
+    inputs: OneOrMore = (),
+    outputs: OneOrMore = (),
     resize: int | str | None = None,
     shape: ShapeOption = None,
     custom_ops: Libraries = (),
@@ -62,4 +62,43 @@ def convert(
     The keywords are the flags of `onnxq convert`; `smoothing=False` is `--no-smoothing`. Raises
     `OnnxqError` for bad input, and `VerificationError` for a result that is not fit to save.
     """
-    return Pipeline(model, check_request(dict(locals()))).run()
+    config = ConvertConfig.of(
+        precision=precision,
+        target=target,
+        data=data,
+        samples=samples,
+        loss=loss,
+        fp8_params=fp8_params,
+        activations=activations,
+        reduce_range=reduce_range,
+        block_size=block_size,
+        skip=skip,
+        skip_op=skip_op,
+        only=only,
+        keep_fp16=keep_fp16,
+        min_sqnr=min_sqnr,
+        min_agreement=min_agreement,
+        max_drop=max_drop,
+        metric=metric,
+        fallback=fallback,
+        plan=plan,
+        save_plan=save_plan,
+        html=html,
+        passes=passes,
+        inputs=inputs,
+        outputs=outputs,
+        resize=resize,
+        shape=shape,
+        custom_ops=custom_ops,
+        provider=provider,
+        equalization=equalization,
+        smoothing=smoothing,
+        centering=centering,
+        padding_mask=padding_mask,
+        range_search=range_search,
+        gptq=gptq,
+        bias_correction=bias_correction,
+        embeddings=embeddings,
+        bias_shaping=bias_shaping,
+    )
+    return Pipeline(model, config).run()

@@ -7,39 +7,45 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from onnxq.analysis.reporting.page import report_page
-from onnxq.analysis.scoring import OutputErrors
+from onnxq.analysis.comparison.models import ModelComparer
+from onnxq.analysis.reporting.page import render_page
+from onnxq.analysis.reporting.remedy import Command
+from onnxq.analysis.scoring import Score, Scorer
 from onnxq.conversion import advice
-from onnxq.conversion.as_command import as_command
+from onnxq.conversion.budgeting.budget import Budget, Fold
 from onnxq.conversion.budgeting.folds import samples_wanted, share_out
-from onnxq.conversion.budgeting.judge import Judge
 from onnxq.conversion.budgeting.mixed_precision import BudgetSearch
+from onnxq.conversion.config import ConvertConfig, RecordsConfig
 from onnxq.conversion.editing.edit import Edited
 from onnxq.conversion.editing.sampling import read_for_cut
+from onnxq.conversion.editing.user_passes import load_pass
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.preparation.admission import admit
 from onnxq.conversion.preparation.prepare import pin_shapes
 from onnxq.conversion.quantizer import Quantized, Quantizer
 from onnxq.conversion.replay.file import write_plan
 from onnxq.conversion.replay.fingerprint import fingerprint_of
-from onnxq.conversion.request import Request
+from onnxq.conversion.replay.replay import Replay
+from onnxq.conversion.replay.settings import recorded_settings
 from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
-from onnxq.conversion.verification.verify import LABEL, Verifier
-from onnxq.data.batches import Batch, Data
-from onnxq.data.inputs import input_specs
+from onnxq.conversion.verification.rules import check_rules
+from onnxq.conversion.verification.verify import LABEL, speed_of, verify
+from onnxq.data.batches import Batch
+from onnxq.data.source import DataSource
 from onnxq.data.split import HELD_OUT_SAMPLES, Origin, Samples, count_of, made_up_samples
 from onnxq.io.atomic import check_outputs, write_whole
 from onnxq.io.load import LoadedModel, ModelSource, load_model
-from onnxq.io.remote.urls import Location
+from onnxq.io.remote.urls import Location, located
 from onnxq.io.save import saved_size
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError, VerificationError
-from onnxq.passes.core.metadata import Record, write_record
 from onnxq.runtime.named import Named
+from onnxq.runtime.session import Runtime
 
 logger = logging.getLogger("onnxq")
 
-# A model with float16 nodes that is below this may have met a hazard that planning did not see.
-_SOUND_FP16_DB, _SOUND_QUANTizED_DB = 40.0, 18.0
+# A model with float16 nodes that is below this may overflow where planning did not see it.
+_SOUND_FP16_DB, _SOUND_QUANTIZED_DB = 40.0, 18.0
 _WORTHWHILE_DB = 3.0
 # Above this, a user's pass has only changed the order of float32 sums.
 _UNCHANGED_DB = 80.0
@@ -47,55 +53,58 @@ _UNCHANGED_DB = 80.0
 
 @dataclass(frozen=True)
 class Candidate:
-    """A narrow model that runs, with where it came from and how close it is."""
+    """A converted model that runs, with where it came from and how close it is."""
 
     quantizer: Quantizer
     quantized: Quantized
-    outputs: OutputErrors
+    score: Score
 
 
 class Pipeline:
     """Making one refuses bad input. `run` does the slow work, whose steps fine-tuning uses too."""
 
-    def __init__(self, model: ModelSource, request: Request) -> None:
-        self._request, self._source = request, load_model(model)
-        self._plan_file, self._report_file = map(request.file_to_write, ("save_plan", "html"))
-        written = [*filter(None, (self._plan_file, self._report_file))]
-        check_outputs(written, [*self._source.files, *request.files_read])
-        self._protected = [*request.files_read, *written]
-        is_edited = request.passes or request.inputs or request.outputs
+    def __init__(self, model: ModelSource, config: ConvertConfig) -> None:
+        self._asked = config
+        self.replay = None if config.plan is None else Replay(config)
+        self.scheme = self.replay.scheme if self.replay else Scheme.of(config)
+        self.config = config = self.scheme.config
+        self.data, self.runtime = DataSource(config), Runtime.of(config)
+        self._budget = Budget(config.limits, config.metric) if config.limits else None
+        passes, self._source = [*map(load_pass, config.passes)], load_model(model)
+        read, written = config.files("read", "code"), config.files("written")
+        check_outputs(written, [*self._source.files, *read])
+        self._protected = [*read, *written]
+        is_edited = passes or config.inputs or config.outputs
         if not is_edited:
             admit(self._source.model, self._source.label)
-        edited = Edited(
-            self._source, request.passes, request.inputs, request.outputs, request.runtime
-        )
+        edited = Edited(self._source, passes, config.inputs, config.outputs, self.runtime)
         self.original, self.named, self._uncut = edited.loaded, edited.named, edited.uncut
         if is_edited:
             admit(self.original.model, self.original.label)
         self.fingerprint = fingerprint_of(self.original.model)
-        if request.replay:
-            request.replay.require_model(self.fingerprint, self.original.label)
-        self._held_back: int = request.replay.settings["held_back"] if request.replay else 0
-        self.inputs = input_specs(self.original.model, request.shape)
-        if request.shape:
+        if self.replay:
+            self.replay.require_model(self.fingerprint, self.original.label)
+        self._held_back = self.replay.held_back if self.replay else 0
+        self.inputs = self.data.inputs_of(self.original.model)
+        if config.shape:
             pin_shapes(self.named.model, self.inputs)
 
     @property
     def calibration_count(self) -> int:
-        return max(self._request.samples - self._held_back, 1)
+        return max(self.config.samples - self._held_back, 1)
 
     def run(self) -> Conversion:
-        request, options = self._request, self._request.options
         samples, confirmations = self._take_samples()
-        verifier = self.verifier_on(samples)
-        judge = request.budget and Judge(verifier, request.budget)
-        best = self.quantize(self.named, samples, verifier)
-        if not judge:
-            return self.conclude(best, verifier, samples.verified_on)
-        wide = "fp32" if options.is_cast else options.fallback
-        found = BudgetSearch(best.quantizer, best.quantized, wide, judge).confirm_on(confirmations)
-        best = Candidate(best.quantizer, found.quantized, found.outputs)
-        return self.conclude(best, found.verifier, "held-out", found.outcome)
+        scorer = self.scorer_on(samples)
+        fold = self._budget and Fold(scorer, self._budget)
+        best = self.quantize(self.named, samples, scorer)
+        if not fold:
+            return self.conclude(best, scorer, samples.verified_on)
+        fallback = "fp32" if self.scheme.is_cast else self.scheme.fallback
+        search = BudgetSearch(best.quantizer, best.quantized, fallback, fold)
+        found = search.confirm_on(confirmations)
+        best = Candidate(best.quantizer, found.quantized, found.score)
+        return self.conclude(best, found.scorer, "held-out", found.outcome)
 
     def start_from(self, named: Named, label: str) -> None:
         """Take the same model with other weights as the original."""
@@ -106,120 +115,101 @@ class Pipeline:
         """Name further files that the result must not be saved over."""
         self._protected += files
 
-    def read(self, data: Data, stops: list[int]) -> list[Spool[Batch]]:
+    def read(self, stops: list[int]) -> list[Spool[Batch]]:
         """Return the samples up to each of `stops`."""
-        request = self._request
-        return read_for_cut(data, self.inputs, self._uncut, stops, request.resize, request.runtime)
+        return read_for_cut(self.data, self.inputs, self._uncut, stops, self.runtime)
 
-    def verifier_on(self, samples: Samples) -> Verifier:
-        model, label = self.original.model, self.original.label
-        return Verifier.of(model, label, samples.verification, self._request.runtime)
+    def scorer_on(self, samples: Samples) -> Scorer:
+        uses_labels = bool(self._budget and self._budget.uses_labels)
+        return Scorer(self.original, samples.verification, self.runtime, uses_labels=uses_labels)
 
-    def quantize(self, named: Named, samples: Samples, verifier: Verifier) -> Candidate:
-        request = self._request
-        quantizer = Quantizer(
-            named, self.original.label, request.options, samples, request.runtime, request.replay
-        )
-        return Candidate(quantizer, *self._sound_model(quantizer, verifier))
+    def quantize(self, named: Named, samples: Samples, scorer: Scorer) -> Candidate:
+        """Where float16 between the layers breaks the model, those nodes stay float32."""
+        label = self.original.label
+        quantizer = Quantizer(named, label, self.scheme, samples, self.runtime, self.replay)
+        quantized = quantizer.run()
+        score, plan = verify(quantized.model, scorer), quantized.plan
+        sound_db = _SOUND_FP16_DB if self.scheme.is_cast else _SOUND_QUANTIZED_DB
+        is_doubtful = score.non_finite or (plan.half_type == "fp16" and score.rank < sound_db)
+        if is_doubtful and set(plan.half_nodes) - set(plan.layers) and not self.replay:
+            cautious = quantizer.with_only_layers_in_half(quantized)
+            if (second := verify(cautious.model, scorer)).rank > score.rank + _WORTHWHILE_DB:
+                quantized, score = cautious, second
+        if score.non_finite and not self._budget:
+            worst = ",".join(layer.alias for layer in quantizer.worst_layers(quantized.model)[:3])
+            raise VerificationError(
+                f"The converted model's output {score.non_finite[0]} holds NaN or infinity where "
+                "the original's is finite, so nothing was written. Pass --data that covers the "
+                f"real range of the inputs, or leave layers out with --skip {worst or 'NAME'}."
+            )
+        return Candidate(quantizer, quantized, score)
 
     def conclude(
         self,
         chosen: Candidate,
-        verifier: Verifier,
+        scorer: Scorer,
         verified_on: Origin,
         outcome: BudgetOutcome | None = None,
         *,
         may_differ: bool = False,
     ) -> Conversion:
         """Gather the evidence on the model to save. One that has learned labels `may_differ`."""
-        request, options = self._request, self._request.options
-        quantizer, outputs = chosen.quantizer, chosen.outputs
-        warnings = [*advice.frozen_inputs(self._source.model), *self._effect_of_passes(verifier)]
+        config, scheme, score = self.config, self.scheme, chosen.score
+        warnings = [*advice.frozen_inputs(self._source.model), *self._effect_of_passes(scorer)]
         model, plan = chosen.quantized.model, chosen.quantized.plan
         plan.model = next((file.name for file in self._source.files), "")
         plan.fingerprint = self.fingerprint
-        plan.settings = request.settings_for(plan, self._held_back)
-        aliases = {name: layer.alias for name, layer in plan.layers.items()}
-        write_record(model, Record(options.precision, aliases, quantizer.rescalings, plan.target))
-
-        verdict = verifier.conclude(model, plan, outputs)
-        count = count_of(verifier.reference.batches)
-        evidence = Evidence.of(verdict, count, verified_on, request.runtime.provider)
-        warnings += [*outputs.cautions(), *advice.cautions(plan, evidence, options)]
-        warnings += request.budget.cautions(count) if request.budget else []
+        plan.settings = recorded_settings(scheme, plan, self._held_back)
+        if not scheme.target.is_onnx_runtime:
+            check_rules(self.original.model, self.original.label, model, scheme.target)
+        speed = speed_of(model, plan, scorer)
+        evidence = Evidence.of(score, speed, verified_on, self.runtime.provider)
+        warnings += [*score.cautions(), *advice.cautions(plan, evidence, scheme)]
+        warnings += self._budget.cautions(score.samples) if self._budget else []
         if advice.is_poor(evidence) and not may_differ:
-            warnings.append(advice.poor_accuracy(evidence, quantizer.worst_layers(model), options))
+            worst = chosen.quantizer.worst_layers(model)
+            warnings.append(advice.poor_accuracy(evidence, worst, scheme))
         for warning in warnings:
             logger.warning("%s", warning)
-        if self._report_file:
-            write_whole(self._report_file, self._report(model, verifier, verified_on).encode())
-        if self._plan_file:
-            write_plan(plan, self._plan_file)
+        if config.html is not None:
+            write_whole(config.html, self._report(model, scorer, score, verified_on).encode())
+        if config.save_plan is not None:
+            write_plan(plan, located(config.save_plan))
         return Conversion(self._source, self._protected, model, plan, evidence, warnings, outcome)
 
-    def _report(self, model: ir.Model, verifier: Verifier, verified_on: Origin) -> str:
+    def _report(self, model: ir.Model, scorer: Scorer, score: Score, verified_on: Origin) -> str:
         converted = LoadedModel(model, LABEL, (), saved_size(model))
-        batches = verifier.reference.batches.spread(HELD_OUT_SAMPLES)
-        command = as_command(next(iter(self._source.files), None), self._request)
-        return report_page(
-            self.original,
-            converted,
-            batches,
-            verifier.runtime,
-            verified_on=verified_on,
-            command=command,
-        )
+        batches, is_synthetic = scorer.batches.spread(HELD_OUT_SAMPLES), verified_on == "synthetic"
+        comparer = ModelComparer(scorer, converted, score, batches, is_synthetic=is_synthetic)
+        flags = self._asked.flags(*ConvertConfig.model_fields.keys() - RecordsConfig.options())
+        command = Command(self._source.files[0], flags) if flags and self._source.files else None
+        return render_page(comparer, comparer.result, command, verified_on)
 
     def _take_samples(self) -> tuple[Samples, list[Spool[Batch]]]:
         """Also return the folds that confirm a budget."""
-        request, budget = self._request, self._request.budget
-        if request.data is None:
-            return made_up_samples(self.original.model, self.inputs, request.runtime), []
-        count = self.calibration_count
-        stops = [count, count + (samples_wanted(budget) if budget else HELD_OUT_SAMPLES)]
-        calibration, rest = self.read(request.data, stops)
+        if self.data.is_empty:
+            return made_up_samples(self.original.model, self.inputs, self.runtime), []
+        count, budget = self.calibration_count, self._budget
+        spare = samples_wanted(budget) if budget else HELD_OUT_SAMPLES
+        calibration, rest = self.read([count, count + spare])
         if budget is None:
             return Samples.of(calibration, rest), []
-        folds = share_out(calibration, rest, budget, is_replay=request.replay is not None)
+        folds = share_out(calibration, rest, budget, is_replay=self.replay is not None)
         if (kept := count_of(folds.samples.calibration)) < count_of(calibration):
-            self._held_back = request.samples - kept
+            self._held_back = self.config.samples - kept
             logger.info("Calibrating on %d samples, which leaves some to confirm the budget.", kept)
         return folds.samples, folds.confirmations
 
-    def _effect_of_passes(self, verifier: Verifier) -> Iterator[str]:
+    def _effect_of_passes(self, scorer: Scorer) -> Iterator[str]:
         """Every later figure is against the edited model, so it would hide a pass's mistake."""
-        source = self._source
-        if not self._request.passes:
+        if not self.config.passes:
             return
         # A pass may be what makes the model run, or may change its inputs.
         with suppress(OnnxqError):
-            errors = verifier.reference.measure(verifier.runtime.open(source.model, source.label))
-            if errors.by_name and errors.worst.rank < _UNCHANGED_DB:
+            score = scorer.score(self._source.model, self._source.label)
+            worst = min((error.rank for error in score.outputs.values()), default=_UNCHANGED_DB)
+            if worst < _UNCHANGED_DB:
                 yield (
-                    f"--pass changed the model's answers: SQNR {errors.worst.rank:.1f} dB. "
+                    f"--pass changed the model's answers: SQNR {worst:.1f} dB. "
                     "The figures of this conversion are against the model after it."
                 )
-
-    def _sound_model(
-        self, quantizer: Quantizer, verifier: Verifier
-    ) -> tuple[Quantized, OutputErrors]:
-        """Narrow the model. Where float16 between the layers breaks it, keep those nodes wide."""
-        quantized = quantizer.run()
-        outputs, plan = verifier.check_outputs(quantized.model), quantized.plan
-        sound_db = _SOUND_FP16_DB if plan.precision == "fp16" else _SOUND_QUANTizED_DB
-        is_doubtful = outputs.non_finite or (
-            plan.half_type == "fp16" and outputs.worst.rank < sound_db
-        )
-        if is_doubtful and set(plan.half_nodes) - set(plan.layers) and not self._request.replay:
-            cautious = quantizer.with_only_layers_halved(quantized)
-            second = verifier.check_outputs(cautious.model)
-            if second.worst.rank > outputs.worst.rank + _WORTHWHILE_DB:
-                quantized, outputs = cautious, second
-        if outputs.non_finite and not self._request.budget:
-            worst = ",".join(layer.alias for layer in quantizer.worst_layers(quantized.model)[:3])
-            raise VerificationError(
-                f"The converted model's output {outputs.non_finite[0]} holds NaN or infinity where "
-                "the original's is finite, so nothing was written. Pass --data that covers the "
-                f"real range of the inputs, or leave layers out with --skip {worst or 'NAME'}."
-            )
-        return quantized, outputs

@@ -1,4 +1,4 @@
-"""The stages between a prepared float model and a narrow one."""
+"""The stages between a prepared float model and a quantized one."""
 
 from collections.abc import Collection, Mapping
 from copy import deepcopy
@@ -21,12 +21,13 @@ from onnxq.conversion.planning.biases import plan_bias_shaping
 from onnxq.conversion.planning.blocklist import fp32_blocklist, ranges_to_watch
 from onnxq.conversion.planning.half_precision import plan_half_precision
 from onnxq.conversion.planning.layers import KEPT_REASON, plan_layers
-from onnxq.conversion.planning.options import Options
 from onnxq.conversion.planning.revision import attribute_scales, fall_back_parts, quantized_parts
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.planning.selection import excluded_nodes
 from onnxq.conversion.preparation.prepare import prepare
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.rewrite import rewrite
+from onnxq.data.config import DATA_FORMS
 from onnxq.data.split import Samples
 from onnxq.passes.condition.set_constants import SetConstants
 from onnxq.passes.condition.shift_biases import ShiftBiases
@@ -36,6 +37,7 @@ from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import all_values, name_of, nodes_by_name
 from onnxq.passes.core.metadata import Rescaling
 from onnxq.passes.core.plan import FittedWeight, Plan
+from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.runtime.named import Named
 from onnxq.runtime.session import Runtime
 
@@ -45,7 +47,7 @@ _CAUTION = "only layers are narrow, since the whole graph proved inaccurate"
 
 @dataclass(frozen=True)
 class Quantized:
-    """A narrow model, and the plan that it carries out."""
+    """A converted model, and the plan that it carries out."""
 
     model: ir.Model
     plan: Plan
@@ -60,53 +62,53 @@ class Quantizer:
         self,
         original: Named,
         label: str,
-        options: Options,
+        scheme: Scheme,
         samples: Samples,
         runtime: Runtime,
         replay: Replay | None,
     ) -> None:
-        self._original, self._options, self._replay = original, options, replay
+        self._original, self._scheme, self._replay = original, scheme, replay
         self._samples, self._runtime = samples, runtime
-        self._observer = Observer(runtime, label, masks_padding="padding_mask" in options.steps)
-        self._excluded = excluded_nodes(original, options)
-        opset = max(options.opset, replay.opset if replay else 0)
+        self._observer = Observer(runtime, label, masks_padding="padding_mask" in scheme.steps)
+        self._excluded = excluded_nodes(original, scheme)
+        opset = max(scheme.opset, replay.opset if replay else 0)
         self._prepared = prepare(original, opset, runtime, label)
         self.float_model = self._prepared.model
         self._statistics = Statistics()
         self.rescalings: list[Rescaling] = []
 
     def run(self) -> Quantized:
-        model, options, replay = self.float_model, self._options, self._replay
+        model, scheme, replay = self.float_model, self._scheme, self._replay
         plan = self._draft()
         self.rescalings = apply_channel_factors(model, plan)
         apply_channel_offsets(model, plan)
         if replay:
             replay.scales.check_names(model)
-        plan_activations(model, plan, options, self._excluded)
+        plan_activations(model, plan, scheme, self._excluded)
         blocklist = self._observe(plan)
         self._settle(plan, blocklist)
-        self._fitted = fit_weights(model, plan, options, self._statistics)
+        self._fitted = fit_weights(model, plan, scheme, self._statistics)
         if replay:
             replay.apply_fallbacks(plan)
             self._settle(plan, blocklist)
-            if options.activation_scale is None:
+            if scheme.activation_scale is None:
                 replay.scales.require_all(plan, self._statistics.token_ranges)
         return self._keep_worst_in_fp16(self._rewrite(plan, blocklist))
 
     def with_fallback(
         self, quantized: Quantized, names: Collection[str], precision: str, reason: str
     ) -> Quantized:
-        """Return the model again, with these layers and embedding tables left wide."""
+        """Return the model again, with these layers and embedding tables in a float type."""
         plan = deepcopy(quantized.plan)
         fall_back_parts(plan, names, precision, reason)
         return self._revised(plan, quantized.blocklist)
 
-    def with_only_layers_halved(self, quantized: Quantized) -> Quantized:
+    def with_only_layers_in_half(self, quantized: Quantized) -> Quantized:
         """Return the model again, with everything between the layers back in float32."""
         return self._revised(deepcopy(quantized.plan), self._cautious(quantized))
 
     def alone(self, quantized: Quantized, names: Collection[str]) -> ir.Model:
-        """Return the float32 model with only these layers and embedding tables narrow."""
+        """Return the float32 model with only these layers and embedding tables quantized."""
         plan = deepcopy(quantized.plan)
         fall_back_parts(plan, set(quantized_parts(plan, "fp32")) - set(names), "fp32", "")
         return self._revised(plan, self._cautious(quantized)).model
@@ -123,34 +125,35 @@ class Quantizer:
         run_passes(model, SetConstants(learned.constants))
         for name, (scale, zero_point) in learned.scales.items():
             plan.activations[name].scale, plan.activations[name].zero_point = scale, zero_point
-        return Quantized(rewrite(model, plan, Fitted(learned.weights)), plan, quantized.blocklist)
+        converted = rewrite(model, plan, Fitted(learned.weights), self.rescalings)
+        return Quantized(converted, plan, quantized.blocklist)
 
-    def worst_layers(self, narrow: ir.Model) -> list[LayerError]:
-        """Rank the layers of `narrow` by the error that each makes alone."""
-        comparer = LayerComparer(self._original, narrow, self.rescalings, self._runtime)
+    def worst_layers(self, converted: ir.Model) -> list[LayerError]:
+        """Rank the layers of `converted` by the error that each makes alone."""
+        comparer = LayerComparer(self._original, converted, self.rescalings, self._runtime)
         batches = self._samples.calibration.spread(_RANKING_SAMPLES)
         return worst_first(comparer.measure(batches, cumulative=False))
 
     def _draft(self) -> Plan:
         """Return a plan with the layers' formats and the changes to channels."""
-        model, options, replay = self.float_model, self._options, self._replay
+        model, scheme, replay = self.float_model, self._scheme, self._replay
         if replay:
             self._excluded = replay.exclusions(self._prepared, self._excluded)
-        plan = plan_layers(self._prepared, options, self._excluded)
+        plan = plan_layers(self._prepared, scheme, self._excluded)
         between = nodes_by_name(model).keys() - plan.layers.keys()
         plan.skipped = {n: self._excluded[n] for n in sorted(between & self._excluded.keys())}
         if replay:
             replay.shape_draft(plan, model)
             self._learn_types()
-        elif options.is_integer:
-            plan_activations(model, plan, options, self._excluded)
-            if options.has_data:
+        elif scheme.is_integer:
+            plan_activations(model, plan, scheme, self._excluded)
+            if scheme.has_data:
                 plan.channel_factors = choose_channel_factors(
-                    model, plan, options, self._excluded, self._observer, self._samples.calibration
+                    model, plan, scheme, self._excluded, self._observer, self._samples.calibration
                 )
             else:
                 _require_no_calibration(plan)
-        elif options.has_data and "centering" in options.steps:
+        elif scheme.has_data and "centering" in scheme.steps:
             batches = self._samples.calibration
             plan.channel_offsets = choose_channel_offsets(model, plan, self._observer, batches)
         return plan
@@ -163,18 +166,18 @@ class Quantizer:
 
     def _observe(self, plan: Plan) -> Mapping[str, str]:
         """Gather the statistics, and return the blocklist."""
-        model, options, seen = self.float_model, self._options, self._statistics
+        model, scheme, seen = self.float_model, self._scheme, self._statistics
         batches = self._samples.calibration
-        if options.half_type == "fp16":
+        if scheme.half_type == "fp16":
             seen.ranges = ranges_to_watch(model)
-        if options.has_data:
+        if scheme.has_data:
             watch_activations(seen, plan)
-            if options.steps & {"gptq", "bias_correction"}:
-                correlations = "gptq" in options.steps
+            if scheme.steps & {"gptq", "bias_correction"}:
+                correlations = "gptq" in scheme.steps
                 watch_layer_inputs(seen, model, plan, len(batches), correlations=correlations)
         # A replay watches what the first run did, since that decides what the runtime fuses.
         self._observer.observe(model, batches, seen, "Calibrating")
-        half = options.half_type
+        half = scheme.half_type
         blocklist = fp32_blocklist(model, seen.ranges, FLOAT_TYPES[half]) if half else {}
         if self._replay:
             return self._replay.blocklist(blocklist, plan)
@@ -193,18 +196,18 @@ class Quantizer:
 
     def _settle(self, plan: Plan, blocklist: Mapping[str, str]) -> None:
         """Work out all that follows from the layers' formats."""
-        model, options, seen = self.float_model, self._options, self._statistics
-        ranges = seen.token_ranges if options.has_data else None
+        model, scheme, seen = self.float_model, self._scheme, self._statistics
+        ranges = seen.token_ranges if scheme.has_data else None
         if self._replay:
             ranges = {name: Range(low=0, high=0) for name in plan.silent}
-        plan_activations(model, plan, options, self._excluded, ranges)
-        plan_half_precision(model, plan, options, self._excluded, blocklist)
+        plan_activations(model, plan, scheme, self._excluded, ranges)
+        plan_half_precision(model, plan, scheme, self._excluded, blocklist)
         plan.steps.pop("range_search", None)
-        fit_activations(model, plan, options, seen)
+        fit_activations(model, plan, scheme, seen)
         attribute_scales(model, plan)
         if self._replay:
             self._replay.scales.pin(plan)
-        if "bias_shaping" in options.steps:
+        if "bias_shaping" in scheme.steps:
             plan_bias_shaping(model, plan)
 
     def _rewrite(self, plan: Plan, blocklist: Mapping[str, str]) -> Quantized:
@@ -220,11 +223,11 @@ class Quantizer:
             plan.steps.pop(step, None)
             plan.record_step(step, layers)
         if fitted.weights or rounded:
-            plan.loss = self._options.loss
-        return Quantized(rewrite(self.float_model, plan, fitted), plan, blocklist)
+            plan.loss = self._scheme.loss
+        return Quantized(rewrite(self.float_model, plan, fitted, self.rescalings), plan, blocklist)
 
     def _keep_worst_in_fp16(self, quantized: Quantized) -> Quantized:
-        count = self._options.keep_fp16 - (self._replay.kept_in_fp16 if self._replay else 0)
+        count = self._scheme.config.keep_fp16 - (self._replay.kept_in_fp16 if self._replay else 0)
         if count <= 0:
             return quantized
         entries = [quantized.plan.layers.get(x.name) for x in self.worst_layers(quantized.model)]
@@ -235,7 +238,7 @@ class Quantizer:
 def _require_no_calibration(plan: Plan) -> None:
     if any(not rounding.is_dynamic for rounding in plan.activations.values()):
         raise OnnxqError(
-            "int8 needs data to measure the range of each activation. Pass --data with about "
-            "128 typical inputs: a folder of images, a file,label table, a pickle, an .npz or "
-            "an .npy. With no data, use --precision int8_weight or fp16."
+            f"{plan.precision} needs data to measure the range of each activation. Pass --data "
+            f"with about 128 typical inputs: {DATA_FORMS}. With no data, use --precision "
+            f"{PRECISIONS[plan.precision].alternatives[0]} or fp16."
         )

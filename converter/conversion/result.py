@@ -10,8 +10,9 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from onnxq.conversion.budgeting.budget import Budget, Score
-from onnxq.conversion.verification.verify import Verdict
+from onnxq.analysis.figures import Figures
+from onnxq.analysis.scoring import Score
+from onnxq.conversion.verification.verify import Speed
 from onnxq.data.split import Origin
 from onnxq.io.atomic import check_output
 from onnxq.io.load import LoadedModel
@@ -20,16 +21,14 @@ from onnxq.io.save import save_model, saved_size, whole_proto
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import stored_bytes
 from onnxq.runtime.providers import short_name
+from onnxq.tasks.metrics import listed
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Evidence(Figures):
     """What was measured on the converted model."""
 
     outputs: list[dict[str, Any]]
-    sqnr_db: float | None
-    """Of the worst output; None when there is no error at all."""
-    agreement: float | None
     samples: int
     verified_on: Origin
     latency_ms: float | None
@@ -39,16 +38,13 @@ class Evidence:
     """What ran the models."""
 
     @classmethod
-    def of(cls, verdict: Verdict, samples: int, verified_on: Origin, provider: str) -> "Evidence":
+    def of(cls, score: Score, speed: Speed, verified_on: Origin, provider: str) -> "Evidence":
         return cls(
-            outputs=verdict.outputs.to_list(),
-            sqnr_db=verdict.outputs.worst.sqnr_db,
-            agreement=verdict.outputs.agreement,
-            samples=samples,
+            **score.figures(),
+            **asdict(speed),
+            outputs=listed(score.outputs),
+            samples=score.samples,
             verified_on=verified_on,
-            latency_ms=verdict.latency_ms,
-            original_latency_ms=verdict.original_latency_ms,
-            unfused=verdict.unfused,
             provider=short_name(provider),
         )
 
@@ -64,11 +60,6 @@ class BudgetOutcome:
     widened: list[str]
     """Aliases of layers and names of embedding look-ups, the best buy first."""
     attempts: int
-
-    @classmethod
-    def of(cls, budget: Budget, score: Score, widened: list[str], attempts: int) -> "BudgetOutcome":
-        limits = budget.min_sqnr, budget.min_agreement, budget.max_drop
-        return cls(*limits, score.drop, widened, attempts)
 
 
 class Conversion:

@@ -1,18 +1,14 @@
-"""Any form of data, streamed in batches that fit a model's inputs."""
+"""Samples joined into batches that fit a model's inputs."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from onnxq.data.files import file_samples
-from onnxq.data.images import parse_resize
-from onnxq.data.inputs import InputSpec, check_size
-from onnxq.data.samples import array_samples
+from onnxq.data.inputs import check_size
 from onnxq.data.stacks import Sample
-from onnxq.io.remote.urls import located, shown
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed
 
@@ -39,30 +35,7 @@ class Batch:
         return tensor[: self.count] if is_filled else tensor
 
 
-def read_batches(
-    data: Data,
-    inputs: Sequence[InputSpec],
-    *,
-    batch_size: int = 1,
-    resize: int | str | None = None,
-    stops: Sequence[int] = (),
-) -> Iterator[Batch]:
-    """Yield batches, reading no sample before it is needed.
-
-    A fixed batch axis overrides `batch_size`. A batch ends early where shapes change, and before
-    each sample whose index is in `stops`.
-    """
-    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
-        raise OnnxqError(f"--batch-size is a whole number from 1 up, not {batch_size!r}.")
-    side = parse_resize(resize, "--resize")
-    if isinstance(data, str | os.PathLike):
-        where, samples = shown(data), file_samples(located(data), inputs, side)
-    else:
-        where, samples = "The data", array_samples(data, inputs, "The data")
-    return _batched(samples, batch_size, frozenset(stops), where)
-
-
-def _batched(
+def batched(
     samples: Iterable[Sample], batch_size: int, stops: frozenset[int], where: str
 ) -> Iterator[Batch]:
     waiting: list[Sample] = []

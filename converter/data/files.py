@@ -5,8 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from onnxq.data.config import ReadingConfig
 from onnxq.data.folders import list_folder
-from onnxq.data.images import IMAGE_SUFFIXES, ImageFile, Resize, image_samples
+from onnxq.data.images import IMAGE_SUFFIXES, ImageFile, image_samples
 from onnxq.data.inputs import InputSpec
 from onnxq.data.numpy_files import read_npy, read_npz
 from onnxq.data.pickles import read_pickle
@@ -23,15 +24,17 @@ _ARRAY_SUFFIXES = (".pickle", ".pkl", ".pck", ".p", ".npy", ".npz")
 _FORMS = "Data is a pickle, an .npz, an .npy, an image, a folder of images or a file,label CSV."
 
 
-def file_samples(source: Location, inputs: Sequence[InputSpec], resize: Resize) -> Iterator[Sample]:
+def file_samples(
+    source: Location, inputs: Sequence[InputSpec], config: ReadingConfig
+) -> Iterator[Sample]:
     """Yield the samples in a file or folder."""
     if isinstance(source, Path):
-        yield from _local_samples(source, source, inputs, resize)
+        yield from _local_samples(source, source, inputs, config)
     elif is_folder(source, "the data"):
-        yield from image_samples(list_folder(source), inputs, resize, shown(source))
+        yield from image_samples(list_folder(source), inputs, config, shown(source))
     else:
         with closing(Copies()) as copies, copies.named_by_url():
-            yield from _local_samples(copies.fetch(source, "the data"), source, inputs, resize)
+            yield from _local_samples(copies.fetch(source, "the data"), source, inputs, config)
 
 
 def images_listed_in(source: Location) -> list[Location]:
@@ -46,18 +49,18 @@ def images_listed_in(source: Location) -> list[Location]:
 
 
 def _local_samples(
-    path: Path, origin: Location, inputs: Sequence[InputSpec], resize: Resize
+    path: Path, origin: Location, inputs: Sequence[InputSpec], config: ReadingConfig
 ) -> Iterator[Sample]:
     where = shown(origin)
     try:
         if path.is_dir():
-            samples = image_samples(list_folder(path), inputs, resize, where)
+            samples = image_samples(list_folder(path), inputs, config, where)
         else:
             head, suffix = _head(path), path.suffix.lower()
             if suffix in IMAGE_SUFFIXES:
-                samples = image_samples([ImageFile(path)], inputs, resize, where)
+                samples = image_samples([ImageFile(path)], inputs, config, where)
             elif suffix in _TABLE_SUFFIXES:
-                samples = image_samples(read_table(path, origin), inputs, resize, where)
+                samples = image_samples(read_table(path, origin), inputs, config, where)
             else:
                 samples = array_samples(_read_arrays(path, head), inputs, where)
     except OSError as error:

@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from onnxq.data.config import ReadingConfig, Resize, parse_resize
 from onnxq.data.inputs import RESIZE_KEY, InputSpec
 from onnxq.data.stacks import Sample
 from onnxq.io.remote.transfers import read_ahead
@@ -17,10 +17,7 @@ from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
-Resize = int | Literal["none"] | None
-
 MAX_PIXELS = 80_000_000
-MAX_RESIZE = 8192
 _SUFFIXES_BY_FORMAT = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
     "PNG": (".png",),
@@ -42,28 +39,14 @@ class ImageFile:
     label: int | None = None
 
 
-def parse_resize(resize: int | str | None, source: str) -> Resize:
-    """Check a shorter side in pixels, or `none`."""
-    if resize is None:
-        return None
-    word = str(resize).strip().lower().removesuffix("px").strip()
-    if word == "none":
-        return "none"
-    if word.isdecimal() and len(word) < 10 and 1 <= int(word) <= MAX_RESIZE:
-        return int(word)
-    raise OnnxqError(
-        f"{source} is {resize!r}. Give --resize the shorter side in pixels, "
-        f"from 1 to {MAX_RESIZE}, or `none`."
-    )
-
-
 def image_samples(
-    files: Sequence[ImageFile], inputs: Sequence[InputSpec], resize: Resize, where: str
+    files: Sequence[ImageFile], inputs: Sequence[InputSpec], config: ReadingConfig, where: str
 ) -> Iterator[Sample]:
     """Yield one sample an image, decoding each when it is asked for."""
     spec, shape, channel_axis = _image_input(inputs, where)
     height, width = (shape[a] for a in range(len(shape) - 3, len(shape)) if a != channel_axis)
     mode = _MODE_BY_CHANNELS[shape[channel_axis] or 3]
+    resize = parse_resize(config.resize)
     side = resize or parse_resize(spec.resize, f"The model's metadata entry {RESIZE_KEY}")
     downloads = read_ahead((f.path for f in files if isinstance(f.path, Url)), "the image")
     for file in files:

@@ -1,22 +1,18 @@
 """What a model takes, and the shapes that users pin with `--shape`."""
 
-import operator
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.data.config import ONLY_INPUT, ShapeOption, parse_shapes
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.graph import fed_inputs, name_of
 
-ShapeOption = Mapping[str, Sequence[int] | str] | str | Sequence[str] | None
-
 RESIZE_KEY = "onnxq.resize"
 MAX_MADE_UP_VALUES = 2**27
-_ONLY_INPUT = ""
 
 
 @dataclass(frozen=True)
@@ -82,26 +78,6 @@ def input_specs(model: ir.Model, shape: ShapeOption = None) -> list[InputSpec]:
     return _pinned(_with_batch_axes(specs), parse_shapes(shape))
 
 
-def parse_shapes(shape: ShapeOption) -> dict[str, tuple[int, ...]]:
-    """Return the sizes by input name. A shape given without a name has the empty one."""
-    entries: list[tuple[str, Any]]
-    if shape is None:
-        return {}
-    if isinstance(shape, Mapping):
-        entries = list(shape.items())
-    elif isinstance(shape, Sequence) and all(isinstance(word, str) for word in shape):
-        words = [shape] if isinstance(shape, str) else shape
-        entries = [(name.strip(), dims) for name, _, dims in (w.rpartition("=") for w in words)]
-    else:
-        entries = [(_ONLY_INPUT, shape)]
-    pins: dict[str, tuple[int, ...]] = {}
-    for name, written in entries:
-        sizes = _sizes(name, written)
-        if pins.setdefault(name, sizes) != sizes:
-            raise OnnxqError(f"--shape gives {name or 'the input'} two shapes. Keep one.")
-    return pins
-
-
 def check_size(spec: InputSpec, values: int) -> None:
     """Refuse to make up a tensor whose size a model or a flag merely claims."""
     if values > MAX_MADE_UP_VALUES:
@@ -109,23 +85,6 @@ def check_size(spec: InputSpec, values: int) -> None:
             f"Filling the input {spec.name!r} ({spec}) takes {values:,} values, over the limit of "
             f"{MAX_MADE_UP_VALUES:,}. Pass complete inputs with --data, or a smaller --shape."
         )
-
-
-def _sizes(name: str, written: Any) -> tuple[int, ...]:
-    try:
-        if isinstance(written, str):
-            words = re.split(r"\s*[,xX×]\s*|\s+", written.strip("[](), "))
-            sizes = tuple(map(int, words))
-        else:
-            sizes = tuple(map(operator.index, written))
-        if min(sizes, default=0) >= 0:
-            return sizes
-    except (TypeError, ValueError):
-        pass
-    raise OnnxqError(
-        f"--shape got {written!r}{f' for {name!r}' if name else ''}, which is not a list of whole, "
-        "non-negative sizes. Write it as NAME=1,3,224,224, and repeat --shape for each input."
-    )
 
 
 def _spec(value: ir.Value, resize: str | None) -> InputSpec:
@@ -166,8 +125,8 @@ def _pinned(specs: list[InputSpec], pins: dict[str, tuple[int, ...]]) -> list[In
     by_name = {spec.name: spec for spec in specs}
     names = ", ".join(map(repr, by_name)) or "none"
     by_symbol: dict[str | None, int] = {}
-    if len(specs) == 1 and list(pins) == [_ONLY_INPUT]:
-        pins = {specs[0].name: pins[_ONLY_INPUT]}
+    if len(specs) == 1 and list(pins) == [ONLY_INPUT]:
+        pins = {specs[0].name: pins[ONLY_INPUT]}
     for name, sizes in pins.items():
         if name not in by_name:
             problem = f"names {name!r}, which is no input" if name else "needs an input's name"

@@ -5,7 +5,7 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from onnxq.data.batches import Batch, Data, read_batches
+from onnxq.data.batches import Batch
 from onnxq.data.inputs import InputSpec
 from onnxq.data.synthetic import synthetic_batches
 from onnxq.io.spool import Spool
@@ -40,17 +40,3 @@ def made_up_samples(model: ir.Model, inputs: list[InputSpec], runtime: Runtime) 
         Spool(synthetic_batches(model, inputs, SYNTHETIC_SAMPLES, seed, runtime)) for seed in (0, 1)
     )
     return Samples(first, second, "synthetic")
-
-
-def read_parts(
-    data: Data, inputs: list[InputSpec], stops: list[int], resize: int | str | None
-) -> list[Spool[Batch]]:
-    """Return the samples up to each of `stops`. The rest of the data is never read."""
-    batches = read_batches(data, inputs, resize=resize, stops=stops)
-    parts: list[Spool[Batch]] = [Spool() for _ in stops]
-    taken = 0
-    for part, stop in zip(parts, stops, strict=True):
-        while taken < stop and (batch := next(batches, None)):
-            part.append(batch)
-            taken += batch.count
-    return parts

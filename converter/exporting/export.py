@@ -12,7 +12,8 @@ import onnx
 import onnx_ir as ir
 
 from onnxq.exporting.check import Check, check_export
-from onnxq.exporting.flags import Numbers, parse_layout, parse_numbers, parse_size
+from onnxq.exporting.config import ExportConfig
+from onnxq.exporting.flags import Numbers, parse_numbers, parse_size
 from onnxq.exporting.image_input import described
 from onnxq.exporting.network import Request
 from onnxq.exporting.normalization import white_level
@@ -21,8 +22,7 @@ from onnxq.exporting.wrap import Pixels, wrap
 from onnxq.io.atomic import check_output
 from onnxq.io.load import ModelSource
 from onnxq.io.remote.transfers import Copies
-from onnxq.io.remote.trust import refuse_remote_code
-from onnxq.io.remote.urls import Location, Url, located, scrubbed
+from onnxq.io.remote.urls import Location, Url, scrubbed
 from onnxq.io.save import save_model
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import array_of, fed_inputs, name_of
@@ -75,18 +75,19 @@ def export(
     `source` is `timm:NAME`, `torchvision:NAME`, `hf:ID`, `py:MODULE:CALLABLE`, a `.pt2` file, an
     `.onnx` file or a `ModelProto`. `mean`, `std` and `size` default to the source's own config.
     """
-    means, stds = parse_numbers(mean, "--mean"), parse_numbers(std, "--std")
+    config = ExportConfig.of(
+        mean=mean, std=std, size=size, layout=layout, checkpoint=checkpoint, custom_ops=custom_ops
+    )
+    means, stds = parse_numbers(config.mean, "--mean"), parse_numbers(config.std, "--std")
     white_level(means, stds)  # Refuses bad figures before the slow part.
-    input_layout = parse_layout(layout)
-    refuse_remote_code("--custom-ops", custom_ops)
     label = scrubbed(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
-    weights, input_size = None if checkpoint is None else located(checkpoint), parse_size(size)
+    weights, input_size = next(iter(config.files("read")), None), parse_size(config.size)
     with _on_disk(weights) as file:
-        request = Request(label, input_size, file, Runtime(custom_ops))
+        request = Request(label, input_size, file, Runtime(config.custom_ops))
         network = load_network(source, request)
     if network.image is not None:
-        model, pixels, check = wrap(network, request, means, stds, input_layout)
-    elif means or stds or request.size or input_layout != "nchw":
+        model, pixels, check = wrap(network, request, means, stds, config.layout)
+    elif means or stds or request.size or config.layout != "nchw":
         raise OnnxqError(
             f"{label} takes no images but {described(fed_inputs(network.model))}. "
             "Leave out --mean, --std, --size and --layout."

@@ -1,4 +1,4 @@
-"""Reading --mean, --std, --size and --layout, as typed or as Python values."""
+"""Reading --mean, --std and --size."""
 
 import math
 import re
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.simplify.add_pixel_wrapper import Layout
 
 Numbers = str | float | Sequence[float]
 
@@ -23,7 +22,7 @@ class Size:
     channels: int | None = None
 
 
-def parse_numbers(given: Numbers | None, flag: str) -> tuple[float, ...] | None:
+def parse_numbers(given: str | None, flag: str) -> tuple[float, ...] | None:
     """Read one number, or one for each channel. A number may be a fraction, such as 1/255."""
     if given is None:
         return None
@@ -39,38 +38,27 @@ def parse_numbers(given: Numbers | None, flag: str) -> tuple[float, ...] | None:
     return numbers
 
 
-def parse_size(given: str | int | Sequence[int] | None) -> Size | None:
+def parse_size(given: str | None, flag: str = "--size") -> Size | None:
     """Read PX, HEIGHT,WIDTH or CHANNELS,HEIGHT,WIDTH."""
     if given is None:
         return None
     words = _words(given, r"[,xX×\s]+")
     if not 1 <= len(words) <= 3 or not all(re.fullmatch(r"0*[1-9]\d{0,8}", w) for w in words):
         raise OnnxqError(
-            "--size takes PX, HEIGHT,WIDTH or CHANNELS,HEIGHT,WIDTH in whole numbers above 0, "
+            f"{flag} takes PX, HEIGHT,WIDTH or CHANNELS,HEIGHT,WIDTH in whole numbers above 0, "
             f"such as 224 or 480,640; got {given!r}."
         )
     *channels, height, width = map(int, words * 2 if len(words) == 1 else words)
     if max(height, width) > MAX_SIDE or math.prod([*channels, height, width]) > _MAX_IMAGE_VALUES:
         raise OnnxqError(
-            f"--size {given} is past the limit of {MAX_SIDE} pixels a side and "
+            f"{flag} {given} is past the limit of {MAX_SIDE} pixels a side and "
             f"{_MAX_IMAGE_VALUES:,} values an image. Choose a smaller size."
         )
     return Size(height, width, *channels)
 
 
-def parse_layout(given: str) -> Layout:
-    """Read the order of the input's axes."""
-    match str(given).strip().lower():
-        case "nchw":
-            return "nchw"
-        case "nhwc":
-            return "nhwc"
-    raise OnnxqError(f"--layout takes nchw or nhwc; got {given!r}.")
-
-
-def _words(given: Numbers, separator: str) -> list[str]:
-    # A list, a tuple and a NumPy array all print as numbers between brackets.
-    text = ",".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+def _words(text: str, separator: str) -> list[str]:
+    # A NumPy array prints as numbers between brackets.
     return re.split(separator, text.strip("[]() \t"))
 
 

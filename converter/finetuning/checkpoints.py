@@ -11,8 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from onnxq.finetuning.settings import flag_of
+from onnxq.config.options import flag_of
 from onnxq.io.atomic import explained, publish, scratch_in
+from onnxq.io.remote.urls import Name
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
@@ -90,9 +91,9 @@ class Checkpoint:
             )
 
 
-def files_in(folder: Path | None) -> list[Path]:
+def files_in(folder: Name | None) -> list[Path]:
     """Return what a run writes in its checkpoint folder."""
-    return [] if folder is None else [folder / name for name in (LAST, BEST, METRICS)]
+    return [] if folder is None else [Path(folder, name) for name in (LAST, BEST, METRICS)]
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:

@@ -11,14 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from onnxq.conversion.pipeline import Pipeline
-from onnxq.conversion.request import Request
-from onnxq.data.batches import Batch, Data
+from onnxq.data.batches import Batch
 from onnxq.data.folders import list_folder
-from onnxq.data.images import ImageFile, image_samples, parse_resize
+from onnxq.data.images import ImageFile, image_samples
 from onnxq.data.inputs import InputSpec
 from onnxq.data.split import Samples
 from onnxq.data.tables import read_table
-from onnxq.io.remote.urls import located
+from onnxq.io.remote.urls import Location
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
@@ -58,20 +57,18 @@ def form_of(item: Batch) -> Hashable:
     return tuple(x.shape or x.item() for _, x in sorted(item.feed.items()))
 
 
-def read_corpus(
-    pipeline: Pipeline, request: Request, data: Data, are_independent: Callable[[list[Batch]], bool]
-) -> Corpus:
+def read_corpus(pipeline: Pipeline, are_independent: Callable[[list[Batch]], bool]) -> Corpus:
     if sequences := [spec.name for spec in pipeline.inputs if spec.is_sequence]:
         raise OnnxqError(
             f"The input {sequences[0]!r} is a sequence, and finetune feeds tensors only. "
             "Use `onnxq convert`."
         )
-    files = None if request.inputs else _local_images(data)
+    files = None if pipeline.config.inputs else _local_images(pipeline.data.file)
     if files and all(spec.fixed_batch in (None, 1) for spec in pipeline.inputs):
-        resize = parse_resize(request.resize, "--resize")
+        config, where = pipeline.config, str(pipeline.data.file)
 
         def decode(index: int) -> Batch:
-            sample = next(image_samples([files[index]], pipeline.inputs, resize, str(data)))
+            sample = next(image_samples([files[index]], pipeline.inputs, config, where))
             return Batch(sample.feed, 1, sample.labels)
 
         labels = [None if file.label is None else np.array([file.label]) for file in files]
@@ -79,7 +76,7 @@ def read_corpus(
         # Reading every image of a large set would take longer than a short run.
         listing = "".join(repr((file.label, file.path.name, _size_of(file))) for file in files)
         return Corpus(decode, labels, has_one_size, hashlib.sha256(listing.encode()).hexdigest())
-    [spool] = pipeline.read(data, [sys.maxsize])
+    [spool] = pipeline.read([sys.maxsize])
     rows = next((x for item in spool if len(x := _rows_of(item, pipeline.inputs)) > 1), None)
     if rows and are_independent(rows[:STACKED_ITEMS]):  # The data came in batches.
         spool = Spool(row for item in spool for row in _rows_of(item, pipeline.inputs))
@@ -118,9 +115,9 @@ def split(corpus: Corpus, calibration_count: int) -> Split:
     return Split(training, held_out, Samples.of(calibration, Spool(map(corpus.read, held_out))))
 
 
-def _local_images(data: Data) -> list[ImageFile] | None:
+def _local_images(path: Location | None) -> list[ImageFile] | None:
     """Images on the disk are decoded when they are drawn, so a large set costs no copy."""
-    if isinstance(data, str | Path) and isinstance(path := located(data), Path):
+    if isinstance(path, Path):
         with suppress(OSError):  # The general reader explains it.
             if path.is_dir():
                 return list_folder(path)

@@ -1,29 +1,22 @@
-"""`onnxq.finetune`: a float model in, a trained, narrow and verified one out."""
+"""`onnxq.finetune`: a float model in, a trained, quantized and verified one out."""
 
-import inspect
 import os
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from onnxq.conversion.convert import convert
+from onnxq.config.options import OneOrMore, as_word
 from onnxq.conversion.editing.user_passes import Passes
 from onnxq.conversion.pipeline import Pipeline
-from onnxq.conversion.planning.options import Names
-from onnxq.conversion.request import check_request
 from onnxq.data.batches import Data
-from onnxq.data.inputs import ShapeOption
+from onnxq.data.config import ShapeOption
 from onnxq.finetuning.checkpoints import files_in
+from onnxq.finetuning.config import FinetuneConfig
 from onnxq.finetuning.result import Finetuning
-from onnxq.finetuning.settings import check_settings
 from onnxq.io.atomic import check_outputs
 from onnxq.io.load import ModelSource
-from onnxq.passes.core.choices import TRAINED_PRECISIONS
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.plan import Plan
-
-# More than `convert` takes: beside training they cost little, and GPTQ gains from them.
-_DEFAULT_SAMPLES = 1024
 
 
 def finetune(
@@ -34,16 +27,16 @@ def finetune(
     target: str | None = None,
     plan: Plan | str | os.PathLike[str] | None = None,
     samples: int | None = None,
-    skip: Names = (),
-    skip_op: Names = (),
-    only: Names = (),
+    skip: OneOrMore = (),
+    skip_op: OneOrMore = (),
+    only: OneOrMore = (),
     keep_fp16: int = 0,
     fallback: str | None = None,
     fp8_params: str | Sequence[str | int] | None = None,
     block_size: int | None = None,
     passes: Passes = (),
-    inputs: Names = (),
-    outputs: Names = (),
+    inputs: OneOrMore = (),
+    outputs: OneOrMore = (),
     resize: int | str | None = None,
     shape: ShapeOption = None,
     objective: str | None = None,
@@ -73,40 +66,68 @@ def finetune(
     The keywords are the flags of `onnxq finetune`. Without `checkpoints`, none are written. Raises
     `OnnxqError` for bad input, and `VerificationError` for a result that is not fit to save.
     """
-    keywords = dict(locals())
-    if precision is None and plan is None:
-        raise OnnxqError(f"finetune needs --precision: one of {', '.join(TRAINED_PRECISIONS)}.")
-    if data is None:
-        raise OnnxqError(
-            "finetune needs --data: some hundreds of typical inputs or more, in a folder of "
-            "images, a file,label table, a pickle, an .npz or an .npy. Labels are optional."
-        )
-    if samples is None and plan is None:
-        keywords["samples"] = _DEFAULT_SAMPLES
-    parameters = inspect.signature(convert).parameters
-    request = check_request({name: keywords.get(name, x.default) for name, x in parameters.items()})
-    settings = check_settings(keywords, request.options.precision)
+    config = FinetuneConfig.of(
+        data=data,
+        precision=precision,
+        target=target,
+        plan=plan,
+        samples=samples,
+        skip=skip,
+        skip_op=skip_op,
+        only=only,
+        keep_fp16=keep_fp16,
+        fallback=fallback,
+        fp8_params=fp8_params,
+        block_size=block_size,
+        passes=passes,
+        inputs=inputs,
+        outputs=outputs,
+        resize=resize,
+        shape=shape,
+        objective=objective,
+        label_smoothing=label_smoothing,
+        steps=steps,
+        batch_size=batch_size,
+        lr=lr,
+        augment=augment,
+        seed=seed,
+        round_from=round_from,
+        observe_from=observe_from,
+        observe_until=observe_until,
+        learn_scales_from=learn_scales_from,
+        freeze_bn_from=freeze_bn_from,
+        batch_factor=batch_factor,
+        eval_every=eval_every,
+        checkpoints=checkpoints,
+        resume=resume,
+        init=init,
+        device=device,
+        amp=amp,
+        workers=workers,
+        profile=profile,
+    )
     _require_extra()
     import torch
 
     from onnxq.finetuning.ranks import joined
     from onnxq.finetuning.run import FinetuningRun
 
-    pipeline = Pipeline(model, request)
-    written = [*files_in(settings.checkpoints), *filter(None, [settings.profile])]
-    read = [*pipeline.original.files, *request.files_read, *filter(None, [settings.init])]
+    pipeline = Pipeline(model, config.conversion())
+    config = config.but(precision=pipeline.scheme.precision.name)  # A plan may have given it.
+    written = [*files_in(config.checkpoints), *config.files("written")]
+    read = [*pipeline.original.files, *config.files("read", "code")]
     with (
         # onnx2pytorch indexes in ways that torch warns of, which a user can do nothing about.
         warnings.catch_warnings(action="ignore"),
         # The caller may have switched gradients off.
         torch.inference_mode(mode=False),
         torch.enable_grad(),
-        joined(settings.device) as ranks,
+        joined(as_word(config.device)) as ranks,
     ):
         if ranks.writes:
             check_outputs(written, read)
         pipeline.protect([*written, *read])
-        return FinetuningRun(pipeline, request, settings, data, ranks).run()
+        return FinetuningRun(pipeline, config, ranks).run()
 
 
 def _require_extra() -> None:

@@ -8,13 +8,13 @@ Rounding starts with a calibration of the weights as they are then, which also f
 import logging
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from onnxq.conversion.pipeline import Candidate, Pipeline
 from onnxq.conversion.preparation.prepare import prepare
-from onnxq.conversion.request import Request
-from onnxq.conversion.verification.verify import LABEL
-from onnxq.data.batches import Data
+from onnxq.conversion.verification.verify import LABEL, verify
 from onnxq.finetuning.checkpoints import Arrays
+from onnxq.finetuning.config import FinetuneConfig
 from onnxq.finetuning.corpus import read_corpus, split
 from onnxq.finetuning.network.checks import agreement
 from onnxq.finetuning.network.network import Network
@@ -23,7 +23,6 @@ from onnxq.finetuning.network.trainable import require_gradient
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.result import Finetuning, Training
 from onnxq.finetuning.scoring import is_better, score_of
-from onnxq.finetuning.settings import Settings
 from onnxq.finetuning.setup import are_independent, set_up
 from onnxq.finetuning.training.store import read_checkpoint
 from onnxq.finetuning.training.trainer import Trainer
@@ -41,46 +40,37 @@ _COMPARED_ITEMS = 32
 class FinetuningRun:
     """Making one refuses bad input. `run` does the slow work."""
 
-    def __init__(
-        self, pipeline: Pipeline, request: Request, settings: Settings, data: Data, ranks: Ranks
-    ) -> None:
-        self._pipeline, self._request, self._settings, self._ranks = (
-            pipeline,
-            request,
-            settings,
-            ranks,
-        )
-        self._schedule, label = settings.recipe.schedule, pipeline.original.label
+    def __init__(self, pipeline: Pipeline, config: FinetuneConfig, ranks: Ranks) -> None:
+        self._pipeline, self._config, self._ranks = pipeline, config, ranks
+        self._schedule, label = config.schedule(), pipeline.original.label
         if self._schedule.batch_size < ranks.count:
             raise OnnxqError(
                 f"--batch-size {self._schedule.batch_size} is the total, and leaves some of the "
                 f"{ranks.count} processes no sample. Raise it."
             )
         self._float = prepare(
-            pipeline.named, FLOAT_TYPES["fp32"].opset, request.runtime, label, keeps_norms=True
+            pipeline.named, FLOAT_TYPES["fp32"].opset, pipeline.runtime, label, keeps_norms=True
         )
         self._teacher = Network(self._float.model, ranks)
         require_gradient(self._float.model, label)
-        if settings.init:
+        if config.init:
             self._start_from_checkpoint()
-        corpus = read_corpus(
-            pipeline, request, data, partial(are_independent, pipeline, self._teacher)
-        )
+        corpus = read_corpus(pipeline, partial(are_independent, pipeline, self._teacher))
         self._parts = split(corpus, pipeline.calibration_count)
-        self._setup = set_up(pipeline, request, settings, self._teacher, corpus, self._parts)
+        self._setup = set_up(pipeline, config, self._teacher, corpus, self._parts)
 
     def run(self) -> Finetuning:
         pipeline, setup, samples = self._pipeline, self._setup, self._parts.samples
-        self._verifier = pipeline.verifier_on(samples)
-        start = pipeline.quantize(pipeline.named, samples, self._verifier)
+        self._scorer = pipeline.scorer_on(samples)
+        start = pipeline.quantize(pipeline.named, samples, self._scorer)
         if not setup.store.last:
             setup.store.clear()
         network, trained, best_step = self._train(start)
-        scores = [score_of(x, setup, self._request.runtime) for x in (start, trained)]
+        scores = [score_of(x, setup, self._scorer) for x in (start, trained)]
         helped = best_step > 0 and is_better(scores[1], scores[0], setup.objective.name)
         conversion = pipeline.conclude(
             trained if helped else start,
-            self._verifier,
+            self._scorer,
             "held-out",
             may_differ=helped and setup.objective.name == "cross_entropy",
         )
@@ -90,7 +80,7 @@ class FinetuningRun:
         training = Training(
             objective=setup.objective.name,
             has_labels=setup.objective.has_labels,
-            init=str(self._settings.init) if self._settings.init else None,
+            init=str(self._config.init) if self._config.init else None,
             steps=self._schedule.steps,
             best_step=best_step if helped else 0,
             kept_start=not helped,
@@ -105,7 +95,7 @@ class FinetuningRun:
 
     def _train(self, start: Candidate) -> tuple[Network, Candidate, int]:
         """Return the last stage's network, the model that it makes, and its best step."""
-        pipeline, profile = self._pipeline, self._settings.profile
+        pipeline, profile = self._pipeline, self._config.profile
         if not self._schedule.float_steps:
             return self._train_rounded(start, None)
         network, last = Network(self._float.model, self._ranks), self._setup.store.last
@@ -117,7 +107,7 @@ class FinetuningRun:
                 profile if is_last_stage else None
             )
         calibrated = pipeline.quantize(
-            self._with_weights_of(network), self._parts.samples, self._verifier
+            self._with_weights_of(network), self._parts.samples, self._scorer
         )
         if self._schedule.rounded_steps:
             return self._train_rounded(calibrated, network.snapshot())
@@ -127,18 +117,17 @@ class FinetuningRun:
         self, start: Candidate, float_result: Arrays | None
     ) -> tuple[Network, Candidate, int]:
         model, weights = start.quantizer.trainable(start.quantized)
-        calibrated = Calibrated(start.quantized.plan, weights, self._request.options)
+        calibrated = Calibrated(start.quantized.plan, weights, self._pipeline.scheme)
         network = Network(model, self._ranks, calibrated)
         trainer = Trainer(self._setup, network, "rounded", float_result)
-        best_step = trainer.train(self._settings.profile)
+        best_step = trainer.train(self._config.profile)
         quantized = start.quantizer.trained(start.quantized, network.learned())
-        outputs = self._verifier.check_outputs(quantized.model)
-        return network, replace(start, quantized=quantized, outputs=outputs), best_step
+        score = verify(quantized.model, self._scorer)
+        return network, replace(start, quantized=quantized, score=score), best_step
 
     def _start_from_checkpoint(self) -> None:
         """The weights of `--init` become the float model: the teacher, and the reference."""
-        pipeline, path = self._pipeline, self._settings.init
-        assert path is not None
+        pipeline, path = self._pipeline, Path(self._config.init)
         checkpoint = read_checkpoint(path, self._ranks)
         assert checkpoint is not None
         checkpoint.require_model(pipeline.fingerprint, pipeline.original.label)
@@ -158,7 +147,7 @@ class FinetuningRun:
         return Named(model, self._float.aliases)
 
     def _agreement(self, network: Network, trained: Candidate) -> float | None:
-        session = self._request.runtime.open(trained.quantized.model, LABEL)
+        session = self._scorer.open(trained.quantized.model, LABEL)
         items = self._setup.held_out.spread(_COMPARED_ITEMS)
         runs = (run for item in items for run in self._setup.stacker.runs([item]))
         return agreement(network, session, runs).sqnr_db

@@ -1,18 +1,18 @@
-"""Judging the start and the trained model as they will be saved, in ONNX Runtime."""
+"""Scoring the start and the trained model as they will be saved, in ONNX Runtime."""
 
 import math
 
+from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.pipeline import Candidate
 from onnxq.conversion.verification.verify import LABEL
 from onnxq.finetuning.network.fake_quant import as_tensor
 from onnxq.finetuning.result import Score
 from onnxq.finetuning.training.objective import Figures
 from onnxq.finetuning.training.trainer import Setup
-from onnxq.runtime.session import Runtime
 
 
-def score_of(candidate: Candidate, setup: Setup, runtime: Runtime) -> Score:
-    session, device = runtime.open(candidate.quantized.model, LABEL), setup.ranks.device
+def score_of(candidate: Candidate, setup: Setup, scorer: Scorer) -> Score:
+    session, device = scorer.open(candidate.quantized.model, LABEL), setup.ranks.device
     totals = []
     for item in setup.held_out:
         outputs = [
@@ -21,9 +21,9 @@ def score_of(candidate: Candidate, setup: Setup, runtime: Runtime) -> Score:
         ]
         [run] = setup.stacker.runs([item])
         totals.append(setup.objective.totals(run, outputs))
-    figures, errors = Figures.of(sum(totals)), candidate.outputs
+    figures, errors = Figures.of(sum(totals)), candidate.score
     loss = figures.loss if math.isfinite(figures.loss) and not errors.non_finite else None
-    return Score(loss, errors.worst.sqnr_db, figures.top1, figures.top5)
+    return Score(loss, errors.sqnr_db, figures.top1, figures.top5)
 
 
 def is_better(trained: Score, start: Score, objective: str) -> bool:

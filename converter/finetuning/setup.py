@@ -4,20 +4,21 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from onnxq.conversion.pipeline import Pipeline
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.replay.fingerprint import fingerprint_of
-from onnxq.conversion.request import Request
 from onnxq.data.batches import Batch
+from onnxq.finetuning.config import FinetuneConfig
 from onnxq.finetuning.corpus import STACKED_ITEMS, Corpus, Split, form_of
 from onnxq.finetuning.network.checks import can_stack, require_differentiable, require_faithful
 from onnxq.finetuning.network.network import Network
 from onnxq.finetuning.network.norms import norms_of
 from onnxq.finetuning.schedule import Schedule
-from onnxq.finetuning.settings import Settings
 from onnxq.finetuning.training.augment import image_input
 from onnxq.finetuning.training.journal import Journal
 from onnxq.finetuning.training.loader import Loader, Stacker
@@ -32,46 +33,44 @@ _PROBED_ITEMS = 16
 
 def set_up(
     pipeline: Pipeline,
-    request: Request,
-    settings: Settings,
+    config: FinetuneConfig,
     teacher: Network,
     corpus: Corpus,
     parts: Split,
 ) -> Setup:
-    recipe, ranks, label = settings.recipe, teacher.ranks, pipeline.original.label
+    schedule, ranks, label = config.schedule(), teacher.ranks, pipeline.original.label
     store = Store(
-        settings.checkpoints,
+        None if config.checkpoints is None else Path(config.checkpoints),
         ranks,
         pipeline.fingerprint,
-        _identity(request, settings, teacher.model, corpus),
+        _identity(pipeline, config, teacher.model, corpus),
     )
-    if settings.resume:
+    if config.resume:
         store.resume(label)
-    _warn_of_idle_flags(recipe.schedule, request, teacher.model)
+    _warn_of_idle_flags(schedule, pipeline.scheme, teacher.model)
     items = list(parts.samples.calibration.spread(_PROBED_ITEMS))
     singles = Stacker(pipeline.inputs, ranks, can_stack=False).runs(items)
-    require_faithful(teacher, teacher.model, singles[0], request.runtime, label)
+    require_faithful(teacher, teacher.model, singles[0], pipeline.runtime, label)
     require_differentiable(teacher, singles[0])
-    objective = Objective(teacher, recipe, corpus, singles, label)
+    objective = Objective(teacher, config, corpus, singles, label)
     keeps_labels = objective.name == "cross_entropy"
     image = image_input(pipeline.inputs, items[0].feed, keeps_labels=keeps_labels)
     return Setup(
-        recipe=recipe,
+        config=config,
         ranks=ranks,
         objective=objective,
         loader=Loader(
-            corpus, parts.training, image if recipe.augment else None, recipe.seed, settings.workers
+            corpus, parts.training, image if config.augment else None, config.seed, config.workers
         ),
         stacker=_stacker(pipeline, teacher, corpus, parts),
         held_out=parts.samples.verification,
         store=store,
-        journal=Journal(recipe.schedule.steps, store.last.header.history if store.last else []),
+        journal=Journal(schedule.steps, store.last.header.history if store.last else []),
     )
 
 
-def _warn_of_idle_flags(schedule: Schedule, request: Request, model: ir.Model) -> None:
-    options = request.options
-    has_ranges = options.activation_format and options.activation_scale is None
+def _warn_of_idle_flags(schedule: Schedule, scheme: Scheme, model: ir.Model) -> None:
+    has_ranges = scheme.activation_format and scheme.activation_scale is None
     if schedule.observe_from < schedule.observe_until and not has_ranges:
         logger.warning(
             "There are no ranges to observe: activations are unrounded, or scaled by flag."
@@ -105,24 +104,25 @@ def _stacker(pipeline: Pipeline, teacher: Network, corpus: Corpus, parts: Split)
 
 
 def _identity(
-    request: Request, settings: Settings, start: ir.Model, corpus: Corpus
+    pipeline: Pipeline, config: FinetuneConfig, start: ir.Model, corpus: Corpus
 ) -> dict[str, Any]:
-    """Return what a resumed run must share with the first, by keyword."""
-    options, recipe = request.options, asdict(settings.recipe)
-    selections = {key: list(getattr(options, key)) for key in ("skip", "skip_op", "only")}
+    """Return what a resumed run must share with the first, by keyword. Checkpoints store it."""
+    scheme, conversion, replay = pipeline.scheme, pipeline.config, pipeline.replay
     return {
-        "precision": options.precision,
-        "target": options.target.name,
-        "keep_fp16": options.keep_fp16,
-        "resize": str(request.resize),
-        "fallback": options.fallback,
-        "block_size": options.block_size,
-        "fp8_params": str(request.keywords["fp8_params"]),
-        "samples": request.samples,
-        **selections,
-        **recipe.pop("schedule"),
-        **recipe,
-        "plan": request.replay and hashlib.sha256(request.replay.text.encode()).hexdigest(),
-        "init": settings.init and fingerprint_of(start),
+        **{
+            key: getattr(conversion, key) for key in ("precision", "target", "keep_fp16", "samples")
+        },
+        "resize": str(conversion.resize),
+        "fallback": scheme.fallback,
+        "block_size": scheme.block_size,
+        "fp8_params": str(config.fp8_params),
+        **{key: list(getattr(conversion, key)) for key in ("skip", "skip_op", "only")},
+        **asdict(config.schedule()),
+        "objective": config.chosen_objective,
+        **{
+            key: getattr(config, key) for key in ("label_smoothing", "lr", "augment", "amp", "seed")
+        },
+        "plan": replay and hashlib.sha256(replay.text.encode()).hexdigest(),
+        "init": config.init and fingerprint_of(start),
         "data": corpus.digest,
     }

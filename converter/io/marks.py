@@ -7,7 +7,7 @@ from typing import IO
 
 from onnxq.io.remote.drivers import connected
 from onnxq.io.remote.urls import Location, Url
-from onnxq.passes.core.choices import RECORD_KEY
+from onnxq.passes.core.record_key import RECORD_KEY
 
 # In protobuf's wire format: the tag of ModelProto.metadata_props, and how our entry starts.
 _METADATA_TAG = 14 << 3 | 2

@@ -19,6 +19,7 @@ from onnxq.io.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import stored_bytes, weights_of
 from onnxq.runtime import cores
+from onnxq.runtime.config import RuntimeConfig
 from onnxq.runtime.providers import CPU, find_provider, require_started
 from onnxq.runtime.support import (
     HALF_TYPES,
@@ -31,8 +32,6 @@ from onnxq.runtime.support import (
 _IN_MEMORY_BYTES = 2**22
 # Past this, memory matters more than speed.
 _MOST_WEIGHTS_HELD = 2**28
-Libraries = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
-
 _FATAL_ONLY = 4
 
 
@@ -74,15 +73,14 @@ class Session:
 class Runtime:
     """How models are run: on one provider, with the user's custom operator libraries."""
 
-    custom_ops: Libraries = ()
+    custom_ops: Sequence[str | os.PathLike[str]] = ()
     provider: str = CPU
     is_frugal: bool = False
     """Whether a model that runs as written gives its memory back between runs."""
 
     @classmethod
-    def of(cls, custom_ops: Libraries, provider: str | None) -> "Runtime":
-        """Return the runtime that `--custom-ops` and `--provider` ask for."""
-        return cls(custom_ops, find_provider(provider))
+    def of(cls, config: RuntimeConfig) -> "Runtime":
+        return cls(config.custom_ops, find_provider(config.provider))
 
     def open(self, model: ir.Model, label: str, *, is_timed: bool = False) -> Session:
         """Load `model` in a default session, as a user would. bfloat16 has to be emulated."""
@@ -124,9 +122,7 @@ class Runtime:
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = cores.share.get() or 0
-        is_one = isinstance(self.custom_ops, str | os.PathLike)
-        libraries: Any = [self.custom_ops] if is_one else self.custom_ops
-        for library in libraries:
+        for library in self.custom_ops:
             try:
                 options.register_custom_ops_library(str(Path(library).absolute()))
             except Exception as error:

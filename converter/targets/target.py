@@ -1,18 +1,21 @@
-"""What each runtime takes and what it runs fast, as tables. docs/targets.md gives the sources."""
+"""What a runtime takes, what it runs fast and how a file is lowered for it, as one record.
 
-from collections.abc import Mapping
+Each target fills one in, in a file of its own. docs/targets.md gives the sources.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnxq.passes.core.choices import PRECISIONS
+from onnxq.passes.core.editor import Pass
+from onnxq.passes.core.plan import Plan
 
-_T = ir.DataType
-_PRODUCTS = frozenset({"MatMul", "Gemm"})
-_FNUZ_TYPES = frozenset({_T.FLOAT8E4M3FNUZ, _T.FLOAT8E5M2FNUZ})
+PRODUCTS = frozenset({"MatMul", "Gemm"})
+FNUZ_TYPES = frozenset({ir.DataType.FLOAT8E4M3FNUZ, ir.DataType.FLOAT8E5M2FNUZ})
 
 
-def _words(text: str) -> frozenset[str]:
+def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
@@ -34,10 +37,12 @@ class Target:
     name: str
     title: str
     """How messages name the runtime."""
-    is_onnx_runtime: bool = False
-    """Whether the speed and the kernels that verification sees are this target's own."""
-    fallbacks: Mapping[str, str]
-    """The type of whatever a precision leaves wide."""
+    provider: str
+    """The ONNX Runtime provider that takes its files as they are, by its short name."""
+    lowering: Callable[[Plan], Sequence[Pass]] = lambda _: ()
+    """The passes that adapt portable QDQ to it."""
+    fp16_fallbacks: frozenset[str] = frozenset()
+    """The precisions whose fallback is fp16 rather than fp32."""
     formats: Mapping[str, str] = field(default_factory=dict)
     """The number formats that stand in for a precision's usual ones."""
 
@@ -93,97 +98,7 @@ class Target:
     pairs_within_taps: bool = False
     """Whether its x86 kernels add channels in pairs at each tap, those of ConvTranspose too."""
 
-
-CPU = Target(
-    name="cpu",
-    title="ONNX Runtime's CPU provider",
-    is_onnx_runtime=True,
-    fallbacks={name: "fp16" if name.startswith("fp8") else "fp32" for name in PRECISIONS},
-    domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")),
-    refused_precisions=_words("bf16"),
-    slow_precisions=dict.fromkeys(("fp16", "fp8", "fp8_weight"), "computes it in float32 on x86"),
-    integer_layers=_words("Conv MatMul Gemm"),
-    requantizing_layers=_words("Conv"),
-    dynamic_layers=_PRODUCTS,
-    elementwise_ops=_words("Add"),
-    requantizing_ops=_words("AveragePool Concat GlobalAveragePool"),
-    scale_sharing_ops=_words("Flatten MaxPool Reshape Squeeze Transpose Unsqueeze"),
-    has_int32_biases=True,
-)
-
-TENSORRT = Target(
-    name="tensorrt",
-    title="TensorRT",
-    # int8 layers are written in float32, and a Cast between two would part their kernels.
-    fallbacks=dict.fromkeys(PRECISIONS, "fp32")
-    | dict.fromkeys(("fp8", "fp8_weight", "int8_weight", "int4_weight"), "fp16"),
-    formats={"uint8": "int8", "int4": "int4_symmetric"},
-    refused_ops=_words("""
-        AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad
-        Col2Im Compress ConcatFromSequence ConvInteger DFT Det DynamicQuantizeLinear ImageDecoder
-        MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss
-        Optional OptionalGetElement OptionalHasElement QLinearConv QLinearMatMul RegexFullMatch
-        SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength
-        SequenceMap SoftmaxCrossEntropyLoss SplitToSequence StringConcat StringNormalizer
-        StringSplit TfIdfVectorizer Unique
-    """),
-    domains={"trt": None},
-    refused_types=_FNUZ_TYPES
-    | {_T.FLOAT8E5M2, _T.UINT4, _T.INT16, _T.UINT16, _T.UINT32, _T.UINT64, _T.STRING}
-    | {_T.COMPLEX64, _T.COMPLEX128},
-    refused_grids=frozenset({_T.UINT8, _T.INT32}),
-    only_casts_uint8=True,
-    needs_plain_scales=True,
-    needs_whole_blocks=True,
-    block_sizes=(64, 128),
-    has_int8_lookups=False,
-    slow_precisions=dict.fromkeys(
-        ("int8_weight", "fp8_weight"), "has weight-only kernels for int4 alone"
-    ),
-    worthwhile=(
-        Worthwhile(_words("Conv"), _words("fp8"), fewest_channels=17, largest_kernel=32),
-        Worthwhile(_PRODUCTS, _words("fp8 int8"), fewest_channels=16),
-    ),
-    integer_layers=_words("Conv ConvTranspose MatMul Gemm"),
-    skip_precisions=_words("fp8 int8"),
-    needs_bare_branches=True,
-)
-
-OPENVINO = Target(
-    name="openvino",
-    title="OpenVINO",
-    # It picks the type of the float nodes itself, for each device.
-    fallbacks=dict.fromkeys(PRECISIONS, "fp32"),
-    refused_ops=_words("""
-        Bernoulli BitCast CausalConvWithState CumProd DequantizePacked Det Expm1 GeGLU
-        GroupedMatMul ImageDecoder LinearAttention Log1p LogCumSumExp MelWeightMatrix Optional
-        OptionalGetElement OptionalHasElement Pack RegexFullMatch SequenceMap StringConcat
-        StringNormalizer StringSplit SwiGLU TfIdfVectorizer Unpack
-    """),
-    domains={
-        "ai.onnx.ml": _words("Normalizer"),
-        "com.microsoft": _words("""
-            Attention BiasAdd BiasGelu BifurcationDetector DequantizeLinear DynamicQuantizeLSTM
-            DynamicQuantizeMatMul EmbedLayerNormalization FastGelu FusedConv FusedGemm FusedMatMul
-            GatherBlockQuantized GatherND Gelu GroupNorm GroupQueryAttention MatMulIntegerToFloat
-            MatMulNBits MultiHeadAttention Pad QLinearAdd QLinearAveragePool QLinearConcat
-            QLinearLeakyRelu QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax
-            QLinearWhere QuantizeLinear QuickGelu Range RotaryEmbedding SkipLayerNormalization
-            SkipSimplifiedLayerNormalization Trilu
-        """),
-        "org.openvinotoolkit": None,
-    },
-    has_functions=False,
-    refused_types=_FNUZ_TYPES,
-    needs_whole_blocks=True,
-    needs_even_blocks=True,
-    has_padded_matrices=False,
-    has_half_scales=False,
-    slow_precisions=dict.fromkeys(("fp8", "fp8_weight"), "computes it in a wider float on a CPU"),
-    slow_ops=_words("MatMulInteger MatMulIntegerToFloat"),
-    integer_layers=_words("Conv ConvTranspose MatMul Gemm"),
-    skip_precisions=_words("int8"),
-    pairs_within_taps=True,
-)
-
-TARGETS = {target.name: target for target in (CPU, TENSORRT, OPENVINO)}
+    @property
+    def is_onnx_runtime(self) -> bool:
+        """Whether the speed and the kernels that verification sees are this target's own."""
+        return self.provider == "CPU"

@@ -42,6 +42,11 @@ def with_plain_errors(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {key: v.to_dict() if isinstance(v, Error) else v for key, v in fields.items()}
 
 
+def listed(errors: Mapping[str, Error]) -> list[dict[str, Any]]:
+    """Return the errors of named tensors, ready for JSON."""
+    return [{"name": name, **error.to_dict()} for name, error in errors.items()]
+
+
 def decibels(signal: float, noise: float) -> float | None:
     """Return the ratio of two energies in dB, or None without noise."""
     if noise == 0:

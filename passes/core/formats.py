@@ -1,4 +1,4 @@
-"""Number formats and precisions, as records, so that no pass branches on their names."""
+"""Number formats, as records, so that no pass branches on their names."""
 
 from dataclasses import dataclass
 
@@ -24,6 +24,11 @@ class NumberFormat:
     @property
     def is_float(self) -> bool:
         return self.onnx_type.is_floating_point()
+
+    @property
+    def has_dynamic_range(self) -> bool:
+        """Whether DynamicQuantizeLinear can round to it."""
+        return self.onnx_type == ir.DataType.UINT8
 
     def round(self, values: Array) -> Array:
         """Return the nearest grid points as float32, saturating at the ends."""
@@ -81,22 +86,4 @@ FLOAT_TYPES = {
         FloatType("fp16", _T.FLOAT16, 7),
         FloatType("bf16", _T.BFLOAT16, 22),
     )
-}
-
-
-@dataclass(frozen=True)
-class Precision:
-    """What a `--precision` does to a weighted layer, by default."""
-
-    weights: str | None = None
-    activations: str | None = None
-
-
-PRECISION_FORMATS = {
-    **{name: Precision() for name in FLOAT_TYPES},
-    "fp8": Precision("e4m3fn", "e4m3fn"),
-    "fp8_weight": Precision("e4m3fn"),
-    "int8": Precision("int8", "uint8"),
-    "int8_weight": Precision("int8"),
-    "int4_weight": Precision("int4"),
 }

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.passes.core.choices import RECORD_KEY
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, nodes_by_name, values_by_name
+from onnxq.passes.core.record_key import RECORD_KEY
 
 RECORD_VERSION = 1
 STEPS_PER_OCTAVE = 8

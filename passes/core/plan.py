@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from onnxq.passes.core.graph import Array
+from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
 PLAN_VERSION = 1
 
@@ -90,6 +91,10 @@ class Plan:
     model: str = ""
     fingerprint: str | None = None
     """Of the graph and the weights that the plan was made for."""
+
+    @property
+    def integer_layers(self) -> list[str]:
+        return [name for name, x in self.layers.items() if x.precision in INTEGER_PRECISIONS]
 
     def record_step(self, step: str, layers: list[str]) -> None:
         if layers:

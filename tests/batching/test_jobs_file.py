@@ -172,14 +172,14 @@ def test_a_file_as_people_type_it_means_the_same(project):
         ),
         (A | {"precision": ["fp8", "in8"]}, "not 'in8'. Did you mean 'int8'"),
         (A | {"precision": []}, "precision is an empty list"),
-        (A | {"samples": "many"}, "samples is a whole number, not 'many'"),
-        (A | {"samples": 0}, "job 2: --samples is a whole number from 1 up"),
+        (A | {"samples": "many"}, "samples is a whole number from 1 up, not 'many'"),
+        (A | {"samples": 0}, "job 2: samples is a whole number from 1 up"),
         (A | {"timeout": 0}, "timeout is a number of seconds above 0"),
         (A | {"data": True}, "data takes text"),
         (A | {"block_size": 16}, "job 2: --block-size applies to --precision int4_weight"),
         (A | {"min_sqnr": 30}, "--min-sqnr 30 needs real samples"),
-        (A | {"resize": "big"}, "--resize is 'big'"),
-        (A | {"mean": "grey"}, "--mean takes one number"),
+        (A | {"resize": "big"}, "resize is 'big'"),
+        (A | {"mean": "grey"}, "mean takes one number"),
         (A | {"Model": "b.onnx"}, "sets 'model' twice"),
         (A | {"source": "timm:x"}, "both model and source"),
         ({"precision": "fp16"}, "neither model nor source"),
@@ -222,7 +222,7 @@ def test_a_bad_job_stops_the_batch_before_any_work(project, job, message):
         pytest.param(b"a = " + b"[" * 5000, "not valid TOML", id="deep"),
         pytest.param(b"#" * (MAX_BYTES + 1), "over the limit", id="large"),
         pytest.param(
-            f"[[job]]\nmodel='a'\nprecision='fp8'\nsamples={[*range(999)]}\n"
+            f"[[job]]\nmodel='a'\nprecision='fp8'\nsamples={[*range(1, 999)]}\n"
             f"keep_fp16={[*range(999)]}".encode(),
             "limit of 10,000 jobs",
             id="many",

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from fixtures.models import random_weight
 
 import onnxq
 from onnxq.batching.gates import missed_gates
+from onnxq.batching.result import JobResult
 
 
 def test_a_job_exports_converts_and_evaluates(project, onnxq_cli):
@@ -79,7 +81,8 @@ def test_names_stay_text(project, onnxq_cli):
     assert "\x1b" not in done.stdout + done.stderr + (project.folder / row["log"]).read_text()
 
 
-FIGURES = {"top1": 70.1, "original_top1": 70.4, "agreement": 98.0, "sqnr_db": 25.0}
+BARE = JobResult("a.int8.onnx", "done", "a.onnx")
+FIGURES = replace(BARE, top1=70.1, original_top1=70.4, agreement=98.0, sqnr_db=25.0)
 
 
 @pytest.mark.parametrize(
@@ -97,5 +100,5 @@ def test_a_gate_holds_up_to_its_limit(gate, met, missed):
 
 
 def test_a_gate_without_its_figure_fails_but_an_exact_model_passes():
-    assert "labels" in missed_gates({"fail_over_drop": 1}, {"top1": None})
-    assert missed_gates({"fail_under_sqnr": 99}, {"sqnr_db": None}) is None
+    assert "labels" in missed_gates({"fail_over_drop": 1}, BARE)
+    assert missed_gates({"fail_under_sqnr": 99}, BARE) is None

@@ -7,6 +7,7 @@ from graphs.judging import normal_feeds, parsed, session, worst_sqnr
 
 import onnxq
 from onnxq import OnnxqError
+from onnxq.analysis.figures import Limits
 from onnxq.conversion.budgeting.budget import Budget
 from onnxq.conversion.budgeting.folds import share_out
 from onnxq.conversion.budgeting.ranking import noise_of_each
@@ -127,7 +128,7 @@ def test_a_budget_out_of_reach_gives_status_1_the_best_figure_and_no_file(onnxq_
     [
         ({"min_sqnr": 30, "data": None}, "needs real samples"),
         ({"min_sqnr": 30, "data": FEEDS[:2]}, "only 2 batches"),
-        ({"min_sqnr": float("nan")}, "a number of dB"),
+        ({"min_sqnr": float("nan")}, "a number of decibels"),
         ({"min_agreement": 0.99}, "a percentage above 1"),
         ({"max_drop": 1}, "needs labels"),
         ({"metric": len}, "needs max_drop"),
@@ -142,7 +143,7 @@ def test_a_budget_that_cannot_apply_is_refused(settings, message):
 @pytest.mark.parametrize(("first", "rest"), [(3, 0), (20, 0), (128, 0), (128, 32), (128, 128)])
 def test_confirmation_shares_no_sample_with_calibration_or_the_search(first, rest):
     batches = [Batch({"x": index}, 1) for index in range(first + rest)]
-    folds = share_out(Spool(batches[:first]), Spool(batches[first:]), Budget(30, None, None))
+    folds = share_out(Spool(batches[:first]), Spool(batches[first:]), Budget(Limits(30)))
     used = [folds.samples.calibration, folds.samples.verification]
     seen = {batch.feed["x"] for spool in used for batch in spool}
     fresh = [batch.feed["x"] for fold in folds.confirmations for batch in fold]

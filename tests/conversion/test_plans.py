@@ -156,7 +156,7 @@ def test_a_plan_for_other_weights_is_refused_until_its_fingerprint_goes(plan, re
         ('"loss": "mse"', '"loss": "mes"', "in its settings, --loss is one of"),
         ('"silent_tensors": []', '"silent_tensors": ["nope"]', "tensor 'nope', which the model"),
         ('"embeddings": []', '"embeddings": ["Conv_1"]', "'Conv_1' under embeddings"),
-        ('"reason": ""', '"block_size": 8', "a block_size, which only int4_weight has"),
+        ('"reason": ""', '"block_size": 8', "a block_size, which int8 has none of"),
         ('"version": 1', '"version": 2', "has version 2.*Upgrade"),
         ('"version": 1,', '"version": 1,,', "not a plan in valid JSON.*line 1"),
     ],

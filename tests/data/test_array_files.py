@@ -11,10 +11,9 @@ import zipfile
 
 import numpy as np
 import pytest
-from fixtures.models import joined, labels_of, read_all, spec
+from fixtures.models import joined, labels_of, read_all, read_batches, spec
 
 from onnxq import OnnxqError
-from onnxq.data.batches import read_batches
 from onnxq.data.pickles import read_pickle
 
 ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)

@@ -4,10 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from fixtures.models import PIXELS, joined, labels_of, read_all, spec
+from fixtures.models import PIXELS, joined, labels_of, read_all, read_batches, spec
 
 from onnxq import OnnxqError
-from onnxq.data.batches import read_batches
 
 ROWS = np.arange(15, dtype=np.float32).reshape(5, 3)
 

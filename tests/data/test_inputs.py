@@ -5,7 +5,8 @@ import pytest
 from fixtures.models import parsed, random_weight
 
 from onnxq import OnnxqError
-from onnxq.data.inputs import input_specs, parse_shapes
+from onnxq.data.config import parse_shapes
+from onnxq.data.inputs import input_specs
 from onnxq.data.synthetic import synthetic_batches
 from onnxq.io.load import load_model
 from onnxq.runtime.session import Runtime

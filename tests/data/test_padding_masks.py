@@ -13,14 +13,31 @@ def test_a_mask_reaches_a_softmax_through_no_layer():
     text = """(float[2,3] x, int64[2,3] mask, float[2,3] sized, float[2,3] late) => (y) {
         h = MatMul(x, w) m = Cast<to=1>(mask) l = Log(m) n = Shape(sized) e = Expand(h, n)
         s = Add(e, l) p = Softmax(s) y = Mul(p, late)}"""
-    assert mask_inputs(build(text, w=(3, 3))) == ["mask"]
+    assert mask_inputs(build(text, w=(3, 3))) == {"mask": 1}
 
 
+@pytest.mark.parametrize(
+    ("nodes", "real"),
+    [
+        ("i = Sub(one, m) b = Mul(i, huge) s = Add(x, b)", 1),
+        ("i = Sub(one, m) c = Cast<to=9>(i) b = Where(c, huge, i) s = Add(x, b)", 1),
+        ("c = Cast<to=9>(m) s = Where(c, x, huge)", 1),
+        ("c = Equal(m, zero) s = Where(c, huge, x)", 1),
+        ("c = Cast<to=9>(m) s = Where(c, huge, x)", 0),
+        ("b = Mul(huge, m) s = Add(x, b)", 0),
+        ("c = Cast<to=9>(m) n = Not(c) s = Where(n, x, huge)", 0),
+    ],
+)
 @pytest.mark.parametrize("dtype", [np.int64, bool, np.float32])
-def test_the_name_tells_which_side_is_real(dtype):
-    for name, real in (("attention_mask", 1), ("key_padding_mask", 0)):
-        feed = {"ids": MASK + 5, name: MASK.astype(dtype)}
-        np.testing.assert_array_equal(real_tokens(feed, list(feed)), real == MASK)
+def test_the_graph_tells_which_side_is_real(nodes, real, dtype):
+    model = build(
+        f"""(float[2,3] v, float[2,3] padding_mask) => (y)
+        <float one = {{1}}, float zero = {{0}}, float huge = {{-1e9}}>
+        {{x = MatMul(v, w) m = Identity(padding_mask) {nodes} y = Softmax(s)}}""",
+        w=(3, 3),
+    )
+    found = real_tokens({"padding_mask": MASK.astype(dtype)}, mask_inputs(model))
+    np.testing.assert_array_equal(found, real == MASK)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +45,7 @@ def test_the_name_tells_which_side_is_real(dtype):
 )
 def test_no_tokens_are_singled_out_without_one_clear_mask(masks):
     feed = {f"mask{index}": mask for index, mask in enumerate(masks)}
-    assert real_tokens(feed, list(feed)) is None
+    assert real_tokens(feed, dict.fromkeys(feed, 1)) is None
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 4), (6, 4)])

@@ -44,7 +44,7 @@ def test_the_batch_and_the_rate_grow_together_and_no_sample_is_skipped():
     ("keywords", "message"),
     [
         ({"precision": None}, "needs --precision"),
-        ({"precision": "fp16"}, "not fp16"),
+        ({"precision": "fp16"}, "not 'fp16'"),
         ({"data": None}, "needs --data"),
         ({"steps": 0}, "--steps is a whole number from 1"),
         ({"lr": float("nan")}, "--lr is a number above 0"),

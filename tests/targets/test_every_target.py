@@ -12,14 +12,15 @@ from targets.networks import residual_network, transformer
 
 import onnxq
 from onnxq.conversion.advice import cautions
-from onnxq.conversion.planning.options import check_options
+from onnxq.conversion.config import ConvertConfig
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.verification.rules import check_rules
-from onnxq.passes.core import choices
 from onnxq.passes.core.errors import VerificationError
-from onnxq.targets.target import TARGETS
+from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.targets.names import TARGETS, target_named
 
 GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "8"))
-QUANTizED = ("int8", "fp8", "int4_weight", "int8_weight", "int8", "fp8_weight", "fp16")
+QUANTIZED = ("int8", "fp8", "int4_weight", "int8_weight", "int8", "fp8_weight", "fp16")
 
 
 def check_accepted(model, feeds, target, precision, **flags):
@@ -39,7 +40,7 @@ def check_accepted(model, feeds, target, precision, **flags):
 )
 def test_a_random_graph_is_converted_to_what_the_target_takes(seed, target):
     model, feeds = random_case(seed)
-    precision = QUANTizED[(seed + len(target)) % len(QUANTizED)]
+    precision = QUANTIZED[(seed + len(target)) % len(QUANTIZED)]
     result, _ = check_accepted(model, feeds, target, precision)
     assert worst_sqnr(model, result.model, feeds[-8:]) >= MIN_SQNR_DB[precision]
 
@@ -75,9 +76,9 @@ def test_speed_is_blamed_only_on_the_runtime_that_measured_it():
     result = onnxq.convert(residual_network()[0], precision="fp16")
 
     def warnings(target, provider):
-        options = check_options(precision="fp16", target=target, steps={"gptq": 0}, has_data=False)
+        scheme = Scheme.of(ConvertConfig.of(precision="fp16", target=target))
         slow = replace(result.evidence, latency_ms=30, original_latency_ms=10, provider=provider)
-        return " ".join(cautions(result.plan, slow, options))
+        return " ".join(cautions(result.plan, slow, scheme))
 
     assert "3.0 times as long on this CPU" in warnings("cpu", "CPU")
     assert "on the CUDA provider" in warnings("cpu", "CUDA")
@@ -86,10 +87,10 @@ def test_speed_is_blamed_only_on_the_runtime_that_measured_it():
 
 
 def test_the_tables_name_real_things():
-    assert tuple(TARGETS) == choices.TARGETS
-    for target in TARGETS.values():
-        assert set(target.fallbacks) == set(choices.PRECISIONS)
-        assert {*target.slow_precisions, *target.skip_precisions} <= set(choices.PRECISIONS)
+    for name, target in zip(TARGETS, map(target_named, TARGETS), strict=True):
+        assert target.name == name
+        assert target.fp16_fallbacks <= set(PRECISIONS)
+        assert {*target.slow_precisions, *target.skip_precisions} <= set(PRECISIONS)
         assert all(map(onnx.defs.has, target.refused_ops | target.integer_layers))
 
 
@@ -100,4 +101,4 @@ def test_verification_fails_a_refusal_only_if_the_conversion_brought_it_about():
     odd_blocks = onnxq.convert(model, precision="int4_weight", block_size=3).model
     original, converted = map(ir.from_proto, (model, odd_blocks))
     with pytest.raises(VerificationError, match=r"at w/dequantized.*blocks of an odd size\. Undo"):
-        check_rules(original, "the model", converted, TARGETS["openvino"])
+        check_rules(original, "the model", converted, target_named("openvino"))

@@ -1,12 +1,11 @@
 """`--min-sqnr`: a comparison that fails."""
 
-import math
 from dataclasses import replace
-from numbers import Real
 
 from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.comparison.result import Comparison
-from onnxq.passes.core.errors import OnnxqError, VerificationError
+from onnxq.analysis.figures import Limits
+from onnxq.passes.core.errors import VerificationError
 
 
 class GateError(VerificationError):
@@ -21,24 +20,21 @@ class GateError(VerificationError):
         return type(self), (str(self), self.comparison)
 
 
-def check_threshold(min_sqnr: object) -> None:
-    if isinstance(min_sqnr, bool) or not isinstance(min_sqnr, Real) or not math.isfinite(min_sqnr):
-        raise OnnxqError(f"--min-sqnr is a number of decibels, such as 25, not {min_sqnr!r}.")
-
-
-def judge(comparer: ModelComparer, min_sqnr: float) -> tuple[Comparison, GateError | None]:
-    """Return the result with its verdict, and what to raise. An unchecked output fails too."""
-    result = comparer.result
+def apply_gate(comparer: ModelComparer, limits: Limits) -> tuple[Comparison, GateError | None]:
+    """Return the result with its outcome, and what to raise. An unchecked output fails too."""
+    result, score, min_sqnr = comparer.result, comparer.score, limits.min_sqnr
+    if min_sqnr is None:
+        return result, None
     faults = [
         *(
             f"{name} has {error.rank:.2f} dB"
             for name, error in result.outputs.items()
-            if error.rank < min_sqnr
+            if error.rank < min_sqnr and limits.missed(score)
         ),
-        *(f"{name} is not in the converted model" for name in result.unmatched_outputs),
-        *(f"{name} is never finite in the original" for name in comparer.outputs.unchecked),
+        *(f"{name} is not in the converted model" for name in score.missing),
+        *(f"{name} is never finite in the original" for name in score.unchecked),
     ]
-    result = replace(result, min_sqnr=float(min_sqnr), passed=not faults)
+    result = replace(result, min_sqnr=min_sqnr, passed=not faults)
     if not faults:
         return result, None
     message = f"--min-sqnr asks for {min_sqnr:g} dB of each output, but {', and '.join(faults)}."
@@ -46,5 +42,5 @@ def judge(comparer: ModelComparer, min_sqnr: float) -> tuple[Comparison, GateErr
         message += " The samples were synthetic: pass --data to judge on real ones."
     elif result.suspects:
         worst = ", ".join(suspect.alias or suspect.tensor for suspect in result.suspects[:3])
-        message += f" Most error is added at {worst}: convert again with those left wide."
+        message += f" Most error is added at {worst}: convert again and --skip those."
     return result, GateError(message, result)

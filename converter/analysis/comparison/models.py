@@ -15,16 +15,14 @@ from onnxq.analysis.comparison.suspects import (
 )
 from onnxq.analysis.comparison.tensors import TensorComparer, TensorError
 from onnxq.analysis.kernels import is_any_layer, operands_of
-from onnxq.analysis.scoring import OutputErrors, Reference
+from onnxq.analysis.scoring import Score, Scorer
 from onnxq.data.batches import Batch
-from onnxq.data.split import count_of
 from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.layers import is_layer
 from onnxq.passes.core.metadata import read_record
 from onnxq.runtime.named import named_copy
-from onnxq.runtime.session import Runtime
 from onnxq.tasks.metrics import Error
 
 _SUSPECTS = 6
@@ -39,16 +37,19 @@ class ModelComparer:
 
     def __init__(
         self,
-        original: LoadedModel,
+        scorer: Scorer,
         converted: LoadedModel,
+        score: Score,
         batches: Spool[Batch],
-        runtime: Runtime,
         *,
         is_synthetic: bool,
         all_tensors: bool = False,
     ) -> None:
+        """`score` is what `scorer` gave the model. Layers are measured on `batches`."""
+        original, runtime = scorer.original, scorer.runtime
         self.original, self.converted, self.batches = original, converted, batches
-        self.outputs, unfused_outputs = self._measure_outputs(batches, runtime)
+        self.score = score
+        unfused_outputs = self._better_without_fusion(scorer)
         self.record = read_record(converted.model, converted.label)
         self.origin = named_copy(original.model, original.label)
         model = named_copy(converted.model, converted.label).model
@@ -67,20 +68,16 @@ class ModelComparer:
         strangers = [n for n in model.graph.all_nodes() if is_any_layer(n) and n not in matched]
         self.result = Comparison(
             layers=layers,
-            outputs=self.outputs.by_name,
-            agreement=self.outputs.agreement,
+            outputs=score.outputs,
+            **score.figures(),
             unmatched=comparer.unmatched,
-            samples=count_of(batches),
+            samples=score.samples,
             synthetic=is_synthetic,
             suspects=self._suspects(layers, tensors),
             roundings=list(filter(None, (rounding.result() for rounding in self.roundings))),
             tensors=tensors,
             unmatched_tensors=every.unmatched if every else [],
-            unmatched_outputs=[
-                name_of(v)
-                for v in original.model.graph.outputs
-                if v.name not in self.outputs.by_name
-            ],
+            unmatched_outputs=score.missing,
             unmatched_converted=[*map(name_of, strangers), *self.roundings.untraced],
             unfused_outputs=unfused_outputs if any(map(is_harmed_by_fusion, layers)) else {},
         )
@@ -91,18 +88,13 @@ class ModelComparer:
         inside = self.roundings.among(self.layers.matches[layer].nodes)
         return list(dict.fromkeys(filter(None, [*inputs, *inside])))
 
-    def _measure_outputs(
-        self, batches: Spool[Batch], runtime: Runtime
-    ) -> tuple[OutputErrors, dict[str, Error]]:
-        """Return the outputs of a default session, and those with no fusion if they are better."""
-        reference = Reference(runtime.open(self.original.model, self.original.label), batches)
-        model, label = self.converted.model, self.converted.label
-        default = reference.measure(runtime.open(model, label))
-        if default.worst.rank < _SOUND_DB:
-            unfused = reference.measure(runtime.open_as_written(model, label))
-            if unfused.worst.rank > default.worst.rank + TELLING_DB:
-                return default, unfused.by_name
-        return default, {}
+    def _better_without_fusion(self, scorer: Scorer) -> dict[str, Error]:
+        """Return the outputs of the graph as written, if they beat a default session's."""
+        if self.score.rank >= _SOUND_DB:
+            return {}
+        session = scorer.runtime.open_as_written(self.converted.model, self.converted.label)
+        unfused = scorer.score_in(session)
+        return unfused.outputs if unfused.rank > self.score.rank + TELLING_DB else {}
 
     def _suspects(self, layers: list[LayerError], tensors: list[TensorError]) -> list[Suspect]:
         found = chain(self._layer_suspects(layers), self._other_suspects(tensors))

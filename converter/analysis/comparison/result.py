@@ -7,15 +7,14 @@ from onnxq.analysis.comparison.layers import LayerError
 from onnxq.analysis.comparison.roundings import RoundingError
 from onnxq.analysis.comparison.suspects import Suspect
 from onnxq.analysis.comparison.tensors import TensorError
-from onnxq.tasks.metrics import Error
+from onnxq.analysis.figures import Figures
+from onnxq.tasks.metrics import Error, listed
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Figures):
     layers: list[LayerError]
     outputs: dict[str, Error]
-    agreement: float | None
-    """How often both models pick the same class, in percent; None unless they are classifiers."""
     unmatched: list[str]
     """The original's layers that have no counterpart in the converted model."""
     samples: int
@@ -61,13 +60,9 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {
             "layers": [layer.to_dict() for layer in self.layers],
-            "outputs": _listed(self.outputs),
+            "outputs": listed(self.outputs),
             "suspects": [asdict(suspect) for suspect in self.suspects],
             "roundings": [rounding.to_dict() for rounding in self.roundings],
             "tensors": [tensor.to_dict() for tensor in self.tensors],
-            "unfused_outputs": _listed(self.unfused_outputs),
+            "unfused_outputs": listed(self.unfused_outputs),
         }
-
-
-def _listed(outputs: dict[str, Error]) -> list[dict[str, Any]]:
-    return [{"name": name, **error.to_dict()} for name, error in outputs.items()]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from onnxq.analysis.comparison.layers import LayerError
 from onnxq.analysis.comparison.roundings import RoundingError
+from onnxq.passes.core.formats import FLOAT_TYPES
+from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
 # A smaller difference may be chance.
 TELLING_DB = 3.0
@@ -37,9 +39,9 @@ def layer_cause(layer: LayerError, roundings: Sequence[RoundingError], is_kernel
     worst = min(roundings, key=lambda rounding: rounding.isolated.rank, default=None)
     if worst and layer.isolated and worst.isolated.rank < layer.isolated.rank + TELLING_DB:
         return f"{worst.name} is {rounding_cause(worst)}"
-    if layer.precision in ("fp32", "fp16", "bf16"):
+    if layer.precision in FLOAT_TYPES:
         return f"its {layer.precision} weights or arithmetic"
-    if is_kernel and layer.precision == "int8":
+    if is_kernel and layer.precision in INTEGER_PRECISIONS:
         return "its weights, or overflow in its integer kernel"
     return "its weights, or it magnifies its input's rounding" if worst else "its weights"
 

@@ -8,19 +8,22 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from onnxq.analysis.evaluation.contestant import Contestant, Outputs
-from onnxq.analysis.evaluation.result import Evaluation
-from onnxq.data.batches import Batch, Data, read_batches
-from onnxq.data.inputs import InputSpec, ShapeOption, input_specs
+from onnxq.analysis.config import EvalConfig
+from onnxq.analysis.evaluation.result import Evaluation, ModelScore
+from onnxq.analysis.scoring import Outputs, Score, ScoreMeter, outputs_of, sessions_for, worst_of
+from onnxq.data.batches import Batch, Data
+from onnxq.data.config import ShapeOption
+from onnxq.data.inputs import InputSpec
+from onnxq.data.source import DataSource
 from onnxq.io import progress
 from onnxq.io.load import LoadedModel, ModelSource, load_model
-from onnxq.io.remote.trust import refuse_remote_code
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import weights_of
+from onnxq.runtime.config import Libraries
 from onnxq.runtime.providers import CPU, short_name
-from onnxq.runtime.session import Libraries, Runtime
+from onnxq.runtime.session import Runtime, Session
 from onnxq.runtime.timing import latency_ms
-from onnxq.tasks.metrics import class_scores
+from onnxq.tasks.metrics import WORST_DB, class_scores
 
 logger = logging.getLogger(__name__)
 
@@ -45,26 +48,66 @@ def evaluate(
 
     Agreement and SQNR are against the first model. `samples` limits how much data is read.
     """
-    if samples is not None and (not isinstance(samples, int) or samples < 1):
-        raise OnnxqError(f"--samples is a whole number from 1 up, not {samples!r}.")
-    refuse_remote_code("--custom-ops", custom_ops)
-    loaded, runtime = _load_all(models), Runtime.of(custom_ops, provider)
-    inputs = _common_inputs(loaded, shape)
-    stops = [samples] if samples else []
-    batches = read_batches(data, inputs, batch_size=batch_size, resize=resize, stops=stops)
-    contestants = [Contestant(model, runtime) for model in loaded]
+    config = EvalConfig.of(
+        data=data,
+        resize=resize,
+        samples=samples,
+        batch_size=batch_size,
+        shape=shape,
+        custom_ops=custom_ops,
+        provider=provider,
+    )
+    loaded, source, runtime = _load_all(models), DataSource(config), Runtime.of(config)
+    stops = [config.samples] if config.samples else []
+    batches = source.batches(_common_inputs(loaded, source), config.batch_size, stops)
+    runs = [_ModelRun(model, runtime) for model in loaded]
     if runtime.provider == CPU:
         _note_narrow_floats(loaded)
     del loaded  # The sessions hold their own weights.
 
-    total = math.ceil(samples / batch_size) if samples else None
-    timed, count = _score(contestants, progress.track(_first(batches, samples), "Scoring", total))
-    _doubt_labels(contestants[0], timed)
-    scores = class_scores(contestants[0].session.run(timed.feed))
+    total = config.samples and math.ceil(config.samples / config.batch_size)
+    timed = _score(runs, progress.track(_first(batches, config.samples), "Scoring", total))
+    first = runs[0].score()
+    _doubt_labels(runs[0].label, first, timed)
+    scores = class_scores(runs[0].sessions[0].run(timed.feed))
     rows = timed.count + timed.padding if scores is None else len(scores)
-    times = latency_ms([contestant.session for contestant in contestants], timed.feed)
-    figures = tuple(c.score(ms, rows) for c, ms in zip(contestants, times, strict=True))
-    return Evaluation(figures, count, rows, short_name(runtime.provider))
+    times = latency_ms([run.sessions[0] for run in runs], timed.feed)
+    figures = tuple(run.result(ms, rows) for run, ms in zip(runs, times, strict=True))
+    return Evaluation(figures, first.samples, rows, short_name(runtime.provider))
+
+
+class _ModelRun:
+    """One model, with a meter for each session that it is scored in."""
+
+    def __init__(self, loaded: LoadedModel, runtime: Runtime) -> None:
+        self.label, self._size_bytes = loaded.label, loaded.size_bytes
+        self._path = loaded.label if loaded.files else None
+        self.sessions = [*sessions_for(loaded.model, loaded.label, runtime, is_timed=True)]
+        self.meters = [ScoreMeter(loaded.label, uses_labels=True) for _ in self.sessions]
+
+    def score(self) -> Score:
+        return worst_of(meter.result() for meter in self.meters if meter.samples)
+
+    def result(self, latency_ms: float, rows: int) -> ModelScore:
+        """Return the figures, with a warning for any that would mislead."""
+        score = self.score()
+        if score.non_finite or score.unchecked:
+            logger.warning("%s gives NaN or infinity for some samples.", self.label)
+        elif score.sqnr_db == WORST_DB:
+            logger.warning(
+                "%s has no output shaped as one of the first model's, so its SQNR reads %d dB.",
+                self.label,
+                WORST_DB,
+            )
+        return ModelScore(
+            **score.figures(),
+            path=self._path,
+            top1=score.accuracy.top1(),
+            top5=score.accuracy.top5(),
+            latency_ms=latency_ms,
+            throughput=1000 * rows / latency_ms,
+            size_bytes=self._size_bytes,
+        )
 
 
 def _load_all(models: Sequence[ModelSource | Sequence[ModelSource]]) -> list[LoadedModel]:
@@ -79,11 +122,11 @@ def _load_all(models: Sequence[ModelSource | Sequence[ModelSource]]) -> list[Loa
     ]
 
 
-def _common_inputs(models: list[LoadedModel], shape: ShapeOption) -> list[InputSpec]:
+def _common_inputs(models: list[LoadedModel], source: DataSource) -> list[InputSpec]:
     """Return inputs that suit every model: a size that any of them fixes is fixed."""
-    common = input_specs(models[0].model, shape)
+    common = source.inputs_of(models[0].model)
     for model in models[1:]:
-        own = {spec.name: spec for spec in input_specs(model.model, shape)}
+        own = {spec.name: spec for spec in source.inputs_of(model.model)}
         merged = [both for spec in common if (both := _merged(spec, own.get(spec.name)))]
         if not len(merged) == len(common) == len(own):
             raise OnnxqError(
@@ -119,27 +162,28 @@ def _first(batches: Iterable[Batch], samples: int | None) -> Iterator[Batch]:
             return
 
 
-def _score(contestants: list[Contestant], batches: Iterator[Batch]) -> tuple[Batch, int]:
-    """Judge every model on every batch. Return the first batch, and the number of samples."""
-    first, *others = contestants
-    earliest, count = None, 0
-    while turn := _take_turn(first, batches):
+def _score(runs: list[_ModelRun], batches: Iterator[Batch]) -> Batch:
+    """Score every model on every batch, and return the first batch."""
+    first, *others = runs
+    earliest = None
+    while turn := _take_turn(first.sessions[0], batches):
         earliest = earliest or turn[0][0]
-        for batch, reference in turn:
-            first.judge(batch, reference, reference)
-            count += batch.count
-        for other in others:
-            for batch, reference in turn:
-                other.judge(batch, other.run(batch), reference)
+        for batch, expected in turn:
+            first.meters[0].add(batch, expected, expected)
+        for session, meter in (
+            x for run in others for x in zip(run.sessions, run.meters, strict=True)
+        ):
+            for batch, expected in turn:
+                meter.add(batch, expected, outputs_of(session, batch))
     assert earliest is not None
-    return earliest, count
+    return earliest
 
 
-def _take_turn(first: Contestant, batches: Iterator[Batch]) -> list[tuple[Batch, Outputs]]:
+def _take_turn(first: Session, batches: Iterator[Batch]) -> list[tuple[Batch, Outputs]]:
     turn = []
     held, deadline = 0, time.perf_counter() + _TURN_S
     for batch in batches:
-        outputs = first.run(batch)
+        outputs = outputs_of(first, batch)
         turn.append((batch, outputs))
         held += sum(getattr(a, "nbytes", 0) for a in (*batch.feed.values(), *outputs.values()))
         if held > _TURN_BYTES or len(turn) == _TURN_BATCHES or time.perf_counter() > deadline:
@@ -147,19 +191,19 @@ def _take_turn(first: Contestant, batches: Iterator[Batch]) -> list[tuple[Batch,
     return turn
 
 
-def _doubt_labels(first: Contestant, batch: Batch) -> None:
-    top1, accuracy = first.accuracy.top1(), first.accuracy
+def _doubt_labels(label: str, score: Score, batch: Batch) -> None:
+    top1, accuracy = score.accuracy.top1(), score.accuracy
     if top1 is None:
         if batch.labels is not None:
             logger.warning(
                 "The labels are unused: %s has no single float output of [rows, classes].",
-                first.label,
+                label,
             )
     elif accuracy.rows >= _ENOUGH_ROWS_TO_DOUBT and top1 <= max(100 / accuracy.classes, 5):
         logger.warning(
             "%s scores only %.1f%%. Check that the labels number its %d classes from 0. "
             "Class names are numbered in sorted order, so none may be missing.",
-            first.label,
+            label,
             top1,
             accuracy.classes,
         )

@@ -3,9 +3,11 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from onnxq.analysis.figures import Figures
+
 
 @dataclass(frozen=True)
-class ModelScore:
+class ModelScore(Figures):
     """The figures of one model. Shares are in percent, and comparisons are with the first model."""
 
     path: str | None
@@ -13,9 +15,6 @@ class ModelScore:
     top1: float | None
     top5: float | None
     """Both are None without labels, and for a model that is no classifier."""
-    agreement: float | None
-    sqnr_db: float | None
-    """That of the worst output; None when there is no error at all."""
     latency_ms: float
     """The median time of one batch."""
     throughput: float

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
+from onnxq.analysis.config import InspectConfig
 from onnxq.analysis.inspection.macs import macs_of, omissions, total_macs
 from onnxq.analysis.inspection.refusals import Finding, refusals
 from onnxq.analysis.inspection.result import Inspection, LayerFacts, Port, Problem, Severity
@@ -12,13 +13,13 @@ from onnxq.analysis.inspection.slowness import slow_layers
 from onnxq.analysis.inspection.storage import count_parameters, size_by_type, type_name
 from onnxq.analysis.kernels import is_any_layer
 from onnxq.analysis.precisions import precision_of
-from onnxq.conversion.planning.options import target_named
-from onnxq.data.inputs import ShapeOption
+from onnxq.data.config import ShapeOption
 from onnxq.io.load import LoadedModel, ModelSource, load_model
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of, opset_of
 from onnxq.passes.core.protos import flaw_of
 from onnxq.runtime.named import named_copy
+from onnxq.targets.names import target_named
 from onnxq.targets.target import Target
 
 # What a node with missing or mistyped parts raises. Other commands have a runtime refuse it first.
@@ -33,10 +34,11 @@ def inspect(
     The keywords are the flags of `onnxq inspect`. A refusal by `target` raises nothing: it is in
     the result's `problems`, and sets `is_refused`.
     """
-    rules = None if target is None else target_named(target)
+    config = InspectConfig.of(target=target, shape=shape)
+    rules = target_named(config.target) if config.target else None
     source = load_model(model)
     try:
-        return _inspect(source, rules, shape)
+        return _inspect(source, rules, config.shape)
     except _MALFORMED as error:
         # Checked only now, since runtimes accept many models that the checker does not.
         flaw = flaw_of(source.model) or "A node lacks an input or an attribute of its operator."

@@ -20,6 +20,7 @@ from onnxq.passes.core.graph import (
     opset_of,
 )
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
+from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 from onnxq.targets.shapes import is_padded_matrix
 from onnxq.targets.target import Target
 
@@ -31,7 +32,7 @@ _UNLISTED_OPS = (
     *("Affine", "Crop", "ImageScaler", "ParametricSoftplus", "ScaledTanh"),
     "SimplifiedLayerNormalization",
 )
-_QUANTizED_PREFIXES = (*INTEGER_LAYER_OPS, "DynamicQuantize", "QLinear")
+_QUANTIZED_PREFIXES = (*INTEGER_LAYER_OPS, "DynamicQuantize", "QLinear")
 
 
 def refusals(source: ir.Model, flat: ir.Model, target: Target) -> Iterator[Finding]:
@@ -61,7 +62,7 @@ def _operator(node: ir.Node, target: Target) -> Iterator[str]:
         is_missing = node.op_type in target.refused_ops or not is_defined
     if is_missing:
         remedy = "Replace it in the exporter, or supply it as a custom operator."
-        if node.op_type.startswith(_QUANTizED_PREFIXES):
+        if node.op_type.startswith(_QUANTIZED_PREFIXES):
             remedy = reconversion(target)
         name = f"{node.domain}.{node.op_type}".lstrip(".")
         yield f"{target.title} has no operator {name}. {remedy}"
@@ -73,7 +74,7 @@ def _layer(node: ir.Node, target: Target) -> Iterator[str]:
     if (precision := precision_of(node)) in target.refused_precisions:
         yield f"{target.title} has no {precision} layers. Choose another precision or target."
     # Integer kernels take such a weight. What fails is the kernel that widens it as it runs.
-    is_widened = precision not in ("int8", *FLOAT_TYPES) and is_fixed(operand(node, 1))
+    is_widened = precision not in (*INTEGER_PRECISIONS, *FLOAT_TYPES) and is_fixed(operand(node, 1))
     if is_widened and not target.has_padded_matrices and is_padded_matrix(node):
         shape = "a narrow weight of the shape [1,1,K,N]"
         yield f"{target.title} fails on {shape}. {reconversion(target)}"

@@ -11,7 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.analysis.inspection.operators import Sizes, evaluate, infer, sizes_of
-from onnxq.data.inputs import ShapeOption, input_specs
+from onnxq.data.config import ShapeOption
+from onnxq.data.inputs import input_specs
 from onnxq.passes.core.graph import (
     Array,
     array_of,

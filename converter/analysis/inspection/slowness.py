@@ -17,6 +17,7 @@ from onnxq.passes.core.graph import (
     sole_consumer,
 )
 from onnxq.passes.core.layers import is_layer, kernel_output
+from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 from onnxq.targets.shapes import lack_of_gain
 from onnxq.targets.target import Target
 
@@ -36,14 +37,12 @@ def _slowness(layer: ir.Node, target: Target) -> str:
         return f"{precision} is no faster on {target.title}, which {cause}."
     if cause := lack_of_gain(layer, precision, target):
         return f"{cause}. {reconversion(target)}"
-    if precision == "int8" and layer.op_type not in target.integer_layers:
-        return (
-            f"{target.title} has no int8 kernel for {layer.op_type}. Leave it out with --skip-op."
-        )
-    if precision == "int8" and (cause := _integer_obstacle(layer, target)):
-        return (
-            f"{target.title} runs an int8 {layer.op_type} in float {cause}. {reconversion(target)}"
-        )
+    if precision in INTEGER_PRECISIONS and layer.op_type not in target.integer_layers:
+        lack = f"{target.title} has no {precision} kernel for {layer.op_type}."
+        return f"{lack} Leave it out with --skip-op."
+    if precision in INTEGER_PRECISIONS and (cause := _integer_obstacle(layer, target)):
+        slow = f"{target.title} runs an {precision} {layer.op_type} in float {cause}."
+        return f"{slow} {reconversion(target)}"
     if target.needs_bare_branches and precision in target.skip_precisions and _rounds_branch(layer):
         return (
             f"{target.title} cannot fold a residual Add into a Conv whose result is rounded. "

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from onnxq.passes.condition.center_channels import OFFSETS_SUFFIX
 from onnxq.passes.condition.smooth_channels import FACTORS_SUFFIX
-from onnxq.passes.core.choices import RECORD_KEY
 from onnxq.passes.core.graph import inputs_of, is_constant, is_op, name_of, operand, subgraphs_of
+from onnxq.passes.core.record_key import RECORD_KEY
 
 _T = ir.DataType
 _TYPE_NAMES = {_T.FLOAT: "float32", _T.DOUBLE: "float64"}

@@ -24,7 +24,7 @@ class Verdict:
 
 def verdict_of(result: Comparison, unchecked: list[str]) -> Verdict:
     """`unchecked` are the outputs of which the original gave no finite value."""
-    sqnr_db = result.worst_output.sqnr_db
+    sqnr_db = result.sqnr_db
     if result.passed is False:
         return Verdict("poor", f"Failed: not every output reaches {result.min_sqnr:g} dB")
     if result.passed:

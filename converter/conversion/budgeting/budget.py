@@ -1,125 +1,116 @@
-"""How much accuracy a conversion may lose."""
+"""How much accuracy a conversion may lose, and what a model reaches on one fold of the samples."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import onnx_ir as ir
+
+from onnxq.analysis.figures import ROUNDING, Limits
+from onnxq.analysis.scoring import Outputs, Score, Scorer, outputs_of
+from onnxq.conversion.verification.verify import LABEL, verify
 from onnxq.passes.core.errors import OnnxqError
 
-Run = tuple[dict[str, Any], dict[str, Any], Any]
-"""The inputs, outputs and labels of one batch."""
-Metric = Callable[[Iterator[Run]], float]
+Metric = Callable[[Iterator[tuple[dict[str, Any], dict[str, Any], Any]]], float]
+"""It gets the inputs, outputs and labels of each batch."""
 
-# Each attempt aims further inside the budget, so that other samples are likely to meet it too.
-_MARGIN_DB = 0.5
-_SHARE_OF_MISSES = 0.5
-# Percentages of whole counts differ from the typed ones in their last digits.
-_ROUNDING = 1e-9
 _TELLING_SAMPLES = 16
+_NO_CLASSIFIER = "needs a classifier, with one float output of [rows, classes]"
 
 
 @dataclass(frozen=True)
-class Score:
-    """What a model reached on some samples."""
-
-    sqnr_db: float
-    """Of the worst output; infinite if there is no error."""
-    agreement: float | None
+class Trial:
+    score: Score
     drop: float | None
-    is_finite: bool = True
 
 
 @dataclass(frozen=True)
 class Budget:
-    min_sqnr: float | None
-    min_agreement: float | None
-    max_drop: float | None
+    limits: Limits
     metric: Metric | None = None
-
-    @property
-    def flags(self) -> str:
-        limits = {
-            "min-sqnr": self.min_sqnr,
-            "min-agreement": self.min_agreement,
-            "max-drop": self.max_drop,
-        }
-        return " ".join(
-            f"--{flag} {limit:g}" for flag, limit in limits.items() if limit is not None
-        )
 
     @property
     def counts_samples(self) -> bool:
         """Whether a sample gives one bit, right or wrong, so that many more are needed."""
-        return self.min_agreement is not None or self.max_drop is not None
+        return self.limits.min_agreement is not None or self.limits.max_drop is not None
 
-    def is_met_by(self, score: Score, margin: int = 0) -> bool:
-        share = _SHARE_OF_MISSES**margin
-        losses = (
-            (
-                -score.sqnr_db,
-                None if self.min_sqnr is None else -self.min_sqnr - margin * _MARGIN_DB,
-            ),
-            (
-                100 - (score.agreement or 0),
-                None if self.min_agreement is None else share * (100 - self.min_agreement),
-            ),
-            (score.drop or 0, None if self.max_drop is None else share * self.max_drop),
-        )
-        return score.is_finite and all(
-            allowed is None or loss <= allowed + _ROUNDING for loss, allowed in losses
-        )
+    @property
+    def uses_labels(self) -> bool:
+        return self.limits.max_drop is not None and self.metric is None
 
-    def describe(self, score: Score) -> str:
+    def is_met_by(self, trial: Trial, margin: int = 0) -> bool:
+        missed = self.limits.tightened(margin).missed(trial.score, trial.drop)
+        return not (missed or trial.score.non_finite)
+
+    def describe(self, trial: Trial) -> str:
         """Return the figures that the budget is about."""
-        figures = [] if score.is_finite else ["NaN or infinity"]
-        if self.min_sqnr is not None:
-            figures.append("no error" if score.sqnr_db == math.inf else f"{score.sqnr_db:.1f} dB")
-        if self.min_agreement is not None:
+        score = trial.score
+        figures = ["NaN or infinity"] if score.non_finite else []
+        if self.limits.min_sqnr is not None:
+            figures.append("no error" if score.sqnr_db is None else f"{score.sqnr_db:.1f} dB")
+        if self.limits.min_agreement is not None:
             figures.append(f"{score.agreement or 0:.1f}% agreement")
-        if self.max_drop is not None:
-            figures.append(f"a drop of {score.drop:.3g}")
+        if trial.drop is not None:
+            figures.append(f"a drop of {trial.drop:.3g}")
         return " and ".join(figures)
 
     def cautions(self, samples: int) -> list[str]:
         """Warn of few confirming samples, or if one wrong answer is more than is allowed."""
-        allowed = [100 - (self.min_agreement or 0), None if self.metric else self.max_drop]
-        is_fine = all(points is None or points + _ROUNDING >= 100 / samples for points in allowed)
+        limits = self.limits
+        allowed = [100 - (limits.min_agreement or 0), None if self.metric else limits.max_drop]
+        is_fine = all(points is None or points + ROUNDING >= 100 / samples for points in allowed)
         if is_fine and samples >= _TELLING_SAMPLES:
             return []
         return [
-            f"The samples that confirmed {self.flags} are too few to be sure of it: {samples}. "
+            f"The samples that confirmed {limits} are too few to be sure of it: {samples}. "
             "Check it on more with `onnxq eval`."
         ]
 
 
-def check_budget(
-    min_sqnr: float | None,
-    min_agreement: float | None,
-    max_drop: float | None,
-    metric: Metric | None,
-    has_data: bool,
-) -> Budget | None:
-    """Return the budget that the flags set, if any."""
-    budget = Budget(
-        _number("--min-sqnr", min_sqnr, -math.inf, math.inf, "a number of dB, such as 30"),
-        _number("--min-agreement", min_agreement, 1, 100, "a percentage above 1, such as 99"),
-        _number("--max-drop", max_drop, -_ROUNDING, math.inf, "a number of points from 0 up"),
-        metric,
-    )
-    if metric is not None and not (callable(metric) and max_drop is not None):
-        raise OnnxqError("metric is a function, and needs max_drop to say how far it may fall.")
-    if budget.flags and not has_data:
-        raise OnnxqError(
-            f"{budget.flags} needs real samples to search and to confirm on. Pass --data."
+class Fold:
+    """Making one refuses a budget that the model or these samples cannot be held to."""
+
+    def __init__(self, scorer: Scorer, budget: Budget) -> None:
+        self.scorer, self.budget = scorer, budget
+        baseline = scorer.baseline()
+        if baseline.unchecked:
+            raise OnnxqError(
+                f"The original's output {baseline.unchecked[0]} is NaN or infinite throughout, so "
+                f"{budget.limits} cannot be checked. Pass --data that the model is made for."
+            )
+        if budget.uses_labels and any(batch.labels is None for batch in scorer.batches):
+            raise OnnxqError(
+                "--max-drop needs labels, and the data has none. Pass a file,label table, class "
+                "folders or an array named label, or use --min-agreement, which needs none."
+            )
+        if baseline.agreement is None and budget.uses_labels:
+            raise OnnxqError(f"--max-drop {_NO_CLASSIFIER}. Use --min-sqnr, or a metric in Python.")
+        if baseline.agreement is None and budget.limits.min_agreement is not None:
+            raise OnnxqError(f"--min-agreement {_NO_CLASSIFIER}. Use --min-sqnr instead.")
+        self._baseline = (
+            self._own_metric(scorer.answers) if budget.metric else baseline.accuracy.top1()
         )
-    return budget if budget.flags else None
+        if self._baseline is not None and not math.isfinite(self._baseline):
+            raise OnnxqError(f"metric gave {self._baseline} for the original, not a finite number.")
 
+    def trial(self, model: ir.Model) -> Trial:
+        score = verify(model, self.scorer)
+        if self._baseline is None:
+            return Trial(score, None)
+        reached = score.accuracy.top1() or 0.0
+        if self.budget.metric:
+            session = self.scorer.open(model, LABEL)
+            reached = self._own_metric(outputs_of(session, batch) for batch in self.scorer.batches)
+        return Trial(score, self._baseline - reached)
 
-def _number(flag: str, value: object, above: float, most: float, expected: str) -> float | None:
-    if value is None:
-        return None
-    if not isinstance(value, Real) or not (above < float(value) <= most and math.isfinite(value)):
-        raise OnnxqError(f"{flag} is {expected}, not {value!r}.")
-    return float(value)
+    def _own_metric(self, answers: Iterable[Outputs]) -> float:
+        assert self.budget.metric is not None
+        figure = self.budget.metric(
+            ({name: batch.real_rows(x) for name, x in batch.feed.items()}, outputs, batch.labels)
+            for batch, outputs in zip(self.scorer.batches, answers, strict=True)
+        )
+        if not isinstance(figure, Real):
+            raise OnnxqError(f"metric returns one number, higher for better, not {figure!r:.60}.")
+        return float(figure)

@@ -38,7 +38,7 @@ def share_out(
     if total - (len(calibration) if is_replay else 1) < _FEWEST_CONFIRMATIONS:
         seen = f"the {count_of(calibration)} that the plan is" if is_replay else "those that it is"
         raise OnnxqError(
-            f"{budget.flags} needs samples to confirm on, beyond {seen} calibrated on, and the "
+            f"{budget.limits} needs samples to confirm on, beyond {seen} calibrated on, and the "
             f"data has only {total} batches. Pass at least {_FEWEST_CONFIRMATIONS * _FOLD} more."
         )
     rows = (count_of(calibration) + count_of(rest)) / total

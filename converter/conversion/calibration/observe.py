@@ -91,7 +91,7 @@ class Observer:
         if not (computed := watchers.names - constants):
             return
         tracer = Tracer(model, computed, lambda part: self.runtime.open_part(part, self.label))
-        masks = mask_inputs(model) if self.masks_padding else []
+        masks = mask_inputs(model) if self.masks_padding else {}
         with workers() as pool:
             for batch in progress.track(batches, what, len(batches)):
                 watchers.follow(tracer.run(batch.feed), real_tokens(batch.feed, masks), pool)

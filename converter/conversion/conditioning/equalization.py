@@ -9,7 +9,7 @@ from onnxq.conversion.calibration.observe import Observer, Statistics
 from onnxq.conversion.calibration.ranges import ChannelProfile
 from onnxq.conversion.conditioning.noise import Choice, Reader, Rounded, choose_factors
 from onnxq.conversion.conditioning.sites import Site, find_sites
-from onnxq.conversion.planning.options import Options
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.data.batches import Batch
 from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import name_of
@@ -27,13 +27,13 @@ _NOISE_AFTER_GPTQ = 0.3
 def choose_channel_factors(
     model: ir.Model,
     plan: Plan,
-    options: Options,
+    scheme: Scheme,
     excluded: Mapping[str, str],
     observer: Observer,
     batches: Spool[Batch],
 ) -> list[ChannelFactors]:
     """Profile the channels that the draft `plan` rounds, and return the factors worth having."""
-    sites = find_sites(model, plan, excluded, options.steps)
+    sites = find_sites(model, plan, excluded, scheme.steps)
     seen = Statistics()
     for site in sites:
         for name in site.tensors:
@@ -41,7 +41,7 @@ def choose_channel_factors(
                 seen.profiles[name, site.axis] = ChannelProfile(site.axis)
     observer.observe(model, batches.spread(_PROFILED_SAMPLES), seen, "Profiling channels")
 
-    weight_noise = _NOISE_AFTER_GPTQ if "gptq" in options.steps else 1.0
+    weight_noise = _NOISE_AFTER_GPTQ if "gptq" in scheme.steps else 1.0
     return [
         ChannelFactors(site.kind, [x.name for x in site.readers or site.sources], choice.exponents)
         for site in sites

@@ -11,6 +11,7 @@ from onnxq.passes.core.channel_groups import ChannelGroup, channel_axis, is_resc
 from onnxq.passes.core.graph import is_constant, is_op, name_of
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def find_sites(
     layers = [
         layer
         for name, layer in layers_of(model).items()
-        if plan.layers[name].precision == "int8" and is_rescalable(layer)
+        if plan.layers[name].precision in INTEGER_PRECISIONS and is_rescalable(layer)
     ]
     sites = list(_groups(layers, excluded)) if "equalization" in steps else []
     if "smoothing" in steps:

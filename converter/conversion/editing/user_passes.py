@@ -15,7 +15,6 @@ import onnx_ir as ir
 
 from onnxq.io.imports import importable_from
 from onnxq.io.load import load_model
-from onnxq.io.remote.trust import refuse_remote_code
 from onnxq.io.save import whole_proto
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.metadata import copy_descriptions
@@ -31,7 +30,6 @@ _CONTRACT = f"A pass is `def {_ENTRY}(graph)`, which edits the graph or returns 
 class UserPass:
     label: str
     function: Callable[[Any], Any]
-    file: Path | None = None
 
     def apply(self, model: ir.Model) -> ir.Model:
         """Return the edited model, with the metadata that onnx-graphsurgeon drops put back."""
@@ -53,17 +51,10 @@ class UserPass:
         return edited
 
 
-def load_passes(passes: Passes | None) -> list[UserPass]:
-    is_one = isinstance(passes, str | os.PathLike) or not isinstance(passes, Iterable | None)
-    sources: Any = [passes] if is_one else passes or ()
-    return [_load(source) for source in sources]
-
-
-def _load(source: PassSource) -> UserPass:
+def load_pass(source: PassSource) -> UserPass:
     if callable(source):
         return UserPass(getattr(source, "__name__", type(source).__name__), source)
-    refuse_remote_code("--pass", source)
-    if not isinstance(source, str | os.PathLike) or not (file := Path(source)).is_file():
+    if not (file := Path(source)).is_file():
         raise OnnxqError(f"--pass takes a Python file or a function, and {source!s} is neither.")
     with importable_from(file.parent), _explained(f"Cannot load the pass {file}", str(file)):
         names = runpy.run_path(str(file), run_name="onnxq_pass")
@@ -75,7 +66,7 @@ def _load(source: PassSource) -> UserPass:
     if _ENTRY not in names and len(own) != 1:
         found = f"the functions {', '.join(own)}" if own else "no function"
         raise OnnxqError(f"{file} has {found}, and none named {_ENTRY}. {_CONTRACT}")
-    return UserPass(str(file), names.get(_ENTRY) or next(iter(own.values())), file)
+    return UserPass(str(file), names.get(_ENTRY) or next(iter(own.values())))
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.ranges import Range
 from onnxq.conversion.fitting.losses import LOSSES, histogram_divergence
 from onnxq.conversion.fitting.scales import parameters_for
-from onnxq.conversion.planning.options import Options
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.formats import FORMATS, NumberFormat
 from onnxq.passes.core.graph import Array, is_constant, values_by_name
 from onnxq.passes.core.plan import Plan
@@ -21,7 +21,7 @@ _HEADROOMS = np.geomspace(2, 4, 16, endpoint=False)
 _MOST_CLIPPED_BY_KLD = 0.01
 
 
-def fit_activations(model: ir.Model, plan: Plan, options: Options, statistics: Statistics) -> None:
+def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics) -> None:
     """Fill in the scale and zero point of each activation that has stored ones."""
     values, halves = values_by_name(model), set(plan.half_nodes)
     searched = []
@@ -30,14 +30,14 @@ def fit_activations(model: ir.Model, plan: Plan, options: Options, statistics: S
         if rounding.shares_scale_with is not None:
             source = plan.activations[rounding.shares_scale_with]
             rounding.scale, rounding.zero_point = source.scale, source.zero_point
-        elif options.activation_scale is not None:
-            rounding.scale = options.activation_scale
+        elif scheme.activation_scale is not None:
+            rounding.scale = scheme.activation_scale
         elif seen is not None and seen.peak and not rounding.is_dynamic:
             grid = FORMATS[rounding.format]
             is_half = grid.is_float and any(n.name in halves for n in values[name].consumers())
             loss = None
-            if "range_search" in options.steps and not is_constant(values[name]):
-                loss = options.loss
+            if "range_search" in scheme.steps and not is_constant(values[name]):
+                loss = scheme.loss
                 searched.append(name)
             distribution = statistics.histograms[name].distribution()
             rounding.scale, rounding.zero_point = search_range(

@@ -10,7 +10,7 @@ from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.fitting.gptq import round_by_gptq
 from onnxq.conversion.fitting.saturation import neighbours_of
 from onnxq.conversion.fitting.weight_scales import Granularity, search_scales
-from onnxq.conversion.planning.options import Options
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.io import progress
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import Array, array_of, is_op, name_of
@@ -40,14 +40,14 @@ class Fitted:
         )
 
 
-def fit_weights(model: ir.Model, plan: Plan, options: Options, statistics: Statistics) -> Fitted:
+def fit_weights(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics) -> Fitted:
     """Round each weight once, however many layers share it. The moments are used up."""
     sharing: dict[object, list[Layer]] = {}
     for name, layer in layers_of(model).items():
         if plan.layers[name].weight_format:
             key = (layer.weight, layer.node.op_type, layer.weight_axis, layer.groups)
             sharing.setdefault(key, []).append(layer)
-    fitter, fitted = _Fitter(plan, options, statistics), Fitted()
+    fitter, fitted = _Fitter(plan, scheme, statistics), Fitted()
     with workers() as pool:
         results = pool.map(fitter.fit, sharing.values())
         for part in progress.track(results, "Rounding weights", len(sharing)):
@@ -58,8 +58,8 @@ def fit_weights(model: ir.Model, plan: Plan, options: Options, statistics: Stati
 
 
 class _Fitter:
-    def __init__(self, plan: Plan, options: Options, statistics: Statistics) -> None:
-        self._plan, self._options, self._statistics = plan, options, statistics
+    def __init__(self, plan: Plan, scheme: Scheme, statistics: Statistics) -> None:
+        self._plan, self._scheme, self._statistics = plan, scheme, statistics
         self._halves = set(plan.half_nodes)
 
     def fit(self, layers: list[Layer]) -> Fitted:
@@ -73,10 +73,10 @@ class _Fitter:
         )
         matrix = first.as_matrix(weight)
         neighbours = []
-        if self._options.is_integer:
-            neighbours = neighbours_of(first, within_taps=self._options.target.pairs_within_taps)
+        if self._scheme.is_integer:
+            neighbours = neighbours_of(first, within_taps=self._scheme.target.pairs_within_taps)
 
-        if self._options.weight_scale is None:
+        if self._scheme.weight_scale is None:
             granularity = Granularity.of(first, entry.block_size)
             searches = correlations is None or granularity.block_size is not None
             floors = [self._bias_floor(layer) for layer in layers]
@@ -84,14 +84,14 @@ class _Fitter:
             scale, zero = search_scales(
                 granularity.rows(weight),
                 grid,
-                self._options.loss if searches else None,
+                self._scheme.loss if searches else None,
                 is_half=any(layer.name in self._halves for layer in layers),
                 floor=np.max(np.broadcast_arrays(*floors), axis=0),
             )
         else:
             granularity = Granularity(weight.shape)
             scale, zero = (
-                np.array([self._options.weight_scale], np.float32),
+                np.array([self._scheme.weight_scale], np.float32),
                 np.zeros(1, np.float32),
             )
         step, offset = (granularity.for_matrix(numbers, first) for numbers in (scale, zero))
@@ -127,7 +127,7 @@ class _Fitter:
         return moments if moments and moments.is_usable else None
 
     def _corrects_bias(self, layer: Layer) -> bool:
-        return "bias_correction" in self._options.steps and layer.bias_slot is not None
+        return "bias_correction" in self._scheme.steps and layer.bias_slot is not None
 
     @staticmethod
     def _correlations(moments: dict[Layer, Moments], corrected: list[Layer]) -> Array | None:
@@ -141,7 +141,7 @@ class _Fitter:
     def _bias_floor(self, layer: Layer) -> Array:
         """Return the weight scales below which the layer's bias would not fit its int32."""
         rounding = self._plan.activations.get(name_of(layer.inputs[0]))
-        is_stored = self._options.is_integer and rounding is not None and not rounding.is_dynamic
+        is_stored = self._scheme.is_integer and rounding is not None and not rounding.is_dynamic
         if not (rounding and is_stored and layer.bias and is_op(layer.node, "Conv", "Gemm")):
             return np.zeros(())
         bias = np.nan_to_num(array_of(layer.bias).ravel().astype(np.float64), posinf=0, neginf=0)

@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from onnxq.conversion.calibration.ranges import Range
 from onnxq.conversion.planning.layers import fall_back
-from onnxq.conversion.planning.options import Options
 from onnxq.conversion.planning.residuals import find_residuals
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.graph import (
     computed_floats,
     inputs_of,
@@ -20,6 +20,7 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import Layer, is_layer, kernel_output, layers_of
 from onnxq.passes.core.plan import ActivationPlan, Plan
+from onnxq.passes.core.precisions import PRECISIONS
 
 SKIP_STEP = "skip_rounding"
 
@@ -27,7 +28,7 @@ SKIP_STEP = "skip_rounding"
 def plan_activations(
     model: ir.Model,
     plan: Plan,
-    options: Options,
+    scheme: Scheme,
     excluded: Mapping[str, str],
     ranges: Mapping[str, Range] | None = None,
 ) -> None:
@@ -37,45 +38,45 @@ def plan_activations(
     """
     plan.activations, plan.integer_nodes = {}, []
     plan.steps.pop(SKIP_STEP, None)
-    if options.activation_format is None:
+    if scheme.activation_format is None:
         return
     unseen = {name for name, seen in (ranges or {}).items() if not seen.peak}
     layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
     for layer in layers:
-        if (ranges is not None) and (reason := _missing_range(layer, options, ranges)):
+        if (ranges is not None) and (reason := _missing_range(layer, scheme, ranges)):
             _round_weight_only(layer, plan, reason)
     layers = [layer for layer in layers if plan.layers[layer.name].rounds_inputs]
-    if options.is_integer:
-        _IntegerRegions(model, plan, options, excluded, unseen).plan(layers)
+    if scheme.is_integer:
+        _IntegerRegions(model, plan, scheme, excluded, unseen).plan(layers)
     for value in (value for layer in layers for value in layer.inputs):
-        is_dynamic = options.is_integer and _wants_dynamic_range(value, options, unseen)
-        rounding = ActivationPlan(options.activation_format, is_dynamic)
+        is_dynamic = scheme.is_integer and _wants_dynamic_range(value, scheme, unseen)
+        rounding = ActivationPlan(scheme.activation_format, is_dynamic)
         plan.activations.setdefault(name_of(value), rounding)
-    if options.precision in options.target.skip_precisions:
-        _round_skips(model, plan, options.activation_format, excluded, unseen)
+    if scheme.precision.name in scheme.target.skip_precisions:
+        _round_skips(model, plan, scheme.activation_format, excluded, unseen)
 
 
 def _round_skips(
     model: ir.Model, plan: Plan, grid: str, excluded: Mapping[str, str], unseen: set[str]
 ) -> None:
-    """Round the skip input of each residual Add, so that a narrow kernel can take the Add in."""
+    """Round the skip input of each residual Add, so that a quantized kernel can take the Add in."""
     adds = []
     for residual in find_residuals(model):
         add, skip = name_of(residual.add), name_of(residual.skip)
-        is_narrow = plan.layers[name_of(residual.conv)].rounds_inputs
-        if is_narrow and add not in excluded and skip not in unseen:
+        is_quantized = plan.layers[name_of(residual.conv)].rounds_inputs
+        if is_quantized and add not in excluded and skip not in unseen:
             plan.activations.setdefault(skip, ActivationPlan(grid))
             adds.append(add)
     plan.record_step(SKIP_STEP, adds)
 
 
-def _missing_range(layer: Layer, options: Options, ranges: Mapping[str, Range]) -> str:
+def _missing_range(layer: Layer, scheme: Scheme, ranges: Mapping[str, Range]) -> str:
     seen = [ranges[name] for value in layer.inputs if (name := name_of(value)) in ranges]
-    if options.is_integer and layer.node.op_type in options.target.dynamic_layers:
+    if scheme.is_integer and layer.node.op_type in scheme.dynamic_layers:
         return ""
     if not all(found.is_seen for found in seen):
         return "no sample reached it"
-    if options.is_integer and not all(found.peak for found in seen):
+    if scheme.is_integer and not all(found.peak for found in seen):
         return "its input was zero in every sample"
     return ""
 
@@ -85,21 +86,21 @@ def _round_weight_only(layer: Layer, plan: Plan, reason: str) -> None:
     if layer.weight is None:
         fall_back(entry, plan.fallback, reason)
     else:
-        entry.precision, entry.reason = f"{plan.precision}_weight", reason
+        entry.precision, entry.reason = PRECISIONS[plan.precision].alternatives[0], reason
         entry.rounds_inputs = False
 
 
-def _wants_dynamic_range(value: ir.Value, options: Options, unseen: set[str]) -> bool:
+def _wants_dynamic_range(value: ir.Value, scheme: Scheme, unseen: set[str]) -> bool:
     if is_constant(value):
         return False
     if value.name in unseen:
         return True
     readers = [node for node in value.consumers() if is_layer(node)]
-    if any(node.op_type not in options.target.dynamic_layers for node in readers):
+    if any(node.op_type not in scheme.dynamic_layers for node in readers):
         return False
-    if options.activations == "auto":
+    if scheme.config.activations == "auto":
         return _holds_tokens(value)
-    return options.activations == "dynamic"
+    return scheme.config.activations == "dynamic"
 
 
 def _holds_tokens(value: ir.Value) -> bool:
@@ -120,12 +121,12 @@ class _IntegerRegions:
         self,
         model: ir.Model,
         plan: Plan,
-        options: Options,
+        scheme: Scheme,
         excluded: Mapping[str, str],
         unseen: set[str],
     ) -> None:
         self._nodes = list(model.graph.all_nodes())
-        self._plan, self._options, self._target = plan, options, options.target
+        self._plan, self._scheme, self._target = plan, scheme, scheme.target
         self._excluded, self._unseen = excluded, unseen
 
     def plan(self, layers: list[Layer]) -> None:
@@ -151,7 +152,7 @@ class _IntegerRegions:
             self._round(self._result(node), name_of(operand(node, 0)) if shares_scale else None)
 
     def _is_dynamic(self, layer: Layer) -> bool:
-        return any(_wants_dynamic_range(v, self._options, self._unseen) for v in layer.inputs)
+        return any(_wants_dynamic_range(v, self._scheme, self._unseen) for v in layer.inputs)
 
     def _fed_by(self, kernel_outputs: set[ir.Value], nodes: list[ir.Node]) -> list[ir.Node]:
         integers, bridges = set(kernel_outputs), []
@@ -182,9 +183,9 @@ class _IntegerRegions:
         )
 
     def _round(self, value: ir.Value, shares_scale_with: str | None = None) -> None:
-        assert self._options.activation_format is not None
+        assert self._scheme.activation_format is not None
         self._plan.activations[name_of(value)] = ActivationPlan(
-            self._options.activation_format,
+            self._scheme.activation_format,
             is_kernel_output=True,
             shares_scale_with=shares_scale_with,
         )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from onnxq.conversion.planning.options import Options
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import (
     MOVING_OPS,
@@ -22,7 +22,7 @@ from onnxq.passes.core.schemas import retypable_slots
 def plan_half_precision(
     model: ir.Model,
     plan: Plan,
-    options: Options,
+    scheme: Scheme,
     excluded: Mapping[str, str],
     blocklist: Mapping[str, str],
 ) -> None:
@@ -31,17 +31,17 @@ def plan_half_precision(
     `blocklist` holds the reason for each node that must stay float32.
     """
     plan.half_nodes, plan.float32 = [], {}
-    if options.half_type is None:
+    if scheme.half_type is None:
         return
-    half = FLOAT_TYPES[options.half_type]
+    half = FLOAT_TYPES[scheme.half_type]
     narrow: set[ir.Node | None] = set()
     integer_nodes = set(plan.integer_nodes)
     for node in model.graph.all_nodes():
         name, entry = name_of(node), plan.layers.get(name_of(node))
-        if name in integer_nodes or not _wants_half(entry, options):
+        if name in integer_nodes or not _wants_half(entry, scheme):
             continue
         reason = blocklist.get(name, "")
-        if options.is_cast and name in excluded:
+        if scheme.is_cast and name in excluded:
             reason = excluded[name]
         if not any(map(is_float32, inputs_of(node))):
             if entry and entry.precision == half.name:
@@ -60,12 +60,12 @@ def plan_half_precision(
             plan.half_nodes.append(name)
 
 
-def _wants_half(entry: LayerPlan | None, options: Options) -> bool:
+def _wants_half(entry: LayerPlan | None, scheme: Scheme) -> bool:
     if entry is not None and entry.precision in FLOAT_TYPES:
-        return entry.precision == options.half_type
-    if entry is not None and entry.rounds_inputs and options.is_integer:
+        return entry.precision == scheme.half_type
+    if entry is not None and entry.rounds_inputs and scheme.is_integer:
         return False
-    return options.is_cast or options.fallback == "fp16"
+    return scheme.is_cast or scheme.fallback == "fp16"
 
 
 def _follows_inputs(node: ir.Node) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.conversion.planning.options import Options
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.graph import (
     MOVING_OPS,
     array_of,
@@ -32,10 +32,10 @@ _ATTENTION_REACH = 6
 _SCORE_OPS = ("Add", "Cast", "Div", "Mul", "Sub", "Tanh", *MOVING_OPS)
 
 
-def plan_layers(prepared: Named, options: Options, excluded: Mapping[str, str]) -> Plan:
+def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str]) -> Plan:
     """Start a plan in which every layer that can has the precision that was asked for."""
-    plan = Plan(options.precision, options.fallback, half_type=options.half_type or "fp16")
-    plan.target = options.target.name
+    plan = Plan(scheme.precision.name, scheme.fallback, half_type=scheme.half_type or "fp16")
+    plan.target = scheme.target.name
     layers = layers_of(prepared.model)
     has_weights = any(layer.weight for layer in layers.values())
     for name, layer in layers.items():
@@ -43,15 +43,15 @@ def plan_layers(prepared: Named, options: Options, excluded: Mapping[str, str]) 
             name, prepared.aliases.get(name, name), layer.node.op_type, plan.precision
         )
         plan.layers[name] = entry
-        if reason := excluded.get(name) or _obstacle(layer, options, has_weights):
-            fall_back(entry, "fp32" if options.is_cast else options.fallback, reason)
-        elif not options.is_cast:
-            entry.rounds_inputs = options.activation_format is not None
+        if reason := excluded.get(name) or _obstacle(layer, scheme, has_weights):
+            fall_back(entry, "fp32" if scheme.is_cast else scheme.fallback, reason)
+        elif not scheme.is_cast:
+            entry.rounds_inputs = scheme.activation_format is not None
             if layer.weight is not None:
-                entry.weight_format = options.weight_format
-                entry.block_size = _block_size(layer, options)
-    is_integer = not options.is_cast and options.fallback == "fp32" and "int" in options.precision
-    if is_integer and "embeddings" in options.steps and options.target.has_int8_lookups:
+                entry.weight_format = scheme.weight_format
+                entry.block_size = _block_size(layer, scheme)
+    is_integer = scheme.precision.has_integer_weights and scheme.fallback == "fp32"
+    if is_integer and "embeddings" in scheme.steps and scheme.target.has_int8_lookups:
         lookups = (n for n in prepared.model.graph.all_nodes() if n.name not in excluded)
         plan.embeddings = [name_of(n) for n in lookups if _is_embedding(n, plan, excluded)]
         plan.record_step("embeddings", plan.embeddings)
@@ -64,28 +64,28 @@ def fall_back(entry: LayerPlan, precision: str, reason: str) -> None:
     entry.weight_format, entry.block_size, entry.rounds_inputs = None, None, False
 
 
-def _obstacle(layer: Layer, options: Options, has_weights: bool) -> str:
+def _obstacle(layer: Layer, scheme: Scheme, has_weights: bool) -> str:
     if (dtype := operand(layer.node, 1).dtype) not in (None, ir.DataType.FLOAT):
         return f"its operands are {dtype.name.lower()}, not float32"
-    if options.is_cast:
+    if scheme.is_cast:
         return ""
     if layer.weight is not None:
         weight = array_of(layer.weight)
         if not (weight.size and np.isfinite([weight.min(), weight.max()]).all()):
             return "its weight is empty or not finite"
-        if options.block_size and not _block_size(layer, options):
-            return f"its weight does not divide into blocks that {options.target.title} takes"
-        if not options.target.has_padded_matrices and is_padded_matrix(layer.node):
-            return f"{options.target.title} fails on a narrow weight of the shape [1,1,K,N]"
-    elif options.activation_format is None:
+        if scheme.block_size and not _block_size(layer, scheme):
+            return f"its weight does not divide into blocks that {scheme.target.title} takes"
+        if not scheme.target.has_padded_matrices and is_padded_matrix(layer.node):
+            return f"{scheme.target.title} fails on a narrow weight of the shape [1,1,K,N]"
+    elif scheme.activation_format is None:
         return "it has no stored weight on the right"
     elif has_weights and _is_attention(layer):
         return "it is an attention product, which has no weight to shrink"
-    return lack_of_gain(layer.node, options.precision, options.target)
+    return lack_of_gain(layer.node, scheme.precision.name, scheme.target)
 
 
-def _block_size(layer: Layer, options: Options) -> int | None:
-    return options.block_size and fitting_block_size(layer, options.block_size, options.target)
+def _block_size(layer: Layer, scheme: Scheme) -> int | None:
+    return scheme.block_size and fitting_block_size(layer, scheme.block_size, scheme.target)
 
 
 def _is_attention(layer: Layer) -> bool:

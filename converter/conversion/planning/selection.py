@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
-from onnxq.conversion.planning.options import Options
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.graph import nodes_by_name
 from onnxq.runtime.named import Named
@@ -12,7 +12,7 @@ _NOT_CHOSEN = "not in --only"
 EXCLUSIONS = ("--skip", "--skip-op", _NOT_CHOSEN)
 
 
-def excluded_nodes(original: Named, options: Options) -> dict[str, str]:
+def excluded_nodes(original: Named, scheme: Scheme) -> dict[str, str]:
     """Return the reason for each excluded node of the user's graph, by its name."""
     aliases = original.aliases
     by_name = {alias: {name} for name, alias in aliases.items()} | {n: {n} for n in aliases}
@@ -23,13 +23,13 @@ def excluded_nodes(original: Named, options: Options) -> dict[str, str]:
     for name, op_type in types.items():
         by_type.setdefault(op_type, set()).add(name)
     reasons = {}
-    if options.only:
-        chosen = _select("--only", options.only, by_name, "node")
+    if scheme.config.only:
+        chosen = _select("--only", scheme.config.only, by_name, "node")
         reasons = {name: _NOT_CHOSEN for name in aliases if name not in chosen}
     reasons |= dict.fromkeys(
-        _select("--skip-op", options.skip_op, by_type, "operator"), "--skip-op"
+        _select("--skip-op", scheme.config.skip_op, by_type, "operator"), "--skip-op"
     )
-    return reasons | dict.fromkeys(_select("--skip", options.skip, by_name, "node"), "--skip")
+    return reasons | dict.fromkeys(_select("--skip", scheme.config.skip, by_name, "node"), "--skip")
 
 
 def _select(

@@ -1,22 +1,23 @@
 """A plan as JSON that people can read, compare and edit."""
 
 import json
+import os
 from collections import defaultdict
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
+from onnxq.config.options import as_word
+from onnxq.conversion.config import MAX_PLAN_BYTES
 from onnxq.conversion.replay.schema import KEYS, Document
 from onnxq.io.atomic import write_whole
-from onnxq.io.remote.urls import Location
-from onnxq.passes.core.choices import as_word
+from onnxq.io.remote.stores import read_bytes
+from onnxq.io.remote.urls import Location, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.plan import PLAN_VERSION, ActivationPlan, LayerPlan, Plan
 
-MAX_PLAN_BYTES = 2**28
 _REMEDY = "Mend it, or write the plan again with --save-plan."
 
 
@@ -24,18 +25,15 @@ def write_plan(plan: Plan, path: Location) -> None:
     write_whole(path, f"{_laid_out(_content_of(plan))}\n".encode())
 
 
-def document_of(plan: Plan, label: str) -> Document:
-    """Return what a file of `plan` would hold. A program may have edited it, so it is checked."""
-    return _checked(_content_of(plan), label)
-
-
-def read_plan(path: Path) -> Document:
+def read_plan(plan: object) -> tuple[Document, str]:
+    """Also return how messages name it. A program may have edited a `Plan`, so that is checked."""
+    if isinstance(plan, Plan):
+        return _checked(_content_of(plan), "The plan"), "The plan"
+    if not isinstance(plan, str | os.PathLike):
+        raise OnnxqError(f"A plan is a path or a result's .plan, not {type(plan).__name__}.")
+    path, text = shown(plan), read_bytes(plan, "the plan", MAX_PLAN_BYTES)
     try:
-        if path.stat().st_size > MAX_PLAN_BYTES:
-            raise OnnxqError(f"{path} is over the limit of 256 MiB for a plan. Is it the model?")
-        content = json.loads(path.read_bytes(), object_pairs_hook=_with_plain_keys)
-    except OSError as error:
-        raise OnnxqError(f"Cannot read the plan {path}: {error.strerror}.") from error
+        content = json.loads(text, object_pairs_hook=_with_plain_keys)
     except (ValueError, RecursionError) as error:
         raise OnnxqError(f"{path} is not a plan in valid JSON: {error}. {_REMEDY}") from error
     if not isinstance(content, dict) or "version" not in content:
@@ -45,7 +43,7 @@ def read_plan(path: Path) -> Document:
             f"{path} has version {content['version']!r}, and this onnxq reads {PLAN_VERSION}. "
             "Upgrade onnxq."
         )
-    return _checked(content, str(path))
+    return _checked(content, path), path
 
 
 def _content_of(plan: Plan) -> dict[str, Any]:
@@ -118,6 +116,8 @@ def _with_plain_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _checked(content: dict[str, Any], label: str) -> Document:
     try:
         return Document.model_validate(content)
+    except OnnxqError as error:
+        raise OnnxqError(f"{label}: in its settings, {error}") from error
     except ValidationError as error:
         # A misspelt key also shows as a missing one, which says less.
         flaw = min(error.errors(), key=lambda flaw: flaw["type"] != "extra_forbidden")

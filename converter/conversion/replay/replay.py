@@ -4,42 +4,43 @@ What a plan leaves out is decided afresh, and so is what follows from the layers
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 import onnx_ir as ir
 
+from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.planning.layers import KEPT_REASON, fall_back
-from onnxq.conversion.planning.options import Options, check_options
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.planning.selection import EXCLUSIONS
 from onnxq.conversion.replay import schema
+from onnxq.conversion.replay.file import read_plan
 from onnxq.conversion.replay.scales import PinnedScales
+from onnxq.conversion.replay.settings import replayed_scheme
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
-from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, PRECISION_FORMATS
+from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
 from onnxq.passes.core.graph import is_op, nodes_by_name
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import ChannelFactors, ChannelOffsets, LayerPlan, Plan
+from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.runtime.named import Named
 from onnxq.targets.shapes import fitting_block_size
 
 _EDITED = "set in the plan"
-# The other narrow formats that a layer may take, by the model's.
-_ALTERNATIVES = {
-    "fp8": ["fp8_weight"],
-    "int8": ["int8_weight"],
-    "int8_weight": ["int4_weight"],
-    "int4_weight": ["int8_weight"],
-}
 
 
 class Replay:
-    def __init__(self, document: schema.Document, label: str, options: Options) -> None:
-        self._document, self._label, self.options = document, label, options
-        self.settings = dict(document.settings)
+    def __init__(self, config: ConvertConfig) -> None:
+        self._document, self._label = document, label = read_plan(config.plan)
+        self.scheme = replayed_scheme(config, document.settings, label)
+        self.held_back = document.settings.held_back
         self.scales = PinnedScales(document, label)
         self._layers: dict[str, schema.Layer] = {}
         for layer in document.layers:
             self._check_precision(layer)
             if self._layers.setdefault(layer.name, layer) is not layer:
                 raise OnnxqError(f"{label} lists the layer {layer.name!r} twice. Keep one.")
+        if (kept := self.kept_in_fp16) > config.keep_fp16:
+            self.scheme = replace(self.scheme, config=self.scheme.config.but(keep_fp16=kept))
 
     @property
     def text(self) -> str:
@@ -47,27 +48,27 @@ class Replay:
 
     @property
     def opset(self) -> int:
-        weights = {PRECISION_FORMATS[layer.precision].weights for layer in self._layers.values()}
+        weights = {PRECISIONS[layer.precision].weights for layer in self._layers.values()}
         return max((FORMATS[name].opset for name in weights if name), default=0)
 
     @property
     def kept_in_fp16(self) -> int:
         """Count the layers that `--keep-fp16` or an edit gave that type."""
-        options = self.options
-        halves = [x for x in self._layers.values() if x.precision == "fp16" and not options.is_cast]
-        return sum(x.reason == KEPT_REASON or options.fallback != "fp16" for x in halves)
+        scheme = self.scheme
+        in_half = [x for x in self._layers.values() if x.precision == "fp16" and not scheme.is_cast]
+        return sum(x.reason == KEPT_REASON or scheme.fallback != "fp16" for x in in_half)
 
     def blocklist(self, found: Mapping[str, str], plan: Plan) -> dict[str, str]:
         """Return the plan's blocklist, and those of `found` that the first run did not look for."""
-        document, options = self._document, self.options
-        halves = {x.name: x for x in self._layers.values() if x.precision in ("fp16", "bf16")}
-        nodes = (node for node in document.float32_nodes if node.name not in halves)
+        document, scheme = self._document, self.scheme
+        in_half = {x.name: x for x in self._layers.values() if x.precision in ("fp16", "bf16")}
+        nodes = (node for node in document.float32_nodes if node.name not in in_half)
         pinned = {node.name: node.reason or _EDITED for node in nodes}
         if document.model.fingerprint is None:
             return dict(found) | pinned
-        if options.is_cast or (options.fallback == "fp16" and not options.is_integer):
+        if scheme.is_cast or (scheme.fallback == "fp16" and not scheme.is_integer):
             return pinned
-        checked = {name for name, layer in halves.items() if layer.reason}
+        checked = {name for name, layer in in_half.items() if layer.reason}
         return {name: found[name] for name in plan.layers.keys() & found.keys() - checked} | pinned
 
     def require_model(self, fingerprint: str, label: str) -> None:
@@ -88,10 +89,10 @@ class Replay:
         self._layers = {
             name: layer
             for name, layer in self._layers.items()
-            if name not in flagged or self._is_wide(layer)
+            if name not in flagged or self._falls_back(layer)
         }
-        wide = (layer for layer in self._layers.values() if self._is_wide(layer))
-        skipped = {layer.name: layer.reason for layer in wide if layer.reason in EXCLUSIONS}
+        floats = (layer for layer in self._layers.values() if self._falls_back(layer))
+        skipped = {layer.name: layer.reason for layer in floats if layer.reason in EXCLUSIONS}
         return (
             skipped | {n.name: n.reason or _EDITED for n in document.skipped_nodes} | dict(flagged)
         )
@@ -100,8 +101,8 @@ class Replay:
         """Give `plan` what must be known before its weights are fitted."""
         document, layers = self._document, layers_of(model)
         for name, layer in self._layers.items():
-            if not self._is_wide(layer):
-                self._narrow(plan.layers[name], layer)
+            if not self._falls_back(layer):
+                self._quantize(plan.layers[name], layer)
                 self._size_blocks(plan.layers[name], layer.block_size, layers[name])
         for name in sorted(set(document.embeddings) - set(plan.embeddings)):
             if not is_op(nodes_by_name(model)[name], "Gather"):
@@ -115,7 +116,7 @@ class Replay:
         plan.channel_offsets = [ChannelOffsets(**dict(entry)) for entry in document.channel_offsets]
         steps = ["equalization" if x.kind == "group" else "smoothing" for x in plan.channel_factors]
         for step in steps + ["centering"] * bool(plan.channel_offsets):
-            if step not in self.options.steps:
+            if step not in self.scheme.steps:
                 raise OnnxqError(
                     f"{self._label} turns {step} off, but its scales were measured with it. "
                     f"Convert with --no-{step}, and save the plan again."
@@ -124,34 +125,33 @@ class Replay:
     def apply_fallbacks(self, plan: Plan) -> None:
         """This comes after fitting, as it did in the first run, so the weights come out alike."""
         for name, layer in self._layers.items():
-            if self._is_wide(layer):
+            if self._falls_back(layer):
                 fall_back(plan.layers[name], layer.precision, layer.reason or _EDITED)
 
-    def _is_wide(self, layer: schema.Layer) -> bool:
-        return layer.precision in FLOAT_TYPES and layer.precision != self.options.precision
+    def _falls_back(self, layer: schema.Layer) -> bool:
+        return layer.precision in FLOAT_TYPES and layer.precision != self.scheme.precision.name
 
-    def _narrow(self, entry: LayerPlan, layer: schema.Layer) -> None:
-        own = self.options.precision
+    def _quantize(self, entry: LayerPlan, layer: schema.Layer) -> None:
+        own = self.scheme.precision.name
         is_other = layer.precision != own
         if entry.precision != own or (is_other and entry.weight_format is None):
             raise OnnxqError(
                 f"{self._label} gives {entry.alias} the precision {layer.precision}, but "
-                f"{entry.reason or 'it has no stored weight'}. Give it {self.options.fallback}."
+                f"{entry.reason or 'it has no stored weight'}. Give it {self.scheme.fallback}."
             )
         if is_other:
             entry.precision, entry.reason = layer.precision, layer.reason or _EDITED
             entry.rounds_inputs = False
-        if is_other and self.options.activation_format is None:
-            steps, target = {"gptq": False}, self.options.target.name
-            other = check_options(
-                precision=layer.precision, target=target, steps=steps, has_data=False
+        if is_other and self.scheme.activation_format is None:
+            other = Scheme.of(
+                ConvertConfig.of(precision=layer.precision, target=self.scheme.target.name)
             )
             entry.weight_format, entry.block_size = other.weight_format, other.block_size
 
     def _size_blocks(self, entry: LayerPlan, wanted: int | None, layer: Layer) -> None:
         if entry.block_size is None:
             return
-        target = self.options.target
+        target = self.scheme.target
         entry.block_size = fitting_block_size(layer, wanted or entry.block_size, target)
         if entry.block_size is None or wanted not in (None, entry.block_size):
             remedy = f"Use {entry.block_size}" if entry.block_size else "Give it another precision"
@@ -161,13 +161,13 @@ class Replay:
             )
 
     def _check_precision(self, layer: schema.Layer) -> None:
-        own = self.options.precision
-        halves = [] if self.options.is_cast else ["fp16"]
-        allowed = list(dict.fromkeys([own, *_ALTERNATIVES.get(own, ()), *halves, "fp32"]))
-        if layer.block_size and "int4_weight" not in allowed:
+        own = self.scheme.precision.name
+        in_half = [] if self.scheme.is_cast else ["fp16"]
+        allowed = list(dict.fromkeys([own, *self.scheme.precision.alternatives, *in_half, "fp32"]))
+        if layer.block_size and not any(PRECISIONS[name].block_size for name in allowed):
             raise OnnxqError(
-                f"{self._label} gives the layer {layer.name!r} a block_size, which only "
-                "int4_weight has. Remove it."
+                f"{self._label} gives the layer {layer.name!r} a block_size, which "
+                f"{own} has none of. Remove it."
             )
         if layer.precision not in allowed:
             raise OnnxqError(

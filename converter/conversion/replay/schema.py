@@ -4,7 +4,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from onnxq.passes.core.choices import as_word
+from onnxq.config.options import as_word
+from onnxq.conversion.replay.settings import Settings
 from onnxq.passes.core.plan import PLAN_VERSION
 
 # Past these, a scale or a channel factor is no longer a normal float32.
@@ -31,35 +32,6 @@ class _Entry(BaseModel):
 class Model(_Entry):
     name: str = ""
     fingerprint: str | None = None
-
-
-class Settings(_Entry):
-    """Named as the keywords of `convert`."""
-
-    precision: Word
-    target: Word = "cpu"
-    fallback: Word | None = None
-    loss: Word | None = None
-    fp8_params: str | None = None
-    activations: Word = "auto"
-    reduce_range: bool = False
-    block_size: int | None = None
-    equalization: bool = True
-    smoothing: bool = True
-    centering: bool = True
-    padding_mask: bool = True
-    range_search: bool = True
-    gptq: bool = True
-    bias_correction: bool = True
-    embeddings: bool = True
-    bias_shaping: bool = True
-    samples: int = 128
-    held_back: Annotated[int, Field(ge=0)] = 0
-    """Of those, the last ones that went to confirm a budget."""
-    resize: int | str | None = None
-    shape: list[str] = []
-    inputs: list[str] = []
-    outputs: list[str] = []
 
 
 class Scale(_Entry):
@@ -115,4 +87,4 @@ class Document(_Entry):
     channel_offsets: list[Offsets] = []
 
 
-KEYS = {key for entry in _Entry.__subclasses__() for key in entry.model_fields}
+KEYS = {*Settings.model_fields, *(key for x in _Entry.__subclasses__() for key in x.model_fields)}

@@ -1,84 +1,90 @@
-"""The options that a plan records, and those that a replay takes from it."""
+"""The options that a plan records, and the scheme that a replay takes from them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
-from onnxq.conversion.planning.options import Options, check_options, fp8_params_text
-from onnxq.passes.core.choices import STEPS
+from pydantic import Field, model_serializer
+
+from onnxq.config.options import as_word, flag_of
+from onnxq.conversion.config import (
+    ConvertConfig,
+    FittingConfig,
+    FormatConfig,
+    ScopeConfig,
+    StepsConfig,
+)
+from onnxq.conversion.planning.scheme import Scheme
+from onnxq.data.config import ReadingConfig
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.plan import Plan
 
-# The keywords of `convert` that decide the number formats, with their defaults.
-FORMAT_DEFAULTS: dict[str, Any] = {
-    "precision": None,
-    "target": None,
-    "fallback": None,
-    "loss": None,
-    "fp8_params": None,
-    "activations": "auto",
-    "reduce_range": False,
-    "block_size": None,
-    **dict.fromkeys(STEPS, True),
-}
+# A checkpoint holds a digest of its plan, so these keep their order. Others come only if set.
+_FIRST_KEYS = (
+    *("precision", "target", "fallback", "loss", "fp8_params", "activations", "reduce_range"),
+    *("block_size", "equalization", "smoothing", "centering", "padding_mask", "range_search"),
+    *("gptq", "bias_correction", "embeddings", "bias_shaping", "samples", "held_back", "resize"),
+    *("shape", "inputs", "outputs"),
+)
 _WEIGHT_STEPS = ("gptq", "bias_correction")
+# A flag may change these. It may repeat the others, as onnxq.toml will.
+_FREE_KEYS = (*ReadingConfig.options(), "inputs", "outputs")
 
 
-def options_of(settings: Mapping[str, Any], **others: Any) -> Options:
-    """Check the keywords in `FORMAT_DEFAULTS`, with the `others` that `check_options` takes."""
-    given = {k: settings[k] for k in FORMAT_DEFAULTS if k not in STEPS and settings[k] is not None}
-    return check_options(**given, steps={step: settings[step] for step in STEPS}, **others)
+class Settings(FormatConfig, FittingConfig, StepsConfig, ScopeConfig, ReadingConfig):
+    held_back: Annotated[int, Field(ge=0)] = 0
+    """Of the `samples`, the last ones that went to confirm a budget."""
+
+    @model_serializer
+    def _as_stored(self) -> dict[str, Any]:
+        stored = {key: getattr(self, key) for key in _FIRST_KEYS} | self.changed()
+        return {key: list(x) if isinstance(x, tuple) else x for key, x in stored.items()}
 
 
-def recorded_settings(settings: Mapping[str, Any], options: Options, plan: Plan) -> dict[str, Any]:
-    """Return the keywords with their defaults filled in, and only the weight steps that ran."""
-    params = settings["fp8_params"]
-    return {
-        "precision": options.precision,
-        "target": options.target.name,
-        "fallback": options.fallback,
-        "loss": options.loss,
-        "fp8_params": None if params is None else fp8_params_text(params),
-        "activations": options.activations,
-        "reduce_range": bool(settings["reduce_range"]),
-        "block_size": options.block_size,
-        **{
-            step: step in (plan.steps if step in _WEIGHT_STEPS else options.steps) for step in STEPS
-        },
-    }
+def recorded_settings(scheme: Scheme, plan: Plan, held_back: int) -> dict[str, Any]:
+    """Return the options with their defaults filled in, and only the weight steps that ran."""
+    given = {key: getattr(scheme.config, key) for key in Settings.options()}
+    given |= {key: getattr(scheme, key) for key in ("fallback", "loss", "block_size")}
+    for step in StepsConfig.options():
+        given[step] = step in (plan.steps if step in _WEIGHT_STEPS else scheme.steps)
+    return Settings.of(**given, held_back=held_back).model_dump()
 
 
-def replayed_options(
-    recorded: Mapping[str, Any], flags: Mapping[str, Any], label: str, **others: Any
-) -> Options:
-    """Return the plan's options. A flag may repeat one, as onnxq.toml will, but not change it."""
-
-    def resolved(settings: Mapping[str, Any]) -> Options:
-        # A loss other than gptq turns that step off, but a plan says so for itself.
-        steps = frozenset(step for step in STEPS if settings[step])
-        return replace(options_of(settings, **others), steps=steps)
-
+def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Scheme:
+    """Return the scheme of the plan, with the options in `config` that a plan does not record."""
+    recorded = {key: getattr(settings, key) for key in Settings.options()}
+    changed = config.changed()
     try:
-        options = resolved(recorded)
+        if settings.precision is None:
+            raise OnnxqError("there is no precision. Add one.")
+        merged = config.but(**recorded | {k: changed[k] for k in _FREE_KEYS if k in changed})
+        scheme = _with_own_steps(merged)
     except OnnxqError as error:
         raise OnnxqError(f"{label}: in its settings, {error}") from error
-    for key, value in flags.items():
-        if value != FORMAT_DEFAULTS[key] and resolved({**recorded, key: value}) != options:
-            raise contradiction(key, value, recorded[key], label)
-    if flags["loss"] and recorded["gptq"] and str(flags["loss"]).strip().lower() != "gptq":
-        raise contradiction("loss", flags["loss"], "gptq", label)
-    if not options.has_data and (steps := [s for s in _WEIGHT_STEPS if recorded[s]]):
+    # A switch that is left alone looks the same as one set to its default.
+    asked = changed | {key: x for key, x in config.given().items() if key in ("target", "samples")}
+    for key, value in ((k, x) for k, x in asked.items() if k in recorded.keys() - _FREE_KEYS):
+        if key == "loss" and settings.gptq:
+            is_same, recorded[key] = as_word(value) == "gptq", "gptq"
+        elif key in ("fallback", "loss", "fp8_params", "block_size"):  # Several ways to say one.
+            is_same = replace(_with_own_steps(merged.but(**{key: value})), config=merged) == scheme
+        else:
+            is_same = value == recorded[key]
+        if not is_same:
+            typed = {"True": flag_of(key), "False": flag_of(f"no_{key}")}.get(str(value))
+            raise OnnxqError(
+                f"{typed or f'{flag_of(key)} {value}'} contradicts {label}, which has {key} "
+                f"{recorded[key]!r}. Leave the flag out, in onnxq.toml too, or convert without "
+                "--plan."
+            )
+    if not scheme.has_data and (steps := [step for step in _WEIGHT_STEPS if recorded[step]]):
         raise OnnxqError(
             f"{label} fits the weights to data, by {' and '.join(steps)}. Pass the same --data, "
             "or set that to false in its settings."
         )
-    return options
+    return scheme
 
 
-def contradiction(key: str, value: object, recorded: object, label: str) -> OnnxqError:
-    flag = key.replace("_", "-")
-    typed = {"True": flag, "False": f"no-{flag}"}.get(str(value), f"{flag} {value}")
-    return OnnxqError(
-        f"--{typed} contradicts {label}, which has {key} {recorded!r}. "
-        "Leave the flag out, in onnxq.toml too, or convert without --plan."
-    )
+def _with_own_steps(config: ConvertConfig) -> Scheme:
+    """A loss other than gptq turns that step off, but a plan says so for itself."""
+    steps = frozenset(step for step in StepsConfig.options() if getattr(config, step))
+    return replace(Scheme.of(config), steps=steps)

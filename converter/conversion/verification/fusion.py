@@ -1,4 +1,4 @@
-"""Finding int8 layers that the runtime leaves on float kernels."""
+"""Finding integer layers that the runtime leaves on float kernels."""
 
 from collections.abc import Iterator
 
@@ -19,8 +19,8 @@ _FLOAT_KERNELS = {
 
 
 def unfused_layers(optimized: onnx.GraphProto, plan: Plan) -> list[str]:
-    """Return the int8 layers that still run in float32, behind a DequantizeLinear."""
-    wanted = {name for name, layer in plan.layers.items() if layer.precision == "int8"}
+    """Return the integer layers that still run in float32, behind a DequantizeLinear."""
+    wanted = set(plan.integer_layers)
     found = {_origin_of(node.name, wanted) for node in _float_kernels(optimized)}
     return [name for name in plan.layers if name in wanted and name in found]
 

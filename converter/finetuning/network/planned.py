@@ -8,7 +8,7 @@ import torch
 
 from onnxq.conversion.fitting.saturation import neighbours_of
 from onnxq.conversion.planning.activations import SKIP_STEP
-from onnxq.conversion.planning.options import Options
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.finetuning.network.fake_quant import (
     FakeQuantActivation,
     FakeQuantWeight,
@@ -44,7 +44,7 @@ class Calibrated:
 
     plan: Plan
     weights: dict[str, FittedWeight]
-    options: Options
+    scheme: Scheme
 
 
 class FakeQuantization:
@@ -58,13 +58,13 @@ class FakeQuantization:
         self.results: dict[ir.Value, FakeQuant] = {}
         self.activations: dict[str, FakeQuantActivation] = {}
         """Those with a stored scale, by tensor. Tensors that share a scale share the entry."""
-        self.has_fixed_scales = bool(start and start.options.weight_scale is not None)
+        self.has_fixed_scales = bool(start and start.scheme.weight_scale is not None)
         self._layers, self._start, self._device = layers_of(model), start, device
         if start:
             self._add_weights(start)
             self._add_activations(model, start)
             self._add_tables(model, start.plan)
-        if start and start.options.is_integer and start.options.target.has_int32_biases:
+        if start and start.scheme.is_integer and start.scheme.target.has_int32_biases:
             self._add_biases()
 
     @property
@@ -86,8 +86,8 @@ class FakeQuantization:
 
     def limit_pairs(self) -> None:
         """Keep integer kernels clear of saturation, as calibration does."""
-        if self._start and self._start.options.is_integer:
-            within_taps = self._start.options.target.pairs_within_taps
+        if self._start and self._start.scheme.is_integer:
+            within_taps = self._start.scheme.target.pairs_within_taps
             for name, weight in self.named_weights():
                 layer = self._layers[name]
                 weight.limit_pairs(layer, neighbours_of(layer, within_taps=within_taps))

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from onnxq.finetuning.config import FinetuneConfig
 from onnxq.finetuning.corpus import Corpus
 from onnxq.finetuning.network.fake_quant import as_array, as_tensor
 from onnxq.finetuning.network.network import Network, Run
 from onnxq.finetuning.running.library import Tensor
 from onnxq.finetuning.schedule import Phase
-from onnxq.finetuning.settings import Recipe
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.classification import AccuracyMeter
@@ -42,10 +42,15 @@ class Figures:
 
 class Objective:
     def __init__(
-        self, teacher: Network, recipe: Recipe, corpus: Corpus, probes: Sequence[Run], label: str
+        self,
+        teacher: Network,
+        config: FinetuneConfig,
+        corpus: Corpus,
+        probes: Sequence[Run],
+        label: str,
     ) -> None:
         """`probes` show what the float model's outputs are, and how large."""
-        self._teacher, self._smoothing = teacher, recipe.label_smoothing
+        self._teacher, self._smoothing = teacher, config.label_smoothing
         answers = [self._answer(run) for run in probes]
         energies = [[float(_finite(x).square().sum()) for x in _floats(a)] for a in answers]
         self._energies = np.mean(energies, axis=0)
@@ -54,14 +59,10 @@ class Objective:
         self._gives_probabilities = scores is not None and _are_probabilities(scores)
         fault = _label_fault(corpus, scores if self._classes else None, label)
         self.has_labels = fault is None
-        self.name = recipe.objective or _default(recipe, corpus)
+        self.name = config.chosen_objective or _default(config, corpus)
         if fault and self.name == "cross_entropy":
             raise OnnxqError(f"Cross-entropy cannot be used. {fault}")
-        if (
-            self.name == "distill"
-            and recipe.schedule.round_from
-            and not recipe.schedule.freeze_bn_from
-        ):
+        if self.name == "distill" and config.schedule().round_from and not config.freeze_bn_from:
             logger.warning(
                 "Unrounded steps have nothing to learn from the float model itself. %s",
                 fault or "Use --objective cross_entropy.",
@@ -113,10 +114,10 @@ class Objective:
         return functional.cross_entropy(logits, wanted, label_smoothing=self._smoothing)
 
 
-def _default(recipe: Recipe, corpus: Corpus) -> str:
+def _default(config: FinetuneConfig, corpus: Corpus) -> str:
     """Unrounded steps learn only from labels, so faulty ones are an error there."""
     has_labels = any(labels is not None for labels in corpus.labels)
-    return "cross_entropy" if has_labels and recipe.schedule.round_from else "distill"
+    return "cross_entropy" if has_labels and config.schedule().round_from else "distill"
 
 
 def _label_fault(corpus: Corpus, scores: Array | None, label: str) -> str | None:

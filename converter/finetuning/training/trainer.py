@@ -13,11 +13,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from onnxq.data.batches import Batch
 from onnxq.finetuning.checkpoints import BEST, LAST, Arrays, Stage
+from onnxq.finetuning.config import FinetuneConfig
 from onnxq.finetuning.network.network import Network
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.running.library import Tensor
 from onnxq.finetuning.schedule import Phase
-from onnxq.finetuning.settings import Recipe
 from onnxq.finetuning.training.journal import Journal, in_words
 from onnxq.finetuning.training.loader import Loader, Stacker
 from onnxq.finetuning.training.objective import Figures, Objective
@@ -39,7 +39,7 @@ _RATE_PER_ERROR = 0.01
 class Setup:
     """What both stages of a run work with."""
 
-    recipe: Recipe
+    config: FinetuneConfig
     ranks: Ranks
     objective: Objective
     loader: Loader
@@ -62,7 +62,7 @@ class Trainer:
     ) -> None:
         """`float_result` goes into the checkpoints of the stage that was calibrated from it."""
         self._setup, self._network, self._stage = setup, network, stage
-        self._schedule, ranks = setup.recipe.schedule, setup.ranks
+        self._schedule, ranks = setup.config.schedule(), setup.ranks
         self._steps = (
             self._schedule.float_steps if stage == "float" else self._schedule.rounded_steps
         )
@@ -81,9 +81,9 @@ class Trainer:
         start = self._evaluate()
         logger.info("Held out, at the start: %s", in_words(start))
         self._best = Best(self._steps.start, start.loss, network.snapshot())
-        self._rate = setup.recipe.lr or _default_rate(setup.objective.name, start.loss)
+        self._rate = setup.config.lr or _default_rate(setup.objective.name, start.loss)
         self._optimizer = Optimizer(
-            network, start.loss, amp=setup.recipe.amp, damps=setup.objective.name == "distill"
+            network, start.loss, amp=setup.config.amp, damps=setup.objective.name == "distill"
         )
 
     def train(self, profile: Path | None) -> int:
@@ -172,7 +172,7 @@ class Trainer:
         self._best = Best(header.best_step, loss, best)
         self._network.restore(last.group("network", fresh))
         self._optimizer.restore(last.group("optimiser", self._optimizer.snapshot()))
-        if self._setup.recipe.amp:
+        if self._setup.config.amp:
             scaler = self._optimizer.scaler
             scaler.load_state_dict(scaler.state_dict() | header.loss_scaler)
         return header.steps_done

@@ -10,10 +10,6 @@ import pytest
 from fixtures.peers import attention, chain, convnet, quantized, samples_for
 
 import onnxq
-from onnxq.analysis.reporting.page import report_page
-from onnxq.data.inputs import input_specs
-from onnxq.data.split import read_parts
-from onnxq.io.load import load_model
 from onnxq.runtime.session import Runtime
 
 
@@ -24,15 +20,6 @@ def text_of(path):
 
 def commands_in(page):
     return re.findall(r"<pre>(.*?)</pre>", page, re.DOTALL)
-
-
-def page_for_convert(words, verified_on="held-out"):
-    original, converted = load_model("origin.onnx"), load_model("fp8.onnx")
-    [batches] = read_parts("data.npz", input_specs(original.model), [4], None)
-    page = report_page(
-        original, converted, batches, Runtime(), verified_on=verified_on, command=words
-    )
-    return html.unescape(page.partition("</main>")[0])
 
 
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")
@@ -51,16 +38,20 @@ def test_each_suggested_command_works_as_printed_and_helps(files, command):
 
 
 def test_suggestions_after_convert_keep_the_users_options(files):
-    words = ["onnxq", "convert", "a b.onnx", "--min-sqnr", "5", "--loss", "kld", "--skip", "Relu_0"]
-    budget, skip = map(shlex.split, commands_in(page := page_for_convert(words)))
-    assert budget[:-1] == [*words[:3], *words[5:], "--min-sqnr"] and float(budget[-1]) > 20
-    assert skip[:-1] == [*words, "--skip"]
+    options = {"precision": "fp8", "data": "data.npz", "samples": 4, "loss": "kld", "gptq": False}
+    onnxq.convert("origin.onnx", **options, min_sqnr=5, skip="Relu_0", html="r.html")
+    budget, skip = map(" ".join, map(shlex.split, commands_in(page := text_of("r.html"))))
+    for words in ("--precision fp8", "--samples 4", "--loss kld", "--no-gptq", "--skip Relu_0"):
+        assert words in budget and words in skip
+    [limit] = re.findall(r"--min-sqnr (\S+)", budget)
+    assert float(limit) > 20 and "--min-sqnr 5" in skip and skip.count("--skip") == 2
     assert "Held-out samples" in page
 
 
 def test_no_budget_is_suggested_without_real_samples(files):
-    page = page_for_convert(["onnxq", "convert"], "synthetic")
-    assert [shlex.split(line)[2] for line in commands_in(page)] == ["--skip"]
+    onnxq.convert("origin.onnx", precision="fp8", html="r.html")
+    page = text_of("r.html")
+    assert [shlex.split(line)[-2] for line in commands_in(page)] == ["--skip"]
     assert "Synthetic inputs say little" in page
 
 

@@ -87,7 +87,7 @@ def test_the_page_draws_copies_and_keeps_names_as_text(opened, tmp_path):
 
 
 def test_two_thousand_layers_can_be_sorted_and_searched(opened, files, tmp_path, monkeypatch):
-    def multiplied(comparer, result, setup):
+    def multiplied(comparer, result, command):
         """Measuring so many would take most of a minute, and show no more of the page."""
         first = result.layers[0]
         errors = (replace(first.isolated, sqnr_db=i * 7 % 2000 / 10 - 20) for i in range(2000))
@@ -95,7 +95,7 @@ def test_two_thousand_layers_can_be_sorted_and_searched(opened, files, tmp_path,
             replace(first, name=f"/block/{i}/Conv", alias=f"Conv_{i}", isolated=error)
             for i, error in enumerate(errors)
         ]
-        return render_page(comparer, replace(result, layers=layers), setup)
+        return render_page(comparer, replace(result, layers=layers), command)
 
     monkeypatch.setattr(compare_module, "render_page", multiplied)
     onnxq.compare("origin.onnx", "fp8.onnx", html="r.html")

@@ -4,12 +4,12 @@ import pytest
 from fixtures.passes import build
 
 import onnxq
+from onnxq.conversion import config
 from onnxq.conversion.calibration.histogram import Distribution, Histogram
 from onnxq.conversion.calibration.ranges import Range
 from onnxq.conversion.fitting.activations import search_range
 from onnxq.conversion.fitting.losses import LOSSES, histogram_divergence
 from onnxq.conversion.fitting.weight_scales import search_scales
-from onnxq.passes.core import choices
 from onnxq.passes.core.formats import FORMATS
 
 
@@ -151,7 +151,7 @@ def test_the_six_losses_give_different_models(precision, distinct):
     model = ir.to_proto(build("(float[N,64] x) => (y) {y = MatMul(x, w)}", w=(64, 64)))
     data = [{"x": x.reshape(-1, 64)} for x in tailed_samples(8, 1024)]
     weights = set()
-    for loss in choices.LOSSES:
+    for loss in config.LOSSES:
         result = onnxq.convert(
             model, precision=precision, data=data, loss=loss, activations="static"
         )

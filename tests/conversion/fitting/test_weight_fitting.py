@@ -4,8 +4,9 @@ from fixtures.passes import build, run
 
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.watch_list import watch_layer_inputs
+from onnxq.conversion.config import ConvertConfig, StepsConfig
 from onnxq.conversion.fitting.weights import fit_weights
-from onnxq.conversion.planning.options import check_options
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.condition.shift_biases import ShiftBiases
 from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import ActivationPlan, LayerPlan, Plan
@@ -31,8 +32,8 @@ def case(shape, nodes, weight, _=None, outputs="y", b=(8,)):
 
 
 def fit(model, x, *steps, precision="int4_weight", activations=None, **options):
-    switches = {"gptq": False} | dict.fromkeys(steps, True)
-    chosen = check_options(precision=precision, steps=switches, has_data=True, **options)
+    switches = {step: step in steps for step in StepsConfig.options()}
+    chosen = Scheme.of(ConvertConfig.of(precision=precision, data=x, **switches, **options))
     formats = {"weight_format": chosen.weight_format, "block_size": chosen.block_size}
     plan = Plan(precision, "fp32", activations=activations or {})
     plan.layers = {

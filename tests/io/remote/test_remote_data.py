@@ -2,11 +2,10 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from fixtures.models import PIXELS, joined, labels_of, read_all, save_colour, spec
+from fixtures.models import PIXELS, joined, labels_of, read_all, read_batches, save_colour, spec
 from PIL import Image
 
 from onnxq import OnnxqError
-from onnxq.data.batches import read_batches
 
 
 @pytest.mark.parametrize(

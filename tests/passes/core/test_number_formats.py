@@ -6,8 +6,8 @@ from fixtures.passes import build
 from onnx.reference import ReferenceEvaluator
 
 from onnxq.conversion.fitting.scales import parameters_for
-from onnxq.passes.core.choices import PRECISIONS
-from onnxq.passes.core.formats import FORMATS, PRECISION_FORMATS
+from onnxq.passes.core.formats import FORMATS
+from onnxq.passes.core.precisions import PRECISIONS
 
 every_format = pytest.mark.parametrize("grid", FORMATS.values(), ids=FORMATS)
 
@@ -76,6 +76,8 @@ def test_an_empty_range_gets_a_usable_scale(grid):
 
 
 def test_every_precision_has_its_formats():
-    assert set(PRECISION_FORMATS) == set(PRECISIONS)
-    named = {name for p in PRECISION_FORMATS.values() for name in (p.weights, p.activations)}
+    named = {name for p in PRECISIONS.values() for name in (p.weights, p.activations)}
     assert named - {None} <= set(FORMATS)
+    for precision in (p for p in PRECISIONS.values() if p.weights):
+        assert precision.is_float8 == FORMATS[precision.weights].is_float
+        assert precision.alternatives or not precision.activations

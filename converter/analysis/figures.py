@@ -1,0 +1,80 @@
+"""The figures that every command reports, and the limits that gates and budgets set on them.
+
+Light enough for a batch that has nothing to do.
+"""
+
+import math
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from onnxq.config.options import flag_of
+
+# A margin aims further inside a limit, so that other samples are likely to meet it too.
+_MARGIN_DB = 0.5
+_SHARE_OF_MISSES = 0.5
+# Percentages of whole counts differ from the typed ones in their last digits.
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """How close a model is to its original. Each command's result extends it."""
+
+    sqnr_db: float | None = None
+    """Of the worst output; None when there is no error at all."""
+    agreement: float | None = None
+    """How often both pick the same class, in percent; None for a model that is no classifier."""
+
+    @property
+    def rank(self) -> float:
+        """`sqnr_db` as a number that can be compared."""
+        return math.inf if self.sqnr_db is None else self.sqnr_db
+
+    def figures(self) -> dict[str, Any]:
+        """Return these fields alone, to make another result from."""
+        return {field.name: getattr(self, field.name) for field in fields(Figures)}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """It is false if it sets none."""
+
+    min_sqnr: float | None = None
+    min_agreement: float | None = None
+    max_drop: float | None = None
+    min_top1: float | None = None
+
+    def __bool__(self) -> bool:
+        return bool(str(self))
+
+    def __str__(self) -> str:
+        return " ".join(f"{flag_of(k)} {x:g}" for k, x in asdict(self).items() if x is not None)
+
+    def missed(
+        self, figures: Figures, drop: float | None = None, top1: float | None = None
+    ) -> dict[str, float | None]:
+        """Return the figure that falls short of each limit. One that is absent cannot pass."""
+        reached = {
+            "min_sqnr": figures.rank,
+            "min_agreement": figures.agreement,
+            "max_drop": drop,
+            "min_top1": top1,
+        }
+        return {
+            key: figure
+            for key, limit in asdict(self).items()
+            if limit is not None and not _holds(key, figure := reached[key], limit)
+        }
+
+    def tightened(self, steps: int) -> "Limits":
+        share = _SHARE_OF_MISSES**steps
+        return Limits(
+            None if self.min_sqnr is None else self.min_sqnr + steps * _MARGIN_DB,
+            self.min_agreement and 100 - share * (100 - self.min_agreement),
+            self.max_drop and share * self.max_drop,
+        )
+
+
+def _holds(key: str, figure: float | None, limit: float) -> bool:
+    sign = -1 if key.startswith("max") else 1
+    return figure is not None and sign * (figure - limit) >= -ROUNDING

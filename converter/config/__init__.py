@@ -1,0 +1,1 @@
+"""Options: declared once, as frozen models, for keywords, flags and files alike."""

@@ -1,0 +1,136 @@
+"""The quantization scheme: what a config comes to on its target."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from onnxq.conversion.config import ConvertConfig, StepsConfig
+from onnxq.conversion.fp8_params import parse_fp8_params
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
+from onnxq.passes.core.precisions import PRECISIONS, Precision
+from onnxq.targets.names import target_named
+from onnxq.targets.target import Target
+
+_HALF_SCALES_OPSET = 19
+
+
+@dataclass(frozen=True)
+class Scheme:
+    config: ConvertConfig
+    precision: Precision
+    target: Target
+    fallback: str
+    loss: str
+    """The measure that scales are searched by."""
+    steps: frozenset[str]
+    weight_format: str | None
+    activation_format: str | None
+    weight_scale: float | None
+    activation_scale: float | None
+    """Like `weight_scale`, one fixed scale for every tensor."""
+    block_size: int | None
+
+    @classmethod
+    def of(cls, config: ConvertConfig) -> Self:
+        """Fill in what depends on the precision and the target, and refuse what that cannot run."""
+        assert config.precision is not None
+        precision, target = PRECISIONS[config.precision], target_named(config.target)
+        activations, weights = (
+            name and target.formats.get(name, name)
+            for name in (precision.activations, precision.weights)
+        )
+        params = parse_fp8_params(config.fp8_params) if config.fp8_params else None
+        if params:
+            activations, weights = activations and params.activation_format, params.weight_format
+        steps = {step for step in StepsConfig.options() if getattr(config, step)}
+        lacks_data = config.data is None and precision.is_quantized
+        if config.loss == "gptq" and lacks_data:
+            raise OnnxqError(
+                "--loss gptq rounds weights by what each layer is fed, so it needs --data. "
+                "Pass some real inputs, or choose another loss."
+            )
+        if lacks_data or config.loss not in (None, "gptq"):
+            steps.discard("gptq")
+        usual_fallback = "fp16" if precision.name in target.fp16_fallbacks else "fp32"
+        usual_block = precision.block_size and min(target.block_sizes or [precision.block_size])
+        scheme = cls(
+            config=config,
+            precision=precision,
+            target=target,
+            fallback=config.fallback or usual_fallback,
+            loss="mse" if config.loss in (None, "gptq") else str(config.loss),
+            steps=frozenset(steps),
+            weight_format="int7" if config.reduce_range else weights,
+            activation_format=activations,
+            weight_scale=params.weight_scale if params else None,
+            activation_scale=params.activation_scale if params else None,
+            block_size=config.block_size or usual_block,
+        )
+        _check_target(scheme)
+        return scheme
+
+    @property
+    def has_data(self) -> bool:
+        return self.config.data is not None
+
+    @property
+    def is_cast(self) -> bool:
+        """Whether layers compute in a float type, with no scales."""
+        return not self.precision.is_quantized
+
+    @property
+    def is_integer(self) -> bool:
+        return self.precision.is_integer
+
+    @property
+    def dynamic_layers(self) -> frozenset[str]:
+        """The layers whose input's range may be measured at run time."""
+        grid = self.activation_format and FORMATS[self.activation_format]
+        return self.target.dynamic_layers if grid and grid.has_dynamic_range else frozenset()
+
+    @property
+    def half_type(self) -> str | None:
+        """The 16-bit type that some nodes will compute in."""
+        if self.is_cast:
+            return None if self.precision.name == "fp32" else self.precision.name
+        return "fp16" if self.fallback == "fp16" or self.config.keep_fp16 else None
+
+    @property
+    def opset(self) -> int:
+        """The lowest opset that has every operator and type that will be written."""
+        if self.is_cast:
+            return FLOAT_TYPES[self.precision.name].opset
+        has_half_scales = self.fallback == "fp16" and not self.is_integer
+        grids = (FORMATS[name] for name in (self.weight_format, self.activation_format) if name)
+        return max(*(grid.opset for grid in grids), _HALF_SCALES_OPSET * has_half_scales)
+
+
+def _check_target(scheme: Scheme) -> None:
+    target, block_size = scheme.target, scheme.block_size
+    subject = f"{target.title} (--target {target.name})"
+    for grid in (FORMATS[x] for x in (scheme.activation_format, scheme.weight_format) if x):
+        if grid.onnx_type not in target.refused_types:
+            continue
+        if not scheme.config.fp8_params:
+            raise OnnxqError(f"{subject} has no {grid.name}. Choose another precision or target.")
+        floats = (other for other in FORMATS.values() if other.is_float)
+        taken = [other.name for other in floats if other.onnx_type not in target.refused_types]
+        raise OnnxqError(
+            f"--fp8-params asks for {grid.name}, but {subject} takes only {' and '.join(taken)}. "
+            f"Write {taken[0]},{taken[0]}, or choose another target."
+        )
+    if scheme.config.activations == "dynamic" and not scheme.dynamic_layers:
+        raise OnnxqError(
+            f"--activations dynamic measures ranges at run time, but the {scheme.precision.name} "
+            f"kernels of {subject} need stored ones. Leave it out, and pass --data."
+        )
+    if block_size and target.block_sizes and block_size not in target.block_sizes:
+        raise OnnxqError(
+            f"--block-size is {block_size}, but {subject} takes int4 in blocks of "
+            f"{' or '.join(map(str, target.block_sizes))}. Choose one of those, or leave it out."
+        )
+    if block_size and target.needs_even_blocks and block_size % 2:
+        raise OnnxqError(
+            f"--block-size is {block_size}, but {subject} misreads int4 in blocks of an "
+            f"odd size. Choose an even one, such as {block_size + 1}."
+        )

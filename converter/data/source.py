@@ -1,0 +1,65 @@
+"""The user's samples, with how to read them, as one object."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import tee
+
+import onnx_ir as ir
+
+from onnxq.data.batches import Batch, batched
+from onnxq.data.config import DataConfig
+from onnxq.data.files import file_samples
+from onnxq.data.inputs import InputSpec, input_specs
+from onnxq.data.samples import array_samples
+from onnxq.io.remote.urls import Location, located, shown
+from onnxq.io.spool import Spool
+
+
+@dataclass(frozen=True)
+class DataSource:
+    config: DataConfig
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the user gave none, so that samples must be made up."""
+        return self.config.data is None
+
+    @property
+    def file(self) -> Location | None:
+        data = self.config.data
+        return located(data) if isinstance(data, str | os.PathLike) else None
+
+    def inputs_of(self, model: ir.Model) -> list[InputSpec]:
+        return input_specs(model, self.config.shape)
+
+    def batches(
+        self, inputs: Sequence[InputSpec], batch_size: int = 1, stops: Sequence[int] = ()
+    ) -> Iterator[Batch]:
+        """Yield batches, reading no sample before it is needed.
+
+        A fixed batch axis overrides `batch_size`. A batch ends early where shapes change, and
+        before each sample whose index is in `stops`.
+        """
+        if self.file:
+            where, samples = shown(self.file), file_samples(self.file, inputs, self.config)
+        else:
+            where, samples = "The data", array_samples(self.config.data, inputs, "The data")
+        return batched(samples, batch_size, frozenset(stops), where)
+
+    def parts(self, inputs: Sequence[InputSpec], stops: Sequence[int]) -> list[Spool[Batch]]:
+        """Return the samples up to each of `stops`. The rest of the data is never read."""
+        batches = self.batches(inputs, stops=stops)
+        parts: list[Spool[Batch]] = [Spool() for _ in stops]
+        taken = 0
+        for part, stop in zip(parts, stops, strict=True):
+            while taken < stop and (batch := next(batches, None)):
+                part.append(batch)
+                taken += batch.count
+        return parts
+
+    def copies(self, count: int) -> list["DataSource"]:
+        """Return sources that each start at the first sample, even if the data is a generator."""
+        if not isinstance(self.config.data, Iterator):
+            return [self] * count
+        return [DataSource(self.config.but(data=data)) for data in tee(self.config.data, count)]

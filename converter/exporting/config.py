@@ -1,0 +1,27 @@
+"""The options of `export`."""
+
+from typing import Annotated, Any, Literal
+
+from onnxq.config.options import Choice, File, Text
+from onnxq.exporting.flags import parse_numbers, parse_size
+from onnxq.runtime.config import LibraryConfig
+
+
+def _numbers(text: str) -> Text:
+    return Text(text, "R,G,B", parse=parse_numbers, is_list=True)
+
+
+class ExportConfig(LibraryConfig):
+    mean: Annotated[str | None, _numbers("Subtract this; for pixels of 0-1 or of 0-255.")] = None
+    std: Annotated[str | None, _numbers("Then divide by this; on the same scale as --mean.")] = None
+    size: Annotated[
+        str | None,
+        Text("The size of the input images.", "PX|H,W|C,H,W", parse=parse_size, is_list=True),
+    ] = None
+    layout: Annotated[
+        Literal["nchw", "nhwc"],
+        Choice("The order of the uint8 input's axes: {}.", words=("nchw", "nhwc")),
+    ] = "nchw"
+    checkpoint: Annotated[
+        Any, File("Weights to use instead of the pretrained ones: a state dict or .safetensors.")
+    ] = None

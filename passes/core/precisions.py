@@ -1,0 +1,56 @@
+"""The precisions that users ask for, as records, so that no code branches on their names.
+
+Light enough for `--help` to import. The number formats that they name are in `formats.py`.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Precision:
+    """What a `--precision` does to a layer, unless the target or `--fp8-params` has its own way."""
+
+    name: str
+    weights: str | None = None
+    activations: str | None = None
+    is_float8: bool = False
+    block_size: int | None = None
+    """How many weights share a scale, if not a whole channel."""
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether it has scales. Otherwise layers compute in the float type of this name."""
+        return self.weights is not None
+
+    @property
+    def has_integer_weights(self) -> bool:
+        return self.is_quantized and not self.is_float8
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether layers run in integer kernels."""
+        return self.has_integer_weights and self.activations is not None
+
+    @property
+    def alternatives(self) -> list[str]:
+        """The weight-only precisions that a single layer may take instead."""
+        others = [p for p in PRECISIONS.values() if p.weights and not p.activations and p != self]
+        if self.activations:
+            return [other.name for other in others if other.weights == self.weights]
+        return [x.name for x in others if self.has_integer_weights and x.has_integer_weights]
+
+
+PRECISIONS = {
+    precision.name: precision
+    for precision in (
+        Precision("fp32"),
+        Precision("fp16"),
+        Precision("bf16"),
+        Precision("fp8", "e4m3fn", "e4m3fn", is_float8=True),
+        Precision("fp8_weight", "e4m3fn", is_float8=True),
+        Precision("int8", "int8", "uint8"),
+        Precision("int8_weight", "int8"),
+        Precision("int4_weight", "int4", block_size=32),
+    )
+}
+INTEGER_PRECISIONS = frozenset(name for name, p in PRECISIONS.items() if p.is_integer)
