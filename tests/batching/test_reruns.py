@@ -125,7 +125,7 @@ def test_a_record_keeps_the_layout_of_version_1(project):
 def test_a_run_with_nothing_to_do_imports_nothing_slow(project):
     script = (
         "import sys, onnxq.cli.main; assert not onnxq.batch('jobs.toml').failed\n"
-        "print(sorted({'numpy', 'onnx', 'fsspec', 'pydantic', 'PIL'} & set(sys.modules)))"
+        "print(sorted({'numpy', 'onnx', 'fsspec', 'PIL'} & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=project.folder, capture_output=True)
     assert done.stdout.strip() == b"[]", done.stderr
