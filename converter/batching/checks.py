@@ -89,8 +89,7 @@ def files_read(job: Job) -> Iterator[tuple[str, str]]:
     """Yield the key and the name of each file that the job names as an input."""
     if not is_named_source(job.origin):
         yield "model", job.origin
-    yield from ((key, job.settings[key]) for key in keys.READ if key in job.settings)
-    yield from ((key, name) for key in keys.CODE for name in job.settings.get(key, ()))
+    yield from keys.paths_in(job.settings, *keys.READ, *keys.CODE)
 
 
 def _identity(place: Location) -> str:

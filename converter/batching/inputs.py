@@ -25,8 +25,7 @@ def files_read(step: Step) -> Iterator[Location]:
     for key in (*keys.ORIGINS, "converted"):
         if key in options:
             yield from _model_files(options[key])
-    yield from (located(options[key]) for key in keys.READ if key in options)
-    yield from (located(name) for key in keys.CODE for name in options.get(key, ()))
+    yield from (located(name) for _, name in keys.paths_in(options, *keys.READ, *keys.CODE))
     if "data" in options:
         count = options.get("eval_samples")
         if step.kind == "convert":

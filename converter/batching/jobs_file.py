@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,6 @@ MAX_BYTES = 2**22
 Overrides = Mapping[str, Any] | Iterable[str] | str
 
 _SECTIONS = ("defaults", "job")
-_PATHS = (*keys.ORIGINS, *keys.READ, *keys.WRITTEN, *keys.CODE)
 _EXAMPLE = 'A job is the line [[job]], and below it lines such as model = "origin.onnx".'
 
 
@@ -85,7 +85,8 @@ def _file_table(written: Any, where: str, file: Name) -> Table:
     table = keys.read_table(written, where)
     if is_url(file):
         origins = (key for key in keys.ORIGINS if any(map(runs_code, table.get(key, ()))))
-        if key := next(origins, None) or next(filter(table.get, keys.CODE), None):
+        code = (k for k in keys.CODE if any(map(keys.FILES[k].paths, table.get(k, ()))))
+        if key := next(origins, None) or next(code, None):
             raise OnnxqError(
                 f"{where}: {key} names code to run, which a file from a URL may not. "
                 "Pass it with --set, or download the file and read it first."
@@ -95,13 +96,10 @@ def _file_table(written: Any, where: str, file: Name) -> Table:
 
 
 def _move_paths(table: Table, move: Callable[[str, str], str]) -> None:
-    def moved(key: str, value: str | list[str]) -> str | list[str]:
-        if isinstance(value, list):
-            return [move(key, name) for name in value]
-        return value if key in keys.ORIGINS and is_named_source(value) else move(key, value)
-
-    for key in table.keys() & _PATHS:
-        table[key] = [moved(key, value) for value in table[key]]
+    for key in table.keys() & keys.ORIGINS:
+        table[key] = [name if is_named_source(name) else move(key, name) for name in table[key]]
+    for key in table.keys() & keys.FILES:
+        table[key] = [keys.FILES[key].moved(value, partial(move, key)) for value in table[key]]
 
 
 def _written_in(file: Name, key: str, name: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from onnxq.batching.config import JobConfig
-from onnxq.config.options import Choice, Option, Text
+from onnxq.config.options import Choice, File, Option, Text
 from onnxq.config.toml import checked, entries
 from onnxq.conversion.config import ArgumentsConfig, ConvertConfig
 from onnxq.exporting.config import ExportConfig
@@ -21,10 +21,16 @@ ORIGINS = ("model", "source")
 CONVERT = ("output", *ConvertConfig.options())
 EXPORT = tuple(key for key in ExportConfig.options() if key not in CONVERT)
 """The keys that make a job export its model first."""
+FILES = {key: x for key, x in OPTIONS.items() if isinstance(x, File) and key not in ORIGINS}
 READ, WRITTEN, CODE = (
-    tuple({key: 0 for x in _CONFIGS for key in x.file_keys(role) if key not in ORIGINS})
+    tuple(key for key, option in FILES.items() if option.role == role)
     for role in ("read", "written", "code")
 )
+
+
+def paths_in(settings: Mapping[str, Any], *keys: str) -> list[tuple[str, str]]:
+    """Return each file that these keys name, after its key."""
+    return [(k, path) for k in keys if k in settings for path in FILES[k].paths(settings[k])]
 
 
 def read_table(written: Mapping[str, Any], where: str) -> Table:

@@ -28,7 +28,9 @@ class Task:
 
     @property
     def runs_users_code(self) -> bool:
-        return any(step.kind == "export" or step.options.keys() & keys.CODE for step in self.steps)
+        return any(
+            step.kind == "export" or keys.paths_in(step.options, *keys.CODE) for step in self.steps
+        )
 
     @property
     def tag(self) -> str:

@@ -38,8 +38,9 @@ def apply_config(context: click.Context, _: click.Parameter, path: Location | No
     path, command = path or Path(CONFIG_NAME), context.command.name or ""
     table = read_toml(path, "the config", _MAX_BYTES, 'A line looks like precision = "int8".')
     found = [*entries(table, _OPTIONS, shown(path), ", outside any [table]")]
-    for key, value, _is_negated in found:
-        if key in ConvertConfig.file_keys("code") and value and is_url(path):
+    code = ConvertConfig.file_options("code")
+    for key, value, _is_negated in found if is_url(path) else ():
+        if value and key in code and code[key].paths(_value(key, value, False, Path())):
             raise OnnxqError(
                 f"{shown(path)} sets {key!r}, and a config from a URL may not name code to run. "
                 "Give that as a flag, or download the config and read it first."
@@ -60,7 +61,7 @@ def _value(key: str, written: Any, is_negated: bool, path: Location) -> Any:
     value = checked(option, written, f"{shown(path)}: {key}", is_negated=is_negated)
     if not isinstance(option, File):
         return value
-    names = [str(named_in(path, name)) for name in (value if option.is_many else [value])]
-    if is_url(path):
-        check_remotely_named(path, key, ",".join(names))
-    return names if option.is_many else names[0]
+    value = option.moved(value, lambda name: str(named_in(path, name)))
+    for name in option.paths(value) if is_url(path) else ():
+        check_remotely_named(path, key, name)
+    return value

@@ -1,7 +1,6 @@
 """What every config can do, given only its fields."""
 
 import os
-from collections.abc import Iterator
 from functools import cache
 from inspect import get_annotations
 from typing import Any, Self
@@ -34,8 +33,8 @@ class Config(BaseModel):
         return {key: x for key, field in fields for x in field.metadata if isinstance(x, Option)}
 
     @classmethod
-    def file_keys(cls, *roles: Role) -> list[str]:
-        return [k for k, x in cls.options().items() if isinstance(x, File) and x.role in roles]
+    def file_options(cls, *roles: Role) -> dict[str, File]:
+        return {k: x for k, x in cls.options().items() if isinstance(x, File) and x.role in roles}
 
     def given(self) -> dict[str, Any]:
         """Return the values that were set, to their default or not."""
@@ -54,21 +53,18 @@ class Config(BaseModel):
         return self.of(**self.given() | changes)
 
     def files(self, *roles: Role) -> list[Location]:
-        values = (one for key in self.file_keys(*roles) for one in self._each(key))
-        return [located(value) for value in values if isinstance(value, str | os.PathLike)]
+        options = self.file_options(*roles).items()
+        return [located(path) for key, x in options for path in x.paths(getattr(self, key))]
 
     def flags(self, *keys: str) -> Flags | None:
         """Return these options as typed, or None if one holds something that cannot be."""
         flags: Flags = {}
         for key, value in ((key, x) for key, x in self.changed().items() if key in keys):
+            values = value if isinstance(value, tuple) else [value]
             if isinstance(value, bool):
                 flags[flag_of(key if value else f"no_{key}")] = []
-            elif all(isinstance(one, str | os.PathLike | int | float) for one in self._each(key)):
-                flags[flag_of(key)] = [scrubbed(str(one)) for one in self._each(key)]
+            elif all(isinstance(one, str | os.PathLike | int | float) for one in values):
+                flags[flag_of(key)] = [scrubbed(str(one)) for one in values]
             else:
                 return None
         return flags
-
-    def _each(self, key: str) -> Iterator[Any]:
-        option, value = self.options().get(key), getattr(self, key)
-        yield from value if option and option.is_many else [value]

@@ -162,8 +162,19 @@ class File(Option):
     is_local: bool = False
     or_else: Any = ()
 
+    def is_path(self, value: Any) -> bool:
+        return isinstance(value, str | os.PathLike)
+
+    def paths(self, value: Any) -> list[Any]:
+        return [*filter(self.is_path, value if self.is_many else [value])]
+
+    def moved(self, value: Any, move: Callable[[str], str]) -> Any:
+        """Return the value with `move` applied to its paths."""
+        each = [move(x) if self.is_path(x) else x for x in (value if self.is_many else [value])]
+        return each if self.is_many else each[0]
+
     def check(self, value: Any, name: str) -> Any:
-        if not isinstance(value, str | os.PathLike):
+        if not self.is_path(value):
             if isinstance(value, self.or_else):
                 return value
             raise refusal(name, "is a path", value)

@@ -59,8 +59,8 @@ class Alignment:
             while (reader := sole_consumer(twin)) and self._was_folded(reader):
                 twin = reader.outputs[0]
             readers = result.consumers()
-            widened = [node.outputs[0] for node in readers if is_op(node, "DequantizeLinear")]
-            for value in widened if widened and not is_fixed(result) else [result]:
+            restored = [node.outputs[0] for node in readers if is_op(node, "DequantizeLinear")]
+            for value in restored if restored and not is_fixed(result) else [result]:
                 if _is_float(value) == _is_float(twin) or None in (value.dtype, twin.dtype):
                     names[value] = name_of(twin)
         return names

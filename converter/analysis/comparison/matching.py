@@ -135,10 +135,10 @@ class _Walk:
 
     def _start_at(self, value: ir.Value) -> None:
         """Start before the rounding of `value`, since its reader needs that rounding."""
-        start, widening = value, value.producer()
-        if widening and is_op(widening, "DequantizeLinear"):
-            rounding = inputs_of(widening)[0].producer()
+        start, dequantizer = value, value.producer()
+        if dequantizer and is_op(dequantizer, "DequantizeLinear"):
+            rounding = inputs_of(dequantizer)[0].producer()
             if rounding and is_op(rounding, *_ROUNDINGS):
                 start = inputs_of(rounding)[0]
-                self._nodes |= {rounding: None, widening: None}
+                self._nodes |= {rounding: None, dequantizer: None}
         self._starts[start] = self._names[value]

@@ -105,8 +105,8 @@ class Roundings:
 
     def of_input(self, value: ir.Value) -> Rounding | None:
         """Return the rounding that a layer's operand has been through."""
-        widening = dequantizer_of(value)
-        return self._by_result.get(operand(widening, 0) if widening else value)
+        dequantizer = dequantizer_of(value)
+        return self._by_result.get(operand(dequantizer, 0) if dequantizer else value)
 
     def among(self, nodes: Iterable[ir.Node]) -> list[Rounding]:
         found = (self._by_result.get(node.outputs[0]) for node in nodes)

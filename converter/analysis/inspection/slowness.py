@@ -52,8 +52,8 @@ def _slowness(layer: ir.Node, target: Target) -> str:
 
 
 def _integer_obstacle(layer: ir.Node, target: Target) -> str:
-    widening = dequantizer_of(operand(layer, 0))
-    is_dynamic = widening and is_op(operand(widening, 0).producer(), "DynamicQuantizeLinear")
+    dequantizer = dequantizer_of(operand(layer, 0))
+    is_dynamic = dequantizer and is_op(operand(dequantizer, 0).producer(), "DynamicQuantizeLinear")
     if is_dynamic and layer.op_type not in target.dynamic_layers:
         return "when its range is measured at run time"
     if layer.op_type in target.requantizing_layers and not _is_requantized(layer):

@@ -57,8 +57,8 @@ def _of_weights(
 ) -> Histogram:
     codes = codes_of(layer, weight).astype(np.float32)
     spread = Spread(format_of(_PACKED_TYPES.get(layer.attributes.get_int("bits", 0), dtype)))
-    widening = dequantizer_of(operands_of(layer)[1])
-    grid = Grid.of(widening) if widening else Grid.unscaled(dtype)
+    dequantizer = dequantizer_of(operands_of(layer)[1])
+    grid = Grid.of(dequantizer) if dequantizer else Grid.unscaled(dtype)
     if grid and original and (steps := _steps_of(array_of(original), grid, codes)) is not None:
         spread.add(steps)
         return Histogram("Weights", spread, _clipped(spread))

@@ -1,1 +1,1 @@
-"""Meeting an accuracy budget, by widening the layers that cost it most."""
+"""Mixed precision by search: the most sensitive layers fall back until a budget is met."""

@@ -1,4 +1,4 @@
-"""Ranking layers by what widening each would give the model's outputs, for what it costs."""
+"""Sensitivity: what each layer's fallback would give the model's outputs, for what it costs."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ _GROUPS, _SPLITS = 64, 32
 
 
 def noise_of_each(parts: Sequence[str], probe: Callable[[list[str]], float]) -> dict[str, float]:
-    """`probe` returns the outputs' noise with only the given parts narrow.
+    """`probe` returns the outputs' noise with only the given parts quantized.
 
     In a deep model, neighbours are probed together, and the loudest groups are then halved.
     """

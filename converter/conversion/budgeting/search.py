@@ -1,4 +1,4 @@
-"""Finding few parts to widen, with few trials."""
+"""Finding few parts to fall back, with few trials."""
 
 from collections.abc import Callable, Sequence
 

@@ -23,7 +23,7 @@ _MOST_CLIPPED_BY_KLD = 0.01
 
 def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics) -> None:
     """Fill in the scale and zero point of each activation that has stored ones."""
-    values, halves = values_by_name(model), set(plan.half_nodes)
+    values, half_nodes = values_by_name(model), set(plan.half_nodes)
     searched = []
     for name, rounding in plan.activations.items():
         seen = statistics.token_ranges.get(name)
@@ -34,7 +34,7 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
             rounding.scale = scheme.activation_scale
         elif seen is not None and seen.peak and not rounding.is_dynamic:
             grid = FORMATS[rounding.format]
-            is_half = grid.is_float and any(n.name in halves for n in values[name].consumers())
+            is_half = grid.is_float and any(n.name in half_nodes for n in values[name].consumers())
             loss = None
             if "range_search" in scheme.steps and not is_constant(values[name]):
                 loss = scheme.loss

@@ -60,7 +60,7 @@ def fit_weights(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statist
 class _Fitter:
     def __init__(self, plan: Plan, scheme: Scheme, statistics: Statistics) -> None:
         self._plan, self._scheme, self._statistics = plan, scheme, statistics
-        self._halves = set(plan.half_nodes)
+        self._half_nodes = set(plan.half_nodes)
 
     def fit(self, layers: list[Layer]) -> Fitted:
         first, entry = layers[0], self._plan.layers[layers[0].name]
@@ -85,7 +85,7 @@ class _Fitter:
                 granularity.rows(weight),
                 grid,
                 self._scheme.loss if searches else None,
-                is_half=any(layer.name in self._halves for layer in layers),
+                is_half=any(layer.name in self._half_nodes for layer in layers),
                 floor=np.max(np.broadcast_arrays(*floors), axis=0),
             )
         else:

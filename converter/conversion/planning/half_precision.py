@@ -26,7 +26,7 @@ def plan_half_precision(
     excluded: Mapping[str, str],
     blocklist: Mapping[str, str],
 ) -> None:
-    """Fill in `plan.half_nodes` and `plan.float32`, and widen the layers that cannot be halves.
+    """Fill in `plan.half_nodes` and `plan.float32`, and give float32 to layers that need it.
 
     `blocklist` holds the reason for each node that must stay float32.
     """
@@ -34,7 +34,7 @@ def plan_half_precision(
     if scheme.half_type is None:
         return
     half = FLOAT_TYPES[scheme.half_type]
-    narrow: set[ir.Node | None] = set()
+    in_half: set[ir.Node | None] = set()
     integer_nodes = set(plan.integer_nodes)
     for node in model.graph.all_nodes():
         name, entry = name_of(node), plan.layers.get(name_of(node))
@@ -55,8 +55,8 @@ def plan_half_precision(
             plan.float32[name] = reason
             if entry and entry.precision == half.name:
                 entry.precision, entry.reason = "fp32", reason
-        elif not _follows_inputs(node) or _has_narrow_source(node, narrow):
-            narrow.add(node)
+        elif not _follows_inputs(node) or _has_half_source(node, in_half):
+            in_half.add(node)
             plan.half_nodes.append(name)
 
 
@@ -69,10 +69,10 @@ def _wants_half(entry: LayerPlan | None, scheme: Scheme) -> bool:
 
 
 def _follows_inputs(node: ir.Node) -> bool:
-    """Tell whether narrowing `node` would only move a Cast, and round earlier than is needed."""
+    """Tell whether casting `node` would only move a Cast, and round earlier than is needed."""
     return is_op(node, "Cast", *MOVING_OPS) or not any(map(is_float32, node.outputs))
 
 
-def _has_narrow_source(node: ir.Node, narrow: set[ir.Node | None]) -> bool:
+def _has_half_source(node: ir.Node, in_half: set[ir.Node | None]) -> bool:
     sources = computed_floats(node)
-    return not sources or any(value.producer() in narrow for value in sources)
+    return not sources or any(value.producer() in in_half for value in sources)

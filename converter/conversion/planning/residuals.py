@@ -18,7 +18,7 @@ class Residual:
 
 
 def find_residuals(model: ir.Model) -> list[Residual]:
-    """The answer rests on the graph alone, so widening a layer never rounds another tensor."""
+    """The answer rests on the graph alone, so a fallback never rounds another tensor."""
     depths: dict[ir.Value, int] = {}
     found = []
     for node in model.graph.all_nodes():

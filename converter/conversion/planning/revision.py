@@ -10,9 +10,9 @@ from onnxq.passes.core.layers import kernel_output, layers_of
 from onnxq.passes.core.plan import Plan
 
 
-def quantized_parts(plan: Plan, wide: str) -> list[str]:
-    """Return the parts that would gain from the type `wide`."""
-    layers = (name for name, x in plan.layers.items() if x.precision not in (wide, "fp32"))
+def quantized_parts(plan: Plan, fallback: str) -> list[str]:
+    """Return the parts that would gain from the type `fallback`."""
+    layers = (name for name, x in plan.layers.items() if x.precision not in (fallback, "fp32"))
     return [*plan.embeddings, *layers]
 
 

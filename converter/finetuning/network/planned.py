@@ -97,8 +97,8 @@ class FakeQuantization:
         return {name_of(node): fitted[weight] for (node, _), weight in self.weights.items()}
 
     def _add_weights(self, start: Calibrated) -> None:
-        plan, halves = start.plan, set(start.plan.half_nodes)
-        in_half = {id(fitted) for name, fitted in start.weights.items() if name in halves}
+        plan, half_nodes = start.plan, set(start.plan.half_nodes)
+        in_half = {id(fitted) for name, fitted in start.weights.items() if name in half_nodes}
         shared: dict[int, FakeQuantWeight] = {}
         for name, layer in self._layers.items():
             if (fitted := start.weights.get(name)) and (grid := plan.layers[name].weight_format):
@@ -108,7 +108,7 @@ class FakeQuantization:
                 self.weights[layer.node, 1] = shared[id(fitted)]
 
     def _add_activations(self, model: ir.Model, start: Calibrated) -> None:
-        plan, values, halves = start.plan, values_by_name(model), set(start.plan.half_nodes)
+        plan, values, half_nodes = start.plan, values_by_name(model), set(start.plan.half_nodes)
         other_readers = {*plan.integer_nodes, *plan.steps.get(SKIP_STEP, ())}
         for name, rounding in plan.activations.items():
             grid, value = FORMATS[rounding.format], values[name]
@@ -116,7 +116,9 @@ class FakeQuantization:
             if source and float(source.scale.base) == rounding.scale:
                 self.activations[name] = source
             elif not rounding.is_dynamic:
-                is_half = grid.is_float and any(node.name in halves for node in value.consumers())
+                is_half = grid.is_float and any(
+                    node.name in half_nodes for node in value.consumers()
+                )
                 scale = Scale(rounding.scale, self._device, is_half=is_half)
                 self.activations[name] = FakeQuantActivation(grid, scale, rounding.zero_point)
             fake_quant = self.activations.get(name, grid)
