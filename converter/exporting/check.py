@@ -1,7 +1,10 @@
 """Comparing an exported model with its source."""
 
+import logging
 import math
+import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,11 +15,25 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Feed, fed_inputs, name_of
 from onnxq.passes.core.protos import skeleton
 from onnxq.runtime.session import Runtime
+from onnxq.runtime.simplifier import simplified
 from onnxq.tasks.metrics import ErrorMeter
+
+logger = logging.getLogger(__name__)
 
 # Another order of float32 sums costs far less; a wrong operator or constant costs far more.
 MIN_SQNR_DB = 60.0
 MIN_FLOAT16_SQNR_DB = 40.0
+# None merges layers or ties weights: fine-tuning needs its batch norms, and `convert` its MatMuls.
+# fmt: off
+_OPTIMIZERS = (
+    "eliminate_common_subexpression", "eliminate_deadend", "eliminate_identity",
+    "eliminate_if_with_const_cond", "eliminate_nop_cast", "eliminate_nop_concat",
+    "eliminate_nop_dropout", "eliminate_nop_expand", "eliminate_nop_flatten", "eliminate_nop_pad",
+    "eliminate_nop_reshape", "eliminate_nop_split", "eliminate_nop_transpose",
+    "fuse_consecutive_concats", "fuse_consecutive_reshapes", "fuse_consecutive_squeezes",
+    "fuse_consecutive_transposes", "fuse_consecutive_unsqueezes",
+)
+# fmt: on
 
 
 @dataclass(frozen=True)
@@ -32,13 +49,36 @@ class Check:
 
 def check_export(
     model: ir.Model, network: Network, source_feed: Feed, feed: Feed, runtime: Runtime, label: str
-) -> Check:
-    """Run both models on the same samples, and refuse an export that answers differently."""
+) -> tuple[ir.Model, Check]:
+    """Refuse an export that differs from its source. Return it simplified, if that passes too."""
     expected = network.reference(source_feed)
-    actual = runtime.open(model, f"the export of {label}").run(feed)
-    _check_format(model, label)
     is_half = any(array.dtype == np.float16 for array in source_feed.values())
     floor = MIN_FLOAT16_SQNR_DB if is_half else MIN_SQNR_DB
+
+    def checked(candidate: ir.Model) -> tuple[ir.Model, Check]:
+        actual = runtime.open(candidate, f"the export of {label}").run(feed)
+        _check_format(candidate, label)
+        return candidate, _compare(candidate, network, feed, expected, actual, floor, label)
+
+    plain = checked(model)
+    simple = simplified(model, f"The export of {label}", _OPTIMIZERS)
+    try:
+        return plain if simple is model else checked(simple)
+    except OnnxqError as error:
+        reason = re.split(" Nothing was| Check that| Look at", str(error))[0]
+        logger.warning("The export is not simplified, as onnxsim's result is wrong. %s", reason)
+        return plain
+
+
+def _compare(
+    model: ir.Model,
+    network: Network,
+    feed: Feed,
+    expected: list[Any],
+    actual: list[Any],
+    floor: float,
+    label: str,
+) -> Check:
     first = feed[name_of(fed_inputs(model)[0])]
     batch = len(first) if first.ndim else 1
 

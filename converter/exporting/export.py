@@ -93,8 +93,8 @@ def export(
             "Leave out --mean, --std, --size and --layout."
         )
     else:
-        model, pixels, feed = network.model, None, network.probe
-        check = check_export(model, network, feed, feed, request.runtime, label)
+        pixels, feed = None, network.probe
+        model, check = check_export(network.model, network, feed, feed, request.runtime, label)
     _read_external_weights(model)
     return ExportResult(check, pixels, model, network.files + ((weights,) if weights else ()))
 

@@ -50,10 +50,11 @@ def wrap(
     if batch is not None:
         try:
             freed = with_dynamic_batch(network, batch)
-            return freed.model, pixels, _wrap_and_check(freed, request, chosen, own_layout, layout)
+            model, check = _wrap_and_check(freed, request, chosen, own_layout, layout)
+            return model, pixels, check
         except OnnxqError as error:
             logger.debug("With a dynamic batch: %s", error)
-    check = _wrap_and_check(network, request, chosen, own_layout, layout)
+    model, check = _wrap_and_check(network, request, chosen, own_layout, layout)
     if batch is not None:
         logger.warning(
             "The graph of %s is built for a batch of %d, so the batch stays fixed. "
@@ -61,7 +62,7 @@ def wrap(
             request.label,
             batch,
         )
-    return network.model, pixels, check
+    return model, pixels, check
 
 
 def _resize(network: Network, side: int) -> int | None:
@@ -74,7 +75,7 @@ def _resize(network: Network, side: int) -> int | None:
 
 def _wrap_and_check(
     network: Network, request: Request, chosen: Normalization, own_layout: Layout, layout: Layout
-) -> Check:
+) -> tuple[ir.Model, Check]:
     model, name = network.model, network.image
     assert name is not None
     pixels = _test_pattern(network.probe[name].shape)
