@@ -1,5 +1,9 @@
-"""Computing ahead of time what depends on constants alone, so that weights show as weights."""
+"""Computing ahead of time what depends on constants alone, so that weights show as weights.
 
+onnxsim cannot do this part: it sees no large weight, and folds nothing in a subgraph.
+"""
+
+import logging
 import math
 
 import numpy as np
@@ -11,13 +15,15 @@ from onnxq.passes.core.graph import inputs_of, is_constant, is_op, name_of, shap
 from onnxq.runtime.session import Runtime
 from onnxq.runtime.slices import Slice
 
+logger = logging.getLogger(__name__)
+
 # A result may have this many values more than its sources before it bloats the file.
 _GROWTH = 4096
 _GROWING_OPS = ("ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Resize", "Tile")
 _KEPT_OPS = ("Bernoulli", "DequantizeLinear", "Dropout", "Multinomial")
 
 
-def fold_constants(model: ir.Model, runtime: Runtime) -> None:
+def fold_constants(model: ir.Model, runtime: Runtime, label: str) -> None:
     """Replace each such tensor with its content, unless that is much larger than its sources."""
     editor = Editor(model)
     for graph in list(model.graphs()):
@@ -31,10 +37,17 @@ def fold_constants(model: ir.Model, runtime: Runtime) -> None:
         ]
         if not results:
             continue
-        piece = Slice(model, nodes, results, lambda m: runtime.open_as_written(m, "constants"))
+        piece = Slice(model, nodes, results, lambda m: runtime.open_as_written(m, "them"))
         try:
             contents = piece.run({})
-        except OnnxqError:  # A branch that never runs may well be unable to.
+        except OnnxqError as error:  # A branch that never runs may well be unable to.
+            logger.warning(
+                "The constants in the graph %r of %s are not folded, so a weight that is computed "
+                "from them stays in float. %s",
+                graph.name,
+                label,
+                str(error).partition(" Check that")[0],
+            )
             continue
         for value, content in contents.items():
             assert value.dtype is not None

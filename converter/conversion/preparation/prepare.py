@@ -8,7 +8,7 @@ from onnxq.conversion.preparation.constants import fold_constants
 from onnxq.conversion.preparation.opsets import with_opset
 from onnxq.data.inputs import InputSpec
 from onnxq.passes.core.editor import run_passes
-from onnxq.passes.core.graph import fed_inputs
+from onnxq.passes.core.graph import fed_inputs, is_op, name_of
 from onnxq.passes.simplify.fold_affine import FoldAffine
 from onnxq.passes.simplify.fold_padding import FoldPadding
 from onnxq.passes.simplify.fold_transposes import FoldTransposes
@@ -19,6 +19,10 @@ from onnxq.passes.simplify.remove_no_ops import RemoveNoOps
 from onnxq.passes.simplify.store_constants import StoreConstants
 from onnxq.runtime.named import Named, infer_afresh
 from onnxq.runtime.session import Runtime
+from onnxq.runtime.simplifier import simplified
+
+FOLDED = "onnxq.folded"
+"""The key, in a prepared model's `meta`, of the names that went with its shape arithmetic."""
 
 
 def prepare(
@@ -27,11 +31,25 @@ def prepare(
     """Return a simplified copy. A tensor that keeps its name keeps its meaning."""
     model = with_opset(original.model.clone(), opset, label)
     run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps(), FoldTransposes())
-    fold_constants(model, runtime)
+    fold_constants(model, runtime, label)
     folding = [] if keeps_norms else [FoldAffine()]
     run_passes(model, NormalizeGemm(), *folding, FoldPadding(), PoolMeans())
+    # Last, so that it changes no layer that it leaves, and an older plan still fits.
+    before = _computed(model)
+    # Starting onnxsim takes a second, so it runs only where there is shape arithmetic.
+    if any(is_op(node, "Shape", "Size") for node in model.graph):
+        model = simplified(model, label)
+        infer_afresh(model)
+        fold_constants(model, runtime, label)
+        run_passes(model, NormalizeGemm())
+    model.meta[FOLDED] = before - _computed(model)
     infer_afresh(model)
     return Named(model, original.aliases)
+
+
+def _computed(model: ir.Model) -> set[str]:
+    nodes = list(model.graph.all_nodes())
+    return {*map(name_of, nodes), *(name_of(value) for node in nodes for value in node.outputs)}
 
 
 def pin_shapes(model: ir.Model, inputs: Sequence[InputSpec]) -> None:

@@ -12,6 +12,7 @@ from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.planning.layers import KEPT_REASON, fall_back
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.planning.selection import EXCLUSIONS
+from onnxq.conversion.preparation.prepare import FOLDED
 from onnxq.conversion.replay import schema
 from onnxq.conversion.replay.file import read_plan
 from onnxq.conversion.replay.scales import PinnedScales
@@ -82,6 +83,7 @@ class Replay:
 
     def exclusions(self, prepared: Named, flagged: Mapping[str, str]) -> dict[str, str]:
         """Check every name, and return the nodes that the plan or a flag leaves out."""
+        self._forget(prepared.model.meta.get(FOLDED, set()))
         document = self._document
         self._require_known(self._layers, layers_of(prepared.model), "layer", prepared.aliases)
         nodes = [node.name for node in (*document.float32_nodes, *document.skipped_nodes)]
@@ -127,6 +129,21 @@ class Replay:
         for name, layer in self._layers.items():
             if self._falls_back(layer):
                 fall_back(plan.layers[name], layer.precision, layer.reason or _EDITED)
+
+    def _forget(self, folded: set[str]) -> None:
+        """A plan may be from a release that folded less."""
+        old = self._document
+        self._layers = {name: x for name, x in self._layers.items() if name not in folded}
+        kept = {
+            "embeddings": [x for x in old.embeddings if x not in folded],
+            "silent_tensors": [x for x in old.silent_tensors if x not in folded],
+            "float32_nodes": [x for x in old.float32_nodes if x.name not in folded],
+            "skipped_nodes": [x for x in old.skipped_nodes if x.name not in folded],
+            "channel_factors": [x for x in old.channel_factors if folded.isdisjoint(x.layers)],
+            "channel_offsets": [x for x in old.channel_offsets if folded.isdisjoint(x.layers)],
+        }
+        self._document = old.model_copy(update=kept)
+        self.scales.forget(folded)
 
     def _falls_back(self, layer: schema.Layer) -> bool:
         return layer.precision in FLOAT_TYPES and layer.precision != self.scheme.precision.name

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from onnxq.conversion.replay import schema
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FORMATS
-from onnxq.passes.core.graph import values_by_name
-from onnxq.passes.core.layers import layers_of
+from onnxq.passes.core.graph import name_of, values_by_name
+from onnxq.passes.core.layers import kernel_output, layers_of
 from onnxq.passes.core.plan import ActivationPlan, Plan
 
 
@@ -28,6 +28,10 @@ class PinnedScales:
         followed = (entry.same_as for entry in listed.values() if entry.same_as is not None)
         self._names = [*listed, *followed, *document.silent_tensors]
 
+    def forget(self, folded: Collection[str]) -> None:
+        self._names = [name for name in self._names if name not in folded]
+        self._scales = {name: x for name, x in self._scales.items() if name not in folded}
+
     def check_names(self, model: ir.Model) -> None:
         known = values_by_name(model)
         for name in (name for name in self._names if name not in known):
@@ -39,6 +43,11 @@ class PinnedScales:
         weights = {x.weight for x in layers} - {value for x in layers for value in x.inputs}
         for entry in (x for name, x in self._scales.items() if known[name] in weights):
             raise self._error(entry, "is a weight's, and those are fitted again. Remove it")
+        # A rectifier joins the kernel before it once no Shape reads between them. An older plan
+        # has a scale for the kernel's own result, whose range covers the rectifier's.
+        for name, entry in list(self._scales.items()):
+            if (node := known[name].producer()) and len(node.outputs) == 1:
+                self._scales.setdefault(name_of(kernel_output(node)), entry)
 
     def pin(self, plan: Plan) -> None:
         for name, rounding in plan.activations.items():
