@@ -41,8 +41,7 @@ def is_fixed(value: ir.Value, depth: int = 3) -> bool:
     """Whether `value` is a constant, or a narrow one being widened."""
     if is_constant(value):
         return True
-    maker = value.producer()
-    if maker is None or not depth or not is_op(maker, *_RESTORING_OPS):
+    if not depth or not is_op(maker := value.producer(), *_RESTORING_OPS):
         return False
     return all(is_fixed(source, depth - 1) for source in inputs_of(maker))
 

@@ -82,7 +82,7 @@ def _readers(value: ir.Value, through: tuple[str, ...]) -> Iterator[tuple[ir.Nod
 
 
 def _shape(value: ir.Value | None) -> ir.Shape | None:
-    while value is not None and (node := value.producer()) and is_op(node, *_SAME_SHAPE):
+    while value is not None and is_op(node := value.producer(), *_SAME_SHAPE):
         value = input_at(node, 0)
     if value is None:
         return None

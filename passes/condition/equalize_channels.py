@@ -19,7 +19,6 @@ class EqualizeChannels(Pass):
     """
 
     def __init__(self, factors: Mapping[str, Array]) -> None:
-        super().__init__()
         self._factors = factors
 
     def edit(self, editor: Editor) -> None:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.channels import scale_inputs, scale_outputs, update_bias
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import Array, shape_of
+from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import Layer, layers_of
 
 FACTORS_SUFFIX = "/smoothing"
@@ -22,7 +22,6 @@ class SmoothChannels(Pass):
     def __init__(
         self, inputs: Mapping[tuple[str, ...], Array], outputs: Mapping[str, Array]
     ) -> None:
-        super().__init__()
         self._inputs, self._outputs = inputs, outputs
 
     def edit(self, editor: Editor) -> None:
@@ -48,7 +47,6 @@ class SmoothChannels(Pass):
 
 
 def _constant(editor: Editor, layer: Layer, factors: Array) -> ir.Value:
-    assert layer.weight is not None
-    spatial = [1] * (len(shape_of(layer.weight)) - 2)
+    spatial = [1] * (len(layer.weight_shape) - 2)
     values = factors.reshape(-1, *spatial).astype(np.float32)
     return editor.constant(layer.node, layer.name + FACTORS_SUFFIX, values)

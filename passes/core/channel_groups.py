@@ -10,6 +10,7 @@ from onnxq.passes.core.graph import (
     is_constant,
     is_op,
     rank_of,
+    reachable,
     rectifier_ceiling,
     shape_of,
 )
@@ -21,8 +22,7 @@ _FLATTENERS = ("Flatten", "Reshape", "Squeeze")
 
 def input_channels(layer: Layer) -> int:
     groups, _, columns = layer.matrix_shape
-    assert layer.weight is not None
-    return groups * columns // math.prod(shape_of(layer.weight)[2:])
+    return groups * columns // math.prod(layer.weight_shape[2:])
 
 
 def channel_axis(layer: Layer) -> int:
@@ -62,11 +62,7 @@ class ChannelGroup:
     def before(cls, layer: Layer) -> "ChannelGroup":
         """Return the group of the tensor that `layer` reads."""
         group = cls(channel_axis(layer), input_channels(layer))
-        waiting = [layer.inputs[0]]
-        while waiting:
-            if (tensor := waiting.pop()) not in group.tensors:
-                group.tensors[tensor] = None
-                waiting += group._neighbours(tensor)
+        group.tensors = dict.fromkeys(reachable(layer.inputs[:1], group._neighbours))
         return group
 
     def _neighbours(self, tensor: ir.Value) -> list[ir.Value]:
@@ -111,9 +107,8 @@ class ChannelGroup:
         if is_op(node, "LayerNormalization", "RMSNormalization") and trailing == 0:
             return given, 0
         if is_op(node, "Mul") and trailing is not None:
-            return [i for i, value in enumerate(inputs_of(node)) if is_constant(value)][
-                :1
-            ], trailing
+            stored = [slot for slot, value in enumerate(inputs_of(node)) if is_constant(value)]
+            return stored[:1], trailing
         return [], 0
 
     def _pass_through(self, node: ir.Node) -> list[ir.Value]:

@@ -3,26 +3,26 @@
 import numpy as np
 
 from onnxq.passes.core.editor import Editor
-from onnxq.passes.core.graph import Array, array_of, shape_of
+from onnxq.passes.core.graph import Array, array_of
 from onnxq.passes.core.layers import Layer
 
 
 def scale_outputs(editor: Editor, layer: Layer, factors: Array) -> None:
     """Multiply each output channel's weights, but not its bias, by its factor."""
-    assert layer.weight is not None and layer.weight_axis is not None
-    shape = [1] * len(shape_of(layer.weight))
+    assert layer.weight_axis is not None
+    shape = [1] * len(layer.weight_shape)
     shape[layer.weight_axis] = -1
     _multiply(editor, layer, factors.reshape(shape))
 
 
 def scale_inputs(editor: Editor, layer: Layer, factors: Array) -> None:
     """Multiply the weights that read each input channel by its factor."""
-    assert layer.weight is not None and layer.weight_axis is not None
+    assert layer.weight_axis is not None
     groups, outputs, _ = layer.matrix_shape
     per_weight = factors.reshape(groups, -1)
     if groups > 1:
         per_weight = np.repeat(per_weight, outputs, axis=0)
-    kernel_axes = (1,) * (len(shape_of(layer.weight)) - 2)
+    kernel_axes = (1,) * (len(layer.weight_shape) - 2)
     per_weight = per_weight.reshape(*per_weight.shape, *kernel_axes)
     _multiply(editor, layer, per_weight.T if layer.weight_axis else per_weight)
 

@@ -1,8 +1,9 @@
 """Look-ups on a graph that onnx-ir does not offer."""
 
+import copy
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
+T = TypeVar("T")
 
 
 # Operators whose float results are some of their inputs' values, unchanged.
@@ -27,7 +29,7 @@ def name_of(item: ir.Node | ir.Value) -> str:
     return item.name or ""
 
 
-def is_op(node: ir.Node | None, *op_types: str) -> bool:
+def is_op(node: ir.Node | None, *op_types: str) -> TypeGuard[ir.Node]:
     """Tell whether `node` is one of these standard operators."""
     return node is not None and node.domain == "" and node.op_type in op_types
 
@@ -58,7 +60,12 @@ def is_float32(value: ir.Value | None) -> bool:
     )
 
 
-def is_constant(value: ir.Value | None) -> bool:
+def is_float(value: ir.Value) -> bool:
+    """Tell whether `value` is known to hold floats, of any width."""
+    return value.dtype is not None and value.dtype.is_floating_point()
+
+
+def is_constant(value: ir.Value | None) -> TypeGuard[ir.Value]:
     """Tell whether the model stores the content of `value`."""
     return value is not None and value.const_value is not None
 
@@ -80,21 +87,17 @@ def array_of(constant: ir.Value) -> Array:
     return read(constant.const_value)
 
 
+def stored_input(node: ir.Node, index: int) -> Array | None:
+    """Return the content of an input, or None if it is computed or omitted."""
+    return array_of(value) if is_constant(value := input_at(node, index)) else None
+
+
 def read(tensor: ir.TensorProtocol) -> Array:
     """Return the content of a tensor. Do not write to it."""
     if not isinstance(tensor, ir.ExternalTensor):
         return np.asarray(tensor.numpy())
     # A private copy, because mapped pages would stay resident until the model is dropped.
-    mapped = ir.ExternalTensor(
-        tensor.location,
-        tensor.offset,
-        tensor.length,
-        tensor.dtype,
-        shape=tensor.shape,
-        name=tensor.name or "",
-        base_dir=tensor.base_dir,
-    )
-    return mapped.numpy().copy()
+    return copy.copy(tensor).numpy().copy()
 
 
 def scalar_of(value: ir.Value | None) -> float | None:
@@ -169,6 +172,17 @@ def rectifier_ceiling(node: ir.Node | None) -> float | None:
     """Return c if `node` computes clip(x, 0, c), where Relu has an infinite c; else None."""
     if is_op(node, "Relu"):
         return math.inf
-    if node is None or not is_op(node, "Clip") or scalar_of(input_at(node, 1)) != 0:
+    if not is_op(node, "Clip") or scalar_of(input_at(node, 1)) != 0:
         return None
     return math.inf if input_at(node, 2) is None else scalar_of(input_at(node, 2))
+
+
+def reachable(seeds: Iterable[T | None], neighbours: Callable[[T], Iterable[T | None]]) -> list[T]:
+    """Return the seeds and all that `neighbours` leads to from them, depth first and once each."""
+    reached: dict[T, None] = {}
+    waiting = list(seeds)
+    while waiting:
+        if (item := waiting.pop()) is not None and item not in reached:
+            reached[item] = None
+            waiting += neighbours(item)
+    return list(reached)

@@ -53,6 +53,11 @@ class Layer:
         return value if is_constant(value := operand(self.node, 1)) else None
 
     @property
+    def weight_shape(self) -> tuple[int, ...]:
+        assert self.weight is not None
+        return shape_of(self.weight)
+
+    @property
     def inputs(self) -> list[ir.Value]:
         """The operands other than the weight."""
         return [operand(self.node, index) for index in range(1 if self.weight else 2)]
@@ -67,7 +72,7 @@ class Layer:
         if self.weight is None:
             return None
         if is_op(self.node, "MatMul"):
-            return 1 if len(shape_of(self.weight)) == 2 else None
+            return 1 if len(self.weight_shape) == 2 else None
         if is_op(self.node, "Gemm"):
             return 0 if self.node.attributes.get_int("transB", 0) else 1
         return 0 if is_op(self.node, "Conv") else 1
@@ -75,7 +80,7 @@ class Layer:
     @property
     def summed_axis(self) -> int | None:
         """The weight's axis of input channels, along which blocks run; None for a vector."""
-        if self.weight is None or (rank := len(shape_of(self.weight))) < 2:
+        if self.weight is None or (rank := len(self.weight_shape)) < 2:
             return None
         return rank - 2 if self.weight_axis is None else 1 - self.weight_axis
 
@@ -95,15 +100,14 @@ class Layer:
 
     @property
     def output_channels(self) -> int:
-        assert self.weight is not None and self.weight_axis is not None
+        assert self.weight_axis is not None
         groups = self.node.attributes.get_int("group", 1)
-        return shape_of(self.weight)[self.weight_axis] * groups // self.groups
+        return self.weight_shape[self.weight_axis] * groups // self.groups
 
     @property
     def matrix_shape(self) -> tuple[int, int, int]:
         """The shape of `as_matrix`."""
-        assert self.weight is not None
-        shape = shape_of(self.weight)
+        shape = self.weight_shape
         channels = 1 if self.weight_axis is None else shape[self.weight_axis]
         return self.groups, channels // self.groups, int(np.prod(shape)) // max(channels, 1)
 
@@ -115,8 +119,7 @@ class Layer:
 
     def from_matrix(self, matrix: Array) -> Array:
         """Undo `as_matrix`."""
-        assert self.weight is not None
-        shape, axis = list(shape_of(self.weight)), self.weight_axis
+        shape, axis = list(self.weight_shape), self.weight_axis
         if axis is None:
             return matrix.reshape(shape)
         shape.insert(0, shape.pop(axis))
@@ -132,8 +135,7 @@ class Layer:
             is_scaled = any(self.node.attributes.get_float(a, 1.0) != 1 for a in ("alpha", "beta"))
             is_plain = bias is None or self._is_channel_vector(bias)
             return (self.node, 2) if is_plain and not is_scaled else None
-        add = sole_consumer(self.output)
-        if add is None or not is_op(add, "Add"):
+        if not is_op(add := sole_consumer(self.output), "Add"):
             return None
         index = 1 - add.inputs.index(self.output)
         return (add, index) if self._is_channel_vector(operand(add, index)) else None
@@ -144,9 +146,7 @@ class Layer:
         return slot and input_at(*slot)
 
     def _is_channel_vector(self, value: ir.Value) -> bool:
-        if not is_constant(value):
-            return False
-        shape = shape_of(value)
+        shape = shape_of(value) if is_constant(value) else ()
         return shape[-1:] == (self.output_channels,) and all(size == 1 for size in shape[:-1])
 
 

@@ -29,13 +29,9 @@ class Rescaling:
     axis: int
     exponents: list[int]
 
-    @property
-    def factors(self) -> Array:
-        return factors_of(self.exponents)
-
     def factors_for(self, rank: int) -> Array:
         """Return the factors, shaped to multiply a tensor of this rank."""
-        return self.factors.reshape(-1, *[1] * (rank - 1 - self.axis % rank))
+        return factors_of(self.exponents).reshape(-1, *[1] * (rank - 1 - self.axis % rank))
 
 
 @dataclass(frozen=True)

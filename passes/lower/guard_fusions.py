@@ -19,6 +19,7 @@ from onnxq.passes.core.graph import (
     input_at,
     inputs_of,
     is_constant,
+    is_float,
     is_op,
     operand,
     rank_of,
@@ -30,7 +31,7 @@ _HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 class GuardFusions(Pass):
     def edit(self, editor: Editor) -> None:
         for node in editor.nodes():
-            if is_op(node, "QuantizeLinear") and _is_float(node.outputs[0]):
+            if is_op(node, "QuantizeLinear") and is_float(node.outputs[0]):
                 _protect_maker(editor, operand(node, 0))
             elif _casts_in_norm(node):
                 editor.append_to(node.outputs[0], "Sum", suffix="cast")
@@ -40,14 +41,10 @@ class GuardFusions(Pass):
                     editor.append_to(operand(node, 1), "Sum", suffix="plain")
 
 
-def _is_float(value: ir.Value) -> bool:
-    return value.dtype is not None and value.dtype.is_floating_point()
-
-
 def _protect_maker(editor: Editor, value: ir.Value) -> None:
     # The runtime first moves a QuantizeLinear up through the nodes that only pick values.
     node = value.producer()
-    while node is not None and is_op(node, "Cast", "MaxPool", *MOVING_OPS):
+    while is_op(node, "Cast", "MaxPool", *MOVING_OPS):
         node = operand(node, 0).producer()
     if node is None:
         return
@@ -55,7 +52,7 @@ def _protect_maker(editor: Editor, value: ir.Value) -> None:
         editor.append_to(node.outputs[0], "Sum", suffix="clipped")
     elif _adds_bias(node):
         editor.append_to(node.outputs[0], "Sum", suffix="biased")
-    elif is_op(node, "Relu") and _is_float(node.outputs[0]):
+    elif is_op(node, "Relu") and is_float(node.outputs[0]):
         node.op_type = "LeakyRelu"
         node.attributes["alpha"] = ir.AttrFloat32("alpha", 0.0)
         editor.modified = True
@@ -72,11 +69,11 @@ def _casts_in_norm(node: ir.Node) -> bool:
         return False
     source, result = operand(node, 0), node.outputs[0]
     if not (
-        _is_float(source) and _is_float(result) and {source.dtype, result.dtype} & {*_HALF_TYPES}
+        is_float(source) and is_float(result) and {source.dtype, result.dtype} & {*_HALF_TYPES}
     ):
         return False
     readers, maker = result.consumers(), source.producer()
-    if maker is not None and is_op(maker, "Div") and any(is_op(n, "Mul") for n in readers):
+    if is_op(maker, "Div") and any(is_op(n, "Mul") for n in readers):
         return is_op(_before_casts(operand(maker, 1)).producer(), "Sqrt")
     return any(is_op(reader, "ReduceMean", "Pow", "Sub") for reader in readers)
 
@@ -94,7 +91,7 @@ def _part_from_transposes(editor: Editor, matmul: ir.Node) -> None:
 
 def _moves_batch_axis(node: ir.Node | None) -> bool:
     """The runtime may first merge other nodes into the Transpose, so any such move counts."""
-    if node is None or not is_op(node, "Transpose"):
+    if not is_op(node, "Transpose"):
         return False
     order = node.attributes.get_ints("perm")
     return rank_of(operand(node, 0)) != 2 and (not order or (len(order) > 2 and order[0] != 0))
@@ -102,14 +99,14 @@ def _moves_batch_axis(node: ir.Node | None) -> bool:
 
 def _is_repacked_badly(product: ir.Node) -> bool:
     left, right = (operand(product, index).producer() for index in (0, 1))
-    if right is None or not is_op(right, "DequantizeLinear") or is_op(left, "DequantizeLinear"):
+    if not is_op(right, "DequantizeLinear") or is_op(left, "DequantizeLinear"):
         return False
     stored, scale = operand(right, 0), operand(right, 1)
-    is_integer_weight = is_constant(stored) and not _is_float(stored)
+    is_integer_weight = is_constant(stored) and not is_float(stored)
     return is_integer_weight and (scale.dtype in _HALF_TYPES or stored.graph is not product.graph)
 
 
 def _before_casts(value: ir.Value) -> ir.Value:
-    while (maker := value.producer()) is not None and is_op(maker, "Cast"):
+    while is_op(maker := value.producer(), "Cast"):
         value = operand(maker, 0)
     return value

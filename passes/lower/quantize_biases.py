@@ -8,7 +8,16 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import Array, array_of, input_at, is_constant, is_op, operand, shape_of
+from onnxq.passes.core.graph import (
+    Array,
+    array_of,
+    input_at,
+    is_constant,
+    is_op,
+    operand,
+    shape_of,
+    stored_input,
+)
 
 _INT32_LIMIT = 2**31 - 1
 
@@ -17,7 +26,7 @@ class QuantizeBiases(Pass):
     def edit(self, editor: Editor) -> None:
         for node in editor.nodes():
             bias = input_at(node, 2)
-            if not is_op(node, "Conv", "Gemm") or bias is None or not is_constant(bias):
+            if not is_op(node, "Conv", "Gemm") or not is_constant(bias):
                 continue
             first, second = (_integer_scale(operand(node, index)) for index in (0, 1))
             if first is None or second is None or len(shape_of(bias)) != 1:
@@ -38,8 +47,7 @@ class QuantizeBiases(Pass):
 
 
 def _integer_scale(value: ir.Value) -> Array | None:
-    node = value.producer()
-    if node is None or not is_op(node, "DequantizeLinear") or not is_constant(node.inputs[1]):
+    if not is_op(node := value.producer(), "DequantizeLinear"):
         return None
     is_integer = operand(node, 0).dtype in (ir.DataType.INT8, ir.DataType.UINT8)
-    return array_of(operand(node, 1)) if is_integer else None
+    return stored_input(node, 1) if is_integer else None

@@ -39,7 +39,7 @@ class ShapeBiases(Pass):
 
 def _part_bias(editor: Editor, gemm: ir.Node) -> None:
     bias = input_at(gemm, 2)
-    if bias is None or not is_constant(bias) or gemm.attributes.get_float("beta", 1.0) != 1:
+    if not is_constant(bias) or gemm.attributes.get_float("beta", 1.0) != 1:
         return
     gemm.resize_inputs(2)
     editor.append_to(gemm.outputs[0], "Sum", bias, suffix="product")
@@ -47,9 +47,7 @@ def _part_bias(editor: Editor, gemm: ir.Node) -> None:
 
 def _write_as_matmul(editor: Editor, gemm: ir.Node) -> None:
     left, right = (operand(gemm, index).producer() for index in (0, 1))
-    if not (
-        left and right and is_op(left, "DequantizeLinear") and is_op(right, "DequantizeLinear")
-    ):
+    if not (is_op(left, "DequantizeLinear") and is_op(right, "DequantizeLinear")):
         return
     attributes, weight = gemm.attributes, operand(right, 0)
     is_plain = attributes.get_float("alpha", 1.0) == 1 and not attributes.get_int("transA", 0)
@@ -66,7 +64,7 @@ def _write_as_matmul(editor: Editor, gemm: ir.Node) -> None:
 
 def _shape_addend(editor: Editor, matmul: ir.Node) -> None:
     product = matmul.outputs[0]
-    if (add := sole_consumer(product)) is None or not is_op(add, "Add"):
+    if not is_op(add := sole_consumer(product), "Add"):
         return
     index = 1 - add.inputs.index(product)
     addend, rank = operand(add, index), rank_of(product) or 0

@@ -46,9 +46,7 @@ class CastFloats(Pass):
         # One cast for each graph, placed before its first reader there.
         copies: dict[tuple[ir.Value, object], ir.Value] = {}
         for node, index, dtype in wishes:
-            value = node.inputs[index]
-            assert value is not None
-            if value.dtype != dtype:
+            if (value := operand(node, index)).dtype != dtype:
                 key = (value, value.graph if is_constant(value) else node.graph)
                 copies[key] = copies.get(key) or _as_type(editor, node, value, dtype)
                 editor.set_input(node, index, copies[key])

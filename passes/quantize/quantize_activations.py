@@ -26,10 +26,7 @@ class QuantizeActivations(Pass):
         values = values_by_name(editor.model)
         position = {node: index for index, node in enumerate(editor.nodes())}
         readers = {
-            name: sorted(
-                rounded_reads(values[name], self._plan, self._other_readers),
-                key=lambda use: position[use[0]],
-            )
+            name: rounded_reads(values[name], self._plan, self._other_readers)
             for name in self._plan.activations
         }
         for name, rounding in self._plan.activations.items():
@@ -37,7 +34,7 @@ class QuantizeActivations(Pass):
             # A runtime only fuses a DequantizeLinear that is in its reader's own graph.
             restored: dict[object, ir.Value] = {}
             shared = _requantize(editor, value, rounding) if rounding.is_kernel_output else None
-            for node, index in readers[name]:
+            for node, index in sorted(readers[name], key=lambda use: position[use[0]]):
                 if shared and node.graph is value.graph:
                     continue
                 if node.graph not in restored:

@@ -43,7 +43,7 @@ def _fold_next(editor: Editor, layer: Layer) -> bool:
     if not np.isfinite(times).all() or not (np.abs(plus) < _LARGEST_SHIFT).all():
         return False
     if (times != 1).any():
-        has_channel_axis = shape_of(layer.weight)[layer.weight_axis or 0] == layer.output_channels
+        has_channel_axis = layer.weight_shape[layer.weight_axis or 0] == layer.output_channels
         if len(layer.weight.uses()) > 1 or not has_channel_axis:
             return False
         scale_outputs(editor, layer, times)
@@ -55,7 +55,6 @@ def _fold_next(editor: Editor, layer: Layer) -> bool:
 
 def _as_affine(node: ir.Node, layer: Layer) -> tuple[Array, Array] | None:
     """Return the factor and the shift that `node` applies to each of the layer's channels."""
-    assert layer.weight is not None
     others = [value for value in inputs_of(node) if value is not layer.output]
     if not all(map(is_constant, others)):
         return None
@@ -69,7 +68,7 @@ def _as_affine(node: ir.Node, layer: Layer) -> tuple[Array, Array] | None:
             return times, beta - mean * times
     if not (is_op(node, "Mul", "Add") or (is_op(node, "Div", "Sub") and comes_first)):
         return None
-    rank, shape = len(shape_of(layer.weight)), shape_of(others[0])
+    rank, shape = len(layer.weight_shape), shape_of(others[0])
     aligned = (1,) * (rank - len(shape)) + shape
     if aligned not in ((1,) * rank, (1, channels, *(1,) * (rank - 2))):
         return None

@@ -6,7 +6,7 @@ Does nothing for other modes or values, for negative pads, or for pads on the ba
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import array_of, input_at, is_constant, is_op, operand, scalar_of
+from onnxq.passes.core.graph import input_at, is_op, operand, scalar_of, stored_input
 
 
 class FoldPadding(Pass):
@@ -27,10 +27,10 @@ class FoldPadding(Pass):
 def _spatial_zeros(node: ir.Node) -> list[int] | None:
     if not is_op(node, "Pad") or node.attributes.get_string("mode", "constant") != "constant":
         return None
-    pads, fill, axes = (input_at(node, index) for index in (1, 2, 3))
-    if pads is None or not is_constant(pads) or axes or (fill and scalar_of(fill) != 0):
+    pads, fill, axes = stored_input(node, 1), input_at(node, 2), input_at(node, 3)
+    if pads is None or axes or (fill and scalar_of(fill) != 0):
         return None
-    sides = array_of(pads).reshape(2, -1)
+    sides = pads.reshape(2, -1)
     if sides[:, :2].any() or (sides < 0).any():
         return None
     return [int(size) for size in sides[:, 2:].ravel()]

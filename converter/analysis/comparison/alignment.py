@@ -13,6 +13,7 @@ from onnxq.analysis.kernels import family_of, is_any_layer, is_fixed
 from onnxq.passes.core.graph import (
     input_at,
     inputs_of,
+    is_float,
     is_op,
     name_of,
     nodes_by_name,
@@ -61,7 +62,7 @@ class Alignment:
             readers = result.consumers()
             restored = [node.outputs[0] for node in readers if is_op(node, "DequantizeLinear")]
             for value in restored if restored and not is_fixed(result) else [result]:
-                if _is_float(value) == _is_float(twin) or None in (value.dtype, twin.dtype):
+                if is_float(value) == is_float(twin) or None in (value.dtype, twin.dtype):
                     names[value] = name_of(twin)
         return names
 
@@ -149,8 +150,7 @@ class Alignment:
         """Return the Cast and the Mul that turn the sums of an integer kernel into floats."""
         if is_op(node, "ConvInteger", "MatMulInteger"):
             cast = sole_consumer(node.outputs[0])
-            scaling = sole_consumer(cast.outputs[0]) if cast and is_op(cast, "Cast") else None
-            if cast and scaling and is_op(scaling, "Mul"):
+            if is_op(cast, "Cast") and is_op(scaling := sole_consumer(cast.outputs[0]), "Mul"):
                 return [cast, scaling]
         return []
 
@@ -159,7 +159,3 @@ def _reads_alike(node: ir.Node, other: ir.Node) -> bool:
     """A smoothing factor is not the original's product of two computed tensors."""
     first, second = (sum(not is_fixed(value) for value in inputs_of(n)) for n in (node, other))
     return first == second
-
-
-def _is_float(value: ir.Value) -> bool:
-    return value.dtype is not None and value.dtype.is_floating_point()

@@ -40,7 +40,7 @@ def match_tensor(value: ir.Value, pairing: Pairing) -> Match:
     """Match `value` as its readers get it: another tool may leave a Relu to the rounding."""
     names, name = pairing.tensors, pairing.tensors[value]
     rounding = sole_consumer(value)
-    if not pairing.is_ours and rounding and is_op(rounding, "QuantizeLinear"):
+    if not pairing.is_ours and is_op(rounding, "QuantizeLinear"):
         readers = rounding.outputs[0].consumers()
         value = next((n.outputs[0] for n in readers if is_op(n, "DequantizeLinear")), value)
     return _Walk(None, names).back_from(value, name)
@@ -136,9 +136,9 @@ class _Walk:
     def _start_at(self, value: ir.Value) -> None:
         """Start before the rounding of `value`, since its reader needs that rounding."""
         start, dequantizer = value, value.producer()
-        if dequantizer and is_op(dequantizer, "DequantizeLinear"):
+        if is_op(dequantizer, "DequantizeLinear"):
             rounding = inputs_of(dequantizer)[0].producer()
-            if rounding and is_op(rounding, *_ROUNDINGS):
+            if is_op(rounding, *_ROUNDINGS):
                 start = inputs_of(rounding)[0]
                 self._nodes |= {rounding: None, dequantizer: None}
         self._starts[start] = self._names[value]

@@ -7,14 +7,7 @@ import onnx_ir as ir
 
 from onnxq.analysis.comparison.alignment import Alignment
 from onnxq.analysis.kernels import expose_floats
-from onnxq.passes.core.graph import (
-    all_values,
-    is_op,
-    name_of,
-    nodes_by_name,
-    operand,
-    values_by_name,
-)
+from onnxq.passes.core.graph import is_op, name_of, nodes_by_name, operand, values_by_name
 from onnxq.runtime.named import Named
 
 
@@ -39,7 +32,7 @@ def pair(origin: Named, converted: ir.Model, is_ours: bool) -> Pairing:
     known = values_by_name(origin.model)
     if not is_ours:
         expose_floats(converted)
-    tensors = {value: name_of(value) for value in all_values(converted) if value.name in known}
+    tensors = {value: name for name, value in values_by_name(converted).items() if name in known}
     if is_ours:
         return Pairing(nodes_by_name(converted), _half_outputs(tensors) | tensors, known, is_ours)
     alignment = Alignment(origin, converted, {v: known[name] for v, name in tensors.items()})
@@ -52,5 +45,5 @@ def _half_outputs(tensors: Mapping[ir.Value, str]) -> dict[ir.Value, str]:
     return {
         operand(maker, 0): name
         for value, name in tensors.items()
-        if value.is_graph_output() and (maker := value.producer()) and is_op(maker, "Cast")
+        if value.is_graph_output() and is_op(maker := value.producer(), "Cast")
     }

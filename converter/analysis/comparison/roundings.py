@@ -132,7 +132,7 @@ class Roundings:
             maker = value.producer()
             if maker and (is_cast(maker) or (is_op(maker, "Reshape") and ignores_shape)):
                 value = operand(maker, 0)
-            elif maker and is_op(maker, *_CHANGES) and change is None:
+            elif is_op(maker, *_CHANGES) and change is None:
                 value, stored = sorted(inputs_of(maker), key=is_constant)
                 if not is_constant(stored) or (is_op(maker, "Sub") and stored is maker.inputs[0]):
                     break

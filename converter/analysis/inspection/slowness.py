@@ -68,7 +68,7 @@ def _has_float_bias(layer: ir.Node) -> bool:
     if is_op(layer, "Gemm"):
         return is_constant(input_at(layer, 2)) and not _is_requantized(layer)
     add = sole_consumer(result := layer.outputs[0])
-    if add is None or not is_op(add, "Add") or not is_op(layer, "MatMul"):
+    if not is_op(add, "Add") or not is_op(layer, "MatMul"):
         return False
     if not any(is_constant(value) and rank_of(value) == 1 for value in inputs_of(add)):
         return False

@@ -87,7 +87,7 @@ def _makes_scale(node: ir.Node) -> bool:
 
 def _is_int8_rows(value: ir.Value) -> bool:
     cast = value.producer()
-    lookup = operand(cast, 0).producer() if cast and is_op(cast, "Cast") else None
-    if lookup is None or not is_op(lookup, "Gather"):
+    lookup = operand(cast, 0).producer() if is_op(cast, "Cast") else None
+    if not is_op(lookup, "Gather"):
         return False
     return is_constant(table := operand(lookup, 0)) and table.dtype == _T.INT8

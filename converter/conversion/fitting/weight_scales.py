@@ -9,7 +9,7 @@ from onnxq.conversion.calibration.moments import split_columns
 from onnxq.conversion.fitting.losses import LOSSES
 from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.passes.core.formats import NumberFormat
-from onnxq.passes.core.graph import Array, shape_of
+from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import SHORTEST_BLOCK, Layer
 
 _VALUES_AT_ONCE = 2**16
@@ -25,8 +25,7 @@ class Granularity:
 
     @staticmethod
     def of(layer: Layer, block_size: int | None) -> "Granularity":
-        assert layer.weight is not None
-        shape, summed = shape_of(layer.weight), layer.summed_axis
+        shape, summed = layer.weight_shape, layer.summed_axis
         if block_size and summed is not None and shape[summed] >= min(block_size, SHORTEST_BLOCK):
             return Granularity(shape, summed, block_size)
         return Granularity(shape, layer.weight_axis)
@@ -38,7 +37,8 @@ class Granularity:
         if self.block_size is None:
             return np.moveaxis(weight, self.axis, 0).reshape(self.shape[self.axis], -1)
         width = min(self.block_size, self.shape[self.axis])
-        blocks = split_columns(np.moveaxis(weight, self.axis, -1), self._blocks, width)
+        count = math.ceil(self.shape[self.axis] / self.block_size)
+        blocks = split_columns(np.moveaxis(weight, self.axis, -1), count, width)
         return blocks.reshape(-1, width)
 
     def stored(self, by_row: Array) -> Array:
@@ -57,11 +57,6 @@ class Granularity:
             return by_row.reshape(groups, outputs, 1)
         block_of = np.arange(self.shape[self.axis]) // self.block_size
         return layer.as_matrix(self.stored(by_row).take(block_of, self.axis))
-
-    @property
-    def _blocks(self) -> int:
-        assert self.axis is not None and self.block_size is not None
-        return math.ceil(self.shape[self.axis] / self.block_size)
 
 
 def search_scales(

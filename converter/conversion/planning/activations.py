@@ -108,10 +108,9 @@ def _holds_tokens(value: ir.Value) -> bool:
     if rank_of(value) != 2:
         return True
     producer = value.producer()
-    if producer and is_op(producer, "Mul") and is_constant(producer.inputs[1]):
+    if is_op(producer, "Mul") and is_constant(producer.inputs[1]):
         return _holds_tokens(operand(producer, 0))  # Smoothing has come between.
-    is_flattened = producer is not None and is_op(producer, "Reshape", "Flatten")
-    return producer is not None and is_flattened and rank_of(operand(producer, 0)) == 3
+    return is_op(producer, "Reshape", "Flatten") and rank_of(operand(producer, 0)) == 3
 
 
 class _IntegerRegions:

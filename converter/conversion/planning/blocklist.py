@@ -21,6 +21,7 @@ from onnxq.passes.core.graph import (
     is_float32,
     is_op,
     name_of,
+    reachable,
     scalar_of,
 )
 from onnxq.passes.core.layers import is_layer
@@ -121,7 +122,7 @@ class _Rules:
             if is_op(node, *_MASK_OPS)
             and any(is_constant(v) and -self._range(v).low > self._largest for v in inputs_of(node))
         ]
-        reached = _walk(seeds, lambda n: n.successors() if is_op(n, *_MASK_OPS) else ())
+        reached = reachable(seeds, lambda n: n.successors() if is_op(n, *_MASK_OPS) else ())
         yield (n for n in reached if not is_layer(n)), f"a mask is too low for {self._name}"
 
     def _guards(self) -> Iterator[Finding]:
@@ -137,7 +138,7 @@ class _Rules:
             is_unary = passes_on and len(computed_floats(node)) == 1
             return node.successors() if is_guard(node) or is_unary else ()
 
-        reached = _walk([node for node in self._nodes if is_guard(node)], onward)
+        reached = reachable([node for node in self._nodes if is_guard(node)], onward)
         yield (n for n in reached if not is_layer(n)), f"an epsilon would underflow {self._name}"
 
     def _faint_operands(self) -> Iterator[Finding]:
@@ -152,7 +153,7 @@ class _Rules:
         faint = [
             (node, value) for node, value in _delicate_operands(self._nodes) if is_faint(value)
         ]
-        reached = _walk((value.producer() for _, value in faint), sources, through_layers=False)
+        reached = _up_to_layers((value.producer() for _, value in faint), sources)
         reason = f"a divisor, root or logarithm needs values too small for {self._name}"
         yield [*(node for node, _ in faint), *reached], reason
 
@@ -170,7 +171,7 @@ class _Rules:
                 makers += [value.producer() for value in floats]
                 # Resize takes its scales as float32 whatever the type of its image.
                 readers += [] if is_op(node, "Resize", "Upsample") else [node]
-        reached = _walk(makers, _float_sources, through_layers=False)
+        reached = _up_to_layers(makers, _float_sources)
         yield [*readers, *reached], f"it computes an index or a position, which {self._name} blurs"
 
     def _phases(self) -> Iterator[Finding]:
@@ -180,7 +181,7 @@ class _Rules:
             if is_op(node, "Cos", "Sin", "Tan")
             and not all(0 < self._range(v).peak <= _LARGEST_PHASE for v in inputs_of(node))
         ]
-        reached = _walk(waves, lambda node: () if is_layer(node) else _float_sources(node))
+        reached = reachable(waves, lambda node: () if is_layer(node) else _float_sources(node))
         nodes = (
             node
             for node in reached
@@ -226,23 +227,15 @@ class _Rules:
             large = (value for value in computed_floats(node) if self._range(value).peak > floor)
             return () if is_layer(node) else [value.producer() for value in large]
 
-        return _walk([start], sources)
+        return reachable([start], sources)
 
 
-def _walk(
-    seeds: Iterable[ir.Node | None],
-    neighbours: Callable[[ir.Node], Iterable[ir.Node | None]],
-    *,
-    through_layers: bool = True,
+def _up_to_layers(
+    seeds: Iterable[ir.Node | None], sources: Callable[[ir.Node], Iterable[ir.Node | None]]
 ) -> list[ir.Node]:
-    reached: dict[ir.Node, None] = {}
-    waiting = list(seeds)
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in reached and (through_layers or not is_layer(node)):
-            reached[node] = None
-            waiting += neighbours(node)
-    return list(reached)
+    """Follow `sources` up to the nearest layers, and leave those out."""
+    reached = reachable(seeds, lambda node: () if is_layer(node) else sources(node))
+    return [node for node in reached if not is_layer(node)]
 
 
 def _delicate_operands(nodes: Iterable[ir.Node]) -> Iterator[tuple[ir.Node, ir.Value]]:
@@ -264,7 +257,7 @@ def _ends(value: ir.Value) -> list[ir.Node | None]:
 
 
 def _is_growing(node: ir.Node | None) -> bool:
-    is_square = node is not None and is_op(node, "Mul") and node.inputs[0] is node.inputs[1]
+    is_square = is_op(node, "Mul") and node.inputs[0] is node.inputs[1]
     return is_square or is_op(node, *_GROWING_OPS)
 
 

@@ -39,10 +39,8 @@ def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str]) ->
     layers = layers_of(prepared.model)
     has_weights = any(layer.weight for layer in layers.values())
     for name, layer in layers.items():
-        entry = LayerPlan(
-            name, prepared.aliases.get(name, name), layer.node.op_type, plan.precision
-        )
-        plan.layers[name] = entry
+        alias = prepared.aliases.get(name, name)
+        entry = plan.layers[name] = LayerPlan(name, alias, layer.node.op_type, plan.precision)
         if reason := excluded.get(name) or _obstacle(layer, scheme, has_weights):
             fall_back(entry, "fp32" if scheme.is_cast else scheme.fallback, reason)
         elif not scheme.is_cast:
@@ -96,7 +94,7 @@ def _is_attention(layer: Layer) -> bool:
     for _ in range(_ATTENTION_REACH):
         if any(is_op(node, "Softmax") for node in (*before, *after)):
             return True
-        before = [v.producer() for n in before if n and is_op(n, *_SCORE_OPS) for v in inputs_of(n)]
+        before = [v.producer() for n in before if is_op(n, *_SCORE_OPS) for v in inputs_of(n)]
         after = [reader for n in after if is_op(n, *_SCORE_OPS) for reader in n.successors()]
     return False
 

@@ -130,13 +130,9 @@ class FakeQuantization:
     def _add_biases(self) -> None:
         for (node, _), weight in self.weights.items():
             source = self.reads.get((node, 0)) or self.results.get(operand(node, 0))
-            bias = input_at(node, 2)
-            is_vector = bias is not None and is_constant(bias) and len(shape_of(bias)) == 1
-            if (
-                is_vector
-                and is_op(node, "Conv", "Gemm")
-                and isinstance(source, FakeQuantActivation)
-            ):
+            is_vector = is_constant(bias := input_at(node, 2)) and len(shape_of(bias)) == 1
+            has_bias = is_op(node, "Conv", "Gemm") and is_vector
+            if has_bias and isinstance(source, FakeQuantActivation):
                 self.biases[node, 2] = source, weight
 
     def _add_tables(self, model: ir.Model, plan: Plan) -> None:
