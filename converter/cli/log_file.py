@@ -15,7 +15,7 @@ import click
 
 from onnxq.cli import console, options
 from onnxq.io import logs
-from onnxq.io.atomic import check_output, explained, write_whole
+from onnxq.io.atomic import check_output, explained, resolved, write_whole
 from onnxq.io.remote.urls import Location, Url, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError
 
@@ -50,7 +50,7 @@ def with_log_file(command: click.Command) -> click.Command:
 
 @contextmanager
 def _logging_to(file: Location, others: list[Location]) -> Iterator[None]:
-    if _resolved(file) in map(_resolved, others):
+    if resolved(file) in map(resolved, others):
         raise OnnxqError(f"--log-file is {shown(file)}, which the command also uses. Name another.")
     check_output(file, others)
     with _opened(file) as stream:
@@ -85,10 +85,6 @@ def _opened(file: Location) -> Iterator[TextIO]:
 def _harmless(argument: str) -> str:
     """In an argument, unlike in a sentence, a URL goes on after a space."""
     return scrubbed(re.sub(r"\w+://.*", lambda url: shown(url[0]), argument, flags=re.DOTALL))
-
-
-def _resolved(place: Location) -> Location:
-    return place.resolve() if isinstance(place, Path) else place
 
 
 def _is_log(file: Path) -> bool:

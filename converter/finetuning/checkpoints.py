@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from onnxq.config.options import flag_of
-from onnxq.io.atomic import explained, publish, scratch_in
+from onnxq.io.atomic import replacing
 from onnxq.io.remote.urls import Name
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
@@ -105,11 +105,8 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     }
     for group, arrays in checkpoint.groups.items():
         members |= {f"{group}_{number}": x for number, x in enumerate(arrays.values())}
-    with explained(path), scratch_in(path.parent) as scratch:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with scratch.open("wb") as file:
-            np.savez(file, **members)
-        publish(scratch, path)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, **members)
 
 
 def content_of(path: Path) -> bytes:

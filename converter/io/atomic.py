@@ -47,17 +47,17 @@ def check_outputs(names: Sequence[Name], inputs: Sequence[Name]) -> None:
     """Check several outputs, of which no two may be one file."""
     for index, name in enumerate(names):
         check_output(name, inputs)
-        if _resolved(name) in map(_resolved, names[:index]):
+        if resolved(name) in map(resolved, names[:index]):
             raise OnnxqError(f"Two outputs are named {shown(name)}. Give each a path of its own.")
 
 
 def _is_same_file(first: Location, second: Location) -> bool:
     if isinstance(first, Path) and isinstance(second, Path):
         return first.exists() and second.exists() and first.samefile(second)
-    return _resolved(first) == _resolved(second)
+    return resolved(first) == resolved(second)
 
 
-def _resolved(name: Name) -> Location:
+def resolved(name: Name) -> Location:
     place = located(name)
     return place.resolve() if isinstance(place, Path) else place.joined(".")
 
@@ -92,6 +92,15 @@ def publish(scratch: Path, path: Path) -> None:
     scratch.replace(path)
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a file to write, which then replaces `path` in one step."""
+    with explained(path), scratch_in(path.parent) as scratch:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        publish(scratch, path)
+
+
 def write_whole(name: Name, content: bytes) -> None:
     """Replace a path or URL with `content` in one step."""
     if isinstance(path := located(name), Url):
@@ -100,7 +109,5 @@ def write_whole(name: Name, content: bytes) -> None:
             file.write_bytes(content)
             upload(file, path)
         return
-    with explained(path), scratch_in(path.parent) as scratch:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
         scratch.write_bytes(content)
-        publish(scratch, path)

@@ -15,6 +15,7 @@ from onnxq.io.remote.listings import files_matching
 from onnxq.io.remote.stores import read_bytes
 from onnxq.io.remote.transfers import Copies, remove, upload
 from onnxq.io.remote.urls import Location, Name, Url, located
+from onnxq.io.structure import nodes_and_graphs
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import read
 from onnxq.passes.core.protos import skeleton, stored_bytes, weights_of, with_external_weights
@@ -37,7 +38,7 @@ def save_model(
         return _upload(model, path, external, inputs)
     with explained(path):
         earlier = _data_of(path) - _files_read_by(model)
-    if _is_split(model, external):
+    if stored_bytes(model) > (0 if external else _MAX_INLINE_BYTES):
         earlier.discard(_placed(_save_split(model, path)))
     else:
         write_whole(path, whole_proto(model).SerializeToString(deterministic=True))
@@ -126,10 +127,6 @@ def _placed(file: Path) -> Path:
     return file.parent.resolve() / file.name
 
 
-def _is_split(model: ir.Model, external: bool) -> bool:
-    return stored_bytes(model) > (0 if external else _MAX_INLINE_BYTES)
-
-
 def _save_split(model: ir.Model, path: Path) -> Path:
     if path.name != path.name.encode(errors="replace").decode():
         raise OnnxqError(
@@ -144,7 +141,10 @@ def _save_split(model: ir.Model, path: Path) -> Path:
         with scratch.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
         data = path.with_name(f"{path.name}.{digest}.data")
-        _point_at(proto.graph, data.name)
+        weights = (tensor for graph in nodes_and_graphs(proto)[1] for tensor in graph.initializer)
+        for entry in (entry for tensor in weights for entry in tensor.external_data):
+            if entry.key == "location":
+                entry.value = data.name
         is_new = not data.exists()
         try:
             publish(scratch, data)
@@ -155,14 +155,3 @@ def _save_split(model: ir.Model, path: Path) -> Path:
                 data.unlink(missing_ok=True)
             raise
     return data
-
-
-def _point_at(graph: onnx.GraphProto, location: str) -> None:
-    for tensor in graph.initializer:
-        for entry in tensor.external_data:
-            if entry.key == "location":
-                entry.value = location
-    for node in graph.node:
-        for attribute in node.attribute:
-            for subgraph in (attribute.g, *attribute.graphs):
-                _point_at(subgraph, location)

@@ -1,12 +1,30 @@
-"""How many of the machine's cores a piece of work may use."""
+"""How many of the machine's cores a piece of work may use, and threads for NumPy on them."""
 
 import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
+
+from threadpoolctl import threadpool_limits
 
 share: ContextVar[int | None] = ContextVar("share", default=None)
 """Set where several jobs run at once. Without it, each library makes its own choice."""
+# Each holds a few copies of a layer's weight, so more would cost memory.
+_MOST_WORKERS = 8
 
 
 def available() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return allowed or 1
+
+
+@contextmanager
+def workers() -> Iterator[ThreadPoolExecutor]:
+    """Yield a pool. BLAS runs on one thread meanwhile, so it sums in one order and never spins."""
+    pool = ThreadPoolExecutor(min(share.get() or available(), _MOST_WORKERS))
+    with threadpool_limits(1, "blas"):
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)

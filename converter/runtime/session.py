@@ -3,8 +3,8 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from onnxq.io.atomic import explained
+from onnxq.io.remote.transfers import Copies
 from onnxq.io.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import stored_bytes, weights_of
@@ -43,18 +44,13 @@ class Session:
     """A model that is ready to run. One that is not resident loads again for each run."""
 
     def __init__(
-        self,
-        start: Callable[[], ort.InferenceSession],
-        label: str,
-        folder: object,
-        is_resident: bool,
+        self, start: Callable[[], Any], label: str, folder: object, is_resident: bool
     ) -> None:
         inner = start()
         self._loaded: Callable[[], Any] = (lambda: inner) if is_resident else start
         self._label = label
         self._folder = folder  # The runtime may keep the weights mapped from this folder.
         self.output_names: list[str] = [output.name for output in inner.get_outputs()]
-        self.output_types: list[str] = [output.type for output in inner.get_outputs()]
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         """Return the outputs in order: arrays, or lists for sequences."""
@@ -108,8 +104,8 @@ class Runtime:
 
     def optimized_graph(self, model: ir.Model, label: str) -> onnx.GraphProto:
         """Return the graph that a default session really runs, without its weights."""
-        with _temporary_folder() as folder, folder as name:
-            path = Path(name, "optimized.onnx")
+        with explained(Path(tempfile.gettempdir())), closing(Copies()) as folder:
+            path = Path(folder, "optimized.onnx")
             options = self._options()
             options.optimized_model_filepath = str(path)
             options.add_session_config_entry(
@@ -141,8 +137,8 @@ class Runtime:
         if stored_bytes(model) <= _IN_MEMORY_BYTES:
             source = whole_proto(model).SerializeToString()
         else:
-            with _temporary_folder() as folder:
-                source = Path(folder.name, "model.onnx")
+            with explained(Path(tempfile.gettempdir())):
+                source = Path(folder := Copies(), "model.onnx")
                 proto = write_weights(model, source.with_suffix(".data"))
                 source.write_bytes(proto.SerializeToString())
         return Session(partial(self._start, source, options, label), label, folder, is_resident)
@@ -163,17 +159,6 @@ def _as_one_of_many(options: ort.SessionOptions) -> ort.SessionOptions:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_cpu_mem_arena = False
     return options
-
-
-@contextmanager
-def _temporary_folder() -> Iterator[tempfile.TemporaryDirectory[str]]:
-    with explained(Path(tempfile.gettempdir())):
-        yield _SelfRemovingFolder(prefix="onnxq-", ignore_cleanup_errors=True)
-
-
-class _SelfRemovingFolder(tempfile.TemporaryDirectory[str]):
-    def __del__(self) -> None:
-        self.cleanup()
 
 
 def _load_failure(label: str, reason: str) -> OnnxqError:

@@ -8,7 +8,6 @@ import itertools
 import math
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,16 +28,12 @@ from onnxq.runtime.slices import Open, Slice, learn_type
 Seen = dict[str, Any]
 Known = dict[ir.Value, Any]
 Run = Generator[Seen, None, list[Any]]
+_Step = tuple[Slice | ir.Node, list[ir.Value]]
+"""What to run, and the values that no later step reads."""
 
 _SLICES_OF_A_GRAPH = 16
 _FEWEST_NODES = 24
 FIRST_UNBATCHED_SCAN = 9
-
-
-@dataclass(frozen=True)
-class _Step:
-    work: Slice | ir.Node
-    last_reads: list[ir.Value]
 
 
 class Tracer:
@@ -70,14 +65,14 @@ class Tracer:
         made = dict(zip((v for v in graph.inputs if not is_constant(v)), inputs, strict=True))
         known = outer | made
         yield from self._show(made, is_shown)
-        for step in self._steps[graph]:
-            if isinstance(step.work, Slice):
-                made = step.work.run(known)
+        for work, last_reads in self._steps[graph]:
+            if isinstance(work, Slice):
+                made = work.run(known)
             else:
-                results = yield from self._control(step.work, known, is_shown)
-                made = dict(zip(step.work.outputs, results, strict=False))
+                results = yield from self._control(work, known, is_shown)
+                made = dict(zip(work.outputs, results, strict=False))
             known |= made
-            for value in step.last_reads:
+            for value in last_reads:
                 known.pop(value, None)
             yield from self._show(made, is_shown)
         return [_content(value, known) for value in graph.outputs]
@@ -95,7 +90,7 @@ class Tracer:
         for is_control, run in itertools.groupby(graph, self._is_control):
             nodes, step = list(run), 1 if is_control else size
             groups += [nodes[start : start + step] for start in range(0, len(nodes), step)]
-        steps = []
+        steps: list[_Step] = []
         needed = set(graph.outputs)
         for nodes in reversed(groups):
             results = [value for node in nodes for value in node.outputs if value.name]
@@ -107,7 +102,7 @@ class Tracer:
             needed.update(reads)
             is_control = self._is_control(nodes[0])
             work = nodes[0] if is_control else Slice(self._model, nodes, outputs, self._open)
-            steps.append(_Step(work, last_reads))
+            steps.append((work, last_reads))
         return steps[::-1]
 
     def _is_control(self, node: ir.Node) -> bool:
@@ -145,28 +140,25 @@ class Tracer:
         return state + _stacked(rows, body.outputs[1 + len(state) :])
 
     def _scan(self, node: ir.Node, inputs: list[Any], known: Known, is_shown: bool) -> Run:
-        def layouts(side: str, count: int) -> Iterator[tuple[int, int]]:
-            axes = node.attributes.get_ints(f"scan_{side}_axes") or [0] * count
-            backwards = node.attributes.get_ints(f"scan_{side}_directions") or [0] * count
-            return zip(axes, (-1 if flag else 1 for flag in backwards), strict=True)
-
         body = node.attributes["body"].as_graph()
         count = node.attributes["num_scan_inputs"].as_int()
         state, rows = inputs[:-count], []
-        scanned = [
-            np.moveaxis(tensor, axis, 0)[::order]
-            for tensor, (axis, order) in zip(inputs[-count:], layouts("input", count), strict=True)
-        ]
+        sources = scan_layouts(node, "input", inputs[-count:])
+        scanned = [np.moveaxis(tensor, axis, 0)[::order] for tensor, axis, order in sources]
         for index in range(len(scanned[0])):
             items = [tensor[index, ...].copy() for tensor in scanned]
             results = yield from self._graph(body, [*state, *items], known, is_shown)
             state, row = results[: len(state)], results[len(state) :]
             rows.append(row)
-        columns = _stacked(rows, body.outputs[len(state) :])
-        return state + [
-            np.moveaxis(column[::order], 0, axis).copy()
-            for column, (axis, order) in zip(columns, layouts("output", len(columns)), strict=True)
-        ]
+        columns = scan_layouts(node, "output", _stacked(rows, body.outputs[len(state) :]))
+        return state + [np.moveaxis(x[::order], 0, axis).copy() for x, axis, order in columns]
+
+
+def scan_layouts(scan: ir.Node, side: str, items: Sequence[Any]) -> list[tuple[Any, int, int]]:
+    """Return each scanned "input" or stacked "output", with its axis and its step along that."""
+    axes = scan.attributes.get_ints(f"scan_{side}_axes") or [0] * len(items)
+    backwards = scan.attributes.get_ints(f"scan_{side}_directions") or [0] * len(items)
+    return list(zip(items, axes, (-1 if flag else 1 for flag in backwards), strict=True))
 
 
 def _content(value: ir.Value, known: Known) -> Any:

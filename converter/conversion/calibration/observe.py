@@ -22,7 +22,7 @@ from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import Array, array_of, is_constant, values_by_name
 from onnxq.runtime.session import Runtime
 from onnxq.runtime.tracer import Seen, Tracer
-from onnxq.runtime.workers import workers
+from onnxq.runtime.cores import workers
 
 _RUNS_OF_UNTAKEN_BRANCHES = 16
 # Below this many values, handing a tensor to a thread costs more than the work.

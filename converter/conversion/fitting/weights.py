@@ -16,7 +16,7 @@ from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import Array, array_of, is_op, name_of
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import FittedWeight, Plan
-from onnxq.runtime.workers import workers
+from onnxq.runtime.cores import workers
 
 # Half of int32, which leaves the accumulator room for the products.
 _LARGEST_BIAS_STEPS = 2**30

@@ -7,6 +7,7 @@ import onnx_ir as ir
 import torch
 
 from onnxq.finetuning.running.library import Tensor
+from onnxq.runtime.tracer import scan_layouts
 
 Bodies = Mapping[str, Callable[[Sequence[Tensor]], list[Tensor]]]
 """The graphs of a node by attribute, each as a function of its inputs."""
@@ -33,30 +34,15 @@ def run_loop(
 
 
 def run_scan(node: ir.Node, bodies: Bodies, *operands: Tensor) -> list[Tensor]:
-    def layouts(side: str, length: int) -> list[tuple[int, int]]:
-        lists = (
-            node.attributes.get_ints(f"scan_{side}_{key}", [0] * length)
-            for key in ("axes", "directions")
-        )
-        return list(zip(*lists, strict=True))
-
     carried = len(operands) - node.attributes["num_scan_inputs"].as_int()
     state, scanned, rows = list(operands[:carried]), operands[carried:], []
-    slices = [
-        x.unbind(axis)[:: -1 if is_backwards else 1]
-        for x, (axis, is_backwards) in zip(scanned, layouts("input", len(scanned)), strict=True)
-    ]
+    slices = [x.unbind(axis)[::order] for x, axis, order in scan_layouts(node, "input", scanned)]
     for parts in zip(*slices, strict=True):
         results = bodies["body"]([*state, *parts])
         state = results[:carried]
         rows.append(results[carried:])
-    columns = list(zip(*rows, strict=True))
-    return state + [
-        torch.stack(column[:: -1 if is_backwards else 1], axis)
-        for column, (axis, is_backwards) in zip(
-            columns, layouts("output", len(columns)), strict=True
-        )
-    ]
+    columns = scan_layouts(node, "output", list(zip(*rows, strict=True)))
+    return state + [torch.stack(column[::order], axis) for column, axis, order in columns]
 
 
 CONTROL_FLOW: dict[str, Callable[..., list[Tensor]]] = {

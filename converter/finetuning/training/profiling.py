@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import profiler
 
-from onnxq.io.atomic import explained, publish, scratch_in
+from onnxq.io.atomic import replacing
 
 logger = logging.getLogger("onnxq")
 
@@ -26,10 +26,8 @@ def profiled(path: Path | None, steps: int) -> Iterator[Callable[[], None]]:
         return
 
     def write(trace: profiler.profile) -> None:
-        with explained(path), scratch_in(path.parent) as scratch:
-            path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
             trace.export_chrome_trace(str(scratch))
-            publish(scratch, path)
         logger.info("Wrote the trace %s. Open it in chrome://tracing or Perfetto.", path)
 
     # Otherwise torch's profiler prints notes, and an error about the GPU that is not in use.
