@@ -7,7 +7,7 @@ from onnxq.passes.core.graph import input_at, inputs_of, is_constant, is_op, nam
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
 from onnxq.passes.core.protos import infer_types
 
-_FUSED_LAYER_OPS = ("FusedConv", "FusedGemm", "FusedMatMul")
+FUSED_LAYER_OPS = ("FusedConv", "FusedGemm", "FusedMatMul")
 _RESTORING_OPS = ("DequantizeLinear", "QuantizeLinear", "Cast", "Sum")
 _TWO_OPERANDS = ("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul")
 # fmt: off
@@ -27,7 +27,7 @@ _LAYOUTS: dict[str, tuple[tuple[int, ...], int]] = {
 
 def is_any_layer(node: ir.Node) -> bool:
     """Tell whether `node` is a layer, in float or as a runtime's own kernel."""
-    return is_layer(node) or node.op_type in INTEGER_LAYER_OPS or node.op_type in _FUSED_LAYER_OPS
+    return is_layer(node) or node.op_type in INTEGER_LAYER_OPS or node.op_type in FUSED_LAYER_OPS
 
 
 def family_of(node: ir.Node) -> str:

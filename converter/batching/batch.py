@@ -12,9 +12,9 @@ from onnxq.batching.config import BatchConfig
 from onnxq.batching.expansion import expand
 from onnxq.batching.job import Job
 from onnxq.batching.jobs_file import Overrides, folder_of, read_entries
-from onnxq.batching.local import run_here
 from onnxq.batching.result import Batch, csv_of
 from onnxq.batching.run import Run
+from onnxq.batching.worker import run_here
 from onnxq.batching.workspace import Workspace
 from onnxq.io.atomic import check_output, write_whole
 from onnxq.io.remote.urls import Name, file_name, located
@@ -59,16 +59,12 @@ def batch(
         logger.info(
             "%d of %d jobs to run. Logs: %s", *map(len, (run.pending, listed)), workspace.logs
         )
-        if not config.scheduler:
-            # Not by the pending ones: a job's threads can change the last digits of its sums.
-            run.finish(
-                partial(run_here, at_once=min(config.jobs or 1, len(listed))), config.timeout
-            )
+        if config.scheduler:
+            execute = partial(run_on_cluster, address=config.scheduler, at_once=config.jobs)
         else:
-            run.finish(
-                partial(run_on_cluster, address=config.scheduler, at_once=config.jobs),
-                config.timeout,
-            )
+            # Not by the pending ones: a job's threads can change the last digits of its sums.
+            execute = partial(run_here, at_once=min(config.jobs or 1, len(listed)))
+        run.finish(execute, config.timeout)
     result = Batch(run.results())
     if table:
         write_whole(table, csv_of(result))

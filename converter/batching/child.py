@@ -68,7 +68,7 @@ def _listen(source: BinaryIO, tasks: SimpleQueue[Task], temporary: Path) -> None
 def _outcome_of(task: Task) -> Outcome:
     outcome, started = Outcome(), time.perf_counter()
     try:
-        os.chdir(task.folder)
+        os.chdir(task.workspace.folder)
         with task.workspace.log(task.name).open("ab") as log:
             for stream in (1, 2):
                 os.dup2(log.fileno(), stream)

@@ -9,9 +9,8 @@ from dataclasses import asdict
 from typing import Any
 
 from onnxq.batching.contents import onnxq_version
-from onnxq.batching.local import Outcomes, threads_for
 from onnxq.batching.task import Outcome, Task
-from onnxq.batching.worker import Worker
+from onnxq.batching.worker import Outcomes, Worker, threads_for
 from onnxq.io.remote.urls import scrubbed
 from onnxq.passes.core.errors import OnnxqError
 
@@ -48,15 +47,14 @@ def run_on_worker(message: bytes, version: str) -> dict[str, Any]:
     """Run a task in a process of its own, which can crash without taking the worker with it."""
     from distributed import get_worker
 
-    if version != onnxq_version():
-        problem = f"has onnxq {onnxq_version()}, and the batch {version}. Install the same on both."
+    def refusal(problem: str) -> dict[str, Any]:
         return asdict(Outcome(error=f"The worker {get_worker().name} {problem}"))
+
+    if version != (own := onnxq_version()):
+        return refusal(f"has onnxq {own}, and the batch {version}. Install the same on both.")
     task: Task = pickle.loads(message)  # Only now, since another version may not know its classes.
-    if not task.workspace.root.is_dir():
-        problem = (
-            f"cannot see {task.workspace.root}. Workers need shared storage, at the same path."
-        )
-        return asdict(Outcome(error=f"The worker {get_worker().name} {problem}"))
+    if not (root := task.workspace.root).is_dir():
+        return refusal(f"cannot see {root}. Workers need shared storage, at the same path.")
     with closing(Worker(threads_for(get_worker().state.nthreads))) as worker:
         return asdict(worker.run(task))
 

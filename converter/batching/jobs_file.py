@@ -130,7 +130,7 @@ def _over(lower: Table, upper: Table) -> Table:
 
 def _overrides(given: Overrides) -> dict[str, Any]:
     if isinstance(given, Mapping):
-        return {key: _plain(value) for key, value in given.items()}
+        return {key: list(x) if isinstance(x, tuple) else x for key, x in given.items()}
     overrides: dict[str, Any] = {}
     for word in [given] if isinstance(given, str) else given:
         key, equals, text = str(word).partition("=")
@@ -143,7 +143,3 @@ def _overrides(given: Overrides) -> dict[str, Any]:
             with suppress(ValueError, RecursionError):  # An output's template starts so too.
                 overrides[key] = tomllib.loads(f"value = {text}")["value"]
     return overrides
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value

@@ -11,11 +11,11 @@ from typing import Any
 
 from onnxq.batching.gates import missed_gates
 from onnxq.batching.job import Job
-from onnxq.batching.local import Outcomes
 from onnxq.batching.records import Records
 from onnxq.batching.result import JobResult
 from onnxq.batching.sources import is_named_source
 from onnxq.batching.task import Outcome, Task
+from onnxq.batching.worker import Outcomes
 from onnxq.batching.workspace import Workspace
 from onnxq.io.atomic import explained
 from onnxq.io.remote.urls import shown
@@ -65,8 +65,7 @@ class Run:
         return Task(
             name=job.name,
             steps=workspace.steps_of(job),
-            folder=str(workspace.folder.absolute()),
-            work=str(workspace.work),
+            workspace=replace(workspace, folder=workspace.folder.absolute()),
             statistics=str((workspace.statistics / job.group).absolute()) if has_company else None,
             timeout=timeout or job.settings.get("timeout"),
         )

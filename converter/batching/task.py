@@ -15,16 +15,11 @@ from onnxq.batching.workspace import Workspace
 class Task:
     name: str
     steps: list[Step]
-    folder: str
-    work: str
-    """With `folder`, which is absolute, the job's workspace."""
+    workspace: Workspace
+    """Its `folder` is absolute."""
     statistics: str | None
     """The folder that it shares with the other jobs on its model and data, if there are any."""
     timeout: float | None
-
-    @property
-    def workspace(self) -> Workspace:
-        return Workspace(Path(self.folder), Path(self.work))
 
     @property
     def runs_users_code(self) -> bool:

@@ -1,4 +1,4 @@
-"""A process that runs jobs, watched from outside, so that its death or its delay harms no other.
+"""Local processes that run jobs, watched from outside, so that a death or a delay harms no other.
 
 A `multiprocessing` pool would import the caller's script again, leave behind what a killed job has
 started, and refuse to start in a Dask worker.
@@ -14,16 +14,49 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from pathlib import Path
+from queue import LifoQueue
 
 from filelock import FileLock
 
 from onnxq.batching.task import Outcome, Task
 from onnxq.io.logs import line_of
+from onnxq.runtime import cores
 
 _POLL_S = 0.01
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+Outcomes = Generator[tuple[Task, Outcome], None, None]
+
+
+def threads_for(at_once: int) -> int | None:
+    """A job that runs alone leaves the choice to the libraries, as `convert` does."""
+    return max(cores.available() // at_once, 1) if at_once > 1 else None
+
+
+def run_here(tasks: Sequence[Task], at_once: int) -> Outcomes:
+    """Yield each task as it ends. Closing the generator kills those that have not."""
+    stop, idle = threading.Event(), LifoQueue[Worker]()
+    for _ in range(at_once):
+        idle.put(Worker(threads_for(at_once), stop))
+
+    def run(task: Task) -> tuple[Task, Outcome]:
+        worker = idle.get()
+        try:
+            return task, worker.run(task)
+        finally:
+            idle.put(worker)
+
+    pool = ThreadPoolExecutor(at_once)
+    try:
+        yield from (done.result() for done in as_completed([pool.submit(run, t) for t in tasks]))
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
+        while not idle.empty():
+            idle.get().close()
 
 
 class Worker:

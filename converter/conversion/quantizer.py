@@ -14,8 +14,7 @@ from onnxq.conversion.conditioning.apply import apply_channel_factors, apply_cha
 from onnxq.conversion.conditioning.centering import choose_channel_offsets
 from onnxq.conversion.conditioning.equalization import choose_channel_factors
 from onnxq.conversion.fitting.activations import fit_activations
-from onnxq.conversion.fitting.learned import Learned
-from onnxq.conversion.fitting.weights import Fitted, fit_weights
+from onnxq.conversion.fitting.weights import Fitted, Learned, fit_weights
 from onnxq.conversion.planning.activations import plan_activations
 from onnxq.conversion.planning.biases import plan_bias_shaping
 from onnxq.conversion.planning.blocklist import fp32_blocklist, ranges_to_watch
@@ -69,7 +68,8 @@ class Quantizer:
     ) -> None:
         self._original, self._scheme, self._replay = original, scheme, replay
         self._samples, self._runtime = samples, runtime
-        self._observer = Observer(runtime, label, masks_padding="padding_mask" in scheme.steps)
+        masks_padding = "padding_mask" in scheme.steps
+        self._observer = Observer(runtime, label, masks_padding, samples.calibration)
         self._excluded = excluded_nodes(original, scheme)
         opset = max(scheme.opset, replay.opset if replay else 0)
         self._prepared = prepare(original, opset, runtime, label)
@@ -149,34 +149,31 @@ class Quantizer:
             plan_activations(model, plan, scheme, self._excluded)
             if scheme.has_data:
                 plan.channel_factors = choose_channel_factors(
-                    model, plan, scheme, self._excluded, self._observer, self._samples.calibration
+                    model, plan, scheme, self._excluded, self._observer
                 )
             else:
                 _require_no_calibration(plan)
         elif scheme.has_data and "centering" in scheme.steps:
-            batches = self._samples.calibration
-            plan.channel_offsets = choose_channel_offsets(model, plan, self._observer, batches)
+            plan.channel_offsets = choose_channel_offsets(model, plan, self._observer)
         return plan
 
     def _learn_types(self) -> None:
         """Only a run shows what a custom operator makes, and a replay has no profiling run."""
         untyped = {name_of(v): Range() for v in all_values(self.float_model) if v.type is None}
-        batches = self._samples.calibration.spread(1)
-        self._observer.observe(self.float_model, batches, Statistics(untyped), "Finding types")
+        self._observer.spread(1).observe(self.float_model, Statistics(untyped), "Finding types")
 
     def _observe(self, plan: Plan) -> Mapping[str, str]:
         """Gather the statistics, and return the blocklist."""
         model, scheme, seen = self.float_model, self._scheme, self._statistics
-        batches = self._samples.calibration
         if scheme.half_type == "fp16":
             seen.ranges = ranges_to_watch(model)
         if scheme.has_data:
             watch_activations(seen, plan)
             if scheme.steps & {"gptq", "bias_correction"}:
-                correlations = "gptq" in scheme.steps
-                watch_layer_inputs(seen, model, plan, len(batches), correlations=correlations)
+                runs, correlations = len(self._samples.calibration), "gptq" in scheme.steps
+                watch_layer_inputs(seen, model, plan, runs, correlations=correlations)
         # A replay watches what the first run did, since that decides what the runtime fuses.
-        self._observer.observe(model, batches, seen, "Calibrating")
+        self._observer.observe(model, seen, "Calibrating")
         half = scheme.half_type
         blocklist = fp32_blocklist(model, seen.ranges, FLOAT_TYPES[half]) if half else {}
         if self._replay:
@@ -185,9 +182,7 @@ class Quantizer:
         return blocklist
 
     def _cautious(self, quantized: Quantized) -> Mapping[str, str]:
-        between = (
-            name for name in nodes_by_name(self.float_model) if name not in quantized.plan.layers
-        )
+        between = [n for n in nodes_by_name(self.float_model) if n not in quantized.plan.layers]
         return dict.fromkeys(between, _CAUTION) | dict(quantized.blocklist)
 
     def _revised(self, plan: Plan, blocklist: Mapping[str, str]) -> Quantized:

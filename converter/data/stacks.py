@@ -72,7 +72,8 @@ def split_stacks(
         )
     split = {stack.spec.name for stack in stacks}
     rows = tuple(stack.spec for stack in stacks) if as_rows else ()
-    for index in range(count):
+    shares = [None] * count if labels is None else np.split(labels, count)
+    for index, own_labels in enumerate(shares):
         place = f"{where}, sample {index}" if count > 1 else where
         feed = {
             s.spec.name: typed(
@@ -80,12 +81,7 @@ def split_stacks(
             )
             for s in every
         }
-        yield Sample(feed, None if labels is None else _labels_at(labels, index, count), rows)
-
-
-def _labels_at(labels: Array, index: int, count: int) -> Array:
-    size = len(labels) // count
-    return labels[index * size : (index + 1) * size]
+        yield Sample(feed, own_labels, rows)
 
 
 def _sample_count(stacks: list[_Stack], where: str) -> tuple[int, bool]:

@@ -6,10 +6,12 @@ Rounding starts with a calibration of the weights as they are then, which also f
 """
 
 import logging
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.pipeline import Candidate, Pipeline
 from onnxq.conversion.preparation.prepare import prepare
 from onnxq.conversion.verification.verify import LABEL, verify
@@ -17,15 +19,16 @@ from onnxq.finetuning.checkpoints import Arrays
 from onnxq.finetuning.config import FinetuneConfig
 from onnxq.finetuning.corpus import read_corpus, split
 from onnxq.finetuning.network.checks import agreement
+from onnxq.finetuning.network.fake_quant import as_tensor
 from onnxq.finetuning.network.network import Network
 from onnxq.finetuning.network.planned import Calibrated
 from onnxq.finetuning.network.trainable import require_gradient
 from onnxq.finetuning.ranks import Ranks
-from onnxq.finetuning.result import Finetuning, Training
-from onnxq.finetuning.scoring import is_better, score_of
+from onnxq.finetuning.result import Finetuning, Score, Training
 from onnxq.finetuning.setup import are_independent, set_up
+from onnxq.finetuning.training.objective import Figures
 from onnxq.finetuning.training.store import read_checkpoint
-from onnxq.finetuning.training.trainer import Trainer
+from onnxq.finetuning.training.trainer import Setup, Trainer
 from onnxq.passes.condition.set_constants import SetConstants
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.errors import OnnxqError
@@ -35,6 +38,10 @@ from onnxq.runtime.named import Named
 logger = logging.getLogger("onnxq")
 
 _COMPARED_ITEMS = 32
+_KEPT_START = (
+    "Training did not improve the model on the held-out samples, so the start is kept. "
+    "More data, more --steps or a lower --lr may help."
+)
 
 
 class FinetuningRun:
@@ -66,8 +73,8 @@ class FinetuningRun:
         if not setup.store.last:
             setup.store.clear()
         network, trained, best_step = self._train(start)
-        scores = [score_of(x, setup, self._scorer) for x in (start, trained)]
-        helped = best_step > 0 and is_better(scores[1], scores[0], setup.objective.name)
+        scores = [_score_of(x, setup, self._scorer) for x in (start, trained)]
+        helped = best_step > 0 and _is_better(scores[1], scores[0], setup.objective.name)
         conversion = pipeline.conclude(
             trained if helped else start,
             self._scorer,
@@ -95,20 +102,16 @@ class FinetuningRun:
 
     def _train(self, start: Candidate) -> tuple[Network, Candidate, int]:
         """Return the last stage's network, the model that it makes, and its best step."""
-        pipeline, profile = self._pipeline, self._config.profile
         if not self._schedule.float_steps:
             return self._train_rounded(start, None)
         network, last = Network(self._float.model, self._ranks), self._setup.store.last
         if last and last.header.stage == "rounded":
             network.restore(last.group("float", network.snapshot()))
         else:
-            is_last_stage = not self._schedule.rounded_steps
-            best_step = Trainer(self._setup, network, "float").train(
-                profile if is_last_stage else None
-            )
-        calibrated = pipeline.quantize(
-            self._with_weights_of(network), self._parts.samples, self._scorer
-        )
+            profile = None if self._schedule.rounded_steps else self._config.profile
+            best_step = Trainer(self._setup, network, "float").train(profile)
+        trained = self._with_weights_of(network)
+        calibrated = self._pipeline.quantize(trained, self._parts.samples, self._scorer)
         if self._schedule.rounded_steps:
             return self._train_rounded(calibrated, network.snapshot())
         return network, calibrated, best_step
@@ -153,7 +156,27 @@ class FinetuningRun:
         return agreement(network, session, runs).sqnr_db
 
 
-_KEPT_START = (
-    "Training did not improve the model on the held-out samples, so the start is kept. "
-    "More data, more --steps or a lower --lr may help."
-)
+def _score_of(candidate: Candidate, setup: Setup, scorer: Scorer) -> Score:
+    """Score a model as it will be saved, in ONNX Runtime."""
+    session, device = scorer.open(candidate.quantized.model, LABEL), setup.ranks.device
+    totals = []
+    for item in setup.held_out:
+        outputs = [
+            [as_tensor(part, device) for part in x] if isinstance(x, list) else as_tensor(x, device)
+            for x in session.run(item.feed)
+        ]
+        [run] = setup.stacker.runs([item])
+        totals.append(setup.objective.totals(run, outputs))
+    figures, errors = Figures.of(sum(totals)), candidate.score
+    loss = figures.loss if math.isfinite(figures.loss) and not errors.non_finite else None
+    return Score(loss, errors.sqnr_db, figures.top1, figures.top5)
+
+
+def _is_better(trained: Score, start: Score, objective: str) -> bool:
+    """The loss must fall, and the figure that users go by must not."""
+    if trained.loss is None or (start.loss is not None and trained.loss >= start.loss):
+        return False
+    if objective == "cross_entropy":
+        return (trained.top1 or 0) >= (start.top1 or 0)
+    before, after = (math.inf if x.sqnr_db is None else x.sqnr_db for x in (start, trained))
+    return after >= before

@@ -102,7 +102,7 @@ class Runtime:
         """Load a part of a float model, which takes turns with the other parts."""
         return self._load(model, label, _as_one_of_many(self._options()))
 
-    def optimized_graph(self, model: ir.Model, label: str) -> onnx.GraphProto:
+    def optimized_graph(self, model: ir.Model, label: str) -> onnx.ModelProto:
         """Return the graph that a default session really runs, without its weights."""
         with explained(Path(tempfile.gettempdir())), closing(Copies()) as folder:
             path = Path(folder, "optimized.onnx")
@@ -112,7 +112,7 @@ class Runtime:
                 "session.optimized_model_external_initializers_file_name", "optimized.data"
             )
             self._load(model, label, options)
-            return onnx.load(path, load_external_data=False).graph
+            return onnx.load(path, load_external_data=False)
 
     def _options(self) -> ort.SessionOptions:
         options = ort.SessionOptions()

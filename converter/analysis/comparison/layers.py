@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxq.analysis.comparison.matching import match_layer
 from onnxq.analysis.comparison.pairing import pair
-from onnxq.analysis.comparison.probes import Probe, ProbeRunner
+from onnxq.analysis.comparison.probes import Measured, Probe, ProbeRunner
 from onnxq.analysis.precisions import precision_of
 from onnxq.data.batches import Batch
 from onnxq.io.spool import Spool
@@ -17,11 +16,11 @@ from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.metadata import Rescaling
 from onnxq.runtime.named import Named
 from onnxq.runtime.session import Runtime
-from onnxq.tasks.metrics import Error, with_plain_errors
+from onnxq.tasks.metrics import Error
 
 
 @dataclass(frozen=True)
-class LayerError:
+class LayerError(Measured):
     """`cumulative` and `isolated` are None where the samples never reach the layer."""
 
     name: str
@@ -38,9 +37,6 @@ class LayerError:
         """The error that the layer makes alone, at its worst."""
         errors = filter(None, (self.isolated, self.fused))
         return min(errors, key=lambda error: error.rank, default=None)
-
-    def to_dict(self) -> dict[str, Any]:
-        return with_plain_errors(vars(self))
 
 
 def worst_first(layers: Iterable[LayerError]) -> list[LayerError]:

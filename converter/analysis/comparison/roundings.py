@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -10,19 +9,19 @@ import onnx_ir as ir
 from onnxq.analysis.comparison.grids import Grid, Spread
 from onnxq.analysis.comparison.masks import as_they_count, holds_mask, softmax_axis
 from onnxq.analysis.comparison.pairing import Pairing
-from onnxq.analysis.comparison.reference import ReferenceTensors
+from onnxq.analysis.comparison.probes import Measured, ReferenceTensors
 from onnxq.analysis.kernels import is_fixed, operands_of
 from onnxq.analysis.precisions import dequantizer_of, is_cast
 from onnxq.passes.core.graph import Array, array_of, inputs_of, is_constant, is_op, name_of, operand
 from onnxq.runtime.support import HALF_TYPES
-from onnxq.tasks.metrics import Error, ErrorMeter, with_plain_errors
+from onnxq.tasks.metrics import Error, ErrorMeter
 
 _ROUNDING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear")
 _CHANGES: dict[str, np.ufunc] = {"Mul": np.multiply, "Sub": np.subtract}
 
 
 @dataclass(frozen=True)
-class RoundingError:
+class RoundingError(Measured):
     """What the rounding alone does to the original's tensor."""
 
     name: str
@@ -32,9 +31,6 @@ class RoundingError:
     zeroed_percent: float
     """The share of the values other than zero that round to zero."""
     holds_mask: bool
-
-    def to_dict(self) -> dict[str, Any]:
-        return with_plain_errors(vars(self))
 
 
 @dataclass(frozen=True)

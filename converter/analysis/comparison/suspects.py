@@ -1,6 +1,6 @@
 """Where the most error is added, and why."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxq.analysis.comparison.layers import LayerError
@@ -47,14 +47,11 @@ def layer_cause(layer: LayerError, roundings: Sequence[RoundingError], is_kernel
 
 
 def rounding_cause(rounding: RoundingError) -> str:
-    return ", ".join(_findings(rounding))
-
-
-def _findings(rounding: RoundingError) -> Iterator[str]:
-    yield f"rounded to {rounding.format}"
+    findings = [f"rounded to {rounding.format}"]
     if rounding.holds_mask:
-        yield "with an attention mask in it"
+        findings.append("with an attention mask in it")
     if rounding.clipped_percent >= _TELLING_CLIPPED_PERCENT:
-        yield f"{rounding.clipped_percent:.2f}% clipped"
+        findings.append(f"{rounding.clipped_percent:.2f}% clipped")
     if rounding.zeroed_percent >= _TELLING_ZEROED_PERCENT:
-        yield f"{rounding.zeroed_percent:.0f}% lost to zero"
+        findings.append(f"{rounding.zeroed_percent:.0f}% lost to zero")
+    return ", ".join(findings)

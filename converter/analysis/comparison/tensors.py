@@ -2,21 +2,20 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import onnx_ir as ir
 
 from onnxq.analysis.comparison.masks import as_they_count, softmax_axis
 from onnxq.analysis.comparison.matching import match_tensor
 from onnxq.analysis.comparison.pairing import Pairing
-from onnxq.analysis.comparison.probes import Probe, ProbeRunner
+from onnxq.analysis.comparison.probes import Measured, Probe, ProbeRunner
 from onnxq.passes.core.graph import is_constant, name_of
 from onnxq.runtime.named import Named
-from onnxq.tasks.metrics import Error, with_plain_errors
+from onnxq.tasks.metrics import Error
 
 
 @dataclass(frozen=True)
-class TensorError:
+class TensorError(Measured):
     name: str
     node: str
     """The original's node that makes it. `alias` and `op` are that node's."""
@@ -24,9 +23,6 @@ class TensorError:
     op: str
     cumulative: Error | None
     isolated: Error | None
-
-    def to_dict(self) -> dict[str, Any]:
-        return with_plain_errors(vars(self))
 
 
 class TensorComparer:

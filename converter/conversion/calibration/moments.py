@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from onnxq.passes.core.graph import Array, shape_of
+from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import Layer
+from onnxq.passes.core.windows import Window
 
 # Products of few rows are limited by memory, not arithmetic.
 _ROWS_AT_ONCE = 512
@@ -108,19 +109,10 @@ def split_columns(matrix: Array, blocks: int, width: int, fill: float = 0) -> Ar
 
 def _windows(layer: Layer, values: Array) -> Array:
     """Return a view of what each output of a Conv sees: [batch, channels, *positions, *kernel]."""
-    assert layer.weight is not None
-    attributes, kernel = layer.node.attributes, shape_of(layer.weight)[2:]
-    rank = len(kernel)
-    strides, dilations = (attributes.get_ints(n) or [1] * rank for n in ("strides", "dilations"))
-    spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True)]
-    pads = list(attributes.get_ints("pads") or [0] * 2 * rank)
-    if (auto_pad := attributes.get_string("auto_pad", "NOTSET")).startswith("SAME"):
-        for axis, (size, stride) in enumerate(zip(values.shape[2:], strides, strict=True)):
-            total = max((math.ceil(size / stride) - 1) * stride + spans[axis] - size, 0)
-            pads[axis] = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-            pads[rank + axis] = total - pads[axis]
-    if any(pads):
-        values = np.pad(values, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
-    windows = sliding_window_view(values, spans, tuple(range(2, 2 + rank)))
-    steps = tuple(slice(None, None, step) for step in (1, 1, *strides, *dilations))
+    window = Window(layer.node, layer.weight_shape[2:])
+    before, after = window.conv_pads(values.shape[2:])
+    if any(before + after):
+        values = np.pad(values, [(0, 0), (0, 0), *zip(before, after, strict=True)])
+    windows = sliding_window_view(values, window.spans, tuple(range(2, values.ndim)))
+    steps = tuple(slice(None, None, step) for step in (1, 1, *window.strides, *window.dilations))
     return np.asarray(windows[steps])

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -20,10 +20,11 @@ from onnxq.data.padding import is_channels_first, mask_inputs, real_tokens, with
 from onnxq.io import progress
 from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import Array, array_of, is_constant, values_by_name
+from onnxq.runtime.cores import workers
 from onnxq.runtime.session import Runtime
 from onnxq.runtime.tracer import Seen, Tracer
-from onnxq.runtime.cores import workers
 
+_PROFILED_SAMPLES = 32
 _RUNS_OF_UNTAKEN_BRANCHES = 16
 # Below this many values, handing a tensor to a thread costs more than the work.
 _WORTH_A_THREAD = 2**14
@@ -56,34 +57,44 @@ class Statistics:
         for name, collector in self._collectors().items():
             collector.restore(state[name])
 
+    def entries(self) -> Iterator[tuple[str, Any, _Collector]]:
+        """Yield each collector, after the field and the key that it is under."""
+        for kind, held in vars(self).items():
+            if isinstance(held, Mapping):
+                yield from ((kind, key, collector) for key, collector in held.items())
+
     def _collectors(self) -> dict[str, _Collector]:
         """Name each collector once, after all the places that hold it."""
         places: dict[int, tuple[list[object], _Collector]] = {}
-        for kind, held in vars(self).items():
-            for key, collector in held.items() if isinstance(held, Mapping) else ():
-                places.setdefault(id(collector), ([], collector))[0].append((kind, key))
+        for kind, key, collector in self.entries():
+            places.setdefault(id(collector), ([], collector))[0].append((kind, key))
         return {repr(names): collector for names, collector in places.values()}
 
 
 @dataclass(frozen=True)
 class Observer:
-    """Runs the float model."""
+    """Runs the float model on the calibration samples."""
 
     runtime: Runtime
     label: str
     masks_padding: bool
+    batches: Spool[Batch]
 
-    def observe(
-        self, model: ir.Model, batches: Spool[Batch], statistics: Statistics, what: str
-    ) -> None:
+    def spread(self, count: int) -> "Observer":
+        """Return one that runs at most `count` of the samples."""
+        return replace(self, batches=self.batches.spread(count))
+
+    def profile(self, model: ir.Model, statistics: Statistics) -> None:
+        self.spread(_PROFILED_SAMPLES).observe(model, statistics, "Profiling channels")
+
+    def observe(self, model: ir.Model, statistics: Statistics, what: str) -> None:
         """Feed the collectors, from the branches that the data never takes as well."""
-        gather = partial(self._gather, model, batches, statistics, what)
-        sharing.gather_once(gather, statistics, model, batches, (self.runtime, self.masks_padding))
+        gather = partial(self._gather, model, statistics, what)
+        settings = (self.runtime, self.masks_padding)
+        sharing.gather_once(gather, statistics, model, self.batches, settings)
 
-    def _gather(
-        self, model: ir.Model, batches: Spool[Batch], statistics: Statistics, what: str
-    ) -> None:
-        values = values_by_name(model)
+    def _gather(self, model: ir.Model, statistics: Statistics, what: str) -> None:
+        values, batches = values_by_name(model), self.batches
         watchers = _Watchers(statistics, {n for n, v in values.items() if is_channels_first(v)})
         constants = {name for name in watchers.names if is_constant(values[name])}
         for name in constants:
@@ -109,19 +120,11 @@ class _Watchers:
         self._statistics, self._channels_first = statistics, channels_first
         self._of_all: dict[str, list[_Collector]] = defaultdict(list)
         self._of_tokens: dict[str, list[_Collector]] = defaultdict(list)
-        for name, extremes in statistics.ranges.items():
-            self._of_all[name].append(extremes)
-        for (name, _), profile in statistics.profiles.items():
-            self._of_all[name].append(profile)
-        for name, extremes in statistics.token_ranges.items():
-            self._of_tokens[name].append(extremes)
-        for name, profile in statistics.token_profiles.items():
-            self._of_tokens[name].append(profile)
-        for name, histogram in statistics.histograms.items():
-            self._of_tokens[name].append(histogram)
-        for (name, _), moments in statistics.moments.items():
-            if moments not in self._of_tokens[name]:
-                self._of_tokens[name].append(moments)
+        for kind, key, collector in statistics.entries():
+            by_name = self._of_all if kind in ("ranges", "profiles") else self._of_tokens
+            watching = by_name[key if isinstance(key, str) else key[0]]
+            if not any(collector is other for other in watching):
+                watching.append(collector)
         self.names = {*self._of_all, *self._of_tokens}
 
     def follow(self, run: Iterator[Seen], tokens: Array | None, pool: Executor) -> None:

@@ -11,13 +11,10 @@ import onnx_ir as ir
 
 from onnxq.conversion.calibration.observe import Observer, Statistics
 from onnxq.conversion.calibration.ranges import ChannelProfile
-from onnxq.data.batches import Batch
-from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import array_of, is_constant, name_of
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import ChannelOffsets, Plan
 
-_PROFILED_SAMPLES = 32
 _FEWEST_ROWS = 16
 # A Sub before a QuantizeLinear joins its kernel. Elsewhere it is a pass over the tensor.
 _LEAST_GAIN_DB, _LEAST_GAIN_ALONE_DB = 0.5, 6.0
@@ -26,16 +23,14 @@ _LOUD_RESULT = 10.0
 _LARGEST_OFFSET = float(np.finfo(np.float16).max)
 
 
-def choose_channel_offsets(
-    model: ir.Model, plan: Plan, observer: Observer, batches: Spool[Batch]
-) -> list[ChannelOffsets]:
+def choose_channel_offsets(model: ir.Model, plan: Plan, observer: Observer) -> list[ChannelOffsets]:
     readers: dict[tuple[ir.Value, object], list[Layer]] = defaultdict(list)
     for name, layer in layers_of(model).items():
         if plan.layers[name].weight_format and can_be_centered(layer):
             readers[layer.inputs[0], layer.node.graph].append(layer)
     ends = (v for layers in readers.values() for x in layers for v in (x.inputs[0], x.output))
     seen = Statistics(token_profiles={name_of(value): ChannelProfile(-1) for value in ends})
-    observer.observe(model, batches.spread(_PROFILED_SAMPLES), seen, "Profiling channels")
+    observer.profile(model, seen)
     chosen = []
     for (source, _), layers in readers.items():
         profile = seen.token_profiles[name_of(source)]

@@ -1,6 +1,9 @@
 """Choosing where a float model's channels are evened out, so that it rounds well."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -8,14 +11,13 @@ import onnx_ir as ir
 from onnxq.conversion.calibration.observe import Observer, Statistics
 from onnxq.conversion.calibration.ranges import ChannelProfile
 from onnxq.conversion.conditioning.noise import Choice, Reader, Rounded, choose_factors
-from onnxq.conversion.conditioning.sites import Site, find_sites
 from onnxq.conversion.planning.scheme import Scheme
-from onnxq.data.batches import Batch
-from onnxq.io.spool import Spool
-from onnxq.passes.core.graph import name_of
+from onnxq.passes.core.channel_groups import ChannelGroup, channel_axis, is_rescalable
+from onnxq.passes.core.graph import is_constant, is_op, name_of
+from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import ChannelFactors, Plan
+from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
-_PROFILED_SAMPLES = 32
 # A Mul costs time at every run, and folded factors cost nothing.
 _LEAST_GAIN_DB = {"group": 0.25, "input": 1.5, "output": 3.0}
 # So few rows understate each channel's peak, and a stored range would clip the stretched ones.
@@ -24,22 +26,83 @@ _FEW_ROWS, _LEAST_GAIN_ON_FEW_DB = 256, 5.0
 _NOISE_AFTER_GPTQ = 0.3
 
 
+@dataclass(frozen=True)
+class Site:
+    """Tensors that share their factors: a closed group, or one beside a Mul yet to be added."""
+
+    kind: Literal["group", "input", "output"]
+    axis: int
+    tensors: list[str]
+    readers: list[Layer]
+    sources: list[Layer] = field(default_factory=list)
+    ceilings: dict[str, float] = field(default_factory=dict)
+
+
+def _find_sites(
+    model: ir.Model, plan: Plan, excluded: Collection[str], steps: Collection[str]
+) -> list[Site]:
+    layers = [
+        layer
+        for name, layer in layers_of(model).items()
+        if plan.layers[name].precision in INTEGER_PRECISIONS and is_rescalable(layer)
+    ]
+    sites = list(_groups(layers, excluded)) if "equalization" in steps else []
+    if "smoothing" in steps:
+        taken = {name for site in sites for name in site.tensors}
+        loose = [*_inputs(layers, plan), *_outputs(layers, plan)]
+        sites += [site for site in loose if site.tensors[0] not in taken]
+    return sites
+
+
+def _groups(layers: list[Layer], excluded: Collection[str]) -> Iterator[Site]:
+    seen: set[ir.Value] = set()
+    for layer in layers:
+        if layer.inputs[0] in seen:
+            continue
+        group = ChannelGroup.before(layer)
+        seen.update(group.tensors)
+        edited = [x.node for x in (*group.sources, *group.sinks)] + [n for n, _ in group.constants]
+        if group.is_closed and not any(node.name in excluded for node in edited):
+            ceilings = {name_of(value): top for value, top in group.ceilings.items()}
+            names = [name_of(value) for value in group.tensors]
+            yield Site("group", group.axis, names, group.sinks, group.sources, ceilings)
+
+
+def _inputs(layers: list[Layer], plan: Plan) -> Iterator[Site]:
+    """Inputs that arrive as floats. A Mul between two integer kernels would break their chain."""
+    readers: dict[tuple[str, int, int], list[Layer]] = defaultdict(list)
+    for layer in layers:
+        source = layer.inputs[0]
+        rounding = plan.activations.get(name_of(source))
+        if rounding and not rounding.is_kernel_output and not is_constant(source):
+            readers[name_of(source), layer.channel_axis, id(layer.node.graph)].append(layer)
+    for (name, _, _), together in readers.items():
+        yield Site("input", channel_axis(together[0]), [name], together)
+
+
+def _outputs(layers: list[Layer], plan: Plan) -> Iterator[Site]:
+    """Results of convolutions that only float nodes read."""
+    integer_nodes = {*plan.integer_nodes, *plan.layers}
+    for layer in layers:
+        rounding = plan.activations.get(name_of(layer.output))
+        is_rounded = rounding is not None and rounding.is_kernel_output
+        is_widened = not any(node.name in integer_nodes for node in layer.output.consumers())
+        if is_op(layer.node, "Conv") and layer.bias_slot and is_rounded and is_widened:
+            yield Site("output", 1, [name_of(layer.output)], [], [layer])
+
+
 def choose_channel_factors(
-    model: ir.Model,
-    plan: Plan,
-    scheme: Scheme,
-    excluded: Mapping[str, str],
-    observer: Observer,
-    batches: Spool[Batch],
+    model: ir.Model, plan: Plan, scheme: Scheme, excluded: Mapping[str, str], observer: Observer
 ) -> list[ChannelFactors]:
     """Profile the channels that the draft `plan` rounds, and return the factors worth having."""
-    sites = find_sites(model, plan, excluded, scheme.steps)
+    sites = _find_sites(model, plan, excluded, scheme.steps)
     seen = Statistics()
     for site in sites:
+        read = {layer.inputs[0].name for layer in site.readers}
         for name in site.tensors:
-            if name in plan.activations or name in site.ceilings or _is_read_by(site, name):
+            if name in plan.activations or name in site.ceilings or name in read:
                 seen.profiles[name, site.axis] = ChannelProfile(site.axis)
-    observer.observe(model, batches.spread(_PROFILED_SAMPLES), seen, "Profiling channels")
+    observer.profile(model, seen)
 
     weight_noise = _NOISE_AFTER_GPTQ if "gptq" in scheme.steps else 1.0
     return [
@@ -59,10 +122,6 @@ def _least_gain_db(site: Site, plan: Plan, seen: Statistics) -> float:
     return _LEAST_GAIN_ON_FEW_DB if rows and max(rows) < _FEW_ROWS else _LEAST_GAIN_DB[site.kind]
 
 
-def _is_read_by(site: Site, name: str) -> bool:
-    return any(layer.inputs[0].name == name for layer in site.readers)
-
-
 def _choose(site: Site, plan: Plan, seen: Statistics, weight_noise: float) -> Choice | None:
     profiles = {n: p for n in site.tensors if (p := seen.profiles.get((n, site.axis)))}
     if not all(profile.is_usable for profile in profiles.values()):
@@ -72,12 +131,7 @@ def _choose(site: Site, plan: Plan, seen: Statistics, weight_noise: float) -> Ch
             Reader(layer, profiles[name_of(layer.inputs[0])], weight_noise)
             for layer in site.readers
         ]
-        return choose_factors(
-            [
-                Rounded(p, how.is_dynamic)
-                for n, p in profiles.items()
-                if (how := plan.activations.get(n))
-            ],
-            readers,
-            [(profiles[name], ceiling) for name, ceiling in site.ceilings.items()],
-        )
+        roundings = ((profile, plan.activations.get(name)) for name, profile in profiles.items())
+        rounded = [Rounded(profile, how.is_dynamic) for profile, how in roundings if how]
+        ceilings = [(profiles[name], ceiling) for name, ceiling in site.ceilings.items()]
+        return choose_factors(rounded, readers, ceilings)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxq.conversion.calibration.moments import Moments
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.fitting.gptq import round_by_gptq
-from onnxq.conversion.fitting.saturation import neighbours_of
+from onnxq.conversion.fitting.saturation import Neighbours
 from onnxq.conversion.fitting.weight_scales import Granularity, search_scales
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.io import progress
@@ -40,6 +40,18 @@ class Fitted:
         )
 
 
+@dataclass(frozen=True)
+class Learned:
+    """What training makes of a calibrated model, in the terms that the passes take."""
+
+    constants: dict[str, Array]
+    """Float weights, biases and the parameters of norms, by tensor."""
+    weights: dict[str, FittedWeight]
+    """By layer."""
+    scales: dict[str, tuple[float, int]]
+    """The scale and the zero point of each activation that has stored ones, by tensor."""
+
+
 def fit_weights(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics) -> Fitted:
     """Round each weight once, however many layers share it. The moments are used up."""
     sharing: dict[object, list[Layer]] = {}
@@ -67,20 +79,19 @@ class _Fitter:
         assert first.weight is not None and entry.weight_format is not None
         grid, weight = FORMATS[entry.weight_format], array_of(first.weight)
         moments = {layer: found for layer in layers if (found := self._take_moments(layer))}
-        corrected = [layer for layer in moments if self._corrects_bias(layer)]
-        correlations = (
-            self._correlations(moments, corrected) if len(moments) == len(layers) else None
-        )
+        corrects_biases = "bias_correction" in self._scheme.steps
+        corrected = [layer for layer in moments if corrects_biases and layer.bias_slot]
+        correlations = _correlations(moments, corrected) if len(moments) == len(layers) else None
         matrix = first.as_matrix(weight)
-        neighbours = []
+        neighbours = None
         if self._scheme.is_integer:
-            neighbours = neighbours_of(first, within_taps=self._scheme.target.pairs_within_taps)
+            neighbours = Neighbours(first, within_taps=self._scheme.target.pairs_within_taps)
 
         if self._scheme.weight_scale is None:
             granularity = Granularity.of(first, entry.block_size)
             searches = correlations is None or granularity.block_size is not None
             floors = [self._bias_floor(layer) for layer in layers]
-            floors += [pairs.scale_floor(matrix) for pairs in neighbours]
+            floors += [neighbours.scale_floor(matrix)] if neighbours else []
             scale, zero = search_scales(
                 granularity.rows(weight),
                 grid,
@@ -90,18 +101,15 @@ class _Fitter:
             )
         else:
             granularity = Granularity(weight.shape)
-            scale, zero = (
-                np.array([self._scheme.weight_scale], np.float32),
-                np.zeros(1, np.float32),
-            )
+            scale, zero = np.array([[self._scheme.weight_scale], [0]], np.float32)
         step, offset = (granularity.for_matrix(numbers, first) for numbers in (scale, zero))
         if correlations is None:
             points = grid.round(matrix / step + offset)
         else:
             rows = sum(found.rows for found in moments.values())
             points = round_by_gptq(matrix, step, offset, grid, correlations, rows)
-        for pairs in neighbours:
-            pairs.limit(points)
+        if neighbours:
+            neighbours.limit(points)
 
         stored = FittedWeight(
             values=first.from_matrix(grid.store(points)),
@@ -126,18 +134,6 @@ class _Fitter:
         moments = self._statistics.moments.pop((name_of(layer.inputs[0]), layer.name), None)
         return moments if moments and moments.is_usable else None
 
-    def _corrects_bias(self, layer: Layer) -> bool:
-        return "bias_correction" in self._scheme.steps and layer.bias_slot is not None
-
-    @staticmethod
-    def _correlations(moments: dict[Layer, Moments], corrected: list[Layer]) -> Array | None:
-        # Where the bias cancels the mean error, rounding need only mind the variation.
-        parts = [
-            found.correlations(centered=layer in corrected) for layer, found in moments.items()
-        ]
-        known = [part for part in parts if part is not None]
-        return sum(known[1:], known[0]) if known else None
-
     def _bias_floor(self, layer: Layer) -> Array:
         """Return the weight scales below which the layer's bias would not fit its int32."""
         rounding = self._plan.activations.get(name_of(layer.inputs[0]))
@@ -146,3 +142,10 @@ class _Fitter:
             return np.zeros(())
         bias = np.nan_to_num(array_of(layer.bias).ravel().astype(np.float64), posinf=0, neginf=0)
         return np.asarray(np.abs(bias) / rounding.scale / _LARGEST_BIAS_STEPS)
+
+
+def _correlations(moments: dict[Layer, Moments], corrected: list[Layer]) -> Array | None:
+    # Where the bias cancels the mean error, rounding need only mind the variation.
+    parts = (found.correlations(centered=layer in corrected) for layer, found in moments.items())
+    known = [part for part in parts if part is not None]
+    return sum(known[1:], known[0]) if known else None

@@ -47,7 +47,7 @@ def plan_activations(
             _round_weight_only(layer, plan, reason)
     layers = [layer for layer in layers if plan.layers[layer.name].rounds_inputs]
     if scheme.is_integer:
-        _IntegerRegions(model, plan, scheme, excluded, unseen).plan(layers)
+        _IntegerRegions(plan, scheme, excluded, unseen).plan(model, layers)
     for value in (value for layer in layers for value in layer.inputs):
         is_dynamic = scheme.is_integer and _wants_dynamic_range(value, scheme, unseen)
         rounding = ActivationPlan(scheme.activation_format, is_dynamic)
@@ -61,12 +61,11 @@ def _round_skips(
 ) -> None:
     """Round the skip input of each residual Add, so that a quantized kernel can take the Add in."""
     adds = []
-    for residual in find_residuals(model):
-        add, skip = name_of(residual.add), name_of(residual.skip)
-        is_quantized = plan.layers[name_of(residual.conv)].rounds_inputs
-        if is_quantized and add not in excluded and skip not in unseen:
-            plan.activations.setdefault(skip, ActivationPlan(grid))
-            adds.append(add)
+    for add, conv, skip in find_residuals(model):
+        is_quantized = plan.layers[name_of(conv)].rounds_inputs
+        if is_quantized and add.name not in excluded and skip.name not in unseen:
+            plan.activations.setdefault(name_of(skip), ActivationPlan(grid))
+            adds.append(name_of(add))
     plan.record_step(SKIP_STEP, adds)
 
 
@@ -117,24 +116,18 @@ class _IntegerRegions:
     """Keeps tensors in integers from one layer's kernel to the next."""
 
     def __init__(
-        self,
-        model: ir.Model,
-        plan: Plan,
-        scheme: Scheme,
-        excluded: Mapping[str, str],
-        unseen: set[str],
+        self, plan: Plan, scheme: Scheme, excluded: Mapping[str, str], unseen: set[str]
     ) -> None:
-        self._nodes = list(model.graph.all_nodes())
         self._plan, self._scheme, self._target = plan, scheme, scheme.target
         self._excluded, self._unseen = excluded, unseen
 
-    def plan(self, layers: list[Layer]) -> None:
+    def plan(self, model: ir.Model, layers: list[Layer]) -> None:
         kernels = [x.node for x in layers if x.node.op_type in self._target.requantizing_layers]
         made = {kernel_output(node) for node in kernels}
         made = {value for value in made if value.name not in self._unseen}
         readers = {layer.node for layer in layers if not self._is_dynamic(layer)}
         # Forwards, what could run on integers; backwards, what an integer layer gains from.
-        bridges = self._fed_by(made, self._nodes)
+        bridges = self._fed_by(made, list(model.graph.all_nodes()))
         for node in reversed(bridges):
             result = self._result(node)
             users = [user in readers for user in result.consumers() if not is_op(user, "Shape")]
@@ -164,10 +157,9 @@ class _IntegerRegions:
 
     def _has_kernel(self, node: ir.Node) -> bool:
         target = self._target
+        op_types = (*target.elementwise_ops, *target.requantizing_ops, *target.scale_sharing_ops)
         return (
-            is_op(
-                node, *target.elementwise_ops, *target.requantizing_ops, *target.scale_sharing_ops
-            )
+            is_op(node, *op_types)
             and len(node.outputs) == 1
             and bool(computed_floats(node))
             and node.name not in self._excluded
@@ -177,9 +169,8 @@ class _IntegerRegions:
         )
 
     def _result(self, node: ir.Node) -> ir.Value:
-        return (
-            kernel_output(node) if node.op_type in self._target.elementwise_ops else node.outputs[0]
-        )
+        is_elementwise = node.op_type in self._target.elementwise_ops
+        return kernel_output(node) if is_elementwise else node.outputs[0]
 
     def _round(self, value: ir.Value, shares_scale_with: str | None = None) -> None:
         assert self._scheme.activation_format is not None

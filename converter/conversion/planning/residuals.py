@@ -1,6 +1,6 @@
 """Telling the two inputs of a residual Add apart."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -8,19 +8,12 @@ from onnxq.passes.core.graph import inputs_of, is_constant, is_op, rank_of, sole
 from onnxq.passes.core.layers import is_layer
 
 
-@dataclass(frozen=True)
-class Residual:
-    """An Add that a runtime can fold into the convolution that ends the longer branch."""
+def find_residuals(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Node, ir.Value]]:
+    """Yield each Add that a runtime can fold into a Conv, with that Conv and the skip input.
 
-    add: ir.Node
-    conv: ir.Node
-    skip: ir.Value
-
-
-def find_residuals(model: ir.Model) -> list[Residual]:
-    """The answer rests on the graph alone, so a fallback never rounds another tensor."""
+    The answer rests on the graph alone, so a fallback never rounds another tensor.
+    """
     depths: dict[ir.Value, int] = {}
-    found = []
     for node in model.graph.all_nodes():
         depth = max((depths.get(value, 0) for value in inputs_of(node)), default=0)
         depths.update(dict.fromkeys(node.outputs, depth + is_layer(node)))
@@ -33,8 +26,7 @@ def find_residuals(model: ir.Model) -> list[Residual]:
         main = max(ends, key=depths.__getitem__)
         [skip] = (value for value in inputs_of(node) if value is not main)
         if (conv := main.producer()) and not is_constant(skip) and _are_alike(main, skip):
-            found.append(Residual(node, conv, skip))
-    return found
+            yield node, conv, skip
 
 
 def _are_alike(first: ir.Value, second: ir.Value) -> bool:

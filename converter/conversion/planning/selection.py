@@ -26,15 +26,13 @@ def excluded_nodes(original: Named, scheme: Scheme) -> dict[str, str]:
     if scheme.config.only:
         chosen = _select("--only", scheme.config.only, by_name, "node")
         reasons = {name: _NOT_CHOSEN for name in aliases if name not in chosen}
-    reasons |= dict.fromkeys(
-        _select("--skip-op", scheme.config.skip_op, by_type, "operator"), "--skip-op"
-    )
-    return reasons | dict.fromkeys(_select("--skip", scheme.config.skip, by_name, "node"), "--skip")
+    reasons |= _select("--skip-op", scheme.config.skip_op, by_type, "operator")
+    return reasons | _select("--skip", scheme.config.skip, by_name, "node")
 
 
 def _select(
     flag: str, entries: Iterable[str], known: Mapping[str, set[str]], kind: str
-) -> set[str]:
+) -> dict[str, str]:
     selected: set[str] = set()
     for pattern in split_names(entries, known):
         if not (keys := _matches(pattern, known)):
@@ -43,7 +41,7 @@ def _select(
                 f"{did_you_mean(pattern, known)} Names, aliases such as Conv_0, and globs work."
             )
         selected.update(*(known[key] for key in keys))
-    return selected
+    return dict.fromkeys(selected, flag)
 
 
 def split_names(entries: Iterable[str], known: Container[str]) -> Iterator[str]:

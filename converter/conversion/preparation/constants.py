@@ -29,12 +29,8 @@ def fold_constants(model: ir.Model, runtime: Runtime, label: str) -> None:
     for graph in list(model.graphs()):
         nodes = _foldable(graph)
         inside = set(nodes)
-        results = [
-            value
-            for node in nodes
-            for value in node.outputs
-            if not inside.issuperset(value.consumers())
-        ]
+        made = (value for node in nodes for value in node.outputs)
+        results = [value for value in made if not inside.issuperset(value.consumers())]
         if not results:
             continue
         piece = Slice(model, nodes, results, lambda m: runtime.open_as_written(m, "them"))

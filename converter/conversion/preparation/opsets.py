@@ -45,7 +45,11 @@ def _converted(model: ir.Model, opset: int, label: str) -> ir.Model:
     weights = {value.name: tensor for value, tensor in weights_of(model)}
     for value, _ in weights_of(result):
         value.const_value = weights.get(value.name, value.const_value)
-    _restore_description(result, model)
+    # The converter drops the metadata, and refines the declared shapes.
+    copy_descriptions(model, result)
+    old_ends, new_ends = ([*m.graph.inputs, *m.graph.outputs] for m in (model, result))
+    for old, new in zip(old_ends, new_ends, strict=True):
+        new.type, new.shape = old.type, old.shape
     for node in result.graph.all_nodes():
         node.name = node.name or f"{name_of(node.outputs[0])}/{node.op_type}"
         if is_op(node, "Resize") and opset_of(model) < _FIRST_OPSET_WITH_RESIZE_MODES:
@@ -80,11 +84,3 @@ def _scales(resize: ir.Node, index: int) -> list[float]:
     value = input_at(resize, index)
     tensor = ir.convenience.get_const_tensor(value) if value else None
     return [1.0] if tensor is None else [1.0, *tensor.numpy().ravel()]
-
-
-def _restore_description(result: ir.Model, model: ir.Model) -> None:
-    """Put back the metadata that the converter drops, and the shapes that it refines."""
-    copy_descriptions(model, result)
-    old_ends, new_ends = ([*m.graph.inputs, *m.graph.outputs] for m in (model, result))
-    for old, new in zip(old_ends, new_ends, strict=True):
-        new.type, new.shape = old.type, old.shape

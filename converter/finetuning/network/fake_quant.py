@@ -159,12 +159,11 @@ class FakeQuantWeight:
         self.keep_on_grid()
         self.points.data.lerp_(nearest(self.points.data, self._grid), share)
 
-    def limit_pairs(self, layer: Layer, neighbours: list[Neighbours]) -> None:
+    def limit_pairs(self, layer: Layer, neighbours: Neighbours) -> None:
         """Pull in the pairs of points that would saturate an integer kernel."""
         before = layer.as_matrix(as_array(nearest(self.points, self._grid)))
         after = before.copy()
-        for pairs in neighbours:
-            pairs.limit(after)
+        neighbours.limit(after)
         self.points.data += as_tensor(layer.from_matrix(after - before), self.points.device)
 
     def fitted(self) -> FittedWeight:

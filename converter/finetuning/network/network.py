@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from onnxq.conversion.fitting.learned import Learned
+from onnxq.conversion.fitting.weights import Learned
 from onnxq.finetuning.network import norms
 from onnxq.finetuning.network.fake_quant import (
     FakeQuantActivation,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 import torch
 
-from onnxq.conversion.fitting.saturation import neighbours_of
+from onnxq.conversion.fitting.saturation import Neighbours
 from onnxq.conversion.planning.activations import SKIP_STEP
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.finetuning.network.fake_quant import (
@@ -90,7 +90,7 @@ class FakeQuantization:
             within_taps = self._start.scheme.target.pairs_within_taps
             for name, weight in self.named_weights():
                 layer = self._layers[name]
-                weight.limit_pairs(layer, neighbours_of(layer, within_taps=within_taps))
+                weight.limit_pairs(layer, Neighbours(layer, within_taps=within_taps))
 
     def fitted_weights(self) -> dict[str, FittedWeight]:
         fitted = {weight: weight.fitted() for _, weight in self.named_weights()}
@@ -116,9 +116,7 @@ class FakeQuantization:
             if source and float(source.scale.base) == rounding.scale:
                 self.activations[name] = source
             elif not rounding.is_dynamic:
-                is_half = grid.is_float and any(
-                    node.name in half_nodes for node in value.consumers()
-                )
+                is_half = grid.is_float and any(n.name in half_nodes for n in value.consumers())
                 scale = Scale(rounding.scale, self._device, is_half=is_half)
                 self.activations[name] = FakeQuantActivation(grid, scale, rounding.zero_point)
             fake_quant = self.activations.get(name, grid)

@@ -3,46 +3,41 @@
 onnx2pytorch copies their weights into its modules, where no gradient reaches them.
 """
 
-import math
-
 import onnx_ir as ir
 import torch
 from torch.nn import functional
 
 from onnxq.finetuning.running.library import Tensor
+from onnxq.passes.core.windows import Window
 
 
 def conv(node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor = None) -> list[Tensor]:
-    strides, dilations, spans = _window(node, weight)
-    wanted = [math.ceil(size / stride) for size, stride in zip(x.shape[2:], strides, strict=True)]
-    same = [
-        max((count - 1) * stride + span - size, 0)
-        for count, stride, span, size in zip(wanted, strides, spans, x.shape[2:], strict=True)
-    ]
-    before, after = _pads(node, same)
+    window = Window(node, weight.shape[2:])
+    before, after = window.conv_pads(x.shape[2:])
     if before != after:
         x, before = _padded(x, before, after), [0] * len(before)
     if x.ndim == 4:  # The layout that the kernels of both CPUs and GPUs are fastest in.
         x = x.contiguous(memory_format=torch.channels_last)
     groups = node.attributes.get_int("group", 1)
-    run = getattr(functional, f"conv{len(strides)}d")
-    return [run(x, weight, bias, strides, before, dilations, groups)]
+    run = getattr(functional, f"conv{len(before)}d")
+    return [run(x, weight, bias, window.strides, before, window.dilations, groups)]
 
 
 def conv_transpose(node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor = None) -> list[Tensor]:
-    strides, dilations, spans = _window(node, weight)
+    window = Window(node, weight.shape[2:])
+    strides, spans = window.strides, window.spans
     rank, groups = len(strides), node.attributes.get_int("group", 1)
     whole = getattr(functional, f"conv_transpose{rank}d")(
-        x, weight, None, strides, groups=groups, dilation=dilations
+        x, weight, None, strides, groups=groups, dilation=window.dilations
     )
     extra = node.attributes.get_ints("output_padding", [0] * rank)
     sizes = node.attributes.get_ints("output_shape")
     if sizes is None:
         same = [max(s + e - step, 0) for s, e, step in zip(spans, extra, strides, strict=True)]
-        before, after = _pads(node, same)
+        before, after = window.pads(same)
     else:
         pairs = zip(whole.shape[2:], extra, sizes[-rank:], strict=True)
-        before, after = _shared_out(node, [max(has + e - wants, 0) for has, e, wants in pairs])
+        before, after = window.shared_out([max(has + e - wants, 0) for has, e, wants in pairs])
         ends = zip(whole.shape[2:], sizes[-rank:], before, after, strict=True)
         extra = [wants + first + last - has for has, wants, first, last in ends]
     result = _padded(
@@ -70,27 +65,6 @@ def batch_norm(
 def instance_norm(node: ir.Node, x: Tensor, scale: Tensor, bias: Tensor) -> list[Tensor]:
     epsilon = node.attributes.get_float("epsilon", 1e-5)
     return [functional.group_norm(x.contiguous(), x.shape[1], scale, bias, epsilon)]
-
-
-def _window(node: ir.Node, weight: Tensor) -> tuple[list[int], list[int], list[int]]:
-    """Return the strides, the dilations and how far the kernel reaches."""
-    ones = [1] * (weight.ndim - 2)
-    strides, dilations = (list(node.attributes.get_ints(k, ones)) for k in ("strides", "dilations"))
-    spans = [(size - 1) * gap + 1 for size, gap in zip(weight.shape[2:], dilations, strict=True)]
-    return strides, dilations, spans
-
-
-def _pads(node: ir.Node, same: list[int]) -> tuple[list[int], list[int]]:
-    """Return the padding before and after each axis. `same` is its sum under auto_pad SAME."""
-    if node.attributes.get_string("auto_pad", "").startswith("SAME"):
-        return _shared_out(node, same)
-    pads = list(node.attributes.get_ints("pads", [0] * 2 * len(same)))
-    return pads[: len(same)], pads[len(same) :]
-
-
-def _shared_out(node: ir.Node, totals: list[int]) -> tuple[list[int], list[int]]:
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return (less, more) if node.attributes.get_string("auto_pad") == "SAME_UPPER" else (more, less)
 
 
 def _padded(x: Tensor, before: list[int], after: list[int]) -> Tensor:

@@ -58,10 +58,8 @@ class Store:
 
     def write(self, name: str, groups: dict[str, Arrays], **header: Any) -> None:
         if self._folder and self._ranks.writes:
-            checkpoint = Checkpoint(
-                Header(fingerprint=self._fingerprint, run=self._run, **header), groups
-            )
-            write_checkpoint(checkpoint, self._folder / name)
+            full = Header(fingerprint=self._fingerprint, run=self._run, **header)
+            write_checkpoint(Checkpoint(full, groups), self._folder / name)
 
     def write_metrics(self, journal: Journal) -> None:
         if self._folder and self._ranks.writes:
