@@ -51,6 +51,13 @@ def operands_of(layer: ir.Node) -> list[ir.Value]:
     return [operand(layer, 0), operand(layer, 3 if layer.op_type in _LAYOUTS else 1)]
 
 
+def layout_of(kernel: ir.Node) -> tuple[tuple[int, ...], int] | None:
+    """Return where a QLinear operator has its integer operands, and its result's scale."""
+    if kernel.op_type == "QLinearConcat":
+        return tuple(range(2, len(kernel.inputs), 3)), 0
+    return _LAYOUTS.get(kernel.op_type)
+
+
 def expose_floats(model: ir.Model) -> None:
     """Put a float tensor, which can be compared, wherever QLinear operators pass on integers.
 
@@ -58,12 +65,9 @@ def expose_floats(model: ir.Model) -> None:
     """
     editor = Editor(model)
     for node in editor.nodes():
-        if node.op_type == "QLinearConcat":
-            starts, scale = tuple(range(2, len(node.inputs), 3)), 0
-        elif node.op_type in _LAYOUTS:
-            starts, scale = _LAYOUTS[node.op_type]
-        else:
+        if (layout := layout_of(node)) is None:
             continue
+        starts, scale = layout
         for index in starts:
             value = operand(node, index)
             if not is_fixed(value) and not is_op(value.producer(), "QuantizeLinear"):

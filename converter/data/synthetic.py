@@ -122,7 +122,8 @@ class _Source:
         elif kind == "b":
             values = rng.random(shape) < 0.5
         elif self._table:
-            values = rng.integers(0, min(self._table, self._largest + 1), shape)
+            largest = int(np.iinfo(self.spec.dtype).max) if kind in "iu" else 2**11
+            values = rng.integers(0, min(self._table, largest + 1), shape)
         elif self.spec.dtype.itemsize == 1 and kind in "iu" and len(shape) > 1:
             values = _pixels(shape, rng) + np.iinfo(self.spec.dtype).min
         elif kind in "iu":
@@ -132,10 +133,6 @@ class _Source:
         else:
             values = rng.standard_normal(shape, np.float32)
         return np.asarray(values).astype(self.spec.dtype)
-
-    @property
-    def _largest(self) -> int:
-        return int(np.iinfo(self.spec.dtype).max) if self.spec.dtype.kind in "iu" else 2**11
 
     def _integers(self, shape: tuple[int, ...], guess: _Values, rng: np.random.Generator) -> Any:
         if math.prod(shape) == 1 and guess is _VALUES[0]:
@@ -193,9 +190,8 @@ def _working_guess(
     model: ir.Model, sources: list[_Source], seed: int, runtime: Runtime
 ) -> tuple[Shapes, _Values]:
     candidates = _candidate_shapes(sources)
-    has_fixed_sizes = all(
-        s.spec.shape is not None and None not in s.spec.shape[1:] for s in sources
-    )
+    declared = (source.spec.shape for source in sources)
+    has_fixed_sizes = all(shape is not None and None not in shape[1:] for shape in declared)
     if has_fixed_sizes and stored_bytes(model) > _CHEAP_TO_LOAD_BYTES:
         return candidates[0], _VALUES[0]
     try:

@@ -109,7 +109,9 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         np.savez(file, **members)
 
 
-def content_of(path: Path) -> bytes:
+def content_of(path: Path, *, may_be_absent: bool = False) -> bytes | None:
+    if may_be_absent and not path.exists():
+        return None
     if not path.is_file():
         hint = f" Name a file in it, such as {path / BEST}." if path.is_dir() else ""
         raise OnnxqError(f"The checkpoint {path} is missing, or is no file.{hint}")

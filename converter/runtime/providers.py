@@ -25,12 +25,3 @@ def find_provider(name: str | None) -> str:
         f"{', '.join(map(short_name, installed))}. Choose one of those, or replace onnxruntime "
         "with a build that has it, such as onnxruntime-gpu for CUDA and TensorRT."
     )
-
-
-def require_started(session: ort.InferenceSession, provider: str) -> None:
-    """The runtime drops a provider that fails to start, and goes on with the CPU."""
-    if provider not in session.get_providers():
-        raise OnnxqError(
-            f"The provider {short_name(provider)} is installed but did not start. Check its "
-            "device, drivers and libraries, or leave out --provider to run on the CPU."
-        )

@@ -21,7 +21,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import stored_bytes, weights_of
 from onnxq.runtime import cores
 from onnxq.runtime.config import RuntimeConfig
-from onnxq.runtime.providers import CPU, find_provider, require_started
+from onnxq.runtime.providers import CPU, find_provider, short_name
 from onnxq.runtime.support import (
     HALF_TYPES,
     computes_in,
@@ -150,7 +150,12 @@ class Runtime:
             inner = ort.InferenceSession(source, options, [self.provider], enable_fallback=False)
         except Exception as error:
             raise _load_failure(label, _gist(error)) from error
-        require_started(inner, self.provider)
+        # The runtime drops a provider that fails to start, and goes on with the CPU.
+        if self.provider not in inner.get_providers():
+            raise OnnxqError(
+                f"The provider {short_name(self.provider)} is installed but did not start. Check "
+                "its device, drivers and libraries, or leave out --provider to run on the CPU."
+            )
         return inner
 
 

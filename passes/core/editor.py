@@ -140,10 +140,10 @@ class Editor:
         """Take out every node and constant that no output depends on."""
         for graph in reversed(list(self.model.graphs())):
             for node in reversed(graph):
-                if not any(_is_read(value) for value in node.outputs):
+                if not any(is_read(value) for value in node.outputs):
                     self.remove(node)
             for name, value in list(graph.initializers.items()):
-                if not _is_read(value) and not value.is_graph_input():
+                if not is_read(value) and not value.is_graph_input():
                     del graph.initializers[name]
                     self.modified = True
 
@@ -177,5 +177,5 @@ def _copy_of(kind: ir.TypeProtocol | None) -> ir.TypeProtocol | None:
     return ir.TensorType(kind.dtype) if isinstance(kind, ir.TensorType) else kind
 
 
-def _is_read(value: ir.Value) -> bool:
+def is_read(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()

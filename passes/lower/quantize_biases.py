@@ -8,16 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import (
-    Array,
-    array_of,
-    input_at,
-    is_constant,
-    is_op,
-    operand,
-    shape_of,
-    stored_input,
-)
+from onnxq.passes.core.graph import Array, is_op, operand, stored_input
 
 _INT32_LIMIT = 2**31 - 1
 
@@ -25,23 +16,23 @@ _INT32_LIMIT = 2**31 - 1
 class QuantizeBiases(Pass):
     def edit(self, editor: Editor) -> None:
         for node in editor.nodes():
-            bias = input_at(node, 2)
-            if not is_op(node, "Conv", "Gemm") or not is_constant(bias):
+            if not is_op(node, "Conv", "Gemm") or (bias := stored_input(node, 2)) is None:
                 continue
             first, second = (_integer_scale(operand(node, index)) for index in (0, 1))
-            if first is None or second is None or len(shape_of(bias)) != 1:
+            if first is None or second is None or bias.ndim != 1:
                 continue
             scale = np.asarray(first * second)
             with np.errstate(all="ignore"):
-                steps = np.rint(array_of(bias).astype(np.float64) / scale)
+                steps = np.rint(bias.astype(np.float64) / scale)
             if not (np.abs(steps) <= _INT32_LIMIT).all():
                 continue
+            name = operand(node, 2).name
             operands = [
-                editor.constant(node, f"{bias.name}/quantized", steps.astype(np.int32)),
-                editor.constant(node, f"{bias.name}/scale", scale),
+                editor.constant(node, f"{name}/quantized", steps.astype(np.int32)),
+                editor.constant(node, f"{name}/scale", scale),
             ]
             restored = editor.before(
-                node, "DequantizeLinear", operands, f"{bias.name}/dequantized", axis=0
+                node, "DequantizeLinear", operands, f"{name}/dequantized", axis=0
             )
             editor.set_input(node, 2, restored)
 

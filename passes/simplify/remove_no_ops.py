@@ -5,7 +5,7 @@ A node whose result is a graph's output stays, unless its input can take over th
 
 import onnx_ir as ir
 
-from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.editor import Editor, Pass, is_read
 from onnxq.passes.core.graph import input_at, is_op, operand, scalar_of, sole_consumer
 
 
@@ -26,6 +26,6 @@ def _does_nothing(node: ir.Node) -> bool:
         return operand(node, 0).dtype == node.attributes.get_int("to")
     if is_op(node, "Dropout"):
         training = input_at(node, 2)
-        mask_is_read = any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:])
+        mask_is_read = any(map(is_read, node.outputs[1:]))
         return not mask_is_read and (training is None or scalar_of(training) == 0)
     return is_op(node, "Identity")

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxq.analysis.kernels import family_of, is_any_layer, operands_of
-from onnxq.passes.core.graph import Array, inputs_of, name_of
+from onnxq.analysis.kernels import family_of, is_any_layer, layout_of, operands_of
+from onnxq.passes.core.graph import Array, input_at, inputs_of, name_of
 
 Sizes = tuple[int, ...]
 
@@ -22,12 +22,6 @@ _SHAPE_KEEPING_OPS = frozenset({
     "SkipSimplifiedLayerNormalization",
 })
 # fmt: on
-# Where a QLinear operator has its operands, if not first alone. Scales lie between them.
-_OPERAND_SLOTS = {
-    "QLinearAdd": slice(0, 4, 3),
-    "QLinearConcat": slice(2, None, 3),
-    "QLinearMul": slice(0, 4, 3),
-}
 _REFUSED = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError)
 
 
@@ -101,7 +95,8 @@ def _float_twin(node: ir.Node, opset: int) -> ir.Node | None:
     if is_any_layer(node):
         operands = operands_of(node)
     elif node.op_type.startswith("QLinear"):
-        operands = list(filter(None, node.inputs[_OPERAND_SLOTS.get(node.op_type, slice(1))]))
+        slots = layout[0] if (layout := layout_of(node)) else (0,)
+        operands = [value for slot in slots if (value := input_at(node, slot))]
     else:
         return None
     op_type = "Gemm" if "Gemm" in node.op_type else family_of(node)

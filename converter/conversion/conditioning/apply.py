@@ -29,9 +29,8 @@ def apply_channel_factors(model: ir.Model, plan: Plan) -> list[Rescaling]:
         if entry.kind == "group":
             group = ChannelGroup.before(layers[first])
             groups[first] = factors
-            rescalings.append(
-                Rescaling([*map(name_of, group.tensors)], group.axis, entry.exponents)
-            )
+            tensors = [name_of(value) for value in group.tensors]
+            rescalings.append(Rescaling(tensors, group.axis, entry.exponents))
         elif entry.kind == "input":
             inputs[tuple(entry.layers)] = factors
         else:

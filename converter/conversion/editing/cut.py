@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxq.conversion.planning.selection import split_names
 from onnxq.data.batches import Batch
-from onnxq.passes.core.editor import Editor
+from onnxq.passes.core.editor import Editor, is_read
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.graph import fed_inputs, is_constant, name_of, nodes_by_name, values_by_name
 from onnxq.runtime.named import Named
@@ -34,11 +34,9 @@ def cut(original: Named, inputs: Sequence[str], outputs: Sequence[str]) -> ir.Mo
             f"--inputs names {idle[0]!r}, which no node on the way to the outputs "
             f"({', '.join(map(name_of, graph.outputs))}) reads. Name a tensor before them."
         )
-    kept = [
-        value for value in fed if value not in starts and (value.uses() or value.is_graph_output())
-    ]
+    kept = [value for value in fed if is_read(value)]
     graph.inputs.clear()
-    graph.inputs.extend([*starts, *kept])
+    graph.inputs.extend(dict.fromkeys([*starts, *kept]))
     return model
 
 
@@ -78,9 +76,8 @@ class _Finder:
         self._known = by_alias | results | values_by_name(model)
 
     def tensors(self, flag: str, entries: Sequence[str]) -> list[ir.Value]:
-        return list(
-            dict.fromkeys(self._find(flag, name) for name in split_names(entries, self._known))
-        )
+        names = split_names(entries, self._known)
+        return list(dict.fromkeys(self._find(flag, name) for name in names))
 
     def _find(self, flag: str, name: str) -> ir.Value:
         if (value := self._known.get(name)) is None:

@@ -1,12 +1,11 @@
 """Which computed tensors are rounded, and which nodes between layers run on integers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
 from onnxq.conversion.calibration.ranges import Range
 from onnxq.conversion.planning.layers import fall_back
-from onnxq.conversion.planning.residuals import find_residuals
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.graph import (
     computed_floats,
@@ -17,6 +16,7 @@ from onnxq.passes.core.graph import (
     name_of,
     operand,
     rank_of,
+    sole_consumer,
 )
 from onnxq.passes.core.layers import Layer, is_layer, kernel_output, layers_of
 from onnxq.passes.core.plan import ActivationPlan, Plan
@@ -61,12 +61,41 @@ def _round_skips(
 ) -> None:
     """Round the skip input of each residual Add, so that a quantized kernel can take the Add in."""
     adds = []
-    for add, conv, skip in find_residuals(model):
+    for add, conv, skip in _residuals(model):
         is_quantized = plan.layers[name_of(conv)].rounds_inputs
         if is_quantized and add.name not in excluded and skip.name not in unseen:
             plan.activations.setdefault(name_of(skip), ActivationPlan(grid))
             adds.append(name_of(add))
     plan.record_step(SKIP_STEP, adds)
+
+
+def _residuals(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Node, ir.Value]]:
+    """Yield each Add that a runtime can fold into a Conv, with that Conv and the skip input.
+
+    The answer rests on the graph alone, so a fallback never rounds another tensor.
+    """
+    depths: dict[ir.Value, int] = {}
+    for node in model.graph.all_nodes():
+        depth = max((depths.get(value, 0) for value in inputs_of(node)), default=0)
+        depths.update(dict.fromkeys(node.outputs, depth + is_layer(node)))
+        if not is_op(node, "Add"):
+            continue
+        ends = [value for value in inputs_of(node) if is_op(value.producer(), "Conv")]
+        ends = [value for value in ends if sole_consumer(value) is node]
+        if not ends:
+            continue
+        main = max(ends, key=depths.__getitem__)
+        [skip] = (value for value in inputs_of(node) if value is not main)
+        if (conv := main.producer()) and not is_constant(skip) and _are_alike(main, skip):
+            yield node, conv, skip
+
+
+def _are_alike(first: ir.Value, second: ir.Value) -> bool:
+    """Tell whether neither is known to be broadcast."""
+    if first.shape is None or second.shape is None:
+        return True
+    pairs = zip(first.shape, second.shape, strict=False)
+    return rank_of(first) == rank_of(second) and all((a == 1) == (b == 1) for a, b in pairs)
 
 
 def _missing_range(layer: Layer, scheme: Scheme, ranges: Mapping[str, Range]) -> str:

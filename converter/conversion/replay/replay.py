@@ -95,9 +95,8 @@ class Replay:
         }
         floats = (layer for layer in self._layers.values() if self._falls_back(layer))
         skipped = {layer.name: layer.reason for layer in floats if layer.reason in EXCLUSIONS}
-        return (
-            skipped | {n.name: n.reason or _EDITED for n in document.skipped_nodes} | dict(flagged)
-        )
+        skipped |= {node.name: node.reason or _EDITED for node in document.skipped_nodes}
+        return skipped | dict(flagged)
 
     def shape_draft(self, plan: Plan, model: ir.Model) -> None:
         """Give `plan` what must be known before its weights are fitted."""

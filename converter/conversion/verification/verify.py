@@ -3,11 +3,14 @@
 import time
 from dataclasses import dataclass, field
 
+import onnx
 import onnx_ir as ir
 
+from onnxq.analysis.kernels import FUSED_LAYER_OPS
 from onnxq.analysis.scoring import Score, Scorer
-from onnxq.conversion.verification.fusion import unfused_layers
+from onnxq.io.structure import nodes_and_graphs
 from onnxq.passes.core.errors import OnnxqError, VerificationError
+from onnxq.passes.core.layers import LAYER_OPS
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import flaw_of
 from onnxq.runtime.providers import CPU
@@ -19,6 +22,7 @@ from onnxq.targets.names import target_named
 LABEL = "the converted model"
 _TIMED_RUNS = 40
 _TIMING_BUDGET_S = 1.0
+_FLOAT_KERNELS = {*LAYER_OPS, *FUSED_LAYER_OPS, "MatMulNBits"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ def speed_of(model: ir.Model, plan: Plan, scorer: Scorer) -> Speed:
         return Speed()  # Its speed here says nothing about the runtime that it is laid out for.
     unfused = []
     if is_on_cpu and plan.integer_layers:
-        unfused = unfused_layers(runtime.optimized_graph(model, LABEL), plan)
+        unfused = _unfused_layers(runtime.optimized_graph(model, LABEL), plan)
     is_emulated = computes_in(model, ir.DataType.BFLOAT16)
     if is_emulated or is_large(original.model):  # Timing needs both loaded at once.
         return Speed(unfused)
@@ -58,3 +62,19 @@ def speed_of(model: ir.Model, plan: Plan, scorer: Scorer) -> Speed:
     sessions[-1].run(feed)
     budget_s = min(_TIMED_RUNS * (time.perf_counter() - start), _TIMING_BUDGET_S)
     return Speed(unfused, *latency_ms(sessions, feed, budget_s))
+
+
+def _unfused_layers(optimized: onnx.ModelProto, plan: Plan) -> list[str]:
+    """Return the integer layers that still run in float32, behind a DequantizeLinear."""
+    wanted = set(plan.integer_layers)
+    nodes, _ = nodes_and_graphs(optimized)
+    found = {_origin_of(node.name, wanted) for node in nodes if node.op_type in _FLOAT_KERNELS}
+    return [name for name in plan.layers if name in wanted and name in found]
+
+
+def _origin_of(fused_name: str, names: set[str]) -> str:
+    """Undo the runtime's renaming, such as `fused NAME` and `NAME/MatMulAddFusion`."""
+    name = fused_name.removeprefix("fused ")
+    while name not in names and "/" in name:
+        name = name.rpartition("/")[0]
+    return name

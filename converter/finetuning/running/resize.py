@@ -3,7 +3,7 @@
 Resizing is a linear map along each axis, so its matrix is what ONNX Runtime makes of an identity.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import onnx_ir as ir
@@ -12,6 +12,7 @@ import torch
 from onnxq.finetuning.running.library import Tensor
 from onnxq.passes.core.graph import Array
 from onnxq.runtime.session import Runtime
+from onnxq.runtime.slices import Slice
 
 _FIRST_OPSET_WITH_SIZES = 11
 _MATRICES_HELD = 64
@@ -51,18 +52,12 @@ class Resize:
         else:
             empty = _constant("empty", np.zeros(0, np.float32))
             operands += [empty] * (1 + is_size) + [_constant("wanted", wanted)]
-        node = ir.node(self._node.op_type, operands, attributes)
-        stored = {value for value in operands[1:] if value}
-        graph = ir.Graph(
-            [identity],
-            node.outputs,
-            nodes=[node],
-            initializers=list(stored),
-            opset_imports={"": self._opset},
-            name="resize",
-        )
-        session = Runtime().open_part(ir.Model(graph, ir_version=8), f"{self._node.name}")
-        return np.asarray(session.run({"identity": np.eye(size, dtype=np.float32)})[0])
+        node = ir.node(self._node.op_type, operands, attributes, outputs=[ir.val("matrix")])
+        model = ir.Model(ir.Graph([], [], nodes=[], opset_imports={"": self._opset}), ir_version=8)
+        open_ = partial(Runtime().open_part, label=f"{self._node.name}")
+        alone = Slice(model, [node], node.outputs, open_)
+        [matrix] = alone.run({identity: np.eye(size, dtype=np.float32)}).values()
+        return np.asarray(matrix)
 
 
 def _constant(name: str, content: Array) -> ir.Value:

@@ -4,17 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from onnxq.finetuning.checkpoints import (
-    LAST,
-    METRICS,
-    Arrays,
-    Checkpoint,
-    Header,
-    content_of,
-    files_in,
-    parse_checkpoint,
-    write_checkpoint,
-)
+from onnxq.finetuning import checkpoints
+from onnxq.finetuning.checkpoints import LAST, METRICS, Arrays, Checkpoint, Header
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.training.journal import Journal
 from onnxq.io.atomic import explained, write_whole
@@ -23,10 +14,8 @@ logger = logging.getLogger("onnxq")
 
 
 def read_checkpoint(path: Path, ranks: Ranks, *, may_be_absent: bool = False) -> Checkpoint | None:
-    content = ranks.shared(
-        lambda: None if may_be_absent and not path.exists() else content_of(path)
-    )
-    return None if content is None else parse_checkpoint(content, str(path))
+    content = ranks.shared(lambda: checkpoints.content_of(path, may_be_absent=may_be_absent))
+    return None if content is None else checkpoints.parse_checkpoint(content, str(path))
 
 
 class Store:
@@ -52,14 +41,14 @@ class Store:
 
     def clear(self) -> None:
         """Remove an earlier run's files, so that none is taken for this one's."""
-        for path in files_in(self._folder) if self._ranks.writes else ():
+        for path in checkpoints.files_in(self._folder) if self._ranks.writes else ():
             with explained(path):
                 path.unlink(missing_ok=True)
 
     def write(self, name: str, groups: dict[str, Arrays], **header: Any) -> None:
         if self._folder and self._ranks.writes:
             full = Header(fingerprint=self._fingerprint, run=self._run, **header)
-            write_checkpoint(Checkpoint(full, groups), self._folder / name)
+            checkpoints.write_checkpoint(Checkpoint(full, groups), self._folder / name)
 
     def write_metrics(self, journal: Journal) -> None:
         if self._folder and self._ranks.writes:

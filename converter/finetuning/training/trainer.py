@@ -123,9 +123,8 @@ class Trainer:
         totals: Tensor = torch.zeros(5, dtype=torch.float64, device=ranks.device)
         with torch.no_grad():
             for first in range(0, len(indices), size):
-                runs = setup.stacker.runs(
-                    [setup.held_out[i] for i in indices[first : first + size]]
-                )
+                items = [setup.held_out[i] for i in indices[first : first + size]]
+                runs = setup.stacker.runs(items)
                 totals += sum(map(setup.objective.totals, runs, self._network(runs, Phase())))
         return Figures.of(ranks.sum(totals))
 
