@@ -10,7 +10,15 @@ from onnxq.analysis.inspection.storage import type_name
 from onnxq.analysis.kernels import is_fixed
 from onnxq.analysis.precisions import precision_of
 from onnxq.passes.core.formats import FLOAT_TYPES
-from onnxq.passes.core.graph import inputs_of, is_op, operand, opset_of, stored_input
+from onnxq.passes.core.graph import (
+    array_of,
+    input_at,
+    inputs_of,
+    is_constant,
+    is_op,
+    operand,
+    opset_of,
+)
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 from onnxq.targets.shapes import is_padded_matrix
@@ -89,7 +97,7 @@ def _types(node: ir.Node, target: Target) -> Iterator[str]:
 def _rounding(node: ir.Node, target: Target) -> Iterator[str]:
     if not is_op(node, "QuantizeLinear", "DequantizeLinear"):
         return
-    source = operand(node, 0)
+    source, scale, zero = operand(node, 0), operand(node, 1), input_at(node, 2)
     grid = (node.outputs[0] if is_op(node, "QuantizeLinear") else source).dtype
     faults = []
     if grid is not None and grid in target.refused_grids:
@@ -100,12 +108,12 @@ def _rounding(node: ir.Node, target: Target) -> Iterator[str]:
     if target.needs_even_blocks and is_packed and node.attributes.get_int("block_size", 0) % 2:
         faults.append("misreads int4 in blocks of an odd size")
     if target.needs_plain_scales:
-        scales, zeros = stored_input(node, 1), stored_input(node, 2)
-        if scales is not None and not (scales.astype(np.float32) > 0).all():
+        scales = array_of(scale).astype(np.float32) if is_constant(scale) else np.ones(())
+        if not (scales > 0).all():
             faults.append("needs positive scales")
-        if scales is not None and scales.size > 1 and not is_fixed(source):
+        if scales.size > 1 and not is_fixed(source):
             faults.append("needs one scale for a whole activation")
-        if zeros is not None and zeros.astype(np.float32).any():
+        if zero and is_constant(zero) and array_of(zero).astype(np.float32).any():
             faults.append("needs zero points of 0")
     yield from (f"{target.title} {fault}. {reconversion(target)}" for fault in faults)
 
