@@ -26,6 +26,8 @@ class Batch:
     """The labels of the real rows."""
     padding: int = 0
     """The rows at its end that only repeat others, to fill a fixed batch size."""
+    names: tuple[str, ...] = ()
+    """What a person calls each real row, if it is a file or a text."""
 
     def real_rows(self, tensor: Any) -> Any:
         """Return an input or an output, less the rows that only fill the batch."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import tee
 
 import onnx_ir as ir
@@ -19,6 +19,8 @@ from onnxq.io.spool import Spool
 @dataclass(frozen=True)
 class DataSource:
     config: DataConfig
+    reads_annotations: bool = False
+    """Whether boxes and masks are read. A fault in them must not stop what has no use for them."""
 
     @property
     def is_empty(self) -> bool:
@@ -62,4 +64,4 @@ class DataSource:
         """Return sources that each start at the first sample, even if the data is a generator."""
         if not isinstance(self.config.data, Iterator):
             return [self] * count
-        return [DataSource(self.config.but(data=data)) for data in tee(self.config.data, count)]
+        return [replace(self, config=self.config.but(data=x)) for x in tee(self.config.data, count)]

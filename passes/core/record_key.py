@@ -2,3 +2,5 @@
 
 RECORD_KEY = "onnxq.conversion"
 """The entry in a model's metadata that marks it as converted."""
+TASK_KEY = "onnxq.task"
+"""The entry in which `export` names the task that its source was made for."""

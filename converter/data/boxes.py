@@ -1,0 +1,24 @@
+"""The boxes in one image: a detector's answer, or its labels."""
+
+from dataclasses import dataclass
+
+from onnxq.passes.core.graph import Array
+
+
+@dataclass(frozen=True)
+class Boxes:
+    corners: Array
+    """[n, 4]: left, top, right and bottom, in pixels of the model's input."""
+    classes: Array
+    """As the model or the label file numbers them."""
+    scores: Array
+    """1 for a label."""
+    crowds: Array | None = None
+    """Flags the labels that stand for many objects, which COCO's scoring ignores."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def take(self, chosen: Array) -> "Boxes":
+        crowds = None if self.crowds is None else self.crowds[chosen]
+        return Boxes(self.corners[chosen], self.classes[chosen], self.scores[chosen], crowds)
