@@ -10,6 +10,7 @@ from pathlib import Path
 from onnxq.batching import keys
 from onnxq.batching.job import Step
 from onnxq.batching.sources import is_named_source, is_program, local_part
+from onnxq.data.annotations import label_files
 from onnxq.data.files import images_listed_in
 from onnxq.io.load import load_model
 from onnxq.io.remote import stores
@@ -30,7 +31,10 @@ def files_read(step: Step) -> Iterator[Location]:
         count = options.get("eval_samples")
         if step.kind == "convert":
             count = options.get("samples", 0) + _FURTHER_IMAGES
-        yield from images_listed_in(located(options["data"]))[:count]
+        images = images_listed_in(located(options["data"]))
+        yield from images[:count]
+        if images and (step.kind == "evaluate" or "max_drop" in options):
+            yield from label_files(images, options.get("labels"), count)
 
 
 def files_written(step: Step) -> Iterator[Location]:

@@ -71,10 +71,11 @@ class Choice(Option):
     words: Collection[str]
 
     def check(self, value: Any, name: str) -> str:
-        if (word := as_word(str(value))) not in self.words:
+        words = {as_word(word): word for word in self.words}
+        if (word := as_word(str(value))) not in words:
             expected = f"is one of {', '.join(self.words)}"
             raise refusal(name, expected, value, did_you_mean(word, self.words))
-        return word
+        return words[word]
 
 
 @dataclass(frozen=True, eq=False)

@@ -78,8 +78,9 @@ def _can_join(first: Sample, other: Sample) -> bool:
 def _joined(samples: list[Sample]) -> Batch:
     first, count = samples[0], len(samples)
     size = _fixed_size(first) or count
+    names = tuple(sample.name for sample in samples if sample.name is not None)
     if size == 1:
-        return Batch(first.feed, 1, first.labels)
+        return Batch(first.feed, 1, first.labels, names=names)
     if size > count:
         for spec in first.rows:
             check_size(spec, size * max(first.feed[spec.name].size, 1))
@@ -89,4 +90,4 @@ def _joined(samples: list[Sample]) -> Batch:
         for spec in first.rows
     }
     labels = [sample.labels for sample in samples if sample.labels is not None]
-    return Batch(feed, count, np.concatenate(labels) if labels else None, size - count)
+    return Batch(feed, count, np.concatenate(labels) if labels else None, size - count, names)

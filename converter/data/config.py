@@ -3,15 +3,17 @@
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from onnxq.config.base import Config
-from onnxq.config.options import File, Option, Text
+from onnxq.config.options import Choice, File, Option, Text
 from onnxq.passes.core.errors import OnnxqError
 
 ShapeOption = Mapping[str, Sequence[int] | str] | str | Sequence[str] | None
 Resize = int | Literal["none"] | None
+Fit = Literal["crop", "stretch", "letterbox", "letterbox-corner"]
 
+FIT = Choice("How images are brought to the input's size: {}.", words=get_args(Fit))
 MAX_RESIZE = 8192
 ONLY_INPUT = ""
 DATA_FORMS = "a file,label table, a folder of images, a pickle, an .npz or an .npy"
@@ -91,7 +93,11 @@ class ReadingConfig(ShapeConfig):
         str | None,
         Text("The shorter side of images before the centre crop.", "PX|none", parse=parse_resize),
     ] = None
+    fit: Annotated[Fit | None, FIT] = None
 
 
 class DataConfig(ReadingConfig):
     data: Annotated[Any, File(f"The samples: {DATA_FORMS}.", "PATH", or_else=object)] = None
+    labels: Annotated[
+        Any, File("The images' labels: a folder of YOLO files or PNG masks, or COCO JSON.", "PATH")
+    ] = None

@@ -1,13 +1,15 @@
 """Telling which form a data file or folder has, and passing it to that form's reader."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from onnxq.data.config import ReadingConfig
+from onnxq.data.annotations import annotator
+from onnxq.data.config import DataConfig
+from onnxq.data.decoding import IMAGE_SUFFIXES
 from onnxq.data.folders import list_folder
-from onnxq.data.images import IMAGE_SUFFIXES, ImageFile, image_samples
+from onnxq.data.images import ImageFile, image_samples
 from onnxq.data.inputs import InputSpec
 from onnxq.data.numpy_files import read_npy, read_npz
 from onnxq.data.pickles import read_pickle
@@ -16,7 +18,7 @@ from onnxq.data.stacks import Sample
 from onnxq.data.tables import read_table
 from onnxq.io.remote.listings import is_folder
 from onnxq.io.remote.transfers import Copies
-from onnxq.io.remote.urls import Location, Url, shown
+from onnxq.io.remote.urls import Location, Url, located, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
@@ -25,49 +27,61 @@ _FORMS = "Data is a pickle, an .npz, an .npy, an image, a folder of images or a 
 
 
 def file_samples(
-    source: Location, inputs: Sequence[InputSpec], config: ReadingConfig
+    source: Location, inputs: Sequence[InputSpec], config: DataConfig, reads_annotations: bool
 ) -> Iterator[Sample]:
     """Yield the samples in a file or folder."""
-    if isinstance(source, Path):
-        yield from _local_samples(source, source, inputs, config)
-    elif is_folder(source, "the data"):
-        yield from image_samples(list_folder(source), inputs, config, shown(source))
-    else:
-        with closing(Copies()) as copies, copies.named_by_url():
-            yield from _local_samples(copies.fetch(source, "the data"), source, inputs, config)
+    where = shown(source)
+    labels = located(config.labels) if reads_annotations and config.labels else None
+
+    def images(files: list[ImageFile], *, are_classified: bool = False) -> Iterator[Sample]:
+        is_annotated = labels or (reads_annotations and not are_classified)
+        annotate = annotator([file.path for file in files], labels) if is_annotated else None
+        return image_samples(files, inputs, config, where, annotate)
+
+    def from_file(path: Path) -> Iterator[Sample]:
+        head, suffix = _head(path), path.suffix.lower()
+        if suffix in IMAGE_SUFFIXES:
+            return images([ImageFile(source)])
+        if suffix in _TABLE_SUFFIXES:
+            files = read_table(path, source)
+            return images(files, are_classified=files[0].label is not None)
+        if labels:
+            raise OnnxqError(f"--labels is for images, and {where} holds none. Leave it out.")
+        return array_samples(_read_arrays(path, head), inputs, where)
+
+    try:
+        if _is_folder(source):
+            yield from images(list_folder(source))
+        else:
+            with _on_disk(source) as path:
+                yield from from_file(path)
+    except OSError as error:
+        raise OnnxqError(
+            f"Cannot read the data {error.filename or where}: {error.strerror or error}."
+        ) from error
 
 
 def images_listed_in(source: Location) -> list[Location]:
     """Return the images of a folder or a table, in the order that they are read."""
-    if is_folder(source, "the data") if isinstance(source, Url) else source.is_dir():
+    if _is_folder(source):
         return [image.path for image in list_folder(source)]
     if not source.name.lower().endswith(_TABLE_SUFFIXES):
         return []
-    with closing(Copies()) as copies:
-        file = copies.fetch(source, "the data") if isinstance(source, Url) else source
+    with _on_disk(source) as file:
         return [image.path for image in read_table(file, source)] if file.is_file() else []
 
 
-def _local_samples(
-    path: Path, origin: Location, inputs: Sequence[InputSpec], config: ReadingConfig
-) -> Iterator[Sample]:
-    where = shown(origin)
-    try:
-        if path.is_dir():
-            samples = image_samples(list_folder(path), inputs, config, where)
-        else:
-            head, suffix = _head(path), path.suffix.lower()
-            if suffix in IMAGE_SUFFIXES:
-                samples = image_samples([ImageFile(path)], inputs, config, where)
-            elif suffix in _TABLE_SUFFIXES:
-                samples = image_samples(read_table(path, origin), inputs, config, where)
-            else:
-                samples = array_samples(_read_arrays(path, head), inputs, where)
-    except OSError as error:
-        raise OnnxqError(
-            f"Cannot read the data {error.filename or path}: {error.strerror or error}."
-        ) from error
-    yield from samples
+def _is_folder(source: Location) -> bool:
+    return is_folder(source, "the data") if isinstance(source, Url) else source.is_dir()
+
+
+@contextmanager
+def _on_disk(source: Location) -> Iterator[Path]:
+    if isinstance(source, Path):
+        yield source
+        return
+    with closing(Copies()) as copies, copies.named_by_url():
+        yield copies.fetch(source, "the data")
 
 
 def _head(path: Path) -> bytes:

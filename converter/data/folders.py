@@ -6,7 +6,8 @@ from collections.abc import Collection
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
-from onnxq.data.images import IMAGE_SUFFIXES, ImageFile
+from onnxq.data.decoding import IMAGE_SUFFIXES
+from onnxq.data.images import ImageFile
 from onnxq.io.remote.listings import files_under
 from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError

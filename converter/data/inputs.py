@@ -12,6 +12,7 @@ from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.graph import fed_inputs, name_of
 
 RESIZE_KEY = "onnxq.resize"
+FIT_KEY = "onnxq.fit"
 MAX_MADE_UP_VALUES = 2**27
 
 
@@ -30,6 +31,8 @@ class InputSpec:
     """Whether it takes a list of such tensors."""
     resize: str | None = None
     """The shorter image side that the model's metadata asks for."""
+    fit: str | None = None
+    """How the metadata says that images are brought to the input's size."""
 
     def __str__(self) -> str:
         if self.shape is None:
@@ -74,7 +77,7 @@ class InputSpec:
 
 def input_specs(model: ir.Model, shape: ShapeOption = None) -> list[InputSpec]:
     """Describe the inputs of `model`, with the sizes in `shape` pinned."""
-    specs = [_spec(value, model.metadata_props.get(RESIZE_KEY)) for value in fed_inputs(model)]
+    specs = [_spec(value, model) for value in fed_inputs(model)]
     return _pinned(_with_batch_axes(specs), parse_shapes(shape))
 
 
@@ -87,7 +90,7 @@ def check_size(spec: InputSpec, values: int) -> None:
         )
 
 
-def _spec(value: ir.Value, resize: str | None) -> InputSpec:
+def _spec(value: ir.Value, model: ir.Model) -> InputSpec:
     dtype = value.dtype
     if dtype is None or dtype == ir.DataType.UNDEFINED:
         raise OnnxqError(f"The input {value.name!r} has no type. Export the model again.")
@@ -100,7 +103,8 @@ def _spec(value: ir.Value, resize: str | None) -> InputSpec:
         shape=None if value.shape is None else sizes,
         symbols=tuple(map(_symbol, dims)),
         is_sequence=isinstance(kind, ir.SequenceType),
-        resize=resize,
+        resize=model.metadata_props.get(RESIZE_KEY),
+        fit=model.metadata_props.get(FIT_KEY),
     )
 
 

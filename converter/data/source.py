@@ -14,6 +14,7 @@ from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.samples import array_samples
 from onnxq.io.remote.urls import Location, located, shown
 from onnxq.io.spool import Spool
+from onnxq.passes.core.errors import OnnxqError
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,10 @@ class DataSource:
         before each sample whose index is in `stops`.
         """
         if self.file:
-            where, samples = shown(self.file), file_samples(self.file, inputs, self.config)
+            where = shown(self.file)
+            samples = file_samples(self.file, inputs, self.config, self.reads_annotations)
+        elif self.reads_annotations and self.config.labels:
+            raise OnnxqError("--labels is for image files. Give arrays the key `label` instead.")
         else:
             where, samples = "The data", array_samples(self.config.data, inputs, "The data")
         return batched(samples, batch_size, frozenset(stops), where)

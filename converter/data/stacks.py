@@ -20,6 +20,8 @@ class Sample:
     labels: Array | None
     rows: tuple[InputSpec, ...] = ()
     """The inputs of which it holds one row. With none, it is a complete feed."""
+    name: str | None = None
+    """Its file's name, or its text."""
 
 
 @dataclass(frozen=True)

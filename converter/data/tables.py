@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
 
+from onnxq.data.decoding import IMAGE_SUFFIXES
 from onnxq.data.folders import class_numbers
-from onnxq.data.images import IMAGE_SUFFIXES, ImageFile
+from onnxq.data.images import ImageFile
 from onnxq.io.remote.urls import Location, Url, is_url, named_in, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 

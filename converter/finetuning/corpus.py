@@ -69,7 +69,7 @@ def read_corpus(pipeline: Pipeline, are_independent: Callable[[list[Batch]], boo
 
         def decode(index: int) -> Batch:
             sample = next(image_samples([files[index]], pipeline.inputs, config, where))
-            return Batch(sample.feed, 1, sample.labels)
+            return Batch(sample.feed, 1, sample.labels, names=(files[index].path.name,))
 
         labels = [None if file.label is None else np.array([file.label]) for file in files]
         has_one_size = all(spec.shape and None not in spec.shape[1:] for spec in pipeline.inputs)

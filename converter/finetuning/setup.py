@@ -113,6 +113,8 @@ def _identity(
             key: getattr(conversion, key) for key in ("precision", "target", "keep_fp16", "samples")
         },
         "resize": str(conversion.resize),
+        # None unless given, which is how a checkpoint without these keys reads.
+        "fit": conversion.fit,
         "fallback": scheme.fallback,
         "block_size": scheme.block_size,
         "fp8_params": str(config.fp8_params),

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -37,7 +38,9 @@ _ENOUGH_ROWS_TO_DOUBT = 20
 def evaluate(
     *models: ModelSource | Sequence[ModelSource],
     data: Data,
+    labels: str | os.PathLike[str] | None = None,
     resize: int | str | None = None,
+    fit: str | None = None,
     samples: int | None = None,
     batch_size: int = 1,
     shape: ShapeOption = None,
@@ -50,7 +53,9 @@ def evaluate(
     """
     config = EvalConfig.of(
         data=data,
+        labels=labels,
         resize=resize,
+        fit=fit,
         samples=samples,
         batch_size=batch_size,
         shape=shape,

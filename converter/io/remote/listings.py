@@ -21,6 +21,10 @@ def is_folder(url: Url, what: str) -> bool:
         return bool(system.info(address)["type"] == "directory")
 
 
+def is_file(url: Url) -> bool:
+    return (entry := _entry(url)) is not None and entry["type"] == "file"
+
+
 def files_under(folder: Url) -> dict[str, Entry]:
     """Return the files at any depth, by their path from `folder`."""
     _require_listable(folder)
