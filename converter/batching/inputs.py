@@ -11,7 +11,10 @@ from onnxq.batching import keys
 from onnxq.batching.job import Step
 from onnxq.batching.sources import is_named_source, is_program, local_part
 from onnxq.data.annotations import label_files
-from onnxq.data.files import images_listed_in
+from onnxq.data.files import images_listed_in, may_be_text
+from onnxq.data.inputs import InputSpec, input_specs
+from onnxq.data.texts import takes_text
+from onnxq.data.tokenizer import tokenizer_files
 from onnxq.io.load import load_model
 from onnxq.io.remote import stores
 from onnxq.io.remote.urls import Location, located
@@ -23,18 +26,25 @@ _FURTHER_IMAGES = 2000
 
 def files_read(step: Step) -> Iterator[Location]:
     options = step.options
-    for key in (*keys.ORIGINS, "converted"):
-        if key in options:
-            yield from _model_files(options[key])
+    inputs: list[InputSpec] = []
+    for name in (options[key] for key in (*keys.ORIGINS, "converted") if key in options):
+        if is_named_source(name) or is_program(name):
+            yield from _source_files(name)
+            continue
+        loaded = load_model(name)
+        inputs = inputs or input_specs(loaded.model)
+        yield from loaded.files
     yield from (located(name) for _, name in keys.paths_in(options, *keys.READ, *keys.CODE))
     if "data" in options:
         count = options.get("eval_samples")
         if step.kind == "convert":
             count = options.get("samples", 0) + _FURTHER_IMAGES
-        images = images_listed_in(located(options["data"]))
+        images = images_listed_in(located(data := options["data"]), inputs)
         yield from images[:count]
         if images and (step.kind == "evaluate" or "max_drop" in options):
             yield from label_files(images, options.get("labels"), count)
+        elif not images and takes_text(inputs) and may_be_text(located(data)):
+            yield from tokenizer_files(options.get("tokenizer"), inputs[0]).values()
 
 
 def files_written(step: Step) -> Iterator[Location]:
@@ -56,9 +66,9 @@ def own_modules(known: Collection[str]) -> Iterator[Location]:
             yield Path(file)
 
 
-def _model_files(name: str) -> Collection[Location]:
+def _source_files(name: str) -> Collection[Location]:
     if not is_named_source(name):
-        return [located(name)] if is_program(name) else load_model(name).files
+        return [located(name)]
     folder = Path(local_part(name))
     if name.lower().startswith("hf:") and folder.is_dir():
         return [folder, *filter(Path.is_file, sorted(folder.iterdir()))]

@@ -16,7 +16,7 @@ from onnxq.io.remote.urls import file_name, is_url, shown
 from onnxq.runtime.config import RuntimeConfig
 
 _LONGEST_NAME = 60
-_EVALUATION_SETTINGS = ("labels", *ReadingConfig.options(), *RuntimeConfig.options())
+_EVALUATION_SETTINGS = ("labels", "tokenizer", *ReadingConfig.options(), *RuntimeConfig.options())
 
 
 @dataclass(frozen=True)

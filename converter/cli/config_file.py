@@ -23,7 +23,13 @@ _OPTIONS = ArgumentsConfig.options() | ConvertConfig.options()
 # finetune has no use for these, but they do not change the model.
 _EVIDENCE_KEYS = ("eval_data", "provider", *RecordsConfig.options())
 # The keys that other commands read. To them, `samples` or `min_sqnr` would mean something else.
-_SCORING_KEYS = ("eval_data", "labels", *ReadingConfig.options(), *RuntimeConfig.options())
+_SCORING_KEYS = (
+    "eval_data",
+    "labels",
+    "tokenizer",
+    *ReadingConfig.options(),
+    *RuntimeConfig.options(),
+)
 _KEYS_OF = {
     "compare": ("data", *_SCORING_KEYS),
     "eval": _SCORING_KEYS,

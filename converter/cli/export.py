@@ -28,7 +28,7 @@ from onnxq.io.remote.urls import Location, is_url, scrubbed, shown
 def export(source: str, output: Location, as_json: bool, **options: Any) -> None:
     """Make an ONNX model that takes raw uint8 pixels, or tokens, and check it against SOURCE.
 
-    Mean, std and size come from the source's own config unless flags give them.
+    Mean, std, size and fit come from the source's own config unless flags give them.
 
     \b
     SOURCE is one of:
@@ -45,6 +45,7 @@ def export(source: str, output: Location, as_json: bool, **options: Any) -> None
       onnxq export hf:google/vit-base-patch16-224 -o vit.onnx --layout nhwc
       onnxq export py:my_net:build --checkpoint best.pt --size 96 --mean 0.5 --std 0.5
       onnxq export float.onnx -o origin.onnx --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
+      onnxq export yolox.onnx -o origin.onnx --std 1/255 --fit letterbox-corner --bgr
     """
     from onnxq.io.atomic import check_output
 
@@ -60,6 +61,19 @@ def export(source: str, output: Location, as_json: bool, **options: Any) -> None
         _print_summary(report)
 
 
+def _fitting(fit: str | None, resize: int | None) -> str:
+    if resize:
+        first = "stretch" if fit == "stretch" else "shorter side"
+        return f"{first} to {resize}, then crop the centre"
+    return {
+        "crop": "cover the input, then crop the centre",
+        "stretch": "stretch to the input",
+        "letterbox": "letterbox: fit inside the input, at its centre",
+        "letterbox-corner": "letterbox: fit inside the input, at its top left corner",
+        None: "not known, so commands crop the centre; set it with --fit",
+    }[fit]
+
+
 def _print_summary(report: dict[str, Any]) -> None:
     size = console.file_size(report["size_bytes"])
     console.say(f"Wrote {report['output']} ({size}, opset {report['opset']})", "bold")
@@ -69,9 +83,11 @@ def _print_summary(report: dict[str, Any]) -> None:
             console.say(f"{title:8}{tensor['name']}: {tensor['type']} [{dims}]")
     if pixels := report["pixels"]:
         mean, std = (", ".join(f"{x:g}" for x in pixels[key]) for key in ("mean", "std"))
-        console.say(f"Pixels  (x - [{mean}]) / [{std}], {pixels['layout'].upper()}")
-        if pixels["resize"]:
-            console.say(f"Resize  shorter side to {pixels['resize']}, then crop the centre")
+        swap = "RGB to BGR, then " if pixels["bgr"] else ""
+        console.say(f"Pixels  {swap}(x - [{mean}]) / [{std}], {pixels['layout'].upper()}")
+        console.say(f"Resize  {_fitting(pixels['fit'], pixels['resize'])}")
+    if report["task"]:
+        console.say(f"Task    {report['task']}")
     check = report["check"]
     closeness = "identical"
     if check["sqnr_db"] is not None:

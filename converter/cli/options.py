@@ -75,7 +75,7 @@ def _flag(key: str, option: Option, default: Any) -> Callable[[Command], Command
     kind: Any = str
     if isinstance(option, Choice):
         kind, text = _Word(option.words), text.format(", ".join(option.words))
-    elif isinstance(option, File):
+    elif isinstance(option, File) and option.or_else is not str:
         kind = OUTPUT if option.role == "written" else PATH
     text += f"  [default: {default}]" if default else ""
     return click.option(

@@ -63,6 +63,8 @@ def _fixed_size(sample: Sample) -> int:
 
 
 def _can_join(first: Sample, other: Sample) -> bool:
+    if first.fills and other.fills:
+        return len({None if s.labels is None else s.labels.ndim for s in (first, other)}) == 1
     label_shapes = {None if s.labels is None else s.labels.shape for s in (first, other)}
     if first.rows != other.rows or len(label_shapes) > 1:
         return False
@@ -76,6 +78,9 @@ def _can_join(first: Sample, other: Sample) -> bool:
 
 
 def _joined(samples: list[Sample]) -> Batch:
+    if samples[0].fills:
+        length = max(row.shape[1] for sample in samples for row in sample.feed.values())
+        samples = [sample.padded(length) for sample in samples]
     first, count = samples[0], len(samples)
     size = _fixed_size(first) or count
     names = tuple(sample.name for sample in samples if sample.name is not None)

@@ -2,11 +2,12 @@
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from onnxq.config.base import Config
-from onnxq.config.options import Choice, File, Option, Text
+from onnxq.config.options import Choice, Count, File, Option, Text
 from onnxq.passes.core.errors import OnnxqError
 
 ShapeOption = Mapping[str, Sequence[int] | str] | str | Sequence[str] | None
@@ -15,8 +16,9 @@ Fit = Literal["crop", "stretch", "letterbox", "letterbox-corner"]
 
 FIT = Choice("How images are brought to the input's size: {}.", words=get_args(Fit))
 MAX_RESIZE = 8192
+_HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(?<!\.json)", re.ASCII)
 ONLY_INPUT = ""
-DATA_FORMS = "a file,label table, a folder of images, a pickle, an .npz or an .npy"
+DATA_FORMS = "a table, a folder of images, text, a pickle, an .npz or an .npy"
 
 
 def parse_resize(resize: str | None, name: str = "--resize") -> Resize:
@@ -79,6 +81,21 @@ class Shapes(Option):
         return tuple(f"{key}={','.join(map(str, sizes))}" for key, sizes in pins if sizes)
 
 
+def is_hub_id(name: object) -> bool:
+    """A folder of the same name wins over the hub, and ./NAME is always a folder."""
+    return isinstance(name, str) and _HUB_ID.fullmatch(name) is not None
+
+
+class TokenizerSource(File):
+    """A hub id, or a path."""
+
+    def is_path(self, value: Any) -> bool:
+        return super().is_path(value) and (not is_hub_id(value) or Path(value).exists())
+
+    def moved(self, value: Any, move: Callable[[str], str]) -> Any:
+        return move(value) if self.is_path(value) or Path(move(value)).exists() else value
+
+
 class ShapeConfig(Config):
     shape: Annotated[
         tuple[str, ...],
@@ -94,10 +111,14 @@ class ReadingConfig(ShapeConfig):
         Text("The shorter side of images before the centre crop.", "PX|none", parse=parse_resize),
     ] = None
     fit: Annotated[Fit | None, FIT] = None
+    max_length: Annotated[int | None, Count("Truncate text to so many tokens.", least=1)] = None
 
 
 class DataConfig(ReadingConfig):
     data: Annotated[Any, File(f"The samples: {DATA_FORMS}.", "PATH", or_else=object)] = None
     labels: Annotated[
         Any, File("The images' labels: a folder of YOLO files or PNG masks, or COCO JSON.", "PATH")
+    ] = None
+    tokenizer: Annotated[
+        Any, TokenizerSource("The tokenizer of text samples.", "ID_OR_FOLDER", or_else=str)
     ] = None

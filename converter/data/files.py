@@ -15,7 +15,9 @@ from onnxq.data.numpy_files import read_npy, read_npz
 from onnxq.data.pickles import read_pickle
 from onnxq.data.samples import array_samples
 from onnxq.data.stacks import Sample
-from onnxq.data.tables import read_table
+from onnxq.data.tables import image_share, read_table
+from onnxq.data.text_files import JSON_SUFFIXES, read_texts
+from onnxq.data.texts import takes_text, text_samples
 from onnxq.io.remote.listings import is_folder
 from onnxq.io.remote.transfers import Copies
 from onnxq.io.remote.urls import Location, Url, located, shown
@@ -23,7 +25,10 @@ from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _ARRAY_SUFFIXES = (".pickle", ".pkl", ".pck", ".p", ".npy", ".npz")
-_FORMS = "Data is a pickle, an .npz, an .npy, an image, a folder of images or a file,label CSV."
+_FORMS = (
+    "Data is a pickle, an .npz, an .npy, an image, a folder of images, a file,label CSV, or text "
+    "in a table, a .txt or a .jsonl."
+)
 
 
 def file_samples(
@@ -42,11 +47,14 @@ def file_samples(
         head, suffix = _head(path), path.suffix.lower()
         if suffix in IMAGE_SUFFIXES:
             return images([ImageFile(source)])
-        if suffix in _TABLE_SUFFIXES:
+        is_text = holds_text(path, inputs)
+        if suffix in _TABLE_SUFFIXES and not is_text:
             files = read_table(path, source)
             return images(files, are_classified=files[0].label is not None)
         if labels:
             raise OnnxqError(f"--labels is for images, and {where} holds none. Leave it out.")
+        if is_text:
+            return text_samples(read_texts(path, where), inputs, config, where)
         return array_samples(_read_arrays(path, head), inputs, where)
 
     try:
@@ -61,14 +69,26 @@ def file_samples(
         ) from error
 
 
-def images_listed_in(source: Location) -> list[Location]:
+def may_be_text(file: Location) -> bool:
+    return file.name.lower().endswith(_TABLE_SUFFIXES + JSON_SUFFIXES)
+
+
+def holds_text(file: Path, inputs: Sequence[InputSpec]) -> bool:
+    """A table or a `.txt` that mostly lists images is no text, whatever the model takes."""
+    suffix = file.suffix.lower()
+    is_table = suffix in _TABLE_SUFFIXES
+    return suffix in JSON_SUFFIXES or (is_table and takes_text(inputs) and image_share(file) < 0.5)
+
+
+def images_listed_in(source: Location, inputs: Sequence[InputSpec]) -> list[Location]:
     """Return the images of a folder or a table, in the order that they are read."""
     if _is_folder(source):
         return [image.path for image in list_folder(source)]
     if not source.name.lower().endswith(_TABLE_SUFFIXES):
         return []
     with _on_disk(source) as file:
-        return [image.path for image in read_table(file, source)] if file.is_file() else []
+        is_listing = file.is_file() and not holds_text(file, inputs)
+        return [image.path for image in read_table(file, source)] if is_listing else []
 
 
 def _is_folder(source: Location) -> bool:

@@ -1,18 +1,23 @@
 """What a model takes, and the shapes that users pin with `--shape`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxq.data.config import ONLY_INPUT, ShapeOption, parse_shapes
+from onnxq.data.hints import table_size
+from onnxq.io.load import file_of
+from onnxq.io.remote.urls import Location
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.graph import fed_inputs, name_of
 
 RESIZE_KEY = "onnxq.resize"
 FIT_KEY = "onnxq.fit"
+TOKENIZER_KEY = "onnxq.tokenizer"
+MAX_LENGTH_KEY = "onnxq.max_length"
 MAX_MADE_UP_VALUES = 2**27
 
 
@@ -33,6 +38,13 @@ class InputSpec:
     """The shorter image side that the model's metadata asks for."""
     fit: str | None = None
     """How the metadata says that images are brought to the input's size."""
+    tokenizer: str | None = field(default=None, repr=False, compare=False)
+    """A hub id or a tokenizer's JSON, from the metadata."""
+    max_length: int | None = None
+    """The most tokens that the metadata allows."""
+    table_size: int | None = None
+    """The rows of the embedding table that it indexes."""
+    model_file: Location | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         if self.shape is None:
@@ -97,6 +109,7 @@ def _spec(value: ir.Value, model: ir.Model) -> InputSpec:
     kind = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
     dims = list(value.shape or ())
     sizes = tuple(dim if isinstance(dim, int) and dim >= 0 else None for dim in dims)
+    limit = model.metadata_props.get(MAX_LENGTH_KEY, "")
     return InputSpec(
         name=name_of(value),
         dtype=dtype.numpy(),
@@ -105,6 +118,10 @@ def _spec(value: ir.Value, model: ir.Model) -> InputSpec:
         is_sequence=isinstance(kind, ir.SequenceType),
         resize=model.metadata_props.get(RESIZE_KEY),
         fit=model.metadata_props.get(FIT_KEY),
+        tokenizer=model.metadata_props.get(TOKENIZER_KEY),
+        max_length=int(limit) if limit.isdecimal() and len(limit) < 10 else None,
+        table_size=table_size(value) if dtype.is_integer() else None,
+        model_file=file_of(model),
     )
 
 

@@ -1,7 +1,7 @@
 """Splitting stacked arrays into samples: rows of a batch, or complete feeds."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -10,6 +10,9 @@ from onnxq.data.inputs import InputSpec
 from onnxq.data.values import typed
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed
+
+UNLABELLED = -100
+"""The label of a token that is not scored."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,17 @@ class Sample:
     """The inputs of which it holds one row. With none, it is a complete feed."""
     name: str | None = None
     """Its file's name, or its text."""
+    fills: dict[str, int] | None = None
+    """What pads each input, if it is a row of tokens that may be lengthened."""
+
+    def padded(self, length: int) -> "Sample":
+        def pad(row: Array, fill: int) -> Array:
+            return np.pad(row, ((0, 0), (0, length - row.shape[1])), constant_values=fill)
+
+        feed = {name: pad(self.feed[name], fill) for name, fill in (self.fills or {}).items()}
+        if self.labels is not None and self.labels.ndim == 2:
+            return replace(self, feed=feed, labels=pad(self.labels, UNLABELLED))
+        return replace(self, feed=feed)
 
 
 @dataclass(frozen=True)

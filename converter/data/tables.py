@@ -6,9 +6,11 @@ import logging
 import os
 import re
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
+from statistics import fmean
 
 from onnxq.data.decoding import IMAGE_SUFFIXES
 from onnxq.data.folders import class_numbers
@@ -19,21 +21,30 @@ from onnxq.passes.core.errors import OnnxqError, did_you_mean
 logger = logging.getLogger(__name__)
 
 _SEPARATORS = ",;\t| "
-_MAX_TITLE_ROWS = 50
+MAX_TITLE_ROWS = 50
+_PEEKED_CHARACTERS = 2**16
+_IMAGE_NAME = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 _FILE_HEADERS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile")
-_LABEL_HEADERS = ("label", "labels", "labelid", "class", "classid", "target", "category")
+LABEL_HEADERS = ("label", "labels", "labelid", "class", "classid", "target", "category")
 # Spreadsheets write 7 as 7.0, 7,00 or 7.0E+00. Three decimals could as well be thousands.
 _NUMBER = re.compile(r"[+-]?\d{1,9}(?![.,]\d{3}$)([.,]\d*)?(e[+-]?\d{1,2})?", re.IGNORECASE)
 _MEANT_AS_NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class _Row:
+class Row:
     line: int
     cells: list[str]
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+    def column(self, names: tuple[str, ...], path: str) -> int | None:
+        """Return the column of the first of `names` that this header has."""
+        name = next((name for name in names if name in self.headers), None)
+        if name is not None and self.headers.count(name) > 1:
+            raise OnnxqError(f"{path}, line {self.line}: two columns are named {name}. Keep one.")
+        return None if name is None else self.headers.index(name)
 
     @property
     def filled(self) -> list[int]:
@@ -61,10 +72,10 @@ def read_table(file: Path, origin: Location | None = None) -> list[ImageFile]:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise OnnxqError(f"{path} is not UTF-8 text. Save the table as CSV UTF-8.") from error
-    separator = max(_SEPARATORS, key=lambda s: _plausibility(_rows(text, s, path, _MAX_TITLE_ROWS)))
+    separator = max(_SEPARATORS, key=lambda s: _plausibility(_rows(text, s, path, MAX_TITLE_ROWS)))
     rows = _rows(text, separator, path)
     # A note such as `Path,D:/photos` can pass for a header, so the lowest candidate wins.
-    above = list(takewhile(lambda row: row.image_column is None, rows[:_MAX_TITLE_ROWS]))
+    above = list(takewhile(lambda row: row.image_column is None, rows[:MAX_TITLE_ROWS]))
     header = next(filter(_is_header, reversed(above)), None)
     if header is not None:
         rows = [row for row in rows if row.line > header.line and row.headers != header.headers]
@@ -85,12 +96,20 @@ def read_table(file: Path, origin: Location | None = None) -> list[ImageFile]:
             f"{path}, line {wide.line}: {scrubbed(wide.cells[-1])!r} is in a column with no "
             f"header. Name that column, or put quotes round a value that contains {separator!r}."
         )
-    return list(map(ImageFile, files, _labels(rows, label_column, path)))
+    classes = ClassLabels({row.cell(label_column) for row in rows}, path)
+    return list(map(ImageFile, files, (classes.number(r.cell(label_column), r.line) for r in rows)))
 
 
-def _rows(text: str, separator: str, path: str, limit: int | None = None) -> list[_Row]:
+def image_share(file: Path) -> float:
+    """Return the share of the first rows that name an image, without reading the rest."""
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        lines = [line for line in stream.read(_PEEKED_CHARACTERS).splitlines() if line.strip()]
+    return fmean([bool(_IMAGE_NAME.search(line)) for line in lines] or [0])
+
+
+def _rows(text: str, separator: str, path: str, limit: int | None = None) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = (_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
     try:
         return list(islice((row for row in rows if row.filled), limit))
     except csv.Error as error:
@@ -100,40 +119,34 @@ def _rows(text: str, separator: str, path: str, limit: int | None = None) -> lis
         ) from error
 
 
-def _plausibility(rows: list[_Row]) -> tuple[int, int]:
+def _plausibility(rows: list[Row]) -> tuple[int, int]:
     """Rate a separator: it should set apart the known headers, and the image names.
 
     `csv.Sniffer` counts characters, so a title, a decimal comma or a name with a space misleads it.
     """
-    known = {*_FILE_HEADERS, *_LABEL_HEADERS}
+    known = {*_FILE_HEADERS, *LABEL_HEADERS}
     headers = max((len(known.intersection(r.headers)) for r in rows if _is_header(r)), default=0)
     return sum(row.image_column is not None for row in rows), headers
 
 
-def _is_header(row: _Row) -> bool:
+def _is_header(row: Row) -> bool:
     return row.image_column is None and not set(row.headers).isdisjoint(_FILE_HEADERS)
 
 
-def _named_columns(header: _Row, path: str) -> tuple[int, int | None]:
-    def column(names: tuple[str, ...]) -> int | None:
-        name = next((name for name in names if name in header.headers), None)
-        if name is not None and header.headers.count(name) > 1:
-            raise OnnxqError(f"{path}, line {header.line}: two columns are named {name}. Keep one.")
-        return None if name is None else header.headers.index(name)
-
-    label_column = column(_LABEL_HEADERS)
+def _named_columns(header: Row, path: str) -> tuple[int, int | None]:
+    label_column = header.column(LABEL_HEADERS, path)
     if label_column is None and len(header.filled) > 1:
         logger.warning("%s has no column named label, so its images have no labels.", path)
-    return column(_FILE_HEADERS) or 0, label_column
+    return header.column(_FILE_HEADERS, path) or 0, label_column
 
 
-def _unnamed_columns(rows: list[_Row], path: str) -> tuple[list[_Row], int, int | None]:
-    for start, row in enumerate(rows[:_MAX_TITLE_ROWS]):
+def _unnamed_columns(rows: list[Row], path: str) -> tuple[list[Row], int, int | None]:
+    for start, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if (file_column := row.image_column) is None:
             continue
         others = [column for column in row.filled if column != file_column]
         above = rows[start - 1].headers if start else []
-        others = [c for c, name in enumerate(above) if name in _LABEL_HEADERS] or others
+        others = [c for c, name in enumerate(above) if name in LABEL_HEADERS] or others
         if len(others) > 1:
             raise OnnxqError(
                 f"{path}, line {row.line}: any of {len(others)} columns could be the label. "
@@ -142,11 +155,12 @@ def _unnamed_columns(rows: list[_Row], path: str) -> tuple[list[_Row], int, int 
         return rows[start:], file_column, others[0] if others else None
     raise OnnxqError(
         f"{path} lists no images, so no samples. Expected the header file,label and rows such as "
-        "cat.jpg,281. Save numbers or tokens as an .npz of {input name: array} instead."
+        "cat.jpg,281. Text needs a model that takes input_ids. Save numbers as an .npz of "
+        "{input name: array}."
     )
 
 
-def _image_of(row: _Row, column: int, table: Location) -> Location:
+def _image_of(row: Row, column: int, table: Location) -> Location:
     if not (written := row.cell(column)):
         raise OnnxqError(
             f"{shown(table)}, line {row.line}: the file is blank. Fill in or remove the row."
@@ -173,26 +187,30 @@ def _image_of(row: _Row, column: int, table: Location) -> Location:
     )
 
 
-def _labels(rows: list[_Row], column: int, path: str) -> list[int]:
-    words = [row.cell(column) for row in rows]
-    are_numbers = any(map(_MEANT_AS_NUMBER.fullmatch, words))
-    spellings: dict[str, str] = {}
-    for row, word in zip(rows, words, strict=True):
-        if not word or (are_numbers and not _number(word).is_integer()):
+class ClassLabels:
+    """Numbers the labels of one table, which are all numbers or all names."""
+
+    def __init__(self, words: Collection[str], path: str) -> None:
+        self.is_empty, self._path = not any(words), path
+        self._are_numbers = any(map(_MEANT_AS_NUMBER.fullmatch, words))
+        self._numbers = {} if self._are_numbers else class_numbers([*filter(None, words)])
+        self._spellings: dict[str, str] = {}
+
+    def number(self, word: str, line: int) -> int:
+        if not word or (self._are_numbers and not _number(word).is_integer()):
             raise OnnxqError(
-                f"{path}, line {row.line}: the label is {repr(word) if word else 'blank'}. Give "
+                f"{self._path}, line {line}: the label is {repr(word) if word else 'blank'}. Give "
                 "every row a plain class number, such as 281, or every row a class name."
             )
+        if self._are_numbers:
+            return int(_number(word))
         # A second spelling would be a class of its own, and shift the numbers of the others.
-        if not are_numbers and (first := spellings.setdefault(word.casefold(), word)) != word:
+        if (first := self._spellings.setdefault(word.casefold(), word)) != word:
             raise OnnxqError(
-                f"{path}, line {row.line}: the label {word!r} is {first!r} further up. "
+                f"{self._path}, line {line}: the label {word!r} is {first!r} further up. "
                 "Spell each class one way."
             )
-    if are_numbers:
-        return [int(_number(word)) for word in words]
-    numbers = class_numbers(words)
-    return [numbers[word] for word in words]
+        return self._numbers[word]
 
 
 def _number(word: str) -> float:

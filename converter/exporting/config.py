@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
-from onnxq.config.options import Choice, File, Text
+from onnxq.config.options import Choice, File, Switch, Text
+from onnxq.data.config import FIT, Fit
 from onnxq.exporting.flags import parse_numbers, parse_size
 from onnxq.runtime.config import LibraryConfig
 
@@ -22,6 +23,10 @@ class ExportConfig(LibraryConfig):
         Literal["nchw", "nhwc"],
         Choice("The order of the uint8 input's axes: {}.", words=("nchw", "nhwc")),
     ] = "nchw"
+    fit: Annotated[Fit | None, FIT] = None
+    bgr: Annotated[
+        bool, Switch("The network takes BGR, and so do --mean and --std. The input stays RGB.")
+    ] = False
     checkpoint: Annotated[
         Any, File("Weights to use instead of the pretrained ones: a state dict or .safetensors.")
     ] = None

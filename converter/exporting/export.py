@@ -27,6 +27,7 @@ from onnxq.io.save import save_model
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import array_of, fed_inputs, name_of
 from onnxq.passes.core.protos import weights_of
+from onnxq.passes.core.record_key import TASK_KEY
 from onnxq.runtime.session import Runtime
 
 
@@ -55,6 +56,7 @@ class ExportResult:
             "inputs": [_signature(value) for value in fed_inputs(self._model)],
             "outputs": [_signature(value) for value in self._model.graph.outputs],
             "opset": self._model.opset_imports.get(""),
+            "task": self._model.metadata_props.get(TASK_KEY),
             "pixels": self.pixels and asdict(self.pixels),
             "check": asdict(self.check),
         }
@@ -67,16 +69,25 @@ def export(
     std: Numbers | None = None,
     size: str | int | Sequence[int] | None = None,
     layout: str = "nchw",
+    fit: str | None = None,
+    bgr: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
     custom_ops: Sequence[str | os.PathLike[str]] = (),
 ) -> ExportResult:
     """Make an ONNX model that takes raw uint8 pixels, or tokens, and check it against its source.
 
     `source` is `timm:NAME`, `torchvision:NAME`, `hf:ID`, `py:MODULE:CALLABLE`, a `.pt2` file, an
-    `.onnx` file or a `ModelProto`. `mean`, `std` and `size` default to the source's own config.
+    `.onnx` file or a `ModelProto`. `mean`, `std`, `size` and `fit` default to the source's own.
     """
     config = ExportConfig.of(
-        mean=mean, std=std, size=size, layout=layout, checkpoint=checkpoint, custom_ops=custom_ops
+        mean=mean,
+        std=std,
+        size=size,
+        layout=layout,
+        fit=fit,
+        bgr=bgr,
+        checkpoint=checkpoint,
+        custom_ops=custom_ops,
     )
     means, stds = parse_numbers(config.mean, "--mean"), parse_numbers(config.std, "--std")
     white_level(means, stds)  # Refuses bad figures before the slow part.
@@ -86,11 +97,11 @@ def export(
         request = Request(label, input_size, file, Runtime(config.custom_ops))
         network = load_network(source, request)
     if network.image is not None:
-        model, pixels, check = wrap(network, request, means, stds, config.layout)
-    elif means or stds or request.size or config.layout != "nchw":
+        model, pixels, check = wrap(network, request, means, stds, config)
+    elif means or stds or request.size or config.layout != "nchw" or config.fit or config.bgr:
         raise OnnxqError(
             f"{label} takes no images but {described(fed_inputs(network.model))}. "
-            "Leave out --mean, --std, --size and --layout."
+            "Leave out --mean, --std, --size, --layout, --fit and --bgr."
         )
     else:
         pixels, feed = None, network.probe

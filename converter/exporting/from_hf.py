@@ -11,6 +11,7 @@ import transformers
 from onnxq.exporting import hf_inputs
 from onnxq.exporting.checkpoint import read_checkpoint, refuse_misfit, without_prefixes
 from onnxq.exporting.framework import explained_as, unlogged
+from onnxq.exporting.hf_metadata import task_entry, tokenizer_entries
 from onnxq.exporting.network import Network, Request
 from onnxq.exporting.trace import IMAGE_NAME, trace, trace_image_model
 from onnxq.passes.core.errors import OnnxqError
@@ -38,16 +39,28 @@ def load(name: str, request: Request) -> Network:
     )
     with explained_as(f"Cannot load {request.label}", remedy), unlogged():
         module = _pretrained(name, request)
-    if _needs_decoder_inputs(module):
+    if is_encoder := _needs_decoder_inputs(module):
         logger.info("%s is an encoder and a decoder; exporting the encoder.", request.label)
         module = module.get_encoder()
 
+    outputs: set[str] = set()  # The graph does not keep the name of a sole output.
+
+    def call(module: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+        outputs.update(result := _call(module, inputs))
+        return result
+
     if module.main_input_name == IMAGE_NAME:
         config = hf_inputs.image_config(name, module.config)
-        return trace_image_model(module, config, request, _call, files)
-    traced, probe, axes = hf_inputs.sequences(module, request.label)
-    model, reference = trace(module, _call, traced, axes, request.label)
-    return Network(model, "torch", reference, probe, image=None, files=files)
+        network = trace_image_model(module, config, request, call, files)
+    else:
+        traced, probe, axes = hf_inputs.sequences(module, request.label)
+        model, reference = trace(module, call, traced, axes, request.label)
+        network = Network(model, "torch", reference, probe, image=None, files=files)
+    if not is_encoder:
+        network.model.metadata_props.update(task_entry(module, outputs))
+    if module.main_input_name == "input_ids":
+        network.model.metadata_props.update(tokenizer_entries(name, module.config))
+    return network
 
 
 def _pretrained(name: str, request: Request) -> Any:
@@ -87,6 +100,8 @@ def _call(module: Any, inputs: dict[str, Any]) -> dict[str, Any]:
     has_cache = "use_cache" in inspect.signature(module.forward).parameters
     result = module(**inputs, return_dict=True, **({"use_cache": False} if has_cache else {}))
     tensors = {key: value for key, value in result.items() if isinstance(value, torch.Tensor)}
+    if tensors.keys() >= {"logits", "pred_boxes"} and "pred_masks" not in tensors:
+        return {key: tensors[key] for key in ("logits", "pred_boxes")}
     # Beside a task's answer, the hidden states that it was computed from are of no use.
     has_head = any("logits" in key for key in tensors)
     return {k: v for k, v in tensors.items() if not (has_head and "hidden_state" in k)}

@@ -11,6 +11,7 @@ from onnxq.exporting.network import ImageConfig, Network, Request
 from onnxq.exporting.normalization import Normalization
 from onnxq.exporting.trace import trace_image_model
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.passes.core.record_key import TASK_KEY
 
 logger = logging.getLogger(__name__)
 
@@ -51,5 +52,8 @@ def load(name: str, request: Request) -> Network:
         Normalization.of_unit_pixels(preset.mean, preset.std),
         Size(preset.crop_size[0], preset.crop_size[-1]),
         resize=min(preset.resize_size),
+        fit="crop",
     )
-    return trace_image_model(module, config, request)
+    network = trace_image_model(module, config, request)
+    network.model.metadata_props[TASK_KEY] = "classification"
+    return network

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import transformers
 
+from onnxq.data.config import Fit
 from onnxq.exporting import from_timm
 from onnxq.exporting.flags import Size
 from onnxq.exporting.framework import explained_as
@@ -20,6 +21,7 @@ _TOKENS = (8, 13)
 _AUDIO_SAMPLES = (16_000, 20_000)
 # Whisper's stem halves the frames before it adds its fixed table of positions.
 _FRAMES_PER_POSITION = 2
+_CONVNEXT_STRETCHES_FROM = 384
 
 
 def sequences(module: Any, label: str) -> tuple[Feed, Feed, list[str]]:
@@ -62,8 +64,25 @@ def image_config(name: str, config: Any) -> ImageConfig:
     resized = _sides(processor.size) or _sides(getattr(config, "image_size", None))
     cropped = _sides(processor.crop_size) if processor.do_center_crop else None
     sides = cropped or resized
-    resize = resized and min(resized) / (getattr(processor, "crop_pct", None) or 1)
-    return ImageConfig(_normalization(processor), sides and Size(*sides, channels), resize)
+    fit, resize = _fit(processor), None
+    if resized and (cropped or fit == "crop"):
+        resize = min(resized) / (getattr(processor, "crop_pct", None) or 1)
+    bgr = bool(getattr(processor, "do_flip_channel_order", False))
+    return ImageConfig(
+        _normalization(processor), sides and Size(*sides, channels), resize, fit, bgr
+    )
+
+
+def _fit(processor: Any) -> Fit:
+    size, has_share = processor.size or {}, getattr(processor, "crop_pct", None)
+    if size.get("height"):
+        return "stretch"
+    if processor.do_center_crop:
+        return "crop"
+    if has_share:
+        return "crop" if (size.get("shortest_edge") or 0) < _CONVNEXT_STRETCHES_FROM else "stretch"
+    # It keeps the whole image and its proportions, and pads a batch at the right and the bottom.
+    return "letterbox-corner"
 
 
 def _tokens(module: Any, batch: int, length: int) -> Feed:

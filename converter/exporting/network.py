@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from onnxq.data.config import Fit
 from onnxq.exporting.flags import Size
 from onnxq.exporting.normalization import Normalization
 from onnxq.io.remote.urls import Location
@@ -39,6 +40,8 @@ class ImageConfig:
     size: Size | None = None
     resize: float | None = None
     """The shorter side of an image before the centre crop to `size`."""
+    fit: Fit | None = None
+    bgr: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.data.inputs import RESIZE_KEY
+from onnxq.data.config import Fit
+from onnxq.data.inputs import FIT_KEY, RESIZE_KEY
 from onnxq.exporting.batch import fixed_batch, with_dynamic_batch
 from onnxq.exporting.check import Check, check_export
+from onnxq.exporting.config import ExportConfig
 from onnxq.exporting.image_input import layout_of
 from onnxq.exporting.network import Network, Request
-from onnxq.exporting.normalization import Channels, Normalization, choose_normalization
+from onnxq.exporting.normalization import Channels, choose_normalization
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, fed_inputs, name_of
-from onnxq.passes.simplify.add_pixel_wrapper import AddPixelWrapperPass, Layout, axis_order
+from onnxq.passes.simplify.add_pixel_wrapper import (
+    AddPixelWrapperPass,
+    Layout,
+    axis_order,
+    bgr_order,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -32,29 +39,44 @@ class Pixels:
     """Both are for pixels from 0 to 255."""
     resize: int | None
     """The shorter side that the source resizes images to, before the centre crop."""
+    fit: Fit | None
+    """None if neither the source nor a flag tells."""
+    bgr: bool
+    """Whether the graph turns RGB into BGR, which is then the order of `mean` and `std`."""
 
 
 def wrap(
-    network: Network, request: Request, mean: Channels | None, std: Channels | None, layout: Layout
+    network: Network,
+    request: Request,
+    mean: Channels | None,
+    std: Channels | None,
+    config: ExportConfig,
 ) -> tuple[ir.Model, Pixels, Check]:
     """Return the wrapped model, with a dynamic batch if it still answers the same with one."""
     image = next(value for value in network.model.graph.inputs if value.name == network.image)
     own_layout = layout_of(image)
     sizes = dict(zip(own_layout, network.probe[name_of(image)].shape, strict=True))
     chosen = choose_normalization(mean, std, network.config.normalization, sizes["c"])
-    pixels = Pixels(layout, chosen.mean, chosen.std, _resize(network, min(sizes["h"], sizes["w"])))
-    if pixels.resize is not None:
-        network.model.metadata_props[RESIZE_KEY] = str(pixels.resize)
+    fit, bgr = config.fit or network.config.fit, config.bgr or network.config.bgr
+    if bgr and sizes["c"] not in (3, 4):
+        raise OnnxqError(
+            f"--bgr swaps red and blue, but the images of {request.label} have {sizes['c']} "
+            "channel(s). Leave it out."
+        )
+    resize = _resize(network, min(sizes["h"], sizes["w"])) if fit == network.config.fit else None
+    pixels = Pixels(config.layout, chosen.mean, chosen.std, resize, fit, bgr)
+    entries = {RESIZE_KEY: resize, FIT_KEY: fit}
+    network.model.metadata_props.update({key: str(x) for key, x in entries.items() if x})
 
     batch = fixed_batch(network)
     if batch is not None:
         try:
             freed = with_dynamic_batch(network, batch)
-            model, check = _wrap_and_check(freed, request, chosen, own_layout, layout)
+            model, check = _wrap_and_check(freed, request, pixels, own_layout)
             return model, pixels, check
         except OnnxqError as error:
             logger.debug("With a dynamic batch: %s", error)
-    model, check = _wrap_and_check(network, request, chosen, own_layout, layout)
+    model, check = _wrap_and_check(network, request, pixels, own_layout)
     if batch is not None:
         logger.warning(
             "The graph of %s is built for a batch of %d, so the batch stays fixed. "
@@ -74,22 +96,23 @@ def _resize(network: Network, side: int) -> int | None:
 
 
 def _wrap_and_check(
-    network: Network, request: Request, chosen: Normalization, own_layout: Layout, layout: Layout
+    network: Network, request: Request, chosen: Pixels, own_layout: Layout
 ) -> tuple[ir.Model, Check]:
-    model, name = network.model, network.image
+    model, name, layout = network.model, network.image, chosen.layout
     assert name is not None
     pixels = _test_pattern(network.probe[name].shape)
     per_channel = [-1 if axis == "c" else 1 for axis in own_layout]
     # The wrapper's own arithmetic, as a last-bit difference grows in an already quantized model.
     mean, scale = np.array([chosen.mean, np.reciprocal(chosen.std)], np.float32)
-    floats = (pixels - mean.reshape(per_channel)) * scale.reshape(per_channel)
+    seen = pixels.take(bgr_order(len(mean)), own_layout.index("c")) if chosen.bgr else pixels
+    floats = (seen - mean.reshape(per_channel)) * scale.reshape(per_channel)
     source_feed = network.probe | {name: floats.astype(network.probe[name].dtype)}
     raw = network.probe | {name: pixels.transpose(axis_order(own_layout, layout)).copy()}
 
     # The pass may rename inputs, but keeps their order.
     arrays = [raw[name_of(value)] for value in fed_inputs(model)]
     add_wrapper = AddPixelWrapperPass(
-        name, chosen.mean, chosen.std, network_layout=own_layout, layout=layout
+        name, chosen.mean, chosen.std, network_layout=own_layout, layout=layout, bgr=chosen.bgr
     )
     add_wrapper(model)
     feed = dict(zip(map(name_of, fed_inputs(model)), arrays, strict=True))

@@ -17,6 +17,7 @@ from onnxq.data.images import ImageFile, image_samples
 from onnxq.data.inputs import InputSpec
 from onnxq.data.split import Samples
 from onnxq.data.tables import read_table
+from onnxq.data.texts import takes_text
 from onnxq.io.remote.urls import Location
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
@@ -63,7 +64,8 @@ def read_corpus(pipeline: Pipeline, are_independent: Callable[[list[Batch]], boo
             f"The input {sequences[0]!r} is a sequence, and finetune feeds tensors only. "
             "Use `onnxq convert`."
         )
-    files = None if pipeline.config.inputs else _local_images(pipeline.data.file)
+    is_other = pipeline.config.inputs or takes_text(pipeline.inputs)
+    files = None if is_other else _local_images(pipeline.data.file)
     if files and all(spec.fixed_batch in (None, 1) for spec in pipeline.inputs):
         config, where = pipeline.config, str(pipeline.data.file)
 

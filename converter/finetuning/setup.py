@@ -25,6 +25,7 @@ from onnxq.finetuning.training.loader import Loader, Stacker
 from onnxq.finetuning.training.objective import Objective
 from onnxq.finetuning.training.store import Store
 from onnxq.finetuning.training.trainer import Setup
+from onnxq.io.remote.urls import shown
 
 logger = logging.getLogger("onnxq")
 
@@ -115,6 +116,8 @@ def _identity(
         "resize": str(conversion.resize),
         # None unless given, which is how a checkpoint without these keys reads.
         "fit": conversion.fit,
+        "tokenizer": conversion.tokenizer and shown(conversion.tokenizer),
+        "max_length": conversion.max_length,
         "fallback": scheme.fallback,
         "block_size": scheme.block_size,
         "fp8_params": str(config.fp8_params),

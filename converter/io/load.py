@@ -17,6 +17,7 @@ from onnxq.passes.core.errors import OnnxqError
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 _PROTOBUF_LIMIT = 2**31
+_FILE_KEY = "onnxq.file"
 _INVALID_MODEL = (
     ir.serde.SerdeError,
     onnx.checker.ValidationError,
@@ -50,9 +51,18 @@ def load_model(source: ModelSource) -> LoadedModel:
         return _checked(proto, "the model", None)
     if not isinstance(source, str | os.PathLike):
         raise OnnxqError(f"A model is a path or an onnx.ModelProto, not {type(source).__name__}.")
-    if isinstance(place := located(source), Url):
-        return _downloaded(place)
-    return _checked(_parse(place), str(place), place)
+    place = located(source)
+    loaded = (
+        _downloaded(place) if isinstance(place, Url) else _checked(_parse(place), str(place), place)
+    )
+    # A graph's `meta` follows its clones, and is never saved.
+    loaded.model.graph.meta[_FILE_KEY] = place
+    return loaded
+
+
+def file_of(model: ir.Model) -> Location | None:
+    """Return the file that this model, or the one that it is a copy of, was read from."""
+    return model.graph.meta.get(_FILE_KEY)
 
 
 def _downloaded(url: Url) -> LoadedModel:

@@ -2,7 +2,8 @@
 
 The float input becomes `input` → Cast → Sub → Mul, then a Transpose if the layouts differ and a
 Cast if the network is not float32. The Cast comes first because TensorRT allows nothing else on a
-uint8 input. A sole output is named `output`. Tensors that held either name are renamed.
+uint8 input. For a BGR network, a Gather after it swaps red and blue. A sole output is named
+`output`. Tensors that held either name are renamed.
 """
 
 import itertools
@@ -12,7 +13,7 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import all_values, name_of
+from onnxq.passes.core.graph import Array, all_values, name_of
 
 Layout = Literal["nchw", "nhwc"]
 
@@ -29,8 +30,16 @@ def axis_order(source: Layout, target: Layout) -> list[int]:
     return [source.index(axis) for axis in target]
 
 
+def bgr_order(channels: int) -> list[int]:
+    """Return the permutation between RGB and BGR, which leaves alpha last."""
+    return [2, 1, 0, *range(3, channels)]
+
+
 class AddPixelWrapperPass(ir.passes.InPlacePass):
-    """Feed the input `image` with `(pixel - mean) / std`, both in units of 0–255."""
+    """Feed the input `image` with `(pixel - mean) / std`, both in units of 0–255.
+
+    They are in the network's order of channels.
+    """
 
     def __init__(
         self,
@@ -40,12 +49,14 @@ class AddPixelWrapperPass(ir.passes.InPlacePass):
         *,
         network_layout: Layout = "nchw",
         layout: Layout = "nchw",
+        bgr: bool = False,
     ) -> None:
         self._image = image
         self._mean = mean
         self._std = std
         self._network_layout = network_layout
         self._layout = layout
+        self._bgr = bgr
 
     def requires(self, model: ir.Model) -> None:
         image = next((value for value in model.graph.inputs if value.name == self._image), None)
@@ -86,12 +97,15 @@ class AddPixelWrapperPass(ir.passes.InPlacePass):
     ) -> list[ir.Node]:
         nodes: list[ir.Node] = []
 
+        def constant(name: str, array: Array) -> ir.Value:
+            tensor = ir.Tensor(array)
+            value = ir.val(_unused(name, taken), tensor.dtype, tensor.shape, const_value=tensor)
+            graph.register_initializer(value)
+            return value
+
         def per_channel(name: str, numbers: Sequence[float]) -> ir.Value:
             shape = [-1 if axis == "c" else 1 for axis in self._layout]
-            tensor = ir.Tensor(np.array(numbers, np.float32).reshape(shape))
-            constant = ir.val(_unused(name, taken), tensor.dtype, tensor.shape, const_value=tensor)
-            graph.register_initializer(constant)
-            return constant
+            return constant(name, np.array(numbers, np.float32).reshape(shape))
 
         def append(op: str, name: str, *others: ir.Value, **attributes: int | list[int]) -> None:
             operand = nodes[-1].outputs[0] if nodes else pixels
@@ -100,6 +114,9 @@ class AddPixelWrapperPass(ir.passes.InPlacePass):
             nodes.append(node)
 
         append("Cast", "pixels/to_float", to=ir.DataType.FLOAT)
+        if self._bgr:
+            swap = constant("pixels/bgr_order", np.array(bgr_order(len(self._mean)), np.int64))
+            append("Gather", "pixels/to_bgr", swap, axis=self._layout.index("c"))
         append("Sub", "pixels/centre", per_channel("pixels/mean", self._mean))
         append("Mul", "pixels/scale", per_channel("pixels/inverse_std", [1 / s for s in self._std]))
         if self._layout != self._network_layout:

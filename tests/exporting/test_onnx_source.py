@@ -220,3 +220,15 @@ def test_other_exporters_models_answer_the_same_in_batches(shared, name):
         floats = floats.transpose(0, 2, 3, 1)
     expected = np.concatenate([original.run(None, {image.name: x[None]})[0] for x in floats])
     np.testing.assert_allclose(run(result.model, pixels), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_bgr_swaps_the_channels_before_the_mean_is_taken(layout):
+    result = onnxq.export(negation(), mean="10,20,30", layout=layout, bgr=True, fit="letterbox")
+    pixels = PIXELS if layout == "nchw" else PIXELS.transpose(0, 2, 3, 1)
+    expected = np.reshape([10, 20, 30], (3, 1, 1)) - PIXELS[:, ::-1]
+    np.testing.assert_allclose(run(result.model, pixels), expected, atol=1e-4)
+    assert [node.op_type for node in result.model.graph.node][:2] == ["Cast", "Gather"]
+    assert {x.key: x.value for x in result.model.metadata_props} == {"onnxq.fit": "letterbox"}
+    with pytest.raises(onnxq.OnnxqError, match="have 1 channel"):
+        onnxq.export(negation("[N,1,4,6]"), bgr=True)

@@ -1,0 +1,184 @@
+"""Reading texts one at a time: from lines, JSON Lines or a table with a `text` column."""
+
+import csv
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from onnxq.data.tables import LABEL_HEADERS, MAX_TITLE_ROWS, ClassLabels, Row
+from onnxq.passes.core.errors import OnnxqError
+
+logger = logging.getLogger(__name__)
+
+JSON_SUFFIXES = (".jsonl", ".ndjson")
+_MAX_LINE = 1_000_000
+_SEPARATORS = "\t,;|"
+_TEXT_HEADERS = ("text", "sentence")
+_TAG_KEYS = ("labels", "nertags", "tags", "label")
+_EXAMPLE = '{"text": "A fine film.", "label": 1} or {"tokens": ["In", "Oslo"], "labels": [0, 5]}'
+# What UTF-16 and a legacy code page leave, once decoded as UTF-8.
+_NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+
+
+@dataclass(frozen=True)
+class TextRow:
+    line: int
+    content: str | list[str]
+    """A text, or its words."""
+    labels: list[int] | None = None
+    """One for a text, and one for each word."""
+
+
+_Labelled = tuple[int, str | list[str], str | list[int]]
+"""A row with its class as written, which is blank if it has none."""
+
+
+def read_texts(file: Path, where: str) -> Iterator[TextRow]:
+    rows = partial(_json_rows if file.suffix.lower() in JSON_SUFFIXES else _rows, file, where)
+
+    @cache
+    def classes() -> ClassLabels:
+        # Names are numbered in sorted order, so the labels get a pass of their own.
+        return ClassLabels({label for *_, label in rows() if isinstance(label, str)}, where)
+
+    for line, content, label in rows():
+        if isinstance(label, list):
+            yield TextRow(line, content, label)
+        elif label.isdecimal() and len(label) < 10:
+            yield TextRow(line, content, [int(label)])
+        elif isinstance(content, list) or classes().is_empty:
+            yield TextRow(line, content)
+        else:
+            yield TextRow(line, content, [classes().number(label, line)])
+
+
+def _lines(file: Path, where: str) -> Iterator[str]:
+    with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
+        for number, line in enumerate(iter(partial(stream.readline, _MAX_LINE + 1), ""), 1):
+            if _NOT_UTF8.search(line):
+                raise OnnxqError(f"{where}, line {number} is not UTF-8 text. Save it as UTF-8.")
+            if len(line.rstrip("\n")) > _MAX_LINE:
+                raise OnnxqError(
+                    f"{where}, line {number} is over the limit of {_MAX_LINE:,} characters. "
+                    "Put each sample on a line of its own."
+                )
+            yield line
+
+
+def _rows(file: Path, where: str) -> Iterator[_Labelled]:
+    lines = ((n, line.strip()) for n, line in enumerate(_lines(file, where), 1) if line.strip())
+    if found := _header(file, where):
+        yield from _table_rows(file, where, *found)
+    elif file.suffix.lower() == ".txt":
+        yield from ((number, line, "") for number, line in lines)
+    else:
+        raise OnnxqError(
+            f"{where} has no column named text in its first {MAX_TITLE_ROWS} rows. Add a header "
+            "such as text,label, or save a sample a line as .txt."
+        )
+
+
+def _header(file: Path, where: str) -> tuple[Row, str] | None:
+    """Return the row that names the most columns, and the separator that sets them apart."""
+    lines = ((n, line) for n, line in enumerate(_lines(file, where), 1) if line.strip(" \n\t,;|"))
+    suffix, candidates = file.suffix.lower(), []
+    for index, (number, line) in enumerate(islice(lines, MAX_TITLE_ROWS)):
+        for separator in ",;\t|" if suffix == ".csv" else _SEPARATORS:
+            row = Row(number, [cell.strip() for cell in line.split(separator)])
+            known = {*_TEXT_HEADERS, *LABEL_HEADERS}.intersection(row.headers)
+            # In plain text, a line may well have the word between commas.
+            is_likely = suffix != ".txt" or len(known) > 1 or (index == 0 and separator == "\t")
+            if is_likely and not known.isdisjoint(_TEXT_HEADERS):
+                candidates.append(((len(known), len(row.cells)), row, separator))
+    return max(candidates, key=lambda candidate: candidate[0])[1:] if candidates else None
+
+
+def _table_rows(file: Path, where: str, header: Row, separator: str) -> Iterator[_Labelled]:
+    text, label = (header.column(names, where) for names in (_TEXT_HEADERS, LABEL_HEADERS))
+    assert text is not None
+    lines = islice(_lines(file, where), header.line, None)
+    for row in _cells(lines, separator, header.line, where):
+        if not row.filled or row.headers == header.headers:
+            continue
+        if max(row.filled) > max(header.filled):
+            raise OnnxqError(
+                f"{where}, line {row.line}: {row.cell(max(row.filled))!r:.80} is in a column with "
+                f"no header. Name that column, or put quotes round a text with {separator!r} in it."
+            )
+        if not row.cell(text):
+            raise OnnxqError(f"{where}, line {row.line}: the text is blank. Remove the row.")
+        yield row.line, row.cell(text), "" if label is None else row.cell(label)
+
+
+def _cells(lines: Iterable[str], separator: str, above: int, where: str) -> Iterator[Row]:
+    if separator == "\t":
+        # Corpora leave quotes unescaped, and a CSV reader would join the rows between two.
+        for number, line in enumerate(lines, above + 1):
+            yield Row(number, [_unquoted(cell.strip()) for cell in line.split("\t")])
+        return
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line_number = above + 1
+    try:
+        for cells in reader:
+            yield Row(line_number, [cell.strip() for cell in cells])
+            line_number = above + reader.line_num + 1
+    except csv.Error as error:
+        raise OnnxqError(
+            f"{where}, line {line_number}: {error}. Put quotes round a text that has any, and "
+            'write those inside it as "".'
+        ) from error
+
+
+def _unquoted(cell: str) -> str:
+    return quoted[1].replace('""', '"').strip() if (quoted := _QUOTED.fullmatch(cell)) else cell
+
+
+def _json_rows(file: Path, where: str) -> Iterator[_Labelled]:
+    warn = cache(logger.warning)
+    for number, line in enumerate(_lines(file, where), 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise OnnxqError(
+                f"{where}, line {number} is not JSON: {getattr(error, 'msg', error)}. Put each "
+                f"sample on one line, as in {_EXAMPLE}."
+            ) from error
+        entries = row if isinstance(row, dict) else {"text": row}
+        fields = dict(zip(Row(number, [*entries]).headers, entries.values(), strict=True))
+        text, words = _first(fields, _TEXT_HEADERS), _first(fields, ("tokens", "words"))
+        if isinstance(words, list) and words and all(isinstance(word, str) for word in words):
+            tags = _tags(_first(fields, _TAG_KEYS), len(words), f"{where}, line {number}")
+            if tags is None:
+                warn("%s has tags as names, which are unused. Give the model's numbers.", where)
+            yield number, words, tags or ""
+        elif isinstance(text, str) and text.strip():
+            label = _first(fields, LABEL_HEADERS)
+            yield number, text.strip(), "" if label is None else str(label).strip()
+        else:
+            raise OnnxqError(f"{where}, line {number} has no text. Expected {_EXAMPLE}.")
+
+
+def _first(fields: dict[str, Any], keys: Iterable[str]) -> Any:
+    return next((fields[key] for key in keys if key in fields), None)
+
+
+def _tags(tags: Any, count: int, where: str) -> list[int] | None:
+    """Return None for names such as B-PER, whose numbers only the model's config knows."""
+    if tags is None:
+        return []
+    if not isinstance(tags, list) or len(tags) != count:
+        raise OnnxqError(f"{where} has {count} tokens, but the labels {tags!r:.80}. Give one each.")
+    if all(re.fullmatch(r"-?\d{1,9}(\.0*)?", str(tag).strip()) for tag in tags):
+        return [int(float(tag)) for tag in tags]
+    if not all(isinstance(tag, str) for tag in tags):
+        raise OnnxqError(f"{where} has the labels {tags!r:.80}. Give each token a class number.")
+    return None

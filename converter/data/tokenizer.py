@@ -1,0 +1,132 @@
+"""Finding and loading the tokenizer of a text model."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from onnxq.data.config import is_hub_id
+from onnxq.data.inputs import TOKENIZER_KEY, InputSpec
+from onnxq.io.remote.listings import is_file
+from onnxq.io.remote.stores import read_bytes
+from onnxq.io.remote.urls import Location, Url, beside, located, scrubbed, shown
+from onnxq.passes.core.errors import OnnxqError
+
+TOKENIZER_FILE = "tokenizer.json"
+_VOCABULARY_FILE, _CONFIG_FILE = "vocab.txt", "tokenizer_config.json"
+_MAX_BYTES = 2**28
+# transformers writes 1e30 for a tokenizer that has no limit.
+_NO_LIMIT = 10**9
+_FIX = f"Pass --tokenizer with a hub id, or a folder that has {TOKENIZER_FILE}."
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    backend: Any
+    """A `tokenizers.Tokenizer` that does not pad."""
+    label: str
+    pad_id: int
+    limit: int | None
+    """The most tokens that its settings allow."""
+
+
+def load_tokenizer(given: Any, spec: InputSpec) -> Tokenizer:
+    """Take `--tokenizer`, or else what `export` stored, or else the files beside the model."""
+    try:
+        library = import_module("tokenizers")
+    except ImportError as error:
+        raise OnnxqError(
+            "Reading text needs the tokenizers library. Run `pip install 'onnxq[text]'`."
+        ) from error
+    name = given or spec.tokenizer
+    label = f"the tokenizer {shown(given)}" if given else "the model's tokenizer"
+    try:
+        if name and not given and not is_hub_id(name):
+            label = f"the tokenizer in the model's metadata entry {TOKENIZER_KEY}"
+            return _with_settings(library.Tokenizer.from_str(name), {}, label)
+        texts = {
+            kind: read_bytes(file, "the tokenizer", _MAX_BYTES).decode("utf-8-sig")
+            for kind, file in tokenizer_files(given, spec).items()
+        }
+        settings = json.loads(texts.get(_CONFIG_FILE, "{}"))
+        if TOKENIZER_FILE in texts:
+            backend = library.Tokenizer.from_str(texts[TOKENIZER_FILE])
+        elif _VOCABULARY_FILE in texts:
+            backend = _word_pieces(library, texts[_VOCABULARY_FILE], settings)
+        elif name:
+            raise OnnxqError(f"{shown(name)} has no {TOKENIZER_FILE}. {_FIX}")
+        else:
+            raise OnnxqError(f"Text needs a tokenizer, and none is in or beside the model. {_FIX}")
+        return _with_settings(backend, settings, label)
+    except (OnnxqError, MemoryError):
+        raise
+    except Exception as error:  # The library raises the base class.
+        reason = scrubbed(str(error)).strip().partition("\n")[0].rstrip(".")
+        raise OnnxqError(f"Cannot load {label}: {reason:.200}. {_FIX}") from error
+
+
+def tokenizer_files(given: Any, spec: InputSpec) -> dict[str, Location]:
+    """Return the files that are read, by their usual names. Those of a hub are downloaded."""
+    name = given or spec.tokenizer
+    find: Callable[[str], Location | None]
+    if name and is_hub_id(name) and not (given and Path(name).exists()):
+        find = partial(_from_hub, name)
+    elif given and (place := located(given)).name.lower().endswith(".json"):
+        settings = _existing(beside(place, _CONFIG_FILE))
+        find = {TOKENIZER_FILE: place, _CONFIG_FILE: settings}.get
+    elif given:
+        if isinstance(place := located(given), Path) and not place.is_dir():
+            raise OnnxqError(f"--tokenizer {place} is no folder. {_FIX}")
+        find = partial(_in_folder, place)
+    elif spec.model_file and not name:
+        file = spec.model_file
+        find = partial(_in_folder, file.parent if isinstance(file, Path) else file.joined("../"))
+    else:
+        return {}
+    for kind in (TOKENIZER_FILE, _VOCABULARY_FILE):
+        if found := find(kind):
+            settings = find(_CONFIG_FILE)
+            return {kind: found} | ({_CONFIG_FILE: settings} if settings else {})
+    return {}
+
+
+def _in_folder(folder: Location, name: str) -> Location | None:
+    return _existing(folder.joined(name) if isinstance(folder, Url) else folder / name)
+
+
+def _existing(file: Location) -> Location | None:
+    return file if (is_file(file) if isinstance(file, Url) else file.is_file()) else None
+
+
+def _from_hub(repository: str, name: str) -> Path | None:
+    hub = import_module("huggingface_hub")
+    try:
+        return Path(hub.hf_hub_download(repository, name))
+    except hub.errors.EntryNotFoundError as error:
+        # Offline, a file that the repository lacks looks like one that cannot be fetched.
+        if isinstance(error, hub.errors.LocalEntryNotFoundError) and name == _VOCABULARY_FILE:
+            raise
+        return None
+
+
+def _word_pieces(library: Any, vocabulary: str, settings: dict[str, Any]) -> Any:
+    """Many BERT models come with only this list of tokens."""
+    words = vocabulary.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    return library.BertWordPieceTokenizer(
+        {word: number for number, word in enumerate(words)},
+        lowercase=settings.get("do_lower_case", True),
+        strip_accents=settings.get("strip_accents"),
+    )
+
+
+def _with_settings(backend: Any, settings: dict[str, Any], label: str) -> Tokenizer:
+    named = [settings.get("pad_token"), (backend.padding or {}).get("pad_token"), "[PAD]", "<pad>"]
+    tokens = (x["content"] if isinstance(x, dict) else x for x in filter(None, named))
+    pad_id = next((x for x in map(backend.token_to_id, tokens) if x is not None), 0)
+    limits = settings.get("model_max_length"), (backend.truncation or {}).get("max_length")
+    limit = next((int(x) for x in limits if x and 0 < x < _NO_LIMIT), None)
+    backend.no_padding()
+    return Tokenizer(backend, label, pad_id, limit)

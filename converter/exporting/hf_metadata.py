@@ -1,0 +1,67 @@
+"""What a model of transformers tells of its task and its tokenizer, as metadata entries."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from onnxq.data.inputs import MAX_LENGTH_KEY, TOKENIZER_KEY
+from onnxq.data.tokenizer import TOKENIZER_FILE
+from onnxq.exporting.framework import explained_as, unlogged
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.record_key import TASK_KEY
+
+logger = logging.getLogger(__name__)
+
+_TASK_BY_HEAD = {
+    "AudioClassification": "classification",
+    "ImageClassification": "classification",
+    "ImageClassificationWithTeacher": "classification",
+    "SequenceClassification": "classification",
+    "TokenClassification": "token-classification",
+    "ObjectDetection": "detection",
+    "SemanticSegmentation": "segmentation",
+}
+_EMBEDDINGS = {"last_hidden_state", "pooler_output", "image_embeds", "text_embeds"}
+
+
+def task_entry(module: Any, outputs: Collection[str]) -> dict[str, str]:
+    _, has_head, head = type(module).__name__.rpartition("For")
+    task = _TASK_BY_HEAD.get(head) if has_head else None
+    if task == "classification":
+        # A score, or several labels at once, has no top class to agree on.
+        is_single = module.config.problem_type in (None, "single_label_classification")
+        task = task if is_single and module.config.num_labels > 1 else None
+    elif task is None and outputs and _EMBEDDINGS.issuperset(outputs):
+        task = "embedding"
+    return {TASK_KEY: task} if task else {}
+
+
+def tokenizer_entries(name: str, config: Any) -> dict[str, str]:
+    """Name a hub's tokenizer. Store any other whole, so that the model can be moved."""
+    try:
+        with (
+            explained_as(f"{name} has no tokenizer to store", "Text needs --tokenizer."),
+            unlogged(),
+        ):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            backend = tokenizer.backend_tokenizer
+            # Where the files are missing, transformers makes one of only the special tokens.
+            if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+                raise LookupError("it has no vocabulary")
+            is_named = not Path(name).is_dir() and transformers.utils.cached_file(
+                name, TOKENIZER_FILE, _raise_exceptions_for_missing_entries=False
+            )
+    except OnnxqError as error:
+        logger.info("%s", error)
+        return {}
+    if tokenizer.pad_token is not None:
+        backend.enable_padding(pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token)
+    backend.no_truncation()
+    entries = {TOKENIZER_KEY: name if is_named else backend.to_str()}
+    if (positions := getattr(config.get_text_config(), "max_position_embeddings", None) or 0) > 0:
+        # RoBERTa's table has two rows that no token may take, which only its tokenizer tells.
+        entries[MAX_LENGTH_KEY] = str(int(min(positions, tokenizer.model_max_length)))
+    return entries

@@ -1,0 +1,137 @@
+"""Text, in the forms that people keep it in, and the tokenizer that reads it."""
+
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from fixtures.models import joined, labels_of, parsed, random_weight, read_all, save_colour, spec
+from tokenizers import BertWordPieceTokenizer
+
+import onnxq
+from onnxq import OnnxqError
+
+WORDS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "good", "bad", "film", "##s", ",", '"']
+IDS, MASK = (spec(name, "int64", (None, None)) for name in ("input_ids", "attention_mask"))
+CLEAN = "text\tlabel\ngood, films\t1\nbad\t0\n"
+CLEAN_IDS = [[2, 4, 8, 6, 7, 3], [2, 5, 3, 1, 1, 1]]
+
+
+@pytest.fixture
+def tokenizer(tmp_path):
+    (tmp_path / "tok").mkdir()
+    vocabulary = {word: number for number, word in enumerate(WORDS)}
+    BertWordPieceTokenizer(vocabulary).save(str(tmp_path / "tok/tokenizer.json"))
+    return tmp_path / "tok"
+
+
+@pytest.fixture
+def read(tmp_path, tokenizer):
+    def batches(name, content, *inputs, **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        options = {"tokenizer": tokenizer, "batch_size": 2} | options
+        return read_all(tmp_path / name, *(inputs or (IDS, MASK)), **options)
+
+    return batches
+
+
+def save_model(path, rows=None, **metadata):
+    model = parsed(
+        """g (int64[N,L] input_ids) => (float[N,2] y) {
+            rows = Gather(table, input_ids)
+            pooled = ReduceMean<keepdims=0>(rows, axes)
+            y = MatMul(pooled, w)
+        }""",
+        table=random_weight(0, (rows or len(WORDS), 8)),
+        w=random_weight(1, (8, 2)),
+        axes=np.array([1]),
+    )
+    onnx.helper.set_model_props(model, {f"onnxq.{key}": x for key, x in metadata.items()})
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("clean.tsv", CLEAN),
+        ("windows.txt", "\ufeff" + CLEAN.replace("\n", "\r\n\t\r\n")),
+        ("title.tsv", "Reviews, text, 2024\n\n" + CLEAN.replace("text\tlabel", "Sentence\tLABEL")),
+        ("quoted.csv", 'id,label,text\n1,positive,"good, films"\n2,negative,bad\n'),
+        ("semicolons.csv", "text;label\ngood, films;1,0\nbad;0,0\n"),
+        ("rows.jsonl", '{"text": "good, films", "label": 1}\n\n{"Text": "bad", "Label": "0"}\n'),
+    ],
+)
+def test_files_as_people_save_them(read, name, content):
+    [batch] = read(name, content)
+    assert batch.feed["input_ids"].tolist() == CLEAN_IDS
+    assert batch.feed["attention_mask"].sum(axis=1).tolist() == [6, 3]
+    assert (batch.labels.tolist(), batch.names) == ([1, 0], ("good, films", "bad"))
+
+
+def test_lines_and_stray_quotes_are_kept_as_they_are(read):
+    [batch] = read("a.txt", "good, text, films\n\n bad.jpg\nfilm", batch_size=3)
+    assert (batch.names, batch.labels) == (("good, text, films", "bad.jpg", "film"), None)
+    assert read("a.tsv", 'text\tlabel\n"good\t1\nbad"\t0\n')[0].names == ('"good', 'bad"')
+
+
+def test_every_input_is_filled_in_its_type_and_length(read):
+    types = {"input_ids": "int32", "attention_mask": "bool", "token_type_ids": "int64"}
+    inputs = [spec(x, t, (1, 4)) for x, t in (types | {"position_ids": "int32"}).items()]
+    batches = read("a.tsv", CLEAN, *inputs)
+    assert [joined(batches, x.name).dtype for x in inputs] == [x.dtype for x in inputs]
+    assert joined(batches, "input_ids").tolist() == [[2, 4, 8, 3], [2, 5, 3, 1]]
+    assert joined(batches, "position_ids").tolist() == [[0, 1, 2, 3], [0, 1, 2, 0]]
+    with pytest.raises(OnnxqError, match="the model takes 4 tokens"):
+        read("a.tsv", CLEAN, *inputs, max_length=5)
+
+
+def test_rows_are_not_padded_to_each_other_without_a_mask(read):
+    batches = read("a.tsv", CLEAN, IDS, max_length=5)
+    assert [batch.feed["input_ids"].shape for batch in batches] == [(1, 5), (1, 3)]
+
+
+def test_only_the_first_token_of_a_word_has_its_label(read):
+    rows = [{"tokens": ["films", "bad"], "ner_tags": [7, 0]}, {"tokens": ["good"], "labels": [2]}]
+    labels = labels_of(read("a.jsonl", "\n".join(map(json.dumps, rows))))
+    assert labels == [[-100, 7, -100, 0, -100], [-100, 2, -100, -100, -100]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", b"good\nb\xe4d", "line 2 is not UTF-8"),
+        ("a.txt", "good\n" + "x" * 1_000_001, "line 2 is over the limit"),
+        ("a.txt", "\n\n", "no samples"),
+        ("a.txt", "cat.jpg\n", "holds images"),
+        ("a.csv", "review,label\ngood,1", "no column named text"),
+        ("a.csv", "text,label\ngood, films,1", "line 2: '1' is in a column with no header"),
+        ("a.csv", 'text,label\n"good,1\nbad,0', "line 2: unexpected end"),
+        ("a.tsv", CLEAN + "film\t\n", "line 4: the label is blank"),
+        ("a.jsonl", '{"text": "good"}\n{"text": ', "line 2 is not JSON"),
+        ("a.jsonl", '{"text": 5}', "line 1 has no text"),
+        ("a.jsonl", '{"text": "\\ud83d"}', "line 1: the tokenizer .* cannot take"),
+        ("a.jsonl", '{"tokens": ["good"], "labels": [1, 2]}', "line 1 has 1 tokens"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_text_is_refused_with_its_line(read, tmp_path, name, content, message):
+    save_colour(tmp_path / "cat.jpg", 0)
+    with pytest.raises(OnnxqError, match=f"{name}.*{message}"):
+        read(name, content)
+
+
+def test_the_tokenizer_is_found_in_or_beside_the_model(tmp_path, tokenizer, monkeypatch):
+    (data := tmp_path / "a.tsv").write_text(CLEAN)
+    with pytest.raises(OnnxqError, match="Pass --tokenizer"):
+        onnxq.eval(save_model(tmp_path / "m.onnx"), data=data)
+    stored = save_model(tmp_path / "m.onnx", tokenizer=(tokenizer / "tokenizer.json").read_text())
+    assert onnxq.eval(stored, data=data).samples == 2
+    (tmp_path / "vocab.txt").write_text("\n".join(WORDS))
+    onnxq.convert(save_model(tmp_path / "m.onnx"), precision="int8", data=data)
+    with pytest.raises(OnnxqError, match=r"a\.tsv, line 2: .* id 8, but the model's table has 6"):
+        onnxq.eval(save_model(tokenizer / "m.onnx", rows=6), data=data)
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(OnnxqError, match=r"onnxq\[text\]"):
+        onnxq.eval(stored, data=data)
