@@ -24,7 +24,7 @@ _TAG_KEYS = ("labels", "nertags", "tags", "label")
 _EXAMPLE = '{"text": "A fine film.", "label": 1} or {"tokens": ["In", "Oslo"], "labels": [0, 5]}'
 # What UTF-16 and a legacy code page leave, once decoded as UTF-8.
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_TAB_CELL = re.compile(r'\t(?: *"((?:[^"]|"")*+)" *(?=\t|$)|([^\t]*))')
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,11 @@ def _table_rows(file: Path, where: str, header: Row, separator: str) -> Iterator
                 f"{where}, line {row.line}: {row.cell(max(row.filled))!r:.80} is in a column with "
                 f"no header. Name that column, or put quotes round a text with {separator!r} in it."
             )
+        if len(row.cells) <= max(header.filled) and row.cells[-1].startswith('"'):
+            raise OnnxqError(
+                f"{where}, line {row.line} ends inside quotes. With tabs a row is one line, so "
+                "save texts of several lines as .csv or .jsonl."
+            )
         if not row.cell(text):
             raise OnnxqError(f"{where}, line {row.line}: the text is blank. Remove the row.")
         yield row.line, row.cell(text), "" if label is None else row.cell(label)
@@ -121,7 +126,8 @@ def _cells(lines: Iterable[str], separator: str, above: int, where: str) -> Iter
     if separator == "\t":
         # Corpora leave quotes unescaped, and a CSV reader would join the rows between two.
         for number, line in enumerate(lines, above + 1):
-            yield Row(number, [_unquoted(cell.strip()) for cell in line.split("\t")])
+            cells = _TAB_CELL.findall("\t" + line.rstrip("\n"))
+            yield Row(number, [(x.replace('""', '"') or plain).strip() for x, plain in cells])
         return
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line_number = above + 1
@@ -134,10 +140,6 @@ def _cells(lines: Iterable[str], separator: str, above: int, where: str) -> Iter
             f"{where}, line {line_number}: {error}. Put quotes round a text that has any, and "
             'write those inside it as "".'
         ) from error
-
-
-def _unquoted(cell: str) -> str:
-    return quoted[1].replace('""', '"').strip() if (quoted := _QUOTED.fullmatch(cell)) else cell
 
 
 def _json_rows(file: Path, where: str) -> Iterator[_Labelled]:

@@ -74,6 +74,7 @@ def test_lines_and_stray_quotes_are_kept_as_they_are(read):
     [batch] = read("a.txt", "good, text, films\n\n bad.jpg\nfilm", batch_size=3)
     assert (batch.names, batch.labels) == (("good, text, films", "bad.jpg", "film"), None)
     assert read("a.tsv", 'text\tlabel\n"good\t1\nbad"\t0\n')[0].names == ('"good', 'bad"')
+    assert read("a.tsv", '\ttext\n\t"good\t""film"""\n')[0].names == ('good\t"film"',)
 
 
 def test_every_input_is_filled_in_its_type_and_length(read):
@@ -109,6 +110,7 @@ def test_only_the_first_token_of_a_word_has_its_label(read):
         ("a.csv", "text,label\ngood, films,1", "line 2: '1' is in a column with no header"),
         ("a.csv", 'text,label\n"good,1\nbad,0', "line 2: unexpected end"),
         ("a.tsv", CLEAN + "film\t\n", "line 4: the label is blank"),
+        ("a.tsv", 'text\tlabel\n"good\nfilm"\t1', "line 2 ends inside quotes"),
         ("a.jsonl", '{"text": "good"}\n{"text": ', "line 2 is not JSON"),
         ("a.jsonl", '{"text": 5}', "line 1 has no text"),
         ("a.jsonl", '{"text": "\\ud83d"}', "line 1: the tokenizer .* cannot take"),

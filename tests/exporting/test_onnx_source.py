@@ -151,7 +151,7 @@ def test_torch_is_needed_only_for_its_own_sources(source, tmp_path):
         ({"size": "0"}, "whole numbers above 0"),
         ({"size": 100_000}, "past the limit"),
         ({"size": 32}, "--size cannot change"),
-        ({"layout": "chw"}, "nchw or nhwc"),
+        ({"layout": "chw"}, "one of nchw, nhwc"),
         ({"checkpoint": "best.pt"}, "holds its own weights"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 
 import numpy as np
 import onnxruntime as ort
@@ -161,6 +162,7 @@ def test_timm_takes_its_class_count_from_the_checkpoint(torch, tmp_path):
     result = onnxq.export("timm:test_vit", checkpoint=tmp_path / "best.safetensors", size=32)
     config = module.pretrained_cfg
     assert_close(run(result, input=PIXELS), in_torch(module, config["mean"], config["std"]))
+    assert (result.to_dict()["task"], result.pixels.fit) == ("classification", "crop")
 
 
 TINY = {
@@ -183,6 +185,41 @@ def test_hf_image_model_reads_its_processor(torch, tmp_path):
     )
     result = onnxq.export(f"hf:{tmp_path}")
     assert_close(run(result, input=PIXELS), in_torch(module, mean, std).logits)
+    assert (result.pixels.fit, result.pixels.resize) == ("stretch", None)
+    assert result.to_dict()["task"] == "classification"
+
+
+def test_hf_processors_tell_how_they_fit_images(torch, tmp_path):
+    import transformers
+
+    from onnxq.exporting.hf_inputs import image_config
+
+    expected = {
+        "Detr": ("letterbox-corner", None, False),
+        "CLIP": ("crop", 224, False),
+        "DeiT": ("stretch", 256, False),
+        "ConvNext": ("stretch", None, False),
+        "MobileViT": ("crop", 224, True),
+    }
+    for name, fitting in expected.items():
+        getattr(transformers, f"{name}ImageProcessor")().save_pretrained(tmp_path / name)
+        config = image_config(str(tmp_path / name), None)
+        assert (config.fit, config.resize, config.bgr) == fitting
+
+
+def test_hf_text_model_carries_its_tokenizer_and_no_path(torch, tmp_path):
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
+    config = transformers.BertConfig(vocab_size=8, max_position_embeddings=16, **TINY)
+    transformers.BertModel(config).save_pretrained(folder := tmp_path / "bert")
+    transformers.BertTokenizer({x: n for n, x in enumerate(words)}).save_pretrained(folder)
+    result = onnxq.export(f"hf:{folder}")
+    assert result.to_dict()["task"] == "embedding"
+    assert str(folder).encode() not in result.model.SerializeToString()
+    shutil.rmtree(folder)
+    (tmp_path / "a.txt").write_text("good film\n" + "bad " * 40)
+    assert onnxq.eval(result.model, data=tmp_path / "a.txt", batch_size=2).samples == 2
 
 
 def test_hf_language_model_with_a_checkpoint_gives_logits_alone(torch, tmp_path):
@@ -195,6 +232,7 @@ def test_hf_language_model_with_a_checkpoint_gives_logits_alone(torch, tmp_path)
     result = onnxq.export(f"hf:{tmp_path / 'gpt'}", checkpoint=tmp_path / "best.pt")
 
     assert [output["shape"] for output in result.to_dict()["outputs"]] == [["batch", "length", 50]]
+    assert not result.model.metadata_props
     for shape in [(1, 1), (1, 40), (4, 5)]:
         ids = np.random.default_rng(0).integers(0, 50, shape)
         output = run(result, input_ids=ids, attention_mask=np.ones_like(ids))

@@ -6,6 +6,8 @@ from fixtures.models import PIXELS, joined, labels_of, read_all, read_batches, s
 from PIL import Image
 
 from onnxq import OnnxqError
+from onnxq.data.config import DataConfig
+from onnxq.data.source import DataSource
 
 
 @pytest.mark.parametrize(
@@ -85,3 +87,24 @@ def test_arrays_are_read_and_their_copy_removed(http, temporary):
 def test_a_folder_on_the_web_is_refused(http):
     with pytest.raises(OnnxqError, match="for images a file,label table"):
         read_all(http.url("images/"), PIXELS)
+
+
+@pytest.mark.parametrize("kind", ["s3", "http"])
+def test_label_files_are_found_beside_the_images(kind, request, tmp_path):
+    store = request.getfixturevalue(kind)
+    for name in ("a.png", "é b.png"):
+        save_colour(tmp_path / "my val" / name, 0)
+    store.put("images", tmp_path)
+    store.put("labels/my val/é b.txt", "3 0.5 0.5 1 1")
+    table = store.put("val.txt", "images/my val/a.png\nimages/my val/é b.png")
+    for labels in (None, table.replace("val.txt", "labels")):
+        source = DataSource(DataConfig.of(data=table, labels=labels), reads_annotations=True)
+        [batch] = source.batches([PIXELS], 2)
+        assert [boxes.classes.tolist() for boxes in batch.labels] == [[], [3]]
+
+
+def test_text_and_its_tokenizer_may_be_urls(http):
+    folder = http.put("tok/vocab.txt", "[UNK]\n[CLS]\n[SEP]\ngood").removesuffix("/vocab.txt")
+    data = http.put("a.jsonl", '{"text": "good"}')
+    [batch] = read_all(data, spec("ids", "int64", (None, None)), tokenizer=folder)
+    assert batch.feed["ids"].tolist() == [[1, 3, 2]]
