@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from onnxq.data.decoding import Turn, opened
 from onnxq.data.placement import Placement
@@ -20,6 +20,7 @@ _MAX_BYTES = 2**28
 def read_mask(file: Location, placement: Placement, turn: Turn) -> Array:
     """Return the classes as [height, width] of the model's input."""
     with opened(io.BytesIO(read_bytes(file, "the mask", _MAX_BYTES)), shown(file)) as stored:
+        ImageOps.exif_transpose(stored, in_place=True)
         # A mask that lies as its image is stored has not been turned upright.
         is_sideways = stored.size != placement.image and stored.size[::-1] == placement.image
         mask = stored.transpose(turn) if turn is not None and is_sideways else stored

@@ -35,13 +35,7 @@ class Tokenizer:
 
 def load_tokenizer(given: Any, spec: InputSpec) -> Tokenizer:
     """Take `--tokenizer`, or else what `export` stored, or else the files beside the model."""
-    try:
-        library = import_module("tokenizers")
-    except ImportError as error:
-        raise OnnxqError(
-            "Reading text needs the tokenizers library. Run `pip install 'onnxq[text]'`."
-        ) from error
-    name = given or spec.tokenizer
+    library, name = _library("tokenizers"), given or spec.tokenizer
     label = f"the tokenizer {shown(given)}" if given else "the model's tokenizer"
     try:
         if name and not given and not is_hub_id(name):
@@ -64,8 +58,7 @@ def load_tokenizer(given: Any, spec: InputSpec) -> Tokenizer:
     except (OnnxqError, MemoryError):
         raise
     except Exception as error:  # The library raises the base class.
-        reason = scrubbed(str(error)).strip().partition("\n")[0].rstrip(".")
-        raise OnnxqError(f"Cannot load {label}: {reason:.200}. {_FIX}") from error
+        raise OnnxqError(f"Cannot load {label}: {_gist(error)}. {_FIX}") from error
 
 
 def tokenizer_files(given: Any, spec: InputSpec) -> dict[str, Location]:
@@ -102,14 +95,29 @@ def _existing(file: Location) -> Location | None:
 
 
 def _from_hub(repository: str, name: str) -> Path | None:
-    hub = import_module("huggingface_hub")
+    hub = _library("huggingface_hub")
     try:
         return Path(hub.hf_hub_download(repository, name))
-    except hub.errors.EntryNotFoundError as error:
+    except Exception as error:  # Those of the hub and of its HTTP client share no other base.
         # Offline, a file that the repository lacks looks like one that cannot be fetched.
-        if isinstance(error, hub.errors.LocalEntryNotFoundError) and name == _VOCABULARY_FILE:
-            raise
-        return None
+        is_last_try = name == _VOCABULARY_FILE and isinstance(error, FileNotFoundError)
+        if isinstance(error, hub.errors.EntryNotFoundError) and not is_last_try:
+            return None
+        raise OnnxqError(
+            f"The tokenizer {repository} is no folder here, and cannot be downloaded: "
+            f"{_gist(error)}. {_FIX}"
+        ) from None
+
+
+def _library(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise OnnxqError(f"Text needs {name}. Run `pip install 'onnxq[text]'`.") from error
+
+
+def _gist(error: Exception) -> str:
+    return scrubbed(str(error)).strip().partition("\n")[0].partition(". ")[0].rstrip(".")[:200]
 
 
 def _word_pieces(library: Any, vocabulary: str, settings: dict[str, Any]) -> Any:

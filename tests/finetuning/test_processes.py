@@ -95,6 +95,8 @@ def test_resuming_another_run_is_refused(tmp_path):
         ({"seed": 1}, "--seed 0, and this run has 1"),
         ({"precision": "fp8"}, "--precision int8"),
         ({"augment": False}, "--augment on"),
+        ({"fit": "stretch"}, "--fit None, and this run has stretch"),
+        ({"max_length": 8}, "--max-length None"),
         ({"data": samples(97)}, "another --data"),
         ({"data": edited}, "another --data"),
     ]:
