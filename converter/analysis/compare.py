@@ -42,17 +42,19 @@ def compare(
     tokenizer: str | os.PathLike[str] | None = None,
     max_length: int | None = None,
     shape: ShapeOption = None,
+    task: str | os.PathLike[str] | None = None,
     custom_ops: Libraries = (),
     provider: str | None = None,
     all: bool = False,
     min_sqnr: float | None = None,
+    min_agreement: float | None = None,
     html: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Run both models on the same samples, and measure the error of each layer and output.
 
-    Without `data` the samples are synthetic. The keywords are the flags of `onnxq compare`. If an
-    output is below `min_sqnr`, the report is still written, and the `OnnxqError` that is raised
-    has the result as its `comparison`.
+    Without `data` the samples are synthetic. The keywords are the flags of `onnxq compare`. If the
+    model misses `min_sqnr` or `min_agreement`, the report is still written, and the `OnnxqError`
+    that is raised has the result as its `comparison`.
     """
     config = CompareConfig.of(
         data=data,
@@ -63,10 +65,12 @@ def compare(
         tokenizer=tokenizer,
         max_length=max_length,
         shape=shape,
+        task=task,
         custom_ops=custom_ops,
         provider=provider,
         all=all,
         min_sqnr=min_sqnr,
+        min_agreement=min_agreement,
         html=html,
     )
     first, second = load_model(origin), load_model(converted)
@@ -82,14 +86,14 @@ def compare(
     else:
         [batches] = source.parts(inputs, [config.samples])
 
-    scorer = Scorer(first, batches, runtime)
+    scorer = Scorer(first, batches, runtime, config, is_synthetic=source.is_empty)
+    if config.min_agreement is not None:
+        scorer.rubric.require_agreement()
     score = scorer.score(second.model, second.label)
     for warning in score.cautions():
         logger.warning("%s", warning)
-    comparer = ModelComparer(
-        scorer, second, score, batches, is_synthetic=source.is_empty, all_tensors=config.all
-    )
-    result, failure = apply_gate(comparer, Limits(config.min_sqnr))
+    comparer = ModelComparer(scorer, second, score, batches, all_tensors=config.all)
+    result, failure = apply_gate(comparer, Limits(config.min_sqnr, config.min_agreement))
     if config.html is not None:
         page = render_page(comparer, result, rebuilt_command(comparer, config))
         write_whole(config.html, page.encode())

@@ -4,21 +4,27 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from onnxq.config.options import Choice, Count, File, Switch, decibels
+from onnxq.config.options import Choice, Count, File, Switch, decibels, percentage
 from onnxq.data.config import DATA_FORMS, DataConfig, ShapeConfig
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.runtime.config import RuntimeConfig
 from onnxq.targets.names import TARGETS
+from onnxq.tasks.config import TaskConfig
 
 
-class CompareConfig(DataConfig, RuntimeConfig):
+class ScoringConfig(DataConfig, TaskConfig, RuntimeConfig):
+    """What `compare` and `eval` share with `convert`, in onnxq.toml and in jobs."""
+
+
+class CompareConfig(ScoringConfig):
     samples: Annotated[int, Count("Compare on N samples.", least=1)] = 32
     all: Annotated[bool, Switch("Measure every tensor, besides the layers.")] = False
     min_sqnr: Annotated[float | None, decibels("Exit with 1 if an output's SQNR is lower.")] = None
+    min_agreement: Annotated[float | None, percentage("Exit with 1 if agreement is lower.")] = None
     html: Annotated[Any, File("Write a report with plots.", role="written")] = None
 
 
-class EvalConfig(DataConfig, RuntimeConfig):
+class EvalConfig(ScoringConfig):
     samples: Annotated[int | None, Count("Use only the first N samples.", least=1)] = None
     batch_size: Annotated[
         int, Count("Samples in one run, where the model's batch is dynamic.", least=1)

@@ -9,6 +9,8 @@ from typing import Any
 
 from onnxq.config.options import flag_of
 
+METRICS = {"top1": "Top-1", "top5": "Top-5", "map": "mAP", "miou": "mIoU", "metric": "Metric"}
+"""What tasks score against labels, with the headings."""
 # A margin aims further inside a limit, so that other samples are likely to meet it too.
 _MARGIN_DB = 0.5
 _SHARE_OF_MISSES = 0.5
@@ -20,10 +22,22 @@ ROUNDING = 1e-9
 class Figures:
     """How close a model is to its original. Each command's result extends it."""
 
+    task: str | None = None
+    verdict: str | None = None
+    """`good`, `degraded`, `broken` or `unknown`."""
+    finding: str = ""
+    """What the verdict rests on, such as "98% of 282 boxes agree (96 to 99)"."""
+    assumption: str = ""
+    """What was taken for granted about the outputs."""
+    agreement: float | None = None
+    """In percent, as the task counts it. None for `signal`, and if there was nothing to count."""
+    agreement_interval: list[float] | None = None
+    cosine: float | None = None
+    """The mean for an embedder's vectors; None for other tasks."""
     sqnr_db: float | None = None
     """Of the worst output; None when there is no error at all."""
-    agreement: float | None = None
-    """How often both pick the same class, in percent; None for a model that is no classifier."""
+    centered_sqnr_db: float | None = None
+    """The same with each channel taken about its own mean."""
 
     @property
     def rank(self) -> float:
@@ -53,18 +67,22 @@ class Limits:
     def missed(
         self, figures: Figures, drop: float | None = None, top1: float | None = None
     ) -> dict[str, float | None]:
-        """Return the figure that falls short of each limit. One that is absent cannot pass."""
+        """Return the figure that falls short of each limit. One that is absent cannot pass.
+
+        A broken model misses every limit, under the key `verdict` if its figures would pass.
+        """
         reached = {
             "min_sqnr": figures.rank,
             "min_agreement": figures.agreement,
             "max_drop": drop,
             "min_top1": top1,
         }
-        return {
+        missed = {
             key: figure
             for key, limit in asdict(self).items()
             if limit is not None and not _holds(key, figure := reached[key], limit)
         }
+        return missed or ({"verdict": None} if self and figures.verdict == "broken" else {})
 
     def tightened(self, steps: int) -> "Limits":
         share = _SHARE_OF_MISSES**steps

@@ -11,7 +11,7 @@ _GATES = {
     "min_top1": ("fail_under_top1", "Top-1 is {:.2f}%"),
     "min_agreement": ("fail_under_agreement", "Agreement is {:.2f}%"),
     "min_sqnr": ("fail_under_sqnr", "SQNR is {:.2f} dB"),
-    "max_drop": ("fail_over_drop", "Top-1 fell by {:.2f} points"),
+    "max_drop": ("fail_over_drop", "Accuracy fell by {:.2f} points"),
 }
 KEYS = tuple(key for key, _ in _GATES.values())
 
@@ -19,13 +19,15 @@ KEYS = tuple(key for key, _ in _GATES.values())
 def missed_gates(settings: Mapping[str, Any], job: JobResult) -> str | None:
     """Return how the job's figures fall short, if they do."""
     limits = Limits(**{limit: settings.get(key) for limit, (key, _) in _GATES.items()})
-    drop = None if job.top1 is None or job.original_top1 is None else job.original_top1 - job.top1
+    drop = next((before - after for before, after in job.metrics().values()), None)
     misses = []
     for limit, figure in limits.missed(job, drop, job.top1).items():
+        if limit == "verdict":
+            return f"The model is broken: {job.finding}."
         key, sentence = _GATES[limit]
         if figure is None:
-            labels = "" if limit == "min_agreement" else ", and labels in eval_data"
-            misses.append(f"{key} needs a classifier{labels}.")
+            lack = "answers to count" if limit == "min_agreement" else "labels in eval_data"
+            misses.append(f"{key} needs a task that has this figure, and {lack}.")
         else:
             misses.append(f"{sentence.format(figure)}, and {key} is {settings[key]:g}.")
     return " ".join(misses) or None

@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from onnxq.analysis.config import ScoringConfig
 from onnxq.batching import keys
 from onnxq.batching.sources import stem_of
-from onnxq.data.config import ReadingConfig
 from onnxq.exporting.config import ExportConfig
 from onnxq.io.remote.urls import file_name, is_url, shown
-from onnxq.runtime.config import RuntimeConfig
 
 _LONGEST_NAME = 60
-_EVALUATION_SETTINGS = ("labels", "tokenizer", *ReadingConfig.options(), *RuntimeConfig.options())
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class Job:
         steps.append(Step("convert", self.name, {"model": model, **self._picked(*keys.CONVERT)}))
         if "eval_data" in self.settings:
             options = {"model": model, "converted": self.output, "data": self.settings["eval_data"]}
-            options |= self._picked("eval_samples", *_EVALUATION_SETTINGS)
+            options |= self._picked("eval_samples", *ScoringConfig.options().keys() - {"data"})
             steps.append(Step("evaluate", self.name, options))
         return steps
 

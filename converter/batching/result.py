@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
-from onnxq.analysis.figures import Figures
+from onnxq.analysis.figures import METRICS, Figures
 from onnxq.batching.spreadsheet import as_csv
 
 Status = Literal["done", "cached", "failed", "pending"]
@@ -36,6 +36,17 @@ class JobResult(Figures):
     log: str | None = None
     error: str | None = None
     warnings: list[str] = field(default_factory=list)
+    map: float | None = None
+    original_map: float | None = None
+    miou: float | None = None
+    original_miou: float | None = None
+    metric: float | None = None
+    original_metric: float | None = None
+
+    def metrics(self) -> dict[str, tuple[float, float]]:
+        """Return each metric that was measured, of the original and of the result."""
+        pairs = {key: (getattr(self, f"original_{key}"), getattr(self, key)) for key in METRICS}
+        return {key: pair for key, pair in pairs.items() if None not in pair}
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from onnxq.analysis.evaluation.evaluate import evaluate
+from onnxq.analysis.figures import METRICS
 from onnxq.batching.job import Step
 from onnxq.batching.result import JobResult
 from onnxq.conversion.config import ConvertConfig
@@ -47,6 +48,6 @@ def _evaluate(
     result = evaluate(model, converted, samples=eval_samples, **options)
     before, after = result.models
     figures: Figures = {"samples": result.samples, "verified_on": "eval_data"}
-    for key in ("top1", "top5", "latency_ms"):
+    for key in (*METRICS, "latency_ms"):
         figures |= {key: getattr(after, key), f"original_{key}": getattr(before, key)}
     return figures | after.figures()

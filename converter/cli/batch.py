@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from onnxq.analysis.figures import METRICS
 from onnxq.batching.config import BatchConfig
 from onnxq.cli import console, options
 from onnxq.io.remote.urls import Location
@@ -84,9 +85,11 @@ def _name_and_status(job: "JobResult") -> tuple[object, object]:
 
 
 def _figures(job: "JobResult") -> dict[str, str | None]:
-    top1 = size = samples = speed = None
-    if job.top1 is not None:
-        top1 = f"{console.percent(job.original_top1)} -> {console.percent(job.top1)}"
+    size = samples = speed = None
+    metrics = {
+        key: " -> ".join(console.metric(key, x) for x in pair)
+        for key, pair in job.metrics().items()
+    }
     if job.size_bytes and job.original_size_bytes:
         share = job.size_bytes / job.original_size_bytes
         size = f"{console.file_size(job.size_bytes)} ({share:.0%})"
@@ -95,7 +98,8 @@ def _figures(job: "JobResult") -> dict[str, str | None]:
     if job.latency_ms and job.original_latency_ms:
         speed = f"{job.latency_ms / job.original_latency_ms:.2f}x"
     return {
-        "Top-1": top1,
+        "Verdict": job.verdict,
+        **{METRICS[key]: metrics.get(key) for key in METRICS if key != "top5"},
         "Agreement": None if job.agreement is None else console.percent(job.agreement),
         "SQNR": samples and console.decibels(job.sqnr_db),
         "Samples": samples,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from onnxq.analysis.config import CompareConfig
+from onnxq.analysis.figures import Limits
 from onnxq.cli import console, options
 from onnxq.io.remote.urls import Location, shown
 
@@ -110,16 +111,18 @@ def _print_outputs(result: "Comparison") -> None:
     rows = [(name, *_figures(error)) for name, error in result.outputs.items()]
     console.print_table(("Output", "SQNR", "Cosine", "Mean error", "Max error"), rows)
     console.say()
-    agreement = "" if result.agreement is None else f", {result.agreement:.1f}% agreement"
-    if result.synthetic:
-        samples = console.counted(result.samples, "synthetic sample")
-        console.say(f"{samples}{agreement}. Pass --data for figures that hold on real input.")
-    else:
-        console.say(f"{console.counted(result.samples, 'sample')}{agreement}.")
+    verdict, *notes = console.verdict_lines(result, result.synthetic)
+    console.say(f"Verdict {verdict}", console.VERDICT_STYLES.get(result.verdict or "", ""))
+    samples = console.counted(result.samples, "synthetic sample" if result.synthetic else "sample")
+    for note in (
+        *notes,
+        f"centered SQNR {console.decibels(result.centered_sqnr_db)}, on {samples}",
+    ):
+        console.say(f"        {note}")
     if result.unfused_outputs:
         console.say(result.fusion_note())
     if result.passed:
-        console.say(f"Every output reaches {result.min_sqnr:g} dB.")
+        console.say(f"{Limits(result.min_sqnr, result.min_agreement)} is met.")
 
 
 def _shortened(name: str) -> str:

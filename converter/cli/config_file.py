@@ -6,14 +6,13 @@ from typing import Any
 
 import click
 
+from onnxq.analysis.config import ScoringConfig
 from onnxq.config.options import File
 from onnxq.config.toml import checked, entries, read_toml
 from onnxq.conversion.config import ArgumentsConfig, ConvertConfig, RecordsConfig
-from onnxq.data.config import ReadingConfig
 from onnxq.io.remote.trust import check_remotely_named
 from onnxq.io.remote.urls import Location, is_url, named_in, shown
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.runtime.config import RuntimeConfig
 
 logger = logging.getLogger("onnxq")
 
@@ -23,13 +22,7 @@ _OPTIONS = ArgumentsConfig.options() | ConvertConfig.options()
 # finetune has no use for these, but they do not change the model.
 _EVIDENCE_KEYS = ("eval_data", "provider", *RecordsConfig.options())
 # The keys that other commands read. To them, `samples` or `min_sqnr` would mean something else.
-_SCORING_KEYS = (
-    "eval_data",
-    "labels",
-    "tokenizer",
-    *ReadingConfig.options(),
-    *RuntimeConfig.options(),
-)
+_SCORING_KEYS = ("eval_data", *ScoringConfig.options().keys() - {"data"})
 _KEYS_OF = {
     "compare": ("data", *_SCORING_KEYS),
     "eval": _SCORING_KEYS,

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
+from onnxq.analysis.figures import Figures
 from onnxq.io import progress
 from onnxq.io.logs import as_text
 
@@ -118,8 +119,25 @@ def _progress_bar(items: Iterable[T], what: str, total: int | None) -> Iterator[
             bar.advance(task)
 
 
+VERDICT_STYLES = {"good": "bold green", "degraded": "bold yellow", "broken": "bold red"}
+
+
+def verdict_lines(figures: Figures, is_synthetic: bool) -> list[str]:
+    """Return the verdict in words, and the task that it holds for."""
+    lines = [f"{figures.verdict}: {figures.finding}"]
+    if figures.verdict == "unknown":
+        cause = "the samples are synthetic" if is_synthetic else "that is too little to tell"
+        lines.append(f"{cause}; pass {'' if is_synthetic else 'more '}--data that is typical")
+    return [*lines, ", as ".join(filter(None, (f"task {figures.task}", figures.assumption)))]
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1f}%"
+
+
+def metric(key: str, figure: float | None) -> str:
+    """A user's own metric is in units of its own."""
+    return f"{figure:.4g}" if key == "metric" and figure is not None else percent(figure)
 
 
 def decibels(sqnr_db: float | None) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from onnxq.analysis.config import EvalConfig
+from onnxq.analysis.figures import METRICS
 from onnxq.cli import console, options
 from onnxq.io.remote.urls import Location
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def evaluate(models: tuple[Location, ...], as_json: bool, **settings: Any) -> None:
     """Measure accuracy, speed and size of models, side by side.
 
-    Top-1 and top-5 need labels. Agreement and SQNR are against the first model. Each model runs
+    Top-1, mAP and mIoU need labels. The verdict is against the first model. Each model runs
     in a default ONNX Runtime session, on the CPU unless --provider names another.
 
     \b
@@ -39,10 +40,16 @@ def evaluate(models: tuple[Location, ...], as_json: bool, **settings: Any) -> No
 
 
 def _print(result: "Evaluation") -> None:
+    first = result.models[0]
+    metrics = [key for key in METRICS if getattr(first, key) is not None]
     rows = [
         (
             model.path,
-            *(console.percent(share) for share in (model.top1, model.top5, model.agreement)),
+            console.plain(model.verdict, console.VERDICT_STYLES.get(model.verdict or "", ""))
+            if index
+            else "-",
+            *(console.metric(key, getattr(model, key)) for key in metrics),
+            console.percent(model.agreement),
             console.decibels(model.sqnr_db) if index else "-",
             console.milliseconds(model.latency_ms),
             f"{model.throughput:,.1f}/s",
@@ -50,11 +57,21 @@ def _print(result: "Evaluation") -> None:
         )
         for index, model in enumerate(result.models)
     ]
-    headers = ("Model", "Top-1", "Top-5", "Agreement", "SQNR", "Latency", "Throughput", "Size")
-    console.print_table(headers, rows)
+    figures = (
+        *map(METRICS.__getitem__, metrics),
+        "Agreement",
+        "SQNR",
+        "Latency",
+        "Throughput",
+        "Size",
+    )
+    console.print_table(("Model", "Verdict", *figures), rows, text_columns=2)
     console.say()
+    for model in result.models[1:]:
+        console.say(f"{model.path}: {model.finding}.")
+    console.say(f"Judged by the {console.verdict_lines(first, False)[-1]}.")
     samples = console.counted(result.samples, "sample")
     where = "the CPU" if result.provider == "CPU" else result.provider
     console.say(f"{samples}. Latency is the median for a batch of {result.batch_size} on {where}.")
-    if result.models[0].top1 is None:
-        console.say("Top-1 and top-5 need a classifier, and data with labels.")
+    if not metrics:
+        console.say("Top-1, mAP and mIoU need data with labels, and a model of that task.")

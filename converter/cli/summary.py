@@ -12,8 +12,7 @@ from onnxq.targets.names import target_named
 
 _SAMPLE_KINDS = {
     "held-out": "that calibration did not see",
-    "calibration": "that calibration also saw; pass more than --samples to hold some out",
-    "synthetic": "of synthetic input; pass --data for figures that hold on real input",
+    "synthetic": "of synthetic input",
 }
 _MOST_NAMES = 6
 
@@ -27,6 +26,9 @@ def print_summary(
     steps = [f"{step.replace('_', ' ')} ({len(names)})" for step, names in plan.steps.items()]
     sizes = f"{console.file_size(before)} -> {console.file_size(after)} ({after / before:.0%})"
     rows = {
+        "Verdict": console.verdict_lines(
+            result.evidence, result.evidence.verified_on == "synthetic"
+        ),
         "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
         "Fallback": _fallback_lines(plan),
         "Steps": [", ".join(steps)] if steps else [],
@@ -40,7 +42,10 @@ def print_summary(
     console.say(f"{shown(source)} -> {shown(output)}", "bold")
     for title, lines in rows.items():
         for index, line in enumerate(lines):
-            console.say(f"  {'' if index else title:<10}{line}")
+            style = (
+                console.VERDICT_STYLES.get(line.partition(":")[0], "") if title == "Verdict" else ""
+            )
+            console.say(f"  {'' if index else title:<10}{line}", style)
 
 
 def _fallback_lines(plan: Plan) -> list[str]:
@@ -66,8 +71,8 @@ def _accuracy_lines(evidence: Evidence, plan: Plan) -> list[str]:
     figures = f"SQNR {console.decibels(evidence.sqnr_db)}"
     if len(evidence.outputs) > 1:
         figures += f" on the worst of {len(evidence.outputs)} outputs"
-    if evidence.agreement is not None:
-        figures += f", agreement {console.percent(evidence.agreement)}"
+    if evidence.centered_sqnr_db is not None:
+        figures += f", centered {console.decibels(evidence.centered_sqnr_db)}"
     samples = console.counted(evidence.samples, "sample")
     lines = [figures, f"on {samples} {_SAMPLE_KINDS[evidence.verified_on]}"]
     if plan.half_type == "bf16" and plan.half_nodes:

@@ -1,10 +1,11 @@
 """What a user must be told about a conversion, and what to do about it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxq.analysis.comparison.layers import LayerError
+from onnxq.analysis.score import Score
+from onnxq.conversion.budgeting.skipping import Skip
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.result import Evidence
 from onnxq.passes.core.graph import is_constant, name_of
@@ -12,40 +13,32 @@ from onnxq.passes.core.plan import Plan
 from onnxq.passes.simplify.store_constants import FIRST_FREE_IR_VERSION
 from onnxq.runtime.providers import CPU, short_name
 
-_POOR_DB = 15.0
-_POOR_AGREEMENT = 80.0
-# Fewer samples cannot tell a poor agreement from chance.
-_TELLING_SAMPLES = 16
+# Where there is no verdict, these tell that a model is worth a closer look.
+_POOR_DB, _SOUND_AGREEMENT = 15.0, 90.0
 _SLOWER = 1.1
 # A shorter run is mostly the runtime's own overhead.
 _TELLING_MS = 0.2
-_NAMED_LAYERS = 3
-_BLAMELESS_DB = 40.0
 
 
-def is_poor(evidence: Evidence) -> bool:
-    if evidence.sqnr_db is not None and evidence.sqnr_db < _POOR_DB:
-        return True
-    is_telling = evidence.verified_on != "synthetic" and evidence.samples >= _TELLING_SAMPLES
-    return is_telling and evidence.agreement is not None and evidence.agreement < _POOR_AGREEMENT
+def is_poor(score: Score) -> bool:
+    if score.verdict != "unknown":
+        return score.verdict != "good"
+    return score.rank < _POOR_DB and (score.agreement or 0) < _SOUND_AGREEMENT
 
 
-def poor_accuracy(evidence: Evidence, worst: Sequence[LayerError], scheme: Scheme) -> str:
-    text = f"Poor accuracy: the output's SQNR is {evidence.sqnr_db or 0:.1f} dB"
-    if evidence.agreement is not None:
-        text += f" and agreement is {evidence.agreement:.0f}%"
-    text += " on synthetic inputs." if evidence.verified_on == "synthetic" else "."
-    named = [(layer.alias, layer.isolated) for layer in worst[:_NAMED_LAYERS]]
-    if named and all(error and error.rank > _BLAMELESS_DB for _, error in named):
-        text += (
-            f" No layer is under {_BLAMELESS_DB:.0f} dB alone, so look for nodes that are random "
-            "or that magnify small errors: `onnxq compare` shows where the error grows."
-        )
-    elif named:
-        figures = ", ".join(f"{alias} ({error.rank:.1f} dB)" for alias, error in named if error)
-        text += f" The worst layers are {figures}."
-        text += f" Try --skip {','.join(alias for alias, _ in named)}"
-        text += "." if scheme.is_cast else ", or --keep-fp16 N."
+def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme) -> str:
+    text = f"The model is {evidence.verdict}: {evidence.finding}."
+    if evidence.verdict == "broken":
+        text = f"Poor accuracy. {text}"
+    elif evidence.verdict == "unknown":
+        samples = "synthetic inputs" if evidence.verified_on == "synthetic" else "too few samples"
+        text = f"Poor accuracy, if {samples} can tell: the SQNR is {evidence.rank:.1f} dB."
+    if skip:
+        text += f" Try --skip {','.join(skip.aliases)}, which gives {skip.score.verdict}: "
+        text += f"{skip.score.finding}."
+    elif scheme.has_data:
+        limit = "--min-sqnr DB" if evidence.agreement is None else "--min-agreement PERCENT"
+        text += f" No few layers are at fault: let {limit} search for more, or take more bits."
     return text if scheme.has_data else f"{text} Pass --data to calibrate and check on real inputs."
 
 

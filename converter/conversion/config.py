@@ -31,6 +31,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.runtime.config import RuntimeConfig
 from onnxq.targets.names import TARGETS
+from onnxq.tasks.config import TaskConfig
 
 LOSSES = ("mse", "mae", "snr", "kld", "cos_dist", "gptq")
 MAX_PLAN_BYTES = 2**28
@@ -170,7 +171,7 @@ class BudgetConfig(Config):
     max_drop: Annotated[
         float | None,
         Number(
-            "Fall back in layers until top-1 falls no further than this.",
+            "Fall back in layers until top-1, mAP or mIoU falls no further than this.",
             "POINTS",
             expected="a number of points from 0 up",
             accepts=lambda points: points >= 0,
@@ -196,6 +197,7 @@ class ConvertConfig(
     FormatConfig,
     DataConfig,
     ScopeConfig,
+    TaskConfig,
     BudgetConfig,
     SelectionConfig,
     FittingConfig,

@@ -10,11 +10,13 @@ import onnx_ir as ir
 from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.reporting.page import render_page
 from onnxq.analysis.reporting.remedy import Command
-from onnxq.analysis.scoring import Score, Scorer
+from onnxq.analysis.score import Score
+from onnxq.analysis.scoring import Scorer
 from onnxq.conversion import advice
 from onnxq.conversion.budgeting.budget import Budget, Fold
 from onnxq.conversion.budgeting.folds import samples_wanted, share_out
 from onnxq.conversion.budgeting.mixed_precision import BudgetSearch
+from onnxq.conversion.budgeting.skipping import best_skip
 from onnxq.conversion.config import ConvertConfig, RecordsConfig
 from onnxq.conversion.editing.edit import Edited
 from onnxq.conversion.editing.sampling import read_for_cut
@@ -32,7 +34,7 @@ from onnxq.conversion.verification.rules import check_rules
 from onnxq.conversion.verification.verify import LABEL, speed_of, verify
 from onnxq.data.batches import Batch
 from onnxq.data.source import DataSource
-from onnxq.data.split import HELD_OUT_SAMPLES, Origin, Samples, count_of, made_up_samples
+from onnxq.data.split import HELD_OUT_SAMPLES, Origin, Samples, count_of, held_back, made_up_samples
 from onnxq.io.atomic import check_outputs, write_whole
 from onnxq.io.load import LoadedModel, ModelSource, load_model
 from onnxq.io.remote.urls import Location, located
@@ -68,8 +70,10 @@ class Pipeline:
         self.replay = None if config.plan is None else Replay(config)
         self.scheme = self.replay.scheme if self.replay else Scheme.of(config)
         self.config = config = self.scheme.config
-        self.data, self.runtime = DataSource(config), Runtime.of(config)
         self._budget = Budget(config.limits, config.metric) if config.limits else None
+        self.data = DataSource(config, reads_annotations=config.max_drop is not None)
+        self.runtime = Runtime.of(config)
+        self._fallback = "fp32" if self.scheme.is_cast else self.scheme.fallback
         passes, self._source = [*map(load_pass, config.passes)], load_model(model)
         read, written = config.files("read", "code"), config.files("written")
         check_outputs(written, [*self._source.files, *read])
@@ -100,8 +104,7 @@ class Pipeline:
         best = self.quantize(self.named, samples, scorer)
         if not fold:
             return self.conclude(best, scorer, samples.verified_on)
-        fallback = "fp32" if self.scheme.is_cast else self.scheme.fallback
-        search = BudgetSearch(best.quantizer, best.quantized, fallback, fold)
+        search = BudgetSearch(best.quantizer, best.quantized, self._fallback, fold)
         found = search.confirm_on(confirmations)
         best = Candidate(best.quantizer, found.quantized, found.score)
         return self.conclude(best, found.scorer, "held-out", found.outcome)
@@ -120,8 +123,14 @@ class Pipeline:
         return read_for_cut(self.data, self.inputs, self._uncut, stops, self.runtime)
 
     def scorer_on(self, samples: Samples) -> Scorer:
-        uses_labels = bool(self._budget and self._budget.uses_labels)
-        return Scorer(self.original, samples.verification, self.runtime, uses_labels=uses_labels)
+        return Scorer(
+            self.original,
+            samples.verification,
+            self.runtime,
+            self.config,
+            is_synthetic=samples.verified_on == "synthetic",
+            uses_labels=bool(self._budget and self._budget.uses_labels),
+        )
 
     def quantize(self, named: Named, samples: Samples, scorer: Scorer) -> Candidate:
         """Where float16 between the layers breaks the model, those nodes stay float32."""
@@ -166,24 +175,29 @@ class Pipeline:
         evidence = Evidence.of(score, speed, verified_on, self.runtime.provider)
         warnings += [*score.cautions(), *advice.cautions(plan, evidence, scheme)]
         warnings += self._budget.cautions(score.samples) if self._budget else []
-        if advice.is_poor(evidence) and not may_differ:
-            worst = chosen.quantizer.worst_layers(model)
-            warnings.append(advice.poor_accuracy(evidence, worst, scheme))
+        skip = None
+        if advice.is_poor(score) and not may_differ:
+            skip = best_skip(chosen.quantizer, chosen.quantized, score, scorer, self._fallback)
+            warnings.append(advice.poor_accuracy(evidence, skip, scheme))
         for warning in warnings:
             logger.warning("%s", warning)
         if config.html is not None:
-            write_whole(config.html, self._report(model, scorer, score, verified_on).encode())
+            skipped = skip.aliases if skip else []
+            write_whole(
+                config.html, self._report(model, scorer, score, verified_on, skipped).encode()
+            )
         if config.save_plan is not None:
             write_plan(plan, located(config.save_plan))
         return Conversion(self._source, self._protected, model, plan, evidence, warnings, outcome)
 
-    def _report(self, model: ir.Model, scorer: Scorer, score: Score, verified_on: Origin) -> str:
+    def _report(
+        self, model: ir.Model, scorer: Scorer, score: Score, verified_on: Origin, skip: list[str]
+    ) -> str:
         converted = LoadedModel(model, LABEL, (), saved_size(model))
-        batches, is_synthetic = scorer.batches.spread(HELD_OUT_SAMPLES), verified_on == "synthetic"
-        comparer = ModelComparer(scorer, converted, score, batches, is_synthetic=is_synthetic)
+        comparer = ModelComparer(scorer, converted, score, scorer.batches.spread(HELD_OUT_SAMPLES))
         flags = self._asked.flags(*ConvertConfig.model_fields.keys() - RecordsConfig.options())
         command = Command(self._source.files[0], flags) if flags and self._source.files else None
-        return render_page(comparer, comparer.result, command, verified_on)
+        return render_page(comparer, comparer.result, command, verified_on, skip)
 
     def _take_samples(self) -> tuple[Samples, list[Spool[Batch]]]:
         """Also return the folds that confirm a budget."""
@@ -192,13 +206,20 @@ class Pipeline:
         count, budget = self.calibration_count, self._budget
         spare = samples_wanted(budget) if budget else HELD_OUT_SAMPLES
         calibration, rest = self.read([count, count + spare])
-        if budget is None:
-            return Samples.of(calibration, rest), []
-        folds = share_out(calibration, rest, budget, is_replay=self.replay is not None)
-        if (kept := count_of(folds.samples.calibration)) < count_of(calibration):
+        if budget:
+            folds = share_out(calibration, rest, budget, is_replay=self.replay is not None)
+            samples, confirmations = folds.samples, folds.confirmations
+        else:
+            # A plan's scales have seen all of its calibration samples.
+            parts = (calibration, rest) if self.replay else held_back(calibration, rest)
+            samples, confirmations = Samples(*parts, "held-out"), []
+        if not len(samples.verification):
+            made_up = made_up_samples(self.original.model, self.inputs, self.runtime)
+            samples = replace(made_up, calibration=calibration)
+        if (kept := count_of(samples.calibration)) < count_of(calibration):
             self._held_back = self.config.samples - kept
-            logger.info("Calibrating on %d samples, which leaves some to confirm the budget.", kept)
-        return folds.samples, folds.confirmations
+            logger.info("Calibrating on %d samples, which leaves some to score on.", kept)
+        return samples, confirmations
 
     def _effect_of_passes(self, scorer: Scorer) -> Iterator[str]:
         """Every later figure is against the edited model, so it would hide a pass's mistake."""

@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxq.analysis.figures import Figures
-from onnxq.analysis.scoring import Score
+from onnxq.analysis.score import Score
 from onnxq.conversion.verification.verify import Speed
 from onnxq.data.split import Origin
 from onnxq.io.atomic import check_output

@@ -1,6 +1,7 @@
 """The samples of one job, read once and kept out of memory."""
 
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Literal
 
 import onnx_ir as ir
@@ -13,6 +14,7 @@ from onnxq.runtime.session import Runtime
 
 SYNTHETIC_SAMPLES = 8
 HELD_OUT_SAMPLES = 32
+_HELD_SHARE = 4
 
 Origin = Literal["held-out", "calibration", "synthetic"]
 
@@ -22,17 +24,26 @@ class Samples:
     calibration: Spool[Batch]
     verification: Spool[Batch]
     verified_on: Origin
-
-    @classmethod
-    def of(cls, calibration: Spool[Batch], held_out: Spool[Batch]) -> "Samples":
-        """Verify on the held-out samples, or where there are none on some of calibration's."""
-        if len(held_out):
-            return cls(calibration, held_out, "held-out")
-        return cls(calibration, calibration.spread(HELD_OUT_SAMPLES), "calibration")
+    """Only a budget's search uses calibration samples, and others then confirm it."""
 
 
 def count_of(batches: Spool[Batch]) -> int:
     return sum(batch.count for batch in batches)
+
+
+def held_back(calibration: Spool[Batch], rest: Spool[Batch]) -> tuple[Spool[Batch], Spool[Batch]]:
+    """Return both again, with the last calibration batches moved over if too few are to spare."""
+    total = count_of(calibration) + count_of(rest)
+    lacking, kept = (
+        min(HELD_OUT_SAMPLES, max(total // _HELD_SHARE, 1)) - count_of(rest),
+        len(calibration),
+    )
+    while lacking > 0 and kept > 1:
+        kept -= 1
+        lacking -= calibration[kept].count
+    if kept == len(calibration):
+        return calibration, rest
+    return Spool(islice(calibration, kept)), Spool(chain(islice(calibration, kept, None), rest))
 
 
 def made_up_samples(model: ir.Model, inputs: list[InputSpec], runtime: Runtime) -> Samples:

@@ -15,7 +15,7 @@ from onnxq.exporting.framework import explained_as
 from onnxq.exporting.from_timm import image_config
 from onnxq.exporting.network import ImageConfig, Network, Request
 from onnxq.exporting.trace import trace_image_model
-from onnxq.io.imports import importable_from
+from onnxq.io.user_code import importable_from
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
 # A file is imported under this name, so that one called `json.py` replaces nothing.

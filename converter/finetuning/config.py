@@ -11,6 +11,7 @@ from onnxq.data.config import DATA_FORMS, DataConfig
 from onnxq.finetuning.schedule import Schedule
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.tasks.config import TaskConfig
 
 _TRAINED = [*(name for name, x in PRECISIONS.items() if x.is_quantized), "fp32"]
 _EVALUATIONS = 10
@@ -27,7 +28,7 @@ def _step(text: str) -> Count:
     return Count(text, "STEP")
 
 
-class FinetuneConfig(FormatConfig, DataConfig, ScopeConfig, SelectionConfig):
+class FinetuneConfig(FormatConfig, DataConfig, ScopeConfig, TaskConfig, SelectionConfig):
     precision: Annotated[str | None, Choice("One of {}.", words=_TRAINED)] = None
     # More than `convert` takes: beside training they cost little, and GPTQ gains from them.
     samples: Annotated[int, Count("Calibrate on N samples.", least=1)] = 1024

@@ -114,7 +114,9 @@ def split(corpus: Corpus, calibration_count: int) -> Split:
     while taken < calibration_count and len(calibration) < len(training):
         calibration.append(item := corpus.read(training[len(calibration)]))
         taken += item.count
-    return Split(training, held_out, Samples.of(calibration, Spool(map(corpus.read, held_out))))
+    return Split(
+        training, held_out, Samples(calibration, Spool(map(corpus.read, held_out)), "held-out")
+    )
 
 
 def _local_images(path: Location | None) -> list[ImageFile] | None:

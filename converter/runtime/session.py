@@ -27,6 +27,7 @@ from onnxq.runtime.support import (
     computes_in,
     lower_to_runnable_opset,
     with_explicit_rounding,
+    with_seeded_draws,
 )
 
 # Larger models reach the runtime through a file, which spares two copies in memory.
@@ -132,7 +133,7 @@ class Runtime:
         self, model: ir.Model, label: str, options: ort.SessionOptions, is_resident: bool = True
     ) -> Session:
         lower_to_runnable_opset(model, label)
-        folder = None
+        model, folder = with_seeded_draws(model), None
         source: bytes | Path
         if stored_bytes(model) <= _IN_MEMORY_BYTES:
             source = whole_proto(model).SerializeToString()

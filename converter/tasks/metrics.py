@@ -1,7 +1,7 @@
 """How far one tensor is from another, accumulated over samples in fixed memory."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -66,16 +66,18 @@ class ErrorMeter:
         """Values that are NaN or infinite in the reference."""
         self.compared = 0
         self.misshapen = 0
-        """Samples left out because their shapes differ, as data-dependent ones may."""
+        """Samples whose shapes differ, as data-dependent ones may. All of such a one is noise."""
         self._signal = self._energy = self._noise = self._absolute = self._largest = 0.0
 
     def add(self, expected: Any, actual: Any) -> None:
         """Take one sample: arrays, or the lists and maps that some operators return."""
-        want, got = _flattened(expected), _flattened(actual)
+        want, got = flattened(expected), flattened(actual)
         if want.shape != got.shape:
             self.misshapen += 1
-            return
-        self.compared += 1
+            want, got = (np.ones(x.shape) if x.dtype.kind in "OSU" else x for x in (want, got))
+            want, got = (want, np.zeros(want.shape)) if want.any() else (np.zeros(got.shape), got)
+        else:
+            self.compared += 1
         if want.dtype.kind in "OSU":
             want, got = np.ones(want.shape), want == got
         want, got = want.ravel(), got.ravel()
@@ -114,39 +116,10 @@ class ErrorMeter:
         )
 
 
-def class_scores(outputs: Sequence[Any]) -> Array | None:
-    """Return a classifier's [rows, classes] scores: its only float output, if it has that form."""
-    floats = [o for o in outputs if isinstance(o, np.ndarray) and o.dtype.kind == "f"]
-    if len(floats) != 1 or floats[0].ndim == 0 or floats[0].size == 0:
-        return None
-    scores = np.atleast_2d(floats[0])
-    if sum(size > 1 for size in scores.shape[1:]) != 1:
-        return None
-    return scores.reshape(len(scores), -1)
-
-
-class AgreementMeter:
-    """Counts how often two classifiers pick the same class."""
-
-    def __init__(self) -> None:
-        self._same = self._total = 0
-
-    def add(self, expected: Sequence[Any], actual: Sequence[Any]) -> None:
-        want, got = class_scores(expected), class_scores(actual)
-        if want is not None and got is not None and want.shape == got.shape:
-            is_answered = ~np.isnan(want).any(1)
-            is_same = (want.argmax(1) == got.argmax(1)) & ~np.isnan(got).any(1)
-            self._same += int(np.sum(is_same & is_answered))
-            self._total += int(is_answered.sum())
-
-    def percent(self) -> float | None:
-        """Return the share of equal picks, or None for a model that is no classifier."""
-        return 100 * self._same / self._total if self._total else None
-
-
-def _flattened(output: Any) -> Array:
+def flattened(output: Any) -> Array:
+    """Return an array, for the lists and maps that some operators return too."""
     if isinstance(output, dict):
         return np.array([output[key] for key in sorted(output)])
     if isinstance(output, list):
-        return np.concatenate([_flattened(item).ravel() for item in output] or [np.zeros(0)])
+        return np.concatenate([flattened(item).ravel() for item in output] or [np.zeros(0)])
     return np.zeros(0) if output is None else np.asarray(output)

@@ -1,4 +1,4 @@
-"""`--min-sqnr`: a comparison that fails."""
+"""`--min-sqnr` and `--min-agreement`: a comparison that fails."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from onnxq.passes.core.errors import VerificationError
 
 
 class GateError(VerificationError):
-    """An output is below `min_sqnr`. `comparison` is what `compare` would have returned."""
+    """The model misses a limit. `comparison` is what `compare` would have returned."""
 
     def __init__(self, message: str, comparison: Comparison) -> None:
         super().__init__(message)
@@ -22,25 +22,29 @@ class GateError(VerificationError):
 
 def apply_gate(comparer: ModelComparer, limits: Limits) -> tuple[Comparison, GateError | None]:
     """Return the result with its outcome, and what to raise. An unchecked output fails too."""
-    result, score, min_sqnr = comparer.result, comparer.score, limits.min_sqnr
-    if min_sqnr is None:
+    result, score = comparer.result, comparer.score
+    if not limits:
         return result, None
+    missed = limits.missed(score)
     faults = [
-        *(
-            f"{name} has {error.rank:.2f} dB"
-            for name, error in result.outputs.items()
-            if error.rank < min_sqnr and limits.missed(score)
-        ),
         *(f"{name} is not in the converted model" for name in score.missing),
         *(f"{name} is never finite in the original" for name in score.unchecked),
     ]
-    result = replace(result, min_sqnr=min_sqnr, passed=not faults)
+    if limits.min_sqnr is not None and "min_sqnr" in missed:
+        outputs = score.outputs.items()
+        faults += [f"{name} has {x.rank:.2f} dB" for name, x in outputs if x.rank < limits.min_sqnr]
+    if missed.keys() - {"min_sqnr"} or score.verdict == "broken":
+        faults.append(
+            ("the model is broken: " if score.verdict == "broken" else "") + score.finding
+        )
+    result = replace(
+        result, min_sqnr=limits.min_sqnr, min_agreement=limits.min_agreement, passed=not faults
+    )
     if not faults:
         return result, None
-    message = f"--min-sqnr asks for {min_sqnr:g} dB of each output, but {', and '.join(faults)}."
+    message = f"{limits} is not met: {', and '.join(faults)}."
     if result.synthetic:
         message += " The samples were synthetic: pass --data to judge on real ones."
-    elif result.suspects:
-        worst = ", ".join(suspect.alias or suspect.tensor for suspect in result.suspects[:3])
-        message += f" Most error is added at {worst}: convert again and --skip those."
+    elif not score.missing:
+        message += f" `onnxq convert {limits}` searches for the layers that must fall back."
     return result, GateError(message, result)

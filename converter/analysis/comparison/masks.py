@@ -6,10 +6,8 @@ The mask's huge values would pass for a strong signal, and hide the loss of ever
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.data.padding import HIDING_VALUE
 from onnxq.passes.core.graph import Array, is_op, sole_consumer
-
-# Exporters hide a token with -10,000 or less, which a narrow type may round up a little.
-_HIDING = -9000.0
 
 
 def softmax_axis(value: ir.Value) -> int | None:
@@ -19,7 +17,7 @@ def softmax_axis(value: ir.Value) -> int | None:
 
 
 def holds_mask(values: Array) -> bool:
-    return values.dtype.kind == "f" and bool((values <= _HIDING).any())
+    return values.dtype.kind == "f" and bool((values <= HIDING_VALUE).any())
 
 
 def as_they_count(expected: Array, actual: Array, axis: int | None) -> tuple[Array, Array]:
@@ -28,8 +26,8 @@ def as_they_count(expected: Array, actual: Array, axis: int | None) -> tuple[Arr
         return expected, actual
     if axis is not None:
         return _softmax(expected, axis), _softmax(actual, axis)
-    if holds_mask(expected) and not expected[expected > _HIDING].any():
-        is_hidden = (expected <= _HIDING) & (actual <= _HIDING)
+    if holds_mask(expected) and not expected[expected > HIDING_VALUE].any():
+        is_hidden = (expected <= HIDING_VALUE) & (actual <= HIDING_VALUE)
         return np.where(is_hidden, 0, expected), np.where(is_hidden, 0, actual)
     return expected, actual
 

@@ -15,7 +15,8 @@ from onnxq.analysis.comparison.suspects import (
 )
 from onnxq.analysis.comparison.tensors import TensorComparer, TensorError
 from onnxq.analysis.kernels import is_any_layer, operands_of
-from onnxq.analysis.scoring import Score, Scorer
+from onnxq.analysis.score import Score
+from onnxq.analysis.scoring import Scorer
 from onnxq.data.batches import Batch
 from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
@@ -42,13 +43,12 @@ class ModelComparer:
         score: Score,
         batches: Spool[Batch],
         *,
-        is_synthetic: bool,
         all_tensors: bool = False,
     ) -> None:
         """`score` is what `scorer` gave the model. Layers are measured on `batches`."""
         original, runtime = scorer.original, scorer.runtime
         self.original, self.converted, self.batches = original, converted, batches
-        self.score = score
+        self.scorer, self.score = scorer, score
         unfused_outputs = self._better_without_fusion(scorer)
         self.record = read_record(converted.model, converted.label)
         self.origin = named_copy(original.model, original.label)
@@ -72,7 +72,7 @@ class ModelComparer:
             **score.figures(),
             unmatched=comparer.unmatched,
             samples=score.samples,
-            synthetic=is_synthetic,
+            synthetic=scorer.rubric.is_synthetic,
             suspects=self._suspects(layers, tensors),
             roundings=list(filter(None, (rounding.result() for rounding in self.roundings))),
             tensors=tensors,

@@ -31,8 +31,9 @@ class Comparison(Figures):
     unfused_outputs: dict[str, Error] = field(default_factory=dict)
     """The outputs with no fusion, if the runtime's fused kernels make them worse."""
     min_sqnr: float | None = None
+    min_agreement: float | None = None
     passed: bool | None = None
-    """Whether every output reaches `min_sqnr`; None without it."""
+    """Whether the model meets those limits; None without any."""
 
     @property
     def worst_output(self) -> Error:

@@ -6,12 +6,16 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import onnx_ir as ir
 
 from onnxq.analysis.config import EvalConfig
 from onnxq.analysis.evaluation.result import Evaluation, ModelScore
-from onnxq.analysis.scoring import Outputs, Score, ScoreMeter, outputs_of, sessions_for, worst_of
+from onnxq.analysis.rubric import Answered, Rubric, first_answers
+from onnxq.analysis.score import Score, ScoreMeter
+from onnxq.analysis.scoring import outputs_of, sessions_for, worst_of
 from onnxq.data.batches import Batch, Data
 from onnxq.data.config import ShapeOption
 from onnxq.data.inputs import InputSpec
@@ -22,9 +26,11 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import weights_of
 from onnxq.runtime.config import Libraries
 from onnxq.runtime.providers import CPU, short_name
-from onnxq.runtime.session import Runtime, Session
+from onnxq.runtime.session import Runtime
 from onnxq.runtime.timing import latency_ms
-from onnxq.tasks.metrics import WORST_DB, class_scores
+from onnxq.tasks.accuracy import class_scores
+from onnxq.tasks.metrics import WORST_DB
+from onnxq.tasks.probe import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +39,7 @@ _TURN_S = 1.0
 _TURN_BYTES = 2**26
 _TURN_BATCHES = 256
 _ENOUGH_ROWS_TO_DOUBT = 20
+_LEAST_SOUND_METRIC = 5.0
 
 
 def evaluate(
@@ -46,6 +53,7 @@ def evaluate(
     samples: int | None = None,
     batch_size: int = 1,
     shape: ShapeOption = None,
+    task: str | os.PathLike[str] | None = None,
     custom_ops: Libraries = (),
     provider: str | None = None,
 ) -> Evaluation:
@@ -63,43 +71,48 @@ def evaluate(
         samples=samples,
         batch_size=batch_size,
         shape=shape,
+        task=task,
         custom_ops=custom_ops,
         provider=provider,
     )
-    loaded, source, runtime = _load_all(models), DataSource(config), Runtime.of(config)
+    loaded, source, runtime = (
+        _load_all(models),
+        DataSource(config, reads_annotations=True),
+        Runtime.of(config),
+    )
     stops = [config.samples] if config.samples else []
     batches = source.batches(_common_inputs(loaded, source), config.batch_size, stops)
     runs = [_ModelRun(model, runtime) for model in loaded]
     if runtime.provider == CPU:
         _note_narrow_floats(loaded)
+    total = config.samples and math.ceil(config.samples / config.batch_size)
+    batches = iter(progress.track(_first(batches, config.samples), "Scoring", total))
+    answers = ((batch, outputs_of(runs[0].sessions[0], batch)) for batch in batches)
+    earliest = first_answers(answers)
+    rubric, timed = Rubric.of(loaded[0].model, earliest, config, False), earliest[0][0]
     del loaded  # The sessions hold their own weights.
 
-    total = config.samples and math.ceil(config.samples / config.batch_size)
-    timed = _score(runs, progress.track(_first(batches, config.samples), "Scoring", total))
-    first = runs[0].score()
-    _doubt_labels(runs[0].label, first, timed)
-    scores = class_scores(runs[0].sessions[0].run(timed.feed))
-    rows = timed.count + timed.padding if scores is None else len(scores)
+    scores = _score(runs, rubric, chain(earliest, answers))
+    _doubt_labels(runs[0].label, scores[0], timed, earliest[0][1])
+    classes = class_scores(runs[0].sessions[0].run(timed.feed))
+    rows = timed.count + timed.padding if classes is None else len(classes)
     times = latency_ms([run.sessions[0] for run in runs], timed.feed)
-    figures = tuple(run.result(ms, rows) for run, ms in zip(runs, times, strict=True))
-    return Evaluation(figures, first.samples, rows, short_name(runtime.provider))
+    figures = (
+        run.result(score, ms, rows) for run, score, ms in zip(runs, scores, times, strict=True)
+    )
+    return Evaluation(tuple(figures), scores[0].samples, rows, short_name(runtime.provider))
 
 
 class _ModelRun:
-    """One model, with a meter for each session that it is scored in."""
+    """One model, in the sessions that it is scored in."""
 
     def __init__(self, loaded: LoadedModel, runtime: Runtime) -> None:
         self.label, self._size_bytes = loaded.label, loaded.size_bytes
         self._path = loaded.label if loaded.files else None
         self.sessions = [*sessions_for(loaded.model, loaded.label, runtime, is_timed=True)]
-        self.meters = [ScoreMeter(loaded.label, uses_labels=True) for _ in self.sessions]
 
-    def score(self) -> Score:
-        return worst_of(meter.result() for meter in self.meters if meter.samples)
-
-    def result(self, latency_ms: float, rows: int) -> ModelScore:
+    def result(self, score: Score, latency_ms: float, rows: int) -> ModelScore:
         """Return the figures, with a warning for any that would mislead."""
-        score = self.score()
         if score.non_finite or score.unchecked:
             logger.warning("%s gives NaN or infinity for some samples.", self.label)
         elif score.sqnr_db == WORST_DB:
@@ -108,11 +121,10 @@ class _ModelRun:
                 self.label,
                 WORST_DB,
             )
+        figures: dict[str, Any] = score.figures() | score.metrics
         return ModelScore(
-            **score.figures(),
+            **figures,
             path=self._path,
-            top1=score.accuracy.top1(),
-            top5=score.accuracy.top5(),
             latency_ms=latency_ms,
             throughput=1000 * rows / latency_ms,
             size_bytes=self._size_bytes,
@@ -171,28 +183,26 @@ def _first(batches: Iterable[Batch], samples: int | None) -> Iterator[Batch]:
             return
 
 
-def _score(runs: list[_ModelRun], batches: Iterator[Batch]) -> Batch:
-    """Score every model on every batch, and return the first batch."""
-    first, *others = runs
-    earliest = None
-    while turn := _take_turn(first.sessions[0], batches):
-        earliest = earliest or turn[0][0]
+def _score(runs: list[_ModelRun], rubric: Rubric, answers: Iterator[Answered]) -> list[Score]:
+    """Score every model against the first one's answers."""
+    own = ScoreMeter(rubric, runs[0].label, uses_labels=True)
+    meters = [
+        {session: ScoreMeter(rubric, run.label, uses_labels=True) for session in run.sessions}
+        for run in runs[1:]
+    ]
+    while turn := _take_turn(answers):
         for batch, expected in turn:
-            first.meters[0].add(batch, expected, expected)
-        for session, meter in (
-            x for run in others for x in zip(run.sessions, run.meters, strict=True)
-        ):
+            own.add(batch, expected, expected)
+        for session, meter in (pair for by_session in meters for pair in by_session.items()):
             for batch, expected in turn:
                 meter.add(batch, expected, outputs_of(session, batch))
-    assert earliest is not None
-    return earliest
+    return [own.result(), *(worst_of(x.result() for x in found.values()) for found in meters)]
 
 
-def _take_turn(first: Session, batches: Iterator[Batch]) -> list[tuple[Batch, Outputs]]:
+def _take_turn(answers: Iterator[Answered]) -> list[Answered]:
     turn = []
     held, deadline = 0, time.perf_counter() + _TURN_S
-    for batch in batches:
-        outputs = outputs_of(first, batch)
+    for batch, outputs in answers:
         turn.append((batch, outputs))
         held += sum(getattr(a, "nbytes", 0) for a in (*batch.feed.values(), *outputs.values()))
         if held > _TURN_BYTES or len(turn) == _TURN_BATCHES or time.perf_counter() > deadline:
@@ -200,21 +210,26 @@ def _take_turn(first: Session, batches: Iterator[Batch]) -> list[tuple[Batch, Ou
     return turn
 
 
-def _doubt_labels(label: str, score: Score, batch: Batch) -> None:
-    top1, accuracy = score.accuracy.top1(), score.accuracy
-    if top1 is None:
+def _doubt_labels(label: str, score: Score, batch: Batch, outputs: Outputs) -> None:
+    if not score.metrics:
         if batch.labels is not None:
             logger.warning(
-                "The labels are unused: %s has no single float output of [rows, classes].",
+                "The labels are unused: %s is judged by the task %s, which has no metric for them.",
                 label,
+                score.task,
             )
-    elif accuracy.rows >= _ENOUGH_ROWS_TO_DOUBT and top1 <= max(100 / accuracy.classes, 5):
+        return
+    (metric, reached), *_ = score.metrics.items()
+    scores = class_scores(list(outputs.values()))
+    chance = _LEAST_SOUND_METRIC if scores is None else 100 / scores.shape[1]
+    is_low = metric != "metric" and reached <= max(chance, _LEAST_SOUND_METRIC)
+    if is_low and score.samples >= _ENOUGH_ROWS_TO_DOUBT:
         logger.warning(
-            "%s scores only %.1f%%. Check that the labels number its %d classes from 0. "
-            "Class names are numbered in sorted order, so none may be missing.",
+            "%s scores only %.1f%%. Check that the labels number its classes from 0, and that "
+            "samples are prepared as it expects. Class names are numbered in sorted order, so none "
+            "may be missing.",
             label,
-            top1,
-            accuracy.classes,
+            reached,
         )
 
 

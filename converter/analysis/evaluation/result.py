@@ -12,14 +12,17 @@ class ModelScore(Figures):
 
     path: str | None
     """None for a `ModelProto`."""
-    top1: float | None
-    top5: float | None
-    """Both are None without labels, and for a model that is no classifier."""
     latency_ms: float
     """The median time of one batch."""
     throughput: float
     """Rows a second."""
     size_bytes: int
+    top1: float | None = None
+    top5: float | None = None
+    map: float | None = None
+    miou: float | None = None
+    metric: float | None = None
+    """These are against the labels. A task fills in its own, and a user's gives `metric`."""
 
 
 @dataclass(frozen=True)

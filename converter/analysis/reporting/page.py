@@ -1,5 +1,6 @@
 """The report's page."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 
 from onnxq.analysis.comparison.models import ModelComparer
@@ -18,8 +19,9 @@ def render_page(
     result: Comparison,
     command: Command | None,
     verified_on: Origin | None = None,
+    skip: Sequence[str] = (),
 ) -> str:
-    """Return text that is valid UTF-8, even if a path is not."""
+    """Return text that is valid UTF-8, even if a path is not. `skip` is known to help."""
     # Late, so that only a report pays for them.
     from jinja2 import Environment, PackageLoader, StrictUndefined
     from plotly.offline import get_plotlyjs
@@ -39,7 +41,7 @@ def render_page(
         verdict=verdict_of(result, comparer.score.unchecked),
         cautions=comparer.score.cautions(),
         sample_kind="synthetic" if result.synthetic else verified_on,
-        remedies=remedies(comparer, command),
+        remedies=remedies(comparer, command, skip),
         is_rebuilt=command and command.is_rebuilt,
         drawn=[(suspect, histograms) for suspect, histograms in drawn if histograms],
         depth_plot=depth_plot,

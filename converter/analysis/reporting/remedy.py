@@ -2,11 +2,11 @@
 
 import math
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from statistics import mode
 
-from onnxq.analysis.comparison.layers import worst_first
 from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.config import CompareConfig
 from onnxq.config.base import Flags
@@ -18,7 +18,6 @@ from onnxq.passes.core.precisions import INTEGER_PRECISIONS, PRECISIONS
 from onnxq.runtime.config import RuntimeConfig
 
 _ENOUGH_DB = 40.0
-_SKIPPED_LAYERS = 3
 # What a budget asks for: half the noise, and at least a usable model.
 _GAIN_DB, _LEAST_BUDGET_DB = 3, 20
 # A budget sets some samples aside to confirm on.
@@ -51,7 +50,7 @@ class Remedy:
     """None where the models or their data were never files."""
 
 
-def remedies(comparer: ModelComparer, command: Command | None) -> list[Remedy]:
+def remedies(comparer: ModelComparer, command: Command | None, skip: Sequence[str]) -> list[Remedy]:
     """Return what to try, the best first, as variants of `command`."""
     result, given = comparer.result, command.flags.keys() if command else set()
     if result.rank >= _ENOUGH_DB:
@@ -75,10 +74,9 @@ def remedies(comparer: ModelComparer, command: Command | None) -> list[Remedy]:
         target = max(math.ceil(result.rank) + _GAIN_DB, _LEAST_BUDGET_DB)
         reason = f"Let onnxq find the cheapest mixed precision for {target} dB at the outputs."
         found.append(remedy(reason, {"--min-sqnr": [str(target)]}))
-    quantized = [x for x in worst_first(result.layers) if x.precision == precision]
-    if aliases := [layer.alias for layer in quantized[:_SKIPPED_LAYERS]]:
-        reason = "Skip the layers that add the most error on their own."
-        found.append(remedy(reason, {"--skip": [",".join(aliases)]}))
+    if skip:
+        reason = "Skip the layers that cost the outputs most."
+        found.append(remedy(reason, {"--skip": [",".join(skip)]}))
     return found
 
 

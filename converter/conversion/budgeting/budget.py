@@ -9,15 +9,16 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxq.analysis.figures import ROUNDING, Limits
-from onnxq.analysis.scoring import Outputs, Score, Scorer, outputs_of
+from onnxq.analysis.score import Score
+from onnxq.analysis.scoring import Scorer, outputs_of
 from onnxq.conversion.verification.verify import LABEL, verify
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.tasks.probe import Outputs
 
 Metric = Callable[[Iterator[tuple[dict[str, Any], dict[str, Any], Any]]], float]
 """It gets the inputs, outputs and labels of each batch."""
 
 _TELLING_SAMPLES = 16
-_NO_CLASSIFIER = "needs a classifier, with one float output of [rows, classes]"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Budget:
 
     def is_met_by(self, trial: Trial, margin: int = 0) -> bool:
         missed = self.limits.tightened(margin).missed(trial.score, trial.drop)
-        return not (missed or trial.score.non_finite)
+        return not missed
 
     def describe(self, trial: Trial) -> str:
         """Return the figures that the budget is about."""
@@ -54,6 +55,8 @@ class Budget:
             figures.append(f"{score.agreement or 0:.1f}% agreement")
         if trial.drop is not None:
             figures.append(f"a drop of {trial.drop:.3g}")
+        if score.verdict == "broken" and not score.non_finite:
+            figures.append(f"a broken model ({score.finding})")
         return " and ".join(figures)
 
     def cautions(self, samples: int) -> list[str]:
@@ -80,18 +83,17 @@ class Fold:
                 f"The original's output {baseline.unchecked[0]} is NaN or infinite throughout, so "
                 f"{budget.limits} cannot be checked. Pass --data that the model is made for."
             )
-        if budget.uses_labels and any(batch.labels is None for batch in scorer.batches):
+        if budget.limits.min_agreement is not None:
+            scorer.rubric.require_agreement()
+        if budget.uses_labels and not baseline.metrics:
             raise OnnxqError(
-                "--max-drop needs labels, and the data has none. Pass a file,label table, class "
-                "folders or an array named label, or use --min-agreement, which needs none."
+                "--max-drop needs labels, and a classifier, a detector or another task that can "
+                f"score them. The task is {baseline.task}. Pass labelled data, or use "
+                "--min-agreement or --min-sqnr, which need none."
             )
-        if baseline.agreement is None and budget.uses_labels:
-            raise OnnxqError(f"--max-drop {_NO_CLASSIFIER}. Use --min-sqnr, or a metric in Python.")
-        if baseline.agreement is None and budget.limits.min_agreement is not None:
-            raise OnnxqError(f"--min-agreement {_NO_CLASSIFIER}. Use --min-sqnr instead.")
-        self._baseline = (
-            self._own_metric(scorer.answers) if budget.metric else baseline.accuracy.top1()
-        )
+        self._baseline = next(iter(baseline.metrics.values()), None)
+        if budget.metric:
+            self._baseline = self._own_metric(scorer.answers)
         if self._baseline is not None and not math.isfinite(self._baseline):
             raise OnnxqError(f"metric gave {self._baseline} for the original, not a finite number.")
 
@@ -99,7 +101,7 @@ class Fold:
         score = verify(model, self.scorer)
         if self._baseline is None:
             return Trial(score, None)
-        reached = score.accuracy.top1() or 0.0
+        reached = next(iter(score.metrics.values()), 0.0)
         if self.budget.metric:
             session = self.scorer.open(model, LABEL)
             reached = self._own_metric(outputs_of(session, batch) for batch in self.scorer.batches)

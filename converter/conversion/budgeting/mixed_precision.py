@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from onnxq.analysis.scoring import Score, Scorer
+from onnxq.analysis.figures import Limits
+from onnxq.analysis.score import Score
+from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.budgeting.budget import Fold, Trial
 from onnxq.conversion.budgeting.ranking import best_buys_first, cost_of_each, noise_of_each
 from onnxq.conversion.budgeting.search import fewest_that_pass
@@ -84,10 +86,13 @@ class BudgetSearch:
 
     def _measure_noise(self, scorer: Scorer) -> dict[str, float]:
         few = scorer.on(scorer.batches.spread(_RANKING_BATCHES))
+        limits = self._budget.limits
+        is_by_sqnr = limits == Limits(min_sqnr=limits.min_sqnr)
 
         def probe(parts: list[str]) -> float:
             score = few.score_in(few.open(self._quantizer.alone(self._start, parts), LABEL))
-            return sum(10 ** (-error.rank / 10) for error in score.outputs.values())
+            plain = sum(10 ** (-error.rank / 10) for error in score.outputs.values())
+            return plain if is_by_sqnr else score.noise
 
         return noise_of_each(self._parts, probe)
 

@@ -12,17 +12,22 @@ from onnxq.passes.core.graph import inputs_of, is_constant, nodes_by_name, shape
 _GROUPS, _SPLITS = 64, 32
 
 
-def noise_of_each(parts: Sequence[str], probe: Callable[[list[str]], float]) -> dict[str, float]:
+def noise_of_each(
+    parts: Sequence[str],
+    probe: Callable[[list[str]], float],
+    most_groups: int = _GROUPS,
+    splits: int = _SPLITS,
+) -> dict[str, float]:
     """`probe` returns the outputs' noise with only the given parts quantized.
 
     In a deep model, neighbours are probed together, and the loudest groups are then halved.
     """
-    count = min(len(parts), _GROUPS)
+    count = min(len(parts), most_groups)
     groups = [
         list(parts[i * len(parts) // count : (i + 1) * len(parts) // count]) for i in range(count)
     ]
     found = [(probe(group), group) for group in progress.track(groups, "Ranking layers", count)]
-    for _ in progress.track(range(min(len(parts) - count, _SPLITS)), "Ranking closely"):
+    for _ in progress.track(range(min(len(parts) - count, splits)), "Ranking closely"):
         loudest = max((item for item in found if len(item[1]) > 1), key=lambda item: item[0])
         found.remove(loudest)
         group = loudest[1]

@@ -7,7 +7,8 @@ import onnx
 import onnx_ir as ir
 
 from onnxq.analysis.kernels import FUSED_LAYER_OPS
-from onnxq.analysis.scoring import Score, Scorer
+from onnxq.analysis.score import Score
+from onnxq.analysis.scoring import Scorer
 from onnxq.io.structure import nodes_and_graphs
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.passes.core.layers import LAYER_OPS

@@ -18,8 +18,7 @@ from onnxq.finetuning.running.library import Tensor
 from onnxq.finetuning.schedule import Phase
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.classification import AccuracyMeter
-from onnxq.tasks.metrics import class_scores
+from onnxq.tasks.accuracy import AccuracyMeter, class_scores
 
 logger = logging.getLogger("onnxq")
 

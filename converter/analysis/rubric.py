@@ -1,0 +1,64 @@
+"""What a model's rivals are held to, worked out once from the original."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import onnx_ir as ir
+
+from onnxq.data.batches import Batch
+from onnxq.data.padding import mask_inputs, real_tokens
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.tasks.config import TaskConfig
+from onnxq.tasks.outputs import OutputKind, output_kinds
+from onnxq.tasks.probe import Outputs, Probe, Run
+from onnxq.tasks.recognition import task_of
+from onnxq.tasks.signal import Signal
+from onnxq.tasks.task import Task
+
+_PROBED_BATCHES = 32
+_PROBED_BYTES = 2**26
+
+Answered = tuple[Batch, Outputs]
+
+
+@dataclass(frozen=True)
+class Rubric:
+    task: Task
+    kinds: dict[str, OutputKind]
+    masks: dict[str, int]
+    is_synthetic: bool
+
+    @classmethod
+    def of(
+        cls, model: ir.Model, first: Iterable[Answered], config: TaskConfig, is_synthetic: bool
+    ) -> Self:
+        """`first` is what `first_answers` returns."""
+        masks = mask_inputs(model)
+        probe = Probe(model, [_run(batch, outputs, masks) for batch, outputs in first])
+        return cls(task_of(probe, config), output_kinds(probe), masks, is_synthetic)
+
+    def require_agreement(self) -> None:
+        if isinstance(self.task, Signal):
+            raise OnnxqError(
+                "--min-agreement needs a classifier, a detector or another task with answers to "
+                "count, and this model is judged as a signal. Use --min-sqnr, or name a --task."
+            )
+
+    def run(self, batch: Batch, outputs: Outputs) -> Run:
+        return _run(batch, outputs, self.masks)
+
+
+def first_answers(answers: Iterator[Answered]) -> list[Answered]:
+    """Take enough of the original's answers to recognize its task by."""
+    taken, size = [], 0
+    for batch, outputs in answers:
+        taken.append((batch, outputs))
+        size += sum(getattr(x, "nbytes", 0) for x in (*batch.feed.values(), *outputs.values()))
+        if len(taken) == _PROBED_BATCHES or size > _PROBED_BYTES:
+            break
+    return taken
+
+
+def _run(batch: Batch, outputs: Outputs, masks: dict[str, int]) -> Run:
+    return Run(batch, outputs, batch.real_rows(real_tokens(batch.feed, masks)))

@@ -1,0 +1,198 @@
+"""A model's score against the original, accumulated batch by batch."""
+
+import heapq
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxq.analysis.figures import Figures
+from onnxq.analysis.rubric import Rubric
+from onnxq.data.batches import Batch
+from onnxq.tasks.metrics import WORST_DB, Error
+from onnxq.tasks.outputs import OutputMeter
+from onnxq.tasks.probe import Outputs, Run
+from onnxq.tasks.signal import Signal
+from onnxq.tasks.verdict import Estimate, Tallies, verdict_of
+
+_SHOWN_CHANGES = 6
+# Vectors that turn further no longer match those in an index that the original built.
+_LEAST_COSINE = 0.95
+
+
+@dataclass(frozen=True)
+class Change:
+    """A row that the two models answer differently, with both answers in brief."""
+
+    amount: float
+    batch: int
+    row: int
+    expected: Any
+    actual: Any
+
+
+@dataclass(frozen=True)
+class Score(Figures):
+    outputs: dict[str, Error]
+    samples: int
+    metrics: dict[str, float]
+    """Against the labels, if they were asked for. A budget goes by the first."""
+    noise: float
+    """Rises with the harm done, even where too few answers change to show it."""
+    changes: list[Change]
+    missing: list[str]
+    """Outputs of the original that the model lacks."""
+    non_finite: list[str]
+    """Outputs that hold NaN or infinity where the original's are finite."""
+    unchecked: list[str]
+    """Outputs of which the original gave no finite value."""
+    quality: float | None
+    """What the verdict goes by: a percentage, or dB for `signal`."""
+
+    def cautions(self) -> list[str]:
+        return [
+            f"The original's output {name} is NaN or infinite throughout, so its figures mean "
+            "nothing. Pass --data with inputs that the model is made for."
+            for name in self.unchecked
+        ]
+
+
+class ScoreMeter:
+    def __init__(self, rubric: Rubric, label: str, *, uses_labels: bool = False) -> None:
+        self._rubric, self._task = rubric, rubric.task
+        self._labels = self._task.label_meter(label) if uses_labels else None
+        self._outputs: dict[str, OutputMeter] = {}
+        self._tallies, self._changes = Tallies(), list[Change]()
+        self._waiting: list[tuple[int, int, Any, Any]] = []
+        self.samples = self._batches = self._rows = 0
+
+    def add(self, batch: Batch, expected: Outputs, actual: Outputs) -> None:
+        """Outputs are paired by name, or in order if no name is shared."""
+        if actual.keys().isdisjoint(expected) and len(actual) == len(expected):
+            actual = dict(zip(expected, actual.values(), strict=True))
+        run = self._rubric.run(batch, expected)
+        for name in (name for name in expected if name in actual):
+            meter = self._outputs.setdefault(name, OutputMeter(self._rubric.kinds[name]))
+            meter.add(expected[name], actual[name], run.tokens)
+        if not isinstance(self._task, Signal):
+            with np.errstate(all="ignore"):
+                self._add_answers(run, Run(batch, actual, run.tokens))
+        tables = (x for x in expected.values() if isinstance(x, np.ndarray) and x.ndim > 1)
+        self._rows += max(batch.count, min(map(len, tables), default=0))
+        self._batches += 1
+        self.samples += batch.count
+
+    def result(self) -> Score:
+        self._tally(len(self._waiting))
+        kinds, meters = self._rubric.kinds, self._outputs
+        errors = {name: meter.errors.result() for name, meter in meters.items()}
+        # A few changed indices say little where the scores behind them can be measured.
+        telling = [name for name in kinds if not kinds[name].is_index] or list(kinds)
+        ranks = {name: errors[name].rank if name in errors else WORST_DB for name in telling}
+        centered = {
+            name: _rank(meters[name].centered_sqnr_db()) if name in meters else WORST_DB
+            for name in telling
+        }
+        non_finite = [name for name, meter in meters.items() if meter.errors.non_finite]
+        unchecked = [n for n, x in meters.items() if x.errors.skipped and not x.errors.count]
+        is_exact = all(error.sqnr_db is None for error in errors.values()) and not unchecked
+        figures = self._figures(centered, is_exact and len(errors) == len(kinds))
+        if non_finite:
+            figures |= {"verdict": "broken", "finding": f"{non_finite[0]} holds NaN or infinity"}
+        elif self._rubric.is_synthetic or (unchecked and figures["verdict"] == "good"):
+            figures["verdict"] = "unknown"
+        return Score(
+            **figures,
+            task=self._task.name,
+            assumption=self._task.assumption,
+            sqnr_db=_figure(min(ranks.values())),
+            centered_sqnr_db=_figure(min(centered.values())),
+            outputs=errors,
+            samples=self.samples,
+            metrics=self._labels.result() if self._labels else {},
+            noise=sum(10 ** (-centered[n] / 10) for n in centered),
+            changes=self._changes,
+            missing=[name for name in kinds if name not in errors],
+            non_finite=non_finite,
+            unchecked=unchecked,
+        )
+
+    def _figures(self, centered: dict[str, float], is_exact: bool) -> dict[str, Any]:
+        task, tallies = self._task, self._tallies
+        if isinstance(task, Signal) or not tallies.rows:
+            worst = min(centered.values())
+            quality = Estimate(worst, worst, worst)
+            words = "no error" if is_exact else f"a centered SQNR of {worst:.1f} dB"
+            verdict = verdict_of(quality, self._rows, Signal())
+            return {"verdict": verdict, "finding": words, "quality": _figure(worst)}
+        totals, count = tallies.totals, task.count(tallies.totals)
+        agreement, estimate = (tallies.estimate(x, count) for x in (task.agreement, task.quality))
+        if is_exact and agreement:
+            estimate = Estimate(100, 100, 100)
+        verdict, cosine = verdict_of(estimate, tallies.rows, task), task.cosine(totals)
+        words = f"there are no {task.units} to compare"
+        if agreement:
+            reach = f"({math.floor(agreement.low)} to {math.ceil(agreement.high)})"
+            words = f"{task.in_words(_percent(agreement.value), totals)} {reach}"
+        others = (n for n, db in centered.items() if n not in task.reads and db < Signal.broken)
+        if verdict == "good" and (other := next(others, None)):
+            verdict, words = "degraded", f"{words}, but {other} has {centered[other]:.1f} dB"
+        elif verdict == "good" and cosine is not None and cosine < _LEAST_COSINE:
+            verdict = "degraded"
+        return {
+            "verdict": verdict,
+            "finding": words,
+            "quality": estimate and estimate.value,
+            "agreement": agreement and agreement.value,
+            "agreement_interval": agreement and [agreement.low, agreement.high],
+            "cosine": cosine,
+        }
+
+    def _add_answers(self, original: Run, run: Run) -> None:
+        task, labels = self._task, run.batch.labels
+        expected, actual = task.decode(original), []
+        if all(self._is_like(original.outputs[name], run.outputs.get(name)) for name in task.reads):
+            actual = expected if run.outputs is original.outputs else task.decode(run)
+        if len(actual) != len(expected):  # Outputs of another form keep nothing.
+            for tally in task.tally(expected, expected) if expected else ():
+                self._tallies.add(tally * [[0], [1]])
+            return
+        if self._labels and labels is not None and expected:
+            self._labels.add(expected, actual, labels)
+        pairs = enumerate(zip(expected, actual, strict=True))
+        self._waiting += [(self._batches, row, *pair) for row, pair in pairs]
+        # A block's worth stays back, so that the last is not a short one.
+        while len(self._waiting) >= 2 * task.block:
+            self._tally(task.block)
+
+    def _is_like(self, expected: Any, actual: Any) -> bool:
+        if self._task.has_fixed_shapes:
+            return actual is not None and np.shape(actual) == np.shape(expected)
+        return actual is not None
+
+    def _tally(self, count: int) -> None:
+        task, rows, self._waiting = self._task, self._waiting[:count], self._waiting[count:]
+        if not rows:
+            return
+        with np.errstate(all="ignore"):
+            tallies = task.tally([row[2] for row in rows], [row[3] for row in rows])
+        for (batch, row, *answers), tally in zip(rows, tallies, strict=True):
+            self._tallies.add(tally)
+            if (amount := task.loss(tally)) > 0:
+                change = Change(amount, batch, row, *map(task.brief, answers))
+                changes = [*self._changes, change]
+                self._changes = heapq.nlargest(_SHOWN_CHANGES, changes, key=lambda x: x.amount)
+
+
+def _rank(decibels: float | None) -> float:
+    return math.inf if decibels is None else decibels
+
+
+def _figure(rank: float) -> float | None:
+    return None if rank == math.inf else rank
+
+
+def _percent(share: float) -> str:
+    """Only all is 100%."""
+    return f"{math.floor(share * 10) / 10:g}%" if share > 99 else f"{share:.0f}%"

@@ -1,0 +1,49 @@
+"""The few layers whose `--skip` is seen to help a poor model."""
+
+from dataclasses import dataclass
+
+from onnxq.analysis.score import Score
+from onnxq.analysis.scoring import Scorer
+from onnxq.conversion.budgeting.ranking import noise_of_each
+from onnxq.conversion.planning.revision import quantized_parts
+from onnxq.conversion.quantizer import Quantized, Quantizer
+from onnxq.conversion.verification.verify import LABEL
+
+# It is only advice, so it gets a quarter of the probes that a budget does.
+_GROUPS, _SPLITS, _BATCHES = 12, 12, 4
+_COUNTS = (3, 6)
+# It must win back this share of what was lost.
+_WORTHWHILE = 1 / 3
+
+
+@dataclass(frozen=True)
+class Skip:
+    aliases: list[str]
+    score: Score
+    """Of the model with those layers skipped."""
+
+
+def best_skip(
+    quantizer: Quantizer, start: Quantized, score: Score, scorer: Scorer, fallback: str
+) -> Skip | None:
+    """Rank the layers by their effect on the outputs, and try the first. One always stays."""
+    parts = [name for name in quantized_parts(start.plan, fallback) if name in start.plan.layers]
+    if len(parts) < 2:
+        return None
+    few = scorer.on(scorer.batches.spread(_BATCHES))
+
+    def probe(names: list[str]) -> float:
+        return few.score_in(few.open(quantizer.alone(start, names), LABEL)).noise
+
+    noise = noise_of_each(parts, probe, _GROUPS, _SPLITS)
+    ranked = sorted(parts, key=noise.__getitem__, reverse=True)[:-1]
+    for names in dict.fromkeys(tuple(ranked[:count]) for count in _COUNTS):
+        revised = quantizer.with_fallback(start, names, fallback, "--skip")
+        if _loss(after := scorer.score(revised.model, LABEL)) <= (1 - _WORTHWHILE) * _loss(score):
+            return Skip([start.plan.layers[name].alias for name in names], after)
+    return None
+
+
+def _loss(score: Score) -> float:
+    is_counted = score.agreement is not None and score.verdict != "unknown"
+    return 100 - score.quality if is_counted and score.quality is not None else score.noise

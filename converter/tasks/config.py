@@ -1,0 +1,37 @@
+"""The option that names a task. Light enough for `--help` to import."""
+
+from typing import Annotated, Any
+
+from onnxq.config.base import Config
+from onnxq.config.options import Choice, File, as_word
+
+TASKS = (
+    *("detection", "segmentation", "classification", "token-classification", "embedding"),
+    "signal",
+)
+"""In the order in which they are tried on a model."""
+LAYOUT_NAMES = ("yolox", "yolov5", "yolov8", "ssd", "detr", "suppressed")
+
+
+class TaskOption(File):
+    def is_path(self, value: Any) -> bool:
+        return super().is_path(value) and str(value).lower().endswith(".py")
+
+    def check(self, value: Any, name: str) -> Any:
+        if self.is_path(value):
+            return super().check(value, name)
+        words = [*TASKS, *(f"detection:{layout}" for layout in LAYOUT_NAMES), "FILE.py"]
+        word = as_word(str(value)).replace("_", "-")
+        return word if word in words else Choice("", words=words).check(value, name)
+
+
+class TaskConfig(Config):
+    task: Annotated[
+        Any,
+        TaskOption(
+            f"What the model is judged as: {', '.join(TASKS)}, detection:LAYOUT, or your own "
+            "FILE.py.  [default: from the model]",
+            "NAME",
+            role="code",
+        ),
+    ] = None

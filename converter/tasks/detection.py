@@ -1,0 +1,62 @@
+"""Detectors: boxes, each with a class and a score."""
+
+from typing import Self
+
+import numpy as np
+
+from onnxq.data.boxes import Boxes
+from onnxq.passes.core.graph import Array
+from onnxq.tasks.average_precision import AveragePrecision
+from onnxq.tasks.box_layouts import LAYOUTS, Layout
+from onnxq.tasks.overlap import overlaps
+from onnxq.tasks.probe import Probe, Run
+from onnxq.tasks.task import LabelMeter, Task
+
+SHOWN_SCORE = 0.3
+# Lower, so that a box at the edge of being shown does not count as lost.
+_FOUND_SCORE = 0.2
+# COCO's. Agreement asks for the first, and the quality falls with each that a box misses.
+_IOUS = np.linspace(0.5, 0.95, 10)
+
+
+class Detection(Task):
+    name = "detection"
+    needs = f"an image input, and outputs in one of the layouts {', '.join(LAYOUTS)}"
+    units = "boxes"
+    good, broken = 88.0, 65.0
+
+    def __init__(self, name: str, layout: Layout) -> None:
+        super().__init__(*layout.reads, assumption=f"the outputs have the layout {name}")
+        self._layout, self.has_fixed_shapes = layout, name != "suppressed"
+
+    @classmethod
+    def fit(cls, probe: Probe, is_named: bool, layout: str = "") -> Self | None:
+        """Only a `layout` that is named is taken on its shapes alone."""
+        if probe.first.image_shape is None:
+            return None
+        for name in [layout] if layout else LAYOUTS:
+            if found := LAYOUTS[name](probe, bool(layout)):
+                return cls(name, found)
+        return None
+
+    def decode(self, run: Run) -> list[Boxes]:
+        assert run.image_shape is not None
+        return self._layout.decode(run.outputs, *run.image_shape[1:])
+
+    def tally_one(self, expected: Boxes, actual: Boxes) -> Array:
+        best = np.concatenate([_best_overlaps(expected, actual), _best_overlaps(actual, expected)])
+        found = best[:, None] >= _IOUS
+        return np.array([[found[:, 0].sum(), found.mean(1).sum()], [len(best)] * 2])
+
+    def label_meter(self, model_label: str) -> LabelMeter:
+        return AveragePrecision()
+
+    def brief(self, answer: Boxes) -> Boxes:
+        return answer.take(answer.scores >= SHOWN_SCORE)
+
+
+def _best_overlaps(sought: Boxes, others: Boxes) -> Array:
+    sought = sought.take(sought.scores >= SHOWN_SCORE)
+    others = others.take(others.scores >= _FOUND_SCORE)
+    is_alike = sought.classes[:, None] == others.classes
+    return np.asarray((overlaps(sought.corners, others.corners) * is_alike).max(1, initial=0))

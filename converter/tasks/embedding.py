@@ -1,0 +1,90 @@
+"""Embedders: one vector for each sample, which is used by its distance from others."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from onnxq.passes.core.graph import Array
+from onnxq.tasks.probe import Probe, Run, is_named_like
+from onnxq.tasks.task import Task, shares
+
+_NAMES = "embed|feature|pool|hidden|descriptor"
+_NORMS = {"LayerNormalization", "LpNormalization", "RMSNormalization"}
+# Networks are built in widths such as 384 and 1,280, which few sets of classes have.
+_NARROWEST, _WIDTH_STEP = 96, 32
+_MOST_NEIGHBOURS, _ROWS_PER_NEIGHBOUR = 10, 8
+_FEWEST_ROWS = 3
+
+
+def looks_like_embedding(probe: Probe, name: str) -> bool:
+    output = probe.floats[name]
+    width = output.shape[-1] if output.ndim <= 3 else output[0].size
+    is_normed = bool(_NORMS & {node.op_type for node in probe.trail(name)})
+    is_normed |= width > 2 and np.allclose(np.linalg.norm(output.reshape(-1, width), axis=1), 1)
+    is_wide = width >= _NARROWEST and not width % _WIDTH_STEP and width < 2**13
+    return is_named_like(name, _NAMES) or is_normed or is_wide
+
+
+class Embedding(Task):
+    name = "embedding"
+    needs = "a float output of [rows, width] or [rows, tokens, width]"
+    units = "neighbours"
+    good, broken = 98.0, 85.0
+    block = 512
+
+    @classmethod
+    def fit(cls, probe: Probe, is_named: bool) -> Self | None:
+        run = probe.first
+        outputs = {n: x for n, x in probe.floats.items() if x.ndim >= 2 and x.size > len(x) > 0}
+        vectors = [name for name, x in outputs.items() if x[0].size in x.shape[1:]]
+        states = [name for name, x in outputs.items() if x.ndim == 3 and name not in vectors]
+        by_token = [name for name in states if outputs[name].shape[:2] == run.token_shape]
+        # A text model's own pooler is often an untrained head, where the mean is what people use.
+        named = [name for name in vectors if is_named_like(name, "embed")]
+        by_patch = states if is_named or run.image_shape else []
+        for name in (*named, *by_token, *vectors, *by_patch):
+            is_plain = len(probe.floats) <= 2 and not probe.is_series(name)
+            if is_named or (is_plain and looks_like_embedding(probe, name)):
+                pooling = "" if name in vectors else ", as the mean over its tokens"
+                return cls(name, assumption=f"{name} is the embedding{pooling}")
+        return None
+
+    def decode(self, run: Run) -> list[Array]:
+        output = run.outputs[self.reads[0]].astype(np.float64)
+        if output.ndim == 3 and output.shape[2] > 1:
+            if run.tokens is not None and run.tokens.shape == output.shape[:2]:
+                output = np.where(run.tokens[..., None], output, 0)
+            output = output.sum(1)
+        vectors = np.nan_to_num(output.reshape(len(output), -1), posinf=0, neginf=0)
+        return list(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
+
+    def tally(self, expected: Sequence[Array], actual: Sequence[Array]) -> Array:
+        """The columns: neighbours, the cosine, and how near the neighbours truly are."""
+        before, after = np.array(expected), np.array(actual)
+        tallies = np.zeros((len(before), 2, 3))
+        tallies[:, 0, 1], tallies[:, 1, 1] = (before * after).sum(1), before.any(1)
+        if len(before) < _FEWEST_ROWS:
+            return tallies
+        count = min(max(len(before) // _ROWS_PER_NEIGHBOUR, 1), _MOST_NEIGHBOURS)
+        similarity = before @ before.T
+        true, found = _nearest(similarity, count), _nearest(after @ after.T, count)
+        chance = (similarity.sum(1) - similarity.diagonal()) / (len(before) - 1)
+        true_near, found_near = (np.take_along_axis(similarity, x, 1) for x in (true, found))
+        # By similarity rather than by identity, so that a duplicate stands for its twin.
+        tallies[:, 0, 0] = (found_near >= true_near.min(1, keepdims=True) - 1e-12).sum(1)
+        tallies[:, 1, 0] = count
+        tallies[:, :, 2] = np.stack([found_near.mean(1), true_near.mean(1)], 1) - chance[:, None]
+        return tallies
+
+    def cosine(self, totals: Array) -> float | None:
+        return min(float(shares(totals)[1]), 1.0) if totals[1, 1] else None
+
+    def in_words(self, agreement: str, totals: Array) -> str:
+        kept = f"{agreement} of {self.count(totals):,.0f} nearest neighbours are kept"
+        return f"cosine {self.cosine(totals) or 0:.4f}, and {kept}"
+
+
+def _nearest(similarity: Array, count: int) -> Array:
+    others = np.where(np.eye(len(similarity), dtype=bool), -np.inf, similarity)
+    return np.argpartition(-others, count - 1, axis=1)[:, :count]

@@ -1,0 +1,100 @@
+"""The error of one output, counting only what is signal in it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxq.data.padding import HIDING_VALUE
+from onnxq.passes.core.graph import Array, is_op
+from onnxq.tasks.alignment import aligned_frames
+from onnxq.tasks.metrics import WORST_DB, ErrorMeter, flattened
+from onnxq.tasks.probe import Probe
+from onnxq.tasks.signal import CenteredMeter
+
+_INDEX_OPS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero")
+
+
+@dataclass(frozen=True)
+class OutputKind:
+    is_index: bool
+    """Whether its numbers name things, so that they are equal or not, but never close."""
+    channel_axis: int
+    has_free_length: bool
+
+
+def output_kinds(probe: Probe) -> dict[str, OutputKind]:
+    return {
+        name: OutputKind(_is_index(probe, name), _channel_axis(probe, name), name in probe.free)
+        for name in probe.first.outputs
+    }
+
+
+class OutputMeter:
+    def __init__(self, kind: OutputKind) -> None:
+        self.kind, self.errors, self._centered = kind, ErrorMeter(), CenteredMeter()
+
+    def add(self, expected: Any, actual: Any, tokens: Array | None) -> None:
+        want, got = flattened(expected), flattened(actual)
+        is_alike = want.shape == got.shape
+        if is_alike and tokens is not None and want.shape[:2] == tokens.shape:
+            want, got = want[tokens], got[tokens]
+        if self.kind.is_index:
+            want, got = _as_hits(want, got)
+        elif is_alike and (is_hidden := _hidden(want, got)).any():
+            want, got = np.where(is_hidden, -np.inf, want), np.where(is_hidden, -np.inf, got)
+        self.errors.add(want, got)
+        if want.shape != got.shape or (self.kind.has_free_length and not self.kind.is_index):
+            want, got = aligned_frames(want, got)
+        elif want.size:
+            want, got = (_by_channel(x, self.kind.channel_axis) for x in (want, got))
+        if want.size:
+            self._centered.add(want, got, np.isfinite(want) & np.isfinite(got))
+
+    def centered_sqnr_db(self) -> float | None:
+        return WORST_DB if self.errors.non_finite else self._centered.result()
+
+
+def _by_channel(values: Array, axis: int) -> Array:
+    if values.ndim < 2:
+        return values.reshape(-1, 1)
+    return np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
+
+
+def _as_hits(want: Array, got: Array) -> tuple[Array, Array]:
+    """Return ones, and flags for where the indices are equal. Lists of two lengths are sets."""
+    if want.shape == got.shape:
+        return np.ones(want.size), (want == got).ravel().astype(np.float64)
+    hits = np.concatenate([np.isin(want, got).ravel(), np.isin(got, want).ravel()])
+    return np.ones(hits.size), hits.astype(np.float64)
+
+
+def _hidden(want: Array, got: Array) -> Array:
+    """Flag where both hold a mask's huge value, which would pass for a strong signal."""
+    lowest = np.min(want, initial=0, where=np.isfinite(want)) if want.dtype.kind == "f" else 0
+    if lowest > HIDING_VALUE:
+        return np.zeros((), bool)
+    is_mask = (want <= HIDING_VALUE) & np.isfinite(want)
+    others = np.abs(want[~is_mask & np.isfinite(want)])
+    stands_apart = others.max(initial=0) < -want[is_mask].max() / 10
+    # With nothing beside them, they may be a quantity, such as a depth under the sea.
+    is_constant = others.size or want[is_mask].max() == lowest
+    return np.asarray(is_mask & (got <= HIDING_VALUE) & bool(stands_apart and is_constant))
+
+
+def _is_index(probe: Probe, name: str) -> bool:
+    output = flattened(probe.first.outputs[name])
+    if output.dtype.kind in "OSUb":
+        return True
+    # Narrower integers are pixels and sound.
+    is_count = output.dtype.kind in "iu" and output.dtype.itemsize >= 4
+    return is_count or probe.last_step(name) in _INDEX_OPS
+
+
+def _channel_axis(probe: Probe, name: str) -> int:
+    shape, trail = np.shape(flattened(probe.first.outputs[name])), probe.trail(name)
+    if len(shape) <= 2 or not trail or (is_op(trail[-1], "MatMul", "Gemm") and len(shape) == 3):
+        return -1
+    is_turned = any(is_op(node, "Transpose", "Reshape") for node in trail)
+    is_direct = is_op(trail[-1], "Conv", "ConvTranspose") and not is_turned
+    return 1 if is_direct or shape[1] < shape[-1] else -1

@@ -1,0 +1,144 @@
+"""What a task is recognized by: the graph, and the original's first answers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.data.batches import Batch
+from onnxq.passes.core.graph import (
+    MOVING_OPS,
+    Array,
+    fed_inputs,
+    inputs_of,
+    is_op,
+    name_of,
+    reads_of,
+)
+from onnxq.passes.core.layers import is_layer
+
+Outputs = dict[str, Any]
+
+_COLOURS = (3, 1, 4)
+_FEWEST_PIXELS = 8
+_PASSING_OPS = (*MOVING_OPS, "Cast", "DequantizeLinear", "QuantizeLinear", "Resize", "Upsample")
+# The first input of each that decides the shape of its result, and not only the values.
+_SHAPING_INPUTS = {
+    **dict.fromkeys(("ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"), 0),
+    **dict.fromkeys(("Compress", "Expand", "Pad", "Reshape", "Slice", "Tile", "TopK"), 1),
+}
+_LONGEST_ROW = 1024
+
+
+@dataclass(frozen=True)
+class Run:
+    """One batch through one model, less the rows that only fill it."""
+
+    batch: Batch
+    outputs: Outputs
+    tokens: Array | None = None
+    """[rows, length] flags of the real tokens, if any is padding."""
+
+    @property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        """The channels, height and width of the input that has the form of an image."""
+        arrays = [x for x in self.batch.feed.values() if isinstance(x, np.ndarray)]
+        for shape in (x.shape[-3:] for x in sorted(arrays, key=np.size)[-1:] if x.ndim in (3, 4)):
+            for channels, *sides in (shape, (shape[2], *shape[:2])):
+                if channels in _COLOURS and min(sides) >= _FEWEST_PIXELS:
+                    return channels, sides[0], sides[1]
+        return None
+
+    @property
+    def token_shape(self) -> tuple[int, ...] | None:
+        """The rows and the length of an input of whole numbers, such as token ids."""
+        arrays = map(self.batch.real_rows, self.batch.feed.values())
+        return next((x.shape for x in arrays if is_array(x, "i") and x.ndim == 2), None)
+
+
+@dataclass(frozen=True)
+class Probe:
+    model: ir.Model
+    runs: Sequence[Run]
+
+    @property
+    def first(self) -> Run:
+        return self.runs[0]
+
+    @cached_property
+    def floats(self) -> dict[str, Array]:
+        return {name: x for name, x in self.first.outputs.items() if is_array(x, "f")}
+
+    @cached_property
+    def free(self) -> set[str]:
+        return _shaped_by_values(self.model)
+
+    def is_series(self, name: str) -> bool:
+        """Tell whether an output's last axis is a length, as a waveform's is, and no width."""
+        lengths = {np.shape(run.outputs[name])[-1:] for run in self.runs}
+        inputs = {np.shape(x)[-1:] for x in self.first.batch.feed.values() if is_array(x, "f")}
+        is_echo = lengths <= inputs and max(lengths) > (_LONGEST_ROW,)
+        return len(lengths) > 1 or is_echo or name in self.free
+
+    def values(self, name: str) -> Array:
+        """Return an output's finite values over all the runs."""
+        values = np.concatenate([np.ravel(run.outputs[name]) for run in self.runs])
+        return np.asarray(values[np.isfinite(values)])
+
+    def is_unit(self, name: str) -> bool:
+        """Tell whether an output lies between 0 and 1, as scores do."""
+        return is_unit(self.values(name))
+
+    def trail(self, name: str) -> list[ir.Node]:
+        """Return the nodes from an output back to its last layer, along the main path."""
+        return list(_trail(next(v for v in self.model.graph.outputs if name_of(v) == name)))
+
+    def last_step(self, name: str) -> str:
+        """Return the operator that last computed an output's values, rather than moved them."""
+        return next((x.op_type for x in self.trail(name) if not is_op(x, *_PASSING_OPS)), "")
+
+
+def is_array(value: Any, kinds: str) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in kinds
+
+
+def is_unit(values: Array) -> bool:
+    # A file that is quantized already may overshoot by a step.
+    return not ((values < -0.01) | (values > 1.01)).any()
+
+
+def is_named_like(name: str, words: str) -> bool:
+    return re.search(words, name, re.IGNORECASE) is not None
+
+
+def _trail(value: ir.Value | None) -> Iterator[ir.Node]:
+    while value is not None and (node := value.producer()):
+        yield node
+        if is_layer(node):
+            return
+        computed = (x for x in inputs_of(node) if x.producer() and not _is_stored(x))
+        value = next(computed, None)
+
+
+def _is_stored(value: ir.Value) -> bool:
+    return is_op(value.producer(), "Constant")
+
+
+def _shaped_by_values(model: ir.Model) -> set[str]:
+    """Return the outputs whose shape depends on the inputs' values."""
+    varying: set[ir.Value] = set(fed_inputs(model))
+    free: set[ir.Value] = set()
+    for node in model.graph:
+        reads = reads_of(node)
+        shaping = node.inputs[_SHAPING_INPUTS.get(node.op_type, len(node.inputs)) :]
+        is_free = any(value in free for value in reads) or any(x in varying for x in shaping)
+        if is_free:
+            free.update(node.outputs)
+        if is_free or (not is_op(node, "Shape", "Size") and any(x in varying for x in reads)):
+            varying.update(node.outputs)
+    fixed = (value for value in model.graph.outputs if value.shape and value.shape.is_static())
+    return {name_of(value) for value in free & {*model.graph.outputs} - {*fixed}}

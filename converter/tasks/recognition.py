@@ -1,0 +1,43 @@
+"""Which task a model is judged by: the user's, the one that `export` stored, or the graph's."""
+
+from pathlib import Path
+
+import numpy as np
+
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.record_key import TASK_KEY
+from onnxq.tasks.classification import Classification
+from onnxq.tasks.config import TASKS, TaskConfig
+from onnxq.tasks.detection import Detection
+from onnxq.tasks.embedding import Embedding
+from onnxq.tasks.own import OwnTask
+from onnxq.tasks.probe import Probe
+from onnxq.tasks.segmentation import Segmentation
+from onnxq.tasks.signal import Signal
+from onnxq.tasks.task import Task
+from onnxq.tasks.token_classification import TokenClassification
+
+_KINDS: dict[str, type[Task]] = {
+    kind.name: kind
+    for kind in (Classification, Detection, Embedding, Segmentation, Signal, TokenClassification)
+}
+
+
+def task_of(probe: Probe, config: TaskConfig) -> Task:
+    if config.task is None:
+        stored = _KINDS.get(probe.model.metadata_props.get(TASK_KEY, ""))
+        task = stored.fit(probe, True) if stored else None
+        return task or next(filter(None, (_KINDS[name].fit(probe, False) for name in TASKS)))
+    if str(config.task).lower().endswith(".py"):
+        return OwnTask(Path(config.task), probe)
+    name, _, layout = config.task.partition(":")
+    if task := Detection.fit(probe, True, layout) if layout else _KINDS[name].fit(probe, True):
+        return task
+    outputs = probe.first.outputs.items()
+    found = ", ".join(
+        f"{key} {list(x.shape) if isinstance(x, np.ndarray) else '(a list)'}" for key, x in outputs
+    )
+    raise OnnxqError(
+        f"--task {config.task} needs {_KINDS[name].needs}, and the model gives {found}. "
+        "Name another task or layout, or decode the outputs in --task FILE.py."
+    )

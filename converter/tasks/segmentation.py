@@ -1,0 +1,136 @@
+"""Semantic segmentation: one class for each pixel."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import Array
+from onnxq.tasks.probe import Probe, Run, is_array, is_named_like
+from onnxq.tasks.task import LabelMeter, Task, balanced, shares
+
+_MOST_CLASSES = 256
+_LARGEST_STRIDE = 16
+# The share of all pixels at which a class counts half towards the verdict.
+_HALF_AREA = 0.002
+# Features come in multiples of this, which few sets of classes do.
+_WIDTH_STEP = 16
+_LOGIT_OPS = ("Conv", "ConvTranspose", "Add")
+
+
+class Segmentation(Task):
+    name = "segmentation"
+    needs = "an output of [rows, classes, height, width], channels first or last, or a mask"
+    units = "pixels"
+    good, broken = 95.0, 70.0
+
+    def __init__(self, output: str, axis: int | None, cut: float) -> None:
+        """`axis` has the classes. With none, the output is a mask, or scores to `cut` in two."""
+        super().__init__(output, assumption=f"{output} has a class for each pixel")
+        self._axis, self._cut = axis, cut
+
+    @classmethod
+    def fit(cls, probe: Probe, is_named: bool) -> Self | None:
+        image = probe.first.image_shape
+        for name, output in probe.first.outputs.items():
+            if not is_array(output, "fiub") or output.ndim not in (3, 4) or not output.size:
+                continue
+            shape = output.shape if output.ndim == 4 else (len(output), 1, *output.shape[1:])
+            planes = {1: shape[2:], 3: shape[1:3]}
+            axes = [axis for axis in planes if image and _is_map_of(planes[axis], image[1:])]
+            axis = min(axes or planes, key=shape.__getitem__)
+            if shape[axis] > _MOST_CLASSES:
+                continue
+            if is_named or (axes and image and _holds_classes(probe, name, shape[axis], image[0])):
+                cut = 0.5 if probe.is_unit(name) else 0.0
+                return cls(name, axis if shape[axis] > 1 else None, cut)
+        return None
+
+    def decode(self, run: Run) -> list[Array]:
+        output = run.outputs[self.reads[0]]
+        if self._axis is not None:
+            return list(output.argmax(self._axis).astype(np.uint8))
+        masks = output > self._cut if output.dtype.kind == "f" else output
+        if masks.ndim == 4:
+            masks = masks[:, 0] if masks.shape[1] == 1 else masks[..., 0]
+        return list(masks.astype(np.uint8))
+
+    def tally_one(self, expected: Array, actual: Array) -> Array:
+        """The columns: each class's union, and then its area in the original's mask."""
+        both, first, second = _areas(expected, actual)
+        return np.array([np.tile(both, 2), np.concatenate([first + second - both, first])])
+
+    def agreement(self, totals: Array) -> Array:
+        return balanced(shares(totals)[..., :_MOST_CLASSES], totals[..., 1, _MOST_CLASSES:], 0)
+
+    def quality(self, totals: Array) -> Array:
+        areas = totals[..., 1, _MOST_CLASSES:]
+        half = _HALF_AREA * areas.sum(-1, keepdims=True)
+        return balanced(shares(totals)[..., :_MOST_CLASSES], areas, half)
+
+    def count(self, totals: Array) -> float:
+        return float(totals[1, _MOST_CLASSES:].sum())
+
+    def in_words(self, agreement: str, totals: Array) -> str:
+        classes = int(np.count_nonzero(totals[1, _MOST_CLASSES:]))
+        return f"the masks of {classes} class{'es' * (classes > 1)} overlap by {agreement} mean IoU"
+
+    def label_meter(self, model_label: str) -> LabelMeter:
+        return _MeanIoU()
+
+
+class _MeanIoU:
+    def __init__(self) -> None:
+        self._areas = np.zeros((3, _MOST_CLASSES))
+
+    def add(self, expected: Sequence[Array], actual: Sequence[Array], labels: Array) -> None:
+        if labels.dtype.kind == "O" or labels.ndim < 3:
+            return  # They are boxes, or the classes of whole images.
+        if labels.dtype.kind == "f" or labels.max() >= _MOST_CLASSES:
+            raise OnnxqError(
+                f"The masks are {labels.dtype.name} up to {labels.max()}. Give each pixel a class "
+                f"number under {_MOST_CLASSES - 1}, or {_MOST_CLASSES - 1} to ignore it."
+            )
+        for mask, truth in zip(actual, labels.reshape(-1, *labels.shape[-2:]), strict=True):
+            counted = (truth >= 0) & (truth != _MOST_CLASSES - 1)
+            self._areas += _areas(truth[counted], resized(mask, truth.shape)[counted])
+
+    def result(self) -> dict[str, float]:
+        both, first, second = self._areas
+        unions = first + second - both
+        if not unions.any():
+            return {}
+        return {"miou": 100 * float(np.mean(both[unions > 0] / unions[unions > 0]))}
+
+
+def resized(mask: Array, shape: Sequence[int]) -> Array:
+    """Return the mask at another size, by the nearest pixel."""
+    sides = zip(mask.shape, shape, strict=True)
+    picks = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in sides)
+    return np.asarray(mask[np.ix_(*picks)])
+
+
+def _areas(first: Array, second: Array) -> Array:
+    """Return each class's pixels in both masks, in the first and in the second."""
+    parts = (first[first == second], first, second)
+    return np.array([np.bincount(x.ravel().astype(int), minlength=_MOST_CLASSES) for x in parts])
+
+
+def _is_map_of(plane: Sequence[int], image: Sequence[int]) -> bool:
+    down, across = (whole / part for whole, part in zip(image, plane, strict=True))
+    return 1 <= down <= _LARGEST_STRIDE and abs(down / across - 1) < 0.1
+
+
+def _holds_classes(probe: Probe, name: str, channels: int, colours: int) -> bool:
+    """Restored images, depth and a backbone's features have the same form."""
+    last = probe.last_step(name)
+    if name not in probe.floats:
+        return last in ("ArgMax", "Greater")
+    if last in ("Softmax", "LogSoftmax") or is_named_like(name, "mask|seg"):
+        return True
+    if len(probe.floats) > 2:  # A detector's heads, and a feature pyramid.
+        return False
+    if channels == 1:
+        return last == "Sigmoid" and colours > 1
+    return last in _LOGIT_OPS and channels not in (colours, 3) and bool(channels % _WIDTH_STEP)

@@ -1,0 +1,72 @@
+"""Any other model, judged by how much of each output channel's variation it keeps."""
+
+from typing import Self
+
+import numpy as np
+
+from onnxq.passes.core.graph import Array
+from onnxq.tasks.metrics import decibels
+from onnxq.tasks.probe import Probe, is_named_like
+from onnxq.tasks.task import Task
+
+# Fewer values show no channel's own variation, so all channels are then taken as one.
+_FEWEST_VALUES = 4
+_MOST_CHANNELS = 2**16
+# A channel that varies less, against its size, is a constant with float32's noise on it.
+_STEADY = 1e-12
+
+
+class Signal(Task):
+    name = "signal"
+    needs = "nothing"
+    good, broken = 20.0, 8.0
+    """In dB of centered SQNR. At 20 dB, a regression loses a hundredth of what it explains."""
+
+    @classmethod
+    def fit(cls, probe: Probe, is_named: bool) -> Self:
+        has_boxes = any(_may_be_boxes(name, x.shape) for name, x in probe.floats.items())
+        if probe.first.image_shape and has_boxes and not is_named:
+            return cls(
+                assumption="the outputs may be boxes, but in no layout that onnxq knows. Name one "
+                "with --task detection:LAYOUT, or decode them in --task FILE.py"
+            )
+        return cls(assumption="" if is_named else "the outputs point to no other")
+
+
+def _may_be_boxes(name: str, shape: tuple[int, ...]) -> bool:
+    is_long_table = len(shape) == 3 and max(shape[1:]) > 10 * min(shape[1:]) > 40
+    return is_named_like(name, "box|anchor") or shape[1:][-1:] == (4,) or is_long_table
+
+
+class CenteredMeter:
+    """Accumulates each channel's noise, and its variation about its own mean."""
+
+    def __init__(self) -> None:
+        self._sums: Array | None = None
+        """For each channel: the count, the sum, the sum of squares and the noise."""
+
+    def add(self, want: Array, got: Array, counted: Array) -> None:
+        """Take [values, channels], with flags for those that count."""
+        if want.shape[1] > _MOST_CHANNELS:
+            want, got, counted = (x.reshape(-1, 1) for x in (want, got, counted))
+        want, got = (np.where(counted, x, 0).astype(np.float64) for x in (want, got))
+        squares = (np.einsum("ij,ij->j", x, x) for x in (want, want - got))
+        sums = np.array([counted.sum(0), want.sum(0), *squares])
+        if self._sums is not None and self._sums.shape != sums.shape:  # That axis is a length.
+            self._sums, sums = (x.sum(1, keepdims=True) for x in (self._sums, sums))
+        self._sums = sums if self._sums is None else self._sums + sums
+
+    def result(self) -> float | None:
+        """Return the SQNR in dB. Each channel weighs alike, so a loud one hides no other."""
+        sums = np.zeros((4, 1)) if self._sums is None else self._sums
+        if sums[0].max(initial=0) < _FEWEST_VALUES:
+            sums = sums.sum(1, keepdims=True)
+        count, total, squares, noise = sums[:, sums[0] > 0]
+        variation = squares - total**2 / count
+        signal = np.where(variation > _STEADY * squares, variation, squares)
+        if not noise.any():
+            return None
+        # A channel that is all noise counts as lost, and no more. One that is all zeros has no say.
+        ratios = np.minimum(noise[signal > 0] / signal[signal > 0], 1)
+        pooled = noise.sum() / max(signal.sum(), 1e-300)
+        return decibels(1, max(pooled, ratios.mean() if ratios.size else 0))

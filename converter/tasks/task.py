@@ -1,0 +1,98 @@
+"""What every task does: recognize a model, decode its outputs, and count what two agree on."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from onnxq.passes.core.graph import Array
+from onnxq.tasks.probe import Probe, Run
+
+
+class LabelMeter(Protocol):
+    """Scores a model's answers against labels."""
+
+    def add(self, expected: Sequence[Any], actual: Sequence[Any], labels: Array) -> None:
+        """Take one batch. `expected` are the original's answers, which show what labels mean."""
+
+    def result(self) -> dict[str, float]:
+        """Return the metrics in percent, the one that a budget goes by first."""
+
+
+class Task:
+    """A tally is [2, k] for each row: what the model kept, and what there was to keep.
+
+    Its first column gives the agreement. Its last gives the *quality*, which the verdict goes by:
+    a closer guess at the share of the owner's metric that is left.
+    """
+
+    name: str
+    needs: ClassVar[str]
+    """The outputs that it takes, in words."""
+    units = "samples"
+    good, broken = 98.0, 80.0
+    """The least quality of a good model, and that under which one is broken, in percent."""
+    block = 1
+    """How many rows are tallied together."""
+    has_fixed_shapes = True
+
+    def __init__(self, *reads: str, assumption: str = "") -> None:
+        self.reads, self.assumption = reads, assumption
+
+    @classmethod
+    def fit(cls, probe: Probe, is_named: bool) -> Self | None:
+        """Return the task if the outputs suit it. Unless it `is_named`, they must point to it."""
+        raise NotImplementedError
+
+    def decode(self, run: Run) -> list[Any]:
+        """Return an answer for each row."""
+        raise NotImplementedError
+
+    def tally(self, expected: Sequence[Any], actual: Sequence[Any]) -> Array:
+        return np.array(list(map(self.tally_one, expected, actual)), np.float64)
+
+    def tally_one(self, expected: Any, actual: Any) -> Any:
+        raise NotImplementedError
+
+    def agreement(self, totals: Array) -> Array:
+        """Take summed tallies, with any leading axes. NaN means that nothing was counted."""
+        return shares(totals)[..., 0]
+
+    def quality(self, totals: Array) -> Array:
+        return shares(totals)[..., -1]
+
+    def loss(self, tally: Array) -> float:
+        """Return how much one row has changed, to find those that changed most."""
+        return round(float((tally[1] - tally[0]).sum()), 9)
+
+    def count(self, totals: Array) -> float:
+        """Return how many `units` were counted."""
+        return float(totals[1, 0])
+
+    def cosine(self, totals: Array) -> float | None:
+        return None
+
+    def in_words(self, agreement: str, totals: Array) -> str:
+        return f"{agreement} of {self.count(totals):,.0f} {self.units} agree"
+
+    def label_meter(self, model_label: str) -> LabelMeter | None:
+        return None
+
+    def brief(self, answer: Any) -> Any:
+        """Return as much of an answer as the report shows."""
+        return answer
+
+
+def shares(totals: Array) -> Array:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.asarray(totals[..., 0, :] / totals[..., 1, :])
+
+
+def balanced(values: Array, masses: Array, half: Array | float) -> Array:
+    """Average over classes, so that a common one cannot hide the loss of the others.
+
+    A class of the mass `half` counts half, and a rarer one less, since its share is mostly chance.
+    """
+    with np.errstate(invalid="ignore", divide="ignore"):
+        weights = np.where(masses > 0, masses / (masses + half), 0)
+        return np.asarray((np.where(masses > 0, values, 0) * weights).sum(-1) / weights.sum(-1))

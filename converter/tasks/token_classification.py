@@ -1,0 +1,64 @@
+"""Taggers: one class for each token."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import Array
+from onnxq.tasks.accuracy import AccuracyMeter
+from onnxq.tasks.classification import SCORE_NAMES, SCORE_OPS, Classes, Classification
+from onnxq.tasks.embedding import looks_like_embedding
+from onnxq.tasks.probe import Probe, Run, is_named_like
+from onnxq.tasks.task import LabelMeter
+
+
+class TokenClassification(Classification):
+    name = "token-classification"
+    needs = "a float output of [rows, tokens, classes]"
+    units = "tokens"
+
+    @classmethod
+    def fit(cls, probe: Probe, is_named: bool) -> Self | None:
+        fitting = [name for name, x in probe.floats.items() if x.ndim == 3 and x.shape[2] > 1]
+        for name in fitting:
+            has_scores = is_named_like(name, SCORE_NAMES) or probe.last_step(name) in SCORE_OPS[:2]
+            is_by_token = probe.floats[name].shape[:2] == probe.first.token_shape
+            is_sole = len(probe.floats) == 1
+            if has_scores and (is_named or is_by_token or is_sole):
+                return cls(probe, name)
+            if is_by_token and is_sole and not looks_like_embedding(probe, name):
+                return cls(probe, name)
+        return cls(probe, fitting[0]) if is_named and fitting else None
+
+    def decode(self, run: Run) -> list[Classes]:
+        output = run.outputs[self.reads[0]]
+        if run.tokens is None or run.tokens.shape != output.shape[:2]:
+            return list(map(self._classes, output))
+        return list(map(self._classes, output, run.tokens))
+
+    def label_meter(self, model_label: str) -> LabelMeter:
+        return _TokenAccuracy(model_label)
+
+
+class _TokenAccuracy:
+    def __init__(self, model_label: str) -> None:
+        self._meter, self._model_label = AccuracyMeter(model_label), model_label
+
+    def add(self, expected: Sequence[Classes], actual: Sequence[Classes], labels: Array) -> None:
+        if labels.size == len(actual) and len(actual[0].best) > 1:
+            return  # They are about whole texts.
+        if labels.dtype.kind not in "iuf" or labels.size != sum(len(x.best) for x in actual):
+            raise OnnxqError(
+                f"The labels are {labels.dtype.name} {list(labels.shape)}, but {self._model_label} "
+                f"tags {len(actual)} row(s) of {len(actual[0].best)} tokens. Give a class number "
+                "for each token, and -100 for those that do not count."
+            )
+        for answer, row in zip(actual, labels.reshape(len(actual), -1), strict=True):
+            counted = (row >= 0) & (np.True_ if answer.real is None else answer.real)
+            if answer.scores is not None and counted.any():
+                self._meter.add(answer.scores[counted], row[counted])
+
+    def result(self) -> dict[str, float]:
+        return {} if (top1 := self._meter.top1()) is None else {"top1": top1}

@@ -1,0 +1,76 @@
+"""From what was counted to one word, with an interval that says how sure that is."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from onnxq.passes.core.graph import Array
+from onnxq.tasks.task import Task
+
+Verdict = Literal["good", "degraded", "broken", "unknown"]
+
+FEWEST_ROWS = 8
+_FEWEST_TO_CONDEMN = 3
+_Z = 1.96
+_JACKKNIFE_GROUPS = 256
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure, and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Tallies:
+    """Sums the rows' tallies into a fixed number of groups, from which a spread can be told."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self._groups: list[Array] = []
+
+    def add(self, tally: Array) -> None:
+        if len(self._groups) < _JACKKNIFE_GROUPS:
+            self._groups.append(np.zeros_like(tally))
+        self._groups[self.rows % _JACKKNIFE_GROUPS] += tally
+        self.rows += 1
+
+    @property
+    def totals(self) -> Array:
+        return np.asarray(np.sum(self._groups, axis=0))
+
+    def estimate(self, share: Callable[[Array], Array], units: float) -> Estimate | None:
+        """Return Wilson's interval in percent, or None if nothing was counted.
+
+        The boxes of one image fail together, so they count as fewer independent trials: as many
+        as would give the spread that a jackknife over the rows shows.
+        """
+        if not self.rows or math.isnan(value := float(np.clip(share(self.totals), 0, 1))):
+            return None
+        others = np.clip(share(self.totals - np.array(self._groups)), 0, 1)
+        others = others[~np.isnan(others)]
+        variance = (len(others) - 1) * others.var() if len(others) > 1 else 0
+        trials = max(units if self.rows >= FEWEST_ROWS else min(units, self.rows), 1)
+        if variance and 0 < value < 1:
+            trials = min(trials, value * (1 - value) / variance)
+        pull = _Z**2 / trials
+        reach = math.sqrt(pull * value * (1 - value) + pull**2 / 4)
+        low, high = ((value + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
+        return Estimate(100 * value, 100 * min(max(low, 0), value), 100 * max(min(high, 1), value))
+
+
+def verdict_of(quality: Estimate | None, rows: int, task: Task) -> Verdict:
+    if quality is None:
+        return "unknown"
+    if quality.high < task.broken and rows >= _FEWEST_TO_CONDEMN:
+        return "broken"
+    if rows < FEWEST_ROWS or (quality.low < task.broken and quality.high >= task.good):
+        return "unknown"
+    if quality.value < task.broken:
+        return "broken"
+    return "good" if quality.value >= task.good else "degraded"

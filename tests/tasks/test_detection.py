@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+from fixtures.detectors import FORMS, corners_of, laid_out, pictures, replaying, scene
+from fixtures.judged import judged
+from fixtures.models import parsed
+
+import onnxq
+from onnxq.data.boxes import Boxes
+from onnxq.tasks.box_layouts import LAYOUTS
+from onnxq.tasks.config import LAYOUT_NAMES
+from onnxq.tasks.overlap import overlaps, suppressed
+
+DATA = pictures(16)
+
+
+def detector(form, boxes=None, objectness=1.0):
+    own, sureness, classes = scene()
+    return replaying(
+        **laid_out(form, own if boxes is None else boxes, sureness * objectness, classes)
+    )
+
+
+def labelled(numbering=lambda classes: classes):
+    boxes, objectness, classes = scene()
+    for picture, box, sureness, odds in zip(DATA, boxes, objectness, classes, strict=True):
+        sure = sureness[:, 0] > 0.5
+        truth = Boxes(corners_of(box[sure]), numbering(odds[sure].argmax(1)), np.ones(3))
+        yield {"input": picture[None], "label": _one(truth)}
+
+
+def _one(item):
+    labels = np.empty(1, object)
+    labels[0] = item
+    return labels
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_layout_is_recognized_and_decoded_to_the_true_boxes(form):
+    score = judged(detector(form), detector(form), labelled())
+    assert (score.task, score.verdict) == ("detection", "good")
+    assert score.assumption.endswith(f"layout {form.split()[0]}")
+    assert score.finding.startswith("100% of 96 boxes agree")
+    assert score.metrics == {"map": pytest.approx(100)}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_detector_that_finds_nothing_is_broken(form):
+    score = judged(detector(form), detector(form, objectness=0.2), DATA)
+    assert (score.verdict, score.agreement) == ("broken", 0)
+
+
+def test_every_gate_fails_on_a_broken_model_whatever_its_limit():
+    models = detector("yolov5"), detector("yolov5", objectness=0.2)
+    with pytest.raises(onnxq.OnnxqError, match="broken: 0% of 48 boxes agree") as failure:
+        onnxq.compare(*models, data=DATA, min_sqnr=30)
+    assert failure.value.comparison.sqnr_db > 30
+
+
+def test_boxes_that_still_overlap_but_have_moved_are_degraded():
+    boxes, *_ = scene()
+    score = judged(
+        detector("yolov8"), detector("yolov8", boxes + np.array([0.5, 0, 0, 0])), labelled()
+    )
+    assert (score.agreement, score.verdict) == (100, "degraded")
+    assert 60 < score.metrics["map"] < 90
+
+
+def test_agreement_counts_the_boxes_of_both_models():
+    boxes, *_ = scene()
+    boxes[:4, 9, 0] += 20
+    score = judged(detector("ssd"), detector("ssd", boxes), DATA)
+    assert score.agreement == pytest.approx(100 * (96 - 8) / 96)
+    assert score.agreement_interval[0] < score.agreement < score.agreement_interval[1]
+    assert {change.batch for change in score.changes} == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("numbering", [lambda x: x + 1, lambda x: 10 * x + 7], ids=["1", "sparse"])
+def test_labels_may_number_the_classes_otherwise(numbering):
+    score = judged(detector("yolox"), detector("yolox"), labelled(numbering))
+    assert score.metrics["map"] == pytest.approx(100)
+
+
+def test_with_no_boxes_to_compare_the_verdict_is_unknown():
+    score = judged(detector("yolox", objectness=0.1), detector("yolox", objectness=0.05), DATA)
+    assert (score.verdict, score.agreement) == ("unknown", None)
+
+
+def test_an_unknown_layout_is_a_signal_with_a_hint_until_it_is_named():
+    table = laid_out("yolov5", *scene())["y"][:, :-1]
+    model = replaying(y=np.concatenate([table, table * 0], 1))
+    score = judged(model, model, DATA)
+    assert (score.task, score.agreement) == ("signal", None)
+    assert "--task detection:LAYOUT" in score.assumption
+    assert judged(model, model, DATA, task="Detection:YOLOv5").agreement == 100
+    with pytest.raises(onnxq.OnnxqError, match=r"detection:detr needs .* gives y \[1, 166, 11\]"):
+        judged(model, model, DATA, task="detection:detr")
+
+
+def test_lists_of_another_length_count_as_errors():
+    def thresholded(least):
+        boxes, objectness, _ = scene(1)
+        return parsed(
+            """g (uint8[1,3,64,64] input) => (float[n,4] boxes, int64[n] labels, float[n] scores) {
+                p = Cast<to=1>(input) m = ReduceMin<keepdims=0>(p) z = Mul(m, zero) s = Add(all, z)
+                keep = Greater(s, least) boxes = Compress<axis=0>(corners, keep)
+                labels = Compress<axis=0>(ones, keep) scores = Compress<axis=0>(s, keep)
+            }""",
+            corners=corners_of(boxes[0]).astype(np.float32),
+            all=objectness[0, :, 0].astype(np.float32),
+            ones=np.ones(boxes.shape[1], np.int64),
+            zero=np.float32(0),
+            least=np.float32(least),
+        )
+
+    score = judged(thresholded(0.5), thresholded(0.99), DATA)
+    assert (score.task, score.verdict, score.agreement) == ("detection", "broken", 0)
+    assert score.sqnr_db <= 0 and score.centered_sqnr_db <= 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_suppression_keeps_what_a_plain_loop_keeps(seed):
+    rng = np.random.default_rng(seed)
+    corners = corners_of(rng.uniform([20, 20, 10, 10], [26, 26, 20, 20], (60, 4)))
+    boxes = Boxes(corners, rng.integers(2, size=60), rng.uniform(0.1, 1, 60))
+
+    def iou(a, b):
+        both = np.prod(np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0))
+        return both / (np.prod(a[2:] - a[:2]) + np.prod(b[2:] - b[:2]) - both)
+
+    kept = []
+    for index in np.argsort(-boxes.scores):
+        rivals = (corners[k] for k in kept if boxes.classes[k] == boxes.classes[index])
+        kept += [index] * all(iou(corners[index], rival) <= 0.65 for rival in rivals)
+    np.testing.assert_array_equal(suppressed(boxes).corners, corners[kept])
+    assert overlaps(corners, corners)[0, 1] == pytest.approx(iou(*corners[:2]))
+    assert 2 < len(kept) < 60
+
+
+def test_the_option_offers_every_layout():
+    assert tuple(LAYOUTS) == LAYOUT_NAMES
