@@ -1,3 +1,4 @@
+import re
 import logging
 import shutil
 
@@ -83,8 +84,16 @@ def test_held_out_samples_do_not_shape_the_model():
     assert convert(precision="int8").model == convert(precision="int8", data=other).model
 
 
-def test_reused_and_synthetic_samples_are_declared():
-    assert convert(precision="int8", samples=128).evidence.verified_on == "calibration"
+def test_with_no_spare_samples_a_share_is_held_back():
+    result = convert(precision="int8", samples=128)
+    assert (result.evidence.verified_on, result.evidence.samples) == ("held-out", 16)
+    assert result.model == convert(precision="int8", samples=48).model
+    assert result.model == convert(plan=result.plan, samples=None).model
+
+
+def test_with_nothing_to_hold_back_there_is_no_verdict():
+    evidence = convert(precision="int8", data={"input": pixels()[:1]}).evidence
+    assert (evidence.verified_on, evidence.verdict) == ("synthetic", "unknown")
     assert convert(precision="fp16", data=None).evidence.verified_on == "synthetic"
 
 
@@ -121,12 +130,12 @@ def test_skip_only_and_fallback_choose_the_layers():
 
 
 @pytest.mark.parametrize("precision", ["fp8", "int8"])
-def test_keep_fp16_widens_the_layers_with_the_largest_error(precision):
+def test_keep_fp16_takes_the_layers_with_the_largest_error(precision):
     seen = {"input": CALIBRATION["input"][:16]}
-    plain = convert(precision=precision, data=seen)
+    plain = convert(precision=precision, samples=16)
     layers = onnxq.compare(DIGITS, plain.model, data=seen).layers
     worst = sorted(layers, key=lambda layer: layer.isolated.sqnr_db)[:2]
-    kept = precisions(convert(precision=precision, data=seen, keep_fp16=2))
+    kept = precisions(convert(precision=precision, samples=16, keep_fp16=2))
     assert {alias for alias in kept if kept[alias] == "fp16"} == {layer.alias for layer in worst}
 
 
@@ -157,11 +166,37 @@ def test_dynamic_ranges_need_no_data():
     assert result.evidence.sqnr_db > 30
 
 
-def test_a_poor_result_names_the_worst_layers(caplog):
+def test_a_ruined_result_is_called_broken_and_gets_no_idle_advice(caplog):
     with caplog.at_level(logging.WARNING):
         result = convert(precision="fp8", fp8_params="F143,F143,-12,-3")
+    assert result.evidence.verdict == "broken"
     assert "Poor accuracy" in caplog.text
-    assert "--skip Conv_" in result.warnings[-1]
+    assert "--min-agreement" in result.warnings[-1] and "--skip" not in result.warnings[-1]
+
+
+def test_the_suggested_skip_is_chosen_by_the_outputs_and_gives_what_it_says():
+    """Four layers have the larger error of their own, but the output hardly hears them."""
+    rng = np.random.default_rng(0)
+    weights = {name: rng.standard_normal((32, 32), np.float32) / 6 for name in "abcdw"}
+    for name in "abcd":
+        weights[name][0] *= 3000
+    weights["w"][0] *= 500
+    model = parsed(
+        """g (float[N,32] x) => (float[N,32] y) {
+            p = MatMul(x, a) q = MatMul(x, b) r = MatMul(x, c) s = MatMul(x, d) t = Sum(p, q, r, s)
+            faint = Mul(t, little) h = MatMul(x, w) y = Add(h, faint)
+        }""",
+        **weights,
+        little=np.float32(1e-3),
+    )
+    data = rng.standard_normal((64, 32), np.float32) * (np.arange(32) > 0)
+    options = {"precision": "int8_weight", "data": data, "gptq": False, "task": "signal"}
+    [warning] = [text for text in onnxq.convert(model, **options).warnings if "--skip" in text]
+    skipped, promise = re.search(r"--skip (\S+), which gives (.*)\.$", warning).groups()
+    better = onnxq.convert(model, **options, skip=skipped)
+    assert skipped.startswith("MatMul_4,")
+    assert promise == f"good: {better.evidence.finding}"
+    assert not any("--skip" in text for text in better.warnings)
 
 
 def test_a_model_without_layers_has_nothing_to_convert():
