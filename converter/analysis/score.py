@@ -102,6 +102,7 @@ class ScoreMeter:
             figures |= {"verdict": "broken", "finding": f"{non_finite[0]} holds NaN or infinity"}
         elif self._rubric.is_synthetic or (unchecked and figures["verdict"] == "good"):
             figures["verdict"] = "unknown"
+        noise = self._task.noise(self._tallies.totals) if self._tallies.rows else None
         return Score(
             **figures,
             task=self._task.name,
@@ -111,7 +112,7 @@ class ScoreMeter:
             outputs=errors,
             samples=self.samples,
             metrics=self._labels.result() if self._labels else {},
-            noise=sum(10 ** (-centered[n] / 10) for n in centered),
+            noise=sum(10 ** (-db / 10) for db in centered.values()) if noise is None else noise,
             changes=self._changes,
             missing=[name for name in kinds if name not in errors],
             non_finite=non_finite,

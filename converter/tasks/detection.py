@@ -10,7 +10,7 @@ from onnxq.tasks.average_precision import AveragePrecision
 from onnxq.tasks.box_layouts import LAYOUTS, Layout
 from onnxq.tasks.overlap import overlaps
 from onnxq.tasks.probe import Probe, Run
-from onnxq.tasks.task import LabelMeter, Task
+from onnxq.tasks.task import LabelMeter, Task, shares
 
 SHOWN_SCORE = 0.3
 # Lower, so that a box at the edge of being shown does not count as lost.
@@ -44,9 +44,15 @@ class Detection(Task):
         return self._layout.decode(run.outputs, *run.image_shape[1:])
 
     def tally_one(self, expected: Boxes, actual: Boxes) -> Array:
-        best = np.concatenate([_best_overlaps(expected, actual), _best_overlaps(actual, expected)])
+        """The columns: boxes found, less their squared changes, and found at each IoU."""
+        best, change = np.concatenate([_matches(expected, actual), _matches(actual, expected)], 1)
         found = best[:, None] >= _IOUS
-        return np.array([[found[:, 0].sum(), found.mean(1).sum()], [len(best)] * 2])
+        steady = 1 - np.minimum((1 - best) ** 2 + change**2, 1)
+        return np.array([[found[:, 0].sum(), steady.sum(), found.mean(1).sum()], [len(best)] * 3])
+
+    def noise(self, totals: Array) -> float | None:
+        """Most of the outputs describe the background, which nobody reads."""
+        return 1 - float(shares(totals)[1]) if self.count(totals) else None
 
     def label_meter(self, model_label: str) -> LabelMeter:
         return AveragePrecision()
@@ -55,8 +61,11 @@ class Detection(Task):
         return answer.take(answer.scores >= SHOWN_SCORE)
 
 
-def _best_overlaps(sought: Boxes, others: Boxes) -> Array:
+def _matches(sought: Boxes, others: Boxes) -> Array:
+    """Return each shown box's IoU with its best match, and how far their scores differ."""
     sought = sought.take(sought.scores >= SHOWN_SCORE)
     others = others.take(others.scores >= _FOUND_SCORE)
-    is_alike = sought.classes[:, None] == others.classes
-    return np.asarray((overlaps(sought.corners, others.corners) * is_alike).max(1, initial=0))
+    if not len(others):
+        return np.zeros((2, len(sought)))
+    ious = overlaps(sought.corners, others.corners) * (sought.classes[:, None] == others.classes)
+    return np.array([ious.max(1), sought.scores - others.scores[ious.argmax(1)]])

@@ -69,6 +69,10 @@ class Task:
         """Return how many `units` were counted."""
         return float(totals[1, 0])
 
+    def noise(self, totals: Array) -> float | None:
+        """Return a fine measure of harm to rank layers by, if the outputs' own noise misleads."""
+        return None
+
     def cosine(self, totals: Array) -> float | None:
         return None
 

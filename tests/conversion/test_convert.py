@@ -1,5 +1,5 @@
-import re
 import logging
+import re
 import shutil
 
 import numpy as np

@@ -32,7 +32,13 @@ def test_table(onnxq_cli):
     done = onnxq_cli("eval", MODEL, MODEL, "--data", "mes images/val.csv", "--resize", "none")
     header, _, second, *notes = done.stdout.splitlines()
     assert header.split()[:6] == ["Model", "Verdict", "Top-1", "Top-5", "Agreement", "SQNR"]
-    assert second.removeprefix(MODEL).split()[:5] == ["unknown", "75.0%", "100.0%", "100.0%", "exact"]
+    assert second.removeprefix(MODEL).split()[:5] == [
+        "unknown",
+        "75.0%",
+        "100.0%",
+        "100.0%",
+        "exact",
+    ]
     assert "4 samples" in notes[-1]
     assert done.stderr == ""
 

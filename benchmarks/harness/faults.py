@@ -1,0 +1,85 @@
+"""Files from sound to ruined: by onnxq, by ONNX Runtime's quantizer, and with planted faults."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import onnxq
+from harness.labelled import Case
+from harness.process import say
+from onnxq.data.config import DataConfig
+from onnxq.data.source import DataSource
+from onnxq.io.load import load_model
+
+_LAYERS = ("Conv", "Gemm", "MatMul")
+
+
+def rivals_of(case: Case) -> Iterator[tuple[str, Path]]:
+    """Yield each file's name and path, first making it if the cache lacks it."""
+    makers: dict[str, Callable[[Case, Path], None]] = {
+        "onnxq int8": _int8,
+        "onnxq int4, no data": _int4,
+        "ONNX Runtime int8": _ort_int8,
+        **{f"weights ± {x:.0%}": partial(_noisy, level=x) for x in case.noise_levels},
+    }
+    if case.model.stem == "yolox_nano":
+        makers["objectness × 0.2"] = _faint_objectness
+    for name, make in makers.items():
+        path = case.model.with_suffix(f".{''.join(filter(str.isalnum, name))}.onnx")
+        if not path.exists():
+            say(f"Making {path}")
+            make(case, path)
+        yield name, path
+
+
+def _int8(case: Case, path: Path) -> None:
+    options = {key: value for key, value in case.options.items() if key != "labels"}
+    data = {"data": case.calibration, "samples": case.calibration_samples}
+    onnxq.convert(case.model, precision="int8", **data, **options).save(path)
+
+
+def _int4(case: Case, path: Path) -> None:
+    onnxq.convert(case.model, precision="int4_weight").save(path)
+
+
+def _ort_int8(case: Case, path: Path) -> None:
+    """With its defaults, as a newcomer would run it."""
+    from onnxruntime import quantization
+
+    options = {key: x for key, x in case.options.items() if key in DataConfig.options()}
+    source = DataSource(DataConfig.of(data=case.calibration, **options))
+    inputs = source.inputs_of(load_model(case.model).model)
+    [batches] = source.parts(inputs, [case.calibration_samples])
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        feeds = (batch.feed for batch in batches)
+
+        def get_next(self) -> object:
+            return next(self.feeds, None)
+
+    quantization.quantize_static(case.model, path, Reader())
+
+
+def _noisy(case: Case, path: Path, level: float) -> None:
+    """Multiply each weight by a normal number about 1."""
+    model, rng = onnx.load(case.model), np.random.default_rng(0)
+    weights = {node.input[1] for node in model.graph.node if node.op_type in _LAYERS}
+    for tensor in (x for x in model.graph.initializer if x.name in weights):
+        values = numpy_helper.to_array(tensor)
+        factors = 1 + level * rng.standard_normal(values.shape, np.float32)
+        tensor.CopyFrom(numpy_helper.from_array(values * factors, tensor.name))
+    onnx.save(model, path)
+
+
+def _faint_objectness(case: Case, path: Path) -> None:
+    model = onnx.load(case.model)
+    name, factors = model.graph.output[0].name, np.ones(85, np.float32)
+    [last] = (node for node in model.graph.node if name in node.output)
+    last.output[0], factors[4] = "whole", 0.2
+    model.graph.initializer.append(numpy_helper.from_array(factors, "factors"))
+    model.graph.node.append(helper.make_node("Mul", ["whole", "factors"], [name]))
+    onnx.save(model, path)
