@@ -11,10 +11,14 @@ from fixtures.peers import convnet, samples_for
 import onnxq
 
 
+def figures_in(result):
+    return result.sqnr_db, result.centered_sqnr_db, result.agreement, result.verdict, result.finding
+
+
 def figures_of_each_command(original, converted, data):
     compared = onnxq.compare(original, converted, data=data)
     evaluated = onnxq.eval(original, converted, data=data).models[1]
-    return [(result.sqnr_db, result.agreement) for result in (compared, evaluated)]
+    return [figures_in(result) for result in (compared, evaluated)]
 
 
 @pytest.mark.parametrize(
@@ -27,7 +31,7 @@ def test_convert_its_report_compare_and_eval_agree(options, tmp_path):
     data = samples_for(model, 16)
     result = onnxq.convert(model, data=data, samples=8, html=page, **options)
     held_out = {name: values[8:] for name, values in data.items()}
-    expected = result.evidence.sqnr_db, result.evidence.agreement
+    expected = figures_in(result.evidence)
     assert expected[0] > 15
     assert figures_of_each_command(model, result.model, held_out) == [pytest.approx(expected)] * 2
     assert re.search(r"output</dt><dd>(.*?) dB", page.read_text("utf-8"))[1] == f"{expected[0]:.1f}"

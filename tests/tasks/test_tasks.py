@@ -1,11 +1,14 @@
 """Recognizing each task, and what its agreement and verdict mean."""
 
+from onnxq.tasks.task import Task
+from onnxq.tasks.verdict import Tallies
 import numpy as np
 import pytest
 from fixtures.detectors import pictures, replaying
 from fixtures.judged import judged
 from fixtures.models import linear, parsed, random_weight
-from onnx import helper
+import onnxruntime as ort
+from onnx import helper, numpy_helper
 from sklearn.metrics import jaccard_score
 
 import onnxq
@@ -175,9 +178,6 @@ def test_too_few_samples_give_no_verdict_unless_it_is_plain():
 
 
 def test_the_interval_holds_the_truth_about_as_often_as_it_says():
-    from onnxq.tasks.task import Task
-    from onnxq.tasks.verdict import Tallies
-
     rng, hits = np.random.default_rng(0), 0
     for _ in range(300):
         tallies = Tallies()
@@ -187,3 +187,19 @@ def test_the_interval_holds_the_truth_about_as_often_as_it_says():
         found = tallies.estimate(Task().agreement, 400)
         hits += found.low <= 86.4 <= found.high
     assert 0.9 <= hits / 300 <= 0.99
+
+
+def test_a_budget_on_agreement_or_on_a_drop_holds_for_any_task():
+    model = conv(5, "r = Relu(c) y = Conv(r, v)")
+    model.graph.initializer.append(numpy_helper.from_array(random_weight(1, (5, 5, 1, 1)), "v"))
+    images = np.random.default_rng(2).standard_normal((48, 3, 16, 16), np.float32)
+    masks = ort.InferenceSession(model.SerializeToString()).run(None, {"x": images})[0].argmax(1)
+    options = {"precision": "fp8", "data": {"x": images, "label": masks}, "fallback": "fp32"}
+    plain = onnxq.convert(model, **options).evidence
+    assert plain.task == "segmentation" and plain.agreement < 97
+    by_agreement = onnxq.convert(model, **options, min_agreement=plain.agreement + 0.5)
+    by_drop = onnxq.convert(model, **options, max_drop=100 - plain.agreement - 0.5)
+    assert by_agreement.budget.widened == by_drop.budget.widened != []
+    assert by_drop.budget.drop == pytest.approx(100 - by_drop.evidence.agreement)
+    with pytest.raises(onnxq.OnnxqError, match="judged as a signal"):
+        onnxq.compare(model, model, data=images, task="signal", min_agreement=90)
