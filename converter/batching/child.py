@@ -16,9 +16,8 @@ import threading
 import time
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO, TypeVar
@@ -30,6 +29,7 @@ from onnxq.batching.records import Record, Records
 from onnxq.batching.task import Outcome, Task
 from onnxq.io import logs, progress
 from onnxq.io.atomic import scratch_tag
+from onnxq.io.logs import recorded_warnings
 from onnxq.io.remote.urls import scrubbed
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.runtime import cores
@@ -111,7 +111,7 @@ def _record_of(step: Step, task: Task, outcome: Outcome) -> Record:
         sharing.folder.set(Path(task.statistics) if task.statistics else None)
         modules = set(sys.modules)
         files = records.fingerprints(step, inputs.files_read(step))
-        with _warnings() as warnings:
+        with recorded_warnings() as warnings:
             figures = steps.do_step(step) | {"warnings": warnings}
         files |= records.fingerprints(step, inputs.files_written(step))
         if task.runs_users_code:
@@ -127,19 +127,6 @@ def _turn_at(name: str, task: Task) -> AbstractContextManager[object]:
     except Timeout:
         logger.info("Waiting for another process, which is at work on %s.", name)
         return lock.acquire()
-
-
-@contextmanager
-def _warnings() -> Iterator[list[str]]:
-    """Yield a list that holds, afterwards, what was logged as a warning."""
-    messages: list[str] = []
-    logger.addHandler(handler := BufferingHandler(sys.maxsize))
-    handler.setLevel(logging.WARNING)
-    try:
-        yield messages
-    finally:
-        logger.removeHandler(handler)
-        messages += (scrubbed(record.getMessage()) for record in handler.buffer)
 
 
 def _logged(items: Iterable[T], what: str, total: int | None) -> Iterator[T]:

@@ -188,6 +188,7 @@ class Pipeline:
             )
         if config.save_plan is not None:
             write_plan(plan, located(config.save_plan))
+        warnings = [*chosen.quantizer.warnings, *warnings]
         return Conversion(self._source, self._protected, model, plan, evidence, warnings, outcome)
 
     def _report(

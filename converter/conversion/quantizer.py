@@ -28,6 +28,7 @@ from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.rewrite import rewrite
 from onnxq.data.config import DATA_FORMS
 from onnxq.data.split import Samples
+from onnxq.io.logs import recorded_warnings
 from onnxq.passes.condition.set_constants import SetConstants
 from onnxq.passes.condition.shift_biases import ShiftBiases
 from onnxq.passes.core.editor import run_passes
@@ -72,7 +73,8 @@ class Quantizer:
         self._observer = Observer(runtime, label, masks_padding, samples.calibration)
         self._excluded = excluded_nodes(original, scheme)
         opset = max(scheme.opset, replay.opset if replay else 0)
-        self._prepared = prepare(original, opset, runtime, label)
+        with recorded_warnings() as self.warnings:
+            self._prepared = prepare(original, opset, runtime, label)
         self.float_model = self._prepared.model
         self._statistics = Statistics()
         self.rescalings: list[Rescaling] = []

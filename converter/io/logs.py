@@ -1,7 +1,11 @@
 """Log files: a line for each event, with its time, and no secrets or control characters."""
 
 import logging
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 from typing import TextIO
 
 from onnxq.io.remote.urls import scrubbed
@@ -20,6 +24,20 @@ def line_of(event: str) -> str:
 def as_text(text: object) -> str:
     """Return `text` with its control characters spelled out."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """Yield a list that holds, afterwards, what was logged as a warning."""
+    messages: list[str] = []
+    logger = logging.getLogger("onnxq")
+    logger.addHandler(handler := BufferingHandler(sys.maxsize))
+    handler.setLevel(logging.WARNING)
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(handler)
+        messages += (scrubbed(record.getMessage()) for record in handler.buffer)
 
 
 class _OneLine(logging.Formatter):

@@ -25,7 +25,10 @@ def detections(session, image):
     found = []
     for row, (x, y, stride) in zip(rows, cells, strict=True):
         if (score := row[4] * row[5:].max()) >= 0.01:
-            size, centre = np.exp(row[2:4]) * stride / ratio, (row[:2] + (x, y)) * stride / ratio
+            size, centre = (
+                np.exp(row[2:4]) * stride / ratio,
+                np.add(row[:2], (x, y)) * stride / ratio,
+            )
             found.append((float(score), int(row[5:].argmax()), centre - size / 2, size))
     kept = []
     for score, kind, start, size in sorted(found, key=lambda box: -box[0]):

@@ -1,17 +1,17 @@
 """Recognizing each task, and what its agreement and verdict mean."""
 
-from onnxq.tasks.task import Task
-from onnxq.tasks.verdict import Tallies
 import numpy as np
+import onnxruntime as ort
 import pytest
 from fixtures.detectors import pictures, replaying
 from fixtures.judged import judged
 from fixtures.models import linear, parsed, random_weight
-import onnxruntime as ort
 from onnx import helper, numpy_helper
 from sklearn.metrics import jaccard_score
 
 import onnxq
+from onnxq.tasks.task import Task
+from onnxq.tasks.verdict import Tallies
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.standard_normal((64, 64), np.float32)

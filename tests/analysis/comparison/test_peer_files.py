@@ -100,7 +100,7 @@ def test_a_rounded_attention_mask_is_blamed_though_it_is_no_layers(kind, tmp_pat
 def test_a_kernel_that_only_fails_when_fused_is_blamed(monkeypatch):
     """Whether real kernels overflow depends on the CPU, so this runtime spoils one weight."""
 
-    def open_badly(self, model, label):
+    def open_badly(self, model, label, **_):
         if "fragile" in model.graph.initializers:
             model = model.clone()
             model.graph.initializers["fragile"].const_value = ir.tensor(np.ones((4, 4), np.float32))

@@ -1,7 +1,12 @@
+import logging
+
 import numpy as np
 import pytest
+from fixtures.models import linear, random_weight
 from fixtures.passes import assert_same_outputs, branch, build, ops
 
+import onnxq
+from onnxq.conversion.preparation import prepare
 from onnxq.conversion.preparation.constants import fold_constants
 from onnxq.passes.core.protos import flaw_of
 from onnxq.runtime.session import Runtime
@@ -72,3 +77,11 @@ def test_constants_that_cannot_be_computed_stay_with_a_warning(caplog):
     assert "The constants in the graph 'a' of m are not folded" in warning
     assert "out of data bounds" in warning
     assert "--data" not in warning
+
+
+def test_the_warning_is_among_the_conversions_own(monkeypatch):
+    def give_up(model, *_):
+        logging.getLogger("onnxq.preparation").warning("not folded")
+
+    monkeypatch.setattr(prepare, "fold_constants", give_up)
+    assert "not folded" in onnxq.convert(linear(random_weight()), precision="fp16").warnings
