@@ -114,10 +114,10 @@ def _sentences(file: Path) -> list[list[str]]:
 
 
 def _minilm(path: Path, data: Path) -> Case:
-    """Each sentence comes as its odd and its even words, and each half should find the other."""
-    lines = (
-        " ".join(x[i::2]) for x in _sentences(data / "text/wikitext2_test.txt") for i in (0, 1)
-    )
+    """Each sentence comes as two halves that share four words, and each should find the other."""
+    sentences = _sentences(data / "text/wikitext2_test.txt")
+    halves = ((x[: len(x) // 2 + 2], x[len(x) // 2 - 2 :]) for x in sentences)
+    lines = (" ".join(half) for pair in halves for half in pair)
     (pairs := path.with_suffix(".txt")).write_text("\n".join(lines), "utf-8")
     _exported(path, f"hf:{_MINILM}")
     return Case(path, data / "text/sst2_train.tsv", pairs, 400, (0.1, 0.4, 0.9), {}, _recall)

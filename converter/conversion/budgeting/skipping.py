@@ -39,7 +39,8 @@ def best_skip(
     ranked = sorted(parts, key=noise.__getitem__, reverse=True)[:-1]
     for names in dict.fromkeys(tuple(ranked[:count]) for count in _COUNTS):
         revised = quantizer.with_fallback(start, names, fallback, "--skip")
-        if _loss(after := scorer.score(revised.model, LABEL)) <= (1 - _WORTHWHILE) * _loss(score):
+        after = scorer.score(revised.model, LABEL)
+        if after.verdict != "broken" and _loss(after) <= (1 - _WORTHWHILE) * _loss(score):
             return Skip([start.plan.layers[name].alias for name in names], after)
     return None
 
