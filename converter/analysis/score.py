@@ -14,7 +14,7 @@ from onnxq.tasks.metrics import WORST_DB, Error
 from onnxq.tasks.outputs import OutputMeter
 from onnxq.tasks.probe import Outputs, Run
 from onnxq.tasks.signal import Signal
-from onnxq.tasks.verdict import Estimate, Tallies, verdict_of
+from onnxq.tasks.verdict import VERDICTS, Estimate, Tallies, Verdict, verdict_of
 
 _SHOWN_CHANGES = 6
 # Vectors that turn further no longer match those in an index that the original built.
@@ -123,20 +123,26 @@ class ScoreMeter:
         task, tallies = self._task, self._tallies
         if isinstance(task, Signal) or not tallies.rows:
             worst = min(centered.values())
-            quality = Estimate(worst, worst, worst)
             words = "no error" if is_exact else f"a centered SQNR of {worst:.1f} dB"
-            verdict = verdict_of(quality, self._rows, Signal())
+            verdict = min(map(self._as_signal, centered, centered.values()), key=VERDICTS.index)
             return {"verdict": verdict, "finding": words, "quality": _figure(worst)}
         totals, count = tallies.totals, task.count(tallies.totals)
         agreement, estimate = (tallies.estimate(x, count) for x in (task.agreement, task.quality))
         if is_exact and agreement:
             estimate = Estimate(100, 100, 100)
-        verdict, cosine = verdict_of(estimate, tallies.rows, task), task.cosine(totals)
+        verdict, cosine = (
+            verdict_of(estimate, tallies.rows, task.good, task.broken),
+            task.cosine(totals),
+        )
         words = f"there are no {task.units} to compare"
         if agreement:
             reach = f"({math.floor(agreement.low)} to {math.ceil(agreement.high)})"
             words = f"{task.in_words(_percent(agreement.value), totals)} {reach}"
-        others = (n for n, db in centered.items() if n not in task.reads and db < Signal.broken)
+        others = (
+            n
+            for n, db in centered.items()
+            if n not in task.reads and self._as_signal(n, db) == "broken"
+        )
         if verdict == "good" and (other := next(others, None)):
             verdict, words = "degraded", f"{words}, but {other} has {centered[other]:.1f} dB"
         elif verdict == "good" and cosine is not None and cosine < _LEAST_COSINE:
@@ -149,6 +155,11 @@ class ScoreMeter:
             "agreement_interval": agreement and [agreement.low, agreement.high],
             "cosine": cosine,
         }
+
+    def _as_signal(self, output: str, decibels: float) -> Verdict:
+        is_speech = self._rubric.kinds[output].is_speech
+        limits = Signal.speech_limits if is_speech else (Signal.good, Signal.broken)
+        return verdict_of(Estimate(decibels, decibels, decibels), self._rows, *limits)
 
     def _add_answers(self, original: Run, run: Run) -> None:
         task, labels = self._task, run.batch.labels

@@ -128,7 +128,7 @@ def verdict_lines(figures: Figures, is_synthetic: bool) -> list[str]:
     if figures.verdict == "unknown":
         cause = "the samples are synthetic" if is_synthetic else "that is too little to tell"
         lines.append(f"{cause}; pass {'' if is_synthetic else 'more '}--data that is typical")
-    return [*lines, ", as ".join(filter(None, (f"task {figures.task}", figures.assumption)))]
+    return [*lines, ": ".join(filter(None, (f"task {figures.task}", figures.assumption)))]
 
 
 def percent(share: float | None) -> str:

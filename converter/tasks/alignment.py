@@ -4,12 +4,16 @@ import numpy as np
 
 from onnxq.passes.core.graph import Array
 
-_WINDOW, _HOP, _BANDS = 512, 128, 24
+_WINDOW, _HOP, _BANDS = 1024, 256, 12
 # Quieter bands, against the loudest, count as silence.
-_FLOOR = 1e-5
+_FLOOR = 1e-4
 _MOST_FRAMES = 2048
 # Warping would forgive speech at any speed, so a greater change of length counts as all lost.
 _MOST_STRETCH = 1.5
+
+
+def is_waveform(values: Array) -> bool:
+    return values.dtype.kind in "fi" and values.size == max(values.shape, default=0) >= 2 * _WINDOW
 
 
 def aligned_frames(want: Array, got: Array) -> tuple[Array, Array]:
@@ -21,7 +25,7 @@ def aligned_frames(want: Array, got: Array) -> tuple[Array, Array]:
         not want.size or 1 / _MOST_STRETCH <= got.size / want.size <= _MOST_STRETCH
     )
     first, second = _frames(want, axis), _frames(got if is_near else np.zeros(0), axis)
-    if first.shape[1] == 1 and len(first) >= 4 * _WINDOW:
+    if is_waveform(want):
         first, second = _spectrogram(first.ravel()), _spectrogram(second.ravel())
         floor = _FLOOR * first.max() + 1e-30
         first, second = np.log(first + floor), np.log(second + floor)

@@ -46,7 +46,7 @@ class Embedding(Task):
         for name in (*named, *by_token, *vectors, *by_patch):
             is_plain = len(probe.floats) <= 2 and not probe.is_series(name)
             if is_named or (is_plain and looks_like_embedding(probe, name)):
-                pooling = "" if name in vectors else ", as the mean over its tokens"
+                pooling = "" if name in vectors else ", averaged over its tokens"
                 return cls(name, assumption=f"{name} is the embedding{pooling}")
         return None
 

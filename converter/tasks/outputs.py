@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxq.data.padding import HIDING_VALUE
 from onnxq.passes.core.graph import Array, is_op
-from onnxq.tasks.alignment import aligned_frames
+from onnxq.tasks.alignment import aligned_frames, is_waveform
 from onnxq.tasks.metrics import WORST_DB, ErrorMeter, flattened
 from onnxq.tasks.probe import Probe
 from onnxq.tasks.signal import CenteredMeter
@@ -21,12 +21,18 @@ class OutputKind:
     """Whether its numbers name things, so that they are equal or not, but never close."""
     channel_axis: int
     has_free_length: bool
+    is_speech: bool
 
 
 def output_kinds(probe: Probe) -> dict[str, OutputKind]:
     return {
-        name: OutputKind(_is_index(probe, name), _channel_axis(probe, name), name in probe.free)
-        for name in probe.first.outputs
+        name: OutputKind(
+            is_index=_is_index(probe, name),
+            channel_axis=_channel_axis(probe, name),
+            has_free_length=name in probe.free,
+            is_speech=name in probe.free and is_waveform(flattened(output)),
+        )
+        for name, output in probe.first.outputs.items()
     }
 
 
@@ -52,7 +58,11 @@ class OutputMeter:
             self._centered.add(want, got, np.isfinite(want) & np.isfinite(got))
 
     def centered_sqnr_db(self) -> float | None:
-        return WORST_DB if self.errors.non_finite else self._centered.result()
+        return (
+            WORST_DB
+            if self.errors.non_finite
+            else self._centered.result(is_pooled=self.kind.is_speech)
+        )
 
 
 def _by_channel(values: Array, axis: int) -> Array:

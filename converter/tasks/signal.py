@@ -21,6 +21,8 @@ class Signal(Task):
     needs = "nothing"
     good, broken = 20.0, 8.0
     """In dB of centered SQNR. At 20 dB, a regression loses a hundredth of what it explains."""
+    speech_limits = 10.0, 6.0
+    """For warped spectrograms. A voice's second take of a sentence has about 11 dB."""
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self:
@@ -56,8 +58,8 @@ class CenteredMeter:
             self._sums, sums = (x.sum(1, keepdims=True) for x in (self._sums, sums))
         self._sums = sums if self._sums is None else self._sums + sums
 
-    def result(self) -> float | None:
-        """Return the SQNR in dB. Each channel weighs alike, so a loud one hides no other."""
+    def result(self, *, is_pooled: bool = False) -> float | None:
+        """Return the SQNR in dB. Unless pooled, a loud channel weighs no more than another."""
         sums = np.zeros((4, 1)) if self._sums is None else self._sums
         if sums[0].max(initial=0) < _FEWEST_VALUES:
             sums = sums.sum(1, keepdims=True)
@@ -69,4 +71,4 @@ class CenteredMeter:
         # A channel that is all noise counts as lost, and no more. One that is all zeros has no say.
         ratios = np.minimum(noise[signal > 0] / signal[signal > 0], 1)
         pooled = noise.sum() / max(signal.sum(), 1e-300)
-        return decibels(1, max(pooled, ratios.mean() if ratios.size else 0))
+        return decibels(1, max(pooled, ratios.mean() if ratios.size and not is_pooled else 0))

@@ -8,10 +8,11 @@ from typing import Literal
 import numpy as np
 
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.task import Task
 
 Verdict = Literal["good", "degraded", "broken", "unknown"]
 
+VERDICTS: tuple[Verdict, ...] = ("broken", "unknown", "degraded", "good")
+"""The worst first."""
 FEWEST_ROWS = 8
 _FEWEST_TO_CONDEMN = 3
 _Z = 1.96
@@ -64,13 +65,13 @@ class Tallies:
         return Estimate(100 * value, 100 * min(max(low, 0), value), 100 * max(min(high, 1), value))
 
 
-def verdict_of(quality: Estimate | None, rows: int, task: Task) -> Verdict:
+def verdict_of(quality: Estimate | None, rows: int, good: float, broken: float) -> Verdict:
     if quality is None:
         return "unknown"
-    if quality.high < task.broken and rows >= _FEWEST_TO_CONDEMN:
+    if quality.high < broken and rows >= _FEWEST_TO_CONDEMN:
         return "broken"
-    if rows < FEWEST_ROWS or (quality.low < task.broken and quality.high >= task.good):
+    if rows < FEWEST_ROWS or (quality.low < broken and quality.high >= good):
         return "unknown"
-    if quality.value < task.broken:
+    if quality.value < broken:
         return "broken"
-    return "good" if quality.value >= task.good else "degraded"
+    return "good" if quality.value >= good else "degraded"
