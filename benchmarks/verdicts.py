@@ -7,10 +7,11 @@ if a file that lost under 2% of its metric is broken, or one that lost a quarter
 import logging
 import sys
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from harness.faults import rivals_of
-from harness.labelled import CASES, Case, case_named
+from harness.labelled import CASES, Answers, Case, case_named
 from harness.options import Parser
 from harness.process import say
 from harness.report import AGREEMENT, MODEL, Column, Report, Row
@@ -22,6 +23,7 @@ from onnxq.data.source import DataSource
 from onnxq.io.load import LoadedModel, load_model
 from onnxq.io.spool import Spool
 from onnxq.runtime.session import Runtime
+from onnxq.tasks.average_precision import AveragePrecision
 
 HARMLESS, RUINOUS = 2, 25
 # What `convert` holds out.
@@ -41,6 +43,15 @@ COLUMNS = (
 )
 
 
+def shown_map(scorer: Scorer, answers: Answers) -> float:
+    """Return the mAP of the boxes that a user sees. Plain mAP only asks for their order."""
+    task, meter = scorer.rubric.task, AveragePrecision()
+    for expected, (batch, actual) in zip(scorer.answers, answers, strict=True):
+        boxes = (task.decode(scorer.rubric.run(batch, outputs)) for outputs in (expected, actual))
+        meter.add(*([*map(task.brief, rows)] for rows in boxes), batch.labels)
+    return meter.result()["map"]
+
+
 def rows_of(name: str, case: Case) -> Iterator[Row]:
     config = EvalConfig.of(data=case.validation, **case.options)
     source, original = DataSource(config, reads_annotations=True), load_model(case.model)
@@ -49,10 +60,11 @@ def rows_of(name: str, case: Case) -> Iterator[Row]:
     few = scorer.on(Spool(islice(batches, FEW)))
 
     def metric_of(model: LoadedModel, score: Score) -> float:
-        if case.metric is None:
+        metric = partial(shown_map, scorer) if score.task == "detection" else case.metric
+        if metric is None:
             return next(iter(score.metrics.values()))
         session = scorer.open(model.model, model.label)
-        return case.metric([(batch, outputs_of(session, batch)) for batch in batches])
+        return metric([(batch, outputs_of(session, batch)) for batch in batches])
 
     baseline = metric_of(original, scorer.baseline())
     known = {"model": name, "half": CASES[name].half, "task": scorer.rubric.task.name}
