@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from onnxq.config.base import Config
-from onnxq.config.options import Choice, File, as_word
+from onnxq.config.options import Choice, File
 
 TASKS = (
     *("detection", "segmentation", "classification", "token-classification", "embedding"),
@@ -21,8 +21,7 @@ class TaskOption(File):
         if self.is_path(value):
             return super().check(value, name)
         words = [*TASKS, *(f"detection:{layout}" for layout in LAYOUT_NAMES), "FILE.py"]
-        word = as_word(str(value)).replace("_", "-")
-        return word if word in words else Choice("", words=words).check(value, name)
+        return Choice("", words=words).check(value, name)
 
 
 class TaskConfig(Config):

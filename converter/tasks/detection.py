@@ -23,7 +23,7 @@ class Detection(Task):
     name = "detection"
     needs = f"an image input, and outputs in one of the layouts {', '.join(LAYOUTS)}"
     units = "boxes"
-    good, broken = 88.0, 65.0
+    good, broken = 88.0, 68.0
 
     def __init__(self, name: str, layout: Layout) -> None:
         super().__init__(*layout.reads, assumption=f"the outputs have the layout {name}")

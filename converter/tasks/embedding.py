@@ -30,7 +30,7 @@ class Embedding(Task):
     name = "embedding"
     needs = "a float output of [rows, width] or [rows, tokens, width]"
     units = "neighbours"
-    good, broken = 98.0, 85.0
+    good, broken = 99.0, 87.0
     block = 512
 
     @classmethod
