@@ -8,8 +8,8 @@ from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.comparison.result import Comparison
 from onnxq.analysis.config import CompareConfig
 from onnxq.analysis.figures import Limits
+from onnxq.analysis.reporting.command import rebuilt_command
 from onnxq.analysis.reporting.page import render_page
-from onnxq.analysis.reporting.remedy import rebuilt_command
 from onnxq.analysis.scoring import Scorer
 from onnxq.data.batches import Data
 from onnxq.data.config import ShapeOption

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from onnxq.analysis.comparison.models import ModelComparer
+from onnxq.analysis.reporting.command import Command
 from onnxq.analysis.reporting.page import render_page
-from onnxq.analysis.reporting.remedy import Command
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion import advice

@@ -1,7 +1,11 @@
-"""The values of the worst layers and tensors, beside the grids that they are rounded to."""
+"""The values of each layer and tensor, beside the grids that they are rounded to."""
 
-from collections.abc import Iterator
+import base64
+import json
+import math
+import zlib
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 import onnx_ir as ir
@@ -13,11 +17,14 @@ from onnxq.analysis.comparison.suspects import Suspect
 from onnxq.analysis.comparison.weights import codes_of, stored_weight
 from onnxq.analysis.kernels import operands_of
 from onnxq.analysis.precisions import dequantizer_of
-from onnxq.passes.core.graph import Array, array_of, nodes_by_name
+from onnxq.analysis.reporting.plots import histogram_plot
+from onnxq.passes.core.graph import array_of, nodes_by_name
 
 _PACKED_TYPES = {2: ir.DataType.UINT2, 4: ir.DataType.UINT4}
 # Weights that are this far from the original's were rescaled or folded, not only rounded.
 _MOST_RELATIVE_ERROR = 0.25
+# So that a large model does not take minutes to draw.
+_MOST_WEIGHTS = 2**20
 
 
 @dataclass(frozen=True)
@@ -27,20 +34,43 @@ class Histogram:
     note: str
 
 
-def histograms_of(suspect: Suspect, comparer: ModelComparer) -> list[Histogram]:
-    with np.errstate(all="ignore"):
-        return list(_histograms(suspect, comparer))
+class Histograms:
+    """Layers share their activations' histograms, so each has only their places in `all`."""
 
+    def __init__(self, comparer: ModelComparer) -> None:
+        places = {rounding: place for place, rounding in enumerate(comparer.roundings)}
+        self.all = [*map(_of_rounding, places)]
+        self.of_tensor: dict[str, list[int]] = {}
+        self.of_layer: dict[str, list[int]] = {}
+        for rounding, place in places.items():
+            self.of_tensor.setdefault(rounding.name, []).append(place)
+        originals = nodes_by_name(comparer.origin.model)
+        for name in comparer.layers.matches:
+            self.of_layer[name] = [places[rounding] for rounding in comparer.roundings_of(name)]
+            weight = stored_weight(layer := comparer.layers.pairing.nodes[name])
+            if weight and weight.dtype and weight.dtype != ir.DataType.FLOAT:
+                self.of_layer[name].append(len(self.all))
+                with np.errstate(all="ignore"):
+                    original = stored_weight(originals[name])
+                    self.all.append(_of_weights(layer, weight, weight.dtype, original))
 
-def _histograms(suspect: Suspect, comparer: ModelComparer) -> Iterator[Histogram]:
-    if not (suspect.is_layer and suspect.node):
-        yield from (_of_rounding(r) for r in comparer.roundings if r.name == suspect.tensor)
-        return
-    yield from map(_of_rounding, comparer.roundings_of(suspect.node))
-    layer = comparer.layers.pairing.nodes[suspect.node]
-    original = nodes_by_name(comparer.origin.model)[suspect.node]
-    if (weight := stored_weight(layer)) and weight.dtype and weight.dtype != ir.DataType.FLOAT:
-        yield _of_weights(layer, weight, weight.dtype, stored_weight(original))
+    def of_suspect(self, suspect: Suspect) -> list[int]:
+        if suspect.is_layer and suspect.node:
+            return self.of_layer[suspect.node]
+        return self.of_tensor.get(suspect.tensor, [])
+
+    def packed(self) -> str:
+        """Return the counts, and an empty plot for each format, as deflated JSON in base64."""
+        spreads = {one.spread.format.name: one.spread for one in self.all}
+        content = {
+            "plots": {name: histogram_plot(spread) for name, spread in spreads.items()},
+            "histograms": [
+                [one.title, one.spread.format.name, one.note, one.spread.counts.tolist()]
+                for one in self.all
+            ],
+        }
+        text = json.dumps(content, separators=(",", ":"))
+        return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
 def _of_rounding(rounding: Rounding) -> Histogram:
@@ -55,26 +85,30 @@ def _of_rounding(rounding: Rounding) -> Histogram:
 def _of_weights(
     layer: ir.Node, weight: ir.Value, dtype: ir.DataType, original: ir.Value | None
 ) -> Histogram:
-    codes = codes_of(layer, weight).astype(np.float32)
+    stored = codes_of(layer, weight)
+    picks, title = slice(None), "Weights"
+    if stored.size > _MOST_WEIGHTS:
+        picks, title = slice(None, None, _stride_over(stored.size)), "A sample of the weights"
+    codes = stored.flat[picks].astype(np.float32)
     spread = Spread(format_of(_PACKED_TYPES.get(layer.attributes.get_int("bits", 0), dtype)))
     dequantizer = dequantizer_of(operands_of(layer)[1])
     grid = Grid.of(dequantizer) if dequantizer else Grid.unscaled(dtype)
-    if grid and original and (steps := _steps_of(array_of(original), grid, codes)) is not None:
-        spread.add(steps)
-        return Histogram("Weights", spread, _clipped(spread))
+    if grid and original and (weights := array_of(original)).shape == stored.shape:
+        parts = np.broadcast_arrays(weights, *grid.parameters_for(weights))
+        values, scale, zero_point = (part.flat[picks].astype(np.float32) for part in parts)
+        steps = values / scale + zero_point
+        error, size = np.abs(grid.format.round(steps) - codes), np.abs(codes - zero_point)
+        if error.sum() <= _MOST_RELATIVE_ERROR * size.sum():
+            spread.add(steps)
+            return Histogram(title, spread, _clipped(spread))
     spread.add(codes)
     ends = np.isin(codes, (spread.format.lowest, spread.format.highest))
-    return Histogram("Weights, as stored", spread, f"{_percent(100 * ends.mean())} at the ends")
+    return Histogram(f"{title}, as stored", spread, f"{_percent(100 * ends.mean())} at the ends")
 
 
-def _steps_of(weights: Array, grid: Grid, codes: Array) -> Array | None:
-    """Return the original's weights in steps of the grid, if `codes` came from just those."""
-    if weights.shape != codes.shape:
-        return None
-    scale, zero_point = grid.parameters_for(weights)
-    steps = np.asarray(weights.astype(np.float32) / scale + zero_point)
-    error, size = np.abs(grid.format.round(steps) - codes), np.abs(codes - zero_point)
-    return steps if error.sum() <= _MOST_RELATIVE_ERROR * size.sum() else None
+def _stride_over(size: int) -> int:
+    """One that divides no axis, so that it meets every row and column."""
+    return next(n for n in count(size // _MOST_WEIGHTS + 1) if math.gcd(n, size) == 1)
 
 
 def _clipped(spread: Spread) -> str:

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from onnxq.analysis.comparison.layers import worst_first
 from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.comparison.result import Comparison
-from onnxq.analysis.reporting.histograms import histograms_of
-from onnxq.analysis.reporting.plots import depth_plot, histogram_plot
-from onnxq.analysis.reporting.remedy import Command, remedies
-from onnxq.analysis.reporting.verdict import verdict_of
+from onnxq.analysis.figures import Limits
+from onnxq.analysis.reporting.changes import changed_samples
+from onnxq.analysis.reporting.command import Command, precision_of_file
+from onnxq.analysis.reporting.histograms import Histograms
+from onnxq.analysis.reporting.plots import depth_plot
+from onnxq.analysis.reporting.remedy import remedies
 from onnxq.data.split import Origin
 
 _DRAWN_SUSPECTS = 4
@@ -33,19 +36,22 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    drawn = [(s, histograms_of(s, comparer)) for s in result.suspects[:_DRAWN_SUSPECTS]]
+    histograms = Histograms(comparer)
     page = environment.get_template("page.html").render(
         result=result,
         original=comparer.original,
         converted=comparer.converted,
-        verdict=verdict_of(result, comparer.score.unchecked),
+        precision=precision_of_file(comparer),
+        gate=Limits(result.min_sqnr, result.min_agreement),
+        worst_layer=next(iter(worst_first(result.layers)), None),
         cautions=comparer.score.cautions(),
         sample_kind="synthetic" if result.synthetic else verified_on,
-        remedies=remedies(comparer, command, skip),
-        is_rebuilt=command and command.is_rebuilt,
-        drawn=[(suspect, histograms) for suspect, histograms in drawn if histograms],
+        remedies=[*remedies(comparer, result, command, skip)],
+        is_rebuilt=command and command.converted,
+        changes=[] if result.synthetic else [*changed_samples(comparer.scorer, comparer.score)],
+        histograms=histograms,
+        drawn=[*filter(histograms.of_suspect, result.suspects[:_DRAWN_SUSPECTS])],
         depth_plot=depth_plot,
-        histogram_plot=histogram_plot,
         plotly=get_plotlyjs(),
         version=version("onnxq"),
     )

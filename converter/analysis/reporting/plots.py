@@ -15,8 +15,10 @@ from onnxq.passes.core.formats import NumberFormat
 
 Figure = dict[str, Any]
 
-_BLUE, _ORANGE, _RED, _GREY, _FAINT = "#2563eb", "#d97706", "#dc2626", "#64748b", "#e8ecf1"
+# The page puts in the colours of its theme.
+_BLUE, _ORANGE, _RED, _GREY = ({"css": name} for name in ("--blue", "--orange", "--red", "--muted"))
 _SERIES = (("cumulative", _BLUE), ("isolated", _ORANGE), ("fused", _RED))
+_CARD, _FAINT = {"css": "--card"}, {"css": "--line"}
 _LABELLED_SUSPECTS = 3
 _CROWDED_POINTS = 300
 _MOST_DRAWN_BITS = 8
@@ -47,7 +49,7 @@ def depth_plot(rows: Sequence[LayerError | TensorError], suspects: Sequence[Susp
     notes = [
         # Each at its own distance, since the worst layers are often neighbours.
         {"x": places[s.node], "y": s.sqnr_db, "text": _text(s.alias), "ax": 0, "ay": 22 + 20 * rank}
-        | {"arrowcolor": _GREY, "arrowhead": 0, "arrowwidth": 1, "standoff": 4, "bgcolor": "white"}
+        | {"arrowcolor": _GREY, "arrowhead": 0, "arrowwidth": 1, "standoff": 4, "bgcolor": _CARD}
         for rank, s in reversed(list(enumerate(suspects[:_LABELLED_SUSPECTS])))
         if s.is_layer and s.node in places
     ]
@@ -61,20 +63,19 @@ def depth_plot(rows: Sequence[LayerError | TensorError], suspects: Sequence[Susp
 
 
 def histogram_plot(spread: Spread) -> Figure:
-    """Plot the counts, with the grid's points beneath them and red where it ends."""
+    """Return bars for the page to fill, with the grid's points beneath and red where it ends."""
     grid, edges = spread.format, spread.edges
     if grid.is_float:
         start, stop, unit = edges[0], math.log2(grid.highest), "log₂ |value / scale|"
     else:
         start, stop, unit = grid.lowest - 0.5, grid.highest + 0.5, "value / scale + zero point"
-    centres, used = (edges[:-1] + edges[1:]) / 2, spread.counts > 0
+    centres = (edges[:-1] + edges[1:]) / 2
     bars = {
         "type": "bar",
-        "x": centres[used].round(3).tolist(),
-        "y": spread.counts[used].tolist(),
+        "x": centres.round(3).tolist(),
         "width": float(edges[1] - edges[0]),
         "marker": {
-            "color": [_BLUE if start <= centre <= stop else _RED for centre in centres[used]],
+            "color": [_BLUE if start <= centre <= stop else _RED for centre in centres],
             "line": {"width": 0},
         },
         "hovertemplate": "%{y:,} near %{x}<extra></extra>",
@@ -86,14 +87,12 @@ def histogram_plot(spread: Spread) -> Figure:
     }
     layout = _layout(190, unit, "Count")
     layout["xaxis"]["range"] = [float(edges[0]), float(edges[-1])]
-    most = math.log10(max(int(spread.counts.max()), 10))
-    layout["yaxis"] |= {"type": "log", "domain": [0.1, 1], "range": [-0.3, most + 0.2]}
-    layout["yaxis"]["dtick"] = math.ceil(most / 4)
+    layout["yaxis"] |= {"type": "log", "domain": [0.1, 1]}
     layout["yaxis2"] = {"domain": [0, 0.08], "visible": False, "fixedrange": True}
     layout["xaxis"]["anchor"] = "y2"
     layout["shapes"] = [
         {"type": "rect", "x0": float(x0), "x1": float(x1), "yref": "paper", "y0": 0, "y1": 1}
-        | {"fillcolor": _RED, "opacity": 0.07, "line": {"width": 0}, "layer": "below"}
+        | {"fillcolor": _RED, "opacity": 0.1, "line": {"width": 0}, "layer": "below"}
         for x0, x1 in ((edges[0], start), (stop, edges[-1]))
     ]
     return {"data": [bars, rug], "layout": layout}
@@ -114,7 +113,9 @@ def _layout(height: int, x_title: str, y_title: str) -> Figure:
     return {
         "height": height,
         "margin": {"l": 10, "r": 10, "t": 8, "b": 10},
-        "font": {"family": "system-ui, sans-serif", "size": 11, "color": "#475569"},
+        "font": {"family": "system-ui, sans-serif", "size": 11, "color": _GREY},
+        "paper_bgcolor": _CARD,
+        "plot_bgcolor": _CARD,
         "showlegend": False,
         "xaxis": axis | {"title": {"text": x_title, "standoff": 6}, "showgrid": False},
         "yaxis": axis | {"title": {"text": y_title, "standoff": 6}},

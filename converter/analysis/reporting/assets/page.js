@@ -2,11 +2,6 @@
 
 const collator = new Intl.Collator(undefined, { numeric: true });
 
-function draw(plot) {
-  const { data, layout } = JSON.parse(plot.firstElementChild.textContent);
-  Plotly.newPlot(plot, data, layout, { responsive: true, displayModeBar: false });
-}
-
 function makeSearchable(listing) {
   const rows = [...listing.querySelectorAll("tbody tr")];
   const texts = rows.map((row) =>
@@ -46,16 +41,6 @@ async function copy(button) {
   }
 }
 
-// Plots are drawn as they come near, so that the page opens at once.
-const approaching = new IntersectionObserver((entries) => {
-  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-    approaching.unobserve(target);
-    draw(target);
-  }
-}, { rootMargin: "300px" });
-const undrawn = () => document.querySelectorAll(".plot:not(.js-plotly-plot)");
-undrawn().forEach((plot) => approaching.observe(plot));
-addEventListener("beforeprint", () => undrawn().forEach(draw));
 document.querySelectorAll(".listing").forEach(makeSearchable);
 for (const header of document.querySelectorAll(".listing th")) header.onclick = () => sortBy(header);
 for (const button of document.querySelectorAll(".command button")) button.onclick = () => copy(button);
