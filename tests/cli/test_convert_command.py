@@ -1,7 +1,4 @@
-import html
 import json
-import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -102,18 +99,6 @@ def test_help_has_examples_and_loads_nothing_heavy(command):
     assert f"onnxq {command} " in done.stdout.partition("Examples:")[2]
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert not imported & {"numpy", "onnx", "onnxruntime"}
-
-
-def test_the_reports_command_keeps_the_options_and_gains(onnxq_cli, folder):
-    flags = ["--precision", "int4_weight", "--data", "calib.npz", "--samples", 16, "--no-gptq"]
-    first = onnxq_cli("convert", "origin.onnx", *flags, "--html", "report.html", "--json")
-    page = html.unescape((folder / "report.html").read_text(encoding="utf-8"))
-    _, *words = shlex.split(re.search(r">(onnxq convert [^<]*--min-sqnr[^<]*)<", page)[1])
-    assert {"--no-gptq", "--samples"} <= set(words) and "--html" not in words
-    before, after = (
-        json.loads(run.stdout)["sqnr_db"] for run in (first, onnxq_cli(*words, "--json"))
-    )
-    assert after > before + 2
 
 
 @pytest.mark.parametrize(

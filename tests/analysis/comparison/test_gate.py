@@ -9,14 +9,15 @@ from fixtures.peers import chain
 from onnx import TensorProto, helper
 
 import onnxq
+from onnxq.analysis import rubric
 
 
 def test_results_are_printed_and_written_before_the_gate_fails(files, command):
     done = command("compare", *files, "--min-sqnr", 90, "--html", "r.html", "--all", status=1)
     for expected in ("Conv_0", "rectified", "Most error at", "12 samples"):
         assert expected in done.stdout
-    assert "asks for 90 dB of each output, but y has" in done.stderr
-    assert "Failed: not every output reaches 90 dB" in Path("r.html").read_text("utf-8")
+    assert "--min-sqnr 90 is not met: y has" in done.stderr
+    assert "Failed</b> the gate <code>--min-sqnr 90<" in Path("r.html").read_text("utf-8")
 
 
 def test_the_gate_opens_at_the_outputs_own_figure(files, command):
@@ -51,7 +52,9 @@ def test_a_threshold_must_be_a_number(value):
         onnxq.compare(chain(1), chain(1), min_sqnr=value)
 
 
-def test_memory_does_not_grow_with_the_samples():
+def test_memory_does_not_grow_with_the_samples(monkeypatch):
+    # The first batches are held together, to recognize the task by.
+    monkeypatch.setattr(rubric, "_PROBED_BATCHES", 2)
     origin, sample = chain(2), np.ones((10_000, 4), np.float32)
     converted = onnxq.convert(origin, precision="fp16").model
 
@@ -59,7 +62,7 @@ def test_memory_does_not_grow_with_the_samples():
         feeds = ({"x0": sample * index} for index in range(count))
         tracemalloc.start()
         try:
-            onnxq.compare(origin, converted, data=feeds, samples=count, all=True)
+            onnxq.compare(origin, converted, data=feeds, samples=count, all=True, task="signal")
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

@@ -55,6 +55,7 @@ def test_no_secret_reaches_any_output(http, s3, data, command, tmp_path, caplog)
         ["--data", signed(http.put("d.npz", data))],
     )
     rough = ["--precision", "fp8", "--fp8-params", "e5m2,e5m2,0,0", "--samples", 4]
+    flags += ["--task", "signal"]
     files = ["--save-plan", "plan.json", "--html", s3.url("convert.html")]
     runs = [command("convert", model, *flags, *rough, *files, "--json")]
     assert json.loads(runs[0].stdout)["output"] == "digits.fp8.onnx"
