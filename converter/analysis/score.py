@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from onnxq.tasks.probe import Outputs, Run
 from onnxq.tasks.signal import Signal
 from onnxq.tasks.verdict import VERDICTS, Estimate, Tallies, Verdict, verdict_of
 
+_Place = tuple[int, int]
 _SHOWN_CHANGES = 6
 # Vectors that turn further no longer match those in an index that the original built.
 _LEAST_COSINE = 0.95
@@ -64,7 +66,7 @@ class ScoreMeter:
         self._labels = self._task.label_meter(label) if uses_labels else None
         self._outputs: dict[str, OutputMeter] = {}
         self._tallies, self._changes = Tallies(), list[Change]()
-        self._waiting: list[tuple[int, int, Any, Any]] = []
+        self._waiting: list[tuple[_Place, Any, Any]] = []
         self.samples = self._batches = self._rows = 0
 
     def add(self, batch: Batch, expected: Outputs, actual: Outputs) -> None:
@@ -84,7 +86,7 @@ class ScoreMeter:
         self.samples += batch.count
 
     def result(self) -> Score:
-        self._tally(len(self._waiting))
+        self._tally_waiting(len(self._waiting))
         kinds, meters = self._rubric.kinds, self._outputs
         errors = {name: meter.errors.result() for name, meter in meters.items()}
         # A few changed indices say little where the scores behind them can be measured.
@@ -138,10 +140,11 @@ class ScoreMeter:
         if agreement:
             reach = f"({math.floor(agreement.low)} to {math.ceil(agreement.high)})"
             words = f"{task.in_words(_percent(agreement.value), totals)} {reach}"
+            words += task.remark(agreement.value, estimate.value) if estimate else ""
         others = (
             n
             for n, db in centered.items()
-            if n not in task.reads and self._as_signal(n, db) == "broken"
+            if (task.is_guess or n not in task.reads) and self._as_signal(n, db) == "broken"
         )
         if verdict == "good" and (other := next(others, None)):
             verdict, words = "degraded", f"{words}, but {other} has {centered[other]:.1f} dB"
@@ -163,38 +166,49 @@ class ScoreMeter:
 
     def _add_answers(self, original: Run, run: Run) -> None:
         task, labels = self._task, run.batch.labels
-        expected, actual = task.decode(original), []
+        expected = task.decode(original)
+        actual: Sequence[Any] = []
         if all(self._is_like(original.outputs[name], run.outputs.get(name)) for name in task.reads):
             actual = expected if run.outputs is original.outputs else task.decode(run)
-        if len(actual) != len(expected):  # Outputs of another form keep nothing.
-            for tally in task.tally(expected, expected) if expected else ():
-                self._tallies.add(tally * [[0], [1]])
+        if not expected:
             return
-        if self._labels and labels is not None and expected:
+        if len(actual) != len(expected):  # Outputs of another form keep nothing.
+            self._tallies.add(task.tally(expected, expected) * [[0], [1]])
+            return
+        if self._labels and labels is not None:
             self._labels.add(expected, actual, labels)
-        pairs = enumerate(zip(expected, actual, strict=True))
-        self._waiting += [(self._batches, row, *pair) for row, pair in pairs]
+        places = [(self._batches, row) for row in range(len(expected))]
+        if task.block == 1:
+            self._tally(places, expected, actual)
+        else:
+            self._waiting += zip(places, expected, actual, strict=True)
         # A block's worth stays back, so that the last is not a short one.
         while len(self._waiting) >= 2 * task.block:
-            self._tally(task.block)
+            self._tally_waiting(task.block)
 
     def _is_like(self, expected: Any, actual: Any) -> bool:
         if self._task.has_fixed_shapes:
             return actual is not None and np.shape(actual) == np.shape(expected)
         return actual is not None
 
-    def _tally(self, count: int) -> None:
-        task, rows, self._waiting = self._task, self._waiting[:count], self._waiting[count:]
-        if not rows:
-            return
+    def _tally_waiting(self, count: int) -> None:
+        if rows := self._waiting[:count]:
+            self._tally(*zip(*rows, strict=True))
+            del self._waiting[:count]
+
+    def _tally(
+        self, places: Sequence[_Place], expected: Sequence[Any], actual: Sequence[Any]
+    ) -> None:
         with np.errstate(all="ignore"):
-            tallies = task.tally([row[2] for row in rows], [row[3] for row in rows])
-        for (batch, row, *answers), tally in zip(rows, tallies, strict=True):
-            self._tallies.add(tally)
-            if (amount := task.loss(tally)) > 0:
-                change = Change(amount, batch, row, *map(task.brief, answers))
-                changes = [*self._changes, change]
-                self._changes = heapq.nlargest(_SHOWN_CHANGES, changes, key=lambda x: x.amount)
+            tallies = self._task.tally(expected, actual)
+        self._tallies.add(tallies)
+        losses = (tallies[:, 1] - tallies[:, 0]).sum(1).round(9)
+        worst = (
+            int(x) for x in np.argsort(-losses, kind="stable")[:_SHOWN_CHANGES] if losses[x] > 0
+        )
+        brief = self._task.brief
+        found = (Change(losses[x], *places[x], brief(expected[x]), brief(actual[x])) for x in worst)
+        self._changes = heapq.nlargest(_SHOWN_CHANGES, [*self._changes, *found], lambda x: x.amount)
 
 
 def _rank(decibels: float | None) -> float:

@@ -1,9 +1,8 @@
 """Classifiers: one class for each sample."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,20 +17,38 @@ SCORE_OPS = ("Softmax", "LogSoftmax", "Sigmoid")
 # The probability mass, about one for each sample, at which a class counts half.
 _HALF_MASS = 4.0
 _LEAST_TOP1 = 0.25
+# In deviations from zero. Values that lie further out are a quantity, such as a temperature.
+_FARTHEST_LOGITS = 20
 
 
 @dataclass(frozen=True)
 class Classes:
-    """The classes of one row: of the sample, or of each token."""
+    """The classes of one row: of the sample, or of each real token."""
+
+    best: Array
+    confidence: Array
+
+
+@dataclass(frozen=True)
+class ClassTable(Sequence[Classes]):
+    """The classes of a batch, by [row, place]. A table may have a million rows."""
 
     best: Array
     """-1 where the scores hold NaN."""
-    confidence: Array
-    scores: Array | None = None
-    """[places, classes] as the model gives them, unless it gives only its choice."""
-    probabilities: Array | None = None
-    real: Array | None = None
+    real: Array
     """Flags the places that are not padding."""
+    scores: Array | None = None
+    """With the classes last, unless the model gives only its choice."""
+    probabilities: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.best)
+
+    def __getitem__(self, row: Any) -> Any:
+        best, odds = self.best[row][self.real[row]], self.probabilities
+        return Classes(
+            best, np.ones(len(best)) if odds is None else odds[row][self.real[row]].max(1)
+        )
 
 
 class Classification(Task):
@@ -39,13 +56,14 @@ class Classification(Task):
     needs = "an output of [rows, classes], or of class numbers"
     good, broken = 97.0, 80.0
 
-    def __init__(self, probe: Probe, output: str, *others: str) -> None:
-        super().__init__(output, *others, assumption=f"{output} has the classes")
+    def __init__(self, probe: Probe, output: str, *, is_guess: bool = False) -> None:
+        super().__init__(output, assumption=f"{output} has the classes")
+        self.is_guess = is_guess
         self._are_scores = is_array(probe.first.outputs[output], "f")
         self._are_logits = self._are_scores and not probe.is_unit(output)
-        answers = (answer for run in probe.runs for answer in self.decode(run))
-        counts = Counter(x for a in answers for x in a.best[_places(a)].tolist())
-        self._commonest = next((x for x, n in counts.items() if 2 * n > counts.total()), None)
+        picks = np.concatenate([x.best[x.real] for x in map(self.decode, probe.runs)])
+        classes, counts = np.unique(picks, return_counts=True)
+        self._commonest = classes[2 * counts > len(picks)]
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
@@ -59,32 +77,35 @@ class Classification(Task):
             if is_named_like(name, SCORE_NAMES) or probe.last_step(name) in SCORE_OPS[:2]:
                 return cls(probe, name) if is_named or len(probe.floats) <= 2 else None
         if fitting and (is_named or len(probe.floats) == 1):
-            is_plain = not looks_like_embedding(probe, fitting[0])
-            if is_named or is_plain or _hits_labels(probe, fitting[0]):
+            if is_named or _hits_labels(probe, fitting[0]):
                 return cls(probe, fitting[0])
+            values = probe.values(fitting[0]).astype(np.float64)
+            is_quantity = values.size and abs(values.mean()) > _FARTHEST_LOGITS * values.std()
+            if not (is_quantity or looks_like_embedding(probe, fitting[0])):
+                return cls(probe, fitting[0], is_guess=True)
         return cls(probe, picks[0]) if picks and (is_named or len(outputs) <= 2) else None
 
-    def decode(self, run: Run) -> list[Classes]:
+    def decode(self, run: Run) -> ClassTable:
         output = run.outputs[self.reads[0]]
         if self._are_scores:
             scores = np.atleast_2d(output)
-            return [self._classes(row.reshape(1, -1)) for row in scores]
-        return [Classes(np.ravel(row)[:1], np.ones(1)) for row in np.atleast_1d(output)]
+            return self._table(scores.reshape(len(scores), 1, -1))
+        best = np.atleast_1d(output).reshape(len(np.atleast_1d(output)), -1)[:, :1]
+        return ClassTable(best, np.ones(best.shape, bool))
 
-    def tally_one(self, expected: Classes, actual: Classes) -> Array:
+    def tally(self, expected: Sequence[Classes], actual: Sequence[Classes]) -> Array:
         """The original's probabilities say what a changed answer costs: little, in a tie."""
-        counted = _places(expected) & (expected.best >= 0)
-        kept = same = (expected.best == actual.best)[counted].astype(np.float64)
-        whole = np.ones_like(same)
-        if expected.probabilities is not None:
-            odds = expected.probabilities[counted]
-            chance, places = odds.mean(1), np.arange(len(odds))
-            whole = expected.confidence[counted] - chance
-            picked = actual.best[counted]
-            kept = np.where(picked < 0, 0, odds[places, picked] - chance)
-        is_common = expected.best[counted] == self._commonest
-        groups = np.stack([is_common, ~is_common])
-        return np.array([[same.sum(), *groups @ kept], [same.size, *groups @ whole]])
+        assert isinstance(expected, ClassTable) and isinstance(actual, ClassTable)
+        same = expected.best == actual.best
+        pairs = worth = np.stack([same, np.ones_like(same)], 1)
+        if (odds := expected.probabilities) is not None:
+            picked = np.take_along_axis(odds, actual.best[..., None], 2)[..., 0]
+            picked = np.where(actual.best < 0, 0, picked)
+            worth = np.stack([picked, odds.max(2)], 1) - odds.mean(2)[:, None]
+        counted = (expected.real & (expected.best >= 0))[:, None]
+        is_common = np.isin(expected.best, self._commonest)[:, None]
+        columns = ((counted, pairs), (counted & is_common, worth), (counted & ~is_common, worth))
+        return np.stack([np.where(flags, x, 0).sum(2, np.float64) for flags, x in columns], 2)
 
     def quality(self, totals: Array) -> Array:
         return balanced(shares(totals)[..., 1:], totals[..., 1, 1:], _HALF_MASS)
@@ -92,17 +113,21 @@ class Classification(Task):
     def label_meter(self, model_label: str) -> LabelMeter:
         return _Accuracy(model_label)
 
-    def brief(self, answer: Classes) -> Classes:
-        return Classes(answer.best[_places(answer)], answer.confidence[_places(answer)])
+    def remark(self, agreement: float, quality: float) -> str:
+        if agreement < self.good <= quality:
+            return ", and the others were close calls"
+        return (
+            ", but sure or rare ones are lost" if quality < min(agreement - 10, self.good) else ""
+        )
 
-    def _classes(self, scores: Array, real: Array | None = None) -> Classes:
+    def _table(self, scores: Array, real: Array | None = None) -> ClassTable:
         odds = scores.astype(np.float32)
         if self._are_logits:
             with np.errstate(invalid="ignore"):
-                odds = np.exp(odds - odds.max(1, keepdims=True))
-            odds /= odds.sum(1, keepdims=True)
-        best = np.where(np.isnan(odds).any(1), -1, scores.argmax(1))
-        return Classes(best, odds.max(1), scores, odds, real)
+                odds = np.exp(odds - odds.max(2, keepdims=True))
+            odds /= odds.sum(2, keepdims=True)
+        best = np.where(np.isnan(odds).any(2), -1, scores.argmax(2))
+        return ClassTable(best, np.ones(best.shape, bool) if real is None else real, scores, odds)
 
 
 class _Accuracy:
@@ -111,20 +136,17 @@ class _Accuracy:
         self._hits = self._picks = 0
 
     def add(self, expected: Sequence[Classes], actual: Sequence[Classes], labels: Array) -> None:
-        if scores := [answer.scores for answer in actual if answer.scores is not None]:
-            self._meter.add(np.concatenate(scores), labels)
+        assert isinstance(actual, ClassTable)
+        if actual.scores is not None:
+            self._meter.add(actual.scores[:, 0], labels)
         elif labels.size == len(actual):
-            self._hits += int(np.sum(labels.ravel() == [answer.best[0] for answer in actual]))
+            self._hits += int(np.sum(labels.ravel() == actual.best.ravel()))
             self._picks += len(actual)
 
     def result(self) -> dict[str, float]:
         top1 = 100 * self._hits / self._picks if self._picks else self._meter.top1()
         shares = {"top1": top1, "top5": self._meter.top5()}
         return {name: share for name, share in shares.items() if share is not None}
-
-
-def _places(answer: Classes) -> Array:
-    return np.ones(len(answer.best), bool) if answer.real is None else answer.real
 
 
 def _holds_picks(output: object, name: str, probe: Probe, is_named: bool) -> bool:

@@ -54,6 +54,9 @@ class Detection(Task):
         """Most of the outputs describe the background, which nobody reads."""
         return 1 - float(shares(totals)[1]) if self.count(totals) else None
 
+    def remark(self, agreement: float, quality: float) -> str:
+        return ", but they have moved" if quality < self.good < agreement else ""
+
     def label_meter(self, model_label: str) -> LabelMeter:
         return AveragePrecision()
 

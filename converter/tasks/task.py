@@ -33,8 +33,10 @@ class Task:
     good, broken = 98.0, 80.0
     """The least quality of a good model, and that under which one is broken, in percent."""
     block = 1
-    """How many rows are tallied together."""
+    """How many rows are tallied together, if a row is judged beside others."""
     has_fixed_shapes = True
+    is_guess = False
+    """Whether only a shape points to it. Its outputs must then hold as a signal too."""
 
     def __init__(self, *reads: str, assumption: str = "") -> None:
         self.reads, self.assumption = reads, assumption
@@ -44,7 +46,7 @@ class Task:
         """Return the task if the outputs suit it. Unless it `is_named`, they must point to it."""
         raise NotImplementedError
 
-    def decode(self, run: Run) -> list[Any]:
+    def decode(self, run: Run) -> Sequence[Any]:
         """Return an answer for each row."""
         raise NotImplementedError
 
@@ -61,10 +63,6 @@ class Task:
     def quality(self, totals: Array) -> Array:
         return shares(totals)[..., -1]
 
-    def loss(self, tally: Array) -> float:
-        """Return how much one row has changed, to find those that changed most."""
-        return round(float((tally[1] - tally[0]).sum()), 9)
-
     def count(self, totals: Array) -> float:
         """Return how many `units` were counted."""
         return float(totals[1, 0])
@@ -78,6 +76,10 @@ class Task:
 
     def in_words(self, agreement: str, totals: Array) -> str:
         return f"{agreement} of {self.count(totals):,.0f} {self.units} agree"
+
+    def remark(self, agreement: float, quality: float) -> str:
+        """Explain a verdict that the agreement alone would not suggest."""
+        return ""
 
     def label_meter(self, model_label: str) -> LabelMeter | None:
         return None

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import Self
 
-import numpy as np
-
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.accuracy import AccuracyMeter
-from onnxq.tasks.classification import SCORE_NAMES, SCORE_OPS, Classes, Classification
+from onnxq.tasks.classification import SCORE_NAMES, SCORE_OPS, Classes, Classification, ClassTable
 from onnxq.tasks.embedding import looks_like_embedding
 from onnxq.tasks.probe import Probe, Run, is_named_like
 from onnxq.tasks.task import LabelMeter
@@ -32,11 +30,10 @@ class TokenClassification(Classification):
                 return cls(probe, name)
         return cls(probe, fitting[0]) if is_named and fitting else None
 
-    def decode(self, run: Run) -> list[Classes]:
+    def decode(self, run: Run) -> ClassTable:
         output = run.outputs[self.reads[0]]
-        if run.tokens is None or run.tokens.shape != output.shape[:2]:
-            return list(map(self._classes, output))
-        return list(map(self._classes, output, run.tokens))
+        is_padded = run.tokens is not None and run.tokens.shape == output.shape[:2]
+        return self._table(output, run.tokens if is_padded else None)
 
     def label_meter(self, model_label: str) -> LabelMeter:
         return _TokenAccuracy(model_label)
@@ -47,18 +44,19 @@ class _TokenAccuracy:
         self._meter, self._model_label = AccuracyMeter(model_label), model_label
 
     def add(self, expected: Sequence[Classes], actual: Sequence[Classes], labels: Array) -> None:
-        if labels.size == len(actual) and len(actual[0].best) > 1:
+        assert isinstance(actual, ClassTable) and actual.scores is not None
+        rows, tokens = actual.best.shape
+        if labels.size == rows and tokens > 1:
             return  # They are about whole texts.
-        if labels.dtype.kind not in "iuf" or labels.size != sum(len(x.best) for x in actual):
+        if labels.dtype.kind not in "iuf" or labels.size != rows * tokens:
             raise OnnxqError(
                 f"The labels are {labels.dtype.name} {list(labels.shape)}, but {self._model_label} "
-                f"tags {len(actual)} row(s) of {len(actual[0].best)} tokens. Give a class number "
-                "for each token, and -100 for those that do not count."
+                f"tags {rows} row(s) of {tokens} tokens. Give a class number for each token, and "
+                "-100 for those that do not count."
             )
-        for answer, row in zip(actual, labels.reshape(len(actual), -1), strict=True):
-            counted = (row >= 0) & (np.True_ if answer.real is None else answer.real)
-            if answer.scores is not None and counted.any():
-                self._meter.add(answer.scores[counted], row[counted])
+        labels = labels.reshape(rows, tokens)
+        if (counted := (labels >= 0) & actual.real).any():
+            self._meter.add(actual.scores[counted], labels[counted])
 
     def result(self) -> dict[str, float]:
         return {} if (top1 := self._meter.top1()) is None else {"top1": top1}

@@ -33,17 +33,17 @@ class Tallies:
 
     def __init__(self) -> None:
         self.rows = 0
-        self._groups: list[Array] = []
+        self._groups = np.zeros(0)
 
-    def add(self, tally: Array) -> None:
-        if len(self._groups) < _JACKKNIFE_GROUPS:
-            self._groups.append(np.zeros_like(tally))
-        self._groups[self.rows % _JACKKNIFE_GROUPS] += tally
-        self.rows += 1
+    def add(self, tallies: Array) -> None:
+        if not self.rows:
+            self._groups = np.zeros((_JACKKNIFE_GROUPS, *tallies.shape[1:]))
+        np.add.at(self._groups, (self.rows + np.arange(len(tallies))) % _JACKKNIFE_GROUPS, tallies)
+        self.rows += len(tallies)
 
     @property
     def totals(self) -> Array:
-        return np.asarray(np.sum(self._groups, axis=0))
+        return np.asarray(self._groups.sum(0))
 
     def estimate(self, share: Callable[[Array], Array], units: float) -> Estimate | None:
         """Return Wilson's interval in percent, or None if nothing was counted.
@@ -53,7 +53,7 @@ class Tallies:
         """
         if not self.rows or math.isnan(value := float(np.clip(share(self.totals), 0, 1))):
             return None
-        others = np.clip(share(self.totals - np.array(self._groups)), 0, 1)
+        others = np.clip(share(self.totals - self._groups[: self.rows]), 0, 1)
         others = others[~np.isnan(others)]
         variance = (len(others) - 1) * others.var() if len(others) > 1 else 0
         trials = max(units if self.rows >= FEWEST_ROWS else min(units, self.rows), 1)

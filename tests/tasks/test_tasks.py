@@ -85,6 +85,15 @@ def test_the_user_overrules_what_export_stored_and_that_overrules_the_graph():
         judged(model, model, ROWS, task="segment")
 
 
+def test_a_regression_does_not_hide_behind_its_largest_value():
+    values = RNG.normal(size=(32, 4))
+    forecast = replaying(y=288 + values)
+    assert judged(forecast, forecast, pictures(32)).task == "signal"
+    largest = np.array([0, 0, 0, 20])
+    score = judged(replaying(y=values + largest), replaying(y=values * 0 + largest), pictures(32))
+    assert (score.task, score.agreement, score.verdict) == ("classification", 100, "degraded")
+
+
 def test_labels_tell_a_wide_classifier_from_an_embedder():
     model = linear(weight := random_weight(0, (64, 128)))
     score = judged(model, model, {"x": ROWS, "label": (ROWS @ weight).argmax(1)})
@@ -100,6 +109,7 @@ def test_a_changed_tie_costs_little_and_a_changed_certainty_much():
     changed[:16, 9] = 8.01
     scores = [judged(replaying(y=x), replaying(y=changed), pictures(64)) for x in (tied, logits)]
     assert [(x.agreement, x.verdict) for x in scores] == [(75, "good"), (75, "broken")]
+    assert scores[0].finding.endswith("the others were close calls")
 
 
 def test_padding_counts_in_no_figure():
@@ -183,7 +193,7 @@ def test_the_interval_holds_the_truth_about_as_often_as_it_says():
         tallies = Tallies()
         # The ten boxes of an image mostly share their fate.
         for kept in rng.binomial(10, rng.choice([0.4, 0.98], 40, p=[0.2, 0.8])):
-            tallies.add(np.array([[kept], [10.0]]))
+            tallies.add(np.array([[[kept], [10.0]]]))
         found = tallies.estimate(Task().agreement, 400)
         hits += found.low <= 86.4 <= found.high
     assert 0.9 <= hits / 300 <= 0.99

@@ -62,7 +62,7 @@ def test_memory_does_not_grow_with_the_samples(monkeypatch):
         feeds = ({"x0": sample * index} for index in range(count))
         tracemalloc.start()
         try:
-            onnxq.compare(origin, converted, data=feeds, samples=count, all=True, task="signal")
+            onnxq.compare(origin, converted, data=feeds, samples=count, all=True)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
