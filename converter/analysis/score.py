@@ -11,16 +11,17 @@ import numpy as np
 from onnxq.analysis.figures import Figures
 from onnxq.analysis.rubric import Rubric
 from onnxq.data.batches import Batch
+from onnxq.tasks.detection import Detection
 from onnxq.tasks.metrics import WORST_DB, Error
 from onnxq.tasks.outputs import OutputMeter
 from onnxq.tasks.probe import Outputs, Run
 from onnxq.tasks.signal import Signal
-from onnxq.tasks.verdict import VERDICTS, Estimate, Tallies, Verdict, verdict_of
+from onnxq.tasks.verdict import VERDICTS, Estimate, Tallies, Verdict, verdict_of, worst_verdict
 
 _Place = tuple[int, int]
 _SHOWN_CHANGES = 6
-# Vectors that turn further no longer match those in an index that the original built.
-_LEAST_COSINE = 0.95
+# An output that the task does not read has a lower bar, but under this nothing of it is left.
+_LOST_DB = 3.0
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ class ScoreMeter:
         if not isinstance(self._task, Signal):
             with np.errstate(all="ignore"):
                 self._add_answers(run, Run(batch, actual, run.tokens))
-        tables = (x for x in expected.values() if isinstance(x, np.ndarray) and x.ndim > 1)
+        # A complete feed is one sample, but may hold many rows.
+        tables = (x for x in map(batch.real_rows, batch.feed.values()) if getattr(x, "ndim", 0) > 1)
         self._rows += max(batch.count, min(map(len, tables), default=0))
         self._batches += 1
         self.samples += batch.count
@@ -94,7 +96,7 @@ class ScoreMeter:
         ranks = {name: errors[name].rank if name in errors else WORST_DB for name in telling}
         centered = {
             name: _rank(meters[name].centered_sqnr_db()) if name in meters else WORST_DB
-            for name in telling
+            for name in kinds
         }
         non_finite = [name for name, meter in meters.items() if meter.errors.non_finite]
         unchecked = [n for n, x in meters.items() if x.errors.skipped and not x.errors.count]
@@ -110,11 +112,11 @@ class ScoreMeter:
             task=self._task.name,
             assumption=self._task.assumption,
             sqnr_db=_figure(min(ranks.values())),
-            centered_sqnr_db=_figure(min(centered.values())),
+            centered_sqnr_db=_figure(min(map(centered.__getitem__, telling))),
             outputs=errors,
             samples=self.samples,
             metrics=self._labels.result() if self._labels else {},
-            noise=sum(10 ** (-db / 10) for db in centered.values()) if noise is None else noise,
+            noise=sum(10 ** (-centered[name] / 10) for name in telling) if noise is None else noise,
             changes=self._changes,
             missing=[name for name in kinds if name not in errors],
             non_finite=non_finite,
@@ -123,46 +125,52 @@ class ScoreMeter:
 
     def _figures(self, centered: dict[str, float], is_exact: bool) -> dict[str, Any]:
         task, tallies = self._task, self._tallies
+        signals = {name: self._as_signal(name, decibels) for name, decibels in centered.items()}
         if isinstance(task, Signal) or not tallies.rows:
-            worst = min(centered.values())
-            words = "no error" if is_exact else f"a centered SQNR of {worst:.1f} dB"
-            verdict = min(map(self._as_signal, centered, centered.values()), key=VERDICTS.index)
-            return {"verdict": verdict, "finding": words, "quality": _figure(worst)}
+            name = min(centered, key=lambda x: (VERDICTS.index(signals[x]), centered[x]))
+            words = "no error" if is_exact else self._in_words(name, centered[name])
+            return {"verdict": signals[name], "finding": words, "quality": _figure(centered[name])}
         totals, count = tallies.totals, task.count(tallies.totals)
-        agreement, estimate = (tallies.estimate(x, count) for x in (task.agreement, task.quality))
+        agreement, quality = (tallies.estimate(x, count) for x in (task.agreement, task.quality))
         if is_exact and agreement:
-            estimate = Estimate(100, 100, 100)
-        verdict, cosine = (
-            verdict_of(estimate, tallies.rows, task.good, task.broken),
-            task.cosine(totals),
-        )
+            quality = Estimate(100, 100, 100)
+        verdict = verdict_of(quality, min(tallies.rows, self._rows), task.good, task.broken)
         words = f"there are no {task.units} to compare"
-        if agreement:
+        if agreement and quality:
             reach = f"({math.floor(agreement.low)} to {math.ceil(agreement.high)})"
             words = f"{task.in_words(_percent(agreement.value), totals)} {reach}"
-            words += task.remark(agreement.value, estimate.value) if estimate else ""
-        others = (
-            n
-            for n, db in centered.items()
-            if (task.is_guess or n not in task.reads) and self._as_signal(n, db) == "broken"
+            words += task.remark(agreement.value, quality.value)
+        if verdict != "unknown":
+            verdict = worst_verdict(verdict, task.ceiling(totals))
+        unread = (
+            n for n in signals if signals[n] == "broken" and (task.is_guess or n not in task.reads)
         )
-        if verdict == "good" and (other := next(others, None)):
-            verdict, words = "degraded", f"{words}, but {other} has {centered[other]:.1f} dB"
-        elif verdict == "good" and cosine is not None and cosine < _LEAST_COSINE:
-            verdict = "degraded"
+        if verdict != "broken" and (name := min(unread, key=centered.__getitem__, default="")):
+            # A detector's other outputs follow its boxes' order, or describe the background.
+            is_lost = centered[name] < _LOST_DB and not isinstance(task, Detection)
+            verdict = worst_verdict(verdict, "broken" if is_lost else "degraded")
+            words += f", but {name} has {self._in_words(name, centered[name])}"
         return {
             "verdict": verdict,
             "finding": words,
-            "quality": estimate and estimate.value,
+            "quality": quality and quality.value,
             "agreement": agreement and agreement.value,
             "agreement_interval": agreement and [agreement.low, agreement.high],
-            "cosine": cosine,
+            "cosine": task.cosine(totals),
         }
 
     def _as_signal(self, output: str, decibels: float) -> Verdict:
-        is_speech = self._rubric.kinds[output].is_speech
-        limits = Signal.speech_limits if is_speech else (Signal.good, Signal.broken)
+        kind, limits = self._rubric.kinds[output], (Signal.good, Signal.broken)
+        if kind.is_index or kind.is_speech:
+            limits = Signal.index_limits if kind.is_index else Signal.speech_limits
         return verdict_of(Estimate(decibels, decibels, decibels), self._rows, *limits)
+
+    def _in_words(self, output: str, decibels: float) -> str:
+        if decibels == math.inf:
+            return "no error"
+        if self._rubric.kinds[output].is_index:
+            return f"{_percent(100 * max(1 - 10 ** (-decibels / 10), 0))} of its values unchanged"
+        return f"a centered SQNR of {decibels:.1f} dB"
 
     def _add_answers(self, original: Run, run: Run) -> None:
         task, labels = self._task, run.batch.labels

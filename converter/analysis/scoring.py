@@ -43,7 +43,9 @@ def sessions_for(
 
 
 def worst_of(scores: Iterable[Score]) -> Score:
-    return min(scores, key=lambda score: (not score.non_finite, score.rank))
+    return min(
+        scores, key=lambda score: (not score.non_finite, score.verdict != "broken", score.rank)
+    )
 
 
 class Scorer:

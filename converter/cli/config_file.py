@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from onnxq.analysis.config import ScoringConfig
-from onnxq.config.options import File
+from onnxq.config.options import File, is_unset
 from onnxq.config.toml import checked, entries, read_toml
 from onnxq.conversion.config import ArgumentsConfig, ConvertConfig, RecordsConfig
 from onnxq.io.remote.trust import check_remotely_named
@@ -37,6 +37,7 @@ def apply_config(context: click.Context, _: click.Parameter, path: Location | No
     path, command = path or Path(CONFIG_NAME), context.command.name or ""
     table = read_toml(path, "the config", _MAX_BYTES, 'A line looks like precision = "int8".')
     found = [*entries(table, _OPTIONS, shown(path), ", outside any [table]")]
+    found = [entry for entry in found if not is_unset(entry[1], _OPTIONS[entry[0]])]
     code = ConvertConfig.file_options("code")
     for key, value, _is_negated in found if is_url(path) else ():
         if value and key in code and code[key].paths(_value(key, value, False, Path())):

@@ -126,8 +126,8 @@ def verdict_lines(figures: Figures, is_synthetic: bool) -> list[str]:
     """Return the verdict in words, and the task that it holds for."""
     lines = [f"{figures.verdict}: {figures.finding}"]
     if figures.verdict == "unknown":
-        cause = "the samples are synthetic" if is_synthetic else "that is too little to tell"
-        lines.append(f"{cause}; pass {'' if is_synthetic else 'more '}--data that is typical")
+        cause = "the samples are synthetic" if is_synthetic else "the samples are too few to tell"
+        lines.append(f"{cause}; it takes more real ones, with --data")
     return [*lines, ": ".join(filter(None, (f"task {figures.task}", figures.assumption)))]
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from onnxq.config.options import File, Option, Role, flag_of
+from onnxq.config.options import File, Option, Role, Switch, flag_of, is_unset
 from onnxq.io.remote.urls import Location, located, scrubbed
 
 Flags = dict[str, list[str]]
@@ -21,8 +21,14 @@ class Config(BaseModel):
 
     @classmethod
     def of(cls, **keywords: Any) -> Self:
-        """Check the keywords, or raise `OnnxqError`. None asks for the default."""
-        return cls(**{key: value for key, value in keywords.items() if value is not None})
+        """Check the keywords, or raise `OnnxqError`. None asks for the default, or turns off."""
+        options = cls.options()
+        keywords |= {
+            k: False
+            for k, x in keywords.items()
+            if x is None and isinstance(options.get(k), Switch)
+        }
+        return cls(**{k: x for k, x in keywords.items() if not is_unset(x, options.get(k))})
 
     @classmethod
     @cache

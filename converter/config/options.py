@@ -196,6 +196,11 @@ class Files(File):
         return tuple(File.check(self, one, name) for one in as_tuple(value))
 
 
+def is_unset(value: Any, option: Option | None) -> bool:
+    """An empty path is a mistake, as from a variable that is not set. Other empty text is none."""
+    return value is None or (isinstance(value, str) and not value and not isinstance(option, File))
+
+
 def as_tuple(value: Any) -> tuple[Any, ...]:
     is_one = isinstance(value, str | os.PathLike) or not isinstance(value, Iterable)
     return (() if value == "" else (value,)) if is_one else tuple(value)

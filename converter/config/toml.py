@@ -66,5 +66,5 @@ def checked(option: Option, value: Any, name: str, *, is_negated: bool = False) 
         return not plain if is_negated else plain
     if isinstance(value, dict):
         value = [f"{key}={text(item)}" for key, item in value.items()]
-    is_one = not isinstance(value, list) or all(isinstance(item, int) for item in value)
+    is_one = not isinstance(value, list) or {*map(type, value)} == {int}
     return list(option.check(text(value) if is_one else [*map(text, value)], name))

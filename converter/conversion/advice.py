@@ -15,6 +15,10 @@ from onnxq.runtime.providers import CPU, short_name
 
 # Where there is no verdict, these tell that a model is worth a closer look.
 _POOR_DB, _SOUND_AGREEMENT = 15.0, 90.0
+NONE_TO_SPARE = (
+    "Calibration took all of the data, so the figures are from synthetic inputs. Pass more "
+    "samples, or score the result on others with `onnxq compare`."
+)
 _SLOWER = 1.1
 # A shorter run is mostly the runtime's own overhead.
 _TELLING_MS = 0.2
@@ -36,7 +40,7 @@ def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme) -> str:
     if skip:
         text += f" Try --skip {','.join(skip.aliases)}, which gives {skip.score.verdict}: "
         text += f"{skip.score.finding}."
-    elif scheme.has_data:
+    elif evidence.verdict != "unknown":
         limit = "--min-sqnr DB" if evidence.agreement is None else "--min-agreement PERCENT"
         text += f" No few layers are at fault: let {limit} search for more, or take more bits."
     return text if scheme.has_data else f"{text} Pass --data to calibrate and check on real inputs."

@@ -34,7 +34,15 @@ from onnxq.conversion.verification.rules import check_rules
 from onnxq.conversion.verification.verify import LABEL, speed_of, verify
 from onnxq.data.batches import Batch
 from onnxq.data.source import DataSource
-from onnxq.data.split import HELD_OUT_SAMPLES, Origin, Samples, count_of, held_back, made_up_samples
+from onnxq.data.split import (
+    HELD_OUT_SAMPLES,
+    Origin,
+    Samples,
+    count_of,
+    held_back,
+    made_up_samples,
+    parted,
+)
 from onnxq.io.atomic import check_outputs, write_whole
 from onnxq.io.load import LoadedModel, ModelSource, load_model
 from onnxq.io.remote.urls import Location, located
@@ -173,6 +181,8 @@ class Pipeline:
             check_rules(self.original.model, self.original.label, model, scheme.target)
         speed = speed_of(model, plan, scorer)
         evidence = Evidence.of(score, speed, verified_on, self.runtime.provider)
+        if verified_on == "synthetic" and not self.data.is_empty:
+            warnings.append(advice.NONE_TO_SPARE)
         warnings += [*score.cautions(), *advice.cautions(plan, evidence, scheme)]
         warnings += self._budget.cautions(score.samples) if self._budget else []
         skip = None
@@ -207,6 +217,9 @@ class Pipeline:
         count, budget = self.calibration_count, self._budget
         spare = samples_wanted(budget) if budget else HELD_OUT_SAMPLES
         calibration, rest = self.read([count, count + spare])
+        if len(calibration) + len(rest) == 1 and (self._held_back or not self.replay):
+            calibration, rest = parted(calibration[0], self.inputs)
+            self._held_back = max(self.config.samples - 1, 1)
         if budget:
             folds = share_out(calibration, rest, budget, is_replay=self.replay is not None)
             samples, confirmations = folds.samples, folds.confirmations

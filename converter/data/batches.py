@@ -1,13 +1,13 @@
 """Samples joined into batches that fit a model's inputs."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from onnxq.data.inputs import check_size
+from onnxq.data.inputs import InputSpec, check_size
 from onnxq.data.stacks import Sample
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed
@@ -35,6 +35,25 @@ class Batch:
             self.count + self.padding,
         )
         return tensor[: self.count] if is_filled else tensor
+
+    def split(self, inputs: Sequence[InputSpec], *starts: int) -> list["Batch"]:
+        """Return the rows in parts, by default one by one, if all inputs have one free number."""
+        specs = [spec for spec in inputs if getattr(self.feed[spec.name], "ndim", 1)]
+        if any(spec.fixed_batch or spec.is_sequence for spec in specs):
+            return [self]
+        sizes = {self.feed[spec.name].shape[spec.batch_axis] for spec in specs}
+        if len(sizes | (set() if self.labels is None else {len(self.labels)})) != 1 or not sizes:
+            return [self]
+        rows = np.arange(sizes.pop())
+        return [
+            Batch(
+                self.feed | {x.name: self.feed[x.name].take(part, x.batch_axis) for x in specs},
+                1,
+                None if self.labels is None else self.labels[part],
+            )
+            for part in (np.split(rows, starts) if starts else rows[:, None])
+            if part.size
+        ]
 
 
 def batched(

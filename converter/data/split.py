@@ -34,16 +34,21 @@ def count_of(batches: Spool[Batch]) -> int:
 def held_back(calibration: Spool[Batch], rest: Spool[Batch]) -> tuple[Spool[Batch], Spool[Batch]]:
     """Return both again, with the last calibration batches moved over if too few are to spare."""
     total = count_of(calibration) + count_of(rest)
-    lacking, kept = (
-        min(HELD_OUT_SAMPLES, max(total // _HELD_SHARE, 1)) - count_of(rest),
-        len(calibration),
-    )
+    lacking = min(HELD_OUT_SAMPLES, max(total // _HELD_SHARE, 1)) - count_of(rest)
+    kept = len(calibration)
     while lacking > 0 and kept > 1:
         kept -= 1
         lacking -= calibration[kept].count
     if kept == len(calibration):
         return calibration, rest
     return Spool(islice(calibration, kept)), Spool(chain(islice(calibration, kept, None), rest))
+
+
+def parted(feed: Batch, inputs: list[InputSpec]) -> list[Spool[Batch]]:
+    """Hold back some rows of the only feed, if its batch size is free."""
+    rows = len(feed.split(inputs))
+    kept, *held = feed.split(inputs, rows - max(rows // _HELD_SHARE, 1))
+    return [Spool([kept]), Spool(held)]
 
 
 def made_up_samples(model: ir.Model, inputs: list[InputSpec], runtime: Runtime) -> Samples:

@@ -82,7 +82,8 @@ def _fit(processor: Any) -> Fit:
     if has_share:
         return "crop" if (size.get("shortest_edge") or 0) < _CONVNEXT_STRETCHES_FROM else "stretch"
     # It keeps the whole image and its proportions, and pads a batch at the right and the bottom.
-    return "letterbox-corner"
+    # A model that is told of that padding by a mask has never seen any, and the export has no mask.
+    return "stretch" if "pixel_mask" in processor.model_input_names else "letterbox-corner"
 
 
 def _tokens(module: Any, batch: int, length: int) -> Feed:

@@ -14,7 +14,6 @@ from onnxq.conversion.pipeline import Pipeline
 from onnxq.data.batches import Batch
 from onnxq.data.folders import list_folder
 from onnxq.data.images import ImageFile, image_samples
-from onnxq.data.inputs import InputSpec
 from onnxq.data.split import Samples
 from onnxq.data.tables import read_table
 from onnxq.data.texts import takes_text
@@ -79,9 +78,9 @@ def read_corpus(pipeline: Pipeline, are_independent: Callable[[list[Batch]], boo
         listing = "".join(repr((file.label, file.path.name, _size_of(file))) for file in files)
         return Corpus(decode, labels, has_one_size, hashlib.sha256(listing.encode()).hexdigest())
     [spool] = pipeline.read([sys.maxsize])
-    rows = next((x for item in spool if len(x := _rows_of(item, pipeline.inputs)) > 1), None)
+    rows = next((x for item in spool if len(x := item.split(pipeline.inputs)) > 1), None)
     if rows and are_independent(rows[:STACKED_ITEMS]):  # The data came in batches.
-        spool = Spool(row for item in spool for row in _rows_of(item, pipeline.inputs))
+        spool = Spool(row for item in spool for row in item.split(pipeline.inputs))
     lock = threading.Lock()
 
     def read(index: int) -> Batch:
@@ -128,23 +127,6 @@ def _local_images(path: Location | None) -> list[ImageFile] | None:
             if path.suffix.lower() in (".csv", ".tsv") and path.is_file():
                 return read_table(path, path)
     return None
-
-
-def _rows_of(item: Batch, inputs: Sequence[InputSpec]) -> list[Batch]:
-    """Return a feed's rows as items, if its inputs and labels all have the same, free number."""
-    specs = [spec for spec in inputs if item.feed[spec.name].ndim]
-    sizes = {item.feed[spec.name].shape[spec.batch_axis] for spec in specs}
-    sizes |= set() if item.labels is None else {len(item.labels)}
-    if len(sizes) != 1 or any(spec.fixed_batch for spec in specs):
-        return [item]
-    return [
-        Batch(
-            item.feed | {x.name: item.feed[x.name].take([row], x.batch_axis) for x in specs},
-            1,
-            None if item.labels is None else item.labels[row : row + 1],
-        )
-        for row in range(sizes.pop())
-    ]
 
 
 def _size_of(file: ImageFile) -> int | None:

@@ -12,7 +12,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import inputs_of, is_op, opset_of
 from onnxq.passes.core.schemas import definition_version
 from onnxq.passes.lower.emulate_half_precision import EmulateHalfPrecision
-from onnxq.passes.lower.seed_draws import RANDOM_OPS, SeedDraws
+from onnxq.passes.lower.seed_draws import SeedDraws, draws
 
 HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
@@ -32,7 +32,7 @@ def with_explicit_rounding(model: ir.Model) -> ir.Model:
 
 def with_seeded_draws(model: ir.Model) -> ir.Model:
     """Return `model`, or a copy if it has random operators to seed."""
-    if not any(is_op(node, *RANDOM_OPS) for node in model.graph.all_nodes()):
+    if not any(map(draws, model.graph.all_nodes())):
         return model
     copy = model.clone()
     run_passes(copy, SeedDraws())

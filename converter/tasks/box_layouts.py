@@ -7,14 +7,15 @@ it, values that no other layout gives.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import permutations
+from itertools import permutations, takewhile
 
 import numpy as np
 
 from onnxq.data.boxes import Boxes
 from onnxq.passes.core.graph import Array
+from onnxq.tasks.finished_boxes import finished_parts
 from onnxq.tasks.overlap import ranked, suppressed
-from onnxq.tasks.probe import Outputs, Probe, is_array, is_unit
+from onnxq.tasks.probe import Outputs, Probe, is_array, is_named_like, is_unit
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (16, 32), (4, 8, 16, 32))
 # Boxes that are shares of the image overhang it a little.
@@ -55,12 +56,19 @@ def _yolo(probe: Probe, is_named: bool, *, has_objectness: bool) -> Layout | Non
         name, rows = _sole_table(probe, cells_last)
         if rows is None or not 5 + has_objectness <= rows.shape[1] < len(rows):
             continue
+        # Mask coefficients and key points follow the scores.
+        end = 4 + sum(1 for _ in takewhile(is_unit, rows.T[4:]))
+        if end <= 4 + has_objectness:
+            if not is_named:
+                continue
+            end = rows.shape[1]
+        rows = rows[:, :end]
         counts = (len(rows), len(rows) / 3) if has_objectness else (len(rows),)
         is_grid = any(_cells(count, *_size(probe)) is not None for count in counts)
         # Beside objectness, class scores need not fall on the background. Alone they must.
         seems_gated = rows.shape[1] > 5 and np.median(rows[:, 5:].max(1)) > 0.05
         is_usual = has_objectness == (not cells_last and (seems_gated or _has_anchors(rows, probe)))
-        if is_named or (is_grid and is_usual and is_unit(rows[:, 4:]) and rows[:, 2:4].min() >= 0):
+        if is_named or (is_grid and is_usual and rows[:, 2:4].min() >= 0):
             break
     else:
         return None
@@ -68,7 +76,7 @@ def _yolo(probe: Probe, is_named: bool, *, has_objectness: bool) -> Layout | Non
 
     def decode(outputs: Outputs, height: int, width: int) -> list[Boxes]:
         table = outputs[name].astype(np.float32)
-        table = table.swapaxes(1, 2) if cells_last else table
+        table = (table.swapaxes(1, 2) if cells_last else table)[..., :end]
         scores = table[..., 4:5] * table[..., 5:] if has_objectness else table[..., 4:]
         corners = _corners(table[..., :4]) * (1 if in_pixels else [width, height] * 2)
         return list(map(_best_classes, corners, scores))
@@ -100,8 +108,10 @@ def _detr(probe: Probe, is_named: bool) -> Layout | None:
     if not logits:
         return None
     is_like = probe.is_unit(boxes) and not probe.is_unit(logits) and not _are_corners(probe, boxes)
-    picks = np.concatenate([run.outputs[logits].argmax(-1).ravel() for run in probe.runs])
-    has_void = np.mean(picks == probe.floats[logits].shape[-1] - 1) > 0.5
+    rows = np.concatenate([run.outputs[logits][0] for run in probe.runs])
+    # Under a sigmoid, a class that was this high in most queries would be found everywhere.
+    is_void = (rows.argmax(1) == rows.shape[1] - 1) & (rows[:, -1] > -1)
+    has_void = rows.shape[1] > 1 and is_void.mean() > 0.5
 
     def decode(outputs: Outputs, height: int, width: int) -> list[Boxes]:
         odds = np.exp(np.minimum(outputs[logits].astype(np.float64), 200))
@@ -113,55 +123,47 @@ def _detr(probe: Probe, is_named: bool) -> Layout | None:
 
 
 def _suppressed(probe: Probe, is_named: bool) -> Layout | None:
-    """Finished corners, classes and scores: three outputs, or one with six columns."""
+    """Finished corners, scores and classes, as outputs of their own or as columns of a table."""
     fullest = max(probe.runs, key=lambda run: sum(map(np.size, _arrays(run.outputs).values())))
-    outputs = _arrays(fullest.outputs)
-    if not (reads := _finished_outputs(probe, outputs)):
+    if not (parts := next(finished_parts(_arrays(fullest.outputs)), None)):
         return None
-
-    def parts(outputs: Outputs) -> list[Array]:
-        if len(reads) == 1:
-            return [outputs[reads[0]][..., columns] for columns in (slice(4), 5, 4)]
-        return [outputs[name] for name in reads]
-
-    in_pixels = _in_pixels(np.concatenate([parts(run.outputs)[0].ravel() for run in probe.runs]))
+    in_pixels = _in_pixels(np.concatenate([parts.of(run.outputs)[0].ravel() for run in probe.runs]))
 
     def decode(outputs: Outputs, height: int, width: int) -> list[Boxes]:
-        corners, classes, scores = parts(outputs)
+        corners, classes, scores = parts.of(outputs)
         if scores.ndim == 1:  # Of one image.
             corners, classes, scores = corners[None], classes[None], scores[None]
         corners = corners * (1 if in_pixels else np.array([width, height] * 2))
-        return list(map(ranked, map(Boxes, corners, np.nan_to_num(classes).astype(int), scores)))
+        # Boxes with no classes may as well be a one-class model's, before suppression.
+        finish = ranked if parts.classes else suppressed
+        return list(map(finish, map(Boxes, corners, np.nan_to_num(classes).astype(int), scores)))
 
-    return Layout(reads, decode)
-
-
-def _finished_outputs(probe: Probe, outputs: dict[str, Array]) -> tuple[str, ...]:
-    """Return the names of the corners, the classes and the scores, or of a table of all three."""
-    for boxes, table in outputs.items():
-        if boxes not in probe.floats or table.ndim not in (2, 3):
-            continue
-        beside = [name for name, x in outputs.items() if x.shape == table.shape[:-1]]
-        pairs = [
-            (classes, scores)
-            for classes, scores in permutations(beside, 2)
-            if _are_whole(outputs[classes]) and scores in probe.floats and probe.is_unit(scores)
-        ]
-        if table.shape[-1] == 4 and pairs:
-            return boxes, *min(pairs, key=lambda pair: _are_whole(outputs[pair[1]]))
-        if table.shape[-1] == 6 and _are_whole(table[..., 5]) and is_unit(table[..., 4]):
-            return (boxes,)
-    return ()
+    return Layout(parts.reads, decode)
 
 
 LAYOUTS: dict[str, Callable[[Probe, bool], Layout | None]] = {
     "yolox": _yolox,
     "yolov5": partial(_yolo, has_objectness=True),
     "yolov8": partial(_yolo, has_objectness=False),
+    "suppressed": _suppressed,
     "ssd": _ssd,
     "detr": _detr,
-    "suppressed": _suppressed,
 }
+
+
+def may_be_boxes(probe: Probe) -> bool:
+    """Tell whether an image model's outputs look like a detector's, in whatever layout."""
+    if probe.first.image_shape is None:
+        return False
+    for name, output in probe.floats.items():
+        is_table = output.ndim == 3 or (output.ndim == 2 and name in probe.free)
+        counts = (size / anchors for size in output.shape[1:3] for anchors in (1, 3))
+        is_grid = any(_cells(count, *_size(probe)) is not None for count in counts)
+        if is_named_like(name, "box|anchor") or (
+            is_table and (is_grid or 4 <= output.shape[-1] <= 7)
+        ):
+            return True
+    return False
 
 
 def _size(probe: Probe) -> tuple[int, int]:
@@ -218,10 +220,6 @@ def _in_pixels(coordinates: Array) -> bool:
 def _are_corners(probe: Probe, name: str) -> bool:
     corners = probe.floats[name].reshape(-1, 4)
     return bool(np.mean(corners[:, 2:] >= corners[:, :2]) > _MOST)
-
-
-def _are_whole(values: Array) -> bool:
-    return bool((values == np.round(values)).all())
 
 
 def _corners(boxes: Array) -> Array:

@@ -60,6 +60,8 @@ class Classification(Task):
         super().__init__(output, assumption=f"{output} has the classes")
         self.is_guess = is_guess
         self._are_scores = is_array(probe.first.outputs[output], "f")
+        first = probe.first.outputs[output]
+        self._is_binary = class_scores([first]) is None or first.shape == (probe.first.batch.count,)
         self._are_logits = self._are_scores and not probe.is_unit(output)
         picks = np.concatenate([x.best[x.real] for x in map(self.decode, probe.runs)])
         classes, counts = np.unique(picks, return_counts=True)
@@ -72,10 +74,22 @@ class Classification(Task):
         if picks and any(node.op_type == "TopK" for node in probe.trail(picks[0])):
             return cls(probe, picks[0])
         fitting = [name for name, x in probe.floats.items() if class_scores([x]) is not None]
+        if is_named and not fitting:  # One score decides between two classes.
+            fitting = [n for n, x in probe.floats.items() if 0 < x.size == len(np.atleast_1d(x))]
+        if (
+            sum(probe.floats[n].shape == probe.first.token_shape for n in fitting) > 1
+            and not is_named
+        ):
+            return None  # The two ends of a span.
         fitting = [name for name in fitting if is_named or not probe.is_series(name)]
         for name in fitting:
             if is_named_like(name, SCORE_NAMES) or probe.last_step(name) in SCORE_OPS[:2]:
-                return cls(probe, name) if is_named or len(probe.floats) <= 2 else None
+                # Many labels can each cross their threshold while the top one stays.
+                is_guess = probe.last_step(name) == "Sigmoid" and probe.floats[name].shape[-1:] != (
+                    1,
+                )
+                task = cls(probe, name, is_guess=is_guess)
+                return task if is_named or len(probe.floats) <= 2 else None
         if fitting and (is_named or len(probe.floats) == 1):
             if is_named or _hits_labels(probe, fitting[0]):
                 return cls(probe, fitting[0])
@@ -88,7 +102,11 @@ class Classification(Task):
     def decode(self, run: Run) -> ClassTable:
         output = run.outputs[self.reads[0]]
         if self._are_scores:
-            scores = np.atleast_2d(output)
+            scores = output.reshape(-1, 1) if self._is_binary else np.atleast_2d(output)
+            if self._is_binary:
+                scores = np.hstack(
+                    [-scores / 2, scores / 2] if self._are_logits else [1 - scores, scores]
+                )
             return self._table(scores.reshape(len(scores), 1, -1))
         best = np.atleast_1d(output).reshape(len(np.atleast_1d(output)), -1)[:, :1]
         return ClassTable(best, np.ones(best.shape, bool))
@@ -164,6 +182,9 @@ def _hits_labels(probe: Probe, name: str) -> bool:
     hits: list[bool] = []
     for run in probe.runs:
         scores, labels = class_scores([run.outputs[name]]), run.batch.labels
-        if scores is not None and labels is not None and labels.size == len(scores):
-            hits += (scores.argmax(1) == labels.ravel()).tolist()
+        if scores is not None and labels is not None and labels.size in (len(scores), scores.size):
+            rows = labels.reshape(len(scores), -1)
+            hits += (
+                scores.argmax(1) == (rows.argmax(1) if rows.shape[1] > 1 else rows[:, 0])
+            ).tolist()
     return bool(hits) and sum(hits) >= _LEAST_TOP1 * len(hits)

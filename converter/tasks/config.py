@@ -10,7 +10,7 @@ TASKS = (
     "signal",
 )
 """In the order in which they are tried on a model."""
-LAYOUT_NAMES = ("yolox", "yolov5", "yolov8", "ssd", "detr", "suppressed")
+LAYOUT_NAMES = ("yolox", "yolov5", "yolov8", "suppressed", "ssd", "detr")
 
 
 class TaskOption(File):

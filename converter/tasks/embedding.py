@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.probe import Probe, Run, is_named_like
+from onnxq.tasks.probe import Probe, Run, is_array, is_named_like
 from onnxq.tasks.task import Task, shares
+from onnxq.tasks.verdict import Verdict
 
 _NAMES = "embed|feature|pool|hidden|descriptor"
 _NORMS = {"LayerNormalization", "LpNormalization", "RMSNormalization"}
@@ -15,6 +16,7 @@ _NORMS = {"LayerNormalization", "LpNormalization", "RMSNormalization"}
 _NARROWEST, _WIDTH_STEP = 96, 32
 _MOST_NEIGHBOURS, _ROWS_PER_NEIGHBOUR = 10, 8
 _FEWEST_ROWS = 3
+_GOOD_COSINE, _LEAST_COSINE = 0.95, 0.5
 
 
 def looks_like_embedding(probe: Probe, name: str) -> bool:
@@ -42,9 +44,16 @@ class Embedding(Task):
         by_token = [name for name in states if outputs[name].shape[:2] == run.token_shape]
         # A text model's own pooler is often an untrained head, where the mean is what people use.
         named = [name for name in vectors if is_named_like(name, "embed")]
-        by_patch = states if is_named or run.image_shape else []
+        # A map of the image, such as its depth, has no patches.
+        image = run.image_shape
+        by_patch = [n for n in states if is_named or (image and outputs[n].shape[1:] != image[1:])]
+        # A recurrent state goes back in, and is not what the model is for.
+        fed = [
+            np.shape(run.batch.real_rows(x)) for x in run.batch.feed.values() if is_array(x, "f")
+        ]
         for name in (*named, *by_token, *vectors, *by_patch):
-            is_plain = len(probe.floats) <= 2 and not probe.is_series(name)
+            is_state = len(probe.floats) > 1 and outputs[name].shape in fed
+            is_plain = len(probe.floats) <= 2 and not (probe.is_series(name) or is_state)
             if is_named or (is_plain and looks_like_embedding(probe, name)):
                 pooling = "" if name in vectors else ", averaged over its tokens"
                 return cls(name, assumption=f"{name} is the embedding{pooling}")
@@ -79,6 +88,17 @@ class Embedding(Task):
 
     def cosine(self, totals: Array) -> float | None:
         return min(float(shares(totals)[1]), 1.0) if totals[1, 1] else None
+
+    def ceiling(self, totals: Array) -> Verdict:
+        """Vectors that turn no longer match those in an index that the original built."""
+        cosine = self.cosine(totals) or 0
+        return (
+            "good"
+            if cosine >= _GOOD_COSINE
+            else "degraded"
+            if cosine >= _LEAST_COSINE
+            else "broken"
+        )
 
     def in_words(self, agreement: str, totals: Array) -> str:
         kept = f"{agreement} of {self.count(totals):,.0f} nearest neighbours are kept"

@@ -12,6 +12,7 @@ from onnxq.tasks.metrics import WORST_DB, ErrorMeter, flattened
 from onnxq.tasks.probe import Probe
 from onnxq.tasks.signal import CenteredMeter
 
+_CHOOSING_OPS = ("Equal", "Gather", "GatherElements", "GatherND", "Greater", "Less", "TopK")
 _INDEX_OPS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero")
 
 
@@ -19,6 +20,8 @@ _INDEX_OPS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero")
 class OutputKind:
     is_index: bool
     """Whether its numbers name things, so that they are equal or not, but never close."""
+    is_unordered: bool
+    """Whether they are the best few, among which a near tie changes only the order."""
     channel_axis: int
     has_free_length: bool
     is_speech: bool
@@ -28,6 +31,7 @@ def output_kinds(probe: Probe) -> dict[str, OutputKind]:
     return {
         name: OutputKind(
             is_index=_is_index(probe, name),
+            is_unordered=name in probe.free or any(x.op_type == "TopK" for x in probe.trail(name)),
             channel_axis=_channel_axis(probe, name),
             has_free_length=name in probe.free,
             is_speech=name in probe.free and is_waveform(flattened(output)),
@@ -46,7 +50,7 @@ class OutputMeter:
         if is_alike and tokens is not None and want.shape[:2] == tokens.shape:
             want, got = want[tokens], got[tokens]
         if self.kind.is_index:
-            want, got = _as_hits(want, got)
+            want, got = _as_hits(want, got, self.kind.is_unordered)
         elif is_alike and (is_hidden := _hidden(want, got)).any():
             want, got = np.where(is_hidden, -np.inf, want), np.where(is_hidden, -np.inf, got)
         self.errors.add(want, got)
@@ -71,9 +75,12 @@ def _by_channel(values: Array, axis: int) -> Array:
     return np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
 
 
-def _as_hits(want: Array, got: Array) -> tuple[Array, Array]:
+def _as_hits(want: Array, got: Array, is_unordered: bool) -> tuple[Array, Array]:
     """Return ones, and flags for where the indices are equal. Lists of two lengths are sets."""
     if want.shape == got.shape:
+        if is_unordered and want.ndim and want.dtype.kind in "iu":
+            rows = zip(*(x.reshape(-1, max(x.shape[-1], 1)) for x in (want, got)), strict=True)
+            return np.ones(want.size), np.array([np.isin(*row) for row in rows], np.float64).ravel()
         return np.ones(want.size), (want == got).ravel().astype(np.float64)
     hits = np.concatenate([np.isin(want, got).ravel(), np.isin(got, want).ravel()])
     return np.ones(hits.size), hits.astype(np.float64)
@@ -96,9 +103,12 @@ def _is_index(probe: Probe, name: str) -> bool:
     output = flattened(probe.first.outputs[name])
     if output.dtype.kind in "OSUb":
         return True
-    # Narrower integers are pixels and sound.
-    is_count = output.dtype.kind in "iu" and output.dtype.itemsize >= 4
-    return is_count or probe.last_step(name) in _INDEX_OPS
+    if probe.last_step(name) in _INDEX_OPS:
+        return True
+    # Narrower integers are pixels and sound, and a rounded float is a quantity.
+    steps = {node.op_type for node in probe.trail(name)}
+    is_rounded = "Cast" in steps and steps.isdisjoint((*_INDEX_OPS, *_CHOOSING_OPS))
+    return output.dtype.kind in "iu" and output.dtype.itemsize >= 4 and not is_rounded
 
 
 def _channel_axis(probe: Probe, name: str) -> int:

@@ -71,7 +71,9 @@ class Probe:
 
     @cached_property
     def floats(self) -> dict[str, Array]:
-        return {name: x for name, x in self.first.outputs.items() if is_array(x, "f")}
+        """The first run's float outputs, with any auxiliary head last."""
+        outputs = sorted(self.first.outputs.items(), key=lambda x: is_named_like(x[0], "aux"))
+        return {name: x for name, x in outputs if is_array(x, "f")}
 
     @cached_property
     def free(self) -> set[str]:
@@ -82,7 +84,8 @@ class Probe:
         lengths = {np.shape(run.outputs[name])[-1:] for run in self.runs}
         inputs = {np.shape(x)[-1:] for x in self.first.batch.feed.values() if is_array(x, "f")}
         is_echo = lengths <= inputs and max(lengths) > (_LONGEST_ROW,)
-        return len(lengths) > 1 or is_echo or name in self.free
+        is_by_row = any(np.shape(x.outputs[name]) == (x.batch.count,) for x in self.runs)
+        return len(lengths) > 1 or is_echo or is_by_row or name in self.free
 
     def values(self, name: str) -> Array:
         """Return an output's finite values over all the runs."""

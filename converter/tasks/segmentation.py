@@ -16,6 +16,7 @@ _LARGEST_STRIDE = 16
 _HALF_AREA = 0.002
 # Features come in multiples of this, which few sets of classes do.
 _WIDTH_STEP = 16
+_SURE_OPS = ("Softmax", "LogSoftmax", "ArgMax", "Greater")
 _LOGIT_OPS = ("Conv", "ConvTranspose", "Add")
 
 
@@ -33,7 +34,7 @@ class Segmentation(Task):
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
         image = probe.first.image_shape
-        for name, output in probe.first.outputs.items():
+        for name, output in (probe.floats | probe.first.outputs).items():
             if not is_array(output, "fiub") or output.ndim not in (3, 4) or not output.size:
                 continue
             shape = output.shape if output.ndim == 4 else (len(output), 1, *output.shape[1:])
@@ -44,7 +45,11 @@ class Segmentation(Task):
                 continue
             if is_named or (axes and image and _holds_classes(probe, name, shape[axis], image[0])):
                 cut = 0.5 if probe.is_unit(name) else 0.0
-                return cls(name, axis if shape[axis] > 1 else None, cut)
+                task = cls(name, axis if shape[axis] > 1 else None, cut)
+                # Depth, flow and heat maps have these forms too.
+                is_sure = probe.last_step(name) in _SURE_OPS or is_named_like(name, "mask|seg")
+                task.is_guess = not (is_named or is_sure)
+                return task
         return None
 
     def decode(self, run: Run) -> list[Array]:
@@ -87,12 +92,16 @@ class _MeanIoU:
     def add(self, expected: Sequence[Array], actual: Sequence[Array], labels: Array) -> None:
         if labels.dtype.kind == "O" or labels.ndim < 3:
             return  # They are boxes, or the classes of whole images.
-        if labels.dtype.kind == "f" or labels.max() >= _MOST_CLASSES:
+        if labels.ndim == 4:  # One plane, or one for each class.
+            axis = 1 if labels.shape[1] < labels.shape[3] else 3
+            labels = labels.argmax(axis) if labels.shape[axis] > 1 else labels.squeeze(axis)
+        is_whole = labels.dtype.kind in "biuf" and (labels == np.round(labels)).all()
+        if not is_whole or labels.shape[:-2] != (len(actual),) or labels.max() >= _MOST_CLASSES:
             raise OnnxqError(
-                f"The masks are {labels.dtype.name} up to {labels.max()}. Give each pixel a class "
+                f"The masks are {labels.dtype.name} {list(labels.shape)}. Give each pixel a class "
                 f"number under {_MOST_CLASSES - 1}, or {_MOST_CLASSES - 1} to ignore it."
             )
-        for mask, truth in zip(actual, labels.reshape(-1, *labels.shape[-2:]), strict=True):
+        for mask, truth in zip(actual, labels, strict=True):
             counted = (truth >= 0) & (truth != _MOST_CLASSES - 1)
             self._areas += _areas(truth[counted], resized(mask, truth.shape)[counted])
 

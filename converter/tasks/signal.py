@@ -5,8 +5,9 @@ from typing import Self
 import numpy as np
 
 from onnxq.passes.core.graph import Array
+from onnxq.tasks.box_layouts import may_be_boxes
 from onnxq.tasks.metrics import decibels
-from onnxq.tasks.probe import Probe, is_named_like
+from onnxq.tasks.probe import Probe
 from onnxq.tasks.task import Task
 
 # Fewer values show no channel's own variation, so all channels are then taken as one.
@@ -21,23 +22,21 @@ class Signal(Task):
     needs = "nothing"
     good, broken = 20.0, 8.0
     """In dB of centered SQNR. At 20 dB, a regression loses a hundredth of what it explains."""
+    index_limits = 13.0, 5.0
+    """For indices, of which 95% and 68% are then equal."""
     speech_limits = 10.0, 6.0
     """For warped spectrograms. A voice's second take of a sentence has about 11 dB."""
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self:
-        has_boxes = any(_may_be_boxes(name, x.shape) for name, x in probe.floats.items())
-        if probe.first.image_shape and has_boxes and not is_named:
+        tables = (sorted(x.shape[1:]) for x in probe.floats.values() if x.ndim == 3)
+        has_long_table = probe.first.image_shape and any(b > 10 * a > 40 for a, b in tables)
+        if not is_named and (has_long_table or may_be_boxes(probe)):
             return cls(
                 assumption="the outputs may be boxes, but in no layout that onnxq knows. Name one "
                 "with --task detection:LAYOUT, or decode them in --task FILE.py"
             )
         return cls(assumption="" if is_named else "the outputs point to no other")
-
-
-def _may_be_boxes(name: str, shape: tuple[int, ...]) -> bool:
-    is_long_table = len(shape) == 3 and max(shape[1:]) > 10 * min(shape[1:]) > 40
-    return is_named_like(name, "box|anchor") or shape[1:][-1:] == (4,) or is_long_table
 
 
 class CenteredMeter:

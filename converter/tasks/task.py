@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.probe import Probe, Run
+from onnxq.tasks.verdict import Verdict
 
 
 class LabelMeter(Protocol):
@@ -73,6 +74,10 @@ class Task:
 
     def cosine(self, totals: Array) -> float | None:
         return None
+
+    def ceiling(self, totals: Array) -> Verdict:
+        """Return the best verdict that anything beside the quality allows."""
+        return "good"
 
     def in_words(self, agreement: str, totals: Array) -> str:
         return f"{agreement} of {self.count(totals):,.0f} {self.units} agree"

@@ -75,3 +75,7 @@ def verdict_of(quality: Estimate | None, rows: int, good: float, broken: float) 
     if quality.value < broken:
         return "broken"
     return "good" if quality.value >= good else "degraded"
+
+
+def worst_verdict(*verdicts: Verdict) -> Verdict:
+    return min(verdicts, key=VERDICTS.index)

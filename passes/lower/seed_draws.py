@@ -7,18 +7,23 @@ nothing to an operator that has a seed.
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import is_op
+from onnxq.passes.core.graph import input_at, is_op
 
-RANDOM_OPS = (
+_RANDOM_OPS = (
     *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"),
     "RandomUniformLike",
 )
 
 
+def draws(node: ir.Node) -> bool:
+    """A Dropout does if it is told whether it trains."""
+    return is_op(node, *_RANDOM_OPS) or (is_op(node, "Dropout") and input_at(node, 2) is not None)
+
+
 class SeedDraws(Pass):
     def edit(self, editor: Editor) -> None:
-        drawing = (node for node in editor.nodes() if is_op(node, *RANDOM_OPS))
-        for number, node in enumerate(drawing, 1):
+        for number, node in enumerate(filter(draws, editor.nodes()), 1):
             if "seed" not in node.attributes:
-                node.attributes["seed"] = ir.AttrFloat32("seed", 7919.0 * number)
+                kind = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
+                node.attributes["seed"] = kind("seed", 7919 * number)
                 editor.modified = True

@@ -74,3 +74,11 @@ def test_the_default_output_is_checked_before_any_work(onnxq_cli, tmp_path):
 def test_help_needs_neither_numpy_nor_onnx():
     script = "import sys, onnxq.cli.main; print({'numpy', 'onnx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_empty_values_mean_what_they_meant_in_the_first_release(onnxq_cli, tmp_path):
+    config = ConvertConfig.of(precision="int8", fallback="", provider="", gptq=None)
+    assert config.changed() == {"precision": "int8", "gptq": False}
+    (tmp_path / "m.onnx").write_bytes(linear(random_weight()).SerializeToString())
+    (tmp_path / "onnxq.toml").write_text('precision = "fp16"\nshape = []\nskip = []\nfallback = ""')
+    assert "1 fp16" in onnxq_cli("convert").stdout

@@ -91,6 +91,12 @@ def test_with_no_spare_samples_a_share_is_held_back():
     assert result.model == convert(plan=result.plan, samples=None).model
 
 
+def test_a_single_feed_gives_up_some_of_its_rows():
+    result = convert(precision="int8", data=[CALIBRATION])
+    assert result.evidence.finding.startswith("100% of 16 samples agree")
+    assert result.model == convert(plan=result.plan, data=[CALIBRATION]).model
+
+
 def test_with_nothing_to_hold_back_there_is_no_verdict():
     evidence = convert(precision="int8", data={"input": pixels()[:1]}).evidence
     assert (evidence.verified_on, evidence.verdict) == ("synthetic", "unknown")

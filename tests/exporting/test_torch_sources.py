@@ -195,7 +195,7 @@ def test_hf_processors_tell_how_they_fit_images(torch, tmp_path):
     from onnxq.exporting.hf_inputs import image_config
 
     expected = {
-        "Detr": ("letterbox-corner", None, False),
+        "Detr": ("stretch", None, False),
         "CLIP": ("crop", 224, False),
         "DeiT": ("stretch", 256, False),
         "ConvNext": ("stretch", None, False),

@@ -96,6 +96,25 @@ def test_an_unknown_layout_is_a_signal_with_a_hint_until_it_is_named():
         judged(model, model, DATA, task="detection:detr")
 
 
+@pytest.mark.parametrize("form", ["sigmoid detr", "plain scores"])
+def test_a_detector_of_one_class_that_finds_nothing_is_broken(form):
+    def model(factor):
+        boxes, scores, _ = scene()
+        scores = scores * factor
+        if form == "plain scores":
+            return replaying(boxes=corners_of(boxes), scores=scores[..., 0])
+        return replaying(a=np.log(scores / (1 - scores)), b=np.clip(boxes / 64, 0, 1))
+
+    score = judged(model(1), model(0.1), DATA)
+    assert (score.task, score.verdict, score.agreement) == ("detection", "broken", 0)
+
+
+def test_boxes_in_an_unknown_layout_pass_for_no_other_task():
+    boxes, scores, _ = scene()
+    model = replaying(offsets=boxes - 30, scores=scores[..., 0])
+    assert "no layout" in judged(model, model, DATA).assumption
+
+
 def test_lists_of_another_length_count_as_errors():
     def thresholded(least):
         boxes, objectness, _ = scene(1)

@@ -50,6 +50,25 @@ def test_indices_are_equal_or_not():
     assert score.sqnr_db == pytest.approx(3.01, abs=0.01) and score.verdict == "broken"
 
 
+def test_ruined_indices_do_not_hide_beside_sound_floats():
+    indices = RNG.integers(1000, size=(32, 20))
+    first, second = (replaying(y=VALUES, ids=x) for x in (indices, indices[::-1]))
+    with pytest.raises(onnxq.OnnxqError, match="broken: .% of its values unchanged"):
+        onnxq.compare(first, second, data=pictures(32), task="signal", min_sqnr=30)
+
+
+def test_a_rounded_float_is_a_quantity():
+    text = "g (float[N,64] x) => (int32[N,32] y) { h = MatMul(x, w) y = Cast<to=6>(h) }"
+    first, second = (parsed(text, w=random_weight() * np.float32(x)) for x in (100, 101))
+    assert judged(first, second, random_weight(1, (32, 64))).sqnr_db == pytest.approx(40, abs=0.5)
+
+
+def test_a_dropout_that_trains_draws_alike_too():
+    text = "g (float[N,64] x) => (float[N,64] y) { y = Dropout(x, half, on) }"
+    model = parsed(text, half=np.float32(0.5), on=np.True_)
+    assert judged(model, model, random_weight(1, (32, 64))).sqnr_db is None
+
+
 def test_both_models_get_the_same_random_draws():
     model = parsed(
         """g (float[N,64] x) => (float[N,32] y) {

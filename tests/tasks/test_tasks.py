@@ -91,7 +91,7 @@ def test_a_regression_does_not_hide_behind_its_largest_value():
     assert judged(forecast, forecast, pictures(32)).task == "signal"
     largest = np.array([0, 0, 0, 20])
     score = judged(replaying(y=values + largest), replaying(y=values * 0 + largest), pictures(32))
-    assert (score.task, score.agreement, score.verdict) == ("classification", 100, "degraded")
+    assert (score.task, score.agreement, score.verdict) == ("classification", 100, "broken")
 
 
 def test_labels_tell_a_wide_classifier_from_an_embedder():
@@ -171,11 +171,35 @@ def test_losing_a_small_object_is_no_small_loss():
 
 
 def test_an_output_that_the_task_does_not_read_is_still_judged():
-    logits, depth = RNG.normal(size=(32, 10)), RNG.normal(size=(32, 4, 4))
-    models = (replaying(logits=logits, depth=x) for x in (depth, depth * 0))
-    score = judged(*models, pictures(32))
-    assert (score.agreement, score.verdict) == (100, "degraded")
+    logits, depth = RNG.normal(size=(32, 10)), RNG.normal(size=(32, 9, 9))
+    original = replaying(logits=logits, depth=depth)
+    for factor, verdict in ((0.95, "good"), (0.5, "degraded"), (0, "broken")):
+        score = judged(original, replaying(logits=logits, depth=depth * factor), pictures(32))
+        assert (score.agreement, score.verdict) == (100, verdict)
     assert "but depth has" in score.finding
+
+
+def test_many_labels_can_be_lost_while_the_top_one_stays():
+    text = "g (float[N,64] x) => (float[N,C] prob) {h=MatMul(x, w) s=Add(h, b) prob=Sigmoid(s)}"
+    models = (parsed(text, w=random_weight() / 4, b=np.float32(bias)) for bias in (0, -12))
+    score = judged(*models, ROWS)
+    assert (score.agreement, score.verdict) == (100, "broken")
+
+
+def test_one_score_is_two_classes_to_who_asks_for_agreement():
+    first, second = (linear(random_weight(0, (64, 1)) + x) for x in (0, 0.1))
+    same = (ROWS @ random_weight(0, (64, 1)) > 0) == (ROWS @ (random_weight(0, (64, 1)) + 0.1) > 0)
+    result = onnxq.compare(first, second, data=ROWS, samples=64, min_agreement=50)
+    assert result.agreement == pytest.approx(100 * same.mean()) and result.agreement < 100
+
+
+@pytest.mark.parametrize("form", ["last plane", "one-hot", "floats"])
+def test_masks_come_in_the_forms_that_frameworks_give(form):
+    logits = RNG.normal(size=(8, 5, 64, 64))
+    masks = logits.argmax(1)
+    labels = {"last plane": masks[..., None], "one-hot": np.eye(5)[masks].transpose(0, 3, 1, 2)}
+    data = {"input": pictures(8), "label": labels.get(form, masks.astype(np.float32))}
+    assert judged(replaying(mask=logits), replaying(mask=logits), data).metrics == {"miou": 100}
 
 
 def test_too_few_samples_give_no_verdict_unless_it_is_plain():

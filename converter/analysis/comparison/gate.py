@@ -45,6 +45,8 @@ def apply_gate(comparer: ModelComparer, limits: Limits) -> tuple[Comparison, Gat
     message = f"{limits} is not met: {', and '.join(faults)}."
     if result.synthetic:
         message += " The samples were synthetic: pass --data to judge on real ones."
+    elif score.verdict == "good" and score.agreement is not None and "min_sqnr" in missed:
+        message += f" Yet {score.finding}: --min-agreement may suit this task better."
     elif not score.missing:
         message += f" `onnxq convert {limits}` searches for the layers that must fall back."
     return result, GateError(message, result)

@@ -28,7 +28,7 @@ def best_skip(
 ) -> Skip | None:
     """Rank the layers by their effect on the outputs, and try the first. One always stays."""
     parts = [name for name in quantized_parts(start.plan, fallback) if name in start.plan.layers]
-    if len(parts) < 2:
+    if len(parts) < 2 or score.verdict == "unknown":
         return None
     few = scorer.on(scorer.batches.spread(_BATCHES))
 
@@ -46,5 +46,4 @@ def best_skip(
 
 
 def _loss(score: Score) -> float:
-    is_counted = score.agreement is not None and score.verdict != "unknown"
-    return 100 - score.quality if is_counted and score.quality is not None else score.noise
+    return score.noise if score.agreement is None else 100 - (score.quality or 0)

@@ -32,7 +32,7 @@ _FREE_KEYS = (*ReadingConfig.options(), "inputs", "outputs")
 
 class Settings(FormatConfig, FittingConfig, StepsConfig, ScopeConfig, ReadingConfig):
     held_back: Annotated[int, Field(ge=0)] = 0
-    """Of the `samples`, the last ones that went to confirm a budget."""
+    """Of the `samples`, the last ones that were held out to score on."""
 
     @model_serializer
     def _as_stored(self) -> dict[str, Any]:
