@@ -53,7 +53,7 @@ def test_indices_are_equal_or_not():
 def test_ruined_indices_do_not_hide_beside_sound_floats():
     indices = RNG.integers(1000, size=(32, 20))
     first, second = (replaying(y=VALUES, ids=x) for x in (indices, indices[::-1]))
-    with pytest.raises(onnxq.OnnxqError, match="broken: .% of its values unchanged"):
+    with pytest.raises(onnxq.OnnxqError, match=r"broken: \d% of its values unchanged"):
         onnxq.compare(first, second, data=pictures(32), task="signal", min_sqnr=30)
 
 
