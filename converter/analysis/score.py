@@ -53,6 +53,11 @@ class Score(Figures):
     quality: float | None
     """What the verdict goes by: a percentage, or dB for `signal`."""
 
+    @property
+    def least_db(self) -> float:
+        """The least SQNR of the outputs that both models have, indices included."""
+        return min((error.rank for error in self.outputs.values()), default=math.inf)
+
     def cautions(self) -> list[str]:
         return [
             f"The original's output {name} is NaN or infinite throughout, so its figures mean "

@@ -44,7 +44,7 @@ def sessions_for(
 
 def worst_of(scores: Iterable[Score]) -> Score:
     return min(
-        scores, key=lambda score: (not score.non_finite, score.verdict != "broken", score.rank)
+        scores, key=lambda score: (not score.non_finite, score.verdict != "broken", score.least_db)
     )
 
 

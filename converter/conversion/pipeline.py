@@ -146,12 +146,21 @@ class Pipeline:
         quantizer = Quantizer(named, label, self.scheme, samples, self.runtime, self.replay)
         quantized = quantizer.run()
         score, plan = verify(quantized.model, scorer), quantized.plan
-        sound_db = _SOUND_FP16_DB if self.scheme.is_cast else _SOUND_QUANTIZED_DB
-        is_doubtful = score.non_finite or (plan.half_type == "fp16" and score.rank < sound_db)
-        if is_doubtful and set(plan.half_nodes) - set(plan.layers) and not self.replay:
-            cautious = quantizer.with_only_layers_in_half(quantized)
-            if (second := verify(cautious.model, scorer)).rank > score.rank + _WORTHWHILE_DB:
-                quantized, score = cautious, second
+        if set(plan.half_nodes) - set(plan.layers) and not self.replay:
+            # A fault may show in few samples. This is a decision, so calibration's may help.
+            is_scarce = samples.verified_on == "held-out" and score.samples < HELD_OUT_SAMPLES
+            others = [scorer.on(samples.calibration.spread(HELD_OUT_SAMPLES))] if is_scarce else []
+
+            def least_db(model: ir.Model, own: Score) -> float:
+                return min(x.least_db for x in (own, *(verify(model, y) for y in others)))
+
+            reached = least_db(quantized.model, score)
+            sound_db = _SOUND_FP16_DB if self.scheme.is_cast else _SOUND_QUANTIZED_DB
+            if score.non_finite or (plan.half_type == "fp16" and reached < sound_db):
+                cautious = quantizer.with_only_layers_in_half(quantized)
+                second = verify(cautious.model, scorer)
+                if least_db(cautious.model, second) > reached + _WORTHWHILE_DB:
+                    quantized, score = cautious, second
         if score.non_finite and not self._budget:
             worst = ",".join(layer.alias for layer in quantizer.worst_layers(quantized.model)[:3])
             raise VerificationError(
@@ -232,7 +241,7 @@ class Pipeline:
             samples = replace(made_up, calibration=calibration)
         if (kept := count_of(samples.calibration)) < count_of(calibration):
             self._held_back = self.config.samples - kept
-            logger.info("Calibrating on %d samples, which leaves some to score on.", kept)
+            logger.info("Only the first %d samples calibrate, which leaves some to score on.", kept)
         return samples, confirmations
 
     def _effect_of_passes(self, scorer: Scorer) -> Iterator[str]:
@@ -242,9 +251,8 @@ class Pipeline:
         # A pass may be what makes the model run, or may change its inputs.
         with suppress(OnnxqError):
             score = scorer.score(self._source.model, self._source.label)
-            worst = min((error.rank for error in score.outputs.values()), default=_UNCHANGED_DB)
-            if worst < _UNCHANGED_DB:
+            if score.least_db < _UNCHANGED_DB:
                 yield (
-                    f"--pass changed the model's answers: SQNR {worst:.1f} dB. "
+                    f"--pass changed the model's answers: SQNR {score.least_db:.1f} dB. "
                     "The figures of this conversion are against the model after it."
                 )

@@ -14,7 +14,6 @@ from onnxq.runtime.session import Runtime
 
 SYNTHETIC_SAMPLES = 8
 HELD_OUT_SAMPLES = 32
-_HELD_SHARE = 4
 
 Origin = Literal["held-out", "calibration", "synthetic"]
 
@@ -34,7 +33,7 @@ def count_of(batches: Spool[Batch]) -> int:
 def held_back(calibration: Spool[Batch], rest: Spool[Batch]) -> tuple[Spool[Batch], Spool[Batch]]:
     """Return both again, with the last calibration batches moved over if too few are to spare."""
     total = count_of(calibration) + count_of(rest)
-    lacking = min(HELD_OUT_SAMPLES, max(total // _HELD_SHARE, 1)) - count_of(rest)
+    lacking = min(HELD_OUT_SAMPLES, _share_of(total)) - count_of(rest)
     kept = len(calibration)
     while lacking > 0 and kept > 1:
         kept -= 1
@@ -47,8 +46,13 @@ def held_back(calibration: Spool[Batch], rest: Spool[Batch]) -> tuple[Spool[Batc
 def parted(feed: Batch, inputs: list[InputSpec]) -> list[Spool[Batch]]:
     """Hold back some rows of the only feed, if its batch size is free."""
     rows = len(feed.split(inputs))
-    kept, *held = feed.split(inputs, rows - max(rows // _HELD_SHARE, 1))
+    kept, *held = feed.split(inputs, rows - _share_of(rows))
     return [Spool([kept]), Spool(held)]
+
+
+def _share_of(total: int) -> int:
+    """Where even a quarter is too few for a verdict, calibration needs the samples more."""
+    return max(total // (4 if total >= HELD_OUT_SAMPLES else 8), 1)
 
 
 def made_up_samples(model: ir.Model, inputs: list[InputSpec], runtime: Runtime) -> Samples:

@@ -50,10 +50,12 @@ class OutputMeter:
         if is_alike and tokens is not None and want.shape[:2] == tokens.shape:
             want, got = want[tokens], got[tokens]
         if self.kind.is_index:
+            self.errors.add(*_as_hits(want, got, is_unordered=False))
             want, got = _as_hits(want, got, self.kind.is_unordered)
-        elif is_alike and (is_hidden := _hidden(want, got)).any():
-            want, got = np.where(is_hidden, -np.inf, want), np.where(is_hidden, -np.inf, got)
-        self.errors.add(want, got)
+        else:
+            if is_alike and (is_hidden := _hidden(want, got)).any():
+                want, got = np.where(is_hidden, -np.inf, want), np.where(is_hidden, -np.inf, got)
+            self.errors.add(want, got)
         if want.shape != got.shape or (self.kind.has_free_length and not self.kind.is_index):
             want, got = aligned_frames(want, got)
         elif want.size:

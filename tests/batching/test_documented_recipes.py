@@ -31,7 +31,7 @@ def test_the_ci_recipe_passes_and_then_fails_when_accuracy_falls(tmp_path, onnxq
 
     # Images that are almost black give ranges that clip the real ones.
     np.savez(tmp_path / "data/calibration.npz", input=pixels()[:64] // 64)
-    assert "Top-1 fell by" in onnxq_cli(*shlex.split(command)[1:], status=1).stderr
+    assert "Accuracy fell by" in onnxq_cli(*shlex.split(command)[1:], status=1).stderr
 
 
 def test_the_jobs_file_of_the_manual(project):

@@ -69,7 +69,9 @@ def worst_sqnr(original, converted, feeds):
 def check_conversion(model, feeds, precision, min_db=None, **flags):
     """Calibrate on most of `feeds`. The result must be valid, alike, close and comparable."""
     cut = len(feeds) * 3 // 4
-    conversion = onnxq.convert(model, precision=precision, **{"data": feeds[:cut], **flags})
+    conversion = onnxq.convert(
+        model, precision=precision, **{"data": feeds[: cut + 2], "samples": cut, **flags}
+    )
     converted = conversion.model
     onnx.checker.check_model(converted, full_check=True)
     assert interface(converted) == interface(model)

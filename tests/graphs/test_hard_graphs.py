@@ -15,7 +15,7 @@ SHORT = {
     # The offset is just too small for the rule that would keep its layer in float32.
     ("offset_output", "fp16"): "31.4 dB as written, under 35",
     # An integer Conv rounds its result with one scale, which these results suit badly.
-    ("masked_logits_after_conv", "int8"): "19.9 dB in a default session, under 20",
+    ("masked_logits_after_conv", "int8"): "5.1 dB in a default session, under 20",
     ("offset_output", "int8"): "15.2 dB in a default session, under 20",
     ("old_softmax", "int8"): "13.0 dB in a default session, under 20",
     ("uneven_outputs", "int8"): "1.2 dB in a default session, under 20",

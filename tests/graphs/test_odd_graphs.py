@@ -74,8 +74,8 @@ def test_a_node_that_a_newer_opset_would_change_is_refused(opset, node, numbers)
 def test_a_random_node_is_not_blamed_on_the_layers():
     text = """g (float[2,8] x) => (float[2,8] y) {
         h = MatMul(x, w)  noise = RandomNormalLike(h)  y = Mul(h, noise) }"""
-    [warning] = onnxq.convert(parsed(text, w=(8, 8)), precision="fp16").warnings
-    assert "No layer is under" in warning
+    result = onnxq.convert(parsed(text, w=(8, 8)), precision="fp16")
+    assert result.evidence.sqnr_db > 50 and not result.warnings
 
 
 def test_compare_calls_a_wide_layer_between_integer_ones_wide():
