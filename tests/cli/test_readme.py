@@ -15,21 +15,21 @@ README = (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.hub
-def test_the_resnet_50_run(shared, tmp_path):
+def test_the_runs_of_the_first_screen(shared, tmp_path):
     checkout = tmp_path / "onnxq"
     checkout.mkdir()
-    (checkout / "models").symlink_to(ROOT / "models")
-    (tmp_path / "shared").symlink_to(shared)
-    programs = {"python": [sys.executable], "onnxq": [sys.executable, "-m", "onnxq"]}
+    for name in ("coco", "imagenet", "third_party_models/yolox_nano.onnx"):
+        (checkout / Path(name).name).symlink_to(shared / "data" / name)
     commands = re.findall(r"^\$ (.+)", README, re.MULTILINE)
     assert commands
-    for program, *arguments in map(shlex.split, commands):
+    verdicts = []
+    for words in map(shlex.split, commands):
         done = subprocess.run(
-            [*programs[program], *arguments], cwd=checkout, capture_output=True, text=True
+            [sys.executable, "-m", *words], cwd=checkout, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
-    *_, agreement = re.findall(r"([\d.]+)% +[\d.]+ dB", done.stdout)
-    assert float(agreement) >= 95
+        verdicts += re.findall(r"Verdict +(\w+):", done.stdout)
+    assert verdicts == re.findall(r"Verdict +(\w+):", README) != []
 
 
 def test_the_python_example(tmp_path, monkeypatch):
