@@ -53,9 +53,10 @@ def interface(model):
     return [(value.name, value.type.tensor_type.elem_type) for value in ends], [v.type for v in fed]
 
 
-def worst_sqnr(original, converted, feeds):
+def worst_sqnr(original, converted, feeds, optimize=True):
     """Run both in a default session. A faint output is judged as if its values were 0.1."""
-    runs = [[s.run(None, feed) for feed in feeds] for s in map(session, (original, converted))]
+    sessions = session(original), session(converted, optimize)
+    runs = [[s.run(None, feed) for feed in feeds] for s in sessions]
     worst = np.inf
     for want, got in zip(*(zip(*run, strict=True) for run in runs), strict=True):
         assert [np.shape(item) for item in want] == [np.shape(item) for item in got]

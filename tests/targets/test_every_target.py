@@ -42,7 +42,8 @@ def test_a_random_graph_is_converted_to_what_the_target_takes(seed, target):
     model, feeds = random_case(seed)
     precision = QUANTIZED[(seed + len(target)) % len(QUANTIZED)]
     result, _ = check_accepted(model, feeds, target, precision)
-    assert worst_sqnr(model, result.model, feeds[-8:]) >= MIN_SQNR_DB[precision]
+    # Only the CPU's files are guarded against ONNX Runtime's fusions.
+    assert worst_sqnr(model, result.model, feeds[-8:], target == "cpu") >= MIN_SQNR_DB[precision]
 
 
 @pytest.mark.parametrize("target", TARGETS)
