@@ -241,7 +241,7 @@ def test_skip_only_and_plan_mean_what_they_do_in_convert(tmp_path):
     def formats(result):
         return {layer.alias: layer.precision for layer in result.plan.layers.values()}
 
-    for flags in ({"skip": "Conv_0"}, {"only": ["Gemm_*"]}, {"keep_fp16": 1}):
+    for flags in ({"skip": "Conv_0"}, {"only": ["Gemm_*"]}, {"keep_fp16": 1, "samples": 16}):
         twin = onnxq.convert(classifier(), precision="int8", data=samples(), **flags)
         assert formats(finetune(None, "int8", 2, round_from=1, **flags)) == formats(twin)
     saved = tmp_path / "plan.json"
@@ -383,7 +383,7 @@ def test_hard_graphs_train_or_are_refused_by_name(shared, monkeypatch):
     # Two steps seldom help, and a start that is kept is not compared with PyTorch.
     train = Trainer.train
     monkeypatch.setattr(Trainer, "train", lambda *arguments: max(train(*arguments), 1))
-    monkeypatch.setattr("onnxq.finetuning.run.is_better", lambda *_: True)
+    monkeypatch.setattr("onnxq.finetuning.run._is_better", lambda *_: True)
     refused = {}
     for name, make in CASES.items():
         case = make()
