@@ -7,7 +7,7 @@ from onnxq.passes.core.graph import Array
 _WINDOW, _HOP, _BANDS = 1024, 256, 12
 # Quieter bands, against the loudest, count as silence.
 _FLOOR = 1e-4
-_MOST_FRAMES = 2048
+_MOST_FRAMES, _MOST_PIECES = 2048, 4
 # Warping would forgive speech at any speed, so a greater change of length counts as all lost.
 _MOST_STRETCH = 1.5
 
@@ -31,9 +31,10 @@ def aligned_frames(want: Array, got: Array) -> tuple[Array, Array]:
         first, second = np.log(first + floor), np.log(second + floor)
     if not (len(first) and len(second)) or first.shape[1] != second.shape[1]:
         return (first, np.zeros_like(first)) if len(first) else (np.zeros_like(second), second)
-    # Long outputs go in pieces, which keeps the time linear.
+    # Warping takes quadratic time, so of a long output a few pieces stand for the whole.
     pieces = min(-(-max(len(first), len(second)) // _MOST_FRAMES), len(first), len(second))
-    pairs = map(_warped, np.array_split(first, pieces), np.array_split(second, pieces))
+    step = -(-pieces // _MOST_PIECES)
+    pairs = map(_warped, *(np.array_split(x, pieces)[::step] for x in (first, second)))
     wanted, found = map(np.concatenate, zip(*pairs, strict=True))
     return wanted, found
 
