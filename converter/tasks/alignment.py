@@ -21,8 +21,11 @@ def aligned_frames(want: Array, got: Array) -> tuple[Array, Array]:
     want, got = np.atleast_1d(want, got)
     differing = [a for a, size in enumerate(want.shape) if got.shape[a : a + 1] != (size,)]
     axis = differing[0] if differing else int(np.argmax(want.shape))
-    is_near = want.ndim == got.ndim and (
-        not want.size or 1 / _MOST_STRETCH <= got.size / want.size <= _MOST_STRETCH
+    # Bytes of another length are a file, such as an encoded image, which no warping pairs.
+    is_near = (
+        want.ndim == got.ndim
+        and want.dtype != np.uint8
+        and (not want.size or 1 / _MOST_STRETCH <= got.size / want.size <= _MOST_STRETCH)
     )
     first, second = _frames(want, axis), _frames(got if is_near else np.zeros(0), axis)
     if is_waveform(want):
