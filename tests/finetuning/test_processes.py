@@ -65,10 +65,14 @@ def test_a_killed_run_resumes_to_the_same_file(tmp_path):
 
 @pytest.mark.parametrize("amp", [False, True])
 def test_a_run_that_stops_at_every_write_ends_alike(tmp_path, monkeypatch, amp):
-    from onnxq.finetuning.training import store
+    from onnxq.finetuning import checkpoints
 
     write_inputs(tmp_path)
-    keywords, write, written = SCHEDULE | {"steps": 16, "amp": amp}, store.write_checkpoint, set()
+    keywords, write, written = (
+        SCHEDULE | {"steps": 16, "amp": amp},
+        checkpoints.write_checkpoint,
+        set(),
+    )
     whole = in_this_process(tmp_path, "whole", **keywords)
 
     def write_and_stop(checkpoint, path):
@@ -77,7 +81,7 @@ def test_a_run_that_stops_at_every_write_ends_alike(tmp_path, monkeypatch, amp):
             written.add(key)
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(store, "write_checkpoint", write_and_stop)
+    monkeypatch.setattr(checkpoints, "write_checkpoint", write_and_stop)
     resumed = None
     while resumed is None:
         with contextlib.suppress(KeyboardInterrupt):
