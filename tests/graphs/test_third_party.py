@@ -23,8 +23,10 @@ FLOORS = {
     "silero_vad_16k_op15": (54, 7, 11),
     "ultraface_rfb320": (66, 43, 36),
     "yolox_nano": (41, 14, 9),
-    "yunet_n_dynamic": (41, 9, 8),
+    "yunet_n_dynamic": (51, 10, 13),
 }
+# No face fills these pictures, so this map is all but zero and its SQNR is chance.
+SILENT = {"yunet_n_dynamic": "obj_32"}
 
 
 @pytest.fixture
@@ -52,7 +54,10 @@ def compared(shared, path_of):
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", FLOORS)
 def test_converts_and_compares(compared, name, precision):
-    worst = min(error.rank for error in compared(name, precision, 4, 2).outputs.values())
+    errors = dict(compared(name, precision, 4, 2).outputs)
+    if name in SILENT:
+        assert errors.pop(SILENT[name]).max_abs < 0.1
+    worst = min(error.rank for error in errors.values())
     assert FLOORS[name][PRECISIONS.index(precision)] < worst < np.inf
 
 
