@@ -8,7 +8,7 @@ from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
 from onnxq.passes.core.protos import infer_types
 
 FUSED_LAYER_OPS = ("FusedConv", "FusedGemm", "FusedMatMul")
-_RESTORING_OPS = ("DequantizeLinear", "QuantizeLinear", "Cast", "Sum")
+_RESTORING_OPS = ("DequantizeLinear", "QuantizeLinear", "Cast", "Mul", "Sum", "Transpose")
 _TWO_OPERANDS = ("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul")
 # fmt: off
 _ONE_OPERAND = (
@@ -37,7 +37,7 @@ def family_of(node: ir.Node) -> str:
     return node.op_type.removeprefix("QLinear")
 
 
-def is_fixed(value: ir.Value, depth: int = 3) -> bool:
+def is_fixed(value: ir.Value, depth: int = 4) -> bool:
     """Whether `value` is a constant, or a narrow one being widened."""
     if is_constant(value):
         return True

@@ -6,8 +6,9 @@ that they cannot disagree.
 
 from collections.abc import Iterable, Iterator
 from copy import copy
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxq.analysis.rubric import Rubric, first_answers
@@ -20,13 +21,20 @@ from onnxq.runtime.session import Runtime, Session
 from onnxq.runtime.support import computes_in
 from onnxq.targets.foreign import lowered_for
 from onnxq.tasks.config import TaskConfig
+from onnxq.tasks.metrics import flattened
 from onnxq.tasks.probe import Outputs
 
 
 def outputs_of(session: Session, batch: Batch) -> Outputs:
     """Run a batch, and leave out the rows that only fill it."""
-    outputs = map(batch.real_rows, session.run(batch.feed))
+    outputs = (batch.real_rows(_unzipped(output)) for output in session.run(batch.feed))
     return dict(zip(session.output_names, outputs, strict=True))
+
+
+def _unzipped(output: Any) -> Any:
+    """A ZipMap gives each row's scores as a dict by class."""
+    is_zipped = isinstance(output, list) and output and isinstance(output[0], dict)
+    return np.array([flattened(row) for row in output], np.float32) if is_zipped else output
 
 
 def sessions_for(

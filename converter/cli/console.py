@@ -150,3 +150,7 @@ def counted(count: int, noun: str) -> str:
 
 def milliseconds(time_ms: float) -> str:
     return f"{time_ms:.{1 if time_ms >= 10 else 3}f} ms"
+
+
+def releases_from(oldest: str | None) -> str:
+    return f"ONNX Runtime {oldest} and later" if oldest else "no known release of ONNX Runtime"

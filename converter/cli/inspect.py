@@ -65,7 +65,8 @@ def _print_facts(result: "Inspection") -> None:
     facts = {
         "Inputs": list(map(_described, result.inputs)),
         "Outputs": list(map(_described, result.outputs)),
-        "Opset": [str(result.opset)],
+        "Opset": [f"{result.opset}, IR version {result.ir_version}"],
+        "Loads on": [console.releases_from(result.oldest_onnxruntime)],
         "Layers": [", ".join(f"{count} {name}" for name, count in counts) or "none"],
         "Parameters": [f"{result.parameters:,}"],
         "MACs": [f"{result.macs:,}", *result.assumptions],

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from onnxq.cli import console
-from onnxq.conversion.advice import place_of
+from onnxq.conversion.advice import place_of, some_of
 from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
 from onnxq.io.remote.urls import Name, shown
 from onnxq.passes.core.plan import Plan
@@ -14,7 +14,6 @@ _SAMPLE_KINDS = {
     "held-out": "that calibration did not see",
     "synthetic": "of synthetic input",
 }
-_MOST_NAMES = 6
 
 
 def print_summary(
@@ -31,12 +30,14 @@ def print_summary(
         ),
         "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
         "Fallback": _fallback_lines(plan),
+        "Weights": _storage_lines(plan),
         "Steps": [", ".join(steps)] if steps else [],
         "Training": training,
-        "Size": [sizes],
+        "Size": [sizes, *_wide_lines(result)],
         "Accuracy": _accuracy_lines(result.evidence, plan),
         "Budget": _budget_lines(result.budget),
         "Latency": _latency_lines(result.evidence),
+        "Loads on": _version_lines(result),
         "Target": _target_lines(plan),
     }
     console.say(f"{shown(source)} -> {shown(output)}", "bold")
@@ -56,15 +57,23 @@ def _fallback_lines(plan: Plan) -> list[str]:
     for name, reason in plan.float32.items():
         if name not in plan.layers:
             groups["fp32", reason].append(name)
-    return [f"{_some_of(names)}: {kind}, {reason}" for (kind, reason), names in groups.items()]
+    return [f"{some_of(names)}: {kind}, {reason}" for (kind, reason), names in groups.items()]
 
 
-def _some_of(names: list[str]) -> str:
-    listed = names[:_MOST_NAMES]
-    while len(listed) > 1 and len(", ".join(listed)) > 60:
-        listed.pop()
-    rest = len(names) - len(listed)
-    return ", ".join(listed) + (f" and {rest} more" if rest else "")
+def _storage_lines(plan: Plan) -> list[str]:
+    groups: dict[str, list[str]] = defaultdict(list)
+    for name, weight in (plan.other_weights or {}).items():
+        if weight.precision != "fp32":
+            groups[weight.precision.removesuffix("_weight")].append(name)
+    return [f"{some_of(x)}: stored as {kind}, and restored for use" for kind, x in groups.items()]
+
+
+def _wide_lines(result: Conversion) -> list[str]:
+    return [
+        f"{x.percent:.0f}% of the weights stayed wide, {some_of(x.names)}: {x.reason}"
+        for x in result.wide_weights
+        if x.percent >= 1
+    ]
 
 
 def _accuracy_lines(evidence: Evidence, plan: Plan) -> list[str]:
@@ -95,6 +104,13 @@ def _latency_lines(evidence: Evidence) -> list[str]:
         return []
     times = " -> ".join(map(console.milliseconds, (before, after)))
     return [f"{times} ({after / before:.2f}x) {place_of(evidence)}"]
+
+
+def _version_lines(result: Conversion) -> list[str]:
+    target = target_named(result.plan.target)
+    if not target.is_onnx_runtime or result.plan.precision in target.refused_precisions:
+        return []
+    return [f"{console.releases_from(result.oldest_onnxruntime)}, with opset {result.opset}"]
 
 
 def _target_lines(plan: Plan) -> list[str]:

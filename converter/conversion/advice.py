@@ -19,6 +19,7 @@ NONE_TO_SPARE = (
     "Calibration took all of the data, so the figures are from synthetic inputs. Pass more "
     "samples, or score the result on others with `onnxq compare`."
 )
+_MOST_NAMES, _LONGEST_LIST = 6, 60
 _SLOWER = 1.1
 # A shorter run is mostly the runtime's own overhead.
 _TELLING_MS = 0.2
@@ -51,16 +52,19 @@ def frozen_inputs(original: ir.Model) -> Iterator[str]:
     names = [name_of(value) for value in original.graph.inputs if is_constant(value)]
     if names and original.ir_version >= FIRST_FREE_IR_VERSION:
         yield (
-            f"Inputs with a stored default are now constants: {_some_of(names)}. To go on feeding "
+            f"Inputs with a stored default are now constants: {some_of(names)}. To go on feeding "
             "one, remove its initializer from the original."
         )
 
 
 def cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
     """Yield the warnings that are not about accuracy."""
-    is_converted = any(layer.precision != "fp32" for layer in plan.layers.values())
-    if scheme.precision.name != "fp32" and not (is_converted or plan.half_nodes or plan.embeddings):
-        cause = "every layer stays as it was" if plan.layers else "it has no Conv, MatMul or Gemm"
+    own, kinds = plan.precision, {layer.precision for layer in plan.layers.values()}
+    stored = {weight.precision for weight in (plan.other_weights or {}).values()}
+    is_rounded = (stored if scheme.is_cast else stored | kinds) - {"fp32"}
+    if own != "fp32" and not (is_rounded or plan.half_nodes or plan.embeddings):
+        cause = "every layer stays as it was" if kinds else "it has no layer and no large weight"
+        cause = f"it is {own} already" if own in kinds else cause
         yield f"There is nothing to convert in this model: {cause}."
         return
     is_unscaled = not scheme.has_data and scheme.activation_scale is None
@@ -74,7 +78,7 @@ def cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
 def _speed_cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
     if evidence.unfused:
         aliases = [plan.layers[name].alias for name in evidence.unfused]
-        yield f"ONNX Runtime runs these integer layers on float kernels: {_some_of(aliases)}."
+        yield f"ONNX Runtime runs these integer layers on float kernels: {some_of(aliases)}."
     if (ratio := _slowdown(evidence)) > _SLOWER:
         if evidence.provider != short_name(CPU):
             cause = f"It may have no fast {scheme.precision.name} kernels."
@@ -100,6 +104,10 @@ def _slowdown(evidence: Evidence) -> float:
     return converted_ms / original_ms
 
 
-def _some_of(names: list[str], most: int = 8) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+def some_of(names: list[str]) -> str:
+    """List as many as fit a line."""
+    listed = names[:_MOST_NAMES]
+    while len(listed) > 1 and len(", ".join(listed)) > _LONGEST_LIST:
+        listed.pop()
+    rest = len(names) - len(listed)
+    return ", ".join(listed) + (f" and {rest} more" if rest else "")

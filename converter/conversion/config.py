@@ -59,6 +59,9 @@ class FormatConfig(Config):
         int | None,
         Count("Weights that share a scale.", least=2, applies_to=lambda p: p.block_size),
     ] = None
+    max_opset: Annotated[
+        int | None, Count("Write no newer opset than this, for an older runtime.", least=7)
+    ] = None
 
     @model_validator(mode="after")
     def _check_precision_takes_all(self) -> Self:

@@ -13,6 +13,7 @@ from onnxq.analysis.reporting.page import render_page
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion import advice
+from onnxq.conversion.accounting import wide_weights_of
 from onnxq.conversion.budgeting.budget import Budget, Fold
 from onnxq.conversion.budgeting.folds import samples_wanted, share_out
 from onnxq.conversion.budgeting.mixed_precision import BudgetSearch
@@ -208,7 +209,10 @@ class Pipeline:
         if config.save_plan is not None:
             write_plan(plan, located(config.save_plan))
         warnings = [*chosen.quantizer.warnings, *warnings]
-        return Conversion(self._source, self._protected, model, plan, evidence, warnings, outcome)
+        wide = wide_weights_of(chosen.quantizer.float_model, plan)
+        return Conversion(
+            self._source, self._protected, model, plan, evidence, warnings, outcome, wide
+        )
 
     def _report(
         self, model: ir.Model, scorer: Scorer, score: Score, verified_on: Origin, skip: list[str]

@@ -9,20 +9,29 @@ import onnx_ir as ir
 from onnxq.analysis.comparison.layers import LayerComparer, LayerError, worst_first
 from onnxq.conversion.calibration.observe import Observer, Statistics
 from onnxq.conversion.calibration.ranges import Range
-from onnxq.conversion.calibration.watch_list import watch_activations, watch_layer_inputs
+from onnxq.conversion.calibration.trial import WeightTrial
+from onnxq.conversion.calibration.watch_list import (
+    watch_activations,
+    watch_layer_inputs,
+    watch_variances,
+)
 from onnxq.conversion.conditioning.apply import apply_channel_factors, apply_channel_offsets
 from onnxq.conversion.conditioning.centering import choose_channel_offsets
 from onnxq.conversion.conditioning.equalization import choose_channel_factors
 from onnxq.conversion.fitting.activations import fit_activations
+from onnxq.conversion.fitting.other_weights import fit_other_weights, narrow_form
 from onnxq.conversion.fitting.weights import Fitted, Learned, fit_weights
 from onnxq.conversion.planning.activations import plan_activations
 from onnxq.conversion.planning.biases import plan_bias_shaping
 from onnxq.conversion.planning.blocklist import fp32_blocklist, ranges_to_watch
+from onnxq.conversion.planning.front_ends import front_end_nodes
 from onnxq.conversion.planning.half_precision import plan_half_precision
 from onnxq.conversion.planning.layers import KEPT_REASON, plan_layers
+from onnxq.conversion.planning.other_weights import plan_other_weights, wide_weights
 from onnxq.conversion.planning.revision import attribute_scales, fall_back_parts, quantized_parts
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.planning.selection import excluded_nodes
+from onnxq.conversion.planning.signal import offset_nodes, spare_faint_signals
 from onnxq.conversion.preparation.prepare import prepare
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.rewrite import rewrite
@@ -36,8 +45,10 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import all_values, name_of, nodes_by_name
 from onnxq.passes.core.metadata import Rescaling
-from onnxq.passes.core.plan import FittedWeight, Plan
+from onnxq.passes.core.plan import FittedWeight, Plan, WeightPlan
 from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.passes.core.weights import shared_weights
+from onnxq.runtime.exposed import with_layers_of
 from onnxq.runtime.named import Named
 from onnxq.runtime.session import Runtime
 
@@ -73,9 +84,24 @@ class Quantizer:
         self._observer = Observer(runtime, label, masks_padding, samples.calibration)
         self._excluded = excluded_nodes(original, scheme)
         opset = max(scheme.opset, replay.opset if replay else 0)
+        scheme.require_opset(opset)
+        self._takes_all_weights = scheme.precision.name != "fp32" and not (
+            replay and replay.knows_only_layers
+        )
+        precision = scheme.precision if self._takes_all_weights else None
+        if precision:
+            self._learn_types(original.model)
         with recorded_warnings() as self.warnings:
-            self._prepared = prepare(original, opset, runtime, label)
+            self._prepared = prepare(
+                original,
+                opset,
+                runtime,
+                label,
+                precision=precision,
+                max_opset=scheme.config.max_opset,
+            )
         self.float_model = self._prepared.model
+        self._ties = shared_weights(self.float_model) if precision else {}
         self._statistics = Statistics()
         self.rescalings: list[Rescaling] = []
 
@@ -89,7 +115,11 @@ class Quantizer:
         plan_activations(model, plan, scheme, self._excluded)
         blocklist = self._observe(plan)
         self._settle(plan, blocklist)
-        self._fitted = fit_weights(model, plan, scheme, self._statistics)
+        if not replay and spare_faint_signals(model, plan, self._statistics):
+            self._settle(plan, blocklist)
+        plan.other_weights = self._other_weights(plan)
+        self._fitted = fit_weights(model, plan, scheme, self._statistics, self._ties)
+        fit_other_weights(model, plan, scheme, self._ties, self._fitted)
         if replay:
             replay.apply_fallbacks(plan)
             self._settle(plan, blocklist)
@@ -127,12 +157,15 @@ class Quantizer:
         run_passes(model, SetConstants(learned.constants))
         for name, (scale, zero_point) in learned.scales.items():
             plan.activations[name].scale, plan.activations[name].zero_point = scale, zero_point
-        converted = rewrite(model, plan, Fitted(learned.weights), self.rescalings)
+        fitted = self._fitted.for_plan(plan)
+        others = {name: x for name, x in fitted.others.items() if name not in learned.constants}
+        converted = rewrite(model, plan, Fitted(learned.weights, others=others), self.rescalings)
         return Quantized(converted, plan, quantized.blocklist)
 
     def worst_layers(self, converted: ir.Model) -> list[LayerError]:
         """Rank the layers of `converted` by the error that each makes alone."""
-        comparer = LayerComparer(self._original, converted, self.rescalings, self._runtime)
+        original = with_layers_of(self._original, self._scheme.precision.name)
+        comparer = LayerComparer(original, converted, self.rescalings, self._runtime)
         batches = self._samples.calibration.spread(_RANKING_SAMPLES)
         return worst_first(comparer.measure(batches, cumulative=False))
 
@@ -141,17 +174,21 @@ class Quantizer:
         model, scheme, replay = self.float_model, self._scheme, self._replay
         if replay:
             self._excluded = replay.exclusions(self._prepared, self._excluded)
-        plan = plan_layers(self._prepared, scheme, self._excluded)
+        elif self._takes_all_weights:
+            self._excluded = front_end_nodes(model, scheme, self._observer) | self._excluded
+        plan = plan_layers(self._prepared, scheme, self._excluded, self._ties)
         between = nodes_by_name(model).keys() - plan.layers.keys()
         plan.skipped = {n: self._excluded[n] for n in sorted(between & self._excluded.keys())}
         if replay:
             replay.shape_draft(plan, model)
-            self._learn_types()
+            self._learn_types(model)
         elif scheme.is_integer:
             plan_activations(model, plan, scheme, self._excluded)
             if scheme.has_data:
+                # Factors would make tied weights differ, and each would then be stored.
+                tied = {name_of(node) for value in self._ties for node in value.consumers()}
                 plan.channel_factors = choose_channel_factors(
-                    model, plan, scheme, self._excluded, self._observer
+                    model, plan, scheme, {*self._excluded, *tied}, self._observer
                 )
             else:
                 _require_no_calibration(plan)
@@ -159,10 +196,24 @@ class Quantizer:
             plan.channel_offsets = choose_channel_offsets(model, plan, self._observer)
         return plan
 
-    def _learn_types(self) -> None:
-        """Only a run shows what a custom operator makes, and a replay has no profiling run."""
-        untyped = {name_of(v): Range() for v in all_values(self.float_model) if v.type is None}
-        self._observer.spread(1).observe(self.float_model, Statistics(untyped), "Finding types")
+    def _learn_types(self, model: ir.Model) -> None:
+        """Only a run shows what a custom or fused operator makes."""
+        if untyped := {name_of(v): Range() for v in all_values(model) if v.type is None}:
+            self._observer.spread(1).observe(model, Statistics(untyped), "Finding types")
+
+    def _other_weights(self, plan: Plan) -> dict[str, WeightPlan] | None:
+        model, scheme = self.float_model, self._scheme
+        if not self._takes_all_weights:
+            return None
+        if self._replay:
+            return self._replay.other_weights(wide_weights(model, plan, scheme))
+        trial = WeightTrial(model, self._observer)
+
+        def sqnr_db(precisions: Mapping[ir.Value, str]) -> float:
+            items = precisions.items()
+            return trial.sqnr_db({name_of(v): narrow_form(v, x, plan, scheme) for v, x in items})
+
+        return plan_other_weights(model, plan, scheme, self._excluded, self._ties, sqnr_db)
 
     def _observe(self, plan: Plan) -> Mapping[str, str]:
         """Gather the statistics, and return the blocklist."""
@@ -174,12 +225,16 @@ class Quantizer:
             if scheme.steps & {"gptq", "bias_correction"}:
                 runs, correlations = len(self._samples.calibration), "gptq" in scheme.steps
                 watch_layer_inputs(seen, model, plan, runs, correlations=correlations)
+        if self._takes_all_weights:
+            watch_variances(seen, model, plan)
         # A replay watches what the first run did, since that decides what the runtime fuses.
         self._observer.observe(model, seen, "Calibrating")
         half = scheme.half_type
         blocklist = fp32_blocklist(model, seen.ranges, FLOAT_TYPES[half]) if half else {}
         if self._replay:
             return self._replay.blocklist(blocklist, plan)
+        if half == "fp16":
+            blocklist = offset_nodes(model, scheme, seen) | blocklist
         plan.silent = [name for name, found in seen.token_ranges.items() if not found.peak]
         return blocklist
 

@@ -12,15 +12,18 @@ import onnx_ir as ir
 
 from onnxq.analysis.figures import Figures
 from onnxq.analysis.score import Score
+from onnxq.conversion.accounting import WideWeights
 from onnxq.conversion.verification.verify import Speed
 from onnxq.data.split import Origin
 from onnxq.io.atomic import check_output
 from onnxq.io.load import LoadedModel
 from onnxq.io.remote.urls import Location
 from onnxq.io.save import save_model, saved_size, whole_proto
+from onnxq.passes.core.graph import opset_of
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import stored_bytes
 from onnxq.runtime.providers import short_name
+from onnxq.runtime.versions import oldest_runtime
 from onnxq.tasks.metrics import listed
 
 
@@ -74,7 +77,10 @@ class Conversion:
         evidence: Evidence,
         warnings: list[str],
         budget: BudgetOutcome | None = None,
+        wide_weights: Sequence[WideWeights] = (),
     ) -> None:
+        self.wide_weights, self.opset = wide_weights, opset_of(model)
+        self.oldest_onnxruntime = oldest_runtime(model)
         self.plan, self.evidence, self.warnings, self.budget = plan, evidence, warnings, budget
         self.original_size_bytes = source.size_bytes
         self._model = model
@@ -110,6 +116,12 @@ class Conversion:
             "layer_counts": dict(Counter(layer.precision for layer in layers)),
             "layers": [{field: getattr(layer, field) for field in fields} for layer in layers],
             "float32_nodes": self.plan.float32,
+            "other_weights": {
+                name: x.precision for name, x in (self.plan.other_weights or {}).items()
+            },
+            "wide_weights": [asdict(group) for group in self.wide_weights],
+            "opset": self.opset,
+            "oldest_onnxruntime": self.oldest_onnxruntime,
             "steps": self.plan.steps,
             "budget": self.budget and asdict(self.budget),
             "warnings": self.warnings,

@@ -12,9 +12,12 @@ from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.metadata import Record, Rescaling, write_record
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.quantize.cast_floats import CastFloats
+from onnxq.passes.quantize.narrow_constants import NarrowConstants
 from onnxq.passes.quantize.quantize_activations import QuantizeActivations
 from onnxq.passes.quantize.quantize_embeddings import QuantizeEmbeddings
 from onnxq.passes.quantize.quantize_weights import QuantizeWeights
+from onnxq.passes.quantize.share_weights import ShareWeights
+from onnxq.runtime.versions import declare_oldest_versions
 from onnxq.targets.names import target_named
 
 
@@ -27,12 +30,15 @@ def rewrite(
     run_passes(
         model,
         ShiftBiases(fitted.bias_shifts),
-        QuantizeEmbeddings(plan.embeddings),
+        QuantizeEmbeddings(plan.embeddings, fitted.tables),
         QuantizeActivations(plan, plan.steps.get(SKIP_STEP, ())),
         QuantizeWeights(fitted.weights),
+        NarrowConstants(fitted.others),
         CastFloats(plan.half_nodes, half, plan.float32, casts_scales=target.has_half_scales),
+        *([ShareWeights(transposes_int8=target.has_int8_lookups)] if fitted.has_ties else []),
         *target.lowering(plan),
     )
     aliases = {name: layer.alias for name, layer in plan.layers.items()}
+    declare_oldest_versions(model)
     write_record(model, Record(plan.precision, aliases, list(rescalings), plan.target))
     return model

@@ -26,6 +26,7 @@ from onnxq.io.remote.urls import Location, Url, scrubbed
 from onnxq.io.save import save_model
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import array_of, fed_inputs, name_of
+from onnxq.passes.core.map_types import to_proto
 from onnxq.passes.core.protos import weights_of
 from onnxq.passes.core.record_key import TASK_KEY
 from onnxq.runtime.session import Runtime
@@ -44,7 +45,7 @@ class ExportResult:
     @cached_property
     def model(self) -> onnx.ModelProto:
         """The model with its weights inside it."""
-        return ir.to_proto(self._model)
+        return to_proto(self._model)
 
     def save(self, path: str | os.PathLike[str]) -> int:
         """Write one file, or past 2 GB a data file too, and return the size of the model file."""

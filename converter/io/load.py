@@ -13,6 +13,7 @@ from onnxq.io.remote.urls import Location, Url, located, shown
 from onnxq.io.structure import check_claimed_sizes, check_nesting, sort_nodes
 from onnxq.io.tensors import check_tensors, densify_sparse, external_files
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.map_types import from_proto
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
@@ -89,7 +90,7 @@ def _checked(proto: onnx.ModelProto, label: str, path: Path | None) -> LoadedMod
     data_files, tensor_bytes = check_tensors(proto, label, path and path.parent)
     densify_sparse(proto, label)
     try:
-        model = ir.from_proto(proto)
+        model = from_proto(proto)
         if path:
             for graph in model.graphs():
                 ir.external_data.set_base_dir(graph, path.parent.absolute())

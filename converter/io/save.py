@@ -18,6 +18,7 @@ from onnxq.io.remote.urls import Location, Name, Url, located
 from onnxq.io.structure import nodes_and_graphs
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import read
+from onnxq.passes.core.map_types import to_proto
 from onnxq.passes.core.protos import skeleton, stored_bytes, weights_of, with_external_weights
 
 # A protobuf holds 2 GiB; the rest is left for the graph.
@@ -59,7 +60,7 @@ def whole_proto(model: ir.Model) -> onnx.ModelProto:
     try:
         for value, tensor in external:
             value.const_value = ir.Tensor(read(tensor), tensor.dtype, name=tensor.name)
-        return ir.to_proto(model)
+        return to_proto(model)
     finally:
         for value, tensor in external:
             value.const_value = tensor

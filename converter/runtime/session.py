@@ -84,8 +84,10 @@ class Runtime:
         if computes_in(model, ir.DataType.BFLOAT16):
             return self.open_as_written(model, label)
         options = self._options()
-        if is_large(model) and not is_timed:
-            # The runtime would keep a repacked copy of each weight.
+        is_float = all(tensor.dtype.bitwidth > 8 for _, tensor in weights_of(model))
+        if is_float and is_large(model) and not is_timed:
+            # The runtime would keep a repacked copy of each weight. Narrow ones must be repacked,
+            # since that picks kernels that round otherwise.
             options.add_session_config_entry("session.disable_prepacking", "1")
         return self._load(model, label, options)
 

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import all_values, is_constant, nodes_by_name, values_by_name
+from onnxq.passes.core.map_types import from_proto, to_proto
 from onnxq.passes.core.metadata import copy_descriptions
 from onnxq.passes.core.protos import infer_types, weights_of
 from onnxq.passes.simplify.name_nodes import NameNodes
@@ -114,7 +115,7 @@ def _run_onnxsim(model: ir.Model, optimizers: Sequence[str], label: str) -> ir.M
     limit = _SECONDS + _SECONDS_PER_NODE * sum(1 for _ in model.graph.all_nodes())
     with tempfile.TemporaryDirectory(prefix="onnxq-") as folder:
         path = Path(folder, "model.onnx")
-        size = path.write_bytes(ir.to_proto(model).SerializeToString())
+        size = path.write_bytes(to_proto(model).SerializeToString())
         try:
             done = subprocess.run(
                 [*_COMMAND, path, *optimizers],
@@ -136,4 +137,4 @@ def _run_onnxsim(model: ir.Model, optimizers: Sequence[str], label: str) -> ir.M
         if skipped := [line for line in lines if line.startswith("WARNING: ")]:
             reason = skipped[0].removeprefix("WARNING: ")[:300]
             logger.warning("%s is only partly simplified, as onnxsim reports: %s", label, reason)
-        return ir.from_proto(onnx.load(path))
+        return from_proto(onnx.load(path))

@@ -2,6 +2,7 @@
 
 from onnxq.passes.core.editor import Pass
 from onnxq.passes.core.plan import Plan
+from onnxq.passes.lower.fold_restorations import FoldRestorations
 from onnxq.passes.lower.guard_fusions import GuardFusions
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
 from onnxq.passes.lower.shape_biases import ShapeBiases
@@ -9,7 +10,8 @@ from onnxq.targets.target import PRODUCTS, Target, words
 
 
 def _lowering(plan: Plan) -> list[Pass]:
-    return [QuantizeBiases(), ShapeBiases(plan.steps.get("bias_shaping", ())), GuardFusions()]
+    shaped = plan.steps.get("bias_shaping", ())
+    return [FoldRestorations(), QuantizeBiases(), ShapeBiases(shaped), GuardFusions()]
 
 
 TARGET = Target(

@@ -114,6 +114,17 @@ class Editor:
         self.modified = True
         return result
 
+    def change(
+        self, node: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], *attributes: ir.Attr
+    ) -> None:
+        """Make `node` another standard operator, under the same name."""
+        node.domain, node.op_type = "", op_type
+        node.resize_inputs(0)
+        for index, value in enumerate(inputs):
+            self.set_input(node, index, value)
+        node.attributes.clear()
+        node.attributes.update((attribute.name, attribute) for attribute in attributes)
+
     def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
         if index >= len(node.inputs):
             node.resize_inputs(index + 1)

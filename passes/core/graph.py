@@ -34,6 +34,11 @@ def is_op(node: ir.Node | None, *op_types: str) -> TypeGuard[ir.Node]:
     return node is not None and node.domain == "" and node.op_type in op_types
 
 
+def is_contrib_op(node: ir.Node | None, *op_types: str) -> bool:
+    """Tell whether `node` is one of these operators of ONNX Runtime's own."""
+    return node is not None and node.domain == "com.microsoft" and node.op_type in op_types
+
+
 def input_at(node: ir.Node, index: int) -> ir.Value | None:
     """Return an input, or None if the node omits it."""
     return node.inputs[index] if index < len(node.inputs) else None
@@ -51,13 +56,13 @@ def inputs_of(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 
 
+def has_type(value: ir.Value | None, dtype: ir.DataType) -> bool:
+    """Tell whether `value` is a tensor of this type, as opposed to a sequence or an unknown one."""
+    return value is not None and isinstance(value.type, ir.TensorType) and value.dtype == dtype
+
+
 def is_float32(value: ir.Value | None) -> bool:
-    """Tell whether `value` is a float32 tensor, as opposed to a sequence or an unknown type."""
-    return (
-        value is not None
-        and isinstance(value.type, ir.TensorType)
-        and value.dtype == ir.DataType.FLOAT
-    )
+    return has_type(value, ir.DataType.FLOAT)
 
 
 def is_float(value: ir.Value) -> bool:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
@@ -22,6 +24,16 @@ class LayerPlan:
     weight_format: str | None = None
     block_size: int | None = None
     rounds_inputs: bool = False
+
+
+@dataclass
+class WeightPlan:
+    """How a weight is stored that no quantized layer or embedding look-up has as its own."""
+
+    precision: str
+    """A weight-only precision, or a float type."""
+    reason: str = ""
+    """Why it is wider than was asked for; empty if it is not."""
 
 
 @dataclass
@@ -91,6 +103,8 @@ class Plan:
     model: str = ""
     fingerprint: str | None = None
     """Of the graph and the weights that the plan was made for."""
+    other_weights: dict[str, WeightPlan] | None = None
+    """By tensor. None in a replay of a plan from before 0.4, which converted only layers."""
 
     @property
     def integer_layers(self) -> list[str]:
@@ -103,10 +117,17 @@ class Plan:
 
 @dataclass(frozen=True)
 class FittedWeight:
-    """A rounded weight. Too large for the plan, it travels beside it, by layer name."""
+    """A rounded weight. Too large for the plan, it travels beside it."""
 
     values: Array
     scale: Array
     zero_point: Array
     axis: int | None
     block_size: int | None = None
+
+    def transposed(self) -> "FittedWeight":
+        """Return the same rounding of the transposed matrix."""
+        arrays = (np.asarray(x.T, order="C") for x in (self.values, self.scale, self.zero_point))
+        values, scale, zero_point = arrays
+        axis = None if self.axis is None else 1 - self.axis
+        return FittedWeight(values, scale, zero_point, axis, self.block_size)

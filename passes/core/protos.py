@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxq.passes.core.graph import all_values, name_of
+from onnxq.passes.core.map_types import from_proto, to_proto
 
 # Shape inference reads smaller tensors, such as the target of a Reshape.
 INLINE_BYTES = 1024
@@ -40,7 +41,7 @@ def with_external_weights(model: ir.Model, locate: Locate) -> onnx.ModelProto:
             value.const_value = ir.ExternalTensor(
                 location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name_of(value)
             )
-        return ir.to_proto(model)
+        return to_proto(model)
     finally:
         for value, tensor in weights:
             value.const_value = tensor
@@ -68,7 +69,11 @@ def infer_types(model: ir.Model) -> None:
     for output in proto.graph.output:
         for size in output.type.tensor_type.shape.dim if output.name in computed else ():
             size.Clear()
-    inferred = ir.from_proto(onnx.shape_inference.infer_shapes(proto, data_prop=True))
+    try:
+        inferred = from_proto(onnx.shape_inference.infer_shapes(proto, data_prop=True))
+    except onnx.shape_inference.InferenceError:
+        # Following sizes through arithmetic fails on some sound graphs, such as merged decoders.
+        inferred = from_proto(onnx.shape_inference.infer_shapes(proto))
     declared = {*model.graph.inputs, *model.graph.outputs}
     for value, twin in zip(all_values(model), all_values(inferred), strict=True):
         if value.type is None or value not in declared:

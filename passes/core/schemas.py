@@ -7,10 +7,16 @@ from functools import cache
 import onnx
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import is_float32, is_op, subgraphs_of
+from onnxq.passes.core.graph import has_type, is_contrib_op, is_op, subgraphs_of
 
 # Attributes that name or hold a result's type, which would then contradict the new inputs.
 _TYPE_ATTRIBUTES = frozenset({"dtype", "output_dtype", "precision"})
+# fmt: off
+_FUSED_OPS = (
+    "Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "FusedMatMul", "Gelu",
+    "MultiHeadAttention", "QuickGelu", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization",
+)
+# fmt: on
 
 
 @dataclass(frozen=True)
@@ -21,9 +27,14 @@ class Slots:
     outputs: tuple[int, ...]
 
 
-def retypable_slots(node: ir.Node, opset: int, dtype: ir.DataType) -> Slots | None:
-    """Return the float32 slots that can become `dtype`, or None if the node must stay as it is."""
+def retypable_slots(
+    node: ir.Node, opset: int, dtype: ir.DataType, own: ir.DataType = ir.DataType.FLOAT
+) -> Slots | None:
+    """Return the slots of type `own` that can become `dtype`, or None if the node must stay."""
     values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
+    if has_one_float_type(node) and dtype != ir.DataType.BFLOAT16 and all(v.type for v in values):
+        sides = (_slots_of(own, side, ("T",)) for side in (node.inputs, node.outputs))
+        return Slots(*map(tuple, sides))
     if (
         node.domain != ""
         or any(subgraphs_of(node))
@@ -34,8 +45,8 @@ def retypable_slots(node: ir.Node, opset: int, dtype: ir.DataType) -> Slots | No
     ):
         return None
     input_names, output_names, allowed = signature
-    inputs = _float_slots(node.inputs, input_names)
-    outputs = _float_slots(node.outputs, output_names)
+    inputs = _slots_of(own, node.inputs, input_names)
+    outputs = _slots_of(own, node.outputs, output_names)
     if is_op(node, "DequantizeLinear"):  # Its result has the scale's type, under any name.
         outputs = dict.fromkeys(outputs, inputs.get(1, ""))
     movable = allowed & set(inputs.values())
@@ -51,12 +62,21 @@ def retypable_slots(node: ir.Node, opset: int, dtype: ir.DataType) -> Slots | No
     )
 
 
-def _float_slots(values: Sequence[ir.Value | None], names: tuple[str, ...]) -> dict[int, str]:
+def has_one_float_type(node: ir.Node) -> bool:
+    """Tell whether `node` is a fused operator whose floats are all float32 or all float16."""
+    # A norm's mean and deviation are float32 in either case.
+    gives_statistics = node.op_type.startswith("Skip") and any(v.name for v in node.outputs[1:3])
+    return is_contrib_op(node, *_FUSED_OPS) and not gives_statistics
+
+
+def _slots_of(
+    dtype: ir.DataType, values: Sequence[ir.Value | None], names: tuple[str, ...]
+) -> dict[int, str]:
     # A variadic parameter comes last, and covers every further position.
     return {
         index: names[min(index, len(names) - 1)]
         for index, value in enumerate(values)
-        if names and is_float32(value)
+        if names and has_type(value, dtype)
     }
 
 

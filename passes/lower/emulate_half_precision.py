@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass, retype
 from onnxq.passes.core.graph import inputs_of, is_op, subgraphs_of
+from onnxq.passes.core.schemas import has_one_float_type
 
 _FLOAT = ir.DataType.FLOAT
 
@@ -32,7 +33,7 @@ class EmulateHalfPrecision(Pass):
     def _computes_in_half(self, node: ir.Node) -> bool:
         values = [*inputs_of(node), *(value for value in node.outputs if value.name)]
         return (
-            node.domain == ""
+            (node.domain == "" or has_one_float_type(node))
             and any(value.dtype in self._dtypes for value in inputs_of(node))
             and all(isinstance(value.type, ir.TensorType) for value in values)
             and not is_op(node, "Cast", "CastLike", "BitCast")

@@ -18,12 +18,12 @@ from onnxq.passes.core.graph import (
     MOVING_OPS,
     input_at,
     inputs_of,
-    is_constant,
     is_float,
     is_op,
     operand,
     rank_of,
 )
+from onnxq.passes.core.weights import is_stored
 
 _HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
@@ -102,7 +102,7 @@ def _is_repacked_badly(product: ir.Node) -> bool:
     if not is_op(right, "DequantizeLinear") or is_op(left, "DequantizeLinear"):
         return False
     stored, scale = operand(right, 0), operand(right, 1)
-    is_integer_weight = is_constant(stored) and not is_float(stored)
+    is_integer_weight = is_stored(stored) and not is_float(stored)
     return is_integer_weight and (scale.dtype in _HALF_TYPES or stored.graph is not product.graph)
 
 

@@ -22,6 +22,7 @@ from onnxq.passes.core.graph import (
     shape_of,
     sole_consumer,
 )
+from onnxq.passes.core.weights import is_stored
 
 
 class ShapeBiases(Pass):
@@ -51,15 +52,22 @@ def _write_as_matmul(editor: Editor, gemm: ir.Node) -> None:
         return
     attributes, weight = gemm.attributes, operand(right, 0)
     is_plain = attributes.get_float("alpha", 1.0) == 1 and not attributes.get_int("transA", 0)
-    if is_constant(left.inputs[1]) or input_at(gemm, 2) or not (is_plain and is_constant(weight)):
+    if is_constant(left.inputs[1]) or input_at(gemm, 2) or not (is_plain and is_stored(weight)):
         return
     if attributes.get_int("transB", 0):
-        turned = editor.derived(right, [weight], np.transpose, shape=shape_of(weight)[::-1])
-        editor.set_input(right, 0, turned)
+        editor.set_input(right, 0, _transposed(editor, right, weight))
         right.attributes["axis"] = ir.AttrInt64("axis", 1)
     gemm.resize_inputs(2)
     gemm.op_type, editor.modified = "MatMul", True
     attributes.clear()
+
+
+def _transposed(editor: Editor, reader: ir.Node, weight: ir.Value) -> ir.Value:
+    """A weight that others read stays stored once."""
+    if is_constant(weight) and len(weight.uses()) == 1:
+        return editor.derived(reader, [weight], np.transpose, shape=shape_of(weight)[::-1])
+    wish = f"{weight.name}/transposed"
+    return editor.before(reader, "Transpose", [weight], wish, weight.dtype, perm=[1, 0])
 
 
 def _shape_addend(editor: Editor, matmul: ir.Node) -> None:

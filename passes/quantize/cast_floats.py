@@ -1,4 +1,4 @@
-"""Make the named nodes compute in a 16-bit float, with casts where the two types meet.
+"""Make the named nodes compute in `dtype` in place of `own`, with casts where the two meet.
 
 The inputs and outputs of every graph keep their types, so If, Loop and Scan need no change.
 Constants are stored in the type that their readers want. QuantizeLinear and DequantizeLinear
@@ -13,10 +13,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass, retype
-from onnxq.passes.core.graph import is_constant, is_float32, is_op, name_of, operand, opset_of
+from onnxq.passes.core.graph import has_type, is_constant, is_op, name_of, operand, opset_of
 from onnxq.passes.core.schemas import Slots, retypable_slots
-
-_FLOAT = ir.DataType.FLOAT
 
 
 class CastFloats(Pass):
@@ -26,23 +24,28 @@ class CastFloats(Pass):
         dtype: ir.DataType,
         keep: Collection[str] = (),
         *,
+        own: ir.DataType = ir.DataType.FLOAT,
         casts_scales: bool = True,
     ) -> None:
         self._names, self._keep = set(names), keep
-        self._dtype, self._casts_scales = dtype, casts_scales
+        self._dtype, self._own, self._casts_scales = dtype, own, casts_scales
 
     def edit(self, editor: Editor) -> None:
         nodes = editor.nodes()
         slots = self._find_slots(nodes, opset_of(editor.model))
         wishes = [
-            (node, index, self._dtype if node in slots and index in slots[node].inputs else _FLOAT)
+            (
+                node,
+                index,
+                self._dtype if node in slots and index in slots[node].inputs else self._own,
+            )
             for node in nodes
             for index, value in enumerate(node.inputs)
-            if is_float32(value)
+            if has_type(value, self._own)
         ]
         for node, slot in slots.items():
             for result in (node.outputs[index] for index in slot.outputs):
-                self._narrow_result(editor, node, result)
+                self._retype_result(editor, node, result)
         # One cast for each graph, placed before its first reader there.
         copies: dict[tuple[ir.Value, object], ir.Value] = {}
         for node, index, dtype in wishes:
@@ -63,16 +66,16 @@ class CastFloats(Pass):
                 served = not result.is_graph_output() and all(c in slots for c in readers)
                 if not is_op(node, "Cast"):
                     is_named = served and self._casts_scales and not _serves_integer_kernel(node)
-                elif served and _is_only_read_narrow(result, slots):
+                elif served and has_type(result, self._own) and _is_only_read_anew(result, slots):
                     slots[node] = Slots((), (0,))
-            if is_named and (found := retypable_slots(node, opset, self._dtype)):
+            if is_named and (found := retypable_slots(node, opset, self._dtype, self._own)):
                 slots[node] = found
         return dict(reversed(slots.items()))
 
-    def _narrow_result(self, editor: Editor, node: ir.Node, result: ir.Value) -> None:
+    def _retype_result(self, editor: Editor, node: ir.Node, result: ir.Value) -> None:
         if result.is_graph_output():
             readers = list(result.uses())
-            editor.append_to(result, "Cast", suffix=self._dtype.short_name(), to=_FLOAT)
+            editor.append_to(result, "Cast", suffix=self._dtype.short_name(), to=self._own)
             for reader, index in readers:
                 editor.set_input(reader, index, result)
         if is_op(node, "Cast"):
@@ -86,8 +89,8 @@ def _serves_integer_kernel(node: ir.Node) -> bool:
     return not is_constant(stored) and stored.dtype is not None and stored.dtype.is_integer()
 
 
-def _is_only_read_narrow(value: ir.Value, slots: dict[ir.Node, Slots]) -> bool:
-    return is_float32(value) and all(index in slots[node].inputs for node, index in value.uses())
+def _is_only_read_anew(value: ir.Value, slots: dict[ir.Node, Slots]) -> bool:
+    return all(index in slots[node].inputs for node, index in value.uses())
 
 
 def _as_type(editor: Editor, reader: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:

@@ -29,7 +29,9 @@ def _store(editor: Editor, layers: list[Layer], fitted: FittedWeight) -> None:
     assert weight is not None
     # A runtime only repacks a weight that is in its layer's own graph.
     graphs = {layer.node.graph for layer in layers}
-    home = graphs.pop() if len(graphs) == 1 else weight.graph
+    is_one_constant = all(layer.weight is weight for layer in layers)
+    outer = weight.graph if is_one_constant else editor.model.graph
+    home = graphs.pop() if len(graphs) == 1 else outer
     assert home is not None
     parts = {"quantized": fitted.values, "scale": fitted.scale, "zero_point": fitted.zero_point}
     stored = [editor.constant(home[0], f"{weight.name}/{p}", parts[p]) for p in parts]

@@ -23,6 +23,7 @@ from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.layers import is_layer
 from onnxq.passes.core.metadata import read_record
+from onnxq.runtime.exposed import with_layers_of
 from onnxq.runtime.named import named_copy
 from onnxq.tasks.metrics import Error
 
@@ -52,6 +53,8 @@ class ModelComparer:
         unfused_outputs = self._better_without_fusion(scorer)
         self.record = read_record(converted.model, converted.label)
         self.origin = named_copy(original.model, original.label)
+        if self.record:
+            self.origin = with_layers_of(self.origin, self.record.precision)
         model = named_copy(converted.model, converted.label).model
         rescalings = self.record.rescalings if self.record else None
         self.layers = comparer = LayerComparer(self.origin, model, rescalings, runtime)

@@ -17,8 +17,10 @@ from onnxq.data.config import ShapeOption
 from onnxq.io.load import LoadedModel, ModelSource, load_model
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of, opset_of
+from onnxq.passes.core.map_types import map_type_of
 from onnxq.passes.core.protos import flaw_of
 from onnxq.runtime.named import named_copy
+from onnxq.runtime.versions import oldest_runtime
 from onnxq.targets.names import target_named
 from onnxq.targets.target import Target
 
@@ -75,6 +77,8 @@ def _inspect(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> I
         layers=layers,
         target=rules.name if rules else None,
         problems=problems,
+        ir_version=source.model.ir_version,
+        oldest_onnxruntime=oldest_runtime(source.model),
     )
 
 
@@ -87,7 +91,10 @@ def _grouped(severity: Severity, findings: Iterable[Finding]) -> list[Problem]:
 
 def _port(value: ir.Value) -> Port:
     sizes = [size if isinstance(size, int) else size.value for size in value.shape or ()]
-    return Port(name_of(value), _type_name(value.type), None if value.shape is None else sizes)
+    kind = _type_name(value.type)
+    if maps := map_type_of(value):
+        kind = "map" if maps.HasField("map_type") else "sequence of map"
+    return Port(name_of(value), kind, None if value.shape is None else sizes)
 
 
 def _type_name(kind: ir.TypeProtocol | None) -> str:

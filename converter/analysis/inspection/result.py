@@ -50,6 +50,8 @@ class Inspection:
     layers: list[LayerFacts]
     target: str | None
     problems: list[Problem]
+    ir_version: int = 0
+    oldest_onnxruntime: str | None = None
 
     @property
     def is_refused(self) -> bool:

@@ -10,6 +10,7 @@ from onnxq.passes.condition.center_channels import OFFSETS_SUFFIX
 from onnxq.passes.condition.smooth_channels import FACTORS_SUFFIX
 from onnxq.passes.core.graph import inputs_of, is_constant, is_op, name_of, operand, subgraphs_of
 from onnxq.passes.core.record_key import RECORD_KEY
+from onnxq.passes.core.weights import is_stored
 
 _T = ir.DataType
 _TYPE_NAMES = {_T.FLOAT: "float32", _T.DOUBLE: "float64"}
@@ -76,13 +77,20 @@ def _count(reader: ir.Node, index: int) -> int:
 
 
 def _makes_scale(node: ir.Node) -> bool:
-    """Tell whether `node` handles the scales of a dynamic product, or of an int8 table's rows."""
+    """Tell whether `node` handles the scales of a dynamic product, or of a narrow weight."""
     if is_op(node, "Mul"):
-        return any(is_op(value.producer(), "DynamicQuantizeLinear") for value in inputs_of(node))
+        makers = [value.producer() for value in inputs_of(node)]
+        return any(is_op(n, "DynamicQuantizeLinear") or _widens_weight(n) for n in makers)
     if not is_op(node, "Gather") or operand(node, 0).dtype == _T.INT8:
         return False
     products = [reader for reader in node.successors() if is_op(reader, "Mul")]
     return any(_is_int8_rows(value) for product in products for value in inputs_of(product))
+
+
+def _widens_weight(node: ir.Node | None) -> bool:
+    if not is_op(node, "Cast") or not is_stored(source := operand(node, 0)):
+        return False
+    return source.dtype is not None and source.dtype.bitwidth == 8
 
 
 def _is_int8_rows(value: ir.Value) -> bool:

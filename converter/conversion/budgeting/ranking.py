@@ -1,12 +1,12 @@
 """Sensitivity: what each layer's fallback would give the model's outputs, for what it costs."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 
 import onnx_ir as ir
 
 from onnxq.io import progress
-from onnxq.passes.core.graph import inputs_of, is_constant, nodes_by_name, shape_of
+from onnxq.passes.core.graph import inputs_of, is_constant, name_of, nodes_by_name
+from onnxq.passes.core.weights import constants_of, size_of
 
 # Each probe runs the whole model, so a fixed number keeps the time linear in the model's size.
 _GROUPS, _SPLITS = 64, 32
@@ -39,11 +39,9 @@ def noise_of_each(
 
 def cost_of_each(parts: Sequence[str], model: ir.Model) -> dict[str, float]:
     """A part costs its share of the parts, which stands for time, and its share of the weights."""
-    nodes = nodes_by_name(model)
-    weights = {
-        name: sum(math.prod(shape_of(v)) for v in inputs_of(nodes[name])[:2] if is_constant(v))
-        for name in parts
-    }
+    tensors = {name_of(value): [value] for value in constants_of(model)}
+    tensors |= {name: inputs_of(node)[:2] for name, node in nodes_by_name(model).items()}
+    weights = {name: sum(size_of(v) for v in tensors[name] if is_constant(v)) for name in parts}
     total = sum(weights.values()) or 1
     return {name: 1 / len(parts) + weights[name] / total for name in parts}
 

@@ -15,6 +15,7 @@ from onnxq.conversion.calibration import sharing
 from onnxq.conversion.calibration.histogram import Histogram
 from onnxq.conversion.calibration.moments import Moments
 from onnxq.conversion.calibration.ranges import ChannelProfile, Range
+from onnxq.conversion.calibration.variance import ChannelVariance
 from onnxq.data.batches import Batch
 from onnxq.data.padding import is_channels_first, mask_inputs, real_tokens, without_padding
 from onnxq.io import progress
@@ -29,7 +30,7 @@ _RUNS_OF_UNTAKEN_BRANCHES = 16
 # Below this many values, handing a tensor to a thread costs more than the work.
 _WORTH_A_THREAD = 2**14
 
-_Collector = Range | ChannelProfile | Histogram | Moments
+_Collector = Range | ChannelProfile | ChannelVariance | Histogram | Moments
 
 
 @dataclass
@@ -45,6 +46,8 @@ class Statistics:
     token_profiles: dict[str, ChannelProfile] = field(default_factory=dict)
     moments: dict[tuple[str, str], Moments] = field(default_factory=dict)
     """By tensor and the layer that reads it. Layers may share one."""
+    variances: dict[tuple[str, int], ChannelVariance] = field(default_factory=dict)
+    """By tensor and channel axis, with padded tokens."""
     skipped_padding: bool = False
 
     def state(self) -> sharing.State:
@@ -121,7 +124,9 @@ class _Watchers:
         self._of_all: dict[str, list[_Collector]] = defaultdict(list)
         self._of_tokens: dict[str, list[_Collector]] = defaultdict(list)
         for kind, key, collector in statistics.entries():
-            by_name = self._of_all if kind in ("ranges", "profiles") else self._of_tokens
+            by_name = (
+                self._of_all if kind in ("ranges", "profiles", "variances") else self._of_tokens
+            )
             watching = by_name[key if isinstance(key, str) else key[0]]
             if not any(collector is other for other in watching):
                 watching.append(collector)

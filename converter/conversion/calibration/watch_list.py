@@ -8,8 +8,9 @@ from onnxq.conversion.calibration.histogram import Histogram
 from onnxq.conversion.calibration.moments import Moments, block_layout
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.ranges import Range
-from onnxq.passes.core.graph import name_of
-from onnxq.passes.core.layers import Layer, layers_of
+from onnxq.conversion.calibration.variance import ChannelVariance
+from onnxq.passes.core.graph import is_constant, name_of
+from onnxq.passes.core.layers import Layer, kernel_output, layers_of
 from onnxq.passes.core.plan import Plan
 
 _ROWS_OF_A_LAYER = 12288
@@ -24,6 +25,18 @@ def watch_activations(statistics: Statistics, plan: Plan) -> None:
         if not rounding.is_dynamic:
             statistics.token_ranges[name] = Range()
             statistics.histograms[name] = Histogram()
+
+
+def watch_variances(statistics: Statistics, model: ir.Model, plan: Plan) -> None:
+    """Ask how the channels move at the ends of layers and of the model, if those are rounded."""
+    ends = [(value, axis) for value in model.graph.outputs for axis in (1, -1)]
+    for layer in layers_of(model).values():
+        tensors = (*layer.inputs, layer.output, kernel_output(layer.node))
+        ends += [(value, layer.channel_axis) for value in tensors]
+    for value, axis in ends:
+        is_rounded = value.name in plan.activations or value.name in statistics.ranges
+        if is_rounded and not is_constant(value):
+            statistics.variances[name_of(value), axis] = ChannelVariance(axis)
 
 
 def watch_layer_inputs(

@@ -1,7 +1,7 @@
 """Choosing where a float model's channels are evened out, so that it rounds well."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -45,6 +45,7 @@ def _find_sites(
         layer
         for name, layer in layers_of(model).items()
         if plan.layers[name].precision in INTEGER_PRECISIONS and is_rescalable(layer)
+        if name not in excluded
     ]
     sites = list(_groups(layers, excluded)) if "equalization" in steps else []
     if "smoothing" in steps:
@@ -92,7 +93,7 @@ def _outputs(layers: list[Layer], plan: Plan) -> Iterator[Site]:
 
 
 def choose_channel_factors(
-    model: ir.Model, plan: Plan, scheme: Scheme, excluded: Mapping[str, str], observer: Observer
+    model: ir.Model, plan: Plan, scheme: Scheme, excluded: Collection[str], observer: Observer
 ) -> list[ChannelFactors]:
     """Profile the channels that the draft `plan` rounds, and return the factors worth having."""
     sites = _find_sites(model, plan, excluded, scheme.steps)

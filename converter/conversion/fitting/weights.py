@@ -1,6 +1,8 @@
 """Rounding every weight that the plan names, and correcting the biases for it."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 import onnx_ir as ir
@@ -9,6 +11,7 @@ from onnxq.conversion.calibration.moments import Moments
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.fitting.gptq import round_by_gptq
 from onnxq.conversion.fitting.saturation import Neighbours
+from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.conversion.fitting.weight_scales import Granularity, search_scales
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.io import progress
@@ -16,27 +19,39 @@ from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import Array, array_of, is_op, name_of
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import FittedWeight, Plan
+from onnxq.passes.core.weights import Tie, Ties
+from onnxq.passes.quantize.narrow_constants import Narrow
 from onnxq.runtime.cores import workers
 
 # Half of int32, which leaves the accumulator room for the products.
 _LARGEST_BIAS_STEPS = 2**30
+# Past this share of its channels' energy, a tied weight is worth storing twice.
+_MOST_SHARED_NOISE = 10**-2.7
 
 
 @dataclass
 class Fitted:
-    """The tensors that travel beside a plan, by layer name."""
+    """The tensors that travel beside a plan. Those of layers go by the layer's name."""
 
     weights: dict[str, FittedWeight] = field(default_factory=dict)
     bias_shifts: dict[str, Array] = field(default_factory=dict)
     rounded_by_gptq: list[str] = field(default_factory=list)
+    tables: dict[str, FittedWeight] = field(default_factory=dict)
+    """The embedding tables that are tied to a layer, by tensor."""
+    others: dict[str, Narrow] = field(default_factory=dict)
+    """The plan's other weights, by tensor."""
+    has_ties: bool = False
 
     def for_plan(self, plan: Plan) -> "Fitted":
-        """Return those of the layers that `plan` still quantizes."""
+        """Return those of the layers and weights that `plan` still quantizes."""
         kept = {name for name, entry in plan.layers.items() if entry.weight_format}
-        return Fitted(
-            {name: weight for name, weight in self.weights.items() if name in kept},
-            {name: shift for name, shift in self.bias_shifts.items() if name in kept},
-            [name for name in self.rounded_by_gptq if name in kept],
+        narrow = {name for name, x in (plan.other_weights or {}).items() if x.precision != "fp32"}
+        return replace(
+            self,
+            weights={name: weight for name, weight in self.weights.items() if name in kept},
+            bias_shifts={name: shift for name, shift in self.bias_shifts.items() if name in kept},
+            rounded_by_gptq=[name for name in self.rounded_by_gptq if name in kept],
+            others={name: form for name, form in self.others.items() if name in narrow},
         )
 
 
@@ -52,17 +67,21 @@ class Learned:
     """The scale and the zero point of each activation that has stored ones, by tensor."""
 
 
-def fit_weights(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics) -> Fitted:
+def fit_weights(
+    model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics, ties: Ties
+) -> Fitted:
     """Round each weight once, however many layers share it. The moments are used up."""
-    sharing: dict[object, list[Layer]] = {}
+    sharing: dict[ir.Value, dict[object, list[Layer]]] = defaultdict(lambda: defaultdict(list))
     for name, layer in layers_of(model).items():
-        if plan.layers[name].weight_format:
-            key = (layer.weight, layer.node.op_type, layer.weight_axis, layer.groups)
-            sharing.setdefault(key, []).append(layer)
-    fitter, fitted = _Fitter(plan, scheme, statistics), Fitted()
+        if (entry := plan.layers[name]).weight_format and layer.weight:
+            tie, axis = ties.get(layer.weight, Tie(layer.weight)), layer.weight_axis
+            kind = "MatMul" if layer.is_product and layer.weight in ties else layer.node.op_type
+            axis = 1 - axis if tie.is_transposed and axis is not None else axis
+            sharing[tie.source][kind, axis, layer.groups, entry.block_size].append(layer)
+    fitter, fitted = _Fitter(plan, scheme, statistics, ties), Fitted(has_ties=bool(ties))
     with workers() as pool:
-        results = pool.map(fitter.fit, sharing.values())
-        for part in progress.track(results, "Rounding weights", len(sharing)):
+        results = pool.map(fitter.fit_all, ([*sides.values()] for sides in sharing.values()))
+        for part in chain.from_iterable(progress.track(results, "Rounding weights", len(sharing))):
             fitted.weights |= part.weights
             fitted.bias_shifts |= part.bias_shifts
             fitted.rounded_by_gptq += part.rounded_by_gptq
@@ -70,45 +89,70 @@ def fit_weights(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statist
 
 
 class _Fitter:
-    def __init__(self, plan: Plan, scheme: Scheme, statistics: Statistics) -> None:
-        self._plan, self._scheme, self._statistics = plan, scheme, statistics
+    def __init__(self, plan: Plan, scheme: Scheme, statistics: Statistics, ties: Ties) -> None:
+        self._plan, self._scheme, self._statistics, self._ties = plan, scheme, statistics, ties
         self._half_nodes = set(plan.half_nodes)
 
-    def fit(self, layers: list[Layer]) -> Fitted:
+    def fit_all(self, sides: list[list[Layer]]) -> list[Fitted]:
+        """Each side holds the layers that have their output channels on one axis of the weight."""
+        is_tied = len(sides) > 1 and sides[0][0].weight in self._ties
+        common = self._common_scale(sides) if is_tied else None
+        return [
+            self._fit(layers, self._scheme.weight_scale or common, not common) for layers in sides
+        ]
+
+    def _common_scale(self, sides: list[list[Layer]]) -> float | None:
+        """Only one scale for the whole weight suits every side. It must spare quiet channels."""
+        layers = [layer for side in sides for layer in side]
+        entries = [self._plan.layers[layer.name] for layer in layers]
+        if any(entry.block_size for entry in entries):
+            return None
+        grid, floor, faintness = FORMATS[str(entries[0].weight_format)], 0.0, 0.0
+        for layer in layers:
+            assert layer.weight is not None
+            matrix = layer.as_matrix(array_of(layer.weight))
+            floor = max(floor, float(self._least_scales([layer], matrix).max()))
+            energy = np.square(matrix, dtype=np.float64).mean(-1)
+            faintness = max(faintness, float(np.sum(1 / energy[energy > 0]) / energy.size))
+        is_half = any(layer.name in self._half_nodes for layer in layers)
+        scale, _ = parameters_for(matrix.min(), matrix.max(), grid, is_half=is_half, floor=floor)
+        is_fine = grid.is_float or scale**2 / 12 * faintness <= _MOST_SHARED_NOISE
+        return float(scale) if is_fine else None
+
+    def _fit(self, layers: list[Layer], fixed_scale: float | None, may_use_gptq: bool) -> Fitted:
         first, entry = layers[0], self._plan.layers[layers[0].name]
         assert first.weight is not None and entry.weight_format is not None
         grid, weight = FORMATS[entry.weight_format], array_of(first.weight)
         moments = {layer: found for layer in layers if (found := self._take_moments(layer))}
         corrects_biases = "bias_correction" in self._scheme.steps
         corrected = [layer for layer in moments if corrects_biases and layer.bias_slot]
-        correlations = _correlations(moments, corrected) if len(moments) == len(layers) else None
+        correlations = (
+            _correlations(moments, corrected)
+            if may_use_gptq and len(moments) == len(layers)
+            else None
+        )
         matrix = first.as_matrix(weight)
-        neighbours = None
-        if self._scheme.is_integer:
-            neighbours = Neighbours(first, within_taps=self._scheme.target.pairs_within_taps)
 
-        if self._scheme.weight_scale is None:
+        if fixed_scale is None:
             granularity = Granularity.of(first, entry.block_size)
             searches = correlations is None or granularity.block_size is not None
-            floors = [self._bias_floor(layer) for layer in layers]
-            floors += [neighbours.scale_floor(matrix)] if neighbours else []
             scale, zero = search_scales(
                 granularity.rows(weight),
                 grid,
                 self._scheme.loss if searches else None,
                 is_half=any(layer.name in self._half_nodes for layer in layers),
-                floor=np.max(np.broadcast_arrays(*floors), axis=0),
+                floor=self._least_scales(layers, matrix),
             )
         else:
             granularity = Granularity(weight.shape)
-            scale, zero = np.array([[self._scheme.weight_scale], [0]], np.float32)
+            scale, zero = np.array([[fixed_scale], [0]], np.float32)
         step, offset = (granularity.for_matrix(numbers, first) for numbers in (scale, zero))
         if correlations is None:
             points = grid.round(matrix / step + offset)
         else:
             rows = sum(found.rows for found in moments.values())
             points = round_by_gptq(matrix, step, offset, grid, correlations, rows)
-        if neighbours:
+        if neighbours := self._neighbours(first):
             neighbours.limit(points)
 
         stored = FittedWeight(
@@ -118,7 +162,11 @@ class _Fitter:
             axis=granularity.axis,
             block_size=granularity.block_size,
         )
+        turned = [layer for layer in layers if layer.weight_axis != first.weight_axis]
         result = Fitted({layer.name: stored for layer in layers})
+        result.weights |= (
+            dict.fromkeys([x.name for x in turned], stored.transposed()) if turned else {}
+        )
         if correlations is not None:
             result.rounded_by_gptq = list(result.weights)
         if corrected:
@@ -129,6 +177,16 @@ class _Fitter:
                 mean = moments[layer].mean.astype(np.float32)[:, :, None]
                 result.bias_shifts[layer.name] = -(points @ mean).ravel()
         return result
+
+    def _neighbours(self, layer: Layer) -> Neighbours | None:
+        within_taps = self._scheme.target.pairs_within_taps
+        return Neighbours(layer, within_taps=within_taps) if self._scheme.is_integer else None
+
+    def _least_scales(self, layers: list[Layer], matrix: Array) -> Array:
+        floors = [self._bias_floor(layer) for layer in layers]
+        if neighbours := self._neighbours(layers[0]):
+            floors.append(neighbours.scale_floor(matrix))
+        return np.asarray(np.max(np.broadcast_arrays(*floors), axis=0))
 
     def _take_moments(self, layer: Layer) -> Moments | None:
         moments = self._statistics.moments.pop((name_of(layer.inputs[0]), layer.name), None)

@@ -44,7 +44,7 @@ def plan_activations(
     layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
     for layer in layers:
         if (ranges is not None) and (reason := _missing_range(layer, scheme, ranges)):
-            _round_weight_only(layer, plan, reason)
+            round_weight_only(layer, plan, reason)
     layers = [layer for layer in layers if plan.layers[layer.name].rounds_inputs]
     if scheme.is_integer:
         _IntegerRegions(plan, scheme, excluded, unseen).plan(model, layers)
@@ -109,7 +109,7 @@ def _missing_range(layer: Layer, scheme: Scheme, ranges: Mapping[str, Range]) ->
     return ""
 
 
-def _round_weight_only(layer: Layer, plan: Plan, reason: str) -> None:
+def round_weight_only(layer: Layer, plan: Plan, reason: str) -> None:
     entry = plan.layers[layer.name]
     if layer.weight is None:
         fall_back(entry, plan.fallback, reason)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
+from onnxq.conversion.planning.front_ends import FRONT_END_REASON
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import (
@@ -41,10 +42,11 @@ def plan_half_precision(
         if name in integer_nodes or not _wants_half(entry, scheme):
             continue
         reason = blocklist.get(name, "")
-        if scheme.is_cast and name in excluded:
+        if name in excluded and (scheme.is_cast or excluded[name] == FRONT_END_REASON):
             reason = excluded[name]
         if not any(map(is_float32, inputs_of(node))):
-            if entry and entry.precision == half.name:
+            is_half = any(value.dtype == half.onnx_type for value in inputs_of(node))
+            if entry and entry.precision == half.name and not is_half:
                 entry.precision, entry.reason = "fp32", entry.reason or "its type is unknown"
             if reason and any(map(is_float32, node.outputs)):
                 plan.float32[name] = reason

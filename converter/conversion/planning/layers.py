@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.conversion.planning.scheme import Scheme
+from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import (
     MOVING_OPS,
     array_of,
@@ -20,6 +21,7 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import LayerPlan, Plan
+from onnxq.passes.core.weights import Ties, is_computed_weight
 from onnxq.runtime.named import Named
 from onnxq.targets.shapes import fitting_block_size, is_padded_matrix, lack_of_gain
 
@@ -32,7 +34,7 @@ _ATTENTION_REACH = 6
 _SCORE_OPS = ("Add", "Cast", "Div", "Mul", "Sub", "Tanh", *MOVING_OPS)
 
 
-def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str]) -> Plan:
+def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str], ties: Ties) -> Plan:
     """Start a plan in which every layer that can has the precision that was asked for."""
     plan = Plan(scheme.precision.name, scheme.fallback, half_type=scheme.half_type or "fp16")
     plan.target = scheme.target.name
@@ -48,9 +50,12 @@ def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str]) ->
             if layer.weight is not None:
                 entry.weight_format = scheme.weight_format
                 entry.block_size = _block_size(layer, scheme)
-    is_integer = scheme.precision.has_integer_weights and scheme.fallback == "fp32"
-    if is_integer and "embeddings" in scheme.steps and scheme.target.has_int8_lookups:
-        lookups = (n for n in prepared.model.graph.all_nodes() if n.name not in excluded)
+    if not scheme.is_cast and "embeddings" in scheme.steps and scheme.target.has_int8_lookups:
+        lookups = [n for n in prepared.model.graph.all_nodes() if n.name not in excluded]
+        if scheme.precision.is_float8:  # A table that is tied to a layer shares its float8.
+            tied = {ties[x.weight].source for x in layers.values() if x.weight in ties}
+            tables = {value for value, tie in ties.items() if tie.source in tied}
+            lookups = [node for node in lookups if tables.isdisjoint(inputs_of(node))]
         plan.embeddings = [name_of(n) for n in lookups if _is_embedding(n, plan, excluded)]
         plan.record_step("embeddings", plan.embeddings)
     return plan
@@ -63,7 +68,8 @@ def fall_back(entry: LayerPlan, precision: str, reason: str) -> None:
 
 
 def _obstacle(layer: Layer, scheme: Scheme, has_weights: bool) -> str:
-    if (dtype := operand(layer.node, 1).dtype) not in (None, ir.DataType.FLOAT):
+    own = FLOAT_TYPES[scheme.precision.name].onnx_type if scheme.is_cast else None
+    if (dtype := operand(layer.node, 1).dtype) not in (None, ir.DataType.FLOAT, own):
         return f"its operands are {dtype.name.lower()}, not float32"
     if scheme.is_cast:
         return ""
@@ -75,6 +81,8 @@ def _obstacle(layer: Layer, scheme: Scheme, has_weights: bool) -> str:
             return f"its weight does not divide into blocks that {scheme.target.title} takes"
         if not scheme.target.has_padded_matrices and is_padded_matrix(layer.node):
             return f"{scheme.target.title} fails on a narrow weight of the shape [1,1,K,N]"
+    elif is_computed_weight(operand(layer.node, 1)):
+        return "it reads part of a weight that others read too, which is stored narrow once"
     elif scheme.activation_format is None:
         return "it has no stored weight on the right"
     elif has_weights and _is_attention(layer):

@@ -1,4 +1,7 @@
-"""Changes to a plan that has been fitted. Its *parts* are the layers and the embedding tables."""
+"""Changes to a plan that has been fitted.
+
+Its *parts* are the layers, the embedding look-ups and the other weights that are stored narrow.
+"""
 
 from collections.abc import Collection
 
@@ -7,19 +10,28 @@ import onnx_ir as ir
 from onnxq.conversion.planning.layers import fall_back
 from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.layers import kernel_output, layers_of
-from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.plan import Plan, WeightPlan
 
 
 def quantized_parts(plan: Plan, fallback: str) -> list[str]:
     """Return the parts that would gain from the type `fallback`."""
     layers = (name for name, x in plan.layers.items() if x.precision not in (fallback, "fp32"))
-    return [*plan.embeddings, *layers]
+    others = (
+        name
+        for name, x in (plan.other_weights or {}).items()
+        if x.precision not in (fallback, "fp32")
+    )
+    return [*plan.embeddings, *others, *layers]
 
 
 def fall_back_parts(plan: Plan, names: Collection[str], precision: str, reason: str) -> None:
     chosen = set(names)
     for name in chosen & plan.layers.keys():
         fall_back(plan.layers[name], precision, reason)
+    if plan.other_weights:
+        plan.other_weights |= {
+            name: WeightPlan("fp32", reason) for name in chosen & plan.other_weights.keys()
+        }
     plan.embeddings = [name for name in plan.embeddings if name not in chosen]
 
 

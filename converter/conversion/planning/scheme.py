@@ -1,6 +1,6 @@
 """The quantization scheme: what a config comes to on its target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from onnxq.conversion.config import ConvertConfig, StepsConfig
@@ -67,7 +67,19 @@ class Scheme:
             block_size=config.block_size or usual_block,
         )
         _check_target(scheme)
+        scheme.require_opset(scheme.opset)
         return scheme
+
+    def require_opset(self, needed: int) -> None:
+        if (most := self.config.max_opset) is not None and most < needed:
+            name = self.precision.name
+            fallback = (
+                " with --fallback fp16" if needed > replace(self, fallback="fp32").opset else ""
+            )
+            raise OnnxqError(
+                f"{name}{fallback} needs opset {needed}, and --max-opset is {most}. "
+                "Raise that, or choose another precision: int8 needs 13, and fp16 any."
+            )
 
     @property
     def has_data(self) -> bool:

@@ -3,13 +3,14 @@
 from collections.abc import Container, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
+from onnxq.conversion.planning.front_ends import FRONT_END_REASON
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.graph import nodes_by_name
 from onnxq.runtime.named import Named
 
 _NOT_CHOSEN = "not in --only"
-EXCLUSIONS = ("--skip", "--skip-op", _NOT_CHOSEN)
+EXCLUSIONS = ("--skip", "--skip-op", _NOT_CHOSEN, FRONT_END_REASON)
 
 
 def excluded_nodes(original: Named, scheme: Scheme) -> dict[str, str]:

@@ -5,6 +5,7 @@ onnxsim cannot do this part: it sees no large weight, and folds nothing in a sub
 
 import logging
 import math
+from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
@@ -23,11 +24,13 @@ _GROWING_OPS = ("ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Resize",
 _KEPT_OPS = ("Bernoulli", "DequantizeLinear", "Dropout", "Multinomial")
 
 
-def fold_constants(model: ir.Model, runtime: Runtime, label: str) -> None:
-    """Replace each such tensor with its content, unless that is much larger than its sources."""
+def fold_constants(
+    model: ir.Model, runtime: Runtime, label: str, kept: Collection[str] = ()
+) -> None:
+    """Store each such tensor, unless it is much larger than its sources or one is `kept`."""
     editor = Editor(model)
     for graph in list(model.graphs()):
-        nodes = _foldable(graph)
+        nodes = _foldable(graph, kept)
         inside = set(nodes)
         made = (value for node in nodes for value in node.outputs)
         results = [value for value in made if not inside.issuperset(value.consumers())]
@@ -54,12 +57,12 @@ def fold_constants(model: ir.Model, runtime: Runtime, label: str) -> None:
     editor.sweep()
 
 
-def _foldable(graph: ir.Graph) -> list[ir.Node]:
+def _foldable(graph: ir.Graph, kept: Collection[str]) -> list[ir.Node]:
     sizes: dict[ir.Value, int] = {}
     nodes = []
     for node in filter(_is_pure, graph):
         inputs = inputs_of(node)
-        if not all(is_constant(value) or value in sizes for value in inputs):
+        if not all((is_constant(v) and v.name not in kept) or v in sizes for v in inputs):
             continue
         allowed = sum(sizes[v] if v in sizes else math.prod(shape_of(v)) for v in inputs)
         unknown = math.inf if is_op(node, *_GROWING_OPS) else allowed

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnxq.conversion.preparation.constants import fold_constants
-from onnxq.conversion.preparation.opsets import with_opset
+from onnxq.conversion.preparation.float_types import OTHER_FLOATS, compute_in_float32
+from onnxq.conversion.preparation.opsets import with_opset, within_opset
+from onnxq.conversion.preparation.overlaps import overlapping_weights
 from onnxq.data.inputs import InputSpec
 from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import fed_inputs, is_op, name_of
+from onnxq.passes.core.precisions import Precision
 from onnxq.passes.simplify.fold_affine import FoldAffine
 from onnxq.passes.simplify.fold_padding import FoldPadding
 from onnxq.passes.simplify.fold_transposes import FoldTransposes
@@ -17,6 +21,7 @@ from onnxq.passes.simplify.normalize_gemm import NormalizeGemm
 from onnxq.passes.simplify.pool_means import PoolMeans
 from onnxq.passes.simplify.remove_no_ops import RemoveNoOps
 from onnxq.passes.simplify.store_constants import StoreConstants
+from onnxq.runtime.exposed import expose_layers
 from onnxq.runtime.named import Named, infer_afresh
 from onnxq.runtime.session import Runtime
 from onnxq.runtime.simplifier import simplified
@@ -26,12 +31,34 @@ FOLDED = "onnxq.folded"
 
 
 def prepare(
-    original: Named, opset: int, runtime: Runtime, label: str, *, keeps_norms: bool = False
+    original: Named,
+    opset: int,
+    runtime: Runtime,
+    label: str,
+    *,
+    precision: Precision | None = None,
+    max_opset: int | None = None,
+    keeps_norms: bool = False,
 ) -> Named:
-    """Return a simplified copy. A tensor that keeps its name keeps its meaning."""
+    """Return a simplified copy. A tensor that keeps its name keeps its meaning.
+
+    Given a `precision`, it brings every weight into a form that can take it.
+    """
     model = with_opset(original.model.clone(), opset, label)
-    run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps(), FoldTransposes())
-    fold_constants(model, runtime, label)
+    if max_opset is not None:
+        model = within_opset(model, max_opset, label)
+    run_passes(model, NameNodes(), StoreConstants())
+    kept = set()
+    if precision:
+        wanted = FLOAT_TYPES.get(precision.name, FLOAT_TYPES["fp32"]).onnx_type
+        compute_in_float32(model, OTHER_FLOATS - {wanted})
+    run_passes(model, RemoveNoOps())
+    if precision:
+        kept = overlapping_weights(model)
+    run_passes(model, FoldTransposes(kept))
+    fold_constants(model, runtime, label, kept)
+    if precision:
+        expose_layers(model, precision)
     folding = [] if keeps_norms else [FoldAffine()]
     run_passes(model, NormalizeGemm(), *folding, FoldPadding(), PoolMeans())
     # Last, so that it changes no layer that it leaves, and an older plan still fits.
@@ -40,7 +67,7 @@ def prepare(
     if any(is_op(node, "Shape", "Size") for node in model.graph):
         model = simplified(model, label)
         infer_afresh(model)
-        fold_constants(model, runtime, label)
+        fold_constants(model, runtime, label, kept)
         run_passes(model, NormalizeGemm())
     model.meta[FOLDED] = before - _computed(model)
     infer_afresh(model)

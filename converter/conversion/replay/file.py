@@ -55,6 +55,7 @@ def _content_of(plan: Plan) -> dict[str, Any]:
     ]
     blocklist = {name: why for name, why in plan.float32.items() if name not in plan.skipped}
     own = {key: getattr(plan, key) for key in ("precision", "target", "fallback")}
+    others = [{"name": name, **asdict(x)} for name, x in (plan.other_weights or {}).items()]
     return {
         "version": plan.version,
         "model": {"name": plan.model, "fingerprint": plan.fingerprint},
@@ -62,6 +63,7 @@ def _content_of(plan: Plan) -> dict[str, Any]:
         "layers": layers,
         "other_scales": [entry for entries in scales.values() for entry in entries],
         "embeddings": plan.embeddings,
+        **({} if plan.other_weights is None else {"other_weights": others}),
         "float32_nodes": [{"name": name, "reason": why} for name, why in blocklist.items()],
         "skipped_nodes": [{"name": name, "reason": why} for name, why in plan.skipped.items()],
         "silent_tensors": plan.silent,

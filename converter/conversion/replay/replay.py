@@ -19,9 +19,9 @@ from onnxq.conversion.replay.scales import PinnedScales
 from onnxq.conversion.replay.settings import replayed_scheme
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
-from onnxq.passes.core.graph import is_op, nodes_by_name
+from onnxq.passes.core.graph import is_op, name_of, nodes_by_name
 from onnxq.passes.core.layers import Layer, layers_of
-from onnxq.passes.core.plan import ChannelFactors, ChannelOffsets, LayerPlan, Plan
+from onnxq.passes.core.plan import ChannelFactors, ChannelOffsets, LayerPlan, Plan, WeightPlan
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.runtime.named import Named
 from onnxq.targets.shapes import fitting_block_size
@@ -45,7 +45,14 @@ class Replay:
 
     @property
     def text(self) -> str:
-        return self._document.model_dump_json()
+        return self._document.model_dump_json(
+            exclude={"other_weights"} if self.knows_only_layers else None
+        )
+
+    @property
+    def knows_only_layers(self) -> bool:
+        """Whether it is from before 0.4. The model is then prepared and fitted as it was then."""
+        return self._document.other_weights is None
 
     @property
     def opset(self) -> int:
@@ -122,6 +129,19 @@ class Replay:
                     f"{self._label} turns {step} off, but its scales were measured with it. "
                     f"Convert with --no-{step}, and save the plan again."
                 )
+
+    def other_weights(self, wide: Iterable[ir.Value]) -> dict[str, WeightPlan]:
+        """Return the plan's entries for those of the weights that are still `wide`."""
+        scheme, names = self.scheme, set(map(name_of, wide))
+        narrow = ["fp8_weight"] * scheme.precision.is_float8 + ["int8_weight", "fp16"]
+        allowed = [*([scheme.precision.name] if scheme.is_cast else narrow), "fp32"]
+        entries = self._document.other_weights or []
+        for entry in (entry for entry in entries if entry.precision not in allowed):
+            raise OnnxqError(
+                f"{self._label} gives the weight {entry.name!r} the precision "
+                f"{entry.precision!r}. Here it is one of {', '.join(allowed)}."
+            )
+        return {x.name: WeightPlan(x.precision, x.reason) for x in entries if x.name in names}
 
     def apply_fallbacks(self, plan: Plan) -> None:
         """This comes after fitting, as it did in the first run, so the weights come out alike."""

@@ -62,6 +62,12 @@ class Node(_Entry):
     reason: str = ""
 
 
+class Weight(_Entry):
+    name: str
+    precision: Word
+    reason: str = ""
+
+
 class Factors(_Entry):
     kind: Annotated[Literal["group", "input", "output"], BeforeValidator(_word_if_text)]
     layers: Annotated[list[str], Field(min_length=1)]
@@ -85,6 +91,7 @@ class Document(_Entry):
     silent_tensors: list[str] = []
     channel_factors: list[Factors] = []
     channel_offsets: list[Offsets] = []
+    other_weights: list[Weight] | None = None
 
 
 KEYS = {*Settings.model_fields, *(key for x in _Entry.__subclasses__() for key in x.model_fields)}

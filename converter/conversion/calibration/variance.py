@@ -1,0 +1,69 @@
+"""How far each channel of a tensor moves about its own mean."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from onnxq.passes.core.graph import Array
+
+_VALUES_OF_A_RUN = 2**13
+_MOST_ROWS_OF_A_RUN = 64
+_FEWEST_ROWS = 16
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+class ChannelVariance:
+    """Sums over a few rows of each run, taken about the first row so that no digits cancel."""
+
+    def __init__(self, axis: int) -> None:
+        self._axis, self._rows = axis, 0
+        self._sums: Array = np.zeros((3, 0))
+        """The first row, and the sums of the others' distances from it and of their squares."""
+
+    @property
+    def is_usable(self) -> bool:
+        is_known = self._rows >= _FEWEST_ROWS and np.isfinite(self._sums).all()
+        return bool(is_known and self.variance.any())
+
+    @property
+    def mean(self) -> Array:
+        return np.asarray(self._sums[0] + self._sums[1] / self._rows)
+
+    @property
+    def variance(self) -> Array:
+        return np.asarray(
+            np.maximum(self._sums[2] - self._sums[1] ** 2 / self._rows, 0) / self._rows
+        )
+
+    @property
+    def energy(self) -> Array:
+        return np.asarray(self.mean**2 + self.variance)
+
+    def add(self, values: Array) -> None:
+        if not values.size:
+            return
+        values = values.reshape(-1, 1) if values.ndim < 2 else values
+        axis = self._axis % values.ndim
+        stacked = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
+        outer, channels, inner = stacked.shape
+        count = min(outer * inner, _MOST_ROWS_OF_A_RUN, _VALUES_OF_A_RUN // channels + 1)
+        places = (self._rows + np.arange(count)) * _GOLDEN_RATIO % 1 * outer * inner
+        before, after = np.divmod(
+            np.arange(count) if count == outer * inner else places.astype(int), inner
+        )
+        rows = stacked[before, :, after].astype(np.float64)
+        if not self._rows:
+            self._sums = np.pad(rows[:1], [(0, 2), (0, 0)])
+        if channels == self._sums.shape[1]:
+            rows -= self._sums[0]
+            self._sums[1:] += rows.sum(0), np.square(rows).sum(0)
+        else:
+            self._sums[:] = np.nan
+        self._rows += count
+
+    def state(self) -> dict[str, Array]:
+        return {"axis": np.array(self._axis), "rows": np.array(self._rows), "sums": self._sums}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self._rows, self._sums = state["rows"].item(), state["sums"]

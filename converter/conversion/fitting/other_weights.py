@@ -1,0 +1,71 @@
+"""Rounding the weights that are no layer's own. One that is tied to a layer takes its rounding."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.conversion.fitting.weight_scales import Granularity, search_scales
+from onnxq.conversion.fitting.weights import Fitted
+from onnxq.conversion.planning.scheme import Scheme
+from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, NumberFormat
+from onnxq.passes.core.graph import Array, array_of, name_of, nodes_by_name, operand
+from onnxq.passes.core.layers import layers_of
+from onnxq.passes.core.plan import FittedWeight, Plan
+from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.passes.core.weights import Ties, constants_of, final_reads
+from onnxq.passes.quantize.narrow_constants import Narrow
+
+# With fewer weights to a scale, the scales would take over an eighth of their size.
+_FEWEST_TO_A_SCALE = 32
+
+
+def fit_other_weights(
+    model: ir.Model, plan: Plan, scheme: Scheme, ties: Ties, fitted: Fitted
+) -> None:
+    """Fill in `fitted.tables` and `fitted.others`, once the layers are fitted."""
+    of_layers = {
+        ties[layer.weight].source: (fitted.weights[name], ties[layer.weight].is_transposed)
+        for name, layer in layers_of(model).items()
+        if name in fitted.weights and layer.weight in ties and not fitted.weights[name].block_size
+    }
+
+    def tied_rounding(value: ir.Value) -> FittedWeight | None:
+        if value not in ties or ties[value].source not in of_layers:
+            return None
+        weight, is_transposed = of_layers[ties[value].source]
+        if weight.zero_point.any():
+            return None
+        return weight if is_transposed == ties[value].is_transposed else weight.transposed()
+
+    nodes = nodes_by_name(model)
+    for table in {operand(nodes[name], 0) for name in plan.embeddings}:
+        weight = tied_rounding(table)
+        if weight and weight.values.dtype == np.int8 and weight.axis in (0, None):
+            fitted.tables[name_of(table)] = weight
+    entries = plan.other_weights or {}
+    for value in (value for value in constants_of(model) if value.name in entries):
+        if (precision := entries[name_of(value)].precision) != "fp32":
+            tied = PRECISIONS[precision].is_quantized and tied_rounding(value)
+            fitted.others[name_of(value)] = tied or narrow_form(value, precision, plan, scheme)
+
+
+def narrow_form(value: ir.Value, precision: str, plan: Plan, scheme: Scheme) -> Narrow:
+    if precision in FLOAT_TYPES:
+        return FLOAT_TYPES[precision].onnx_type
+    is_float8 = PRECISIONS[precision].is_float8
+    grid = FORMATS[str(scheme.weight_format if is_float8 else PRECISIONS[precision].weights)]
+    is_half = not {node.name for node, _ in final_reads(value)}.isdisjoint(plan.half_nodes)
+    return _rounded(array_of(value), grid, is_half)
+
+
+def _rounded(weight: Array, grid: NumberFormat, is_half: bool) -> FittedWeight:
+    """The scales lie along the axis on which the ranges differ most."""
+
+    def noise(choice: Granularity) -> float:
+        return float(np.square(np.abs(choice.rows(weight)).max(1), dtype=np.float64).mean())
+
+    axes = (a for a, size in enumerate(weight.shape) if size * _FEWEST_TO_A_SCALE <= weight.size)
+    chosen = min((Granularity(weight.shape, axis) for axis in (None, *axes)), key=noise)
+    scale, zero = search_scales(chosen.rows(weight), grid, None, is_half=is_half)
+    trailing = 0 if chosen.axis is None else weight.ndim - 1 - chosen.axis
+    points = grid.store(grid.round(weight / scale.reshape(-1, *[1] * trailing)))
+    return FittedWeight(points, chosen.stored(scale), grid.store(chosen.stored(zero)), chosen.axis)
