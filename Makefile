@@ -22,7 +22,7 @@ demo: .venv/ready
 	$(LIGHT)/onnxq eval $(DEMO)/digits.onnx $(DEMO)/digits.int8.onnx --data $(DEMO)/test.npz
 
 test: .venv/ready
-	$(LIGHT)/pytest $(PARALLEL) -m "not hub" $(PYTEST_ARGS)
+	$(LIGHT)/pytest $(PARALLEL) -m "not hub and not sweep" $(PYTEST_ARGS)
 
 test-all: .venv-torch/ready
 	$(FULL)/python -m pytest $(PARALLEL) $(PYTEST_ARGS)

@@ -24,6 +24,7 @@ class Tensor:
 class Builder:
     rng: np.random.Generator
     opset: int
+    dtype: type = np.float32
     depth: int = 0
     in_function: bool = False
     nodes: list = field(default_factory=list)
@@ -63,7 +64,8 @@ class Builder:
             return self.op(op_type, x, **{key: values}, **attributes)
         return self.op(op_type, x, self.ints(values), **attributes)
 
-    def constant(self, values, dtype=np.float32):
+    def constant(self, values, dtype=None):
+        dtype = dtype or self.dtype
         tensor = numpy_helper.from_array(np.asarray(values, dtype), self.name())
         # Before opset 9 a Constant node holds floats only.
         if self.in_function or (self.chance(0.2) and (self.opset >= 9 or dtype == np.float32)):

@@ -1,4 +1,4 @@
-"""The shared checker's judgement of its own hard graphs, and of our awkward ones."""
+"""The shared checkers' judgement of their own hard and field graphs, and of our awkward ones."""
 
 import re
 import sys
@@ -6,6 +6,10 @@ from importlib import import_module
 
 import pytest
 from graphs.awkward_graphs import CASES
+
+from onnxq import OnnxqError
+
+pytestmark = pytest.mark.sweep
 
 PRECISIONS = ("fp16", "int8", "fp8")
 # The awkward graphs that fall short of the checker's bar, each with what the checker says.
@@ -31,13 +35,13 @@ def check(shared):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(shared / "hard_graphs")
         patch.setattr(sys, "dont_write_bytecode", True)
-        return import_module("check")
+        yield import_module("check")
 
 
-def complaint(check, case, precision):
+def complaint(check, case, precision, judge=None):
     try:
-        check.judge(case, precision, check.convert_with_onnxq)
-    except check.Failure as failure:
+        (judge or check.judge)(case, precision, check.convert_with_onnxq)
+    except (check.Failure, OnnxqError) as failure:
         return str(failure)
     return None
 
@@ -51,6 +55,13 @@ def words_and_decibels(text):
 def test_every_hard_graph_passes(check, precision):
     cases = import_module("hard_graphs").CASES
     complaints = {name: complaint(check, make(), precision) for name, make in cases.items()}
+    assert complaints and complaints == dict.fromkeys(cases)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_every_field_graph_passes(check, precision):
+    cases, judge = import_module("field_graphs").CASES, import_module("check_field").judge
+    complaints = {name: complaint(check, make(), precision, judge) for name, make in cases.items()}
     assert complaints and complaints == dict.fromkeys(cases)
 
 
