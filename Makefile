@@ -24,7 +24,7 @@ demo: .venv/ready
 test: .venv/ready
 	$(LIGHT)/pytest $(PARALLEL) -m "not hub and not sweep" $(PYTEST_ARGS)
 
-test-all: .venv-torch/ready
+test-all: .venv-torch/ready .venv-ort-1.23/ready
 	$(FULL)/python -m pytest $(PARALLEL) $(PYTEST_ARGS)
 
 # mypy and import-linter cannot follow the mapping from folders to packages, so they check a copy.
@@ -50,4 +50,10 @@ bench: .venv-torch/ready
 	$(PYTHON) -m venv .venv-torch
 	$(LIGHT)/python $(SITE) > "$$($(FULL)/python $(SITE))/light.pth"
 	$(FULL)/pip install --quiet --no-compile --editable ".[torch]"
+	touch $@
+
+# An old runtime with nothing beside it, as where a converted file is deployed.
+.venv-ort-1.23/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile onnxruntime==1.23.2
 	touch $@
