@@ -9,8 +9,6 @@ from graphs.awkward_graphs import CASES
 
 from onnxq import OnnxqError
 
-pytestmark = pytest.mark.sweep
-
 PRECISIONS = ("fp16", "int8", "fp8")
 # The awkward graphs that fall short of the checker's bar, each with what the checker says.
 SHORT = {

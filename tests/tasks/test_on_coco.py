@@ -22,9 +22,9 @@ def detections(session, image):
     pixels = np.asarray(canvas, np.float32)[None, :, :, ::-1].transpose(0, 3, 1, 2)
     [[rows]] = session.run(None, {"images": pixels})
     cells = ((x, y, s) for s in (8, 16, 32) for y in range(SIDE // s) for x in range(SIDE // s))
-    found = []
-    for row, (x, y, stride) in zip(rows, cells, strict=True):
-        if (score := row[4] * row[5:].max()) >= 0.01:
+    found, scores = [], rows[:, 4] * rows[:, 5:].max(axis=1)
+    for row, score, (x, y, stride) in zip(rows, scores, cells, strict=True):
+        if score >= 0.01:
             size, centre = (
                 np.exp(row[2:4]) * stride / ratio,
                 np.add(row[:2], (x, y)) * stride / ratio,
