@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import is_float, is_float32, name_of
+from onnxq.passes.core.graph import is_float, name_of
 from onnxq.passes.core.layers import is_layer
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import PRECISIONS
-from onnxq.passes.core.weights import constants_of, is_weight, size_of
+from onnxq.passes.core.weights import constants_of, is_narrow, is_weight, size_of
 
 _TELLING_SHARE = 0.05
 
@@ -49,14 +49,13 @@ class _Account:
         self._narrow_readers = set(plan.half_nodes if self._is_cast else plan.embeddings)
 
     def reason_of(self, value: ir.Value) -> str:
-        assert value.dtype is not None
-        if value.dtype.bitwidth <= (16 if self._is_cast else 8):
+        if is_narrow(value, PRECISIONS[self._plan.precision]):
             return ""
         if entry := (self._plan.other_weights or {}).get(name_of(value)):
-            is_narrow = (
+            is_as_asked = (
                 entry.precision == self._plan.precision or PRECISIONS[entry.precision].is_quantized
             )
-            return "" if is_narrow else entry.reason or "set in the plan"
+            return "" if is_as_asked else entry.reason or "set in the plan"
         return next(filter(None, (self._reason_at(value, *use) for use in value.uses())), "")
 
     def _reason_at(self, value: ir.Value, node: ir.Node, index: int) -> str:
@@ -72,6 +71,4 @@ class _Account:
             return reason
         if not is_weight(value) or is_layer(node):
             return "biases, norms and other small tensors"
-        if not is_float32(value):
-            return f"their operators take only {value.dtype and value.dtype.name.lower()}"
         return "tables too few to be worth a trial, or that the plan leaves out"

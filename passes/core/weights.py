@@ -19,6 +19,7 @@ from onnxq.passes.core.graph import (
     reachable,
     shape_of,
 )
+from onnxq.passes.core.precisions import Precision
 
 # Narrowing a smaller constant saves less than the nodes that restore it take.
 SMALLEST_WEIGHT = 1024
@@ -44,6 +45,12 @@ def size_of(constant: ir.Value) -> int:
 def is_weight(value: ir.Value | None) -> TypeGuard[ir.Value]:
     """Tell whether `value` is a large float constant."""
     return is_constant(value) and is_float(value) and size_of(value) >= SMALLEST_WEIGHT
+
+
+def is_narrow(constant: ir.Value, precision: Precision) -> bool:
+    """Tell whether its type is as narrow as `precision` would make it."""
+    assert constant.dtype is not None
+    return constant.dtype.bitwidth <= (8 if precision.is_quantized else 16)
 
 
 def is_stored(value: ir.Value) -> bool:

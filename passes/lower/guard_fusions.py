@@ -103,7 +103,8 @@ def _is_repacked_badly(product: ir.Node) -> bool:
         return False
     stored, scale = operand(right, 0), operand(right, 1)
     is_integer_weight = is_stored(stored) and not is_float(stored)
-    return is_integer_weight and (scale.dtype in _HALF_TYPES or stored.graph is not product.graph)
+    is_outer = any(value.graph is not product.graph for value in inputs_of(right))
+    return is_integer_weight and (scale.dtype in _HALF_TYPES or is_outer)
 
 
 def _before_casts(value: ir.Value) -> ir.Value:

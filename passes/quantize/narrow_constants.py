@@ -33,10 +33,13 @@ class NarrowConstants(Pass):
 
 def _restored(editor: Editor, value: ir.Value, form: Narrow) -> ir.Value:
     assert value.graph is not None
-    first, wish = value.graph[0], f"{value.name}/restored"
+    first, wish, own = value.graph[0], f"{value.name}/restored", value.dtype
     if isinstance(form, ir.DataType):
         stored = editor.derived(first, [value], np.asarray, dtype=form)
-        return editor.before(first, "Cast", [stored], wish, to=ir.DataType.FLOAT)
-    parts = {"quantized": form.values, "scale": form.scale}
-    operands = [editor.constant(first, f"{value.name}/{part}", parts[part]) for part in parts]
-    return editor.before(first, "DequantizeLinear", operands, wish, axis=form.axis)
+    else:
+        parts = {"quantized": form.values, "scale": form.scale}
+        operands = [editor.constant(first, f"{value.name}/{part}", parts[part]) for part in parts]
+        stored = editor.before(first, "DequantizeLinear", operands, wish, axis=form.axis)
+    return (
+        stored if stored.dtype == own else editor.before(first, "Cast", [stored], wish, own, to=own)
+    )

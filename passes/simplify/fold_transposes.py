@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import is_constant, is_float32, is_op, operand, shape_of
+from onnxq.passes.core.graph import is_constant, is_float, is_op, operand, shape_of
 
 
 class FoldTransposes(Pass):
@@ -21,7 +21,7 @@ class FoldTransposes(Pass):
         for node in editor.nodes():
             if not is_op(node, "Transpose") or node.outputs[0].is_graph_output():
                 continue
-            if not is_constant(source := operand(node, 0)) or not is_float32(source):
+            if not is_constant(source := operand(node, 0)) or not is_float(source):
                 continue
             if source.name in self._kept:
                 continue

@@ -54,7 +54,7 @@ def narrow_form(value: ir.Value, precision: str, plan: Plan, scheme: Scheme) -> 
     is_float8 = PRECISIONS[precision].is_float8
     grid = FORMATS[str(scheme.weight_format if is_float8 else PRECISIONS[precision].weights)]
     is_half = not {node.name for node, _ in final_reads(value)}.isdisjoint(plan.half_nodes)
-    return _rounded(array_of(value), grid, is_half)
+    return _rounded(array_of(value).astype(np.float32, copy=False), grid, is_half)
 
 
 def _rounded(weight: Array, grid: NumberFormat, is_half: bool) -> FittedWeight:

@@ -14,7 +14,7 @@ from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.graph import array_of, is_contrib_op, is_float, is_float32, is_op, name_of
 from onnxq.passes.core.layers import Layer, is_layer
 from onnxq.passes.core.plan import Plan, WeightPlan
-from onnxq.passes.core.weights import Ties, constants_of, final_reads, is_weight, size_of
+from onnxq.passes.core.weights import Ties, constants_of, final_reads, is_narrow, is_weight, size_of
 
 Trial = Callable[[Mapping[ir.Value, str]], float]
 """Returns the SQNR of the outputs, with only these weights stored in these precisions."""
@@ -54,14 +54,18 @@ def plan_other_weights(
 
 
 def wide_weights(model: ir.Model, plan: Plan, scheme: Scheme) -> list[ir.Value]:
-    """Return the large float32 constants that some node would still read as they are."""
+    """Return the large constants that some node would still read wider than was asked for."""
     half_nodes = set(plan.half_nodes if scheme.is_cast else ())
     return [
         value
         for value in constants_of(model)
-        if is_weight(value) and is_float32(value) and not value.is_graph_output()
+        if is_weight(value)
+        and not is_narrow(value, scheme.precision)
+        and not value.is_graph_output()
         if not all(
-            node.name in half_nodes or _is_rounded(node, index, plan) or _is_bias(value, node)
+            (node.name in half_nodes and is_float32(value))
+            or _is_rounded(node, index, plan)
+            or _is_bias(value, node)
             for node, index in value.uses()
         )
     ]

@@ -8,18 +8,23 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import has_type, inputs_of, is_op, name_of, operand, reachable
 from onnxq.passes.core.layers import is_layer
+from onnxq.passes.core.precisions import Precision
 from onnxq.passes.core.weights import is_weight
 from onnxq.passes.quantize.cast_floats import CastFloats
+from onnxq.passes.simplify.remove_no_ops import RemoveNoOps
 
-OTHER_FLOATS = frozenset({ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16})
+_OTHER_FLOATS = (ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-def compute_in_float32(model: ir.Model, dtypes: Iterable[ir.DataType]) -> None:
-    for dtype in sorted(dtypes):
-        if nodes := _network_in(model, dtype):
-            run_passes(model, CastFloats([*map(name_of, nodes)], ir.DataType.FLOAT, own=dtype))
+def compute_in_float32(model: ir.Model, precision: Precision) -> None:
+    """Layers that have the type which `precision` asks for stay as they are."""
+    wanted = FLOAT_TYPES.get(precision.name, FLOAT_TYPES["fp32"]).onnx_type
+    for dtype in _OTHER_FLOATS:
+        if dtype != wanted and (names := [*map(name_of, _network_in(model, dtype))]):
+            run_passes(model, CastFloats(names, ir.DataType.FLOAT, own=dtype), RemoveNoOps())
 
 
 def _network_in(model: ir.Model, dtype: ir.DataType) -> list[ir.Node]:

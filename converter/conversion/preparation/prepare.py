@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from onnxq.conversion.preparation.constants import fold_constants
-from onnxq.conversion.preparation.float_types import OTHER_FLOATS, compute_in_float32
+from onnxq.conversion.preparation.float_types import compute_in_float32
 from onnxq.conversion.preparation.opsets import with_opset, within_opset
 from onnxq.conversion.preparation.overlaps import overlapping_weights
 from onnxq.data.inputs import InputSpec
 from onnxq.passes.core.editor import run_passes
-from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import fed_inputs, is_op, name_of
 from onnxq.passes.core.precisions import Precision
 from onnxq.passes.simplify.fold_affine import FoldAffine
@@ -47,18 +46,13 @@ def prepare(
     model = with_opset(original.model.clone(), opset, label)
     if max_opset is not None:
         model = within_opset(model, max_opset, label)
-    run_passes(model, NameNodes(), StoreConstants())
-    kept = set()
-    if precision:
-        wanted = FLOAT_TYPES.get(precision.name, FLOAT_TYPES["fp32"]).onnx_type
-        compute_in_float32(model, OTHER_FLOATS - {wanted})
-    run_passes(model, RemoveNoOps())
-    if precision:
-        kept = overlapping_weights(model)
+    run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps())
+    kept = overlapping_weights(model) if precision else set()
     run_passes(model, FoldTransposes(kept))
     fold_constants(model, runtime, label, kept)
     if precision:
         expose_layers(model, precision)
+        compute_in_float32(model, precision)
     folding = [] if keeps_norms else [FoldAffine()]
     run_passes(model, NormalizeGemm(), *folding, FoldPadding(), PoolMeans())
     # Last, so that it changes no layer that it leaves, and an older plan still fits.
