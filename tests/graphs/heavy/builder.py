@@ -42,6 +42,12 @@ class HeavyBuilder(Builder):
         self.draws[name] = lambda *sizes: np.asarray(draw(*sizes), dtype)
         return name
 
+    def normal_input(self, width, spread=1.0):
+        def draw(batch, length):
+            return self.rng.normal(0, spread, (batch, length, width))
+
+        return self.sequence(self.input([self.batch, self.length, width], draw), width)
+
     def output(self, name, shape):
         self.outputs.append(self.declared(name, shape))
 

@@ -27,9 +27,7 @@ class Case:
 
 
 def features(b):
-    width = b.width()
-    name = b.input([b.batch, b.length, width], lambda n, t: b.rng.normal(size=(n, t, width)))
-    return b.sequence(name, width)
+    return b.normal_input(b.width())
 
 
 def plain_output(b, x):
@@ -37,8 +35,9 @@ def plain_output(b, x):
 
 
 OPENINGS = (
-    *[features] * 9,
+    *[features] * 10,
     tables.embedding,
+    tables.embedding_in_columns,
     tables.tied_embedding,
     tables.embed_layer_normalization,
     *[signals.log_spectrum] * 2,
@@ -69,9 +68,9 @@ FAMILIES = (
 )
 ENDINGS = (*[plain_output] * 3, signals.offset_output, signals.quiet_output)
 
-# The runtime has no float64 kernels for these, and float16 cannot hold what the others carry.
 _UNFIT = {
     np.float32: set(),
+    # The runtime has no kernels for these.
     np.float64: {
         *FAMILIES[0],
         *FAMILIES[3],
@@ -79,7 +78,15 @@ _UNFIT = {
         signals.log_spectrum,
         tables.embed_layer_normalization,
     },
-    np.float16: {signals.log_spectrum, signals.offset_output, signals.quiet_output},
+    np.float16: {
+        # The type cannot hold their signal.
+        signals.log_spectrum,
+        signals.offset_output,
+        signals.quiet_output,
+        # The runtime can crash on the original, as it fuses their Transpose with a MatMul.
+        products.left_gemm,
+        tables.embedding_in_columns,
+    },
 }
 
 
@@ -105,9 +112,8 @@ def heavy_case(seed):
 
 
 def _has_room(b):
-    """Each rounding adds noise, and a spectrum of few bands has little signal to spare."""
-    is_shallow = len(b.weight_sizes) < 3 and signals.log_spectrum.__name__ not in b.kinds
-    return is_shallow and sum(b.weight_sizes) < _ENOUGH_WEIGHTS
+    """Each rounded weight adds noise, so models stay shallow."""
+    return len(b.weight_sizes) < 3 and sum(b.weight_sizes) < _ENOUGH_WEIGHTS
 
 
 def _draw(b, *families):

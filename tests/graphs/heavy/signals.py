@@ -46,7 +46,10 @@ def log_spectrum(b):
     logs = b.op("Log", b.op(b.pick("Add", "Max", "Clip"), bands, b.constant(1e-10)))
     mean, spread = (-3.5, 2.5) if is_magnitude else (-7.0, 5.0)
     level = b.op("Div", b.op("Sub", logs, b.constant(mean)), b.constant(spread))
-    return dense(b, b.sequence(level, _BANDS))
+    heard = dense(b, b.sequence(level, _BANDS))
+    # A tone varies in few ways, so on its own it would leave some later channels nearly constant.
+    context = b.normal_input(heard.shape[-1], spread=0.6)
+    return b.sequence(b.op("Add", heard, context), heard.shape[-1])
 
 
 def _head(b, x, gains, offsets):

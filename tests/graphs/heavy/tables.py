@@ -13,10 +13,13 @@ def _ids(b, count, dtype):
 
 def embedding(b):
     width, ids = b.width(), _ids(b, ROWS, b.pick(np.int64, np.int32))
-    if b.chance(0.25):
-        columns = b.op("Gather", b.table((width, ROWS)), ids, axis=1)
-        return b.sequence(b.transpose(columns, 1, 2, 0), width)
     return b.sequence(b.op("Gather", b.table((ROWS, width)), ids), width)
+
+
+def embedding_in_columns(b):
+    width = b.width()
+    columns = b.op("Gather", b.table((width, ROWS)), _ids(b, ROWS, np.int64), axis=1)
+    return b.sequence(b.transpose(columns, 1, 2, 0), width)
 
 
 def tied_embedding(b):
