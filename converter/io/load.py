@@ -121,6 +121,11 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise OnnxqError(f"{path} is empty. Copy or export the model again.")
     if content.startswith(b"version https://git-lfs"):
         raise OnnxqError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    if content[4:8] == b"ORTM":  # The identifier of ONNX Runtime's FlatBuffers schema.
+        raise OnnxqError(
+            f"{path} is in ONNX Runtime's ORT format (.ort), which cannot be turned back into "
+            "ONNX. Convert the .onnx file that it was made from, and make the .ort from the result."
+        )
     try:
         return onnx.load_model_from_string(content)
     except DecodeError as error:

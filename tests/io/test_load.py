@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from fixtures.models import linear, parsed, random_weight, save_split
 from onnx import helper, numpy_helper
@@ -190,3 +191,13 @@ def test_nesting_up_to_the_limit_loads():
 def test_broken_graph_or_one_past_a_limit(model, message):
     with pytest.raises(OnnxqError, match=message):
         load_model(model)
+
+
+@pytest.mark.parametrize("name", ["model.ort", "model.onnx"])
+def test_the_ort_format_is_named(tmp_path, name):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.optimized_model_filepath = 3, str(tmp_path / name)
+    options.add_session_config_entry("session.save_model_format", "ORT")
+    onnxruntime.InferenceSession(CONTENT, options)
+    with pytest.raises(OnnxqError, match=r"ORT format \(\.ort\).*Convert the \.onnx file"):
+        load_model(tmp_path / name)
