@@ -27,8 +27,7 @@ from filelock import FileLock, Timeout
 from onnxq.batching.job import Step, without_secrets
 from onnxq.batching.records import Record, Records
 from onnxq.batching.task import Outcome, Task
-from onnxq.io import logs, progress
-from onnxq.io.atomic import scratch_tag
+from onnxq.io import logs, progress, user_code
 from onnxq.io.logs import recorded_warnings
 from onnxq.io.remote.urls import scrubbed
 from onnxq.passes.core.errors import OnnxqError
@@ -110,6 +109,7 @@ def _record_of(step: Step, task: Task, outcome: Outcome) -> Record:
         logger.info("%s %s", step.kind, json.dumps(without_secrets(step.options)))
         sharing.folder.set(Path(task.statistics) if task.statistics else None)
         modules = set(sys.modules)
+        user_code.imported.set(set())
         files = records.fingerprints(step, inputs.files_read(step))
         with recorded_warnings() as warnings:
             figures = steps.do_step(step) | {"warnings": warnings}

@@ -15,6 +15,8 @@ from onnxq.data.files import images_listed_in, may_be_text
 from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.texts import takes_text
 from onnxq.data.tokenizer import tokenizer_files
+from onnxq.io import user_code
+from onnxq.io.data_files import SavedData
 from onnxq.io.load import load_model
 from onnxq.io.remote import stores
 from onnxq.io.remote.urls import Location, located
@@ -56,12 +58,10 @@ def files_written(step: Step) -> Iterator[Location]:
 def own_modules(known: Collection[str]) -> Iterator[Location]:
     """Yield the files of the modules, but for `known` and installed ones, that were imported."""
     installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    for name, module in list(sys.modules.items()):
-        file = (
-            None
-            if name in known or name.startswith(("onnxq.", "__"))
-            else vars(module).get("__file__")
-        )
+    loaded = sys.modules.copy().items()
+    new = (x for name, x in loaded if name not in known and not name.startswith(("onnxq.", "__")))
+    for module in dict.fromkeys([*new, *(user_code.imported.get() or ())]):
+        file = vars(module).get("__file__")
         if file and Path(file).is_file() and not any(map(Path(file).is_relative_to, installed)):
             yield Path(file)
 

@@ -39,6 +39,8 @@ def finetune(model: Location, output: Location, as_json: bool, **settings: Any) 
 
     # Huge pages for torch: mapping each step's tensors afresh costs a CPU a sixth of its time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Otherwise torch's profiler prints notes, and an error about the GPU that is not in use.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     if click.get_current_context().get_parameter_source("output") == ParameterSource.DEFAULT_MAP:
         raise click.UsageError("Missing option '-o': the output in onnxq.toml is convert's.")
     if settings["checkpoints"] is None:

@@ -4,10 +4,10 @@ import io
 import logging
 import re
 import sys
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager
 
+from onnxq.io.process_state import diverted, shared, unwarned
 from onnxq.passes.core.errors import OnnxqError
 
 _MAX_GIST = 400
@@ -17,7 +17,7 @@ _MAX_GIST = 400
 def explained_as(failure: str, remedy: str) -> Iterator[None]:
     """Report whatever a framework or a user's module raises, and send its prints to stderr."""
     try:
-        with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+        with diverted("stdout", sys.stderr), unwarned():
             yield
     except (OnnxqError, MemoryError):
         raise
@@ -25,6 +25,7 @@ def explained_as(failure: str, remedy: str) -> Iterator[None]:
         raise OnnxqError(f"{failure}: {_gist(error)} {remedy}") from error
 
 
+@shared
 @contextmanager
 def unlogged() -> Iterator[None]:
     """Drop a framework's log, but leave its download bars."""
@@ -39,7 +40,7 @@ def unlogged() -> Iterator[None]:
 @contextmanager
 def silenced() -> Iterator[None]:
     """Drop the graph dumps and advice that torch's exporter prints and logs."""
-    with unlogged(), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+    with unlogged(), diverted("stdout", io.StringIO()), diverted("stderr", io.StringIO()):
         yield
 
 

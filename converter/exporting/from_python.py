@@ -4,6 +4,7 @@ import copy
 import importlib
 import importlib.util
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,7 +16,7 @@ from onnxq.exporting.framework import explained_as
 from onnxq.exporting.from_timm import image_config
 from onnxq.exporting.network import ImageConfig, Network, Request
 from onnxq.exporting.trace import trace_image_model
-from onnxq.io.user_code import importable_from
+from onnxq.io.user_code import Imports
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
 # A file is imported under this name, so that one called `json.py` replaces nothing.
@@ -32,7 +33,8 @@ def load(name: str, request: Request) -> Network:
         )
     file = Path(where).expanduser() if where.endswith(".py") else None
     remedy = "MODULE is a .py file, or a module that imports from the current folder."
-    with importable_from(Path.cwd()), importable_from(file.parent if file else Path.cwd()):
+    imports = Imports(*([file.parent] if file else []), Path.cwd())
+    with imports.active():
         with explained_as(f"Cannot import {where}", remedy):
             code = _import_file(file) if file else importlib.import_module(where)
         module = _build(code, attribute, request.label)
@@ -42,7 +44,9 @@ def load(name: str, request: Request) -> Network:
         timm_config = getattr(module, "pretrained_cfg", None)
         config = image_config(timm_config) if timm_config else ImageConfig()
         files = (Path(code.__file__),) if code.__file__ else ()
-        return trace_image_model(module, config, request, files=files)
+        network = trace_image_model(module, config, request, files=files)
+    # A module's `forward` may import too.
+    return replace(network, reference=imports.active()(network.reference))
 
 
 def _build(code: ModuleType, attribute: str, label: str) -> Any:
@@ -61,7 +65,7 @@ def _build(code: ModuleType, attribute: str, label: str) -> Any:
 
 
 def _import_file(file: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(_FILE_MODULE, file)
+    spec = importlib.util.spec_from_file_location(_FILE_MODULE, file.absolute())
     assert spec is not None and spec.loader is not None
     code = sys.modules[_FILE_MODULE] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(code)

@@ -1,7 +1,6 @@
 """`onnxq.finetune`: a float model in, a trained, quantized and verified one out."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -15,6 +14,7 @@ from onnxq.finetuning.config import FinetuneConfig
 from onnxq.finetuning.result import Finetuning
 from onnxq.io.atomic import check_outputs
 from onnxq.io.load import ModelSource
+from onnxq.io.process_state import unwarned
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.plan import Plan
 
@@ -128,7 +128,7 @@ def finetune(
     read = [*pipeline.original.files, *config.files("read", "code")]
     with (
         # onnx2pytorch indexes in ways that torch warns of, which a user can do nothing about.
-        warnings.catch_warnings(action="ignore"),
+        unwarned(),
         # The caller may have switched gradients off.
         torch.inference_mode(mode=False),
         torch.enable_grad(),

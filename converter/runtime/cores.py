@@ -1,6 +1,7 @@
 """How many of the machine's cores a piece of work may use, and threads for NumPy on them."""
 
 import os
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ share: ContextVar[int | None] = ContextVar("share", default=None)
 """Set where several jobs run at once. Without it, each library makes its own choice."""
 # Each holds a few copies of a layer's weight, so more would cost memory.
 _MOST_WORKERS = 8
+# The limit holds for the whole process and only its own thread can lift it, so calls take turns.
+_BLAS_TURN = threading.RLock()
 
 
 def available() -> int:
@@ -23,7 +26,7 @@ def available() -> int:
 def workers() -> Iterator[ThreadPoolExecutor]:
     """Yield a pool. BLAS runs on one thread meanwhile, so it sums in one order and never spins."""
     pool = ThreadPoolExecutor(min(share.get() or available(), _MOST_WORKERS))
-    with threadpool_limits(1, "blas"):
+    with _BLAS_TURN, threadpool_limits(1, "blas"):
         try:
             yield pool
         finally:

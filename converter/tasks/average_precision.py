@@ -3,12 +3,12 @@
 import io
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
 
 from onnxq.data.boxes import Boxes
+from onnxq.io.process_state import diverted
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.overlap import overlaps
 
@@ -40,7 +40,7 @@ class AveragePrecision:
 
         truths = _entries(self._truths, self._numbering())
         classes = sorted({entry["category_id"] for entry in truths})
-        with redirect_stdout(io.StringIO()):
+        with diverted("stdout", io.StringIO()):
             sets = (truths, _entries(self._found, int))
             scoring = COCOeval(*(_coco(x, len(self._truths), classes) for x in sets), "bbox")
             scoring.params.areaRng, scoring.params.maxDets = [[0, np.inf]], [_MOST_BOXES]

@@ -27,7 +27,8 @@ class OwnTask(Task):
         super().__init__(*probe.first.outputs)
         if not file.is_file():
             raise OnnxqError(f"--task names the file {file}, which does not exist.")
-        self.name, self._file, self._names = file.stem, file, run_file(file, "the task")
+        self.name, self._file = file.stem, file
+        self._names, self._imports = run_file(file, "the task")
         if not callable(self._names.get("agree")):
             raise OnnxqError(f"{file} has no function agree. {_CONTRACT}")
         self.good = self._names.get("GOOD", self.good)
@@ -36,7 +37,10 @@ class OwnTask(Task):
             raise OnnxqError(f"{file}: GOOD and BROKEN are percentages, and GOOD is the higher.")
 
     def call(self, function: str, *arguments: Any) -> Any:
-        with explained(f"{function} in {self._file} failed", str(self._file)):
+        with (
+            self._imports.active(),
+            explained(f"{function} in {self._file} failed", str(self._file)),
+        ):
             return self._names[function](*arguments)
 
     def decode(self, run: Run) -> list[Any]:

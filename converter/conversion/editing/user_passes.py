@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxq.io.load import load_model
 from onnxq.io.save import whole_proto
-from onnxq.io.user_code import MODULE, explained, run_file
+from onnxq.io.user_code import MODULE, Imports, explained, run_file
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.metadata import copy_descriptions
 
@@ -26,6 +26,7 @@ _CONTRACT = f"A pass is `def {_ENTRY}(graph)`, which edits the graph or returns 
 class UserPass:
     label: str
     function: Callable[[Any], Any]
+    imports: Imports = field(default_factory=Imports)
 
     def apply(self, model: ir.Model) -> ir.Model:
         """Return the edited model, with the metadata that onnx-graphsurgeon drops put back."""
@@ -34,7 +35,10 @@ class UserPass:
         with explained(f"onnx-graphsurgeon cannot read the model for {self.label}"):
             graph = gs.import_onnx(whole_proto(model))
         code = getattr(self.function, "__code__", None)
-        with explained(f"The pass {self.label} failed", code and code.co_filename):
+        with (
+            self.imports.active(),
+            explained(f"The pass {self.label} failed", code and code.co_filename),
+        ):
             result = self.function(graph)
         if not isinstance(result, gs.Graph | None):
             raise OnnxqError(
@@ -52,7 +56,7 @@ def load_pass(source: PassSource) -> UserPass:
         return UserPass(getattr(source, "__name__", type(source).__name__), source)
     if not (file := Path(source)).is_file():
         raise OnnxqError(f"--pass takes a Python file or a function, and {source!s} is neither.")
-    names = run_file(file, "the pass")
+    names, imports = run_file(file, "the pass")
     own = {
         name: value
         for name, value in names.items()
@@ -61,4 +65,4 @@ def load_pass(source: PassSource) -> UserPass:
     if _ENTRY not in names and len(own) != 1:
         found = f"the functions {', '.join(own)}" if own else "no function"
         raise OnnxqError(f"{file} has {found}, and none named {_ENTRY}. {_CONTRACT}")
-    return UserPass(str(file), names.get(_ENTRY) or next(iter(own.values())))
+    return UserPass(str(file), names.get(_ENTRY) or next(iter(own.values())), imports)

@@ -1,7 +1,6 @@
 """A Chrome trace of a few steps."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,8 +29,6 @@ def profiled(path: Path | None, steps: int) -> Iterator[Callable[[], None]]:
             trace.export_chrome_trace(str(scratch))
         logger.info("Wrote the trace %s. Open it in chrome://tracing or Perfetto.", path)
 
-    # Otherwise torch's profiler prints notes, and an error about the GPU that is not in use.
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     skipped = min(steps - 1, 1)
     traced = min(steps - skipped, _TRACED_STEPS)
     timing = profiler.schedule(wait=0, warmup=skipped, active=traced, repeat=1)
