@@ -10,7 +10,7 @@ from typing import Any
 
 from onnxq.batching.contents import onnxq_version
 from onnxq.batching.task import Outcome, Task
-from onnxq.batching.worker import Outcomes, Worker, threads_for
+from onnxq.batching.worker import Outcomes, Worker
 from onnxq.io.remote.urls import scrubbed
 from onnxq.passes.core.errors import OnnxqError
 
@@ -55,8 +55,22 @@ def run_on_worker(message: bytes, version: str) -> dict[str, Any]:
     task: Task = pickle.loads(message)  # Only now, since another version may not know its classes.
     if not (root := task.workspace.root).is_dir():
         return refusal(f"cannot see {root}. Workers need shared storage, at the same path.")
-    with closing(Worker(threads_for(get_worker().state.nthreads))) as worker:
+    with closing(Worker(_threads_here())) as worker:
         return asdict(worker.run(task))
+
+
+def _threads_here() -> int:
+    """Share the machine's cores among the jobs that all of its workers may run at once.
+
+    Even a lone job needs the number, or it would inherit the one BLAS thread that a nanny sets.
+    """
+    from dask.system import CPU_COUNT  # It heeds a container's quota.
+    from distributed import get_client, get_worker
+    from distributed.comm import get_address_host
+
+    host, slots = get_address_host(get_worker().address), get_client().nthreads()
+    at_once = sum(count for address, count in slots.items() if get_address_host(address) == host)
+    return max(int(CPU_COUNT) // max(at_once, 1), 1)
 
 
 @contextmanager

@@ -31,7 +31,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 Outcomes = Generator[tuple[Task, Outcome], None, None]
 
 
-def threads_for(at_once: int) -> int | None:
+def _threads_for(at_once: int) -> int | None:
     """A job that runs alone leaves the choice to the libraries, as `convert` does."""
     return max(cores.available() // at_once, 1) if at_once > 1 else None
 
@@ -40,7 +40,7 @@ def run_here(tasks: Sequence[Task], at_once: int) -> Outcomes:
     """Yield each task as it ends. Closing the generator kills those that have not."""
     stop, idle = threading.Event(), LifoQueue[Worker]()
     for _ in range(at_once):
-        idle.put(Worker(threads_for(at_once), stop))
+        idle.put(Worker(_threads_for(at_once), stop))
 
     def run(task: Task) -> tuple[Task, Outcome]:
         worker = idle.get()

@@ -80,6 +80,8 @@ def joined(device_name: str) -> Iterator[Ranks]:
     with ExitStack() as leaving:
         if device.type == "cuda":
             leaving.enter_context(torch.cuda.device(device))
+            # By default cuDNN convolves float32 in TF32, which rounds as coarsely as fp16.
+            leaving.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
         if not _is_joined() and os.environ.get("WORLD_SIZE", "1") != "1":
             _start_group(device)
             leaving.callback(distributed.destroy_process_group)
@@ -125,9 +127,16 @@ def _device(name: str) -> torch.device:
     kind, colon, number = name.partition(":")
     if name == "cpu":
         return torch.device("cpu")
-    number = number if colon else os.environ.get("LOCAL_RANK", "0")
+    own = os.environ.get("LOCAL_RANK", "0")
+    number = number if colon else own
     if kind != "cuda" or not number.isdecimal():
         raise OnnxqError(f"--device is cpu, cuda or cuda:N, not {name!r}.")
+    # torchrun gives each process the same flags, and NCCL refuses two ranks on one GPU.
+    if number != own and os.environ.get("LOCAL_WORLD_SIZE", "1") != "1" and not _is_joined():
+        raise OnnxqError(
+            f"--device {name} would put this machine's processes on one GPU, and each needs its "
+            "own. Pass --device cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES."
+        )
     if int(number) >= (found := torch.cuda.device_count()):
         raise OnnxqError(
             f"--device {name} asks for GPU {number}, but torch {torch.__version__} finds {found}. "

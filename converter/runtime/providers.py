@@ -1,16 +1,33 @@
 """Choosing the ONNX Runtime provider that models run on."""
 
+import sys
+
 import onnxruntime as ort
 
+from onnxq.io.process_state import diverted
 from onnxq.passes.core.errors import OnnxqError
 
 CPU = "CPUExecutionProvider"
 _SUFFIX = "ExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
+_ON_CUDA = (_CUDA, "TensorrtExecutionProvider")
 
 
 def short_name(provider: str) -> str:
     """Return the name that people use: CUDA for CUDAExecutionProvider."""
     return provider.removesuffix(_SUFFIX)
+
+
+def options_of(provider: str) -> dict[str, str]:
+    # TF32 keeps 10 bits of mantissa, as fp16 does. The original must be the float32 reference.
+    return {"use_tf32": "0"} if provider == _CUDA else {}
+
+
+def load_libraries(provider: str) -> None:
+    """pip installs CUDA and cuDNN in folders that the system's loader does not search."""
+    if provider in _ON_CUDA:
+        with diverted("stdout", sys.stderr):
+            ort.preload_dlls()
 
 
 def find_provider(name: str | None) -> str:

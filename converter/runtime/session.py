@@ -21,7 +21,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import stored_bytes, weights_of
 from onnxq.runtime import cores
 from onnxq.runtime.config import RuntimeConfig
-from onnxq.runtime.providers import CPU, find_provider, short_name
+from onnxq.runtime.providers import CPU, find_provider, load_libraries, options_of, short_name
 from onnxq.runtime.support import (
     HALF_TYPES,
     computes_in,
@@ -77,7 +77,8 @@ class Runtime:
 
     @classmethod
     def of(cls, config: RuntimeConfig) -> "Runtime":
-        return cls(config.custom_ops, find_provider(config.provider))
+        load_libraries(provider := find_provider(config.provider))
+        return cls(config.custom_ops, provider)
 
     def open(self, model: ir.Model, label: str, *, is_timed: bool = False) -> Session:
         """Load `model` in a default session, as a user would. bfloat16 has to be emulated."""
@@ -150,7 +151,13 @@ class Runtime:
         self, source: bytes | Path, options: ort.SessionOptions, label: str
     ) -> ort.InferenceSession:
         try:
-            inner = ort.InferenceSession(source, options, [self.provider], enable_fallback=False)
+            inner = ort.InferenceSession(
+                source,
+                options,
+                [self.provider],
+                provider_options=[options_of(self.provider)],
+                enable_fallback=False,
+            )
         except Exception as error:
             raise _load_failure(label, _gist(error)) from error
         # The runtime drops a provider that fails to start, and goes on with the CPU.

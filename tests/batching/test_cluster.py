@@ -6,13 +6,18 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-from fixtures.batch import has_ended, wait_until
+from fixtures.batch import WAITING_PASS, has_ended, wait_until
 from fixtures.remote import LOOPBACK, free_ports
 
 import onnxq
 from onnxq.batching import cluster
 
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
+
+TELLS_THREADS = """
+import os, pathlib, onnxq.runtime.cores as cores
+pathlib.Path("threads").write_text(f"{cores.share.get()} {os.environ.get('OMP_NUM_THREADS')}")
+"""
 
 
 @contextmanager
@@ -48,6 +53,7 @@ def running(folder, workers):
 
 def test_a_job_outlives_its_worker_and_a_worker_its_job(project, tmp_path_factory, monkeypatch):
     (project.folder / "die.py").write_text("import os\ndef transform(_): os.kill(os.getpid(), 9)")
+    (project.folder / "wait.py").write_text(TELLS_THREADS + WAITING_PASS)
     project.write(
         {"model": "a.onnx", "pass": "wait.py"},
         {"model": "b.onnx", "loss": ["mse", "mae"]},
@@ -60,6 +66,8 @@ def test_a_job_outlives_its_worker_and_a_worker_its_job(project, tmp_path_factor
         scheduler, *workers = processes
         batch = project.start("--scheduler", address)
         job = project.held_process()
+        share = max(distributed.worker.CPU_COUNT // len(workers), 1)
+        assert (project.folder / "threads").read_text() == f"{share} {share}"
         [victim] = [worker for worker in workers if worker.pid == job.ppid()]
         victim.kill()
         wait_until(lambda: has_ended(job))

@@ -1,5 +1,6 @@
 """Whole runs, through the Python API."""
 
+import contextlib
 import json
 import logging
 import sys
@@ -365,6 +366,26 @@ def test_mixed_precision_scales_the_loss_and_skips_a_step_that_overflows(tmp_pat
 def test_an_absent_device_is_refused(device, message):
     with pytest.raises(onnxq.OnnxqError, match=message):
         finetune(device=device)
+
+
+def test_under_torchrun_each_process_takes_its_own_gpu(monkeypatch):
+    import torch
+
+    from onnxq.finetuning.ranks import joined
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    for name in ("cuda", "cuda:1"):
+        with joined(name) as ranks:
+            assert ranks.device.index == 1
+            assert (
+                torch.backends.cudnn.enabled and torch.backends.cudnn.conv.fp32_precision != "tf32"
+            )
+    assert torch.backends.cudnn.conv.fp32_precision == "tf32"
+    with pytest.raises(onnxq.OnnxqError, match=r"on one GPU.*CUDA_VISIBLE_DEVICES"):
+        finetune(device="cuda:0")
 
 
 def test_the_profile_is_a_chrome_trace(tmp_path):
