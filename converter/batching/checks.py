@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from onnxq.batching import gates, keys
 from onnxq.batching.job import Job
 from onnxq.batching.sources import is_named_source
 from onnxq.batching.workspace import Workspace
+from onnxq.io.identity import resolved
 from onnxq.io.remote import stores
 from onnxq.io.remote.urls import Location, Url, is_url, shown
 from onnxq.passes.core.errors import OnnxqError
@@ -27,8 +29,11 @@ def check_files(
         for key in keys.WRITTEN
         if key in job.settings
     ]
+    written += [("--csv", table)] if table else []
+    if any(_may_be_weights(place) for _, place in written):
+        readers |= _external_data(jobs, workspace)
     writers: dict[str, str] = {}
-    for role, place in [*written, *([("--csv", table)] if table else [])]:
+    for role, place in written:
         identity = _identity(place)
         if not stores.is_writable(place):
             raise OnnxqError(
@@ -92,6 +97,23 @@ def files_read(job: Job) -> Iterator[tuple[str, str]]:
     yield from keys.paths_in(job.settings, *keys.READ, *keys.CODE)
 
 
+def _may_be_weights(output: Location) -> bool:
+    is_usual = output.name.lower().endswith((".onnx", ".json", ".html", ".csv"))
+    return not is_usual and isinstance(output, Path) and os.path.isfile(resolved(output))  # noqa: PTH113
+
+
+def _external_data(jobs: Sequence[Job], workspace: Workspace) -> dict[str, str]:
+    """Only the models name it, and they are too slow to read for every batch."""
+    from onnxq.io.load import load_model
+
+    readers = {}
+    for model, job in {workspace.place(job.origin): job for job in jobs}.items():
+        with suppress(OnnxqError):  # The job itself will say what is wrong.
+            for file in load_model(model).files[1:] if isinstance(model, Path) else ():
+                readers[_identity(file)] = f"the external data of the model of {job.where}"
+    return readers
+
+
 def _identity(place: Location) -> str:
     """Letter case does not count, since a file that works here should work on any disk."""
-    return shown(place) if isinstance(place, Url) else os.path.realpath(place).casefold()
+    return shown(resolved(place)) if isinstance(place, Url) else str(resolved(place)).casefold()

@@ -71,10 +71,8 @@ def _outcome_of(task: Task) -> Outcome:
         with task.workspace.log(task.name).open("ab") as log:
             for stream in (1, 2):
                 os.dup2(log.fileno(), stream)
-        scratch_tag.set(task.tag)
         # An earlier run of the same job may still be at work, on a cluster or in another batch.
         with _turn_at(task.name, task):
-            task.remove_unfinished_files()
             for step in task.steps:
                 outcome.add(_record_of(step, task, outcome))
         return outcome

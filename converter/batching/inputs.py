@@ -1,6 +1,5 @@
 """The files that a step depends on, beyond those that its options name."""
 
-import glob
 import site
 import sys
 import sysconfig
@@ -18,7 +17,6 @@ from onnxq.data.tokenizer import tokenizer_files
 from onnxq.io import user_code
 from onnxq.io.data_files import SavedData
 from onnxq.io.load import load_model
-from onnxq.io.remote import stores
 from onnxq.io.remote.urls import Location, located
 
 # More than calibration, verification and a budget read beyond `samples`. A folder may hold a
@@ -52,7 +50,7 @@ def files_read(step: Step) -> Iterator[Location]:
 def files_written(step: Step) -> Iterator[Location]:
     yield from map(located, step.files_written)
     if output := step.options.get("output"):
-        yield from stores.matches(f"{glob.escape(output)}.{'[0-9a-f]' * 8}.data")
+        yield from SavedData(located(output)).files
 
 
 def own_modules(known: Collection[str]) -> Iterator[Location]:

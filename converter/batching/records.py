@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from onnxq.batching.contents import Fingerprint, fingerprint, onnxq_version
+from onnxq.batching.contents import fingerprint, onnxq_version
 from onnxq.batching.job import Step, without_secrets
 from onnxq.batching.workspace import Workspace
 from onnxq.io.atomic import write_whole
+from onnxq.io.fingerprints import Fingerprint
 from onnxq.io.remote.urls import Location, Url, is_url, shown
 
 VERSION = 1

@@ -1,6 +1,5 @@
 """What passes between a batch and the process that runs one of its jobs."""
 
-import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from onnxq.batching import keys
 from onnxq.batching.job import Step
 from onnxq.batching.records import Record
 from onnxq.batching.workspace import Workspace
+from onnxq.io.scratch import remove_abandoned
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,13 @@ class Task:
             step.kind == "export" or keys.paths_in(step.options, *keys.CODE) for step in self.steps
         )
 
-    @property
-    def tag(self) -> str:
-        """What marks its unfinished files, so that they can be told from another job's."""
-        return hashlib.sha256(self.name.encode()).hexdigest()[:12]
-
     def remove_unfinished_files(self) -> None:
         """A process that was killed had no time to."""
         workspace = self.workspace
         written = (workspace.place(name) for step in self.steps for name in step.files_written)
         folders = {place.parent for place in written if isinstance(place, Path)}
         for folder in (*folders, workspace.record("convert", self.name).parent):
-            for file in folder.glob(f".onnxq-{self.tag}*.part"):
-                file.unlink(missing_ok=True)
+            remove_abandoned(folder)
 
 
 @dataclass

@@ -20,8 +20,6 @@ from contextlib import suppress
 from pathlib import Path
 from queue import LifoQueue
 
-from filelock import FileLock
-
 from onnxq.batching.task import Outcome, Task
 from onnxq.io.logs import line_of
 from onnxq.runtime import cores
@@ -134,6 +132,5 @@ def _cause_of_death(status: int) -> str:
 def _tidy_up_after(task: Task, reason: str) -> None:
     with suppress(OSError), task.workspace.log(task.name).open("a") as log:
         print(line_of(f"Error: {reason}"), file=log)
-    # Whoever holds the lock is another run of this job, whose files must stay.
-    with suppress(OSError), FileLock(task.workspace.lock(task.name), timeout=0):
+    with suppress(OSError):
         task.remove_unfinished_files()

@@ -25,7 +25,8 @@ class Workspace:
 
     @property
     def statistics(self) -> Path:
-        return self.root / "statistics"
+        # It is removed whole, so it must not be a folder that the user has.
+        return self.root / ".onnxq-statistics"
 
     def place(self, name: str) -> Location:
         return Url(name) if is_url(name) else self.folder / name

@@ -17,6 +17,8 @@ from onnxq.passes.core.errors import OnnxqError
 logger = logging.getLogger("onnxq")
 
 CONFIG_NAME = "onnxq.toml"
+CONFIG_KEY = "onnxq.config"
+"""Where click's context keeps the file that was read, as a list."""
 _MAX_BYTES = 2**24
 _OPTIONS = ArgumentsConfig.options() | ConvertConfig.options()
 # finetune has no use for these, but they do not change the model.
@@ -35,6 +37,7 @@ def apply_config(context: click.Context, _: click.Parameter, path: Location | No
     if context.resilient_parsing or (path is None and not Path(CONFIG_NAME).exists()):
         return
     path, command = path or Path(CONFIG_NAME), context.command.name or ""
+    context.meta[CONFIG_KEY] = [path]
     table = read_toml(path, "the config", _MAX_BYTES, 'A line looks like precision = "int8".')
     found = [*entries(table, _OPTIONS, shown(path), ", outside any [table]")]
     found = [entry for entry in found if not is_unset(entry[1], _OPTIONS[entry[0]])]

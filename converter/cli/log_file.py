@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any, TextIO
@@ -15,7 +15,8 @@ import click
 
 from onnxq.cli import console, options
 from onnxq.io import logs
-from onnxq.io.atomic import check_output, explained, resolved, write_whole
+from onnxq.io.atomic import check_output, explained, write_whole
+from onnxq.io.identity import FileSet, placed
 from onnxq.io.remote.urls import Location, Url, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError
 
@@ -50,11 +51,19 @@ def with_log_file(command: click.Command) -> click.Command:
 
 @contextmanager
 def _logging_to(file: Location, others: list[Location]) -> Iterator[None]:
-    if resolved(file) in map(resolved, others):
+    if file in FileSet(others):
         raise OnnxqError(f"--log-file is {shown(file)}, which the command also uses. Name another.")
-    check_output(file, others)
+    check_output(file)
+
+    def give_up(error: OSError) -> None:
+        console.notify(
+            f"WARNING: Cannot write the log {shown(file)}: {error.strerror or error}. "
+            "The command goes on without it.",
+            "bold yellow",
+        )
+
     with _opened(file) as stream:
-        console.transcript.addHandler(handler := logs.handler_for(stream))
+        console.transcript.addHandler(handler := logs.handler_for(stream, give_up))
         console.transcript.info("%s", shlex.join(["onnxq", *map(_harmless, sys.argv[1:])]))
         try:
             yield
@@ -72,14 +81,18 @@ def _opened(file: Location) -> Iterator[TextIO]:
             write_whole(file, text.getvalue().encode())
         return
     with explained(file):
-        if file.exists() and file.suffix.lower() != ".log" and not _is_log(file):
+        place = placed(file)
+        if place.exists() and not _is_log(place):
             raise OnnxqError(
                 f"--log-file is {file}, which exists and is no log. Name one such as run.log."
             )
-        file.parent.mkdir(parents=True, exist_ok=True)
-        stream = file.open("a", encoding="utf-8")
-    with stream:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        stream = place.open("a", encoding="utf-8")
+    try:
         yield stream
+    finally:
+        with suppress(OSError):  # Closing writes what a full disk has already refused.
+            stream.close()
 
 
 def _harmless(argument: str) -> str:
@@ -89,6 +102,8 @@ def _harmless(argument: str) -> str:
 
 def _is_log(file: Path) -> bool:
     """A model's external data, for one, is an input that no argument names."""
+    if file.resolve().suffix.lower() == ".log":
+        return True
     with file.open("rb") as content:
         return _LOG_START.match(content.read(20)) is not None
 

@@ -87,6 +87,8 @@ def main() -> None:
     """Run the command line."""
     # A terminated run removes its temporary files, as an interrupted one does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     # A redirected stream may have an encoding that lacks the letters of a path or a node's name.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

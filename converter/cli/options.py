@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import click
 from click.shell_completion import CompletionItem
 
-from onnxq.cli.config_file import apply_config
+from onnxq.cli.config_file import CONFIG_KEY, apply_config
 from onnxq.config.base import Config
 from onnxq.config.options import Choice, File, Option, Switch, flag_of
+from onnxq.io.atomic import refuse_input
 from onnxq.io.remote.urls import Url, located, shown
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -27,6 +28,7 @@ class _OutputFile(_PathOrUrl):
         # Path drops the slash, and a file would get the folder's name.
         if str(value).endswith(("/", os.sep)):
             self.fail(f"{shown(value)} is a folder. Name a file in it.", param, ctx)
+        refuse_input(value, ctx.meta.get(CONFIG_KEY, ()) if ctx else ())
         return super().convert(value, param, ctx)
 
 

@@ -45,6 +45,8 @@ from onnxq.data.split import (
     parted,
 )
 from onnxq.io.atomic import check_outputs, write_whole
+from onnxq.io.fingerprints import Unchanged
+from onnxq.io.identity import FileSet
 from onnxq.io.load import LoadedModel, ModelSource, load_model
 from onnxq.io.remote.urls import Location, located
 from onnxq.io.save import saved_size
@@ -86,7 +88,8 @@ class Pipeline:
         passes, self._source = [*map(load_pass, config.passes)], load_model(model)
         read, written = config.files("read", "code"), config.files("written")
         check_outputs(written, [*self._source.files, *read])
-        self._protected = [*read, *written]
+        self._protected = FileSet([*self._source.files, *read, *written])
+        self._source_data = Unchanged(self._source.files[1:])
         is_edited = passes or config.inputs or config.outputs
         if not is_edited:
             admit(self._source.model, self._source.label)
@@ -125,7 +128,7 @@ class Pipeline:
 
     def protect(self, files: Iterable[Location]) -> None:
         """Name further files that the result must not be saved over."""
-        self._protected += files
+        self._protected.update(files)
 
     def read(self, stops: list[int]) -> list[Spool[Batch]]:
         """Return the samples up to each of `stops`."""
@@ -181,6 +184,7 @@ class Pipeline:
         may_differ: bool = False,
     ) -> Conversion:
         """Gather the evidence on the model to save. One that has learned labels `may_differ`."""
+        self._source_data.check()
         config, scheme, score = self.config, self.scheme, chosen.score
         warnings = [*advice.frozen_inputs(self._source.model), *self._effect_of_passes(scorer)]
         model, plan = chosen.quantized.model, chosen.quantized.plan
@@ -211,7 +215,15 @@ class Pipeline:
         warnings = [*chosen.quantizer.warnings, *warnings]
         wide = wide_weights_of(chosen.quantizer.float_model, plan)
         return Conversion(
-            self._source, self._protected, model, plan, evidence, warnings, outcome, wide
+            self._source,
+            self._protected,
+            self._source_data,
+            model,
+            plan,
+            evidence,
+            warnings,
+            outcome,
+            wide,
         )
 
     def _report(

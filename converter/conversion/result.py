@@ -16,8 +16,9 @@ from onnxq.conversion.accounting import WideWeights
 from onnxq.conversion.verification.verify import Speed
 from onnxq.data.split import Origin
 from onnxq.io.atomic import check_output
+from onnxq.io.fingerprints import Unchanged
+from onnxq.io.identity import FileSet
 from onnxq.io.load import LoadedModel
-from onnxq.io.remote.urls import Location
 from onnxq.io.save import save_model, saved_size, whole_proto
 from onnxq.passes.core.graph import opset_of
 from onnxq.passes.core.plan import Plan
@@ -71,7 +72,8 @@ class Conversion:
     def __init__(
         self,
         source: LoadedModel,
-        data_files: Sequence[Location],
+        inputs: FileSet,
+        source_data: Unchanged,
         model: ir.Model,
         plan: Plan,
         evidence: Evidence,
@@ -83,23 +85,30 @@ class Conversion:
         self.oldest_onnxruntime = oldest_runtime(model)
         self.plan, self.evidence, self.warnings, self.budget = plan, evidence, warnings, budget
         self.original_size_bytes = source.size_bytes
-        self._model = model
-        self._inputs, self._is_external = [*source.files, *data_files], source.has_external_data
+        self._model, self._is_external = model, source.has_external_data
+        self._inputs, self._source_data = inputs, source_data
 
     @cached_property
     def model(self) -> onnx.ModelProto:
         """A copy: `save` does not write changes made to it."""
-        return whole_proto(self._model)
+        with self._source_data:
+            return whole_proto(self._model)
 
     @cached_property
     def size_bytes(self) -> int:
         """Estimated to within a few bytes for each weight, and exact once saved as one file."""
-        return saved_size(self._model)
+        return saved_size(self._model, external=self._is_external)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all. Its weights go beside it if the original's did."""
         check_output(path, self._inputs)
-        written = save_model(self._model, path, external=self._is_external, inputs=self._inputs)
+        written = save_model(
+            self._model,
+            path,
+            external=self._is_external,
+            inputs=self._inputs,
+            source=self._source_data,
+        )
         if written >= stored_bytes(self._model):
             self.size_bytes = written
 

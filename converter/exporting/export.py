@@ -20,6 +20,7 @@ from onnxq.exporting.normalization import white_level
 from onnxq.exporting.sources import load_network
 from onnxq.exporting.wrap import Pixels, wrap
 from onnxq.io.atomic import check_output
+from onnxq.io.identity import FileSet
 from onnxq.io.load import ModelSource
 from onnxq.io.remote.transfers import Copies
 from onnxq.io.remote.urls import Location, Url, scrubbed
@@ -40,7 +41,7 @@ class ExportResult:
     pixels: Pixels | None
     """None for a model that takes no images."""
     _model: ir.Model
-    _inputs: tuple[Location, ...]
+    _inputs: FileSet
 
     @cached_property
     def model(self) -> onnx.ModelProto:
@@ -108,7 +109,9 @@ def export(
         pixels, feed = None, network.probe
         model, check = check_export(network.model, network, feed, feed, request.runtime, label)
     _read_external_weights(model)
-    return ExportResult(check, pixels, model, network.files + ((weights,) if weights else ()))
+    return ExportResult(
+        check, pixels, model, FileSet([*network.files, *config.files("read", "code")])
+    )
 
 
 @contextmanager

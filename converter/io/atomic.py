@@ -2,44 +2,41 @@
 
 import mimetypes
 import os
-import secrets
+import shutil
+import stat
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from contextvars import ContextVar
+from fnmatch import fnmatch
 from pathlib import Path
 
+from onnxq.io.identity import FileSet, placed, resolved
 from onnxq.io.remote.transfers import Copies, check_upload, local_name, upload
 from onnxq.io.remote.urls import Location, Name, Url, located, shown
+from onnxq.io.scratch import scratch_in
 from onnxq.passes.core.errors import OnnxqError
 
-scratch_tag: ContextVar[str] = ContextVar("scratch_tag", default="")
-"""Starts the name of each unfinished file, for one who must remove them after a kill."""
+# Like images, these are read without an option that names them, and onnxq writes none.
+_ONLY_READ = {
+    "*.py": "Python code",
+    "*.toml": "a config",
+    "tokenizer*.json": "a tokenizer",
+    "vocab.txt": "a tokenizer",
+}
 
 
-def check_output(name: Name, inputs: Iterable[Name] = ()) -> None:
+def check_output(name: Name, inputs: FileSet | Iterable[Name] = ()) -> None:
     """Refuse, before any work is done, a path or URL that cannot or must not be written."""
     path = located(name)
     with explained(path):
-        if isinstance(path, Path) and path.is_dir():
-            raise OnnxqError(f"The output {path} is a folder. Name a file in it.")
-        if isinstance(path, Path) and path.exists() and not path.is_file():
-            raise OnnxqError(f"The output {path} is not a regular file. Choose another path.")
-        if any(_is_same_file(path, located(source)) for source in inputs):
-            raise OnnxqError(
-                f"The output {shown(path)} is also an input, and inputs are never changed. "
-                "Choose another output path."
-            )
-        # A table or a folder of data may name it, and they are read after this check.
-        is_image = (mimetypes.guess_type(path.name)[0] or "").startswith("image/")
-        if is_image and (isinstance(path, Url) or path.exists()):
-            raise OnnxqError(
-                f"The output {shown(path)} would replace an image. Choose another path."
-            )
+        may_exist = isinstance(path, Url) or _is_file(path)
+        refuse_input(path, inputs)
+        if may_exist and (kind := _only_read_kind(path.name.lower())):
+            raise OnnxqError(f"The output {shown(path)} would replace {kind}. Choose another path.")
         if isinstance(path, Url):
             check_upload(path)
             return
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        with scratch_in(folder) as probe:
+        with scratch_in(next(filter(Path.exists, placed(path).parents))) as probe:
             probe.touch()
 
 
@@ -47,19 +44,35 @@ def check_outputs(names: Sequence[Name], inputs: Sequence[Name]) -> None:
     """Check several outputs, of which no two may be one file."""
     for index, name in enumerate(names):
         check_output(name, inputs)
-        if resolved(name) in map(resolved, names[:index]):
+        if name in FileSet(names[:index]):
             raise OnnxqError(f"Two outputs are named {shown(name)}. Give each a path of its own.")
 
 
-def _is_same_file(first: Location, second: Location) -> bool:
-    if isinstance(first, Path) and isinstance(second, Path):
-        return first.exists() and second.exists() and first.samefile(second)
-    return resolved(first) == resolved(second)
+def refuse_input(output: Name, inputs: FileSet | Iterable[Name]) -> None:
+    if output in (inputs if isinstance(inputs, FileSet) else FileSet(inputs)):
+        raise OnnxqError(
+            f"The output {shown(output)} is also an input, and inputs are never changed. "
+            "Choose another output path."
+        )
 
 
-def resolved(name: Name) -> Location:
-    place = located(name)
-    return place.resolve() if isinstance(place, Path) else place.joined(".")
+def _is_file(output: Path) -> bool:
+    """Refuse whatever else may be there."""
+    try:
+        mode = Path(resolved(output)).stat().st_mode
+    except FileNotFoundError:
+        return False
+    if stat.S_ISDIR(mode):
+        raise OnnxqError(f"The output {output} is a folder. Name a file in it.")
+    if not stat.S_ISREG(mode):
+        raise OnnxqError(f"The output {output} is not a regular file. Choose another path.")
+    return True
+
+
+def _only_read_kind(name: str) -> str | None:
+    if (mimetypes.guess_type(name)[0] or "").startswith("image/"):
+        return "an image"
+    return next((kind for pattern, kind in _ONLY_READ.items() if fnmatch(name, pattern)), None)
 
 
 @contextmanager
@@ -74,31 +87,24 @@ def explained(path: Location) -> Iterator[None]:
         ) from error
 
 
-@contextmanager
-def scratch_in(folder: Path) -> Iterator[Path]:
-    """Yield an unused hidden path in `folder`, and remove whatever is left there."""
-    scratch = folder / f".onnxq-{scratch_tag.get()}{secrets.token_hex(8)}.part"
-    try:
-        yield scratch
-    finally:
-        with suppress(OSError):
-            scratch.unlink()
-
-
-def publish(scratch: Path, path: Path) -> None:
-    """Give a finished file its name, once its content is on the disk."""
+def publish(scratch: Path, path: Path, like: Path | None = None) -> None:
+    """Give a finished file its name, and the mode and group of `like` or of what it replaces."""
     with scratch.open("rb+") as file:
         os.fsync(file.fileno())
+    # There may be no such file, and not every disk or user can set these.
+    with suppress(OSError):
+        shutil.copymode(like or path, scratch)
+        if sys.platform != "win32":
+            os.chown(scratch, -1, (like or path).stat().st_gid)
     scratch.replace(path)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to write, which then replaces `path` in one step."""
-    with explained(path), scratch_in(path.parent) as scratch:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with explained(path), scratch_in((place := placed(path)).parent) as scratch:
         yield scratch
-        publish(scratch, path)
+        publish(scratch, place)
 
 
 def write_whole(name: Name, content: bytes) -> None:

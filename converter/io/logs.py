@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from typing import TextIO
@@ -11,8 +11,11 @@ from typing import TextIO
 from onnxq.io.remote.urls import scrubbed
 
 
-def handler_for(stream: TextIO) -> logging.Handler:
-    handler = logging.StreamHandler(stream)
+def handler_for(
+    stream: TextIO, on_failure: Callable[[OSError], None] = lambda _: None
+) -> logging.Handler:
+    """The log ends at the first line that cannot be written, as on a full disk."""
+    handler = _UntilFailure(stream, on_failure)
     handler.setFormatter(_OneLine())
     return handler
 
@@ -38,6 +41,20 @@ def recorded_warnings() -> Iterator[list[str]]:
     finally:
         logger.removeHandler(handler)
         messages += (scrubbed(record.getMessage()) for record in handler.buffer)
+
+
+class _UntilFailure(logging.Handler):
+    def __init__(self, stream: TextIO, on_failure: Callable[[OSError], None]) -> None:
+        super().__init__()
+        self._stream, self._on_failure = stream, on_failure
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._stream.write(f"{self.format(record)}\n")
+            self._stream.flush()
+        except OSError as error:
+            self.addFilter(lambda _: False)
+            self._on_failure(error)
 
 
 class _OneLine(logging.Formatter):

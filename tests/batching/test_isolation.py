@@ -73,7 +73,7 @@ def test_a_killed_batch_ends_its_jobs_and_a_rerun_equals_an_unbroken_run(tmp_pat
     assert list(broken.statuses().values()) == ["cached", "done", "done"]
     unbroken.statuses()
     assert contents(broken.folder / "out") == contents(unbroken.folder / "out")
-    assert not (broken.folder / "jobs.work/statistics").exists()
+    assert not (broken.folder / "jobs.work/.onnxq-statistics").exists()
 
 
 def test_a_file_that_a_killed_job_was_writing_is_removed_and_no_other(project):

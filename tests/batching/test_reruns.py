@@ -12,7 +12,9 @@ import pytest
 from fixtures.batch import Project
 from fixtures.models import colour_classifier, linear, random_weight, save_colour, save_split
 
+import onnxq
 from onnxq.batching import records
+from onnxq.batching.contents import fingerprint
 
 HELPED_PASS = "import helper\ndef transform(graph):\n    graph.name = helper.NAME\n"
 JOBS = {
@@ -94,6 +96,27 @@ def test_a_changed_or_missing_file_redoes_its_job(project, name, job):
     assert pending(project) == set()
     file.unlink()
     assert pending(project) == {job}
+
+
+def test_a_listing_sees_through_links(tmp_path):
+    for name in ("images/0/a.png", "store/b.png"):
+        save_colour(tmp_path / name, 0)
+    links = {"images/1": "../store", "store/loop": "../images", "images/0/later.png": "../../c.png"}
+    for name, target in links.items():
+        (tmp_path / name).symlink_to(target)
+    digests = [fingerprint(tmp_path / "images").digest for _ in range(2)]
+    for name in ("store/c.png", "c.png"):
+        save_colour(tmp_path / name, 1)
+        digests.append(fingerprint(tmp_path / "images").digest)
+    assert digests[0] == digests[1] and len({*digests, None}) == 4
+
+
+@pytest.mark.parametrize("is_table", [False, True])
+def test_no_output_replaces_a_jobs_external_data(project, is_table):
+    weights = project.folder / "split/weights.bin"
+    write_jobs(project, plain={} if is_table else {"output": "new/../split/weights.bin"})
+    with pytest.raises(onnxq.OnnxqError, match="also the external data of the model of"):
+        onnxq.batch(project.file, csv=weights if is_table else None)
 
 
 def test_a_new_image_redoes_its_job(project):

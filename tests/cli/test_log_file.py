@@ -44,3 +44,13 @@ def test_a_url_with_a_space_loses_its_signature(onnxq_cli, tmp_path, http):
     onnxq_cli("inspect", http.put("a b.onnx", DIGITS) + "?sig=secret", "--log-file", "run.log")
     text = (tmp_path / "run.log").read_text()
     assert "a b.onnx" in text and "secret" not in text
+
+
+def test_a_full_disk_ends_the_log_and_not_the_command(onnxq_cli, tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))\n"
+    (tmp_path / "fill.py").write_text(limit + "def transform(graph): pass")
+    (tmp_path / "run.log").write_bytes(bytes(2**20))
+    flags = ["--precision", "fp16", "--pass", "fill.py", "-o", "b.onnx", "--log-file", "run.log"]
+    done = onnxq_cli("convert", DIGITS, *flags)
+    assert done.stderr.count("Cannot write the log run.log: File too large") == 1
+    assert "b.onnx" in done.stdout and (tmp_path / "b.onnx").exists()

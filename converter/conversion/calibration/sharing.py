@@ -19,7 +19,7 @@ import onnx_ir as ir
 from filelock import FileLock
 
 from onnxq.data.batches import Batch
-from onnxq.io.atomic import scratch_in
+from onnxq.io.scratch import scratch_in
 from onnxq.passes.core.graph import Array, all_values, read
 from onnxq.passes.core.protos import with_external_weights
 

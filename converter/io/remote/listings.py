@@ -10,7 +10,7 @@ from onnxq.passes.core.errors import OnnxqError
 
 Entry = dict[str, Any]
 
-# What drivers call a file's checksum. Only ossfs has none, and gives the time of the upload.
+# What drivers call a file's checksum. Only OSS's listings have none, and give the upload's time.
 _VERSION_KEYS = ("ETag", "Digest", "Content-MD5", "blob_id", "xet_hash", "LastModified")
 
 
@@ -32,6 +32,13 @@ def files_under(folder: Url) -> dict[str, Entry]:
         start = len(system.info(address)["name"].strip("/")) + 1
         entries = system.find(address, detail=True)
     return {name.lstrip("/")[start:]: entries[name] for name in sorted(entries) if name[-1] != "/"}
+
+
+def sizes_in(folder: Url) -> dict[str, int]:
+    """Return the size of each file that lies in `folder` itself, by its name."""
+    with connected(folder, "list") as (system, address):
+        entries = system.ls(address, detail=True)
+    return {x["name"].rpartition("/")[2]: x["size"] for x in entries if x["type"] == "file"}
 
 
 def files_matching(pattern: Url) -> list[Url]:
