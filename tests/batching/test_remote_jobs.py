@@ -7,6 +7,8 @@ import pytest
 from fixtures.models import linear, random_weight, save_split
 
 import onnxq
+from onnxq.batching.inputs import files_written
+from onnxq.batching.job import Job
 
 
 def statuses(file, **options):
@@ -100,3 +102,9 @@ def test_a_jobs_file_from_a_url_may_not_name_code(project, http, setting, messag
     ):
         with pytest.raises(onnxq.OnnxqError, match=message):
             onnxq.batch(http.put("jobs.toml", file), dry_run=True)
+
+
+def test_an_output_is_recorded_without_the_right_to_list(s3):
+    s3.log_in("uploader")
+    [step] = Job("job", {"model": "a.onnx", "output": s3.url("out.onnx")}).steps(".")
+    assert [*files_written(step)] == [s3.url("out.onnx")]

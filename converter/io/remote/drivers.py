@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 from urllib.parse import quote
 
@@ -97,6 +98,8 @@ def _file_system(url: Url) -> Any:
     import fsspec
 
     driver = fsspec.get_filesystem_class(url.scheme)
+    if url.scheme == "oss":
+        driver = import_module("onnxq.io.remote.oss").Oss
     protocol = "http" if url.is_web else url.scheme
     users, options = fsspec.config.conf.get(protocol, {}), _options(url)
     for key in options.keys() & users.keys():
@@ -136,12 +139,14 @@ def _explained(error: BaseException, failure: str, store: Store) -> OnnxqError:
     # The HTTP driver reports every failure to describe a file as a missing file.
     if store is _WEB and isinstance(error, FileNotFoundError):
         error = error.__cause__ or error
-    kind, status = type(error).__name__, getattr(error, "status", None)
+    # The answer to a HEAD has no body, and ossfs then knows a refusal only by its cause.
+    status = getattr(error, "status", None) or getattr(error.__cause__, "status", None)
+    kind = type(error).__name__
     if isinstance(error, FileNotFoundError) or status in _NOT_FOUND:
         return MissingError(
             f"{failure}: it was not found. Check the URL and, if it is private, {store.settings}."
         )
-    if store is _WEB and status:
+    if status and (store is _WEB or (type(error) is OSError and status in _DENIED)):
         reason = f"the server answered {status}"
     elif isinstance(error, TimeoutError):
         reason = "the server stopped answering"

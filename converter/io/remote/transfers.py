@@ -111,8 +111,9 @@ def check_upload(url: Url) -> None:
     """Refuse a URL that cannot be written, as far as that shows without writing to it."""
     _require_file_in_writable_store(url)
     with connected(url, "write") as (system, address):
-        if system.isdir(address):
-            raise OnnxqError(f"The output {shown(url)} is a folder. Name a file in it.")
+        with suppress(PermissionError):  # The right to write does not bring the right to list.
+            if system.isdir(address):
+                raise OnnxqError(f"The output {shown(url)} is a folder. Name a file in it.")
         if url.scheme == "hf":
             system.resolve_path(address)  # Raises unless the repository and its revision exist.
         elif url.scheme == "s3":

@@ -6,7 +6,8 @@ import pytest
 from fixtures.models import linear, random_weight, save_split
 
 import onnxq
-from onnxq.io import save
+from onnxq.io import data_files, save
+from onnxq.io.atomic import check_output
 from onnxq.io.load import load_model
 from onnxq.passes.core.graph import array_of
 
@@ -97,3 +98,22 @@ def test_inputs_are_neither_replaced_nor_removed(s3, tmp_path):
     renamed = s3.put("renamed.onnx", s3.read("out.onnx"))
     onnxq.convert(renamed, precision="fp16").save(s3.url("out.onnx"))
     np.testing.assert_array_equal(weight_at(renamed), random_weight())
+
+
+def test_a_copy_in_the_store_keeps_its_data(s3, monkeypatch):
+    monkeypatch.setattr(data_files, "_GRACE_S", 0)
+    for seed in (0, 1, 2):
+        model = load_model(linear(random_weight(seed))).model
+        save.save_model(model, s3.url("out.onnx"), external=True)
+        if not seed:
+            s3.put("copy.onnx", s3.read("out.onnx"))
+    np.testing.assert_array_equal(weight_at(s3.url("copy.onnx")), random_weight(0))
+    assert len(s3.names()) == 4
+
+
+def test_writing_needs_no_right_to_list_or_read(s3):
+    s3.log_in("uploader")
+    check_output(url := s3.url("out.onnx"))
+    save.save_model(load_model(linear(random_weight())).model, url, external=True)
+    s3.log_in("reader")
+    np.testing.assert_array_equal(weight_at(url), random_weight())
