@@ -1,6 +1,5 @@
 """The files that a step depends on, beyond those that its options name."""
 
-import glob
 import site
 import sys
 import sysconfig
@@ -15,8 +14,9 @@ from onnxq.data.files import images_listed_in, may_be_text
 from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.texts import takes_text
 from onnxq.data.tokenizer import tokenizer_files
+from onnxq.io import user_code
+from onnxq.io.data_files import SavedData
 from onnxq.io.load import load_model
-from onnxq.io.remote import stores
 from onnxq.io.remote.urls import Location, located
 
 # More than calibration, verification and a budget read beyond `samples`. A folder may hold a
@@ -50,18 +50,16 @@ def files_read(step: Step) -> Iterator[Location]:
 def files_written(step: Step) -> Iterator[Location]:
     yield from map(located, step.files_written)
     if output := step.options.get("output"):
-        yield from stores.matches(f"{glob.escape(output)}.{'[0-9a-f]' * 8}.data")
+        yield from SavedData(located(output)).files
 
 
 def own_modules(known: Collection[str]) -> Iterator[Location]:
     """Yield the files of the modules, but for `known` and installed ones, that were imported."""
     installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    for name, module in list(sys.modules.items()):
-        file = (
-            None
-            if name in known or name.startswith(("onnxq.", "__"))
-            else vars(module).get("__file__")
-        )
+    loaded = sys.modules.copy().items()
+    new = (x for name, x in loaded if name not in known and not name.startswith(("onnxq.", "__")))
+    for module in dict.fromkeys([*new, *(user_code.imported.get() or ())]):
+        file = vars(module).get("__file__")
         if file and Path(file).is_file() and not any(map(Path(file).is_relative_to, installed)):
             yield Path(file)
 

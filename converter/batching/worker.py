@@ -20,8 +20,6 @@ from contextlib import suppress
 from pathlib import Path
 from queue import LifoQueue
 
-from filelock import FileLock
-
 from onnxq.batching.task import Outcome, Task
 from onnxq.io.logs import line_of
 from onnxq.runtime import cores
@@ -31,7 +29,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 Outcomes = Generator[tuple[Task, Outcome], None, None]
 
 
-def threads_for(at_once: int) -> int | None:
+def _threads_for(at_once: int) -> int | None:
     """A job that runs alone leaves the choice to the libraries, as `convert` does."""
     return max(cores.available() // at_once, 1) if at_once > 1 else None
 
@@ -40,7 +38,7 @@ def run_here(tasks: Sequence[Task], at_once: int) -> Outcomes:
     """Yield each task as it ends. Closing the generator kills those that have not."""
     stop, idle = threading.Event(), LifoQueue[Worker]()
     for _ in range(at_once):
-        idle.put(Worker(threads_for(at_once), stop))
+        idle.put(Worker(_threads_for(at_once), stop))
 
     def run(task: Task) -> tuple[Task, Outcome]:
         worker = idle.get()
@@ -134,6 +132,5 @@ def _cause_of_death(status: int) -> str:
 def _tidy_up_after(task: Task, reason: str) -> None:
     with suppress(OSError), task.workspace.log(task.name).open("a") as log:
         print(line_of(f"Error: {reason}"), file=log)
-    # Whoever holds the lock is another run of this job, whose files must stay.
-    with suppress(OSError), FileLock(task.workspace.lock(task.name), timeout=0):
+    with suppress(OSError):
         task.remove_unfinished_files()
