@@ -4,6 +4,9 @@
   alpha 0 computes the same and stays.
 - It rounds the bias of a Conv or Gemm before a float8 QuantizeLinear to int32, at a scale where it
   overflows. A Sum with one input parts the two nodes. It also parts a Clip, on which it fails.
+- It moves a float8 QuantizeLinear up through the nodes that only pick values, and a
+  DequantizeLinear down through the Reshape with which it makes a Gemm of a MatMul and an Add. Older
+  releases have no float8 kernels for those. Such a Sum stops the first, and replaces the Add.
 - It fuses a Cast at either end of a spelled-out norm, or within it, and mistypes the result.
 - It crashes as it moves a Cast, its own included, from between a MatMul and a Transpose of the
   batch axis, unless both operands have one rank. Such a Sum prevents both.
@@ -22,6 +25,7 @@ from onnxq.passes.core.graph import (
     is_op,
     operand,
     rank_of,
+    sole_consumer,
 )
 from onnxq.passes.core.weights import is_stored
 
@@ -37,18 +41,17 @@ class GuardFusions(Pass):
                 editor.append_to(node.outputs[0], "Sum", suffix="cast")
             elif is_op(node, "MatMul", "Gemm"):
                 _part_from_transposes(editor, node)
+                _part_from_bias(editor, node)
                 if node.graph is not editor.model.graph and _is_repacked_badly(node):
                     editor.append_to(operand(node, 1), "Sum", suffix="plain")
 
 
 def _protect_maker(editor: Editor, value: ir.Value) -> None:
-    # The runtime first moves a QuantizeLinear up through the nodes that only pick values.
-    node = value.producer()
-    while is_op(node, "Cast", "MaxPool", *MOVING_OPS):
-        node = operand(node, 0).producer()
-    if node is None:
+    if (node := _before_casts(value).producer()) is None:
         return
-    if is_op(node, "Clip"):
+    if is_op(node, "MaxPool", *MOVING_OPS):
+        editor.append_to(value, "Sum", suffix="moved")
+    elif is_op(node, "Clip"):
         editor.append_to(node.outputs[0], "Sum", suffix="clipped")
     elif _adds_bias(node):
         editor.append_to(node.outputs[0], "Sum", suffix="biased")
@@ -78,6 +81,13 @@ def _casts_in_norm(node: ir.Node) -> bool:
     return any(is_op(reader, "ReduceMean", "Pow", "Sub") for reader in readers)
 
 
+def _part_from_bias(editor: Editor, product: ir.Node) -> None:
+    source, add = operand(product, 0).producer(), sole_consumer(product.outputs[0])
+    is_float8 = is_op(source, "DequantizeLinear") and is_float(operand(source, 0))
+    if is_float8 and is_op(add, "Add") and rank_of(product.outputs[0]) != 2:
+        add.op_type, editor.modified = "Sum", True
+
+
 def _part_from_transposes(editor: Editor, matmul: ir.Node) -> None:
     ranks = {rank_of(_before_casts(value)) for value in inputs_of(matmul)}
     if is_op(matmul, "Gemm") or (len(ranks) == 1 and None not in ranks):
@@ -91,10 +101,14 @@ def _part_from_transposes(editor: Editor, matmul: ir.Node) -> None:
 
 def _moves_batch_axis(node: ir.Node | None) -> bool:
     """The runtime may first merge other nodes into the Transpose, so any such move counts."""
+    is_reshaped = False
+    while is_op(node, "Reshape", "Squeeze", "Unsqueeze"):
+        node, is_reshaped = _before_casts(operand(node, 0)).producer(), True
     if not is_op(node, "Transpose"):
         return False
     order = node.attributes.get_ints("perm")
-    return rank_of(operand(node, 0)) != 2 and (not order or (len(order) > 2 and order[0] != 0))
+    is_matrix = rank_of(operand(node, 0)) == 2 or len(order or ()) == 2
+    return (is_reshaped or not is_matrix) and (not order or order[0] != 0)
 
 
 def _is_repacked_badly(product: ir.Node) -> bool:
