@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
@@ -24,6 +24,8 @@ _SEPARATORS = ",;\t| "
 MAX_TITLE_ROWS = 50
 _PEEKED_CHARACTERS = 2**16
 _IMAGE_NAME = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
+# What pandas and R call the column of row names, besides leaving it blank.
+_INDEX_HEADER = re.compile(r"(unnamed\d+|index|rownames?)?")
 _FILE_HEADERS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile")
 LABEL_HEADERS = ("label", "labels", "labelid", "class", "classid", "target", "category")
 # Spreadsheets write 7 as 7.0, 7,00 or 7.0E+00. Three decimals could as well be thousands.
@@ -55,6 +57,18 @@ class Row:
         return [re.sub(r"[\W_]", "", cell).lower() for cell in self.cells]
 
     @property
+    def index_columns(self) -> set[int]:
+        """The columns at the start of this header that name the rows, and hold no data."""
+        return set(range(len([*takewhile(_INDEX_HEADER.fullmatch, self.headers)])))
+
+    def over(self, rows: Sequence["Row"]) -> "Row":
+        """Return this header with a cell for the row numbers, if it lacks one as R's does."""
+        numbers = {row.cell(0) for row in rows if row.cell(0).isdecimal()}
+        is_short = all(row.filled[-1] == len(self.cells) == len(row.cells) - 1 for row in rows)
+        is_numbered = is_short and len(numbers) == len(rows) > 1
+        return Row(self.line, ["", *self.cells]) if is_numbered else self
+
+    @property
     def image_column(self) -> int | None:
         return next(
             (c for c in self.filled if shown(self.cells[c]).lower().endswith(IMAGE_SUFFIXES)), None
@@ -79,6 +93,7 @@ def read_table(file: Path, origin: Location | None = None) -> list[ImageFile]:
     header = next(filter(_is_header, reversed(above)), None)
     if header is not None:
         rows = [row for row in rows if row.line > header.line and row.headers != header.headers]
+        header = header.over(rows)
         file_column, label_column = _named_columns(header, path)
     else:
         rows, file_column, label_column = _unnamed_columns(rows, path)
@@ -135,7 +150,7 @@ def _is_header(row: Row) -> bool:
 
 def _named_columns(header: Row, path: str) -> tuple[int, int | None]:
     label_column = header.column(LABEL_HEADERS, path)
-    if label_column is None and len(header.filled) > 1:
+    if label_column is None and len({*header.filled} - header.index_columns) > 1:
         logger.warning("%s has no column named label, so its images have no labels.", path)
     return header.column(_FILE_HEADERS, path) or 0, label_column
 
@@ -144,20 +159,40 @@ def _unnamed_columns(rows: list[Row], path: str) -> tuple[list[Row], int, int | 
     for start, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if (file_column := row.image_column) is None:
             continue
+        listed = rows[start:]
+        header = rows[start - 1].over(listed) if start else Row(0, [])
         others = [column for column in row.filled if column != file_column]
-        above = rows[start - 1].headers if start else []
-        others = [c for c, name in enumerate(above) if name in LABEL_HEADERS] or others
+        names = enumerate(header.headers)
+        named = [c for c, name in names if name in LABEL_HEADERS and c != file_column]
+        others = named or _without_row_names(others, file_column, header, listed, path)
         if len(others) > 1:
             raise OnnxqError(
                 f"{path}, line {row.line}: any of {len(others)} columns could be the label. "
                 "Add a header that names the columns file and label."
             )
-        return rows[start:], file_column, others[0] if others else None
+        return listed, file_column, others[0] if others else None
     raise OnnxqError(
         f"{path} lists no images, so no samples. Expected the header file,label and rows such as "
         "cat.jpg,281. Text needs a model that takes input_ids. Save numbers as an .npz of "
         "{input name: array}."
     )
+
+
+def _without_row_names(
+    columns: list[int], file_column: int, header: Row, rows: list[Row], path: str
+) -> list[int]:
+    """Return the columns that could be the label. Row names stand before the file."""
+    before = {column for column in columns if column < file_column}
+    names = before & header.index_columns if header.cell(file_column) else set()
+    counts = ([str(number + first) for number in range(len(rows))] for first in (0, 1))
+    if 0 in before - names and len(rows) > 1 and [row.cell(0) for row in rows] in counts:
+        names.add(0)
+        logger.warning(
+            "%s has a first column that counts its rows, which is not taken for labels. If it "
+            "holds classes, give the table the header label,file.",
+            path,
+        )
+    return [column for column in columns if column not in names]
 
 
 def _image_of(row: Row, column: int, table: Location) -> Location:

@@ -42,6 +42,13 @@ SAME = {
     "separate accents": unicodedata.normalize("NFD", CLEAN),
     "quotes": '"file","label"\n"img/a.png","705"\n"img/é b.png","3"',
     "index and other order": ",label,file\n0,705,img/a.png\n1,3,img/é b.png\n",
+    "index and other names": ",photo,breed\n9,img/a.png,705\n4,img/é b.png,3\n",
+    "R's write.table": '"file" "label"\n"1" "img/a.png" 705\n"2" "img/é b.png" 3\n',
+    "R with other names": '"photo" "label"\n"7" "img/a.png" 705\n"2" "img/é b.png" 3\n',
+    "R with files as row names": '"label"\n"img/a.png" 705\n"img/é b.png" 3\n',
+    "index and no header": "0,img/a.png,705\n1,img/é b.png,3\n",
+    "label first and no header": "705,img/a.png\n3,img/é b.png\n",
+    "title over the second column": ",Photos\nimg/a.png,705\nimg/é b.png,3\n",
     "decimals": "file;label\nimg/a.png;705,00\nimg/é b.png;3,0\n",
     "decimals and no header": "img/a.png;705,00\nimg/é b.png;3,0\n",
     "exponents": "file,label\nimg/a.png,7.05E+02\nimg/é b.png,3.000000000000000000e+00\n",
@@ -51,6 +58,21 @@ SAME = {
 @pytest.mark.parametrize("variant", SAME)
 def test_variant_reads_as_the_clean_table(read, variant):
     assert read(SAME[variant]) == [("a.png", 705), ("é b.png", 3)]
+
+
+@pytest.mark.parametrize(
+    "header", [",photo", "Unnamed: 0,photo", '"","photo"', ",0", "index,photo", ",file", "file"]
+)
+def test_row_names_are_no_labels(read, caplog, header):
+    assert read(f"{header}\n8,img/a.png\n2,img/é b.png\n") == [("a.png", None), ("é b.png", None)]
+    assert not caplog.text
+
+
+def test_a_column_that_counts_the_rows_is_a_label_only_by_name(read, caplog):
+    rows = "0,img/a.png\n1,img/é b.png\n"
+    assert read("label,photo\n" + rows) == [("a.png", 0), ("é b.png", 1)]
+    assert read(rows) == read("no,photo\n" + rows) == [("a.png", None), ("é b.png", None)]
+    assert "counts its rows" in caplog.text
 
 
 def test_class_names_are_numbered_in_sorted_order(read):
