@@ -20,6 +20,7 @@ from onnxq.analysis.config import EvalConfig
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer, outputs_of
 from onnxq.data.source import DataSource
+from onnxq.data.streams import Stream
 from onnxq.io.load import LoadedModel, load_model
 from onnxq.io.spool import Spool
 from onnxq.runtime.session import Runtime
@@ -63,8 +64,8 @@ def rows_of(name: str, case: Case) -> Iterator[Row]:
         metric = partial(shown_map, scorer) if score.task == "detection" else case.metric
         if metric is None:
             return next(iter(score.metrics.values()))
-        session = scorer.open(model.model, model.label)
-        return metric([(batch, outputs_of(session, batch)) for batch in batches])
+        stream = Stream(scorer.open(model.model, model.label))
+        return metric([(batch, outputs_of(stream, batch)) for batch in batches])
 
     baseline = metric_of(original, scorer.baseline())
     known = {"model": name, "half": CASES[name].half, "task": scorer.rubric.task.name}

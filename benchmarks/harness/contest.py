@@ -11,7 +11,7 @@ from harness.environments import python_for
 from harness.process import ONNXQ, Command, CommandError, reason_in, run, say
 from harness.report import MEGABYTE, Row
 from harness.scoring import THREADS, Sample, Score, Session, latencies_ms, read_samples
-from harness.workloads import workload
+from harness.workloads import as_drawn, workload
 
 FLOAT32 = "float32"
 _PEER_CALLS = Path(__file__).with_name("peer_calls.py")
@@ -37,6 +37,9 @@ class Contest:
     def enter_onnxq(self, name: str, *flags: object) -> Row:
         """Convert with `onnxq convert`. The row also gets the steps that applied."""
         with self._attempt(name) as row:
+            # onnxq draws its samples, and must come to those that the peers take.
+            calibration = self.workload.calibration
+            flags = tuple(as_drawn(calibration) if x == calibration else x for x in flags)
             command = [*ONNXQ, "convert", self.workload.model, "--json", *flags]
             summary = json.loads(self._convert(name, command))
             row["steps"] = {step: len(layers) for step, layers in summary["steps"].items()}

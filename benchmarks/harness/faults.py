@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from harness.process import say
 from onnxq.data.config import DataConfig
 from onnxq.data.source import DataSource
 from onnxq.io.load import load_model
+from onnxq.passes.core.graph import Feed
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
 
@@ -36,9 +38,17 @@ def rivals_of(case: Case) -> Iterator[tuple[str, Path]]:
         yield name, path
 
 
+def _feeds(case: Case) -> Iterator[Feed]:
+    options = {key: x for key, x in case.options.items() if key in DataConfig.options()}
+    source = DataSource(DataConfig.of(data=case.calibration, **options))
+    batches = source.batches(source.inputs_of(load_model(case.model).model))
+    return (batch.feed for batch in batches)
+
+
 def _int8(case: Case, path: Path) -> None:
     options = {key: value for key, value in case.options.items() if key != "labels"}
-    data = {"data": case.calibration, "samples": case.calibration_samples}
+    # A generator is not drawn from, so these are the samples that ONNX Runtime gets.
+    data = {"data": _feeds(case), "samples": case.calibration_samples}
     onnxq.convert(case.model, precision="int8", **data, **options).save(path)
 
 
@@ -50,13 +60,8 @@ def _ort_int8(case: Case, path: Path) -> None:
     """With its defaults, as a newcomer would run it."""
     from onnxruntime import quantization
 
-    options = {key: x for key, x in case.options.items() if key in DataConfig.options()}
-    source = DataSource(DataConfig.of(data=case.calibration, **options))
-    inputs = source.inputs_of(load_model(case.model).model)
-    [batches] = source.parts(inputs, [case.calibration_samples])
-
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
-        feeds = (batch.feed for batch in batches)
+        feeds = islice(_feeds(case), case.calibration_samples)
 
         def get_next(self) -> object:
             return next(self.feeds, None)

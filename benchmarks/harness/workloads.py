@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from harness.process import ONNXQ, Command, CommandError, run, say
+from onnxq.data.draw import Draw
 
 Kind = Literal["cnn", "transformer", "language"]
 
@@ -109,6 +110,16 @@ def workload(name: str, cache: Path, shared: Path) -> Workload:
         _pickled(n, cache, data) for n in (spec.calibration, spec.validation)
     )
     return Workload(name, spec.kind, model, calibration, validation, spec.eval_samples)
+
+
+def as_drawn(calibration: Path) -> Path:
+    """Return a copy from which onnxq draws the samples in the order that `calibration` has them."""
+    path = calibration.with_suffix(".drawn.pickle")
+    if not path.exists():
+        arrays = pickle.loads(calibration.read_bytes())
+        turns = np.argsort([*Draw().order(min(map(len, arrays.values())))])
+        path.write_bytes(pickle.dumps({name: array[turns] for name, array in arrays.items()}))
+    return path
 
 
 def _pickled(name: str, cache: Path, data: Path) -> Path:

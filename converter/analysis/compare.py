@@ -15,6 +15,7 @@ from onnxq.data.batches import Data
 from onnxq.data.config import ShapeOption
 from onnxq.data.source import DataSource
 from onnxq.data.split import SYNTHETIC_SAMPLES
+from onnxq.data.streams import with_states
 from onnxq.data.synthetic import synthetic_batches
 from onnxq.io.atomic import check_outputs, write_whole
 from onnxq.io.load import LoadedModel, ModelSource, load_model
@@ -84,7 +85,8 @@ def compare(
         count = SYNTHETIC_SAMPLES if samples is None else config.samples
         batches = Spool(synthetic_batches(first.model, inputs, count, _SEED, runtime))
     else:
-        [batches] = source.parts(inputs, [config.samples])
+        [given] = source.parts(inputs, [config.samples])
+        batches = Spool(with_states(given, inputs, lambda: runtime.open(first.model, first.label)))
 
     scorer = Scorer(first, batches, runtime, config, is_synthetic=source.is_empty)
     if config.min_agreement is not None:

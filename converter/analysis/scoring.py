@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnxq.analysis.rubric import Rubric, first_answers
 from onnxq.analysis.score import Score, ScoreMeter
 from onnxq.data.batches import Batch
+from onnxq.data.streams import Stream
 from onnxq.io import progress
 from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
@@ -25,10 +26,9 @@ from onnxq.tasks.metrics import flattened
 from onnxq.tasks.probe import Outputs
 
 
-def outputs_of(session: Session, batch: Batch) -> Outputs:
+def outputs_of(stream: Stream, batch: Batch) -> Outputs:
     """Run a batch, and leave out the rows that only fill it."""
-    outputs = (batch.real_rows(_unzipped(output)) for output in session.run(batch.feed))
-    return dict(zip(session.output_names, outputs, strict=True))
+    return {name: batch.real_rows(_unzipped(x)) for name, x in stream.run(batch).items()}
 
 
 def _unzipped(output: Any) -> Any:
@@ -88,16 +88,17 @@ class Scorer:
 
     def score_in(self, session: Session) -> Score:
         runs = progress.track(self.batches, "Checking the outputs", len(self.batches))
-        return self._score_of(outputs_of(session, batch) for batch in runs)
+        stream = Stream(session)
+        return self._score_of(outputs_of(stream, batch) for batch in runs)
 
     def baseline(self) -> Score:
         """Return the original's own score, which has its metrics."""
         return self._score_of(self.answers)
 
     def _answer(self, batches: Spool[Batch]) -> None:
-        session = self.open(self.original.model, self.original.label)
+        stream = Stream(self.open(self.original.model, self.original.label))
         runs = progress.track(batches, "Running the original", len(batches))
-        self.batches, self.answers = batches, Spool(outputs_of(session, batch) for batch in runs)
+        self.batches, self.answers = batches, Spool(outputs_of(stream, batch) for batch in runs)
 
     def _score_of(self, outputs: Iterable[Outputs]) -> Score:
         meter = ScoreMeter(self.rubric, "the model", uses_labels=self._uses_labels)

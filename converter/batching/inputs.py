@@ -4,13 +4,14 @@ import site
 import sys
 import sysconfig
 from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path
 
 from onnxq.batching import keys
 from onnxq.batching.job import Step
 from onnxq.batching.sources import is_named_source, is_program, local_part
 from onnxq.data.annotations import label_files
-from onnxq.data.files import images_listed_in, may_be_text
+from onnxq.data.files import images_drawn_from, images_listed_in, may_be_text
 from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.texts import takes_text
 from onnxq.data.tokenizer import tokenizer_files
@@ -40,6 +41,9 @@ def files_read(step: Step) -> Iterator[Location]:
         if step.kind == "convert":
             count = options.get("samples", 0) + _FURTHER_IMAGES
         images = images_listed_in(located(data := options["data"]), inputs)
+        if step.kind == "convert":  # A stream or an old plan takes the first images instead.
+            drawn = islice(images_drawn_from(located(data), inputs), count)
+            images, count = [*dict.fromkeys([*images[:count], *drawn])], None
         yield from images[:count]
         if images and (step.kind == "evaluate" or "max_drop" in options):
             yield from label_files(images, options.get("labels"), count)

@@ -15,12 +15,11 @@ from onnxq.analysis.scoring import Scorer
 from onnxq.conversion import advice
 from onnxq.conversion.accounting import wide_weights_of
 from onnxq.conversion.budgeting.budget import Budget, Fold
-from onnxq.conversion.budgeting.folds import samples_wanted, share_out
 from onnxq.conversion.budgeting.mixed_precision import BudgetSearch
 from onnxq.conversion.budgeting.skipping import best_skip
 from onnxq.conversion.config import ConvertConfig, RecordsConfig
+from onnxq.conversion.coverage.gaps import data_warnings
 from onnxq.conversion.editing.edit import Edited
-from onnxq.conversion.editing.sampling import read_for_cut
 from onnxq.conversion.editing.user_passes import load_pass
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.preparation.admission import admit
@@ -31,26 +30,17 @@ from onnxq.conversion.replay.fingerprint import fingerprint_of
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.replay.settings import recorded_settings
 from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
+from onnxq.conversion.sampling import Sampler
 from onnxq.conversion.verification.rules import check_rules
 from onnxq.conversion.verification.verify import LABEL, speed_of, verify
-from onnxq.data.batches import Batch
 from onnxq.data.source import DataSource
-from onnxq.data.split import (
-    HELD_OUT_SAMPLES,
-    Origin,
-    Samples,
-    count_of,
-    held_back,
-    made_up_samples,
-    parted,
-)
+from onnxq.data.split import HELD_OUT_SAMPLES, Origin, Samples
 from onnxq.io.atomic import check_outputs, write_whole
 from onnxq.io.fingerprints import Unchanged
 from onnxq.io.identity import FileSet
 from onnxq.io.load import LoadedModel, ModelSource, load_model
 from onnxq.io.remote.urls import Location, located
 from onnxq.io.save import saved_size
-from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.runtime.named import Named
 from onnxq.runtime.session import Runtime
@@ -94,23 +84,22 @@ class Pipeline:
         if not is_edited:
             admit(self._source.model, self._source.label)
         edited = Edited(self._source, passes, config.inputs, config.outputs, self.runtime)
-        self.original, self.named, self._uncut = edited.loaded, edited.named, edited.uncut
+        self.original, self.named = edited.loaded, edited.named
         if is_edited:
             admit(self.original.model, self.original.label)
         self.fingerprint = fingerprint_of(self.original.model)
         if self.replay:
             self.replay.require_model(self.fingerprint, self.original.label)
-        self._held_back = self.replay.held_back if self.replay else 0
-        self.inputs = self.data.inputs_of(self.original.model)
+        replayed = self.replay.sampling if self.replay else None
+        self.sampler = Sampler(
+            self.data, self.original.model, edited.uncut, self.runtime, config.samples, replayed
+        )
+        self.inputs = self.sampler.inputs
         if config.shape:
             pin_shapes(self.named.model, self.inputs)
 
-    @property
-    def calibration_count(self) -> int:
-        return max(self.config.samples - self._held_back, 1)
-
     def run(self) -> Conversion:
-        samples, confirmations = self._take_samples()
+        samples, confirmations = self.sampler.take(self._budget)
         scorer = self.scorer_on(samples)
         fold = self._budget and Fold(scorer, self._budget)
         best = self.quantize(self.named, samples, scorer)
@@ -129,10 +118,6 @@ class Pipeline:
     def protect(self, files: Iterable[Location]) -> None:
         """Name further files that the result must not be saved over."""
         self._protected.update(files)
-
-    def read(self, stops: list[int]) -> list[Spool[Batch]]:
-        """Return the samples up to each of `stops`."""
-        return read_for_cut(self.data, self.inputs, self._uncut, stops, self.runtime)
 
     def scorer_on(self, samples: Samples) -> Scorer:
         return Scorer(
@@ -190,7 +175,7 @@ class Pipeline:
         model, plan = chosen.quantized.model, chosen.quantized.plan
         plan.model = next((file.name for file in self._source.files), "")
         plan.fingerprint = self.fingerprint
-        plan.settings = recorded_settings(scheme, plan, self._held_back)
+        plan.settings = recorded_settings(scheme, plan, self.sampler.record)
         if not scheme.target.is_onnx_runtime:
             check_rules(self.original.model, self.original.label, model, scheme.target)
         speed = speed_of(model, plan, scorer)
@@ -199,6 +184,9 @@ class Pipeline:
             warnings.append(advice.NONE_TO_SPARE)
         warnings += [*score.cautions(), *advice.cautions(plan, evidence, scheme)]
         warnings += self._budget.cautions(score.samples) if self._budget else []
+        warnings += data_warnings(
+            chosen.quantizer, chosen.quantized, scheme, self.inputs, self.runtime
+        )
         skip = None
         if advice.is_poor(score) and not may_differ:
             skip = best_skip(chosen.quantizer, chosen.quantized, score, scorer, self._fallback)
@@ -234,31 +222,6 @@ class Pipeline:
         flags = self._asked.flags(*ConvertConfig.model_fields.keys() - RecordsConfig.options())
         command = Command(self._source.files[0], flags) if flags and self._source.files else None
         return render_page(comparer, comparer.result, command, verified_on, skip)
-
-    def _take_samples(self) -> tuple[Samples, list[Spool[Batch]]]:
-        """Also return the folds that confirm a budget."""
-        if self.data.is_empty:
-            return made_up_samples(self.original.model, self.inputs, self.runtime), []
-        count, budget = self.calibration_count, self._budget
-        spare = samples_wanted(budget) if budget else HELD_OUT_SAMPLES
-        calibration, rest = self.read([count, count + spare])
-        if len(calibration) + len(rest) == 1 and (self._held_back or not self.replay):
-            calibration, rest = parted(calibration[0], self.inputs)
-            self._held_back = max(self.config.samples - 1, 1)
-        if budget:
-            folds = share_out(calibration, rest, budget, is_replay=self.replay is not None)
-            samples, confirmations = folds.samples, folds.confirmations
-        else:
-            # A plan's scales have seen all of its calibration samples.
-            parts = (calibration, rest) if self.replay else held_back(calibration, rest)
-            samples, confirmations = Samples(*parts, "held-out"), []
-        if not len(samples.verification):
-            made_up = made_up_samples(self.original.model, self.inputs, self.runtime)
-            samples = replace(made_up, calibration=calibration)
-        if (kept := count_of(samples.calibration)) < count_of(calibration):
-            self._held_back = self.config.samples - kept
-            logger.info("Only the first %d samples calibrate, which leaves some to score on.", kept)
-        return samples, confirmations
 
     def _effect_of_passes(self, scorer: Scorer) -> Iterator[str]:
         """Every later figure is against the edited model, so it would hide a pass's mistake."""

@@ -79,7 +79,7 @@ class Quantizer:
         replay: Replay | None,
     ) -> None:
         self._original, self._scheme, self._replay = original, scheme, replay
-        self._samples, self._runtime = samples, runtime
+        self.samples, self._runtime = samples, runtime
         masks_padding = "padding_mask" in scheme.steps
         self._observer = Observer(runtime, label, masks_padding, samples.calibration)
         self._excluded = excluded_nodes(original, scheme)
@@ -166,7 +166,7 @@ class Quantizer:
         """Rank the layers of `converted` by the error that each makes alone."""
         original = with_layers_of(self._original, self._scheme.precision.name)
         comparer = LayerComparer(original, converted, self.rescalings, self._runtime)
-        batches = self._samples.calibration.spread(_RANKING_SAMPLES)
+        batches = self.samples.calibration.spread(_RANKING_SAMPLES)
         return worst_first(comparer.measure(batches, cumulative=False))
 
     def _draft(self) -> Plan:
@@ -223,7 +223,7 @@ class Quantizer:
         if scheme.has_data:
             watch_activations(seen, plan)
             if scheme.steps & {"gptq", "bias_correction"}:
-                runs, correlations = len(self._samples.calibration), "gptq" in scheme.steps
+                runs, correlations = len(self.samples.calibration), "gptq" in scheme.steps
                 watch_layer_inputs(seen, model, plan, runs, correlations=correlations)
         if self._takes_all_weights:
             watch_variances(seen, model, plan)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,10 @@ class Batch:
     """The rows at its end that only repeat others, to fill a fixed batch size."""
     names: tuple[str, ...] = ()
     """What a person calls each real row, if it is a file or a text."""
+    step: int = 0
+    """Its place in a stream, counted from 1."""
+    carries: Mapping[str, str] = field(default_factory=dict)
+    """The states that it has from the step before, each with the output that gave it."""
 
     def real_rows(self, tensor: Any) -> Any:
         """Return an input or an output, less the rows that only fill the batch."""
@@ -36,23 +40,22 @@ class Batch:
         )
         return tensor[: self.count] if is_filled else tensor
 
-    def split(self, inputs: Sequence[InputSpec], *starts: int) -> list["Batch"]:
-        """Return the rows in parts, by default one by one, if all inputs have one free number."""
+    def split(self, inputs: Sequence[InputSpec], *parts: list[int]) -> list["Batch"]:
+        """Return the rows in `parts`, or one by one, if all inputs have one free number."""
         specs = [spec for spec in inputs if getattr(self.feed[spec.name], "ndim", 1)]
         if any(spec.fixed_batch or spec.is_sequence for spec in specs):
             return [self]
         sizes = {self.feed[spec.name].shape[spec.batch_axis] for spec in specs}
         if len(sizes | (set() if self.labels is None else {len(self.labels)})) != 1 or not sizes:
             return [self]
-        rows = np.arange(sizes.pop())
         return [
             Batch(
                 self.feed | {x.name: self.feed[x.name].take(part, x.batch_axis) for x in specs},
                 1,
                 None if self.labels is None else self.labels[part],
             )
-            for part in (np.split(rows, starts) if starts else rows[:, None])
-            if part.size
+            for part in parts or ([row] for row in range(sizes.pop()))
+            if part
         ]
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from onnxq.data.annotations import annotator
 from onnxq.data.config import DataConfig
 from onnxq.data.decoding import IMAGE_SUFFIXES
-from onnxq.data.folders import list_folder
+from onnxq.data.draw import Draw
+from onnxq.data.folders import folder_order, list_folder
 from onnxq.data.images import ImageFile, image_samples
 from onnxq.data.inputs import InputSpec
 from onnxq.data.numpy_files import read_npy, read_npz
@@ -32,34 +33,42 @@ _FORMS = (
 
 
 def file_samples(
-    source: Location, inputs: Sequence[InputSpec], config: DataConfig, reads_annotations: bool
+    source: Location,
+    inputs: Sequence[InputSpec],
+    config: DataConfig,
+    reads_annotations: bool,
+    draw: Draw,
 ) -> Iterator[Sample]:
     """Yield the samples in a file or folder."""
     where = shown(source)
     labels = located(config.labels) if reads_annotations and config.labels else None
+    signals = [spec for spec in inputs if not spec.fed_by]
 
-    def images(files: list[ImageFile], *, are_classified: bool = False) -> Iterator[Sample]:
+    def images(
+        files: list[ImageFile], order: Iterator[int], *, are_classified: bool = False
+    ) -> Iterator[Sample]:
         is_annotated = labels or (reads_annotations and not are_classified)
         annotate = annotator([file.path for file in files], labels) if is_annotated else None
-        return image_samples(files, inputs, config, where, annotate)
+        return image_samples(map(files.__getitem__, order), signals, config, where, annotate)
 
     def from_file(path: Path) -> Iterator[Sample]:
         head, suffix = _head(path), path.suffix.lower()
         if suffix in IMAGE_SUFFIXES:
-            return images([ImageFile(source)])
+            return images([ImageFile(source)], draw.order(1))
         is_text = holds_text(path, inputs)
         if suffix in _TABLE_SUFFIXES and not is_text:
             files = read_table(path, source)
-            return images(files, are_classified=files[0].label is not None)
+            return images(files, draw.order(len(files)), are_classified=files[0].label is not None)
         if labels:
             raise OnnxqError(f"--labels is for images, and {where} holds none. Leave it out.")
         if is_text:
-            return text_samples(read_texts(path, where), inputs, config, where)
-        return array_samples(_read_arrays(path, head), inputs, where)
+            return text_samples(read_texts(path, where, draw), signals, config, where)
+        return array_samples(_read_arrays(path, head), inputs, where, draw)
 
     try:
         if _is_folder(source):
-            yield from images(list_folder(source))
+            files = list_folder(source)
+            yield from images(files, folder_order(files, draw))
         else:
             with _on_disk(source) as path:
                 yield from from_file(path)
@@ -81,14 +90,24 @@ def holds_text(file: Path, inputs: Sequence[InputSpec]) -> bool:
 
 
 def images_listed_in(source: Location, inputs: Sequence[InputSpec]) -> list[Location]:
-    """Return the images of a folder or a table, in the order that they are read."""
+    """Return the images of a folder or a table, in their own order."""
+    return [image.path for image in _listed(source, inputs)]
+
+
+def images_drawn_from(source: Location, inputs: Sequence[InputSpec]) -> Iterator[Location]:
+    """Return the same images in the order that a conversion draws them."""
+    files, draw = _listed(source, inputs), Draw()
+    order = folder_order(files, draw) if _is_folder(source) else draw.order(len(files))
+    return (files[index].path for index in order)
+
+
+def _listed(source: Location, inputs: Sequence[InputSpec]) -> list[ImageFile]:
     if _is_folder(source):
-        return [image.path for image in list_folder(source)]
+        return list_folder(source)
     if not source.name.lower().endswith(_TABLE_SUFFIXES):
         return []
     with _on_disk(source) as file:
-        is_listing = file.is_file() and not holds_text(file, inputs)
-        return [image.path for image in read_table(file, source)] if is_listing else []
+        return read_table(file, source) if file.is_file() and not holds_text(file, inputs) else []
 
 
 def _is_folder(source: Location) -> bool:

@@ -2,11 +2,11 @@
 
 import logging
 import os
-from collections.abc import Collection
-from itertools import zip_longest
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from onnxq.data.decoding import IMAGE_SUFFIXES
+from onnxq.data.draw import GOLDEN_RATIO, Draw, in_turns
 from onnxq.data.images import ImageFile
 from onnxq.io.remote.listings import files_under
 from onnxq.io.remote.urls import Location, Url, shown
@@ -14,7 +14,6 @@ from onnxq.passes.core.errors import OnnxqError
 
 logger = logging.getLogger(__name__)
 
-_GOLDEN_RATIO = 0.6180339887
 _CLUTTER = (".", "__MACOSX", "@eaDir")
 
 # The images that lie in a folder itself, and those at any depth in each of its sub-folders.
@@ -48,6 +47,11 @@ def list_folder(folder: Location) -> list[ImageFile]:
     return [ImageFile(path, labels[path]) for path in _in_turns(list(classes.values()))]
 
 
+def folder_order(files: Sequence[ImageFile], draw: Draw) -> Iterator[int]:
+    """Draw from across each class. The classes still take turns, so that a small one is seen."""
+    return draw.order(len(files), [file.label for file in files])
+
+
 def class_numbers(names: Collection[str]) -> dict[str, int]:
     """Number classes in sorted order, unless all their names are numbers already."""
     if all(name.isdecimal() for name in names):
@@ -57,9 +61,8 @@ def class_numbers(names: Collection[str]) -> dict[str, int]:
 
 def _in_turns(groups: list[list[Location]]) -> list[Location]:
     # Neighbouring classes are often alike, so a turn leaps across the whole list.
-    order = sorted(range(len(groups)), key=lambda index: index * _GOLDEN_RATIO % 1)
-    turns = zip_longest(*(groups[index] for index in order))
-    return [path for turn in turns for path in turn if path is not None]
+    order = sorted(range(len(groups)), key=lambda index: index * GOLDEN_RATIO % 1)
+    return list(in_turns(iter(groups[index]) for index in order))
 
 
 def _inside(folder: Location, name: str) -> Location:

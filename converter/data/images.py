@@ -1,8 +1,9 @@
 """Image files as samples: decoded, turned upright and fitted to a model's input."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
 from typing import cast
 
@@ -33,7 +34,7 @@ class ImageFile:
 
 
 def image_samples(
-    files: Sequence[ImageFile],
+    files: Iterable[ImageFile],
     inputs: Sequence[InputSpec],
     config: ReadingConfig,
     where: str,
@@ -44,7 +45,8 @@ def image_samples(
     height, width = (shape[a] for a in range(len(shape) - 3, len(shape)) if a != channel_axis)
     mode = _MODE_BY_CHANNELS[shape[channel_axis] or 3]
     fit, side = _fitting(spec, config)
-    downloads = read_ahead((f.path for f in files if isinstance(f.path, Url)), "the image")
+    files, ahead = tee(files)
+    downloads = read_ahead((f.path for f in ahead if isinstance(f.path, Url)), "the image")
     for file in files:
         source = file.path if isinstance(file.path, Path) else io.BytesIO(next(downloads))
         image, turn = decoded(source, mode, shown(file.path))

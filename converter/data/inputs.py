@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxq.data.config import ONLY_INPUT, ShapeOption, parse_shapes
 from onnxq.data.hints import table_size
+from onnxq.data.state_names import returning_states
 from onnxq.io.load import file_of
 from onnxq.io.remote.urls import Location
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
@@ -45,6 +46,8 @@ class InputSpec:
     table_size: int | None = None
     """The rows of the embedding table that it indexes."""
     model_file: Location | None = field(default=None, compare=False)
+    fed_by: str | None = None
+    """The output that gives its next value, if it is a recurrent state. Data may leave it out."""
 
     def __str__(self) -> str:
         if self.shape is None:
@@ -89,7 +92,8 @@ class InputSpec:
 
 def input_specs(model: ir.Model, shape: ShapeOption = None) -> list[InputSpec]:
     """Describe the inputs of `model`, with the sizes in `shape` pinned."""
-    specs = [_spec(value, model) for value in fed_inputs(model)]
+    states = returning_states(model)
+    specs = [replace(_spec(x, model), fed_by=states.get(name_of(x))) for x in fed_inputs(model)]
     return _pinned(_with_batch_axes(specs), parse_shapes(shape))
 
 

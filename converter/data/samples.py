@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
+from onnxq.data.draw import Draw, in_turns
 from onnxq.data.inputs import InputSpec
 from onnxq.data.stacks import Sample, split_stacks
 from onnxq.data.values import as_array, typed
+from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.graph import Array
 
@@ -18,22 +21,26 @@ _UNNAMED = "arr_0"  # What `np.savez` calls an array that is given no name.
 _LABEL_KEYS = ("label", "labels")
 
 
-def array_samples(data: Any, inputs: Sequence[InputSpec], where: str) -> Iterator[Sample]:
+def array_samples(
+    data: Any, inputs: Sequence[InputSpec], where: str, draw: Draw
+) -> Iterator[Sample]:
     """Yield the samples of stacked arrays, or of an iterable of feeds."""
     if isinstance(data, np.ndarray) and data.dtype.kind == "O" and not _is_text(data):
         data = data.tolist()
-    if isinstance(data, Mapping) or hasattr(data, "__array__") or _is_labelled(data, inputs):
-        values, labels = _named(data, inputs, where)
-        _warn_of_raw_pixels(values, inputs, where)
-        if listed := [spec.name for spec in inputs if _is_listed(values[spec.name], spec)]:
-            yield from _feed_samples(_unzipped(values, labels, listed[0], where), inputs, where)
-        elif any(spec.is_sequence for spec in inputs):
-            yield from _feed_samples([data], inputs, where)
+    given = _given_in(data, inputs)
+    if isinstance(data, Mapping) or hasattr(data, "__array__") or _is_labelled(data, given):
+        values, labels = _named(data, given, where)
+        _warn_of_raw_pixels(values, given, where)
+        if listed := [spec.name for spec in given if _is_listed(values[spec.name], spec)]:
+            feeds = _unzipped(values, labels, listed[0], where)
+            yield from _feed_samples(feeds, given, where, draw)
+        elif any(spec.is_sequence for spec in given):
+            yield from _feed_samples([data], given, where, draw)
         else:
-            arrays = {spec.name: as_array(values[spec.name], spec, where) for spec in inputs}
-            yield from split_stacks(arrays, labels, inputs, where)
+            arrays = {spec.name: as_array(values[spec.name], spec, where) for spec in given}
+            yield from split_stacks(arrays, labels, given, where, draw)
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
-        yield from _feed_samples(data, inputs, where)
+        yield from _feed_samples(data, inputs, where, draw)
     else:
         raise OnnxqError(
             f"{where} is of type {type(data).__name__}. Data is a path, an array, a dict of "
@@ -42,22 +49,44 @@ def array_samples(data: Any, inputs: Sequence[InputSpec], where: str) -> Iterato
 
 
 def _feed_samples(
-    feeds: Iterable[Any], inputs: Sequence[InputSpec], source: str
+    feeds: Iterable[Any], inputs: Sequence[InputSpec], source: str, draw: Draw
 ) -> Iterator[Sample]:
-    for index, item in enumerate(feeds):
+    """An item may hold many samples, so the items that are drawn take turns."""
+
+    def samples_of(turn: int, index: int, item: Any) -> Iterator[Sample]:
         where = f"{source}, item {index}"
-        values, labels = _named(item, inputs, where)
-        if index == 0:
-            _warn_of_raw_pixels(values, inputs, where)
-        tensors = [spec for spec in inputs if not spec.is_sequence]
-        arrays = {spec.name: as_array(values[spec.name], spec, where) for spec in tensors}
-        lists = {s.name: _sequence(values[s.name], s, where) for s in inputs if s.is_sequence}
-        if all(spec.accepts(arrays[spec.name].shape) for spec in tensors):
-            feed = {spec.name: typed(arrays[spec.name], spec, where) for spec in tensors}
-            yield Sample(feed | lists, labels)
-        else:
-            for sample in split_stacks(arrays, labels, tensors, where):
-                yield Sample(sample.feed | lists, sample.labels, sample.rows)
+        return _item_samples(item, _given_in(item, inputs), where, draw.within(index), not turn)
+
+    items: Iterator[Iterator[Sample]]
+    if isinstance(feeds, Sequence):
+        items = (samples_of(n, i, feeds[i]) for n, i in enumerate(draw.order(len(feeds))))
+    else:
+        items = (samples_of(index, index, item) for index, item in enumerate(feeds))
+        if draw.span:  # A plan that was made from a list is replayed on a generator.
+            head = Spool(map(list, islice(items, draw.span)))
+            items = chain((iter(head[index]) for index in draw.order(len(head))), items)
+    return in_turns(items) if draw.span else chain.from_iterable(items)
+
+
+def _item_samples(
+    item: Any, inputs: Sequence[InputSpec], where: str, draw: Draw, is_first: bool
+) -> Iterator[Sample]:
+    values, labels = _named(item, inputs, where)
+    if is_first:
+        _warn_of_raw_pixels(values, inputs, where)
+    tensors = [spec for spec in inputs if not spec.is_sequence]
+    arrays = {spec.name: as_array(values[spec.name], spec, where) for spec in tensors}
+    lists = {s.name: _sequence(values[s.name], s, where) for s in inputs if s.is_sequence}
+    if all(spec.accepts(arrays[spec.name].shape) for spec in tensors):
+        yield Sample({s.name: typed(arrays[s.name], s, where) for s in tensors} | lists, labels)
+    else:
+        for sample in split_stacks(arrays, labels, tensors, where, draw):
+            yield Sample(sample.feed | lists, sample.labels, sample.rows)
+
+
+def _given_in(item: Any, inputs: Sequence[InputSpec]) -> list[InputSpec]:
+    """Return the inputs, less the recurrent states that `item` leaves to be carried."""
+    return [x for x in inputs if not x.fed_by or (isinstance(item, Mapping) and x.name in item)]
 
 
 def _named(
@@ -130,7 +159,7 @@ def _is_listed(value: Any, spec: InputSpec) -> bool:
 
 def _unzipped(
     values: dict[str, Any], labels: Array | None, leader: str, where: str
-) -> Iterator[dict[str, Any]]:
+) -> list[dict[str, Any]]:
     count = len(values[leader])
     columns = values if labels is None else {"Label": labels} | values
     stacked = {
@@ -144,8 +173,7 @@ def _unzipped(
                 f"{where} has {count} samples of {leader!r} but {len(column)} of {name!r}. "
                 "Give each the same number."
             )
-    for index in range(count):
-        yield columns | {name: column[index] for name, column in stacked.items()}
+    return [columns | {name: x[index] for name, x in stacked.items()} for index in range(count)]
 
 
 def _sequence(value: Any, spec: InputSpec, where: str) -> Any:

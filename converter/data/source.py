@@ -9,9 +9,11 @@ import onnx_ir as ir
 
 from onnxq.data.batches import Batch, batched
 from onnxq.data.config import DataConfig
+from onnxq.data.draw import IN_ORDER, Draw
 from onnxq.data.files import file_samples
 from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.samples import array_samples
+from onnxq.data.stacks import Sample
 from onnxq.io.remote.urls import Location, located, shown
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
@@ -37,25 +39,33 @@ class DataSource:
         return input_specs(model, self.config.shape)
 
     def batches(
-        self, inputs: Sequence[InputSpec], batch_size: int = 1, stops: Sequence[int] = ()
+        self,
+        inputs: Sequence[InputSpec],
+        batch_size: int = 1,
+        stops: Sequence[int] = (),
+        draw: Draw = IN_ORDER,
     ) -> Iterator[Batch]:
         """Yield batches, reading no sample before it is needed.
 
         A fixed batch axis overrides `batch_size`. A batch ends early where shapes change, and
-        before each sample whose index is in `stops`.
+        before each sample whose index is in `stops`. It may lack a state, which `with_states` adds.
         """
         if self.file:
             where = shown(self.file)
-            samples = file_samples(self.file, inputs, self.config, self.reads_annotations)
+            samples = file_samples(self.file, inputs, self.config, self.reads_annotations, draw)
         elif self.reads_annotations and self.config.labels:
             raise OnnxqError("--labels is for image files. Give arrays the key `label` instead.")
         else:
-            where, samples = "The data", array_samples(self.config.data, inputs, "The data")
-        return batched(samples, batch_size, frozenset(stops), where)
+            where, samples = "The data", array_samples(self.config.data, inputs, "The data", draw)
+        return batched(
+            (_in_its_turn(x, inputs) for x in samples), batch_size, frozenset(stops), where
+        )
 
-    def parts(self, inputs: Sequence[InputSpec], stops: Sequence[int]) -> list[Spool[Batch]]:
+    def parts(
+        self, inputs: Sequence[InputSpec], stops: Sequence[int], draw: Draw = IN_ORDER
+    ) -> list[Spool[Batch]]:
         """Return the samples up to each of `stops`. The rest of the data is never read."""
-        batches = self.batches(inputs, stops=stops)
+        batches = self.batches(inputs, stops=stops, draw=draw)
         parts: list[Spool[Batch]] = [Spool() for _ in stops]
         taken = 0
         for part, stop in zip(parts, stops, strict=True):
@@ -69,3 +79,9 @@ class DataSource:
         if not isinstance(self.config.data, Iterator):
             return [self] * count
         return [replace(self, config=self.config.but(data=x)) for x in tee(self.config.data, count)]
+
+
+def _in_its_turn(sample: Sample, inputs: Sequence[InputSpec]) -> Sample:
+    """A sample that needs the state of the one before runs alone, if the batch size is free."""
+    is_free = not any(spec.fixed_batch for spec in sample.rows)
+    return replace(sample, rows=()) if is_free and len(sample.feed) < len(inputs) else sample

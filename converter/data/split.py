@@ -7,6 +7,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from onnxq.data.batches import Batch
+from onnxq.data.draw import Draw
 from onnxq.data.inputs import InputSpec
 from onnxq.data.synthetic import synthetic_batches
 from onnxq.io.spool import Spool
@@ -30,12 +31,18 @@ def count_of(batches: Spool[Batch]) -> int:
     return sum(batch.count for batch in batches)
 
 
-def held_back(calibration: Spool[Batch], rest: Spool[Batch]) -> tuple[Spool[Batch], Spool[Batch]]:
-    """Return both again, with the last calibration batches moved over if too few are to spare."""
-    total = count_of(calibration) + count_of(rest)
-    lacking = min(HELD_OUT_SAMPLES, _share_of(total)) - count_of(rest)
-    kept = len(calibration)
-    while lacking > 0 and kept > 1:
+def share_of(total: int) -> int:
+    """Return how many of so many samples to hold out."""
+    return min(_part_of(total), HELD_OUT_SAMPLES)
+
+
+def held_back(
+    calibration: Spool[Batch], rest: Spool[Batch], samples: int, batches: int
+) -> tuple[Spool[Batch], Spool[Batch]]:
+    """Return both again, with the last calibration batches moved over until `rest` has so many."""
+    lacking = samples - count_of(rest)
+    kept, most = len(calibration), len(calibration) + len(rest) - batches
+    while (lacking > 0 or kept > most) and kept > 1:
         kept -= 1
         lacking -= calibration[kept].count
     if kept == len(calibration):
@@ -43,14 +50,15 @@ def held_back(calibration: Spool[Batch], rest: Spool[Batch]) -> tuple[Spool[Batc
     return Spool(islice(calibration, kept)), Spool(chain(islice(calibration, kept, None), rest))
 
 
-def parted(feed: Batch, inputs: list[InputSpec]) -> list[Spool[Batch]]:
-    """Hold back some rows of the only feed, if its batch size is free."""
-    rows = len(feed.split(inputs))
-    kept, *held = feed.split(inputs, rows - _share_of(rows))
-    return [Spool([kept]), Spool(held)]
+def parted(feed: Batch, inputs: list[InputSpec], draw: Draw) -> tuple[Spool[Batch], Spool[Batch]]:
+    """Hold back a quarter or an eighth of the rows of the only feed, if its batch size is free."""
+    count = len(feed.split(inputs))
+    order, held = list(draw.order(count)), _part_of(count)
+    kept, *rest = feed.split(inputs, order[:-held], order[-held:])
+    return Spool([kept]), Spool(rest)
 
 
-def _share_of(total: int) -> int:
+def _part_of(total: int) -> int:
     """Where even a quarter is too few for a verdict, calibration needs the samples more."""
     return max(total // (4 if total >= HELD_OUT_SAMPLES else 8), 1)
 

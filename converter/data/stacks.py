@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
+from onnxq.data.draw import Draw
 from onnxq.data.inputs import InputSpec
 from onnxq.data.values import typed
 from onnxq.passes.core.errors import OnnxqError
@@ -62,8 +63,10 @@ class _Stack:
 
     @property
     def is_setting(self) -> bool:
-        """Whether it is one small tensor, such as a threshold, that every sample can share."""
+        """Whether it is one tensor, such as a threshold or a first state, for all samples."""
         shape = self.spec.shape
+        if self.spec.fed_by:
+            return len(self) == ((self.holds_rows and self.spec.fixed_batch) or 1)
         if shape is None:
             return not self.holds_rows
         is_small = len(shape) <= 1 or self.array.size == 1
@@ -71,7 +74,7 @@ class _Stack:
 
 
 def split_stacks(
-    arrays: Feed, labels: Array | None, inputs: Sequence[InputSpec], where: str
+    arrays: Feed, labels: Array | None, inputs: Sequence[InputSpec], where: str, draw: Draw
 ) -> Iterator[Sample]:
     """Yield the samples of one array for each input. No array is read ahead or changed."""
     every = [_stack(arrays[spec.name], spec, where) for spec in inputs]
@@ -88,8 +91,10 @@ def split_stacks(
         )
     split = {stack.spec.name for stack in stacks}
     rows = tuple(stack.spec for stack in stacks) if as_rows else ()
-    shares = [None] * count if labels is None else np.split(labels, count)
-    for index, own_labels in enumerate(shares):
+    shares = (
+        None if labels is None else labels.reshape(count, len(labels) // count, *labels.shape[1:])
+    )
+    for index in draw.order(count):
         place = f"{where}, sample {index}" if count > 1 else where
         feed = {
             s.spec.name: typed(
@@ -97,7 +102,7 @@ def split_stacks(
             )
             for s in every
         }
-        yield Sample(feed, own_labels, rows)
+        yield Sample(feed, None if shares is None else shares[index], rows)
 
 
 def _sample_count(stacks: list[_Stack], where: str) -> tuple[int, bool]:

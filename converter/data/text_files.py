@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from onnxq.data.draw import IN_ORDER, Draw
 from onnxq.data.tables import LABEL_HEADERS, MAX_TITLE_ROWS, ClassLabels, Row
 from onnxq.passes.core.errors import OnnxqError
 
@@ -36,20 +37,20 @@ class TextRow:
     """One for a text, and one for each word."""
 
 
-_Labelled = tuple[int, str | list[str], str | list[int]]
-"""A row with its class as written, which is blank if it has none."""
+_Labelled = tuple[int, str | list[str], str | list[int] | None]
+"""A row with its class as written. That is None if the file has no place for one."""
 
 
-def read_texts(file: Path, where: str) -> Iterator[TextRow]:
+def read_texts(file: Path, where: str, draw: Draw) -> Iterator[TextRow]:
     rows = partial(_json_rows if file.suffix.lower() in JSON_SUFFIXES else _rows, file, where)
 
     @cache
     def classes() -> ClassLabels:
         # Names are numbered in sorted order, so the labels get a pass of their own.
-        return ClassLabels({label for *_, label in rows() if isinstance(label, str)}, where)
+        return ClassLabels({label for *_, label in rows(IN_ORDER) if isinstance(label, str)}, where)
 
-    for line, content, label in rows():
-        if isinstance(label, list):
+    for line, content, label in rows(draw):
+        if label is None or isinstance(label, list):
             yield TextRow(line, content, label)
         elif label.isdecimal() and len(label) < 10:
             yield TextRow(line, content, [int(label)])
@@ -72,12 +73,17 @@ def _lines(file: Path, where: str) -> Iterator[str]:
             yield line
 
 
-def _rows(file: Path, where: str) -> Iterator[_Labelled]:
-    lines = ((n, line.strip()) for n, line in enumerate(_lines(file, where), 1) if line.strip())
+def _numbered(file: Path, where: str, draw: Draw, above: int = 0) -> Iterator[tuple[int, str]]:
+    """Draw lines before they are parsed, so that the others cost only their reading."""
+    return draw.of_rows(lambda: islice(enumerate(_lines(file, where), 1), above, None))
+
+
+def _rows(file: Path, where: str, draw: Draw) -> Iterator[_Labelled]:
     if found := _header(file, where):
-        yield from _table_rows(file, where, *found)
+        yield from _table_rows(file, where, *found, draw)
     elif file.suffix.lower() == ".txt":
-        yield from ((number, line, "") for number, line in lines)
+        lines = _numbered(file, where, draw)
+        yield from ((number, line.strip(), None) for number, line in lines if line.strip())
     else:
         raise OnnxqError(
             f"{where} has no column named text in its first {MAX_TITLE_ROWS} rows. Add a header "
@@ -94,17 +100,21 @@ def _header(file: Path, where: str) -> tuple[Row, str] | None:
             row = Row(number, [cell.strip() for cell in line.split(separator)])
             known = {*_TEXT_HEADERS, *LABEL_HEADERS}.intersection(row.headers)
             # In plain text, a line may well have the word between commas.
-            is_likely = suffix != ".txt" or len(known) > 1 or (index == 0 and separator == "\t")
+            is_first = index == 0 and (separator == "\t" or bool(row.index_columns))
+            is_likely = suffix != ".txt" or len(known) > 1 or is_first
             if is_likely and not known.isdisjoint(_TEXT_HEADERS):
                 candidates.append(((len(known), len(row.cells)), row, separator))
     return max(candidates, key=lambda candidate: candidate[0])[1:] if candidates else None
 
 
-def _table_rows(file: Path, where: str, header: Row, separator: str) -> Iterator[_Labelled]:
+def _table_rows(
+    file: Path, where: str, header: Row, separator: str, draw: Draw
+) -> Iterator[_Labelled]:
+    first = (row for row in _cells(file, where, separator, header.line, IN_ORDER) if row.filled)
+    header = header.over([*islice(first, MAX_TITLE_ROWS)])
     text, label = (header.column(names, where) for names in (_TEXT_HEADERS, LABEL_HEADERS))
     assert text is not None
-    lines = islice(_lines(file, where), header.line, None)
-    for row in _cells(lines, separator, header.line, where):
+    for row in _cells(file, where, separator, header.line, draw):
         if not row.filled or row.headers == header.headers:
             continue
         if max(row.filled) > max(header.filled):
@@ -119,21 +129,33 @@ def _table_rows(file: Path, where: str, header: Row, separator: str) -> Iterator
             )
         if not row.cell(text):
             raise OnnxqError(f"{where}, line {row.line}: the text is blank. Remove the row.")
-        yield row.line, row.cell(text), "" if label is None else row.cell(label)
+        yield row.line, row.cell(text), None if label is None else row.cell(label)
 
 
-def _cells(lines: Iterable[str], separator: str, above: int, where: str) -> Iterator[Row]:
+def _cells(file: Path, where: str, separator: str, above: int, draw: Draw) -> Iterator[Row]:
+    records: Iterator[tuple[int, list[str]]]
     if separator == "\t":
-        # Corpora leave quotes unescaped, and a CSV reader would join the rows between two.
-        for number, line in enumerate(lines, above + 1):
-            cells = _TAB_CELL.findall("\t" + line.rstrip("\n"))
-            yield Row(number, [(x.replace('""', '"') or plain).strip() for x, plain in cells])
-        return
+        records = ((n, _tab_cells(line)) for n, line in _numbered(file, where, draw, above))
+    else:
+        records = draw.of_rows(partial(_csv_records, file, where, separator, above))
+    return (Row(number, [cell.strip() for cell in cells]) for number, cells in records)
+
+
+def _tab_cells(line: str) -> list[str]:
+    # Corpora leave quotes unescaped, and a CSV reader would join the rows between two.
+    cells = _TAB_CELL.findall("\t" + line.rstrip("\n"))
+    return [quoted.replace('""', '"') or plain for quoted, plain in cells]
+
+
+def _csv_records(
+    file: Path, where: str, separator: str, above: int
+) -> Iterator[tuple[int, list[str]]]:
+    lines = islice(_lines(file, where), above, None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line_number = above + 1
     try:
         for cells in reader:
-            yield Row(line_number, [cell.strip() for cell in cells])
+            yield line_number, cells
             line_number = above + reader.line_num + 1
     except csv.Error as error:
         raise OnnxqError(
@@ -142,9 +164,9 @@ def _cells(lines: Iterable[str], separator: str, above: int, where: str) -> Iter
         ) from error
 
 
-def _json_rows(file: Path, where: str) -> Iterator[_Labelled]:
+def _json_rows(file: Path, where: str, draw: Draw) -> Iterator[_Labelled]:
     warn = cache(logger.warning)
-    for number, line in enumerate(_lines(file, where), 1):
+    for number, line in _numbered(file, where, draw):
         if not line.strip():
             continue
         try:

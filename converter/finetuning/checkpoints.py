@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from onnxq.config.options import flag_of
 from onnxq.io.atomic import replacing
@@ -36,6 +36,8 @@ class Header(BaseModel):
     """Of the model that the user named."""
     run: dict[str, Any]
     """Everything else that decides the weights, by keyword."""
+    drawn_from: NonNegativeInt = 0
+    """The items that calibration drew from, or 0 if it took the first."""
     stage: Stage
     layout: str
     """A digest of the graph that this stage trains."""

@@ -1,17 +1,18 @@
 """The samples of a training run, in any order and out of memory."""
 
 import hashlib
-import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.data.batches import Batch
+from onnxq.data.draw import Draw
 from onnxq.data.folders import list_folder
 from onnxq.data.images import ImageFile, image_samples
 from onnxq.data.split import Samples
@@ -39,6 +40,8 @@ class Corpus:
     """Whether all items have one form."""
     digest: str = ""
     """Tells this data from other data."""
+    classes: Sequence[Hashable] | None = None
+    """Those of a folder, which take turns in a draw."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -76,8 +79,10 @@ def read_corpus(pipeline: Pipeline, are_independent: Callable[[list[Batch]], boo
         has_one_size = all(spec.shape and None not in spec.shape[1:] for spec in pipeline.inputs)
         # Reading every image of a large set would take longer than a short run.
         listing = "".join(repr((file.label, file.path.name, _size_of(file))) for file in files)
-        return Corpus(decode, labels, has_one_size, hashlib.sha256(listing.encode()).hexdigest())
-    [spool] = pipeline.read([sys.maxsize])
+        classes = [file.label for file in files] if Path(where).is_dir() else None
+        identity = hashlib.sha256(listing.encode()).hexdigest()
+        return Corpus(decode, labels, has_one_size, identity, classes)
+    spool = pipeline.sampler.read_all()
     rows = next((x for item in spool if len(x := item.split(pipeline.inputs)) > 1), None)
     if rows and are_independent(rows[:STACKED_ITEMS]):  # The data came in batches.
         spool = Spool(row for item in spool for row in item.split(pipeline.inputs))
@@ -95,8 +100,8 @@ def read_corpus(pipeline: Pipeline, are_independent: Callable[[list[Batch]], boo
     return Corpus(read, labels, len(forms) == 1, digest.hexdigest())
 
 
-def split(corpus: Corpus, calibration_count: int) -> Split:
-    """Hold out a tenth. Given enough data, that spares the first samples, which `convert` takes."""
+def split(corpus: Corpus, calibration_count: int, draw: Draw) -> Split:
+    """Hold out a tenth. Given enough data, that spares the samples that `convert` draws."""
     total = len(corpus)
     if total < _FEWEST_ITEMS:
         raise OnnxqError(
@@ -104,15 +109,18 @@ def split(corpus: Corpus, calibration_count: int) -> Split:
             "holds some out. Pass a few hundred or more."
         )
     held = min(max(total // 10, min(_FEWEST_HELD_OUT, total // 4)), _MOST_HELD_OUT)
+    drawn = list(islice(draw.order(total, corpus.classes), calibration_count + held))
+    spared = drawn[:calibration_count] if 2 * calibration_count <= total else []
+    others = np.delete(np.arange(total), spared)
     # At random, since data often comes sorted by class, or in turns. This stream never changes.
-    first = calibration_count if 2 * calibration_count <= total else 0
-    held_out = sorted((first + np.random.RandomState(0).permutation(total - first)[:held]).tolist())
-    training = sorted(set(range(total)) - set(held_out))
+    held_out = sorted(others[np.random.RandomState(0).permutation(len(others))[:held]].tolist())
+    training = np.delete(np.arange(total), held_out).tolist()
     calibration: Spool[Batch] = Spool()
     taken = 0
-    while taken < calibration_count and len(calibration) < len(training):
-        calibration.append(item := corpus.read(training[len(calibration)]))
-        taken += item.count
+    for index in (index for index in drawn if index not in held_out):
+        calibration.append(item := corpus.read(index))
+        if (taken := taken + item.count) >= calibration_count:
+            break
     return Split(
         training, held_out, Samples(calibration, Spool(map(corpus.read, held_out)), "held-out")
     )

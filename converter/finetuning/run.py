@@ -25,7 +25,7 @@ from onnxq.finetuning.network.planned import Calibrated
 from onnxq.finetuning.network.trainable import require_gradient
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.result import Finetuning, Score, Training
-from onnxq.finetuning.setup import are_independent, set_up
+from onnxq.finetuning.setup import are_independent, open_store, set_up
 from onnxq.finetuning.training.objective import Figures
 from onnxq.finetuning.training.store import read_checkpoint
 from onnxq.finetuning.training.trainer import Setup, Trainer
@@ -63,8 +63,9 @@ class FinetuningRun:
         if config.init:
             self._start_from_checkpoint()
         corpus = read_corpus(pipeline, partial(are_independent, pipeline, self._teacher))
-        self._parts = split(corpus, pipeline.calibration_count)
-        self._setup = set_up(pipeline, config, self._teacher, corpus, self._parts)
+        store = open_store(pipeline, config, self._teacher, corpus)
+        self._parts = split(corpus, pipeline.sampler.calibration_count, pipeline.sampler.draw)
+        self._setup = set_up(pipeline, config, self._teacher, corpus, self._parts, store)
 
     def run(self) -> Finetuning:
         pipeline, setup, samples = self._pipeline, self._setup, self._parts.samples

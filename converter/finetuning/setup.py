@@ -32,22 +32,31 @@ logger = logging.getLogger("onnxq")
 _PROBED_ITEMS = 16
 
 
+def open_store(
+    pipeline: Pipeline, config: FinetuneConfig, teacher: Network, corpus: Corpus
+) -> Store:
+    """A resumed run draws its samples as the first did."""
+    store = Store(
+        None if config.checkpoints is None else Path(config.checkpoints),
+        teacher.ranks,
+        pipeline.fingerprint,
+        _identity(pipeline, config, teacher.model, corpus),
+        pipeline.sampler.draw,
+    )
+    if config.resume:
+        store.resume(pipeline.original.label)
+    return store
+
+
 def set_up(
     pipeline: Pipeline,
     config: FinetuneConfig,
     teacher: Network,
     corpus: Corpus,
     parts: Split,
+    store: Store,
 ) -> Setup:
     schedule, ranks, label = config.schedule(), teacher.ranks, pipeline.original.label
-    store = Store(
-        None if config.checkpoints is None else Path(config.checkpoints),
-        ranks,
-        pipeline.fingerprint,
-        _identity(pipeline, config, teacher.model, corpus),
-    )
-    if config.resume:
-        store.resume(label)
     _warn_of_idle_flags(schedule, pipeline.scheme, teacher.model)
     items = list(parts.samples.calibration.spread(_PROBED_ITEMS))
     singles = Stacker(pipeline.inputs, ranks, can_stack=False).runs(items)

@@ -3,18 +3,21 @@ import json
 import numpy as np
 import onnx
 import pytest
+from fixtures.models import joined, linear
 from graphs.judging import normal_feeds, parsed, session, worst_sqnr
 
 import onnxq
 from onnxq import OnnxqError
 from onnxq.analysis.figures import Limits
 from onnxq.conversion.budgeting.budget import Budget
-from onnxq.conversion.budgeting.folds import share_out
 from onnxq.conversion.budgeting.ranking import noise_of_each
 from onnxq.conversion.budgeting.search import fewest_that_pass
-from onnxq.data.batches import Batch
-from onnxq.io.spool import Spool
+from onnxq.conversion.sampling import Sampler
+from onnxq.data.config import DataConfig
+from onnxq.data.source import DataSource
+from onnxq.io.load import load_model
 from onnxq.passes.core.errors import VerificationError
+from onnxq.runtime.session import Runtime
 
 # `faint` rounds worst of all, but hardly shows in the output; `loud` is the output.
 rng = np.random.default_rng(0)
@@ -103,7 +106,7 @@ def test_a_failed_confirmation_is_followed_by_one_on_other_samples():
     )
     feeds = normal_feeds(8, x=(8, 16), z=(8, 16))
     data = [feed | {"z": feed["z"] * (index >= 4)} for index, feed in enumerate(feeds)]
-    result = onnxq.convert(model, precision="int4_weight", data=data, min_sqnr=40)
+    result = onnxq.convert(model, precision="int4_weight", data=iter(data), min_sqnr=40)
     assert (wide(result), result.budget.attempts) == (["second"], 2)
 
 
@@ -140,15 +143,17 @@ def test_a_budget_that_cannot_apply_is_refused(settings, message):
         convert(**settings)
 
 
-@pytest.mark.parametrize(("first", "rest"), [(3, 0), (20, 0), (128, 0), (128, 32), (128, 128)])
-def test_confirmation_shares_no_sample_with_calibration_or_the_search(first, rest):
-    batches = [Batch({"x": index}, 1) for index in range(first + rest)]
-    folds = share_out(Spool(batches[:first]), Spool(batches[first:]), Budget(Limits(30)))
-    used = [folds.samples.calibration, folds.samples.verification]
-    seen = {batch.feed["x"] for spool in used for batch in spool}
-    fresh = [batch.feed["x"] for fold in folds.confirmations for batch in fold]
-    assert len(folds.confirmations) >= 2 and all(folds.confirmations)
-    assert sorted([*seen, *fresh]) == list(range(first + rest))
+@pytest.mark.parametrize("total", [3, 20, 128, 160, 256])
+def test_confirmation_shares_no_sample_with_calibration_or_the_search(total):
+    data, model = (
+        DataSource(DataConfig.of(data=np.arange(total))),
+        load_model(linear(np.eye(1))).model,
+    )
+    samples, folds = Sampler(data, model, model, Runtime(), 128, None).take(Budget(Limits(30)))
+    seen = {*joined([*samples.calibration, *samples.verification]).flat}
+    fresh = [number for fold in folds for number in joined(fold).flat]
+    assert len(folds) >= 2
+    assert sorted([*seen, *fresh]) == list(range(total))
 
 
 @pytest.mark.parametrize("seed", range(20))

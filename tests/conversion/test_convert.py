@@ -11,9 +11,11 @@ from graphs.judging import parsed
 import onnxq
 from onnxq import OnnxqError
 from onnxq.conversion import quantizer
+from onnxq.data.draw import Draw
 from onnxq.passes.core.errors import VerificationError
 
 CALIBRATION = {"input": pixels()[:64]}
+DRAWN = list(Draw().order(64))
 UNSEEN = pixels()[300:]
 ORIGINAL = onnx.load(DIGITS)
 
@@ -73,14 +75,15 @@ def test_fixed_fp8_scales_are_powers_of_two(name, stored):
 
 def test_the_reported_figures_are_of_the_held_out_samples():
     result = convert(precision="int8")
-    held_out = CALIBRATION["input"][32:]
+    held_out = CALIBRATION["input"][DRAWN[32:]]
     assert (result.evidence.verified_on, result.evidence.samples) == ("held-out", 32)
     expected = sqnr_db(run(ORIGINAL, held_out), run(result.model, held_out))
     assert result.evidence.sqnr_db == pytest.approx(expected, abs=0.05)
 
 
 def test_held_out_samples_do_not_shape_the_model():
-    other = {"input": np.concatenate([pixels()[:32], pixels()[100:132]])}
+    other = pixels()[:64].copy()
+    other[DRAWN[32:]] = pixels()[100:132]
     assert convert(precision="int8").model == convert(precision="int8", data=other).model
 
 
@@ -137,7 +140,7 @@ def test_skip_only_and_fallback_choose_the_layers():
 
 @pytest.mark.parametrize("precision", ["fp8", "int8"])
 def test_keep_fp16_takes_the_layers_with_the_largest_error(precision):
-    seen = {"input": CALIBRATION["input"][:16]}
+    seen = {"input": CALIBRATION["input"][DRAWN[:16]]}
     plain = convert(precision=precision, samples=16)
     layers = onnxq.compare(DIGITS, plain.model, data=seen).layers
     worst = sorted(layers, key=lambda layer: layer.isolated.sqnr_db)[:2]

@@ -11,6 +11,10 @@ from tokenizers import BertWordPieceTokenizer
 
 import onnxq
 from onnxq import OnnxqError
+from onnxq.data.config import DataConfig
+from onnxq.data.draw import Draw
+from onnxq.data.source import DataSource
+from onnxq.data.text_files import read_texts
 
 WORDS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "good", "bad", "film", "##s", ",", '"']
 IDS, MASK = (spec(name, "int64", (None, None)) for name in ("input_ids", "attention_mask"))
@@ -60,6 +64,8 @@ def save_model(path, rows=None, **metadata):
         ("title.tsv", "Reviews, text, 2024\n\n" + CLEAN.replace("text\tlabel", "Sentence\tLABEL")),
         ("quoted.csv", 'id,label,text\n1,positive,"good, films"\n2,negative,bad\n'),
         ("semicolons.csv", "text;label\ngood, films;1,0\nbad;0,0\n"),
+        ("pandas.csv", ',text,label\n5,"good, films",1\n2,bad,0\n'),
+        ("r.tsv", '"text"\t"label"\n"1"\t"good, films"\t1\n"2"\t"bad"\t0\n'),
         ("rows.jsonl", '{"text": "good, films", "label": 1}\n\n{"Text": "bad", "Label": "0"}\n'),
     ],
 )
@@ -68,6 +74,31 @@ def test_files_as_people_save_them(read, name, content):
     assert batch.feed["input_ids"].tolist() == CLEAN_IDS
     assert batch.feed["attention_mask"].sum(axis=1).tolist() == [6, 3]
     assert (batch.labels.tolist(), batch.names) == ([1, 0], ("good, films", "bad"))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+@pytest.mark.parametrize("header", [",text", "Unnamed: 0,text"])
+def test_an_index_is_neither_label_nor_text(read, name, header):
+    [batch] = read(name, f"{header}\n0,good\n1,bad\n")
+    assert (batch.names, batch.labels) == (("good", "bad"), None)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("a.txt", "", "{}\n\n"),
+        ("a.csv", "text,label\n", '"{}\n",0\n'),
+        ("a.tsv", "text\n", "{}\n"),
+        ("a.jsonl", "", '"{}"\n'),
+    ],
+)
+def test_texts_are_drawn_from_the_whole_file_once_each(tmp_path, tokenizer, name, header, row):
+    (tmp_path / name).write_text(header + "".join(map(row.format, range(2100))))
+    drawn = [int(text.content) for text in read_texts(tmp_path / name, name, Draw())]
+    assert sorted(drawn) == list(range(2100))
+    source = DataSource(DataConfig.of(data=tmp_path / name, tokenizer=tokenizer))
+    [batches] = source.parts([IDS], [32], Draw())
+    assert {int(batch.names[0]) // 300 for batch in batches} == set(range(7))
 
 
 def test_lines_and_stray_quotes_are_kept_as_they_are(read):

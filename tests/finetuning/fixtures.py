@@ -10,6 +10,7 @@ import onnx_ir as ir
 from fixtures.passes import parse
 
 from onnxq.data.batches import Batch
+from onnxq.data.draw import Draw
 from onnxq.finetuning.checkpoints import parse_checkpoint
 from onnxq.finetuning.corpus import Corpus, split
 
@@ -65,7 +66,7 @@ def samples(count=96, *, labelled=True):
 
 def split_of(count, calibration_count=1024):
     """Return the indices that a run on this many samples trains on, and those it holds out."""
-    parts = split(Corpus(lambda _: Batch({}, 1), [None] * count, True), calibration_count)
+    parts = split(Corpus(lambda _: Batch({}, 1), [None] * count, True), calibration_count, Draw())
     return parts.training, parts.held_out
 
 

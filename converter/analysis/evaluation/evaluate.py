@@ -20,6 +20,7 @@ from onnxq.data.batches import Batch, Data
 from onnxq.data.config import ShapeOption
 from onnxq.data.inputs import InputSpec
 from onnxq.data.source import DataSource
+from onnxq.data.streams import Stream, with_states
 from onnxq.io import progress
 from onnxq.io.load import LoadedModel, ModelSource, load_model
 from onnxq.passes.core.errors import OnnxqError
@@ -81,13 +82,16 @@ def evaluate(
         Runtime.of(config),
     )
     stops = [config.samples] if config.samples else []
-    batches = source.batches(_common_inputs(loaded, source), config.batch_size, stops)
+    inputs = _common_inputs(loaded, source)
+    batches = source.batches(inputs, config.batch_size, stops)
     runs = [_ModelRun(model, runtime) for model in loaded]
+    batches = with_states(batches, inputs, lambda: runs[0].sessions[0])
     if runtime.provider == CPU:
         _note_narrow_floats(loaded)
     total = config.samples and math.ceil(config.samples / config.batch_size)
     batches = iter(progress.track(_first(batches, config.samples), "Scoring", total))
-    answers = ((batch, outputs_of(runs[0].sessions[0], batch)) for batch in batches)
+    original = Stream(runs[0].sessions[0])
+    answers = ((batch, outputs_of(original, batch)) for batch in batches)
     earliest = first_answers(answers)
     rubric, timed = Rubric.of(loaded[0].model, earliest, config, False), earliest[0][0]
     del loaded  # The sessions hold their own weights.
@@ -187,15 +191,15 @@ def _score(runs: list[_ModelRun], rubric: Rubric, answers: Iterator[Answered]) -
     """Score every model against the first one's answers."""
     own = ScoreMeter(rubric, runs[0].label, uses_labels=True)
     meters = [
-        {session: ScoreMeter(rubric, run.label, uses_labels=True) for session in run.sessions}
+        {Stream(x): ScoreMeter(rubric, run.label, uses_labels=True) for x in run.sessions}
         for run in runs[1:]
     ]
     while turn := _take_turn(answers):
         for batch, expected in turn:
             own.add(batch, expected, expected)
-        for session, meter in (pair for by_session in meters for pair in by_session.items()):
+        for stream, meter in (pair for by_session in meters for pair in by_session.items()):
             for batch, expected in turn:
-                meter.add(batch, expected, outputs_of(session, batch))
+                meter.add(batch, expected, outputs_of(stream, batch))
     return [own.result(), *(worst_of(x.result() for x in found.values()) for found in meters)]
 
 

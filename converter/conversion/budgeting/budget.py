@@ -12,6 +12,7 @@ from onnxq.analysis.figures import ROUNDING, Limits
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer, outputs_of
 from onnxq.conversion.verification.verify import LABEL, verify
+from onnxq.data.streams import Stream
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.tasks.probe import Outputs
 
@@ -103,8 +104,8 @@ class Fold:
             return Trial(score, None)
         reached = next(iter(score.metrics.values()), 0.0)
         if self.budget.metric:
-            session = self.scorer.open(model, LABEL)
-            reached = self._own_metric(outputs_of(session, batch) for batch in self.scorer.batches)
+            stream = Stream(self.scorer.open(model, LABEL))
+            reached = self._own_metric(outputs_of(stream, batch) for batch in self.scorer.batches)
         return Trial(score, self._baseline - reached)
 
     def _own_metric(self, answers: Iterable[Outputs]) -> float:

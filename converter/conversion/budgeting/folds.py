@@ -1,6 +1,5 @@
-"""Sharing the data out among calibration, a budget's search, and its confirmation."""
+"""Sharing the held-out samples out between a budget's search and its confirmation."""
 
-from dataclasses import dataclass
 from itertools import islice
 
 from onnxq.conversion.budgeting.budget import Budget
@@ -14,52 +13,44 @@ _MOST_CONFIRMATIONS = 3
 _FEWEST_CONFIRMATIONS = 2
 
 
-@dataclass(frozen=True)
-class Folds:
-    samples: Samples
-    """Its verification samples are the search's."""
-    confirmations: list[Spool[Batch]]
-    """One for each attempt, since a fold that fails has then had its say in the choice."""
-
-
 def samples_wanted(budget: Budget) -> int:
     """Return how many samples to read beyond those for calibration."""
     return (1 + _MOST_CONFIRMATIONS) * _fold_size(budget)
 
 
+def fewest_held_out(total: int) -> tuple[int, int]:
+    """Return the samples, and the batches, that a budget needs even if calibration is short."""
+    return min(total // 2, _FEWEST_CONFIRMATIONS * _FOLD), _FEWEST_CONFIRMATIONS
+
+
 def share_out(
-    calibration: Spool[Batch], rest: Spool[Batch], budget: Budget, *, is_replay: bool = False
-) -> Folds:
-    """With little data, the search uses calibration samples, and calibration gives some up.
+    calibration: Spool[Batch], held_out: Spool[Batch], budget: Budget
+) -> tuple[Samples, list[Spool[Batch]]]:
+    """Return the samples with the search's as those of verification, and the folds that confirm.
 
-    A replay's cannot, since the plan's scales have seen them all.
+    Each attempt has a fold, since one that fails has then had its say in the choice. With little
+    data, the search uses calibration samples.
     """
-    total = len(calibration) + len(rest)
-    if total - (len(calibration) if is_replay else 1) < _FEWEST_CONFIRMATIONS:
-        seen = f"the {count_of(calibration)} that the plan is" if is_replay else "those that it is"
+    if (held := len(held_out)) < _FEWEST_CONFIRMATIONS:
         raise OnnxqError(
-            f"{budget.limits} needs samples to confirm on, beyond {seen} calibrated on, and the "
-            f"data has only {total} batches. Pass at least {_FEWEST_CONFIRMATIONS * _FOLD} more."
+            f"{budget.limits} needs samples to confirm on, beyond the {count_of(calibration)} that "
+            f"the plan is calibrated on, and the data has only {len(calibration) + held} batches. "
+            f"Pass at least {_FEWEST_CONFIRMATIONS * _FOLD} more."
         )
-    rows = (count_of(calibration) + count_of(rest)) / total
-    wanted = min(total // 2, _FEWEST_CONFIRMATIONS * max(round(_FOLD / rows), 1))
-    held = len(rest) if is_replay else max(len(rest), wanted, _FEWEST_CONFIRMATIONS)
-    kept = Spool(islice(calibration, total - held))
-
-    def held_out(first: int, step: int) -> Spool[Batch]:
-        # Interleaved, since data often comes sorted by class.
-        spools = (
-            (calibration, i) if i < len(calibration) else (rest, i - len(calibration))
-            for i in range(len(kept) + first, total, step)
-        )
-        return Spool(spool[index] for spool, index in spools)
-
+    rows = (count_of(calibration) + count_of(held_out)) / (len(calibration) + held)
     size = max(round(_fold_size(budget) / rows), 1)
     count = min(max(held // size, _FEWEST_CONFIRMATIONS), 1 + _MOST_CONFIRMATIONS)
-    folds = [held_out(first, count) for first in range(count)]
+    # Interleaved, since a generator's data may be sorted by class. A stream needs its neighbours.
+    is_stream = bool(held_out[held - 1].carries)
+    places = (
+        range(n * held // count, (n + 1) * held // count) if is_stream else range(n, held, count)
+        for n in range(count)
+    )
+    folds = [Spool(map(held_out.__getitem__, indices)) for indices in places]
     if count > _FEWEST_CONFIRMATIONS:
-        return Folds(Samples(kept, folds[0], "held-out"), folds[1:])
-    return Folds(Samples(kept, kept.spread(size), "calibration"), folds)
+        return Samples(calibration, folds[0], "held-out"), folds[1:]
+    seen = Spool(islice(calibration, size)) if is_stream else calibration.spread(size)
+    return Samples(calibration, seen, "calibration"), folds
 
 
 def _fold_size(budget: Budget) -> int:

@@ -16,7 +16,7 @@ from onnxq.conversion.preparation.prepare import FOLDED
 from onnxq.conversion.replay import schema
 from onnxq.conversion.replay.file import read_plan
 from onnxq.conversion.replay.scales import PinnedScales
-from onnxq.conversion.replay.settings import replayed_scheme
+from onnxq.conversion.replay.settings import Sampling, replayed_scheme
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
 from onnxq.passes.core.graph import is_op, name_of, nodes_by_name
@@ -33,7 +33,7 @@ class Replay:
     def __init__(self, config: ConvertConfig) -> None:
         self._document, self._label = document, label = read_plan(config.plan)
         self.scheme = replayed_scheme(config, document.settings, label)
-        self.held_back = document.settings.held_back
+        self.sampling: Sampling = document.settings
         self.scales = PinnedScales(document, label)
         self._layers: dict[str, schema.Layer] = {}
         for layer in document.layers:

@@ -1,10 +1,12 @@
 """The options that a plan records, and the scheme that a replay takes from them."""
 
+import sys
 from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field, model_serializer
 
+from onnxq.config.base import Config
 from onnxq.config.options import as_word, flag_of
 from onnxq.conversion.config import (
     ConvertConfig,
@@ -30,23 +32,31 @@ _WEIGHT_STEPS = ("gptq", "bias_correction")
 _FREE_KEYS = (*ReadingConfig.options(), "inputs", "outputs")
 
 
-class Settings(FormatConfig, FittingConfig, StepsConfig, ScopeConfig, ReadingConfig):
+class Sampling(Config):
+    """How the samples were taken. The defaults say what plans without these keys did."""
+
     held_back: Annotated[int, Field(ge=0)] = 0
     """Of the `samples`, the last ones that were held out to score on."""
+    drawn_from: Annotated[int, Field(ge=0, le=sys.maxsize)] = 0
+    """The length of the data that they were drawn from, or 0 if they were its first."""
+    carried: tuple[str, ...] = ()
+    """The recurrent states that were carried from sample to sample."""
 
+
+class Settings(FormatConfig, FittingConfig, StepsConfig, ScopeConfig, ReadingConfig, Sampling):
     @model_serializer
     def _as_stored(self) -> dict[str, Any]:
         stored = {key: getattr(self, key) for key in _FIRST_KEYS} | self.changed()
         return {key: list(x) if isinstance(x, tuple) else x for key, x in stored.items()}
 
 
-def recorded_settings(scheme: Scheme, plan: Plan, held_back: int) -> dict[str, Any]:
+def recorded_settings(scheme: Scheme, plan: Plan, sampling: Sampling) -> dict[str, Any]:
     """Return the options with their defaults filled in, and only the weight steps that ran."""
     given = {key: getattr(scheme.config, key) for key in Settings.options()}
     given |= {key: getattr(scheme, key) for key in ("fallback", "loss", "block_size")}
     for step in StepsConfig.options():
         given[step] = step in (plan.steps if step in _WEIGHT_STEPS else scheme.steps)
-    return Settings.of(**given, held_back=held_back).model_dump()
+    return Settings.of(**given, **dict(sampling)).model_dump()
 
 
 def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Scheme:

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from onnxq.data.draw import Draw
 from onnxq.finetuning import checkpoints
 from onnxq.finetuning.checkpoints import LAST, METRICS, Arrays, Checkpoint, Header
 from onnxq.finetuning.ranks import Ranks
@@ -22,10 +23,10 @@ class Store:
     """With no folder, it keeps nothing."""
 
     def __init__(
-        self, folder: Path | None, ranks: Ranks, fingerprint: str, run: dict[str, Any]
+        self, folder: Path | None, ranks: Ranks, fingerprint: str, run: dict[str, Any], draw: Draw
     ) -> None:
         self._folder, self._ranks = folder, ranks
-        self._run, self._fingerprint = run, fingerprint
+        self._run, self._fingerprint, self._draw = run, fingerprint, draw
         self.last: Checkpoint | None = None
 
     def resume(self, label: str) -> None:
@@ -35,6 +36,7 @@ class Store:
         if self.last:
             self.last.require_model(self._fingerprint, label)
             self.last.require_run(self._run)
+            self._draw.span = self.last.header.drawn_from
             logger.info("Resuming after step %d.", self.last.header.steps_done)
         else:
             logger.info("There is no %s yet, so training starts at step 0.", self._folder / LAST)
@@ -47,7 +49,12 @@ class Store:
 
     def write(self, name: str, groups: dict[str, Arrays], **header: Any) -> None:
         if self._folder and self._ranks.writes:
-            full = Header(fingerprint=self._fingerprint, run=self._run, **header)
+            full = Header(
+                fingerprint=self._fingerprint,
+                run=self._run,
+                drawn_from=self._draw.span or 0,
+                **header,
+            )
             checkpoints.write_checkpoint(Checkpoint(full, groups), self._folder / name)
 
     def write_metrics(self, journal: Journal) -> None:

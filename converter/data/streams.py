@@ -1,0 +1,92 @@
+"""Carrying a recurrent state from each sample to the next, as the model's caller would."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from onnxq.data.batches import Batch
+from onnxq.data.inputs import InputSpec, check_size
+from onnxq.passes.core.graph import Array, Feed
+from onnxq.runtime.session import Session
+
+
+class Stream:
+    """Runs batches in a session, each on the state that this session made of the one before.
+
+    A rounding error in the state then adds up, as it will in use.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._next_step = -1
+        self._outputs: dict[str, Any] = {}
+
+    def run(self, batch: Batch) -> dict[str, Any]:
+        follows = batch.carries if batch.step == self._next_step else {}
+        own = {name: self._outputs[x] for name, x in follows.items() if x in self._outputs}
+        outputs = _by_name(self._session, batch.feed | own)
+        self._next_step, self._outputs = batch.step + 1, outputs if batch.step else {}
+        return outputs
+
+
+def with_states(
+    batches: Iterable[Batch], inputs: Sequence[InputSpec], open_original: Callable[[], Session]
+) -> Iterator[Batch]:
+    """Fill in each state that a batch lacks, from the batch before or else with zeros."""
+    session = cache(open_original)
+    before: Feed | None = None
+    for step, batch in enumerate(batches, 1):
+        if absent := [spec for spec in inputs if spec.fed_by and spec.name not in batch.feed]:
+            made = _by_name(session(), before) if before else {}
+            states = {spec.name: _zeros(spec, inputs, batch.feed) for spec in absent}
+            carries = {
+                spec.name: spec.fed_by
+                for spec in absent
+                if spec.fed_by and np.shape(made.get(spec.fed_by, 0)) == states[spec.name].shape
+            }
+            states |= {name: made[output] for name, output in carries.items()}
+            batch = replace(batch, feed=batch.feed | states, step=step, carries=carries)
+        before = batch.feed
+        yield batch
+
+
+def unchanging(batches: Iterable[Batch], names: Collection[str]) -> list[str]:
+    """Return those of these inputs that the data leaves out, or that are zero or never change."""
+    firsts: Feed = {}
+    left = list(names)
+    for batch in batches if left else ():
+        for name in [name for name in left if name in batch.feed]:
+            value, first = batch.feed[name], firsts.setdefault(name, batch.feed[name])
+            if (value.any() or first.any()) and not np.array_equal(value, first):
+                left.remove(name)
+    return left
+
+
+def without_states(batches: Iterable[Batch], names: Collection[str]) -> Iterator[Batch]:
+    """Leave these states to be carried. Only the first batch keeps its own, to start from."""
+    for index, batch in enumerate(batches):
+        feed = {name: x for name, x in batch.feed.items() if not index or name not in names}
+        yield replace(batch, feed=feed)
+
+
+def _by_name(session: Session, feed: Feed) -> dict[str, Any]:
+    return dict(zip(session.output_names, session.run(feed), strict=True))
+
+
+def _zeros(state: InputSpec, inputs: Sequence[InputSpec], feed: Feed) -> Array:
+    """Its one dynamic size is that of the same name in another input, or else the batch's."""
+    given = [spec for spec in inputs if spec.shape and not spec.is_sequence and spec.name in feed]
+    sizes = {
+        spec.symbol(axis): size for spec in given for axis, size in enumerate(feed[spec.name].shape)
+    }
+    sizes.pop(None, None)
+    rows = next((feed[spec.name].shape[spec.batch_axis] for spec in given), 1)
+    shape = [
+        sizes.get(state.symbol(axis), rows) if size is None else size
+        for axis, size in enumerate(state.shape or ())
+    ]
+    check_size(state, int(np.prod(shape, dtype=object)))
+    return np.zeros(shape, state.dtype)
