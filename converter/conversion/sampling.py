@@ -1,9 +1,9 @@
 """Taking the samples of a conversion: some to calibrate on, and others to score on."""
 
 import logging
-import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from functools import partial
 
 import onnx_ir as ir
 
@@ -13,7 +13,7 @@ from onnxq.conversion.editing.cut import feeds_at
 from onnxq.conversion.editing.sampling import is_for_uncut
 from onnxq.conversion.replay.settings import Sampling
 from onnxq.data.batches import Batch
-from onnxq.data.draw import IN_ORDER, Draw
+from onnxq.data.draw import Draw
 from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.source import DataSource
 from onnxq.data.split import (
@@ -24,12 +24,16 @@ from onnxq.data.split import (
     made_up_samples,
     parted,
     share_of,
+    up_to,
 )
-from onnxq.data.streams import unchanging, with_states, without_states
+from onnxq.data.streams import unchanging, with_lead_ins, with_states, without_states
 from onnxq.io.spool import Spool
 from onnxq.runtime.session import Runtime
 
 logger = logging.getLogger("onnxq")
+
+# A stream can only be run from its start, so it is drawn from so many steps beyond `samples`.
+_FURTHER_STEPS = 512
 
 
 class Sampler:
@@ -65,22 +69,25 @@ class Sampler:
         """Also return the folds that confirm a budget."""
         if self._data.is_empty:
             return made_up_samples(self._model, self.inputs, self._runtime), []
-        count, spare = (
-            self.calibration_count,
-            samples_wanted(budget) if budget else HELD_OUT_SAMPLES,
-        )
-        calibration, rest = self._read([count, count + spare])
+        count = self.calibration_count
+        spare = samples_wanted(budget) if budget else HELD_OUT_SAMPLES
+        (calibration, rest), stream = self._read([count, count + spare])
         calibration, held_out = self._hold_out(calibration, rest, budget)
+        samples, folds = Samples(calibration, held_out, "held-out"), list[Spool[Batch]]()
         if budget:
-            return share_out(calibration, held_out, budget)
-        if not len(held_out):
+            samples, folds = share_out(calibration, held_out, budget)
+        elif not len(held_out):
             made_up = made_up_samples(self._model, self.inputs, self._runtime)
-            return replace(made_up, calibration=calibration), []
-        return Samples(calibration, held_out, "held-out"), []
+            samples = replace(made_up, calibration=calibration)
+        if stream:
+            scored, *folds = (with_lead_ins(x, stream) for x in (samples.verification, *folds))
+            samples = replace(samples, verification=scored)
+        return samples, folds
 
     def read_all(self) -> Spool[Batch]:
         """Return every sample in the data's own order, with the states that the data gives."""
-        return self._read([sys.maxsize], is_drawn=False)[0]
+        data, model, inputs = self._fitting()
+        return Spool(self._completed(data.batches(inputs), model, inputs))
 
     def _hold_out(
         self, calibration: Spool[Batch], rest: Spool[Batch], budget: Budget | None
@@ -100,28 +107,33 @@ class Sampler:
             logger.info("Only %d samples calibrate, which leaves some to score on.", count)
         return kept, rest
 
-    def _read(self, stops: list[int], *, is_drawn: bool = True) -> list[Spool[Batch]]:
-        """Return the samples up to each of `stops`, as the model that is converted takes them."""
-        data, is_uncut = is_for_uncut(self._data, self.inputs, self._uncut)
-        model = self._uncut if is_uncut else self._model
-        inputs = input_specs(model) if is_uncut else self.inputs
-        parts = self._drawn(data, inputs, stops) if is_drawn else data.parts(inputs, stops)
-        if not (is_uncut or any(spec.fed_by for spec in inputs)):
-            return parts
-        batches = without_states(chain(*parts), self._carried if is_drawn else ())
-        batches = with_states(batches, inputs, lambda: self._runtime.open(model, "the original"))
-        if is_uncut:
-            batches = feeds_at(model, [spec.name for spec in self.inputs], batches, self._runtime)
-        return [Spool(islice(batches, len(part))) for part in parts]
+    def _read(self, stops: list[int]) -> tuple[list[Spool[Batch]], Spool[Batch] | None]:
+        """Return the samples up to each of `stops`, and the stream if they are steps of one."""
+        data, model, inputs = self._fitting()
+        completed = partial(self._completed, model=model, inputs=inputs)
+        if states := [spec.name for spec in inputs if spec.fed_by]:
+            [start] = data.parts(inputs, [self._samples + _FURTHER_STEPS])
+            if not self._is_replay:
+                self._carried = unchanging(start, states)
+            if self._carried:
+                stream = Spool(completed(without_states(start, self._carried)))
+                return up_to(map(stream.__getitem__, self.draw.order(len(stream))), stops), stream
+            if data.is_generator:
+                return up_to(completed(start), stops), None
+        return up_to(completed(data.batches(inputs, stops=stops, draw=self.draw)), stops), None
 
-    def _drawn(
-        self, data: DataSource, inputs: list[InputSpec], stops: list[int]
-    ) -> list[Spool[Batch]]:
-        """Data that does not move a state is a stream, which must keep its order."""
-        parts = data.parts(inputs, stops, self.draw)
-        if not self._is_replay:
-            self._carried = unchanging(chain(*parts), [x.name for x in inputs if x.fed_by])
-            if self._carried and self.draw.span:
-                self.draw = IN_ORDER
-                return data.parts(inputs, stops)
-        return parts
+    def _fitting(self) -> tuple[DataSource, ir.Model, list[InputSpec]]:
+        """Return the data, with the model that it is for and that one's inputs."""
+        data, is_uncut = is_for_uncut(self._data, self.inputs, self._uncut)
+        if is_uncut:
+            return data, self._uncut, input_specs(self._uncut)
+        return data, self._model, self.inputs
+
+    def _completed(
+        self, batches: Iterable[Batch], model: ir.Model, inputs: list[InputSpec]
+    ) -> Iterator[Batch]:
+        """Add the states that are left out, and run the part that was cut off."""
+        batches = with_states(batches, inputs, lambda: self._runtime.open(model, "the original"))
+        if inputs is self.inputs:
+            return batches
+        return feeds_at(model, [spec.name for spec in self.inputs], batches, self._runtime)

@@ -29,9 +29,11 @@ class Batch:
     names: tuple[str, ...] = ()
     """What a person calls each real row, if it is a file or a text."""
     step: int = 0
-    """Its place in a stream, counted from 1."""
+    """Its place among the batches that were read, counted from 1."""
     carries: Mapping[str, str] = field(default_factory=dict)
     """The states that it has from the step before, each with the output that gave it."""
+    lead_in: tuple["Batch", ...] = ()
+    """The steps just before it, which a model must run to reach it but is not scored on."""
 
     def real_rows(self, tensor: Any) -> Any:
         """Return an input or an output, less the rows that only fill the batch."""

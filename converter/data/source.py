@@ -13,6 +13,7 @@ from onnxq.data.draw import IN_ORDER, Draw
 from onnxq.data.files import file_samples
 from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.samples import array_samples
+from onnxq.data.split import up_to
 from onnxq.data.stacks import Sample
 from onnxq.io.remote.urls import Location, located, shown
 from onnxq.io.spool import Spool
@@ -29,6 +30,11 @@ class DataSource:
     def is_empty(self) -> bool:
         """Whether the user gave none, so that samples must be made up."""
         return self.config.data is None
+
+    @property
+    def is_generator(self) -> bool:
+        """Whether it can be read only once."""
+        return isinstance(self.config.data, Iterator)
 
     @property
     def file(self) -> Location | None:
@@ -65,18 +71,11 @@ class DataSource:
         self, inputs: Sequence[InputSpec], stops: Sequence[int], draw: Draw = IN_ORDER
     ) -> list[Spool[Batch]]:
         """Return the samples up to each of `stops`. The rest of the data is never read."""
-        batches = self.batches(inputs, stops=stops, draw=draw)
-        parts: list[Spool[Batch]] = [Spool() for _ in stops]
-        taken = 0
-        for part, stop in zip(parts, stops, strict=True):
-            while taken < stop and (batch := next(batches, None)):
-                part.append(batch)
-                taken += batch.count
-        return parts
+        return up_to(self.batches(inputs, stops=stops, draw=draw), stops)
 
     def copies(self, count: int) -> list["DataSource"]:
         """Return sources that each start at the first sample, even if the data is a generator."""
-        if not isinstance(self.config.data, Iterator):
+        if not self.is_generator:
             return [self] * count
         return [replace(self, config=self.config.but(data=x)) for x in tee(self.config.data, count)]
 

@@ -1,5 +1,6 @@
 """The samples of one job, read once and kept out of memory."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Literal
@@ -34,6 +35,17 @@ def count_of(batches: Spool[Batch]) -> int:
 def share_of(total: int) -> int:
     """Return how many of so many samples to hold out."""
     return min(_part_of(total), HELD_OUT_SAMPLES)
+
+
+def up_to(batches: Iterator[Batch], stops: Sequence[int]) -> list[Spool[Batch]]:
+    """Return the batches up to each of `stops`, which count samples, and read no further."""
+    parts: list[Spool[Batch]] = [Spool() for _ in stops]
+    taken = 0
+    for part, stop in zip(parts, stops, strict=True):
+        while taken < stop and (batch := next(batches, None)):
+            part.append(batch)
+            taken += batch.count
+    return parts
 
 
 def held_back(

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from onnxq.data.batches import Batch
 from onnxq.data.inputs import InputSpec, check_size
+from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import Array, Feed
 from onnxq.runtime.session import Session
 
@@ -21,14 +23,17 @@ class Stream:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._next_step = -1
+        self._next_step = 1
         self._outputs: dict[str, Any] = {}
 
     def run(self, batch: Batch) -> dict[str, Any]:
+        if batch.lead_in and batch.lead_in[0].step == self._next_step:
+            for earlier in batch.lead_in:
+                self.run(earlier)
         follows = batch.carries if batch.step == self._next_step else {}
         own = {name: self._outputs[x] for name, x in follows.items() if x in self._outputs}
         outputs = _by_name(self._session, batch.feed | own)
-        self._next_step, self._outputs = batch.step + 1, outputs if batch.step else {}
+        self._next_step, self._outputs = batch.step + 1, outputs
         return outputs
 
 
@@ -48,9 +53,20 @@ def with_states(
                 if spec.fed_by and np.shape(made.get(spec.fed_by, 0)) == states[spec.name].shape
             }
             states |= {name: made[output] for name, output in carries.items()}
-            batch = replace(batch, feed=batch.feed | states, step=step, carries=carries)
+            batch = replace(batch, feed=batch.feed | states, carries=carries)
         before = batch.feed
-        yield batch
+        yield replace(batch, step=step)
+
+
+def with_lead_ins(batches: Spool[Batch], stream: Spool[Batch]) -> Spool[Batch]:
+    """Return some steps of `stream` in their order, each with those that lie before it."""
+    steps = sorted(batch.step for batch in batches)
+    if not all(steps):
+        return batches
+    return Spool(
+        replace(stream[step - 1], lead_in=tuple(map(stream.__getitem__, range(last, step - 1))))
+        for last, step in pairwise([0, *steps])
+    )
 
 
 def unchanging(batches: Iterable[Batch], names: Collection[str]) -> list[str]:

@@ -8,8 +8,11 @@ import pytest
 from fixtures.digits import sqnr_db
 from fixtures.models import linear, parsed, random_weight
 from graphs.judging import session
+from onnx import numpy_helper
 
 import onnxq
+from onnxq.analysis.evaluation import evaluate
+from onnxq.data.draw import Draw
 
 W, V = random_weight(0, (8, 8)), random_weight(1, (8, 8))
 NOISE = random_weight(2, (400, 8))
@@ -61,6 +64,7 @@ def integrator(after="state_out"):
 
 
 STEPS = 1 + 0.1 * NOISE[:100]
+DRAWN = list(Draw().order(100))
 STATES = np.cumsum(STEPS @ W, 0)
 
 
@@ -76,23 +80,33 @@ STATES = np.cumsum(STEPS @ W, 0)
 )
 def test_a_state_is_carried_through_the_stream_in_order(data):
     result = convert(integrator(), data, range_search=False, equalization=False, smoothing=False)
-    assert range_of(result, "state_out") == pytest.approx(np.ptp(STATES[:16]), rel=0.02)
+    assert range_of(result, "state_out") == pytest.approx(np.ptp(STATES[DRAWN[:16]]), rel=0.02)
     assert "'state' from 'state_out'" in warning(result, "carried")
     assert not warning(result, "is zero")
+    run, state, states = session(result.model).run, 0 * STATES[:1], []
+    for row in STEPS[:, None]:  # The converted model is scored on the state that it makes itself.
+        states.append(state := run(["state_out"], {"x": row, "state": state})[0])
+    [reported] = (x["sqnr_db"] for x in result.evidence.outputs if x["name"] == "state_out")
+    held_out, states = DRAWN[16:48], np.concatenate(states)
+    assert reported == pytest.approx(sqnr_db(STATES[held_out], states[held_out]), abs=0.01)
     again = convert(integrator(), data, plan=result.plan)
     assert (again.model, again.evidence.sqnr_db) == (result.model, result.evidence.sqnr_db)
 
 
-def test_the_converted_model_is_scored_on_its_own_state():
-    result = convert(integrator(), STEPS, precision="int4_weight")
-    run, state, states = session(result.model).run, STATES[15:16], []
-    for row in STEPS[16:48, None]:
-        states.append(state := run(["state_out"], {"x": row, "state": state})[0])
-    [reported] = (x["sqnr_db"] for x in result.evidence.outputs if x["name"] == "state_out")
-    assert reported == pytest.approx(sqnr_db(STATES[16:48], np.concatenate(states)), abs=0.05)
-    compared = onnxq.compare(integrator(), result.model, data=STEPS, samples=100)
-    scored = onnxq.eval(integrator(), result.model, data=STEPS, batch_size=8).models[1]
-    assert compared.sqnr_db == pytest.approx(scored.sqnr_db)
+def test_compare_and_eval_carry_a_state_that_is_left_out(monkeypatch):
+    monkeypatch.setattr(evaluate, "latency_ms", lambda sessions, _: [1] * len(sessions))
+    other = integrator()
+    other.graph.initializer[0].CopyFrom(numpy_helper.from_array(W + 0.01, "w"))
+    states = np.cumsum(STEPS @ (W + 0.01), 0)
+    expected = min(sqnr_db(STATES, states), sqnr_db(STATES @ V, states @ V))
+    compared = onnxq.compare(integrator(), other, data=STEPS, samples=100)
+    scored = onnxq.eval(integrator(), other, data=STEPS, batch_size=8).models[1]
+    assert [compared.sqnr_db, scored.sqnr_db] == pytest.approx([expected] * 2, abs=0.01)
+
+
+def test_a_budget_holds_on_a_stream_from_a_generator():
+    result = convert(integrator(), iter(STEPS[:, None]), precision="int4_weight", min_sqnr=5)
+    assert result.plan.settings["carried"] == ["state"] and result.evidence.samples == 42
 
 
 def test_states_that_the_data_gives_are_kept_and_drawn_from():
@@ -118,10 +132,11 @@ def test_a_state_that_does_not_come_back_and_is_always_zero_gets_a_warning():
 def sequences(batch="N"):
     return parsed(
         f"""g (float[{batch},T,8] x) => (float[{batch},T,8] y) {{
-            [first] h = MatMul(x, w)\n biased = Add(h, b)\n [second] y = MatMul(biased, v) }}""",
+            h = MatMul(x, w)\n biased = Add(h, b)\n bounded = Tanh(biased)
+            y = MatMul(bounded, v) }}""",
         w=W,
         v=V,
-        b=3 * W[0],
+        b=W[0],
     )
 
 
@@ -164,7 +179,7 @@ def test_the_remedy_for_a_loud_neighbour_works():
 
     plain = convert(sequences(), LOUD)
     mended = convert(sequences(), LOUD, skip=re.findall(r"--skip (\S+)\.", warning(plain, "loud")))
-    assert quiet_db(plain) < 15 and quiet_db(mended) > 30
+    assert quiet_db(plain) < 15 and quiet_db(mended) > 30 and mended.plan.integer_layers
 
 
 @pytest.mark.parametrize(("batch", "data"), [("N", CLIPS), (1, LOUD)])

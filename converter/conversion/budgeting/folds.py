@@ -1,7 +1,5 @@
 """Sharing the held-out samples out between a budget's search and its confirmation."""
 
-from itertools import islice
-
 from onnxq.conversion.budgeting.budget import Budget
 from onnxq.data.batches import Batch
 from onnxq.data.split import Samples, count_of
@@ -40,17 +38,11 @@ def share_out(
     rows = (count_of(calibration) + count_of(held_out)) / (len(calibration) + held)
     size = max(round(_fold_size(budget) / rows), 1)
     count = min(max(held // size, _FEWEST_CONFIRMATIONS), 1 + _MOST_CONFIRMATIONS)
-    # Interleaved, since a generator's data may be sorted by class. A stream needs its neighbours.
-    is_stream = bool(held_out[held - 1].carries)
-    places = (
-        range(n * held // count, (n + 1) * held // count) if is_stream else range(n, held, count)
-        for n in range(count)
-    )
-    folds = [Spool(map(held_out.__getitem__, indices)) for indices in places]
+    # Interleaved, since a generator's data may be sorted by class.
+    folds = [Spool(held_out[i] for i in range(first, held, count)) for first in range(count)]
     if count > _FEWEST_CONFIRMATIONS:
         return Samples(calibration, folds[0], "held-out"), folds[1:]
-    seen = Spool(islice(calibration, size)) if is_stream else calibration.spread(size)
-    return Samples(calibration, seen, "calibration"), folds
+    return Samples(calibration, calibration.spread(size), "calibration"), folds
 
 
 def _fold_size(budget: Budget) -> int:

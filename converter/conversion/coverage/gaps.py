@@ -48,9 +48,9 @@ def _states(model: ir.Model, inputs: Sequence[InputSpec], batches: Spool[Batch])
     if carried:
         pairs = ", ".join(f"{name!r} from {output!r}" for name, output in carried.items())
         yield (
-            f"The recurrent state is carried from sample to sample: {pairs}. So the samples are "
-            "taken from the start of the data, in order, as one stream, and --samples covers more "
-            "of it. If they are no stream, give each the state that it has in use."
+            f"The recurrent state is carried from sample to sample: {pairs}. So the start of the "
+            "data is run in order, as one stream. If the samples are no stream, give each the "
+            "state that it has in use."
         )
     if zeros := [name for name in zeros if name not in carried]:
         yield (
