@@ -25,7 +25,7 @@ MAX_TITLE_ROWS = 50
 _PEEKED_CHARACTERS = 2**16
 _IMAGE_NAME = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 # What pandas and R call the column of row names, besides leaving it blank.
-_INDEX_HEADER = re.compile(r"(unnamed\d+|index|rownames?)?")
+_INDEX_HEADER = re.compile(r"unnamed0\d*|index|rownames?")
 _FILE_HEADERS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile")
 LABEL_HEADERS = ("label", "labels", "labelid", "class", "classid", "target", "category")
 # Spreadsheets write 7 as 7.0, 7,00 or 7.0E+00. Three decimals could as well be thousands.
@@ -58,14 +58,16 @@ class Row:
 
     @property
     def index_columns(self) -> set[int]:
-        """The columns at the start of this header that name the rows, and hold no data."""
-        return set(range(len([*takewhile(_INDEX_HEADER.fullmatch, self.headers)])))
+        """The columns of this header that name the rows, and hold no data."""
+        named = {c for c, name in enumerate(self.headers) if _INDEX_HEADER.fullmatch(name)}
+        return named | set(range(min(self.filled, default=0)))
 
     def over(self, rows: Sequence["Row"]) -> "Row":
         """Return this header with a cell for the row numbers, if it lacks one as R's does."""
         numbers = {row.cell(0) for row in rows if row.cell(0).isdecimal()}
-        is_short = all(row.filled[-1] == len(self.cells) == len(row.cells) - 1 for row in rows)
-        is_numbered = is_short and len(numbers) == len(rows) > 1
+        is_short = all(row.filled[-1] == self.filled[-1] + 1 for row in rows)
+        # R puts dots for the spaces in a name, so a row that has any is a title.
+        is_numbered = is_short and len(numbers) == len(rows) > 1 and " " not in "".join(self.cells)
         return Row(self.line, ["", *self.cells]) if is_numbered else self
 
     @property
@@ -86,7 +88,9 @@ def read_table(file: Path, origin: Location | None = None) -> list[ImageFile]:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise OnnxqError(f"{path} is not UTF-8 text. Save the table as CSV UTF-8.") from error
-    separator = max(_SEPARATORS, key=lambda s: _plausibility(_rows(text, s, path, MAX_TITLE_ROWS)))
+    separator = max(
+        _SEPARATORS, key=lambda s: _plausibility(_rows(text, s, path, MAX_TITLE_ROWS), s)
+    )
     rows = _rows(text, separator, path)
     # A note such as `Path,D:/photos` can pass for a header, so the lowest candidate wins.
     above = list(takewhile(lambda row: row.image_column is None, rows[:MAX_TITLE_ROWS]))
@@ -134,14 +138,16 @@ def _rows(text: str, separator: str, path: str, limit: int | None = None) -> lis
         ) from error
 
 
-def _plausibility(rows: list[Row]) -> tuple[int, int]:
+def _plausibility(rows: list[Row], separator: str) -> tuple[int, int, bool]:
     """Rate a separator: it should set apart the known headers, and the image names.
 
     `csv.Sniffer` counts characters, so a title, a decimal comma or a name with a space misleads it.
     """
     known = {*_FILE_HEADERS, *LABEL_HEADERS}
     headers = max((len(known.intersection(r.headers)) for r in rows if _is_header(r)), default=0)
-    return sum(row.image_column is not None for row in rows), headers
+    listing = [row for row in rows if row.image_column is not None]
+    # `0;a.png` ends as an image does, whole or split. So does `my cat.png`, which is one name.
+    return len(listing), headers, separator != " " and all(len(x.cells) > 1 for x in listing)
 
 
 def _is_header(row: Row) -> bool:
@@ -181,15 +187,18 @@ def _unnamed_columns(rows: list[Row], path: str) -> tuple[list[Row], int, int | 
 def _without_row_names(
     columns: list[int], file_column: int, header: Row, rows: list[Row], path: str
 ) -> list[int]:
-    """Return the columns that could be the label. Row names stand before the file."""
-    before = {column for column in columns if column < file_column}
-    names = before & header.index_columns if header.cell(file_column) else set()
-    counts = ([str(number + first) for number in range(len(rows))] for first in (0, 1))
-    if 0 in before - names and len(rows) > 1 and [row.cell(0) for row in rows] in counts:
-        names.add(0)
+    """Return the columns that could be the label. `header` may also be a title, or empty."""
+    is_header = bool(header.cell(file_column))
+    names = header.index_columns if is_header else set()
+    # After the file, a column with a name or in a table with no header is the label as usual.
+    doubted = (c for c in columns if c < file_column or (is_header and not header.cell(c)))
+    counts = [[str(number + first) for number in range(len(rows))] for first in (0, 1)]
+    counting = {c for c in doubted if c not in names and [row.cell(c) for row in rows] in counts}
+    if counting and len(rows) > 1:
+        names |= counting
         logger.warning(
-            "%s has a first column that counts its rows, which is not taken for labels. If it "
-            "holds classes, give the table the header label,file.",
+            "%s has a column that counts its rows, which is not taken for labels. If it holds "
+            "classes, give it the header label.",
             path,
         )
     return [column for column in columns if column not in names]

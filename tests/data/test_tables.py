@@ -46,8 +46,10 @@ SAME = {
     "R's write.table": '"file" "label"\n"1" "img/a.png" 705\n"2" "img/é b.png" 3\n',
     "R with other names": '"photo" "label"\n"7" "img/a.png" 705\n"2" "img/é b.png" 3\n',
     "R with files as row names": '"label"\n"img/a.png" 705\n"img/é b.png" 3\n',
+    "index and semicolons": ";photo;breed\n9;img/a.png;705\n4;img/é b.png;3\n",
+    "index moved": "photo,breed,Unnamed: 0\nimg/a.png,705,9\nimg/é b.png,3,4\n",
     "index and no header": "0,img/a.png,705\n1,img/é b.png,3\n",
-    "label first and no header": "705,img/a.png\n3,img/é b.png\n",
+    "title and label first": "My photos\n705,img/a.png\n3,img/é b.png\n",
     "title over the second column": ",Photos\nimg/a.png,705\nimg/é b.png,3\n",
     "decimals": "file;label\nimg/a.png;705,00\nimg/é b.png;3,0\n",
     "decimals and no header": "img/a.png;705,00\nimg/é b.png;3,0\n",
@@ -60,11 +62,13 @@ def test_variant_reads_as_the_clean_table(read, variant):
     assert read(SAME[variant]) == [("a.png", 705), ("é b.png", 3)]
 
 
+@pytest.mark.parametrize("separator", ",;\t")
 @pytest.mark.parametrize(
     "header", [",photo", "Unnamed: 0,photo", '"","photo"', ",0", "index,photo", ",file", "file"]
 )
-def test_row_names_are_no_labels(read, caplog, header):
-    assert read(f"{header}\n8,img/a.png\n2,img/é b.png\n") == [("a.png", None), ("é b.png", None)]
+def test_row_names_are_no_labels(read, caplog, header, separator):
+    table = f"{header}\n8,img/a.png\n2,img/é b.png\n".replace(",", separator)
+    assert read(table) == [("a.png", None), ("é b.png", None)]
     assert not caplog.text
 
 

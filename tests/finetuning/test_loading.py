@@ -5,6 +5,7 @@ import pytest
 
 from onnxq import OnnxqError
 from onnxq.data.batches import Batch
+from onnxq.data.draw import Draw
 from onnxq.data.inputs import InputSpec
 from onnxq.finetuning.corpus import Corpus, split
 from onnxq.finetuning.training.augment import augmented, image_input
@@ -22,22 +23,30 @@ def numbers_in(items):
     ("count", "held"), [(4, 1), (100, 25), (160, 32), (1000, 100), (9000, 512)]
 )
 def test_held_out_samples_neither_calibrate_nor_train(count, held):
-    parts = split(numbered(count), 128)
-    assert numbers_in(parts.samples.calibration) == parts.training[:128]
+    parts = split(numbered(count), 128, Draw())
+    drawn = list(Draw().order(count))
+    calibration = numbers_in(parts.samples.calibration)
+    assert calibration == [index for index in drawn if index not in parts.held_out][:128]
     assert numbers_in(parts.samples.verification) == parts.held_out
     assert len(set(parts.held_out)) == held
-    assert count < 256 or parts.training[:128] == list(range(128))
+    assert count < 256 or calibration == drawn[:128]
     assert sorted(parts.training + parts.held_out) == list(range(count))
 
 
 def test_held_out_samples_span_classes_that_come_in_runs_or_in_turns():
-    held_out = np.array(split(numbered(1000), 1024).held_out)
+    held_out = np.array(split(numbered(1000), 1024, Draw()).held_out)
     assert set(held_out // 100) == set(held_out % 10) == set(range(10))
+
+
+def test_a_run_from_before_samples_were_drawn_keeps_its_split():
+    parts = split(numbered(1000), 128, Draw(0))
+    assert numbers_in(parts.samples.calibration) == list(range(128))
+    assert parts.held_out == sorted(128 + np.random.RandomState(0).permutation(872)[:100])
 
 
 def test_too_little_data_is_refused():
     with pytest.raises(OnnxqError, match="has 3 sample"):
-        split(numbered(3), 128)
+        split(numbered(3), 128, Draw())
 
 
 @pytest.mark.hub

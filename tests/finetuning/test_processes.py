@@ -12,6 +12,8 @@ import pytest
 from finetuning.fixtures import ENVIRONMENT, metrics_in, samples, tensors_in, write_inputs
 
 import onnxq
+from onnxq.conversion import sampling
+from onnxq.data.draw import Draw
 
 pytestmark = pytest.mark.hub
 
@@ -88,6 +90,16 @@ def test_a_run_that_stops_at_every_write_ends_alike(tmp_path, monkeypatch, amp):
             resumed = in_this_process(tmp_path, "stopped", resume=True, **keywords)
     assert len(written) > 5
     assert resumed.model == whole.model
+
+
+def test_a_run_that_calibrated_on_the_first_samples_resumes_on_them(tmp_path, monkeypatch):
+    write_inputs(tmp_path)
+    keywords = {"precision": "int8", "steps": 2, "samples": 8}
+    with monkeypatch.context() as release:
+        release.setattr(sampling, "Draw", lambda _: Draw(0))
+        first = in_this_process(tmp_path, "run", **keywords)
+    assert in_this_process(tmp_path, "run", resume=True, **keywords).model == first.model
+    assert in_this_process(tmp_path, "run", **keywords).model != first.model
 
 
 def test_resuming_another_run_is_refused(tmp_path):

@@ -14,6 +14,7 @@ from fixtures.digits import DIGITS, pixels, run, sqnr_db
 from PIL import Image
 
 import onnxq
+from onnxq.data.draw import Draw
 
 pytestmark = pytest.mark.hub
 
@@ -322,7 +323,7 @@ def test_a_damaged_image_among_those_trained_on_is_passed_over(tmp_path, caplog,
     monkeypatch.setattr(logging.getLogger("onnxq"), "propagate", True)
     for index, image in enumerate(pixels()[:24]):
         Image.fromarray(image[0]).save(tmp_path / f"{index:02}.png")
-    last = split_of(24, calibration_count=4)[0][-1]
+    last = max({*split_of(24, calibration_count=4)[0]} - {*[*Draw().order(24)][:4]})
     (tmp_path / f"{last:02}.png").write_bytes(b"")
     assert finetune(DIGITS, data=tmp_path, samples=4, steps=4, workers=1).training.steps == 4
     assert caplog.text.count(f"{last:02}.png is empty") == 1
