@@ -9,6 +9,7 @@ from fixtures.models import linear, parsed, random_weight
 from fixtures.peers import convnet, samples_for
 
 import onnxq
+from onnxq.data.draw import Draw
 
 
 def figures_in(result):
@@ -30,7 +31,7 @@ def test_convert_its_report_compare_and_eval_agree(options, tmp_path):
     model, page = convnet(), tmp_path / "report.html"
     data = samples_for(model, 16)
     result = onnxq.convert(model, data=data, samples=8, html=page, **options)
-    held_out = {name: values[8:] for name, values in data.items()}
+    held_out = {name: values[[*Draw().order(16)][8:]] for name, values in data.items()}
     expected = figures_in(result.evidence)
     assert expected[0] > 15
     assert figures_of_each_command(model, result.model, held_out) == [pytest.approx(expected)] * 2

@@ -10,8 +10,7 @@ from fixtures.models import linear, random_weight
 from fixtures.peers import attention, samples_for
 
 import onnxq
-from onnxq.conversion.calibration import sharing
-from onnxq.runtime.tracer import Tracer
+from onnxq.conversion.calibration import observe, sharing
 
 REUSED = "Reusing the statistics"
 
@@ -38,7 +37,7 @@ def test_reused_statistics_give_the_same_file(shared_in, monkeypatch, network, p
     options = {"precision": precision, "data": data}
     alone = onnxq.convert(model, **options).model.SerializeToString()
     assert shared_in(model, **options) == alone
-    monkeypatch.setattr(Tracer, "run", None)
+    monkeypatch.setattr(observe, "Tracer", None)
     assert shared_in(model, **options) == alone
 
 

@@ -180,6 +180,7 @@ def test_the_remedy_for_a_loud_neighbour_works():
     plain = convert(sequences(), LOUD)
     mended = convert(sequences(), LOUD, skip=re.findall(r"--skip (\S+)\.", warning(plain, "loud")))
     assert quiet_db(plain) < 15 and quiet_db(mended) > 30 and mended.plan.integer_layers
+    assert quiet_db(convert(sequences(), LOUD, precision="int8_weight")) > 30
 
 
 @pytest.mark.parametrize(("batch", "data"), [("N", CLIPS), (1, LOUD)])
