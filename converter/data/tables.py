@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
@@ -24,6 +24,8 @@ _SEPARATORS = ",;\t| "
 MAX_TITLE_ROWS = 50
 _PEEKED_CHARACTERS = 2**16
 _IMAGE_NAME = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
+# What pandas and R call the column of row names, besides leaving it blank.
+_INDEX_HEADER = re.compile(r"unnamed0\d*|index|rownames?")
 _FILE_HEADERS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile")
 LABEL_HEADERS = ("label", "labels", "labelid", "class", "classid", "target", "category")
 # Spreadsheets write 7 as 7.0, 7,00 or 7.0E+00. Three decimals could as well be thousands.
@@ -55,6 +57,20 @@ class Row:
         return [re.sub(r"[\W_]", "", cell).lower() for cell in self.cells]
 
     @property
+    def index_columns(self) -> set[int]:
+        """The columns of this header that name the rows, and hold no data."""
+        named = {c for c, name in enumerate(self.headers) if _INDEX_HEADER.fullmatch(name)}
+        return named | set(range(min(self.filled, default=0)))
+
+    def over(self, rows: Sequence["Row"]) -> "Row":
+        """Return this header with a cell for the row numbers, if it lacks one as R's does."""
+        numbers = {row.cell(0) for row in rows if row.cell(0).isdecimal()}
+        is_short = all(row.filled[-1] == self.filled[-1] + 1 for row in rows)
+        # R puts dots for the spaces in a name, so a row that has any is a title.
+        is_numbered = is_short and len(numbers) == len(rows) > 1 and " " not in "".join(self.cells)
+        return Row(self.line, ["", *self.cells]) if is_numbered else self
+
+    @property
     def image_column(self) -> int | None:
         return next(
             (c for c in self.filled if shown(self.cells[c]).lower().endswith(IMAGE_SUFFIXES)), None
@@ -72,13 +88,16 @@ def read_table(file: Path, origin: Location | None = None) -> list[ImageFile]:
         text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise OnnxqError(f"{path} is not UTF-8 text. Save the table as CSV UTF-8.") from error
-    separator = max(_SEPARATORS, key=lambda s: _plausibility(_rows(text, s, path, MAX_TITLE_ROWS)))
+    separator = max(
+        _SEPARATORS, key=lambda s: _plausibility(_rows(text, s, path, MAX_TITLE_ROWS), s)
+    )
     rows = _rows(text, separator, path)
     # A note such as `Path,D:/photos` can pass for a header, so the lowest candidate wins.
     above = list(takewhile(lambda row: row.image_column is None, rows[:MAX_TITLE_ROWS]))
     header = next(filter(_is_header, reversed(above)), None)
     if header is not None:
         rows = [row for row in rows if row.line > header.line and row.headers != header.headers]
+        header = header.over(rows)
         file_column, label_column = _named_columns(header, path)
     else:
         rows, file_column, label_column = _unnamed_columns(rows, path)
@@ -119,14 +138,16 @@ def _rows(text: str, separator: str, path: str, limit: int | None = None) -> lis
         ) from error
 
 
-def _plausibility(rows: list[Row]) -> tuple[int, int]:
+def _plausibility(rows: list[Row], separator: str) -> tuple[int, int, bool]:
     """Rate a separator: it should set apart the known headers, and the image names.
 
     `csv.Sniffer` counts characters, so a title, a decimal comma or a name with a space misleads it.
     """
     known = {*_FILE_HEADERS, *LABEL_HEADERS}
     headers = max((len(known.intersection(r.headers)) for r in rows if _is_header(r)), default=0)
-    return sum(row.image_column is not None for row in rows), headers
+    listing = [row for row in rows if row.image_column is not None]
+    # `0;a.png` ends as an image does, whole or split. So does `my cat.png`, which is one name.
+    return len(listing), headers, separator != " " and all(len(x.cells) > 1 for x in listing)
 
 
 def _is_header(row: Row) -> bool:
@@ -135,7 +156,7 @@ def _is_header(row: Row) -> bool:
 
 def _named_columns(header: Row, path: str) -> tuple[int, int | None]:
     label_column = header.column(LABEL_HEADERS, path)
-    if label_column is None and len(header.filled) > 1:
+    if label_column is None and len({*header.filled} - header.index_columns) > 1:
         logger.warning("%s has no column named label, so its images have no labels.", path)
     return header.column(_FILE_HEADERS, path) or 0, label_column
 
@@ -144,20 +165,43 @@ def _unnamed_columns(rows: list[Row], path: str) -> tuple[list[Row], int, int | 
     for start, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if (file_column := row.image_column) is None:
             continue
+        listed = rows[start:]
+        header = rows[start - 1].over(listed) if start else Row(0, [])
         others = [column for column in row.filled if column != file_column]
-        above = rows[start - 1].headers if start else []
-        others = [c for c, name in enumerate(above) if name in LABEL_HEADERS] or others
+        names = enumerate(header.headers)
+        named = [c for c, name in names if name in LABEL_HEADERS and c != file_column]
+        others = named or _without_row_names(others, file_column, header, listed, path)
         if len(others) > 1:
             raise OnnxqError(
                 f"{path}, line {row.line}: any of {len(others)} columns could be the label. "
                 "Add a header that names the columns file and label."
             )
-        return rows[start:], file_column, others[0] if others else None
+        return listed, file_column, others[0] if others else None
     raise OnnxqError(
         f"{path} lists no images, so no samples. Expected the header file,label and rows such as "
         "cat.jpg,281. Text needs a model that takes input_ids. Save numbers as an .npz of "
         "{input name: array}."
     )
+
+
+def _without_row_names(
+    columns: list[int], file_column: int, header: Row, rows: list[Row], path: str
+) -> list[int]:
+    """Return the columns that could be the label. `header` may also be a title, or empty."""
+    is_header = bool(header.cell(file_column))
+    names = header.index_columns if is_header else set()
+    # After the file, a column with a name or in a table with no header is the label as usual.
+    doubted = (c for c in columns if c < file_column or (is_header and not header.cell(c)))
+    counts = [[str(number + first) for number in range(len(rows))] for first in (0, 1)]
+    counting = {c for c in doubted if c not in names and [row.cell(c) for row in rows] in counts}
+    if counting and len(rows) > 1:
+        names |= counting
+        logger.warning(
+            "%s has a column that counts its rows, which is not taken for labels. If it holds "
+            "classes, give it the header label.",
+            path,
+        )
+    return [column for column in columns if column not in names]
 
 
 def _image_of(row: Row, column: int, table: Location) -> Location:

@@ -1,0 +1,139 @@
+"""Taking the samples of a conversion: some to calibrate on, and others to score on."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import onnx_ir as ir
+
+from onnxq.conversion.budgeting.budget import Budget
+from onnxq.conversion.budgeting.folds import fewest_held_out, samples_wanted, share_out
+from onnxq.conversion.editing.cut import feeds_at
+from onnxq.conversion.editing.sampling import is_for_uncut
+from onnxq.conversion.replay.settings import Sampling
+from onnxq.data.batches import Batch
+from onnxq.data.draw import Draw
+from onnxq.data.inputs import InputSpec, input_specs
+from onnxq.data.source import DataSource
+from onnxq.data.split import (
+    HELD_OUT_SAMPLES,
+    Samples,
+    count_of,
+    held_back,
+    made_up_samples,
+    parted,
+    share_of,
+    up_to,
+)
+from onnxq.data.streams import unchanging, with_lead_ins, with_states, without_states
+from onnxq.io.spool import Spool
+from onnxq.runtime.session import Runtime
+
+logger = logging.getLogger("onnxq")
+
+# A stream can only be run from its start, so it is drawn from so many steps beyond `samples`.
+_FURTHER_STEPS = 512
+
+
+class Sampler:
+    """Notes how it took the samples. Given those notes, it takes the same ones again."""
+
+    def __init__(
+        self,
+        data: DataSource,
+        model: ir.Model,
+        uncut: ir.Model,
+        runtime: Runtime,
+        samples: int,
+        replayed: Sampling | None,
+    ) -> None:
+        self._data, self._model, self._uncut, self._runtime = data, model, uncut, runtime
+        self._samples, self._is_replay = samples, replayed is not None
+        self.inputs = data.inputs_of(model)
+        self.draw = Draw(replayed.drawn_from if replayed else None)
+        self._held_back = replayed.held_back if replayed else 0
+        self._carried = list(replayed.carried) if replayed else []
+
+    @property
+    def calibration_count(self) -> int:
+        return max(self._samples - self._held_back, 1)
+
+    @property
+    def record(self) -> Sampling:
+        return Sampling(
+            held_back=self._held_back, drawn_from=self.draw.span or 0, carried=tuple(self._carried)
+        )
+
+    def take(self, budget: Budget | None) -> tuple[Samples, list[Spool[Batch]]]:
+        """Also return the folds that confirm a budget."""
+        if self._data.is_empty:
+            return made_up_samples(self._model, self.inputs, self._runtime), []
+        count = self.calibration_count
+        spare = samples_wanted(budget) if budget else HELD_OUT_SAMPLES
+        (calibration, rest), stream = self._read([count, count + spare])
+        calibration, held_out = self._hold_out(calibration, rest, budget)
+        samples, folds = Samples(calibration, held_out, "held-out"), list[Spool[Batch]]()
+        if budget:
+            samples, folds = share_out(calibration, held_out, budget)
+        elif not len(held_out):
+            made_up = made_up_samples(self._model, self.inputs, self._runtime)
+            samples = replace(made_up, calibration=calibration)
+        if stream:
+            scored, *folds = (with_lead_ins(x, stream) for x in (samples.verification, *folds))
+            samples = replace(samples, verification=scored)
+        return samples, folds
+
+    def read_all(self) -> Spool[Batch]:
+        """Return every sample in the data's own order, with the states that the data gives."""
+        data, model, inputs = self._fitting()
+        return Spool(self._completed(data.batches(inputs), model, inputs))
+
+    def _hold_out(
+        self, calibration: Spool[Batch], rest: Spool[Batch], budget: Budget | None
+    ) -> tuple[Spool[Batch], Spool[Batch]]:
+        """Return both again, where calibration gives some up if too few are to spare."""
+        if len(calibration) + len(rest) == 1 and (self._held_back or not self._is_replay):
+            self._held_back = max(self._samples - 1, 1)
+            self.draw.order(1)  # Even a generator's length is known by now.
+            return parted(calibration[0], self.inputs, self.draw.within(0))
+        if self._is_replay:  # A plan's scales have seen all of its calibration samples.
+            return calibration, rest
+        total = count_of(calibration) + count_of(rest)
+        wanted = fewest_held_out(total) if budget else (share_of(total), 1)
+        kept, rest = held_back(calibration, rest, *wanted)
+        if len(kept) < len(calibration):
+            self._held_back = self._samples - (count := count_of(kept))
+            logger.info("Only %d samples calibrate, which leaves some to score on.", count)
+        return kept, rest
+
+    def _read(self, stops: list[int]) -> tuple[list[Spool[Batch]], Spool[Batch] | None]:
+        """Return the samples up to each of `stops`, and the stream if they are steps of one."""
+        data, model, inputs = self._fitting()
+        completed = partial(self._completed, model=model, inputs=inputs)
+        if states := [spec.name for spec in inputs if spec.fed_by]:
+            [start] = data.parts(inputs, [self._samples + _FURTHER_STEPS])
+            if not self._is_replay:
+                self._carried = unchanging(start, states)
+            if self._carried:
+                stream = Spool(completed(without_states(start, self._carried)))
+                return up_to(map(stream.__getitem__, self.draw.order(len(stream))), stops), stream
+            if data.is_generator:
+                return up_to(completed(start), stops), None
+        return up_to(completed(data.batches(inputs, stops=stops, draw=self.draw)), stops), None
+
+    def _fitting(self) -> tuple[DataSource, ir.Model, list[InputSpec]]:
+        """Return the data, with the model that it is for and that one's inputs."""
+        data, is_uncut = is_for_uncut(self._data, self.inputs, self._uncut)
+        if is_uncut:
+            return data, self._uncut, input_specs(self._uncut)
+        return data, self._model, self.inputs
+
+    def _completed(
+        self, batches: Iterable[Batch], model: ir.Model, inputs: list[InputSpec]
+    ) -> Iterator[Batch]:
+        """Add the states that are left out, and run the part that was cut off."""
+        batches = with_states(batches, inputs, lambda: self._runtime.open(model, "the original"))
+        if inputs is self.inputs:
+            return batches
+        return feeds_at(model, [spec.name for spec in self.inputs], batches, self._runtime)
