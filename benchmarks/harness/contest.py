@@ -88,7 +88,8 @@ class Contest:
         self, sessions: dict[str, Session], samples: list[Sample], pool: ThreadPoolExecutor
     ) -> None:
         """Score every session, and remove from `sessions` those that fail."""
-        scores = {name: Score(self.workload.kind == "language") for name in sessions}
+        kinds = self.workload.kind == "language", self.workload.name == "yolox_nano"
+        scores = {name: Score(*kinds) for name in sessions}
         for start in range(0, len(samples), _CHUNK):
             chunk = samples[start : start + _CHUNK]
             reference = list(pool.map(sessions[FLOAT32].run, chunk))

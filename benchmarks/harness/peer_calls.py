@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx.version_converter
 
 Job = argparse.Namespace
 
 _PRODUCTS = ["MatMul", "Gemm"]
+_PER_CHANNEL_OPSET = 13
 # Peers import these wherever they are installed. NNCF starts a telemetry client with the first,
 # and the second would add seconds and hundreds of megabytes to ONNX Runtime's figures.
 _HIDDEN_MODULES = ("openvino_telemetry", "torch")
@@ -30,6 +32,10 @@ def feeds(job: Job) -> list[dict[str, Any]]:
     return [{name: array[i : i + 1] for name, array in arrays.items()} for i in range(count)]
 
 
+def opset_of(model: Path) -> int:
+    return int(next(x.version for x in onnx.load(model).opset_import if not x.domain))
+
+
 @contextmanager
 def preprocessed(model: Path) -> Iterator[Path]:
     """Apply as much of ONNX Runtime's recommended pre-processing as works on `model`."""
@@ -37,6 +43,9 @@ def preprocessed(model: Path) -> Iterator[Path]:
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "preprocessed.onnx")
+        if opset_of(model) < _PER_CHANNEL_OPSET:
+            raised = onnx.version_converter.convert_version(onnx.load(model), _PER_CHANNEL_OPSET)
+            onnx.save(raised, model := Path(folder, "raised.onnx"))
         try:
             quant_pre_process(model, path)
         except Exception as error:
@@ -84,6 +93,24 @@ def ort_dynamic(job: Job, reduce_range: bool = False) -> None:
             per_channel=True,
             reduce_range=reduce_range,
         )
+
+
+def optimum(job: Job, reduce_range: bool = False) -> None:
+    """The transformer optimizer and then the dynamic quantizer, as Optimum calls them."""
+    from onnxruntime import quantization
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    is_text = any(value.name == "input_ids" for value in onnx.load(job.model).graph.input)
+    fused = optimize_model(str(job.model), "bert" if is_text else "vit", opt_level=1)
+    print(fused.get_fused_operator_statistics())
+    quantization.quantize_dynamic(
+        fused.model,
+        job.output,
+        op_types_to_quantize=[*_PRODUCTS, "Attention"],
+        per_channel=True,
+        reduce_range=reduce_range,
+        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+    )
 
 
 def ort_int4(job: Job) -> None:
@@ -137,6 +164,8 @@ CALLS: dict[str, Callable[[Job], None]] = {
     "ort-static-7bit": partial(ort_static, reduce_range=True),
     "ort-dynamic": ort_dynamic,
     "ort-dynamic-7bit": partial(ort_dynamic, reduce_range=True),
+    "optimum": optimum,
+    "optimum-7bit": partial(optimum, reduce_range=True),
     "ort-int4": ort_int4,
     "ort-int4-all": ort_int4_all,
     "nncf": nncf,
@@ -154,7 +183,8 @@ def main() -> None:
     parser.add_argument("--samples", type=int, required=True)
     parser.add_argument("--block-size", type=int)
     job = parser.parse_args()
-    sys.modules.update(dict.fromkeys(_HIDDEN_MODULES))  # type: ignore[arg-type]
+    if not job.tool.startswith("optimum"):  # Its optimizer needs torch.
+        sys.modules.update(dict.fromkeys(_HIDDEN_MODULES))  # type: ignore[arg-type]
     CALLS[job.tool](job)
 
 

@@ -14,6 +14,8 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from harness import boxes
+
 Array = NDArray[Any]
 
 THREADS = 2
@@ -78,8 +80,8 @@ def latencies_ms(sessions: Sequence[Session], sample: Sample, rounds: int) -> li
 class Score:
     """One model's outputs, judged against float32's and against the labels."""
 
-    def __init__(self, is_language_model: bool) -> None:
-        self._is_language_model = is_language_model
+    def __init__(self, is_language_model: bool, is_yolox: bool = False) -> None:
+        self._is_language_model, self._is_yolox = is_language_model, is_yolox
         self._signal: dict[str, float] = defaultdict(float)
         self._noise: dict[str, float] = defaultdict(float)
         self._agrees: list[bool] = []
@@ -96,6 +98,8 @@ class Score:
         (name, first), *others = expected.items()
         if self._is_language_model:
             self._losses.append(_next_token_loss(actual[name][0], sample.feed["input_ids"][0]))
+        elif self._is_yolox:
+            self._agrees += boxes.agreements(first, actual[name])
         elif first.ndim == 2 and not others and sample.label is not None:
             self._agrees.append(actual[name].argmax() == first.argmax())
             self._is_right.append(actual[name].argmax() == sample.label)
@@ -107,6 +111,7 @@ class Score:
             figures["sqnr_db"] = 10 * math.log10(min(ratios))
         if self._agrees:
             figures["agreement"] = 100 * statistics.fmean(self._agrees)
+        if self._is_right:
             figures["top1"] = 100 * statistics.fmean(self._is_right)
         if self._losses:
             figures["perplexity"] = math.exp(statistics.fmean(self._losses))

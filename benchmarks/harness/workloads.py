@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from harness.process import ONNXQ, Command, CommandError, run, say
 from onnxq.data.draw import Draw
@@ -56,12 +56,16 @@ class _ThirdParty:
     spread: float = 1
     is_bgr: bool = False
     channels_last: bool = False
+    is_on_coco: bool = False
+    """Whether it gets COCO's images, in the corner of a grey canvas, rather than ImageNet's."""
 
 
 _IMAGENET = ("imagenet_calib", "imagenet_val")
 _EXPORTED = {
     "resnet18": _Exported("timm:resnet18.a1_in1k", "cnn", *_IMAGENET, 200),
     "resnet50": _Exported("timm:resnet50.a1_in1k", "cnn", *_IMAGENET, 200),
+    "mobilenetv3": _Exported("timm:mobilenetv3_large_100.ra_in1k", "cnn", *_IMAGENET, 500),
+    "efficientnet": _Exported("timm:efficientnet_b0.ra_in1k", "cnn", *_IMAGENET, 500),
     "distilbert": _Exported(f"hf:{_DISTILBERT}", "transformer", "sst2_calib", "sst2_dev", 872),
     "vit": _Exported("hf:google/vit-base-patch16-224", "transformer", *_IMAGENET, 64),
     "dinov2": _Exported("hf:facebook/dinov2-small", "transformer", *_IMAGENET, 32),
@@ -73,10 +77,11 @@ _EXPORTED = {
 _THIRD_PARTY = {
     "deeplab_v3_tflite": _ThirdParty("sub_7", 257, 257, 127.5, 127.5, channels_last=True),
     "ultraface_rfb320": _ThirdParty("input", 320, 240, 127, 128),
-    "yolox_nano": _ThirdParty("images", 416, 416, is_bgr=True),
+    "yolox_nano": _ThirdParty("images", 416, 416, is_bgr=True, is_on_coco=True),
     "yunet_n_dynamic": _ThirdParty("input", 320, 320, is_bgr=True),
 }
-_THIRD_PARTY_EVAL_SAMPLES = 100
+_THIRD_PARTY_EVAL_SAMPLES = 128
+_CANVAS = (114, 114, 114)
 
 NAMES = (*_EXPORTED, *_THIRD_PARTY)
 
@@ -100,8 +105,8 @@ def workload(name: str, cache: Path, shared: Path) -> Workload:
     data = shared / "data"
     if network := _THIRD_PARTY.get(name):
         calibration, validation = cache / f"{name}_calib.pickle", cache / f"{name}_val.pickle"
-        _write_images(calibration, data / "imagenet/train.csv", CALIBRATION_FILE_SAMPLES, network)
-        _write_images(validation, data / "imagenet/val.csv", _THIRD_PARTY_EVAL_SAMPLES, network)
+        _write_images(calibration, data, "train", CALIBRATION_FILE_SAMPLES, network)
+        _write_images(validation, data, "val", _THIRD_PARTY_EVAL_SAMPLES, network)
         model = data / "third_party_models" / f"{name}.onnx"
         return Workload(name, "cnn", model, calibration, validation, _THIRD_PARTY_EVAL_SAMPLES)
     spec = _EXPORTED[name]
@@ -140,21 +145,29 @@ def _made(path: Path, command: Command) -> Path:
     return path
 
 
-def _write_images(path: Path, table: Path, count: int, network: _ThirdParty) -> None:
+def _write_images(path: Path, data: Path, split: str, count: int, network: _ThirdParty) -> None:
     if path.exists():
         return
-    if not table.exists():
-        sys.exit(f"Could not make {path}: {table} is missing. Check --shared.")
+    source = data / (f"coco/images/{split}" if network.is_on_coco else f"imagenet/{split}.csv")
+    if not source.exists():
+        sys.exit(f"Could not make {path}: {source} is missing. Check --shared.")
     say(f"Making {path}")
-    with table.open(newline="", encoding="utf-8-sig") as file:
-        files = [table.parent / row["file"] for row in csv.DictReader(file)]
+    if network.is_on_coco:
+        files = sorted(source.iterdir())
+    else:
+        with source.open(newline="", encoding="utf-8-sig") as file:
+            files = [source.parent / row["file"] for row in csv.DictReader(file)]
     images = np.array([_image(file, network) for file in files[:count]])
     path.write_bytes(pickle.dumps({network.input: images}))
 
 
 def _image(path: Path, network: _ThirdParty) -> NDArray[np.float32]:
     with Image.open(path) as image:
-        resized = image.convert("RGB").resize((network.width, network.height))
+        size, rgb = (network.width, network.height), image.convert("RGB")
+    if network.is_on_coco:
+        resized = ImageOps.pad(rgb, size, color=_CANVAS, centering=(0, 0))
+    else:
+        resized = rgb.resize(size)
     pixels = (np.asarray(resized, np.float32) - network.centre) / network.spread
     pixels = pixels[..., ::-1] if network.is_bgr else pixels
     return pixels if network.channels_last else pixels.transpose(2, 0, 1)

@@ -3,12 +3,22 @@
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor
-from onnxq.passes.core.graph import input_at, inputs_of, is_constant, is_op, name_of, operand
+from onnxq.passes.core.graph import (
+    input_at,
+    inputs_of,
+    is_constant,
+    is_op,
+    maker_of,
+    name_of,
+    operand,
+)
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
 from onnxq.passes.core.protos import infer_types
 
 FUSED_LAYER_OPS = ("FusedConv", "FusedGemm", "FusedMatMul")
-_RESTORING_OPS = ("DequantizeLinear", "QuantizeLinear", "Cast", "Mul", "Sum", "Transpose")
+_RESTORING_OPS = (
+    *("DequantizeLinear", "QuantizeLinear", "Cast", "Gather", "Mul", "Sub", "Sum", "Transpose"),
+)
 _TWO_OPERANDS = ("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul")
 # fmt: off
 _ONE_OPERAND = (
@@ -37,13 +47,22 @@ def family_of(node: ir.Node) -> str:
     return node.op_type.removeprefix("QLinear")
 
 
-def is_fixed(value: ir.Value, depth: int = 4) -> bool:
+def is_fixed(value: ir.Value, depth: int = 5) -> bool:
     """Whether `value` is a constant, or a narrow one being widened."""
     if is_constant(value):
         return True
     if not depth or not is_op(maker := value.producer(), *_RESTORING_OPS):
         return False
     return all(is_fixed(source, depth - 1) for source in inputs_of(maker))
+
+
+def stored_behind(value: ir.Value) -> ir.Value | None:
+    """Return the constant that a fixed `value` is restored from."""
+    if not is_fixed(value):
+        return None
+    while not is_constant(value):
+        value = operand(maker_of(value), 0)
+    return value
 
 
 def operands_of(layer: ir.Node) -> list[ir.Value]:

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxq.analysis.kernels import is_fixed
+from onnxq.analysis.kernels import is_fixed, stored_behind
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import inputs_of, is_op
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS
@@ -57,6 +57,7 @@ def is_cast(node: ir.Node) -> bool:
 
 def _format_of(value: ir.Value) -> str | None:
     if (maker := dequantizer_of(value)) is None:
-        return None
+        dtype = stored.dtype if (stored := stored_behind(value)) else None
+        return _kind_of(dtype) if dtype and dtype.bitwidth <= 8 else None
     dtype = next((narrow.dtype for narrow in inputs_of(maker)[::2] if narrow.dtype), None)
     return _kind_of(dtype or ir.DataType.INT8)

@@ -32,6 +32,7 @@ from onnxq.conversion.planning.revision import attribute_scales, fall_back_parts
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.planning.selection import excluded_nodes
 from onnxq.conversion.planning.signal import offset_nodes, spare_faint_signals
+from onnxq.conversion.planning.sizes import head_counts
 from onnxq.conversion.preparation.prepare import prepare
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.rewrite import rewrite
@@ -44,7 +45,7 @@ from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import all_values, name_of, nodes_by_name
-from onnxq.passes.core.metadata import Rescaling
+from onnxq.passes.core.metadata import Rescaling, read_record
 from onnxq.passes.core.plan import FittedWeight, Plan, WeightPlan
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.core.weights import shared_weights
@@ -85,9 +86,7 @@ class Quantizer:
         self._excluded = excluded_nodes(original, scheme)
         opset = max(scheme.opset, replay.opset if replay else 0)
         scheme.require_opset(opset)
-        self._takes_all_weights = scheme.precision.name != "fp32" and not (
-            replay and replay.knows_only_layers
-        )
+        self._takes_all_weights = scheme.precision.name != "fp32" and not scheme.is_first_release
         precision = scheme.precision if self._takes_all_weights else None
         if precision:
             self._learn_types(original.model)
@@ -113,6 +112,8 @@ class Quantizer:
         if replay:
             replay.scales.check_names(model)
         plan_activations(model, plan, scheme, self._excluded)
+        if scheme.dynamic_layers:
+            plan.head_counts = head_counts(model, self.samples.calibration[0].feed)
         blocklist = self._observe(plan)
         self._settle(plan, blocklist)
         if not replay and spare_faint_signals(model, plan, self._statistics):
@@ -165,7 +166,7 @@ class Quantizer:
     def worst_layers(self, converted: ir.Model) -> list[LayerError]:
         """Rank the layers of `converted` by the error that each makes alone."""
         original = with_layers_of(self._original, self._scheme.precision.name)
-        comparer = LayerComparer(original, converted, self.rescalings, self._runtime)
+        comparer = LayerComparer(original, converted, read_record(converted, ""), self._runtime)
         batches = self.samples.calibration.spread(_RANKING_SAMPLES)
         return worst_first(comparer.measure(batches, cumulative=False))
 

@@ -1,15 +1,18 @@
 """Carrying out a plan: portable QDQ first, and then whatever the target needs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import onnx_ir as ir
 
 from onnxq.conversion.fitting.weights import Fitted
 from onnxq.conversion.planning.activations import SKIP_STEP
+from onnxq.conversion.preparation.opsets import with_opset
 from onnxq.passes.condition.shift_biases import ShiftBiases
 from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES
-from onnxq.passes.core.metadata import Record, Rescaling, write_record
+from onnxq.passes.core.metadata import Record, Rescaling, lowered_forms, write_record
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.quantize.cast_floats import CastFloats
 from onnxq.passes.quantize.narrow_constants import NarrowConstants
@@ -26,6 +29,9 @@ def rewrite(
 ) -> ir.Model:
     """Return the converted model. `prepared` stays as it is, so that a plan can be revised."""
     model, target = prepared.clone(), target_named(plan.target)
+    if (opset := target.wanted_opset(model, plan)) <= (plan.max_opset or opset) and opset:
+        with suppress(OnnxqError):
+            model = with_opset(model, opset, "the model")
     half = FLOAT_TYPES[plan.half_type].onnx_type
     run_passes(
         model,
@@ -40,5 +46,6 @@ def rewrite(
     )
     aliases = {name: layer.alias for name, layer in plan.layers.items()}
     declare_oldest_versions(model)
-    write_record(model, Record(plan.precision, aliases, list(rescalings), plan.target))
+    record = Record(plan.precision, aliases, list(rescalings), plan.target, lowered_forms(model))
+    write_record(model, record)
     return model

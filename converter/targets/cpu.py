@@ -1,17 +1,74 @@
-"""ONNX Runtime's CPU provider, and the workarounds that its fusions need."""
+"""ONNX Runtime's CPU provider: the forms that it runs fastest, and the workarounds it needs."""
 
+from functools import partial
+
+import onnx_ir as ir
+
+from onnxq.passes.core.attention import attentions_of
 from onnxq.passes.core.editor import Pass
+from onnxq.passes.core.graph import is_op, name_of, operand
 from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.passes.core.weights import final_reads
 from onnxq.passes.lower.fold_restorations import FoldRestorations
+from onnxq.passes.lower.fuse_attention import ATTENTION_OPSET, FuseAttention
+from onnxq.passes.lower.fuse_gelu import FuseGelu
 from onnxq.passes.lower.guard_fusions import GuardFusions
+from onnxq.passes.lower.integer_operands import IntegerOperands
+from onnxq.passes.lower.integer_products import IntegerProducts
+from onnxq.passes.lower.plain_products import PlainProducts, has_packed_kernel
+from onnxq.passes.lower.prune_rows import PruneRows
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
 from onnxq.passes.lower.shape_biases import ShapeBiases
+from onnxq.passes.lower.shield_float_layers import ShieldFloatLayers
 from onnxq.targets.target import PRODUCTS, Target, words
+
+# These have a kernel up to opset 21, but none for the definitions that followed.
+_LOST_AFTER_21 = words("""
+    Bernoulli GlobalLpPool LpNormalization MaxRoiPool Multinomial RandomNormal RandomNormalLike
+    RandomUniform RandomUniformLike RoiAlign
+""")
+# The release that brought this opset is the first to cast int4.
+_INT4_CAST_OPSET = 23
 
 
 def _lowering(plan: Plan) -> list[Pass]:
     shaped = plan.steps.get("bias_shaping", ())
-    return [FoldRestorations(), QuantizeBiases(), ShapeBiases(shaped), GuardFusions()]
+    # In an integer model, a layer whose weight alone is rounded is meant to compute in float.
+    is_weight_only = not PRECISIONS[plan.precision].activations
+    packed = [name for name, x in plan.layers.items() if is_weight_only and x.op in PRODUCTS]
+    return [
+        PlainProducts(packed),
+        IntegerProducts(shaped),
+        *([FuseAttention(plan.head_counts), FuseGelu(), PruneRows()] if _leaves_qdq(plan) else []),
+        FoldRestorations(partial(_stays_narrow, plan, set(packed))),
+        IntegerOperands(plan.integer_nodes),
+        QuantizeBiases(),
+        ShapeBiases(shaped),
+        ShieldFloatLayers(),
+        GuardFusions(),
+    ]
+
+
+def _leaves_qdq(plan: Plan) -> bool:
+    """Stored ranges are what other runtimes take, so a file with no others stays plain QDQ."""
+    return any(rounding.is_dynamic for rounding in plan.activations.values())
+
+
+def _wanted_opset(model: ir.Model, plan: Plan) -> int:
+    if not _leaves_qdq(plan) or any(is_op(n, *_LOST_AFTER_21) for n in model.graph.all_nodes()):
+        return 0
+    return ATTENTION_OPSET if attentions_of(model) else 0
+
+
+def _stays_narrow(plan: Plan, packed: set[str], restoring: ir.Node) -> bool:
+    readers = [name_of(node) for node, _ in final_reads(restoring.outputs[0])]
+    if any(name in plan.layers and plan.layers[name].rounds_inputs for name in readers):
+        return True
+    is_old = (plan.max_opset or _INT4_CAST_OPSET) < _INT4_CAST_OPSET
+    if is_old and operand(restoring, 0).dtype == ir.DataType.INT4:
+        return True
+    return packed.issuperset(readers) and has_packed_kernel(restoring)
 
 
 TARGET = Target(
@@ -19,6 +76,7 @@ TARGET = Target(
     title="ONNX Runtime's CPU provider",
     provider="CPU",
     lowering=_lowering,
+    wanted_opset=_wanted_opset,
     fp16_fallbacks=words("fp8 fp8_weight"),
     domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")),
     refused_precisions=words("bf16"),
@@ -26,8 +84,10 @@ TARGET = Target(
     integer_layers=words("Conv MatMul Gemm"),
     requantizing_layers=words("Conv"),
     dynamic_layers=PRODUCTS,
-    elementwise_ops=words("Add"),
+    elementwise_ops=words("Add Div HardSigmoid HardSwish LeakyRelu Mul Sigmoid Sub"),
     requantizing_ops=words("AveragePool Concat GlobalAveragePool"),
-    scale_sharing_ops=words("Flatten MaxPool Reshape Squeeze Transpose Unsqueeze"),
+    scale_sharing_ops=words("""
+        DepthToSpace Flatten MaxPool Reshape Resize Slice Split Squeeze Transpose Unsqueeze
+    """),
     has_int32_biases=True,
 )

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.metadata import read_record
 from onnxq.passes.lower.guard_fusions import GuardFusions
+from onnxq.passes.lower.shield_float_layers import ShieldFloatLayers
 from onnxq.runtime.providers import short_name
 from onnxq.targets.names import TARGETS, target_named
 
@@ -20,5 +21,5 @@ def lowered_for(provider: str, model: ir.Model, label: str) -> ir.Model:
     if target_named(record.target).provider in ("CPU", short_name(provider)):
         return model
     copy = model.clone()
-    run_passes(copy, GuardFusions())
+    run_passes(copy, ShieldFloatLayers(), GuardFusions())
     return copy

@@ -41,6 +41,8 @@ class Target:
     """The ONNX Runtime provider that takes its files as they are, by its short name."""
     lowering: Callable[[Plan], Sequence[Pass]] = lambda _: ()
     """The passes that adapt portable QDQ to it."""
+    wanted_opset: Callable[[ir.Model, Plan], int] = lambda *_: 0
+    """The opset with which they would make a faster file. They must do without it too."""
     fp16_fallbacks: frozenset[str] = frozenset()
     """The precisions whose fallback is fp16 rather than fp32."""
     formats: Mapping[str, str] = field(default_factory=dict)

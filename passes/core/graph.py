@@ -51,6 +51,13 @@ def operand(node: ir.Node, index: int) -> ir.Value:
     return value
 
 
+def maker_of(value: ir.Value) -> ir.Node:
+    """Return the producer of a tensor that is known to be computed."""
+    node = value.producer()
+    assert node is not None
+    return node
+
+
 def inputs_of(node: ir.Node) -> list[ir.Value]:
     """Return the inputs that the node does not omit."""
     return [value for value in node.inputs if value is not None]

@@ -14,6 +14,8 @@ from onnxq.passes.core.record_key import RECORD_KEY
 
 RECORD_VERSION = 1
 STEPS_PER_OCTAVE = 8
+GATE_SUFFIX = "/onnxq_gate"
+"""Marks the tensors inside a gated activation, which the original does not have."""
 
 
 def factors_of(exponents: Sequence[int] | Array) -> Array:
@@ -35,6 +37,22 @@ class Rescaling:
 
 
 @dataclass(frozen=True)
+class LoweredForms:
+    """Where lowering has left a layer without a node, or a tensor with other content."""
+
+    fused: dict[str, str] = field(default_factory=dict)
+    """By layer, the node that computes it along with another."""
+    single_rows: dict[str, int] = field(default_factory=dict)
+    """By tensor, the one row of the original's that it holds: 0 or -1."""
+
+
+def lowered_forms(model: ir.Model) -> LoweredForms:
+    """Return the note that the passes keep for the record."""
+    forms: LoweredForms = model.meta.setdefault(RECORD_KEY, LoweredForms())
+    return forms
+
+
+@dataclass(frozen=True)
 class Record:
     """Lets later commands recognise the file, and match it with its original."""
 
@@ -43,6 +61,7 @@ class Record:
     """The alias of each layer, by its name."""
     rescalings: list[Rescaling] = field(default_factory=list)
     target: str = "cpu"
+    lowered: LoweredForms = field(default_factory=LoweredForms)
 
 
 def copy_descriptions(old: ir.Model, new: ir.Model) -> None:
@@ -72,7 +91,10 @@ def read_record(model: ir.Model, label: str) -> Record | None:
         if content["version"] == RECORD_VERSION:
             rescalings = [Rescaling(**entry) for entry in content["rescalings"]]
             aliases, target = dict(content["aliases"]), str(content.get("target", "cpu"))
-            return Record(content["precision"], aliases, rescalings, target)
+            lowered = {key: dict(x) for key, x in dict(content.get("lowered", {})).items()}
+            return Record(
+                content["precision"], aliases, rescalings, target, LoweredForms(**lowered)
+            )
     except (KeyError, TypeError, ValueError):
         pass
     raise OnnxqError(

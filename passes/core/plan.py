@@ -105,6 +105,9 @@ class Plan:
     """Of the graph and the weights that the plan was made for."""
     other_weights: dict[str, WeightPlan] | None = None
     """By tensor. None in a replay of a plan from before 0.4, which converted only layers."""
+    max_opset: int | None = None
+    head_counts: dict[str, int] = field(default_factory=dict)
+    """By the Reshape nodes that only part an attention's channels into heads, or join them."""
 
     @property
     def integer_layers(self) -> list[str]:

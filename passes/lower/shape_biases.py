@@ -2,13 +2,11 @@
 
 The runtime first rewrites a MatMul and an Add as a Gemm, and a Gemm has an integer kernel only with
 stored ranges and an int32 bias. It leaves a product of rank 3 and up alone if the bias has that
-rank too, and any product that a Sum follows. So a Gemm with a measured range becomes a MatMul. Does
-nothing to a Gemm whose bias is stored as int32.
+rank too, and any product that a Sum follows. Does nothing to a Gemm whose bias is stored as int32.
 """
 
 from collections.abc import Collection
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
@@ -19,10 +17,8 @@ from onnxq.passes.core.graph import (
     is_op,
     operand,
     rank_of,
-    shape_of,
     sole_consumer,
 )
-from onnxq.passes.core.weights import is_stored
 
 
 class ShapeBiases(Pass):
@@ -33,7 +29,6 @@ class ShapeBiases(Pass):
         for node in editor.nodes():
             if node.name in self._names and is_op(node, "Gemm"):
                 _part_bias(editor, node)
-                _write_as_matmul(editor, node)
             if node.name in self._names and is_op(node, "MatMul"):
                 _shape_addend(editor, node)
 
@@ -44,30 +39,6 @@ def _part_bias(editor: Editor, gemm: ir.Node) -> None:
         return
     gemm.resize_inputs(2)
     editor.append_to(gemm.outputs[0], "Sum", bias, suffix="product")
-
-
-def _write_as_matmul(editor: Editor, gemm: ir.Node) -> None:
-    left, right = (operand(gemm, index).producer() for index in (0, 1))
-    if not (is_op(left, "DequantizeLinear") and is_op(right, "DequantizeLinear")):
-        return
-    attributes, weight = gemm.attributes, operand(right, 0)
-    is_plain = attributes.get_float("alpha", 1.0) == 1 and not attributes.get_int("transA", 0)
-    if is_constant(left.inputs[1]) or input_at(gemm, 2) or not (is_plain and is_stored(weight)):
-        return
-    if attributes.get_int("transB", 0):
-        editor.set_input(right, 0, _transposed(editor, right, weight))
-        right.attributes["axis"] = ir.AttrInt64("axis", 1)
-    gemm.resize_inputs(2)
-    gemm.op_type, editor.modified = "MatMul", True
-    attributes.clear()
-
-
-def _transposed(editor: Editor, reader: ir.Node, weight: ir.Value) -> ir.Value:
-    """A weight that others read stays stored once."""
-    if is_constant(weight) and len(weight.uses()) == 1:
-        return editor.derived(reader, [weight], np.transpose, shape=shape_of(weight)[::-1])
-    wish = f"{weight.name}/transposed"
-    return editor.before(reader, "Transpose", [weight], wish, weight.dtype, perm=[1, 0])
 
 
 def _shape_addend(editor: Editor, matmul: ir.Node) -> None:

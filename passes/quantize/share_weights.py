@@ -47,6 +47,7 @@ def _transpose_before(editor: Editor, value: ir.Value, source: ir.Value) -> None
             turned[node.graph] = editor.before(
                 node.graph[0], "Transpose", [source], wish, source.dtype, perm=[1, 0]
             )
+            turned[node.graph].shape = value.shape
         editor.set_input(node, index, turned[node.graph])
 
 

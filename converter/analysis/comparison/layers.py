@@ -1,6 +1,6 @@
 """The error of each layer: accumulated from the model's input, and of the layer alone."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnxq.analysis.precisions import precision_of
 from onnxq.data.batches import Batch
 from onnxq.io.spool import Spool
 from onnxq.passes.core.layers import layers_of
-from onnxq.passes.core.metadata import Rescaling
+from onnxq.passes.core.metadata import Record
 from onnxq.runtime.named import Named
 from onnxq.runtime.session import Runtime
 from onnxq.tasks.metrics import Error
@@ -46,18 +46,18 @@ def worst_first(layers: Iterable[LayerError]) -> list[LayerError]:
 
 
 class LayerComparer:
-    """`rescalings` is None for another tool's model, to which the comparer may add nodes."""
+    """`record` is None for another tool's model, to which the comparer may add nodes."""
 
     def __init__(
         self,
         origin: Named,
         converted: ir.Model,
-        rescalings: Sequence[Rescaling] | None,
+        record: Record | None,
         runtime: Runtime,
     ) -> None:
         self._aliases, self._layers = origin.aliases, layers_of(origin.model)
-        self.pairing = pair(origin, converted, is_ours=rescalings is not None)
-        self.runner = ProbeRunner(origin.model, converted, rescalings or (), runtime)
+        self.pairing = pair(origin, converted, record)
+        self.runner = ProbeRunner(origin.model, converted, record, runtime)
         self.matches = {
             name: match
             for name in self._layers

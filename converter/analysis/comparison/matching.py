@@ -54,7 +54,9 @@ def _our_end(layer: ir.Node, pairing: Pairing) -> End | None:
         elif not end and value not in names and (name := pairing.name_before_rounding(value)):
             # Where only subgraphs read the rounded result, each restores it under a new name.
             end = value, name
-        reader = sole_consumer(value)
+        restorers = [n for n in value.consumers() if n.outputs[0] in names]
+        is_rounded = is_op(value.producer(), "QuantizeLinear") and restorers
+        reader = restorers[0] if is_rounded else sole_consumer(value)
         if reader is None or not _continues(value, reader, names):
             break
         value = reader.outputs[0]
@@ -95,7 +97,13 @@ def _continues(value: ir.Value, reader: ir.Node, names: Names) -> bool:
 
 
 def _others_are_fixed(value: ir.Value, reader: ir.Node) -> bool:
-    return all(other is value or is_fixed(other) for other in inputs_of(reader))
+    return all(x is value or is_fixed(x) or _is_measured_scale(x) for x in inputs_of(reader))
+
+
+def _is_measured_scale(value: ir.Value) -> bool:
+    """Tell the product of a weight's scales and of the one that a dynamic rounding found."""
+    sources = inputs_of(maker) if is_op(maker := value.producer(), "Mul") else []
+    return any(is_op(source.producer(), "DynamicQuantizeLinear") for source in sources)
 
 
 class _Walk:

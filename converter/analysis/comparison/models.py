@@ -56,8 +56,7 @@ class ModelComparer:
         if self.record:
             self.origin = with_layers_of(self.origin, self.record.precision)
         model = named_copy(converted.model, converted.label).model
-        rescalings = self.record.rescalings if self.record else None
-        self.layers = comparer = LayerComparer(self.origin, model, rescalings, runtime)
+        self.layers = comparer = LayerComparer(self.origin, model, self.record, runtime)
         matched = dict.fromkeys(comparer.pairing.nodes[name] for name in comparer.matches)
         self.roundings = Roundings(model, comparer.pairing, matched)
         every = all_tensors and TensorComparer(self.origin, comparer.pairing, comparer.runner)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnxq.analysis.comparison.alignment import Alignment
 from onnxq.analysis.kernels import expose_floats
 from onnxq.passes.core.graph import is_op, name_of, nodes_by_name, operand, values_by_name
+from onnxq.passes.core.metadata import Record
 from onnxq.runtime.named import Named
 
 
@@ -27,17 +28,19 @@ class Pairing:
         return self.tensors.get(value, name if name in self.known else None)
 
 
-def pair(origin: Named, converted: ir.Model, is_ours: bool) -> Pairing:
+def pair(origin: Named, converted: ir.Model, record: Record | None) -> Pairing:
     """onnxq's own files pair by name. Another tool's also pair by structure, and gain nodes."""
     known = values_by_name(origin.model)
-    if not is_ours:
+    if not record:
         expose_floats(converted)
     tensors = {value: name for name, value in values_by_name(converted).items() if name in known}
-    if is_ours:
-        return Pairing(nodes_by_name(converted), _half_outputs(tensors) | tensors, known, is_ours)
+    if record:
+        nodes = nodes_by_name(converted)
+        nodes |= {name: nodes[x] for name, x in record.lowered.fused.items() if x in nodes}
+        return Pairing(nodes, _half_outputs(tensors) | tensors, known, is_ours=True)
     alignment = Alignment(origin, converted, {v: known[name] for v, name in tensors.items()})
     nodes = {name_of(twin): node for twin, node in alignment.nodes.items()}
-    return Pairing(nodes, alignment.tensors() | tensors, known, is_ours)
+    return Pairing(nodes, alignment.tensors() | tensors, known, is_ours=False)
 
 
 def _half_outputs(tensors: Mapping[ir.Value, str]) -> dict[ir.Value, str]:

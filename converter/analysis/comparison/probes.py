@@ -16,7 +16,7 @@ from onnxq.io import progress
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, name_of
-from onnxq.passes.core.metadata import Rescaling
+from onnxq.passes.core.metadata import Record, Rescaling
 from onnxq.runtime.session import Runtime, is_large
 from onnxq.runtime.slices import Slice
 from onnxq.runtime.tracer import Seen, Tracer
@@ -29,13 +29,19 @@ class ReferenceTensors:
     """The original's tensors for one sample. A tensor inside a loop has a value for each turn."""
 
     def __init__(
-        self, run: Iterator[Seen], rescalings: Mapping[str, Rescaling], tokens: Array | None
+        self,
+        run: Iterator[Seen],
+        rescalings: Mapping[str, Rescaling],
+        single_rows: Mapping[str, int],
+        tokens: Array | None,
     ) -> None:
+        """Of a tensor in `single_rows` it keeps the one row that the converted model computes."""
         self.turns: dict[str, list[Array]] = defaultdict(list)
         self.tokens, self._rescalings = tokens, rescalings
         for seen in run:
             for name, values in seen.items():
-                self.turns[name].append(values)
+                row = single_rows.get(name)
+                self.turns[name].append(values if row is None else values[..., [row], :])
 
     def rescaled(self, name: str, turn: int = 0) -> Array:
         """Return a value with its channels scaled as the converted model has them."""
@@ -112,13 +118,15 @@ class ProbeRunner:
         self,
         origin: ir.Model,
         converted: ir.Model,
-        rescalings: Sequence[Rescaling],
+        record: Record | None,
         runtime: Runtime,
     ) -> None:
         self._origin, self._converted = origin, converted
         # The parts of both models, and each layer again, would all be in memory at once.
         self._runtime = replace(runtime, is_frugal=is_large(origin))
+        rescalings = record.rescalings if record else []
         self._rescalings = {name: item for item in rescalings for name in item.tensors}
+        self._single_rows = record.lowered.single_rows if record else {}
 
     def probe(self, match: Match, view: View | None = None, *, is_fused: bool = False) -> Probe:
         """With `is_fused`, the nodes run on the kernels that a default session gives them."""
@@ -142,7 +150,8 @@ class ProbeRunner:
         with np.errstate(all="ignore"):
             for batch in progress.track(batches, "Comparing layers", len(batches)):
                 tokens = real_tokens(batch.feed, masks)
-                reference = ReferenceTensors(original.run(batch.feed), self._rescalings, tokens)
+                run = original.run(batch.feed)
+                reference = ReferenceTensors(run, self._rescalings, self._single_rows, tokens)
                 for watcher in watchers:
                     watcher.watch(reference)
                 if ends:

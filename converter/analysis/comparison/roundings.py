@@ -13,6 +13,7 @@ from onnxq.analysis.comparison.probes import Measured, ReferenceTensors
 from onnxq.analysis.kernels import is_fixed, operands_of
 from onnxq.analysis.precisions import dequantizer_of, is_cast
 from onnxq.passes.core.graph import Array, array_of, inputs_of, is_constant, is_op, name_of, operand
+from onnxq.passes.core.metadata import GATE_SUFFIX
 from onnxq.runtime.support import HALF_TYPES
 from onnxq.tasks.metrics import Error, ErrorMeter
 
@@ -90,7 +91,8 @@ class Roundings:
         for node in converted.graph.all_nodes():
             if node.op_type in _ROUNDING_OPS and not is_fixed(source := operand(node, 0)):
                 grid = Grid.of(node)
-                if not (grid and self._add(source, node.outputs[0], grid)):
+                is_inner = pairing.is_ours and GATE_SUFFIX in name_of(source)
+                if not (is_inner or (grid and self._add(source, node.outputs[0], grid))):
                     self.untraced.append(name_of(node))
         for value in (value for layer in layers for value in operands_of(layer)):
             if value.dtype in HALF_TYPES and not is_fixed(value) and not dequantizer_of(value):
@@ -101,8 +103,8 @@ class Roundings:
 
     def of_input(self, value: ir.Value) -> Rounding | None:
         """Return the rounding that a layer's operand has been through."""
-        dequantizer = dequantizer_of(value)
-        return self._by_result.get(operand(dequantizer, 0) if dequantizer else value)
+        maker = value.producer() if is_op(value.producer(), "Slice") else dequantizer_of(value)
+        return self._by_result.get(operand(maker, 0) if maker else value)
 
     def among(self, nodes: Iterable[ir.Node]) -> list[Rounding]:
         found = (self._by_result.get(node.outputs[0]) for node in nodes)

@@ -5,20 +5,15 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.analysis.kernels import is_fixed, operands_of
-from onnxq.passes.core.graph import Array, array_of, is_constant, operand
+from onnxq.analysis.kernels import operands_of, stored_behind
+from onnxq.passes.core.graph import Array, array_of
 
 _SAMPLED_WEIGHTS = 2**12
 
 
 def stored_weight(layer: ir.Node) -> ir.Value | None:
     """Return the constant behind a layer's right operand, if there is one."""
-    value = operands_of(layer)[1]
-    if not is_fixed(value):
-        return None
-    while not is_constant(value) and (maker := value.producer()):
-        value = operand(maker, 0)
-    return value
+    return stored_behind(operands_of(layer)[1])
 
 
 def codes_of(layer: ir.Node, weight: ir.Value) -> Array:

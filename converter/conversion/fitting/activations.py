@@ -12,9 +12,11 @@ from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.formats import FORMATS, NumberFormat
 from onnxq.passes.core.graph import Array, is_constant, values_by_name
 from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.pointwise import Pointwise
 
 # An integer grid trades clipping for finer steps.
 _CLIPPED_SHARES = np.geomspace(1, 1 / 16, 49)
+_FLAT_SHARES = np.geomspace(1, 1 / 256, 65)
 # A float grid has steps to spare near zero, so it gets room for larger inputs, at the best phase.
 _HEADROOMS = np.geomspace(2, 4, 16, endpoint=False)
 # To KL, a range that keeps a few distinct values and clips all the others seems to lose nothing.
@@ -40,41 +42,67 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
                 loss = scheme.loss
                 searched.append(name)
             distribution = statistics.histograms[name].distribution()
+            is_seen_through = rounding.is_kernel_output and not scheme.is_first_release
+            function = Pointwise.after(values[name]) if is_seen_through else None
             rounding.scale, rounding.zero_point = search_range(
-                distribution, seen, grid, loss, is_half=is_half
+                distribution, seen, grid, loss, is_half=is_half, function=function
             )
     plan.record_step("range_search", searched)
 
 
 def search_range(
-    distribution: Distribution, seen: Range, grid: NumberFormat, loss: str | None, *, is_half: bool
+    distribution: Distribution,
+    seen: Range,
+    grid: NumberFormat,
+    loss: str | None,
+    *,
+    is_half: bool,
+    function: Pointwise | None = None,
 ) -> tuple[float, int]:
-    """Return the scale and zero point with the least loss; without one, those of the extremes."""
+    """Return the scale and zero point with the least loss; without one, those of the extremes.
+
+    The loss is taken behind the activation `function`, so no steps go where that is flat.
+    """
+    function = function if function and function.nodes else None
+    side_shares = _FLAT_SHARES if function else _CLIPPED_SHARES
     ends = np.array([min(seen.low, 0), max(seen.high, 0)])
 
     def best(candidates: Array) -> Array:
         if loss is None or not distribution.values.size:
             return np.asarray(candidates[0])
         scale, zero = parameters_for(candidates[:, :1], candidates[:, 1:], grid, is_half=is_half)
-        return np.asarray(candidates[np.argmin(_losses(distribution, grid, scale, zero, loss))])
+        losses = _losses(distribution, grid, scale, zero, loss, function)
+        return np.asarray(candidates[np.argmin(losses)])
 
     if grid.is_float:
         chosen = best(_HEADROOMS[:, None] * ends)
     else:
         # Both ends together first, since two-sided tails hide each other's cost.
         chosen = best(_CLIPPED_SHARES[:, None] * ends)
-        for side in np.flatnonzero(ends) if ends.all() else ():
-            candidates = np.tile(chosen, (len(_CLIPPED_SHARES), 1))
-            candidates[:, side] = _CLIPPED_SHARES * ends[side]
+        for side in (0, 1) if ends.all() else ():
+            candidates = np.tile(chosen, (len(side_shares), 1))
+            candidates[:, side] = side_shares * ends[side]
             chosen = best(candidates)
     scale, zero = parameters_for(chosen[0], chosen[1], grid, is_half=is_half)
     return float(scale), int(zero)
 
 
-def _losses(seen: Distribution, grid: NumberFormat, scale: Array, zero: Array, loss: str) -> Array:
+def _losses(
+    seen: Distribution,
+    grid: NumberFormat,
+    scale: Array,
+    zero: Array,
+    loss: str,
+    function: Pointwise | None,
+) -> Array:
     rounded = grid.fake_quantize(seen.values, scale, zero).astype(np.float64)
     if loss != "kld":
-        return LOSSES[loss](seen.values, rounded, seen.shares if loss == "snr" else seen.counts)
+        pairs = [(seen.values, rounded)]
+        if function:
+            exact, near = function.evaluate(seen.values), function.evaluate(rounded)
+            pairs = [(exact[value], near[value]) for value in function.exits]
+        weights = seen.shares if loss == "snr" else seen.counts
+        return np.nan_to_num(sum(LOSSES[loss](*pair, weights) for pair in pairs), nan=np.inf)
     steps = seen.values / scale + zero
     clipped = (steps < grid.lowest - 0.5) | (steps > grid.highest + 0.5)
     divergences = [histogram_divergence(seen, *row) for row in zip(rounded, clipped, strict=True)]

@@ -1,24 +1,23 @@
 """Which computed tensors are rounded, and which nodes between layers run on integers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import onnx_ir as ir
 
 from onnxq.conversion.calibration.ranges import Range
+from onnxq.conversion.planning.chains import IntegerChains
 from onnxq.conversion.planning.layers import fall_back
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.graph import (
-    computed_floats,
     inputs_of,
     is_constant,
-    is_float32,
     is_op,
     name_of,
     operand,
     rank_of,
     sole_consumer,
 )
-from onnxq.passes.core.layers import Layer, is_layer, kernel_output, layers_of
+from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import ActivationPlan, Plan
 from onnxq.passes.core.precisions import PRECISIONS
 
@@ -47,10 +46,11 @@ def plan_activations(
             round_weight_only(layer, plan, reason)
     layers = [layer for layer in layers if plan.layers[layer.name].rounds_inputs]
     if scheme.is_integer:
-        _IntegerRegions(plan, scheme, excluded, unseen).plan(model, layers)
+        static = [x for x in layers if not is_dynamic(x, scheme, unseen)]
+        IntegerChains(scheme, excluded, unseen).plan(model, plan, layers, static)
     for value in (value for layer in layers for value in layer.inputs):
-        is_dynamic = scheme.is_integer and _wants_dynamic_range(value, scheme, unseen)
-        rounding = ActivationPlan(scheme.activation_format, is_dynamic)
+        is_measured = scheme.is_integer and _wants_dynamic_range(value, scheme, unseen)
+        rounding = ActivationPlan(scheme.activation_format, is_measured)
         plan.activations.setdefault(name_of(value), rounding)
     if scheme.precision.name in scheme.target.skip_precisions:
         _round_skips(model, plan, scheme.activation_format, excluded, unseen)
@@ -118,7 +118,11 @@ def round_weight_only(layer: Layer, plan: Plan, reason: str) -> None:
         entry.rounds_inputs = False
 
 
-def _wants_dynamic_range(value: ir.Value, scheme: Scheme, unseen: set[str]) -> bool:
+def is_dynamic(layer: Layer, scheme: Scheme, unseen: Collection[str] = ()) -> bool:
+    return any(_wants_dynamic_range(value, scheme, unseen) for value in layer.inputs)
+
+
+def _wants_dynamic_range(value: ir.Value, scheme: Scheme, unseen: Collection[str]) -> bool:
     if is_constant(value):
         return False
     if value.name in unseen:
@@ -139,76 +143,3 @@ def _holds_tokens(value: ir.Value) -> bool:
     if is_op(producer, "Mul") and is_constant(producer.inputs[1]):
         return _holds_tokens(operand(producer, 0))  # Smoothing has come between.
     return is_op(producer, "Reshape", "Flatten") and rank_of(operand(producer, 0)) == 3
-
-
-class _IntegerRegions:
-    """Keeps tensors in integers from one layer's kernel to the next."""
-
-    def __init__(
-        self, plan: Plan, scheme: Scheme, excluded: Mapping[str, str], unseen: set[str]
-    ) -> None:
-        self._plan, self._scheme, self._target = plan, scheme, scheme.target
-        self._excluded, self._unseen = excluded, unseen
-
-    def plan(self, model: ir.Model, layers: list[Layer]) -> None:
-        kernels = [x.node for x in layers if x.node.op_type in self._target.requantizing_layers]
-        made = {kernel_output(node) for node in kernels}
-        made = {value for value in made if value.name not in self._unseen}
-        readers = {layer.node for layer in layers if not self._is_dynamic(layer)}
-        # Forwards, what could run on integers; backwards, what an integer layer gains from.
-        bridges = self._fed_by(made, list(model.graph.all_nodes()))
-        for node in reversed(bridges):
-            result = self._result(node)
-            users = [user in readers for user in result.consumers() if not is_op(user, "Shape")]
-            is_wanted = any(users) and (all(users) or node.op_type in self._target.elementwise_ops)
-            if is_wanted and not result.is_graph_output():
-                readers.add(node)
-        bridges = self._fed_by(made, [node for node in bridges if node in readers])
-        self._plan.integer_nodes = [name_of(node) for node in bridges]
-        for node in kernels:
-            if kernel_output(node) in made:
-                self._round(kernel_output(node))
-        for node in bridges:
-            shares_scale = node.op_type in self._target.scale_sharing_ops
-            self._round(self._result(node), name_of(operand(node, 0)) if shares_scale else None)
-
-    def _is_dynamic(self, layer: Layer) -> bool:
-        return any(_wants_dynamic_range(v, self._scheme, self._unseen) for v in layer.inputs)
-
-    def _fed_by(self, kernel_outputs: set[ir.Value], nodes: list[ir.Node]) -> list[ir.Node]:
-        integers, bridges = set(kernel_outputs), []
-        for node in filter(self._has_kernel, nodes):
-            operands = [value for value in inputs_of(node) if is_float32(value)]
-            if all(value in integers and value.graph is node.graph for value in operands):
-                integers.add(self._result(node))
-                bridges.append(node)
-        return bridges
-
-    def _has_kernel(self, node: ir.Node) -> bool:
-        target = self._target
-        op_types = (*target.elementwise_ops, *target.requantizing_ops, *target.scale_sharing_ops)
-        return (
-            is_op(node, *op_types)
-            and len(node.outputs) == 1
-            and bool(computed_floats(node))
-            and node.name not in self._excluded
-            and self._result(node).name not in self._unseen
-            # The integer AveragePool has no dilations, and counts a last partial window otherwise.
-            and not (is_op(node, "AveragePool") and _has_odd_windows(node))
-        )
-
-    def _result(self, node: ir.Node) -> ir.Value:
-        is_elementwise = node.op_type in self._target.elementwise_ops
-        return kernel_output(node) if is_elementwise else node.outputs[0]
-
-    def _round(self, value: ir.Value, shares_scale_with: str | None = None) -> None:
-        assert self._scheme.activation_format is not None
-        self._plan.activations[name_of(value)] = ActivationPlan(
-            self._scheme.activation_format,
-            is_kernel_output=True,
-            shares_scale_with=shares_scale_with,
-        )
-
-
-def _has_odd_windows(pool: ir.Node) -> bool:
-    return "dilations" in pool.attributes or bool(pool.attributes.get_int("ceil_mode", 0))

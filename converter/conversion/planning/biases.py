@@ -19,9 +19,7 @@ def plan_bias_shaping(model: ir.Model, plan: Plan) -> None:
 
 
 def _is_in_the_way(layer: Layer, plan: Plan) -> bool:
-    if is_op(layer.node, "MatMul"):
-        return any(is_op(node, "Add") for node in layer.output.consumers())
-    if not is_op(layer.node, "Gemm"):
-        return False
     rounding = plan.activations.get(name_of(layer.inputs[0]))
-    return rounding is not None and rounding.is_dynamic
+    is_dynamic = rounding is not None and rounding.is_dynamic
+    is_added = any(is_op(node, "Add") for node in layer.output.consumers())
+    return is_dynamic or (is_op(layer.node, "MatMul") and is_added)

@@ -37,7 +37,7 @@ _SCORE_OPS = ("Add", "Cast", "Div", "Mul", "Sub", "Tanh", *MOVING_OPS)
 def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str], ties: Ties) -> Plan:
     """Start a plan in which every layer that can has the precision that was asked for."""
     plan = Plan(scheme.precision.name, scheme.fallback, half_type=scheme.half_type or "fp16")
-    plan.target = scheme.target.name
+    plan.target, plan.max_opset = scheme.target.name, scheme.config.max_opset
     layers = layers_of(prepared.model)
     has_weights = any(layer.weight for layer in layers.values())
     for name, layer in layers.items():

@@ -29,6 +29,8 @@ class Scheme:
     activation_scale: float | None
     """Like `weight_scale`, one fixed scale for every tensor."""
     block_size: int | None
+    is_first_release: bool = False
+    """Whether it decides as 0.2 did, so that a plan or a checkpoint from then still fits."""
 
     @classmethod
     def of(cls, config: ConvertConfig) -> Self:

@@ -32,7 +32,8 @@ _EDITED = "set in the plan"
 class Replay:
     def __init__(self, config: ConvertConfig) -> None:
         self._document, self._label = document, label = read_plan(config.plan)
-        self.scheme = replayed_scheme(config, document.settings, label)
+        scheme = replayed_scheme(config, document.settings, label)
+        self.scheme = replace(scheme, is_first_release=document.other_weights is None)
         self.sampling: Sampling = document.settings
         self.scales = PinnedScales(document, label)
         self._layers: dict[str, schema.Layer] = {}
@@ -46,13 +47,8 @@ class Replay:
     @property
     def text(self) -> str:
         return self._document.model_dump_json(
-            exclude={"other_weights"} if self.knows_only_layers else None
+            exclude={"other_weights"} if self.scheme.is_first_release else None
         )
-
-    @property
-    def knows_only_layers(self) -> bool:
-        """Whether it is from before 0.4. The model is then prepared and fitted as it was then."""
-        return self._document.other_weights is None
 
     @property
     def opset(self) -> int:

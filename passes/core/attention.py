@@ -1,0 +1,102 @@
+"""Finding scaled dot-product attention that is spelled out in float32."""
+
+import math
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnxq.passes.core.graph import (
+    inputs_of,
+    is_float32,
+    is_op,
+    operand,
+    rank_of,
+    scalar_of,
+    sole_consumer,
+)
+from onnxq.passes.core.pointwise import number_of
+
+# Adding this to a score gives the same as writing it in the score's place.
+_LEAST_FILL = -1e9
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Its tensors have the axes batch, head, token and channel."""
+
+    scoring: ir.Node
+    mixing: ir.Node
+    """Like `scoring`, a MatMul."""
+    query: ir.Value
+    key_transpose: ir.Node
+    scale: float
+    masking: ir.Node | None
+    """An Add, or a Where that fills in a huge negative number."""
+    scores: ir.Value
+    """As `masking` reads them."""
+
+    @property
+    def value(self) -> ir.Value:
+        return operand(self.mixing, 1)
+
+
+def attentions_of(model: ir.Model) -> list[Attention]:
+    softmaxes = (node for node in model.graph.all_nodes() if is_op(node, "Softmax"))
+    return [found for node in softmaxes if (found := _around(node))]
+
+
+def _around(softmax: ir.Node) -> Attention | None:
+    scores, mixing = operand(softmax, 0), sole_consumer(softmax.outputs[0])
+    if not is_op(mixing, "MatMul") or mixing.inputs[0] is not softmax.outputs[0]:
+        return None
+    if not is_float32(scores) or softmax.attributes.get_int("axis", -1) not in (-1, 3):
+        return None
+    masking = _private_maker(scores)
+    sides = _sides_of(masking) if is_op(masking, "Add", "Where") else []
+    for side in sides or [scores]:
+        product, scale = _unscaled(side)
+        if not is_op(scoring := _private_maker(product), "MatMul"):
+            continue
+        (query, first), (keys, second) = map(_unscaled, inputs_of(scoring))
+        transpose, scale = keys.producer(), scale * first * second
+        is_plain = 0 < scale < math.inf and _line_up(query, keys, operand(mixing, 1))
+        if is_plain and is_op(transpose, "Transpose") and "perm" in transpose.attributes:
+            masked = masking if sides else None
+            return Attention(scoring, mixing, query, transpose, scale, masked, side)
+    return None
+
+
+def _sides_of(masking: ir.Node) -> list[ir.Value]:
+    """Return the inputs that could be the scores."""
+    if not all((rank_of(value) or 5) <= 4 or value.shape == () for value in inputs_of(masking)):
+        return []
+    first, second = inputs_of(masking)[-2:]
+    if is_op(masking, "Add"):
+        return [first, second]
+    pairs = ((first, second), (second, first))
+    return [side for side, fill in pairs if (scalar_of(fill) or 0) <= _LEAST_FILL]
+
+
+def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
+    """Return what `value` is a multiple of, and the factor."""
+    if is_op(node := _private_maker(value), "Mul", "Div"):
+        first, second = inputs_of(node)
+        if is_op(node, "Mul") and scalar_of(first):
+            first, second = second, first
+        if number := number_of(second, first):
+            source, factor = _unscaled(first)
+            return source, factor * (number if is_op(node, "Mul") else 1 / number)
+    return value, 1.0
+
+
+def _private_maker(value: ir.Value) -> ir.Node | None:
+    return value.producer() if sole_consumer(value) else None
+
+
+def _line_up(*tensors: ir.Value) -> bool:
+    """A MatMul would broadcast the batch or the heads, and the operator does not."""
+    shapes = [value.shape for value in tensors if value.shape and len(value.shape) == 4]
+    is_rounded = any(is_op(value.producer(), "DequantizeLinear") for value in tensors)
+    if len(shapes) < len(tensors) or is_rounded:
+        return False
+    return all(len({shape[axis] == 1 for shape in shapes}) == 1 for axis in (0, 1))

@@ -1,0 +1,81 @@
+"""Write the rounded nodes between integer layers with the Add and Mul that have integer kernels.
+
+A single number is stored as an integer, exactly. A HardSigmoid reads its input at a smaller scale
+and adds a number, and rounding then clips the sum. A HardSwish multiplies its input by that.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.graph import (
+    array_of,
+    inputs_of,
+    is_op,
+    maker_of,
+    operand,
+    scalar_of,
+    sole_consumer,
+)
+from onnxq.passes.core.metadata import GATE_SUFFIX
+
+_STEPS = 255
+
+
+class IntegerOperands(Pass):
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = set(names)
+
+    def edit(self, editor: Editor) -> None:
+        for node in (node for node in editor.nodes() if node.name in self._names):
+            if is_op(node, "Add", "Sub", "Mul", "Div"):
+                _store_number(editor, node)
+            elif is_op(node, "HardSwish"):
+                editor.change(node, "Mul", [operand(node, 0), _gate(editor, node)])
+            elif is_op(node, "HardSigmoid") and _is_clipped_by_rounding(node):
+                alpha = node.attributes.get_float("alpha", 0.2)
+                beta = node.attributes.get_float("beta", 0.5)
+                editor.change(node, "Add", _terms(editor, node, alpha, beta))
+
+
+def _store_number(editor: Editor, node: ir.Node) -> None:
+    for index, value in enumerate(inputs_of(node)):
+        if number := scalar_of(value):
+            inverses = {"Sub": ("Add", -number), "Div": ("Mul", 1 / number)}
+            op_type, number = inverses.get(node.op_type, (node.op_type, number))
+            editor.change(node, op_type, [node.inputs[1 - index], _integer(editor, node, number)])
+
+
+def _integer(editor: Editor, near: ir.Node, number: float) -> ir.Value:
+    wish = f"{near.name}/number"
+    parts = np.uint8(number > 0), np.float32(abs(number) or 1), np.uint8(number < 0)
+    stored = [editor.constant(near, wish, np.asarray(part)) for part in parts]
+    return editor.before(near, "DequantizeLinear", stored, wish)
+
+
+def _terms(editor: Editor, node: ir.Node, alpha: float, beta: float) -> list[ir.Value]:
+    restoring = maker_of(operand(node, 0))
+    points, scale, zero_point = inputs_of(restoring)
+    wish = f"{node.name}/slope"
+    smaller = editor.constant(node, wish, np.asarray(array_of(scale) * np.float32(alpha)))
+    sloped = editor.before(node, "DequantizeLinear", [points, smaller, zero_point], wish)
+    return [sloped, _integer(editor, node, beta)]
+
+
+def _gate(editor: Editor, node: ir.Node) -> ir.Value:
+    wish, grid = f"{node.name}{GATE_SUFFIX}", (np.float32(1 / _STEPS), np.uint8(0))
+    total = editor.before(node, "Add", _terms(editor, node, 1 / 6, 0.5), wish)
+    stored = [editor.constant(node, f"{node.name}/grid", np.asarray(part)) for part in grid]
+    points = editor.before(node, "QuantizeLinear", [total, *stored], wish, ir.DataType.UINT8)
+    return editor.before(node, "DequantizeLinear", [points, *stored], wish)
+
+
+def _is_clipped_by_rounding(node: ir.Node) -> bool:
+    """Training, or an edit of the plan, may have given it a range beyond 0 and 1."""
+    rounding = sole_consumer(node.outputs[0])
+    if not is_op(rounding, "QuantizeLinear") or node.attributes.get_float("alpha", 0.2) <= 0:
+        return False
+    scale, zero_point = map(scalar_of, rounding.inputs[1:])
+    return zero_point == 0 and (scale or 1) * _STEPS < 1 + 0.5 / _STEPS

@@ -1,0 +1,103 @@
+"""Write a product with a narrow weight in the form that ONNX Runtime runs on MatMulNBits.
+
+The weight must be untransposed, and a constant of the product's own graph. A subgraph gets an outer
+one through a Transpose that changes nothing, which the runtime computes as it loads the model.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.graph import (
+    input_at,
+    inputs_of,
+    is_constant,
+    is_float,
+    is_op,
+    operand,
+    rank_of,
+    shape_of,
+    sole_consumer,
+)
+
+_SHORTEST_BLOCK = 16
+
+
+class PlainProducts(Pass):
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = set(names)
+
+    def edit(self, editor: Editor) -> None:
+        for node in editor.nodes():
+            if node.name not in self._names:
+                continue
+            if node.attributes.get_int("transB", 0):
+                write_as_matmul(editor, node)
+            if is_op(right := operand(node, 1).producer(), "DequantizeLinear"):
+                _bring_inside(editor, right)
+
+
+def has_packed_kernel(restoring: ir.Node) -> bool:
+    """Tell whether MatMulNBits takes the weight behind this DequantizeLinear."""
+    points, product = operand(restoring, 0), sole_consumer(restoring.outputs[0])
+    if not is_op(product, "MatMul", "Gemm") or is_float(points) or rank_of(points) != 2:
+        return False
+    if product.attributes.get_int("transA", 0) or product.attributes.get_int("transB", 0):
+        return False
+    if block := restoring.attributes.get_int("block_size", 0):
+        return block >= _SHORTEST_BLOCK and block.bit_count() == 1
+    return points.shape is not None and points.shape.numpy()[0] >= _SHORTEST_BLOCK
+
+
+def _bring_inside(editor: Editor, restoring: ir.Node) -> None:
+    for index, value in enumerate(inputs_of(restoring)):
+        if is_constant(value) and value.graph is not restoring.graph and rank_of(value):
+            wish, order = f"{value.name}/local", [*range(len(shape_of(value)))]
+            local = editor.before(restoring, "Transpose", [value], wish, value.dtype, perm=order)
+            local.shape = value.shape
+            editor.set_input(restoring, index, local)
+
+
+def write_as_matmul(editor: Editor, node: ir.Node) -> bool:
+    """Tell whether `node` is now a MatMul with a matrix behind a DequantizeLinear."""
+    right, attributes = operand(node, 1).producer(), node.attributes
+    if not is_op(right, "DequantizeLinear") or rank_of(operand(right, 0)) not in (None, 2):
+        return False
+    is_scaled = any(attributes.get_float(name, 1.0) != 1 for name in ("alpha", "beta"))
+    if not is_op(node, "Gemm") or is_scaled or attributes.get_int("transA", 0):
+        return is_op(node, "MatMul")
+    if "transB" in attributes and attributes["transB"].as_int():
+        matrices = [v for v in right.inputs if v and (v is right.inputs[0] or rank_of(v) == 2)]
+        if not all(_can_transpose(value) for value in matrices):
+            return False
+        for value in matrices:
+            editor.set_input(right, right.inputs.index(value), _transposed(editor, right, value))
+        axis = right.attributes.get_int("axis", 1)
+        right.attributes["axis"] = ir.AttrInt64("axis", 1 - axis)
+    bias = input_at(node, 2)
+    editor.change(node, "MatMul", node.inputs[:2])
+    if bias:
+        editor.append_to(node.outputs[0], "Add", bias, suffix="product")
+    return True
+
+
+def _is_own(value: ir.Value) -> bool:
+    return is_constant(value) and len(value.uses()) == 1
+
+
+def _can_transpose(value: ir.Value) -> bool:
+    return _is_own(value) or (value.dtype is not None and value.dtype.bitwidth >= 8)
+
+
+def _transposed(editor: Editor, reader: ir.Node, weight: ir.Value) -> ir.Value:
+    """A weight that others read stays stored once."""
+    if _is_own(weight):
+        return editor.derived(reader, [weight], np.transpose, shape=shape_of(weight)[::-1])
+    if is_op(maker := weight.producer(), "Transpose"):
+        return operand(maker, 0)
+    wish = f"{weight.name}/transposed"
+    turned = editor.before(reader, "Transpose", [weight], wish, weight.dtype, perm=[1, 0])
+    turned.shape = ir.Shape(shape_of(weight)[::-1])
+    return turned
