@@ -4,18 +4,21 @@ from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
+import onnx_ir as ir
 
+from onnxq.passes.condition.smooth_channels import FACTORS_SUFFIX
 from onnxq.passes.core.channel_groups import ChannelGroup
 from onnxq.passes.core.channels import scale_inputs, scale_outputs, update_bias
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import Array, operand
+from onnxq.passes.core.gates import GATE_SUFFIX
+from onnxq.passes.core.graph import Array, is_op, operand, rank_of
 from onnxq.passes.core.layers import layers_of
 
 
 class EqualizeChannels(Pass):
     """Divides the input of each named layer, and its whole group, by a factor for each channel.
 
-    The model computes the same outputs with the same nodes.
+    The model computes the same outputs with the same nodes, and a Mul before each gate.
     """
 
     def __init__(self, factors: Mapping[str, Array]) -> None:
@@ -40,3 +43,19 @@ def _rescale(editor: Editor, group: ChannelGroup, factors: Array) -> None:
         editor.set_input(node, slot, scaled)
     for layer in group.sinks:
         scale_inputs(editor, layer, factors)
+    for node in group.gates:
+        _restore_for(editor, node, factors, group.axis)
+
+
+def _restore_for(editor: Editor, node: ir.Node, factors: Array, axis: int) -> None:
+    source, wish = operand(node, 0), f"{node.name}{GATE_SUFFIX}"
+    trailing = [1] * (0 if axis == -1 else (rank_of(source) or 2) - 2)
+    stored = editor.constant(node, f"{node.name}{FACTORS_SUFFIX}", factors.reshape(-1, *trailing))
+    restored = editor.before(node, "Mul", [source, stored], wish)
+    restored.shape = source.shape
+    if is_op(node, "HardSwish"):
+        gate = editor.before(node, "HardSigmoid", [restored], wish, alpha=1 / 6)
+        gate.shape = source.shape
+        editor.change(node, "Mul", [source, gate])
+    else:
+        editor.set_input(node, 0, restored)

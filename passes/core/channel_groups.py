@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from onnxq.passes.core.gates import GATE_OPS, gated_by, gates_its_input
 from onnxq.passes.core.graph import (
     inputs_of,
     is_constant,
     is_op,
+    operand,
     rank_of,
     reachable,
     rectifier_ceiling,
@@ -41,6 +43,15 @@ def _is_pool(node: ir.Node) -> bool:
     return is_op(node, *_POOLS) and node.attributes.get_string(mode, "") != "tf_crop_and_resize"
 
 
+def _keeps_channels(node: ir.Node | None) -> bool:
+    """Tell a Reshape that only joins or parts the batch and the tokens."""
+    if not is_op(node, "Reshape", "Flatten"):
+        return False
+    before, after = (tuple(x.shape or ()) for x in (operand(node, 0), node.outputs[0]))
+    is_alike = {len(before), len(after)} == {2, 3} and before[-1] == after[-1]
+    return is_alike and isinstance(after[-1], int) and after[-1] > 1
+
+
 @dataclass
 class ChannelGroup:
     """Dividing a channel of `tensors` takes dividing it in `sources` and `constants`, and
@@ -55,13 +66,18 @@ class ChannelGroup:
     """Constant operands, each with the number of axes that follow its channel axis."""
     ceilings: dict[ir.Value, float] = field(default_factory=dict)
     """Results of a Clip, which commutes only while a channel stays under the ceiling."""
+    gates: dict[ir.Node, None] = field(default_factory=dict)
+    """Activations that need their input as it was, to gate the rescaled one with."""
+    is_plain: bool = True
+    """False if it passes a gate, a Shape or a Reshape of tokens, which 0.2 did not."""
     is_closed: bool = True
     """False if something else makes or reads one of the tensors."""
 
     @classmethod
     def before(cls, layer: Layer) -> "ChannelGroup":
         """Return the group of the tensor that `layer` reads."""
-        group = cls(channel_axis(layer), input_channels(layer))
+        is_flattened = _keeps_channels(layer.inputs[0].producer()) and layer.is_product
+        group = cls(-1 if is_flattened else channel_axis(layer), input_channels(layer))
         group.tensors = dict.fromkeys(reachable(layer.inputs[:1], group._neighbours))
         return group
 
@@ -72,8 +88,12 @@ class ChannelGroup:
         elif not self._take_source(maker):
             found += self._pass_through(maker)
         for reader, index in tensor.uses():
-            if reader.graph is not tensor.graph or (index and not is_op(reader, "Add")):
+            if is_op(reader, "Shape"):
+                self.is_plain = False
+            elif reader.graph is not tensor.graph or (index and not is_op(reader, "Add", "Mul")):
                 self.is_closed = False
+            elif is_op(reader, *GATE_OPS) and gates_its_input(reader):
+                self.gates[reader] = None
             elif not self._take_sink(reader):
                 found += self._pass_through(reader)
         return found
@@ -118,6 +138,14 @@ class ChannelGroup:
             return [node.outputs[0], *(v for v in inputs_of(node) if not is_constant(v))]
         if is_op(node, "Relu", "LeakyRelu", "PRelu"):
             return ends
+        passed = ends[0] if is_op(node, "HardSwish") else gated_by(node)
+        if passed and self._has_the_channels(passed) and rank_of(passed) == rank_of(ends[-1]):
+            self.gates |= {node: None} if is_op(node, "HardSwish") else {}
+            self.is_plain = False
+            return [passed, ends[-1]]
+        if self.axis == -1 and _keeps_channels(node):
+            self.is_plain = False
+            return ends
         if (ceiling := rectifier_ceiling(node) or 0) > 0:
             self.ceilings[node.outputs[0]] = ceiling
             return ends
@@ -143,7 +171,7 @@ class ChannelGroup:
 
     def _fitting_layer(self, node: ir.Node) -> Layer | None:
         if is_layer(node) and is_rescalable(layer := Layer(node)):
-            return layer if channel_axis(layer) == self.axis else None
+            return layer if self.axis in (channel_axis(layer), layer.channel_axis) else None
         return None
 
     def _trailing_axes(self, value: ir.Value) -> int | None:

@@ -14,8 +14,6 @@ from onnxq.passes.core.record_key import RECORD_KEY
 
 RECORD_VERSION = 1
 STEPS_PER_OCTAVE = 8
-GATE_SUFFIX = "/onnxq_gate"
-"""Marks the tensors inside a gated activation, which the original does not have."""
 
 
 def factors_of(exponents: Sequence[int] | Array) -> Array:

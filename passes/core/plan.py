@@ -106,6 +106,8 @@ class Plan:
     other_weights: dict[str, WeightPlan] | None = None
     """By tensor. None in a replay of a plan from before 0.4, which converted only layers."""
     max_opset: int | None = None
+    floors: dict[str, float] = field(default_factory=dict)
+    """By rescaled tensor, the value below which its gate is shut in every channel."""
     head_counts: dict[str, int] = field(default_factory=dict)
     """By the Reshape nodes that only part an attention's channels into heads, or join them."""
 

@@ -1,6 +1,6 @@
 """Write the rounded nodes between integer layers with the Add and Mul that have integer kernels.
 
-A single number is stored as an integer, exactly. A HardSigmoid reads its input at a smaller scale
+Stored numbers become integers. A HardSigmoid reads its input at a smaller scale
 and adds a number, and rounding then clips the sum. A HardSwish multiplies its input by that.
 """
 
@@ -10,16 +10,19 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.gates import GATE_SUFFIX
 from onnxq.passes.core.graph import (
+    Array,
     array_of,
     inputs_of,
+    is_constant,
     is_op,
     maker_of,
+    name_of,
     operand,
     scalar_of,
     sole_consumer,
 )
-from onnxq.passes.core.metadata import GATE_SUFFIX
 
 _STEPS = 255
 
@@ -31,7 +34,7 @@ class IntegerOperands(Pass):
     def edit(self, editor: Editor) -> None:
         for node in (node for node in editor.nodes() if node.name in self._names):
             if is_op(node, "Add", "Sub", "Mul", "Div"):
-                _store_number(editor, node)
+                _store_numbers(editor, node)
             elif is_op(node, "HardSwish"):
                 editor.change(node, "Mul", [operand(node, 0), _gate(editor, node)])
             elif is_op(node, "HardSigmoid") and _is_clipped_by_rounding(node):
@@ -40,19 +43,23 @@ class IntegerOperands(Pass):
                 editor.change(node, "Add", _terms(editor, node, alpha, beta))
 
 
-def _store_number(editor: Editor, node: ir.Node) -> None:
+def _store_numbers(editor: Editor, node: ir.Node) -> None:
     for index, value in enumerate(inputs_of(node)):
-        if number := scalar_of(value):
-            inverses = {"Sub": ("Add", -number), "Div": ("Mul", 1 / number)}
-            op_type, number = inverses.get(node.op_type, (node.op_type, number))
-            editor.change(node, op_type, [node.inputs[1 - index], _integer(editor, node, number)])
+        if is_constant(value):
+            numbers = array_of(value)
+            inverses = {"Sub": ("Add", -numbers), "Div": ("Mul", 1 / numbers)}
+            op_type, numbers = inverses.get(node.op_type, (node.op_type, numbers))
+            stored = _integers(editor, node, name_of(value), numbers)
+            editor.change(node, op_type, [node.inputs[1 - index], stored])
 
 
-def _integer(editor: Editor, near: ir.Node, number: float) -> ir.Value:
-    wish = f"{near.name}/number"
-    parts = np.uint8(number > 0), np.float32(abs(number) or 1), np.uint8(number < 0)
-    stored = [editor.constant(near, wish, np.asarray(part)) for part in parts]
-    return editor.before(near, "DequantizeLinear", stored, wish)
+def _integers(editor: Editor, near: ir.Node, wish: str, numbers: Array) -> ir.Value:
+    """`numbers` is one number, or positive factors that were chosen to lie on the grid."""
+    step, zero_point = np.abs(numbers).max() / _STEPS or 1, _STEPS * (numbers.min() < 0)
+    points = np.asarray(np.rint(numbers / step) + zero_point, np.uint8)
+    parts = points, np.array(step, np.float32), np.array(zero_point, np.uint8)
+    stored = [editor.constant(near, wish, part) for part in parts]
+    return editor.before(near, "DequantizeLinear", stored, f"{wish}/dequantized")
 
 
 def _terms(editor: Editor, node: ir.Node, alpha: float, beta: float) -> list[ir.Value]:
@@ -61,7 +68,7 @@ def _terms(editor: Editor, node: ir.Node, alpha: float, beta: float) -> list[ir.
     wish = f"{node.name}/slope"
     smaller = editor.constant(node, wish, np.asarray(array_of(scale) * np.float32(alpha)))
     sloped = editor.before(node, "DequantizeLinear", [points, smaller, zero_point], wish)
-    return [sloped, _integer(editor, node, beta)]
+    return [sloped, _integers(editor, node, f"{node.name}/offset", np.array(beta))]
 
 
 def _gate(editor: Editor, node: ir.Node) -> ir.Value:

@@ -63,12 +63,15 @@ def _bring_inside(editor: Editor, restoring: ir.Node) -> None:
 def write_as_matmul(editor: Editor, node: ir.Node) -> bool:
     """Tell whether `node` is now a MatMul with a matrix behind a DequantizeLinear."""
     right, attributes = operand(node, 1).producer(), node.attributes
+    is_transposed = attributes.get_int("transB", 0)
     if not is_op(right, "DequantizeLinear") or rank_of(operand(right, 0)) not in (None, 2):
         return False
     is_scaled = any(attributes.get_float(name, 1.0) != 1 for name in ("alpha", "beta"))
-    if not is_op(node, "Gemm") or is_scaled or attributes.get_int("transA", 0):
-        return is_op(node, "MatMul")
-    if "transB" in attributes and attributes["transB"].as_int():
+    if node.op_type == "MatMul":
+        return True
+    if is_scaled or attributes.get_int("transA", 0) != 0:
+        return False
+    if is_transposed:
         matrices = [v for v in right.inputs if v and (v is right.inputs[0] or rank_of(v) == 2)]
         if not all(_can_transpose(value) for value in matrices):
             return False

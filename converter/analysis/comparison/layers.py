@@ -72,7 +72,10 @@ class LayerComparer:
         return self.describe(probes, {})
 
     def probes(self, *, is_fused: bool = False) -> dict[str, Probe]:
-        return {name: self.runner.probe(m, is_fused=is_fused) for name, m in self.matches.items()}
+        return {
+            name: self.runner.probe(match, self.pairing.view_of(match.end_name), is_fused=is_fused)
+            for name, match in self.matches.items()
+        }
 
     def describe(self, probes: Mapping[str, Probe], fused: Mapping[str, Probe]) -> list[LayerError]:
         return [

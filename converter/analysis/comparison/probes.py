@@ -1,7 +1,7 @@
 """Running both models on each sample, for probes that keep totals of fixed size."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.analysis.comparison.activations import View
 from onnxq.analysis.comparison.matching import Match
 from onnxq.data.batches import Batch
 from onnxq.data.padding import mask_inputs, real_tokens, without_padding
@@ -21,8 +22,6 @@ from onnxq.runtime.session import Runtime, is_large
 from onnxq.runtime.slices import Slice
 from onnxq.runtime.tracer import Seen, Tracer
 from onnxq.tasks.metrics import ErrorMeter, with_plain_errors
-
-View = Callable[[Array, Array], tuple[Array, Array]]
 
 
 class ReferenceTensors:

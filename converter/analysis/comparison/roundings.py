@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.analysis.comparison.activations import View
 from onnxq.analysis.comparison.grids import Grid, Spread
 from onnxq.analysis.comparison.masks import as_they_count, holds_mask, softmax_axis
 from onnxq.analysis.comparison.pairing import Pairing
 from onnxq.analysis.comparison.probes import Measured, ReferenceTensors
 from onnxq.analysis.kernels import is_fixed, operands_of
 from onnxq.analysis.precisions import dequantizer_of, is_cast
+from onnxq.passes.core.gates import GATE_SUFFIX
 from onnxq.passes.core.graph import Array, array_of, inputs_of, is_constant, is_op, name_of, operand
-from onnxq.passes.core.metadata import GATE_SUFFIX
 from onnxq.runtime.support import HALF_TYPES
 from onnxq.tasks.metrics import Error, ErrorMeter
 
@@ -45,9 +46,11 @@ class _Change:
 class Rounding:
     """Rounds the original's tensor `name`, after any `change`, as the converted model would."""
 
-    def __init__(self, name: str, change: _Change | None, grid: Grid, axis: int | None) -> None:
+    def __init__(
+        self, name: str, change: _Change | None, grid: Grid, axis: int | None, view: View | None
+    ) -> None:
         self.name, self.names, self.grid, self.spread = name, [name], grid, Spread(grid.format)
-        self._change, self._softmax_axis = change, axis
+        self._change, self._softmax_axis, self._view = change, axis, view
         self._meter = ErrorMeter()
         self._other_than_zero = self._zeroed = 0
         self._holds_mask = False
@@ -59,7 +62,11 @@ class Rounding:
                 values = self._change.operator(values, self._change.constant)
             scale, zero_point = self.grid.parameters_for(values)
             rounded = self.grid.format.fake_quantize(values, scale, zero_point)
-            self._meter.add(*reference.real(*as_they_count(values, rounded, self._softmax_axis)))
+            if self._view:
+                judged = self._view(*reference.beside(self.name, turn, rounded))
+            else:
+                judged = as_they_count(values, rounded, self._softmax_axis)
+            self._meter.add(*reference.real(*judged))
             self._holds_mask |= self._softmax_axis is not None and holds_mask(values)
             steps, values, rounded = reference.real(values / scale + zero_point, values, rounded)
             self.spread.add(steps)
@@ -119,7 +126,8 @@ class Roundings:
         key = (name, grid.format, *(array is not None and array.tobytes() for array in arrays))
         if key not in self._distinct:
             axis = softmax_axis(self._pairing.known[name])
-            self._distinct[key] = Rounding(name, change, grid, axis)
+            view = None if change else self._pairing.view_of(name)
+            self._distinct[key] = Rounding(name, change, grid, axis, view)
         self._by_result[result] = self._distinct[key]
         return True
 

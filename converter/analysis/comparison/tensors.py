@@ -40,7 +40,8 @@ class TensorComparer:
         self.probes: dict[str, Probe] = {
             name: runner.probe(
                 match_tensor(twins[name], pairing),
-                partial(as_they_count, axis=softmax_axis(pairing.known[name])),
+                pairing.view_of(name)
+                or partial(as_they_count, axis=softmax_axis(pairing.known[name])),
             )
             for name in self._makers
             if name in twins

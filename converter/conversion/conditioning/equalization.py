@@ -13,13 +13,17 @@ from onnxq.conversion.calibration.ranges import ChannelProfile
 from onnxq.conversion.conditioning.noise import Choice, Reader, Rounded, choose_factors
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.channel_groups import ChannelGroup, channel_axis, is_rescalable
-from onnxq.passes.core.graph import is_constant, is_op, name_of
+from onnxq.passes.core.gates import reach_of
+from onnxq.passes.core.graph import is_constant, is_op, name_of, operand
 from onnxq.passes.core.layers import Layer, layers_of
+from onnxq.passes.core.metadata import factors_of
 from onnxq.passes.core.plan import ChannelFactors, Plan
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
 # A Mul costs time at every run, and folded factors cost nothing.
 _LEAST_GAIN_DB = {"group": 0.25, "input": 1.5, "output": 3.0}
+_LEAST_GATED_GAIN_DB = 2.5
+_FLOOR_HEADROOM = 1.1
 # So few rows understate each channel's peak, and a stored range would clip the stretched ones.
 _FEW_ROWS, _LEAST_GAIN_ON_FEW_DB = 256, 5.0
 # GPTQ cancels about this much of the weights' rounding noise.
@@ -36,18 +40,21 @@ class Site:
     readers: list[Layer]
     sources: list[Layer] = field(default_factory=list)
     ceilings: dict[str, float] = field(default_factory=dict)
+    floors: dict[str, float] = field(default_factory=dict)
+    """By the input of each gate, the value below which that is shut."""
 
 
 def _find_sites(
-    model: ir.Model, plan: Plan, excluded: Collection[str], steps: Collection[str]
+    model: ir.Model, plan: Plan, excluded: Collection[str], scheme: Scheme
 ) -> list[Site]:
+    steps = scheme.steps
     layers = [
         layer
         for name, layer in layers_of(model).items()
         if plan.layers[name].precision in INTEGER_PRECISIONS and is_rescalable(layer)
         if name not in excluded
     ]
-    sites = list(_groups(layers, excluded)) if "equalization" in steps else []
+    sites = list(_groups(layers, plan, scheme, excluded)) if "equalization" in steps else []
     if "smoothing" in steps:
         taken = {name for site in sites for name in site.tensors}
         loose = [*_inputs(layers, plan), *_outputs(layers, plan)]
@@ -55,18 +62,27 @@ def _find_sites(
     return sites
 
 
-def _groups(layers: list[Layer], excluded: Collection[str]) -> Iterator[Site]:
+def _groups(
+    layers: list[Layer], plan: Plan, scheme: Scheme, excluded: Collection[str]
+) -> Iterator[Site]:
+    """A gate that runs in float leaves room for smoothing, which serves it better."""
     seen: set[ir.Value] = set()
+    integer_nodes = set(plan.integer_nodes)
     for layer in layers:
         if layer.inputs[0] in seen:
             continue
         group = ChannelGroup.before(layer)
         seen.update(group.tensors)
         edited = [x.node for x in (*group.sources, *group.sinks)] + [n for n, _ in group.constants]
-        if group.is_closed and not any(node.name in excluded for node in edited):
+        is_known = group.is_plain or not scheme.is_first_release
+        is_fit = (
+            group.is_closed and is_known and integer_nodes.issuperset(map(name_of, group.gates))
+        )
+        if is_fit and not any(node.name in excluded for node in edited):
+            floors = {name_of(operand(gate, 0)): reach_of(gate)[0] for gate in group.gates}
             ceilings = {name_of(value): top for value, top in group.ceilings.items()}
             names = [name_of(value) for value in group.tensors]
-            yield Site("group", group.axis, names, group.sinks, group.sources, ceilings)
+            yield Site("group", group.axis, names, group.sinks, group.sources, ceilings, floors)
 
 
 def _inputs(layers: list[Layer], plan: Plan) -> Iterator[Site]:
@@ -96,7 +112,7 @@ def choose_channel_factors(
     model: ir.Model, plan: Plan, scheme: Scheme, excluded: Collection[str], observer: Observer
 ) -> list[ChannelFactors]:
     """Profile the channels that the draft `plan` rounds, and return the factors worth having."""
-    sites = _find_sites(model, plan, excluded, scheme.steps)
+    sites = _find_sites(model, plan, excluded, scheme)
     seen = Statistics()
     for site in sites:
         read = {layer.inputs[0].name for layer in site.readers}
@@ -106,12 +122,16 @@ def choose_channel_factors(
     observer.profile(model, seen)
 
     weight_noise = _NOISE_AFTER_GPTQ if "gptq" in scheme.steps else 1.0
-    return [
-        ChannelFactors(site.kind, [x.name for x in site.readers or site.sources], choice.exponents)
-        for site in sites
-        if (choice := _choose(site, plan, seen, weight_noise))
-        and choice.gain_db >= _least_gain_db(site, plan, seen)
-    ]
+    chosen = []
+    for site in sites:
+        choice = _choose(site, plan, seen, weight_noise)
+        if choice and choice.gain_db >= _least_gain_db(site, plan, seen):
+            layers = [layer.name for layer in site.readers or site.sources]
+            chosen.append(ChannelFactors(site.kind, layers, choice.exponents))
+            for name in site.floors:
+                depths = seen.profiles[name, site.axis].depths / factors_of(choice.exponents)
+                plan.floors[name] = -_FLOOR_HEADROOM * float(depths.max())
+    return chosen
 
 
 def _least_gain_db(site: Site, plan: Plan, seen: Statistics) -> float:
@@ -120,13 +140,17 @@ def _least_gain_db(site: Site, plan: Plan, seen: Statistics) -> float:
         for name in site.tensors
         if (rounding := plan.activations.get(name)) and not rounding.is_dynamic
     ]
-    return _LEAST_GAIN_ON_FEW_DB if rows and max(rows) < _FEW_ROWS else _LEAST_GAIN_DB[site.kind]
+    if rows and max(rows) < _FEW_ROWS:
+        return _LEAST_GAIN_ON_FEW_DB
+    return _LEAST_GATED_GAIN_DB if site.floors else _LEAST_GAIN_DB[site.kind]
 
 
 def _choose(site: Site, plan: Plan, seen: Statistics, weight_noise: float) -> Choice | None:
     profiles = {n: p for n in site.tensors if (p := seen.profiles.get((n, site.axis)))}
     if not all(profile.is_usable for profile in profiles.values()):
         return None
+    for name, floor in site.floors.items():
+        profiles[name].depths = np.minimum(profiles[name].depths, -floor)
     with np.errstate(all="ignore"):
         readers = [
             Reader(layer, profiles[name_of(layer.inputs[0])], weight_noise)
@@ -135,4 +159,4 @@ def _choose(site: Site, plan: Plan, seen: Statistics, weight_noise: float) -> Ch
         roundings = ((profile, plan.activations.get(name)) for name, profile in profiles.items())
         rounded = [Rounded(profile, how.is_dynamic) for profile, how in roundings if how]
         ceilings = [(profiles[name], ceiling) for name, ceiling in site.ceilings.items()]
-        return choose_factors(rounded, readers, ceilings)
+        return choose_factors(rounded, readers, ceilings, as_integers=bool(site.floors))

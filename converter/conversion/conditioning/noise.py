@@ -25,6 +25,7 @@ _FOLDS = (slice(0, None, 2), slice(1, None, 2))
 # A channel that was nearly silent in calibration may not stay so.
 _FAINTEST = 2.0**-8
 _HEADROOM = 1.25
+_STORED_ERROR = 0.007
 
 
 class Reader:
@@ -81,11 +82,14 @@ def choose_factors(
     rounded: Sequence[Rounded],
     readers: Sequence[Reader],
     ceilings: Sequence[tuple[ChannelProfile, float]] = (),
+    *,
+    as_integers: bool = False,
 ) -> Choice:
     """Return the factors with the least noise from the `rounded` tensors and `readers`' weights.
 
     Channels that fire rarely look quiet in a few samples, and stretching them ruins the range on
     the next. So each recipe is fitted on one half of the runs and scored on the other.
+    With `as_integers`, an integer kernel is to multiply by the factors.
     """
     channels = len(rounded[0].profile.energy)
     untouched = Choice([0] * channels, 0.0)
@@ -96,10 +100,11 @@ def choose_factors(
     for profile, ceiling in ceilings:
         lowest = np.maximum(lowest, np.minimum(_HEADROOM * profile.heights.max(0) / ceiling, 1))
 
-    finals, *by_half = (_recipes(rounded, runs, gains, lowest) for runs in (slice(None), *_FOLDS))
+    recipes = [_recipes(rounded, runs, gains, lowest) for runs in (slice(None), *_FOLDS)]
+    finals, *by_half = [[*map(_storable, x)] for x in recipes] if as_integers else recipes
     noises = np.array([sum(r.weight_noise(factors_of(x)) for r in readers) for x in finals], float)
-    for recipes, unseen in zip(by_half, reversed(_FOLDS), strict=True):
-        for index, exponents in enumerate(recipes):
+    for fitted, unseen in zip(by_half, reversed(_FOLDS), strict=True):
+        for index, exponents in enumerate(fitted):
             noise = sum(tensor.noise(factors_of(exponents), unseen) @ gains for tensor in rounded)
             noises[index] += noise / len(_FOLDS)
     if not (np.isfinite(noises).all() and noises.all()):
@@ -120,6 +125,13 @@ def _recipes(rounded: Sequence[Rounded], runs: slice, gains: Array, lowest: Arra
                 shapes.append(shapes[-1] / weight ** (1 - strength))
     octaves = (np.log2(np.maximum(shape / shape.max(), lowest)) for shape in shapes)
     return [np.round(octave * STEPS_PER_OCTAVE).astype(int) for octave in octaves]
+
+
+def _storable(exponents: Array) -> Array:
+    """Round up to the factors that uint8 holds well, in steps of a 255th of the largest."""
+    points = _ACTIVATION_LEVELS * factors_of(tried := np.arange(-8 * STEPS_PER_OCTAVE, 1))
+    held = tried[np.abs(np.rint(points) / points - 1) < _STORED_ERROR]
+    return np.asarray(held[np.searchsorted(held, exponents)])
 
 
 def _relative(sizes: Array) -> Array:

@@ -1,5 +1,7 @@
 """The scale of each activation, searched on its histogram."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
@@ -10,13 +12,23 @@ from onnxq.conversion.fitting.losses import LOSSES, histogram_divergence
 from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.formats import FORMATS, NumberFormat
-from onnxq.passes.core.graph import Array, is_constant, values_by_name
+from onnxq.passes.core.gates import GATE_OPS, GATE_SUFFIX, reach_of
+from onnxq.passes.core.graph import (
+    Array,
+    is_constant,
+    is_op,
+    name_of,
+    sole_consumer,
+    values_by_name,
+)
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.pointwise import Pointwise
 
 # An integer grid trades clipping for finer steps.
 _CLIPPED_SHARES = np.geomspace(1, 1 / 16, 49)
 _FLAT_SHARES = np.geomspace(1, 1 / 256, 65)
+# Zero must lie on the grid, which shifts its ends.
+_GATE_MARGIN = 1.01
 # A float grid has steps to spare near zero, so it gets room for larger inputs, at the best phase.
 _HEADROOMS = np.geomspace(2, 4, 16, endpoint=False)
 # To KL, a range that keeps a few distinct values and clips all the others seems to lose nothing.
@@ -37,17 +49,31 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
         elif seen is not None and seen.peak and not rounding.is_dynamic:
             grid = FORMATS[rounding.format]
             is_half = grid.is_float and any(n.name in half_nodes for n in values[name].consumers())
+            value, distribution = values[name], statistics.histograms[name].distribution()
+            is_chained = rounding.is_kernel_output and not scheme.is_first_release
+            is_gate = is_chained and (GATE_SUFFIX in name or is_op(value.producer(), *GATE_OPS))
             loss = None
-            if "range_search" in scheme.steps and not is_constant(values[name]):
+            if "range_search" in scheme.steps and not (is_constant(value) or is_gate):
                 loss = scheme.loss
                 searched.append(name)
-            distribution = statistics.histograms[name].distribution()
-            is_seen_through = rounding.is_kernel_output and not scheme.is_first_release
-            function = Pointwise.after(values[name]) if is_seen_through else None
+            low, high = _bounds(value, plan)
             rounding.scale, rounding.zero_point = search_range(
-                distribution, seen, grid, loss, is_half=is_half, function=function
+                replace(distribution, values=distribution.values.clip(low, high)),
+                Range(low=max(seen.low, low), high=min(seen.high, high)),
+                grid,
+                loss,
+                is_half=is_half,
+                function=Pointwise.after(value) if is_chained else None,
             )
     plan.record_step("range_search", searched)
+
+
+def _bounds(value: ir.Value, plan: Plan) -> tuple[float, float]:
+    """Return the values beyond which the tensors of an equalized activation change nothing."""
+    if GATE_SUFFIX in name_of(value) and is_op(gate := sole_consumer(value), *GATE_OPS):
+        low, high = reach_of(gate)
+        return _GATE_MARGIN * low, _GATE_MARGIN * high
+    return plan.floors.get(name_of(value), -np.inf), np.inf
 
 
 def search_range(

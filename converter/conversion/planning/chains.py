@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 import onnx_ir as ir
 
 from onnxq.conversion.planning.scheme import Scheme
+from onnxq.passes.core.gates import GATE_SUFFIX
 from onnxq.passes.core.graph import computed_floats, inputs_of, is_constant, is_op, name_of, operand
 from onnxq.passes.core.layers import Layer, kernel_output
 from onnxq.passes.core.plan import ActivationPlan, Plan
@@ -59,7 +60,10 @@ class IntegerChains:
         return links
 
     def _operands(self, node: ir.Node) -> list[ir.Value]:
-        """Return the inputs that must be integers already. A single number can be made one."""
+        """Return the inputs that must be integers already. Numbers can be made so.
+
+        That is a single one, or the factors that restore an equalized gate's input.
+        """
         first, *others = inputs = inputs_of(node)
         if node.op_type in self._target.scale_sharing_ops:
             return [first]
@@ -67,7 +71,8 @@ class IntegerChains:
             return inputs
         if others and is_op(node, "Add", "Mul") and is_constant(first):
             first, others = others[0], [first]
-        return [first] if others and number_of(others[0], first) else inputs
+        is_exact = GATE_SUFFIX in name_of(node.outputs[0])
+        return [first] if is_exact or (others and number_of(others[0], first)) else inputs
 
     def _has_kernel(self, node: ir.Node) -> bool:
         target = self._target
