@@ -29,6 +29,7 @@ from onnxq.runtime.support import (
     with_explicit_rounding,
     with_seeded_draws,
 )
+from onnxq.runtime.versions import with_kernels
 
 # Larger models reach the runtime through a file, which spares two copies in memory.
 _IN_MEMORY_BYTES = 2**22
@@ -136,7 +137,7 @@ class Runtime:
         self, model: ir.Model, label: str, options: ort.SessionOptions, is_resident: bool = True
     ) -> Session:
         lower_to_runnable_opset(model, label)
-        model, folder = with_seeded_draws(model), None
+        model, folder = with_kernels(with_seeded_draws(model)), None
         source: bytes | Path
         if stored_bytes(model) <= _IN_MEMORY_BYTES:
             source = whole_proto(model).SerializeToString()

@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import all_values, opset_of
+from onnxq.passes.core.graph import all_values, is_op, opset_of
 from onnxq.passes.simplify.store_constants import FIRST_FREE_IR_VERSION
 
 # By the minor number of each release that takes more: its newest IR version, opset and ai.onnx.ml.
@@ -27,6 +27,12 @@ _FIRST_RELEASE_OF_OP = {
     "MoE": 23,
     "TensorScatter": 25,
 }
+# Opset 22 only added bfloat16 to these, and the runtime has no kernels for that version.
+_BFLOAT16_OPSET = 22
+_LEFT_BEHIND_OPS = (
+    *("GlobalLpPool", "MaxRoiPool", "Multinomial", "RandomNormal", "RandomNormalLike"),
+    *("RandomUniform", "RandomUniformLike", "RoiAlign"),
+)
 _T = ir.DataType
 _FIRST_RELEASE_OF_TYPE = {_T.INT4: 19, _T.UINT4: 19}
 _FIRST_IR_OF_TYPE = {
@@ -54,7 +60,21 @@ def oldest_runtime(model: ir.Model) -> str | None:
     takers = [n for n, limits in _RELEASES.items() if all(map(int.__le__, needs, limits))]
     late = [_FIRST_RELEASE_OF_OP.get(node.op_type, 0) for node in model.graph.all_nodes()]
     late += [_FIRST_RELEASE_OF_TYPE.get(dtype, 0) for dtype in _types_in(model)]
-    return f"1.{max(takers[0], *late, 0)}" if takers else None
+    return f"1.{max(takers[0], *late, 0)}" if takers and not _lacks_kernels(model) else None
+
+
+def with_kernels(model: ir.Model) -> ir.Model:
+    """Return `model`, or a copy at opset 21 if it must be that to run. bf16 raises it to 22."""
+    if opset_of(model) != _BFLOAT16_OPSET or not _lacks_kernels(model):
+        return model
+    copy = model.clone()
+    copy.opset_imports[""] = _BFLOAT16_OPSET - 1
+    return copy
+
+
+def _lacks_kernels(model: ir.Model) -> bool:
+    nodes = model.graph.all_nodes()
+    return opset_of(model) >= _BFLOAT16_OPSET and any(is_op(n, *_LEFT_BEHIND_OPS) for n in nodes)
 
 
 def _types_in(model: ir.Model) -> set[ir.DataType]:
