@@ -104,7 +104,7 @@ class Plan:
     fingerprint: str | None = None
     """Of the graph and the weights that the plan was made for."""
     other_weights: dict[str, WeightPlan] | None = None
-    """By tensor. None in a replay of a plan from before 0.4, which converted only layers."""
+    """By tensor. None in a replay of a plan from 0.2, which converted only layers."""
 
     @property
     def integer_layers(self) -> list[str]:

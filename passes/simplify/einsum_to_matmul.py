@@ -59,6 +59,7 @@ def _rewrite(editor: Editor, node: ir.Node, source: ir.Value, weight: ir.Value) 
     if len(columns) > 1:
         shape = target(*(sizes[x] for x in columns))
         product = editor.append_to(product, "Reshape", shape, suffix="product")
+        node.outputs[0].shape = None
     if (order := [(rows + columns).index(x) for x in result]) != sorted(order):
         editor.append_to(product, "Transpose", suffix="transposed", perm=order)
 

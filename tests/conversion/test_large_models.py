@@ -2,6 +2,8 @@
 
 import pytest
 from fixtures.digits import DIGITS, pixels
+from fixtures.models import linear, random_weight
+from graphs.judging import normal_feeds, worst_sqnr
 
 import onnxq
 from onnxq.runtime import session
@@ -16,3 +18,14 @@ def test_a_large_model_compares_alike_and_is_not_timed(monkeypatch):
     assert frugal.layers == usual.layers
     assert frugal.outputs["output"].rank == pytest.approx(usual.outputs["output"].rank, abs=1)
     assert onnxq.convert(DIGITS, precision="fp16", data=data).evidence.latency_ms is None
+
+
+@pytest.mark.parametrize("precision", ["int8_weight", "int4_weight"])
+def test_a_large_model_is_verified_on_the_kernels_of_a_default_session(monkeypatch, precision):
+    model, feeds = linear(random_weight(shape=(256, 64)), 4), normal_feeds(8, x=(4, 256))
+    usual = onnxq.convert(model, precision=precision, data=feeds)
+    monkeypatch.setattr(session, "_MOST_WEIGHTS_HELD", 0)
+    large = onnxq.convert(model, precision=precision, data=feeds)
+    assert large.evidence.sqnr_db == pytest.approx(usual.evidence.sqnr_db, abs=0.01)
+    reported = onnxq.compare(model, large.model, data=feeds).outputs["y"].rank
+    assert reported == pytest.approx(worst_sqnr(model, large.model, feeds), abs=0.01)

@@ -51,7 +51,7 @@ class Replay:
 
     @property
     def knows_only_layers(self) -> bool:
-        """Whether it is from before 0.4. The model is then prepared and fitted as it was then."""
+        """Whether it is from 0.2. The model is then prepared and fitted as it was then."""
         return self._document.other_weights is None
 
     @property

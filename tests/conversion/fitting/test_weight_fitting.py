@@ -44,7 +44,7 @@ def fit(model, x, *steps, precision="int4_weight", activations=None, **options):
     for moments in statistics.moments.values():
         moments.add(x)
         moments.flush()
-    return fit_weights(model, plan, chosen, statistics)
+    return fit_weights(model, plan, chosen, statistics, {})
 
 
 def errors(model, x, fitted):

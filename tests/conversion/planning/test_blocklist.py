@@ -5,9 +5,16 @@ import pytest
 from graphs.judging import parsed
 
 import onnxq
+from onnxq.conversion.planning import signal
 
 FEEDS = [{"x": x} for x in np.random.default_rng(0).uniform(1, 2, (8, 4, 8)).astype(np.float32)]
 EYE = np.eye(8, dtype=np.float32)
+
+
+@pytest.fixture
+def offsets_ignored(monkeypatch):
+    """For graphs whose output moves so little about its mean that this would keep them too."""
+    monkeypatch.setattr(signal, "_LEAST_HALF_DB", 0)
 
 
 def graph(nodes, **constants):
@@ -46,7 +53,7 @@ def test_a_tensor_needs_room_to_double(factor, nodes):
         ("ReduceSumSquare(a)", 8.0),
     ],
 )
-def test_a_square_or_a_sum_needs_far_more_room(growing, near):
+def test_a_square_or_a_sum_needs_far_more_room(growing, near, offsets_ignored):
     nodes = f"a = Mul(h, k) big = {growing} back = Sqrt(big) y = Neg(back)"
     constants = {"two": 2.0, "axis": np.int64(1)}
     assert kept(graph(nodes, k=near, **constants), "too high") == "back big"
@@ -135,7 +142,7 @@ def test_the_faintest_values_count_under_a_root_a_logarithm_or_a_division(reader
 
 
 @pytest.mark.parametrize(("gain", "nodes"), [(4.5, "log p rest"), (1.5, "")])
-def test_a_faint_difference_keeps_the_digits_of_its_operands(gain, nodes):
+def test_a_faint_difference_keeps_the_digits_of_its_operands(gain, nodes, offsets_ignored):
     model = graph(
         "a = Mul(h, k) p = Sigmoid(a) rest = Sub(one, p) log = Log(rest) y = Neg(log)",
         k=np.float32([gain, *[0.1] * 7]),

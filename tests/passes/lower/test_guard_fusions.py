@@ -29,8 +29,8 @@ def check_in_a_default_session(model, expected, tolerance=1e-5):
     ("nodes", "expected"),
     [
         ("h = Relu(x)", "LeakyRelu"),
-        ("r = Relu(x) h = Transpose(r)", "LeakyRelu Transpose"),
-        ("r = Relu(x) h = MaxPool<kernel_shape=[1,2]>(r)", "LeakyRelu MaxPool"),
+        ("r = Relu(x) h = Transpose(r)", "Relu Transpose Sum"),
+        ("r = Relu(x) h = MaxPool<kernel_shape=[1,2]>(r)", "Relu MaxPool Sum"),
     ],
 )
 def test_a_relu_before_float8_survives(nodes, expected):
@@ -44,7 +44,7 @@ def test_a_relu_in_a_subgraph_survives():
 
 @pytest.mark.parametrize(
     ("after", "expected"),
-    [("", "Sum"), ("Transpose(h)", "Sum Transpose"), ("Relu(h)", "LeakyRelu")],
+    [("", "Sum"), ("Transpose(h)", "Transpose Sum"), ("Relu(h)", "LeakyRelu")],
 )
 @pytest.mark.parametrize(
     ("op", "shape", "weight"),
@@ -61,6 +61,30 @@ def test_the_bias_of_a_float8_layer_survives(op, shape, weight, after, expected)
     stored = np.ones(weight, FLOAT8.dtype)
     model = graph(nodes, shape, stored=stored, tiny=1e-6, b=[1.0, -2.0, 0.5, 3.0])
     check_in_a_default_session(model, f"{ROUND} DequantizeLinear {op} {expected} {ROUND}")
+
+
+def test_a_float8_product_and_its_bias_do_not_become_a_gemm():
+    nodes = f"{rounded('x', 'd')} w = DequantizeLinear(stored, s, z) h = MatMul(d, w) y = Add(h, b)"
+    constants = {"stored": np.ones((4, 4), FLOAT8.dtype), "b": (4,)}
+    expected = f"{ROUND} DequantizeLinear MatMul Sum"
+    check_in_a_default_session(graph(nodes, "2,3,4", **constants), expected)
+    check_untouched(GuardFusions(), graph(nodes, "3,4", **constants))
+
+
+@pytest.mark.parametrize(
+    ("shape", "nodes", "expected"),
+    [
+        ("3,2,4", "h = Transpose<perm=[1,0,2]>(x)", "Transpose"),
+        ("4,6", "t = Transpose(x) h = Reshape(t, parts)", "Transpose Reshape"),
+    ],
+)
+def test_a_float16_product_is_parted_from_a_moved_batch_axis(shape, nodes, expected):
+    def product():
+        text = f"(float16[{shape}] x) => (y) {{{nodes} y = MatMul(h, w)}}"
+        return build(text, w=np.eye(4, dtype=np.float16), parts=[2, 3, 4])
+
+    check(GuardFusions(), model := product(), f"{expected} Sum MatMul")
+    assert_same_outputs(model, product(), optimize=True)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +106,6 @@ def test_a_float32_norm_between_float16_nodes_keeps_its_types(centre, expected):
         ("h = Relu(x)", np.uint8(0)),
         ("h = Conv(x, w, b)", np.int8(0)),
         ("h = Conv(x, w)", FLOAT8),
-        ("h = Transpose(x)", FLOAT8),
         ("r = Relu(x) h = Tanh(r)", FLOAT8),
         ("n = Cast<to=10>(x) r = Cast<to=1>(n) h = Tanh(r)", FLOAT8),
     ],
