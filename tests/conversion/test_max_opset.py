@@ -12,12 +12,15 @@ NODES = {
     "split": "a, b = Split<axis=2, num_outputs=2>(h) y = Concat<axis=2>(b, a)",
     "shape": "s = Shape<start=0>(h) y = Reshape<allowzero=1>(h, s)",
     "mean": "m = ReduceMean(h, last) y = Sub(h, m)",
+    "branch": """s = ReduceMax<keepdims=0>(h) c = Equal(s, s) y = If(c) <
+        then_branch=a () => (float[N,4,32] t) {t = HardSwish(h)},
+        else_branch=b () => (float[N,4,32] e) {e = Identity(h)}>""",
 }
 
 
 def network(nodes="y = Relu(h)", opset=21):
     text = f"g (float[N,4,32] x) => (float[N,4,32] y) {{h = MatMul(x, w) {nodes}}}"
-    return parsed(text, opset, w=(32, 32), gain=(32,), last=np.array([-1]))
+    return parsed(text, opset, w=(32, 32), gain=(32,), last=np.array([-1]), none=np.zeros(2, int))
 
 
 def opset_of(model):
@@ -36,6 +39,13 @@ def test_a_newer_model_is_brought_down(kind, precision, opset):
     assert not onnxq.compare(model, converted, data=FEEDS[8:]).unmatched
 
 
+def test_a_plain_model_goes_below_opset_13():
+    model = network("m = ReduceMean(h, last) d = Sub(h, m) y = Relu(d)")
+    converted = onnxq.convert(model, precision="fp16", max_opset=11).model
+    assert opset_of(converted) == 11
+    assert worst_sqnr(model, converted, FEEDS) > 50
+
+
 def test_an_older_model_is_not_raised_to_it():
     assert onnxq.convert(network(opset=14), precision="fp16", max_opset=18).opset == 14
 
@@ -52,9 +62,17 @@ def test_a_precision_that_needs_more_is_refused():
         onnxq.convert(network(), precision="fp8", max_opset=17)
 
 
-def test_an_operator_with_no_older_form_is_named():
-    with pytest.raises(onnxq.OnnxqError, match=r"--max-opset is 13.*it has no Trilu"):
-        onnxq.convert(network("y = Trilu(h)"), precision="fp16", max_opset=13)
+@pytest.mark.parametrize(
+    ("nodes", "reason"),
+    [
+        ("y = Trilu(h)", "opset 13 has no Trilu"),
+        ("y = Pad(h, none, , last)", "the Pad of opset 13 has no axes, which Pad_0 needs"),
+        ("i = Cast<to=6>(h) r = Relu(i) y = Cast<to=1>(r)", "Relu.*int32"),
+    ],
+)
+def test_a_node_with_no_older_form_is_named(nodes, reason):
+    with pytest.raises(onnxq.OnnxqError, match=rf"--max-opset is 13.*{reason}"):
+        onnxq.convert(network(nodes), precision="fp16", max_opset=13)
 
 
 def test_the_summary_and_inspect_name_the_oldest_runtime(onnxq_cli, tmp_path):

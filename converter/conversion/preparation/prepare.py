@@ -6,7 +6,8 @@ import onnx_ir as ir
 
 from onnxq.conversion.preparation.constants import fold_constants
 from onnxq.conversion.preparation.float_types import compute_in_float32
-from onnxq.conversion.preparation.opsets import with_opset, within_opset
+from onnxq.conversion.preparation.max_opset import within_opset
+from onnxq.conversion.preparation.opsets import with_opset
 from onnxq.conversion.preparation.overlaps import overlapping_weights
 from onnxq.data.inputs import InputSpec
 from onnxq.passes.core.editor import run_passes
@@ -44,12 +45,12 @@ def prepare(
     Given a `precision`, it brings every weight into a form that can take it.
     """
     model = with_opset(original.model.clone(), opset, label)
-    if max_opset is not None:
-        model = within_opset(model, max_opset, label)
     run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps())
     kept = overlapping_weights(model) if precision else set()
     run_passes(model, FoldTransposes(kept))
     fold_constants(model, runtime, label, kept)
+    if max_opset is not None:
+        model = within_opset(model, max_opset, runtime, label, kept)
     if precision:
         expose_layers(model, precision)
         compute_in_float32(model, precision)
