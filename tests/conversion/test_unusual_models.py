@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from graphs.heavy.judging import channel_sqnr
 from graphs.judging import interface, normal_feeds, parsed, session, worst_sqnr
 
 import onnxq
@@ -50,6 +51,16 @@ def test_what_comes_before_the_layers_keeps_its_float64_digits():
     feeds = [{"x": feed["x"].astype(float) + 1.7e9} for feed in FEEDS]
     converted = onnxq.convert(model, precision="int8", data=feeds[:12]).model
     assert worst_sqnr(model, converted, feeds[12:]) > 24
+
+
+@pytest.mark.parametrize(("offset", "last_op"), [(1.0, "Cast"), (1.7e9, "Add")])
+def test_a_last_bias_goes_with_its_layer_unless_it_needs_float64(offset, last_op):
+    text = "g (double[N,64] x) => (double[N,64] y) {h = MatMul(x, w) y = Add(h, b)}"
+    model = parsed(text, w=W, b=np.full(64, offset))
+    feeds = [{"x": feed["x"].astype(float)} for feed in FEEDS]
+    converted = onnxq.convert(model, precision="int8_weight").model
+    assert converted.graph.node[-1].op_type == last_op
+    assert channel_sqnr(model, converted, feeds) > 30
 
 
 def test_every_command_takes_a_classifier_that_ends_in_a_zipmap(tmp_path):

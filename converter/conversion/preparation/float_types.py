@@ -5,18 +5,29 @@ What comes before the first of them and after the last keeps its type, which it 
 
 from collections.abc import Iterable
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.formats import FLOAT_TYPES
-from onnxq.passes.core.graph import has_type, inputs_of, is_op, name_of, operand, reachable
-from onnxq.passes.core.layers import is_layer
+from onnxq.passes.core.graph import (
+    array_of,
+    has_type,
+    inputs_of,
+    is_op,
+    name_of,
+    operand,
+    reachable,
+)
+from onnxq.passes.core.layers import Layer, is_layer
 from onnxq.passes.core.precisions import Precision
 from onnxq.passes.core.weights import is_weight
 from onnxq.passes.quantize.cast_floats import CastFloats
 from onnxq.passes.simplify.remove_no_ops import RemoveNoOps
 
 _OTHER_FLOATS = (ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+# In units of the largest weight. float32 then still resolves the product to 14 bits.
+_LARGEST_BIAS = 2**10
 
 
 def compute_in_float32(model: ir.Model, precision: Precision) -> None:
@@ -41,10 +52,19 @@ def _network_in(model: ir.Model, dtype: ir.DataType) -> list[ir.Node]:
         for node in nodes
         if any(is_weight(v) or (takes_all and is_layer(node)) for v in own(inputs_of(node)))
     ]
+    weighted += [add for node in weighted if is_layer(node) and (add := _bias_node(Layer(node)))]
     after = reachable(weighted, lambda n: (r for v in own(n.outputs) for r in v.consumers()))
     before = set(reachable(weighted, lambda n: (v.producer() for v in own(inputs_of(n)))))
     # A Cast away from the type would otherwise round to it first.
     return [n for n in after if own(inputs_of(n)) and (n in before or _leaves(n, dtype))]
+
+
+def _bias_node(layer: Layer) -> ir.Node | None:
+    """A bias belongs to its layer, unless it is an offset that float32 has too few digits for."""
+    if not (layer.bias_slot and layer.bias and layer.weight):
+        return None
+    bias, weight = (float(np.abs(array_of(x)).max(initial=0)) for x in (layer.bias, layer.weight))
+    return layer.bias_slot[0] if bias <= _LARGEST_BIAS * weight else None
 
 
 def _leaves(node: ir.Node, dtype: ir.DataType) -> bool:
