@@ -3,6 +3,7 @@
 import re
 import sys
 from importlib import import_module
+from itertools import product
 
 import pytest
 from graphs.awkward_graphs import CASES
@@ -14,16 +15,16 @@ PRECISIONS = ("fp16", "int8", "fp8")
 SHORT = {
     # Its only layer stays float32, for the mask.
     ("mask_inside_bias", "fp16"): "only 0% of the weighted layers are fp16",
-    # The offset is just too small for the rule that would keep its layer in float32.
-    ("offset_output", "fp16"): "31.4 dB as written, under 35",
-    # An integer Conv rounds its result with one scale, which these results suit badly.
-    ("masked_logits_after_conv", "int8"): "5.1 dB in a default session, under 20",
-    ("offset_output", "int8"): "15.2 dB in a default session, under 20",
+    # An integer Conv rounds its result with one scale, which this result suits badly.
     ("old_softmax", "int8"): "13.0 dB in a default session, under 20",
-    ("uneven_outputs", "int8"): "1.2 dB in a default session, under 20",
     # Samples are not followed into SequenceMap, so only its weight is rounded.
     ("sequence_map", "fp8"): "only 0% of the weighted layers are fp8",
 }
+# Those whose layer computes in float32 to keep the signal, which the checker counts against it.
+SPARED = [
+    *product(("masked_logits_after_conv", "offset_output"), ("fp16", "int8")),
+    ("uneven_outputs", "int8"),
+]
 # Another CPU sums in another order.
 _SLACK_DB = 0.5
 
@@ -64,10 +65,19 @@ def test_every_field_graph_passes(check, precision):
 
 
 @pytest.mark.parametrize(
-    ("name", "precision"), [(n, p) for n in CASES for p in PRECISIONS if (n, p) not in SHORT]
+    ("name", "precision"), [x for x in product(CASES, PRECISIONS) if x not in [*SHORT, *SPARED]]
 )
 def test_an_awkward_graph_passes(check, name, precision):
     assert complaint(check, CASES[name](), precision) is None
+
+
+@pytest.mark.parametrize(("name", "precision"), SPARED)
+def test_a_spared_layer_keeps_the_signal(check, name, precision):
+    case = CASES[name]()
+    model = check.converted(case, precision, check.convert_with_onnxq)
+    assert check.narrow_share(model, precision) == 0
+    expected, actual = (check.run(x, case.feeds) for x in (case.model, model))
+    assert check.worst_sqnr(expected, actual) > check.MIN_SQNR_DB[precision]
 
 
 @pytest.mark.parametrize(("name", "precision"), SHORT)

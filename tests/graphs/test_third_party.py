@@ -12,15 +12,16 @@ from graphs.third_party_feeds import feeds_for
 from PIL import Image
 
 import onnxq
+from onnxq.conversion.planning.front_ends import FRONT_END_REASON
 
 PRECISIONS = ("fp16", "int8", "fp8")
 # The SQNR of the worst output, in dB. Each floor is 2 to 3 dB under what is measured.
 FLOORS = {
-    "basic_pitch_nmp": (28, 5, 14),
+    "basic_pitch_nmp": (55, 34, 28),
     "deeplab_v3_tflite": (52, 29, 15),
     "mnist_cntk": (68, 34, 22),
     "ppocr_v2_cls": (56, 24, 17),
-    "silero_vad_16k_op15": (54, 7, 11),
+    "silero_vad_16k_op15": (54, 7, 7),
     "ultraface_rfb320": (66, 43, 36),
     "yolox_nano": (41, 14, 9),
     "yunet_n_dynamic": (51, 10, 13),
@@ -38,10 +39,12 @@ def path_of(shared):
 def compared(shared, path_of):
     def convert_and_compare(name, precision, calibrating, scoring):
         source, data = path_of(name), feeds_for(name, shared, "train", calibrating + 1)
-        result = onnxq.convert(source, precision=precision, data=data, samples=calibrating)
+        # An iterator gives its first samples, so the floors do not depend on a draw.
+        result = onnxq.convert(source, precision=precision, data=iter(data), samples=calibrating)
         onnx.checker.check_model(result.model, full_check=True)
         assert interface(result.model) == interface(onnx.load(source))
-        assert result.to_dict()["layer_counts"][precision] >= 0.8 * len(result.plan.layers)
+        layers = [x for x in result.plan.layers.values() if x.reason != FRONT_END_REASON]
+        assert result.to_dict()["layer_counts"][precision] >= 0.8 * len(layers) > 0
         comparison = onnxq.compare(
             source, result.model, data=feeds_for(name, shared, "val", scoring)
         )
@@ -61,7 +64,7 @@ def test_converts_and_compares(compared, name, precision):
     assert FLOORS[name][PRECISIONS.index(precision)] < worst < np.inf
 
 
-@pytest.mark.parametrize(("precision", "floor"), [("fp16", 64), ("int8", 26), ("fp8", 31)])
+@pytest.mark.parametrize(("precision", "floor"), [("fp16", 64), ("int8", 26), ("fp8", 28)])
 def test_a_model_that_gives_only_a_class_is_judged_by_its_logits_too(compared, precision, floor):
     comparison = compared("gesture_lstm", precision, 32, 32)
     assert comparison.outputs["class_ids"].max_abs == 0
