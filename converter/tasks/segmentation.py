@@ -38,7 +38,7 @@ class Segmentation(Task):
             if not is_array(output, "fiub") or output.ndim not in (3, 4) or not output.size:
                 continue
             shape = output.shape if output.ndim == 4 else (len(output), 1, *output.shape[1:])
-            planes = {1: shape[2:], 3: shape[1:3]}
+            planes = {1: shape[2:], 3: shape[1:3]} if output.ndim == 4 else {1: shape[2:]}
             axes = [axis for axis in planes if image and _is_map_of(planes[axis], image[1:])]
             axis = min(axes or planes, key=shape.__getitem__)
             if shape[axis] > _MOST_CLASSES:

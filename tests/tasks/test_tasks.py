@@ -237,3 +237,10 @@ def test_a_budget_on_agreement_or_on_a_drop_holds_for_any_task():
     assert by_drop.budget.drop == pytest.approx(100 - by_drop.evidence.agreement)
     with pytest.raises(onnxq.OnnxqError, match="judged as a signal"):
         onnxq.compare(model, model, data=images, task="signal", min_agreement=90)
+
+
+def test_a_sequence_as_long_as_its_stride_is_not_taken_for_a_mask():
+    text = "g (float[1,11,128] x) => (float[1,11,8] y) {h = MatMul(x, w) y = Add(h, b)}"
+    model = parsed(text, w=random_weight(shape=(128, 8)), b=random_weight(shape=8))
+    data = {"x": random_weight(shape=(4, 11, 128))}
+    assert onnxq.compare(model, model, data=data).to_dict()["task"] == "signal"
