@@ -6,7 +6,8 @@
   overflows. A Sum with one input parts the two nodes. It also parts a Clip, on which it fails.
 - It moves a float8 QuantizeLinear up through the nodes that only pick values, and a
   DequantizeLinear down through the Reshape with which it makes a Gemm of a MatMul and an Add. Older
-  releases have no float8 kernels for those. Such a Sum stops the first, and replaces the Add.
+  releases have no float8 kernels for those, and from opset 21 it mistypes the second for int8.
+  Such a Sum stops the first, and replaces the Add.
 - It fuses a Cast at either end of a spelled-out norm, or within it, and mistypes the result.
 - It crashes as it moves a Cast, its own included, from between a MatMul and a Transpose of the
   batch axis, unless both operands have one rank. Such a Sum prevents both.
@@ -24,12 +25,14 @@ from onnxq.passes.core.graph import (
     is_float,
     is_op,
     operand,
+    opset_of,
     rank_of,
     sole_consumer,
 )
 from onnxq.passes.core.weights import is_stored
 
 _HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+_TYPED_OPSET = 21  # A QuantizeLinear can state its type.
 
 
 class GuardFusions(Pass):
@@ -83,8 +86,11 @@ def _casts_in_norm(node: ir.Node) -> bool:
 
 def _part_from_bias(editor: Editor, product: ir.Node) -> None:
     source, add = operand(product, 0).producer(), sole_consumer(product.outputs[0])
-    is_float8 = is_op(source, "DequantizeLinear") and is_float(operand(source, 0))
-    if is_float8 and is_op(add, "Add") and rank_of(product.outputs[0]) != 2:
+    if not (is_op(source, "DequantizeLinear") and is_op(add, "Add")):
+        return
+    rounded = operand(source, 0)
+    is_mistyped = rounded.dtype == ir.DataType.INT8 and opset_of(editor.model) >= _TYPED_OPSET
+    if (is_float(rounded) or is_mistyped) and rank_of(product.outputs[0]) != 2:
         add.op_type, editor.modified = "Sum", True
 
 
@@ -113,6 +119,8 @@ def _moves_batch_axis(node: ir.Node | None) -> bool:
 
 def _is_repacked_badly(product: ir.Node) -> bool:
     left, right = (operand(product, index).producer() for index in (0, 1))
+    if is_op(right, "Transpose"):  # The runtime first folds it into the weight.
+        right = operand(right, 0).producer()
     if not is_op(right, "DequantizeLinear") or is_op(left, "DequantizeLinear"):
         return False
     stored, scale = operand(right, 0), operand(right, 1)

@@ -63,9 +63,10 @@ def test_the_bias_of_a_float8_layer_survives(op, shape, weight, after, expected)
     check_in_a_default_session(model, f"{ROUND} DequantizeLinear {op} {expected} {ROUND}")
 
 
-def test_a_float8_product_and_its_bias_do_not_become_a_gemm():
+@pytest.mark.parametrize("zero", [FLOAT8, np.int8(0)])
+def test_a_signed_product_and_its_bias_do_not_become_a_gemm(zero):
     nodes = f"{rounded('x', 'd')} w = DequantizeLinear(stored, s, z) h = MatMul(d, w) y = Add(h, b)"
-    constants = {"stored": np.ones((4, 4), FLOAT8.dtype), "b": (4,)}
+    constants = {"stored": np.ones((4, 4), zero.dtype), "b": (4,), "zero": zero}
     expected = f"{ROUND} DequantizeLinear MatMul Sum"
     check_in_a_default_session(graph(nodes, "2,3,4", **constants), expected)
     check_untouched(GuardFusions(), graph(nodes, "3,4", **constants))
@@ -85,6 +86,16 @@ def test_a_float16_product_is_parted_from_a_moved_batch_axis(shape, nodes, expec
 
     check(GuardFusions(), model := product(), f"{expected} Sum MatMul")
     assert_same_outputs(model, product(), optimize=True)
+
+
+@pytest.mark.parametrize("step", ["", "Transpose"])
+def test_a_subgraph_may_restore_an_outer_weight(step):
+    restored = f"d = DequantizeLinear(stored, scales) w = {step}(d)"
+    nodes = restored if step else "w = DequantizeLinear(stored, scales)"
+    constants = {"stored": np.eye(32, dtype=np.int8), "scales": np.linspace(1, 2, 32)}
+    model = graph("y = " + branch(f"{nodes} t = MatMul(x, w)"), "4,32", **constants)
+    expected = f"If DequantizeLinear {step} Sum MatMul Neg"
+    check_in_a_default_session(model, " ".join(expected.split()))
 
 
 @pytest.mark.parametrize(
