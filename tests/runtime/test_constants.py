@@ -7,8 +7,8 @@ from fixtures.passes import assert_same_outputs, branch, build, ops
 
 import onnxq
 from onnxq.conversion.preparation import prepare
-from onnxq.conversion.preparation.constants import fold_constants
 from onnxq.passes.core.protos import flaw_of
+from onnxq.runtime.constants import fold_constants
 from onnxq.runtime.session import Runtime
 
 
@@ -83,5 +83,5 @@ def test_the_warning_is_among_the_conversions_own(monkeypatch):
     def give_up(model, *_):
         logging.getLogger("onnxq.preparation").warning("not folded")
 
-    monkeypatch.setattr(prepare, "fold_constants", give_up)
+    monkeypatch.setattr(prepare, "store_weights", give_up)
     assert "not folded" in onnxq.convert(linear(random_weight()), precision="fp16").warnings

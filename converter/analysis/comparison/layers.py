@@ -78,7 +78,7 @@ class LayerComparer:
         return [
             LayerError(
                 name=name,
-                alias=self._aliases[name],
+                alias=self._aliases.get(name, name),
                 op=self._layers[name].node.op_type,
                 precision=precision_of(self.pairing.nodes[name]),
                 cumulative=probe.cumulative.result_if_any(),

@@ -6,7 +6,6 @@ import onnx
 import onnx.inliner
 import onnx_ir as ir
 
-from onnxq.conversion.preparation.constants import fold_constants
 from onnxq.conversion.preparation.opsets import (
     ConversionError,
     changed_ops,
@@ -22,6 +21,7 @@ from onnxq.passes.core.protos import flaw_of, skeleton
 from onnxq.passes.core.schemas import definition_version
 from onnxq.passes.simplify.spell_for_opset import FIRST_SPELLED_OPSET, SpellForOpset, misfit_of
 from onnxq.passes.simplify.store_constants import StoreConstants
+from onnxq.runtime.constants import fold_constants
 from onnxq.runtime.named import infer_afresh
 from onnxq.runtime.session import Runtime
 

@@ -4,24 +4,23 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnxq.conversion.preparation.constants import fold_constants
 from onnxq.conversion.preparation.float_types import compute_in_float32
 from onnxq.conversion.preparation.max_opset import within_opset
 from onnxq.conversion.preparation.opsets import with_opset
-from onnxq.conversion.preparation.overlaps import overlapping_weights
 from onnxq.data.inputs import InputSpec
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import fed_inputs, is_op, name_of
+from onnxq.passes.core.overlaps import overlapping_weights
 from onnxq.passes.core.precisions import Precision
 from onnxq.passes.simplify.fold_affine import FoldAffine
 from onnxq.passes.simplify.fold_padding import FoldPadding
-from onnxq.passes.simplify.fold_transposes import FoldTransposes
 from onnxq.passes.simplify.name_nodes import NameNodes
 from onnxq.passes.simplify.normalize_gemm import NormalizeGemm
 from onnxq.passes.simplify.pool_means import PoolMeans
 from onnxq.passes.simplify.remove_no_ops import RemoveNoOps
 from onnxq.passes.simplify.store_constants import StoreConstants
-from onnxq.runtime.exposed import expose_layers
+from onnxq.runtime.constants import fold_constants
+from onnxq.runtime.exposed import expose_layers, store_weights
 from onnxq.runtime.named import Named, infer_afresh
 from onnxq.runtime.session import Runtime
 from onnxq.runtime.simplifier import simplified
@@ -47,8 +46,7 @@ def prepare(
     model = with_opset(original.model.clone(), opset, label)
     run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps())
     kept = overlapping_weights(model) if precision else set()
-    run_passes(model, FoldTransposes(kept))
-    fold_constants(model, runtime, label, kept)
+    store_weights(model, kept, runtime, label)
     if max_opset is not None:
         model = within_opset(model, max_opset, runtime, label, kept)
     if precision:

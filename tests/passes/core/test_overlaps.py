@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from fixtures.passes import build
 
-from onnxq.conversion.preparation.overlaps import overlapping_weights
+from onnxq.passes.core.overlaps import overlapping_weights
 
 BOUNDS = {f"n{x}": np.array([x]) for x in (0, 16, 32, 48, 64)}
 
