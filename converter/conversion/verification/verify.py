@@ -67,9 +67,10 @@ def speed_of(model: ir.Model, plan: Plan, scorer: Scorer) -> Speed:
 
 def _unfused_layers(optimized: onnx.ModelProto, plan: Plan) -> list[str]:
     """Return the integer layers that still run in float32, behind a DequantizeLinear."""
-    wanted = set(plan.integer_layers)
+    # One layer's name may extend another's, as in an attention that was taken apart.
+    wanted, names = set(plan.integer_layers), set(plan.layers)
     nodes, _ = nodes_and_graphs(optimized)
-    found = {_origin_of(node.name, wanted) for node in nodes if node.op_type in _FLOAT_KERNELS}
+    found = {_origin_of(node.name, names) for node in nodes if node.op_type in _FLOAT_KERNELS}
     return [name for name in plan.layers if name in wanted and name in found]
 
 
