@@ -76,6 +76,22 @@ def test_a_table_is_as_narrow_as_its_trial_allows(is_faint, expected):
     assert result.evidence.sqnr_db > 35
 
 
+def test_a_long_bias_beside_a_table_is_not_worth_rounding():
+    text = "g (float[256,1024] x) => (float[256,1024] y) {h = Add(x, table) y = Add(h, bias)}"
+    result = onnxq.convert(parsed(text, table=(256, 1024), bias=(1024,)), precision="int8_weight")
+    assert result.to_dict()["other_weights"] == {"table": "int8_weight"}
+
+
+def test_the_float_products_of_an_attention_are_not_blamed_on_its_projection():
+    text = """g (float[2,32,64] x) => (float[2,32,64] y) {
+        y = com.microsoft.Attention<num_heads=2>(x, w, b)}"""
+    model = parsed(text, w=(64, 192), b=(192,))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    result = onnxq.convert(model, precision="int8", data=normal_feeds(8, x=(2, 32, 64)))
+    assert large_types(result.model) == ["INT8"]
+    assert not result.evidence.unfused
+
+
 def test_a_mask_of_infinities_is_left_alone():
     mask = np.triu(np.full((64, 64), -np.inf, np.float32), 1)
     text = "g (float[64,64] x) => (float[64,64] y) {h = Add(x, mask) y = Softmax(h)}"

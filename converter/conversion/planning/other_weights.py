@@ -21,6 +21,7 @@ Trial = Callable[[Mapping[ir.Value, str]], float]
 
 # Together under this share of all weights, constants are not worth a trial.
 _WORTHWHILE_SHARE = 0.02
+_CRUMBS_SHARE = 0.005
 _MOST_SINGLE_TRIALS = 8
 _HARMLESS_DB = {"fp16": 45.0, "bf16": 35.0}
 _HARMLESS_QUANTIZED_DB = 30.0
@@ -49,8 +50,16 @@ def plan_other_weights(
             entries[name_of(value)] = WeightPlan("fp8_weight" if is_float8 else "int8_weight")
     total = sum(size_of(value) for value in constants_of(model) if is_float(value))
     if doubtful and sum(map(size_of, doubtful)) >= _WORTHWHILE_SHARE * total:
-        entries |= _by_trial(sorted(doubtful, key=size_of, reverse=True), scheme, trial)
+        entries |= _by_trial(_without_crumbs(doubtful, total), scheme, trial)
     return entries
+
+
+def _without_crumbs(weights: list[ir.Value], total: int) -> list[ir.Value]:
+    """Return the largest first. The smallest, such as biases, would add noise and save nothing."""
+    ranked, left_out = sorted(weights, key=size_of, reverse=True), 0
+    while (left_out := left_out + size_of(ranked[-1])) < _CRUMBS_SHARE * total:
+        ranked.pop()
+    return ranked
 
 
 def wide_weights(model: ir.Model, plan: Plan, scheme: Scheme) -> list[ir.Value]:
