@@ -1,11 +1,13 @@
 """Intel's OpenVINO. It picks the type of float nodes for each device, so they stay float32."""
 
+from onnxq.passes.lower.fold_recurrent_weights import FoldRecurrentWeights
 from onnxq.targets.target import FNUZ_TYPES, Target, words
 
 TARGET = Target(
     name="openvino",
     title="OpenVINO",
     provider="OpenVINO",
+    lowering=lambda _: [FoldRecurrentWeights()],
     refused_ops=words("""
         Bernoulli BitCast CausalConvWithState CumProd DequantizePacked Det Expm1 GeGLU
         GroupedMatMul ImageDecoder LinearAttention Log1p LogCumSumExp MelWeightMatrix Optional

@@ -112,3 +112,12 @@ def test_what_inspect_calls_refused_does_not_load(weight, flags, message):
     assert message in onnxq.inspect(model, target="openvino").problems[0].message
     with pytest.raises(RuntimeError):
         compiled(model)
+
+
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_a_recurrent_layer_compiles_beside_an_integer_one(op, gates):
+    text = f"""g (float[T,2,32] x) => (float[T,1,2,32] y) {{
+        h = {op}<hidden_size=32>(x, w, r) y = MatMul(h, v)}}"""
+    model = parsed(text, w=(1, gates * 32, 32), r=(1, gates * 32, 32), v=(32, 32))
+    result, _ = check_on_openvino(model, normal_feeds(24, x=(4, 2, 32)), "int8")
+    assert result.size_bytes < 0.4 * model.ByteSize()
