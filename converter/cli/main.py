@@ -1,5 +1,6 @@
 """The `onnxq` command: its sub-commands, and how failures end."""
 
+import gc
 import io
 import signal
 import sys
@@ -23,6 +24,7 @@ from onnxq.passes.core.errors import OnnxqError, VerificationError
 _CHECK_FAILED = 1
 _BAD_INPUT = 2
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Commands(click.Group):
@@ -92,4 +94,6 @@ def main() -> None:
     # A redirected stream may have an encoding that lacks the letters of a path or a node's name.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # A graph is many small objects that live long, which the collector would visit over and over.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     cli(prog_name="onnxq")
