@@ -27,6 +27,9 @@ def with_explicit_rounding(model: ir.Model) -> ir.Model:
     """Return a copy that computes 16-bit nodes in float32 and rounds every result."""
     copy = model.clone()
     run_passes(copy, EmulateHalfPrecision(HALF_TYPES))
+    # The runtime infers them again in less time than they take to write.
+    for value in (value for node in copy.graph if not node.domain for value in node.outputs):
+        value.shape = value.shape if value.is_graph_output() else None
     return copy
 
 

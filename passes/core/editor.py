@@ -1,14 +1,18 @@
 """The contract of a pass, and the edits that passes are made of."""
 
 import abc
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.graph import Array, all_values, name_of, read, subgraphs_of
+
+_MOST_VALUES_KEPT = 2**12
 
 
 class Editor:
@@ -17,8 +21,13 @@ class Editor:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self.modified = False
-        self._taken = {*map(name_of, all_values(model)), *map(name_of, model.graph.all_nodes())}
         self._uses: Counter[str] = Counter()
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        """Gathered late, since most passes find nothing to add."""
+        model = self.model
+        return {*map(name_of, all_values(model)), *map(name_of, model.graph.all_nodes())}
 
     def nodes(self) -> list[ir.Node]:
         """Return the nodes that every graph has now, in graph order."""
@@ -53,7 +62,7 @@ class Editor:
     ) -> ir.Value:
         """Store a function of constants, by default of the first one's shape and type.
 
-        It is computed each time it is read, so that a large model is never twice in memory.
+        A large one is computed each time it is read, so that a model is never twice in memory.
         """
         tensors = [source.const_value for source in sources if source.const_value is not None]
         result_type = dtype or tensors[0].dtype
@@ -63,7 +72,8 @@ class Editor:
             return ir.Tensor(np.asarray(result, result_type.numpy(), order="C"))
 
         result_shape = ir.Shape(tensors[0].shape.numpy() if shape is None else shape)
-        lazy = ir.LazyTensor(evaluate, result_type, result_shape)
+        is_small = math.prod(result_shape.numpy()) <= _MOST_VALUES_KEPT
+        lazy = ir.LazyTensor(evaluate, result_type, result_shape, cache=is_small)
         return self.constant(near, name_of(sources[0]), lazy)
 
     def before(
@@ -90,7 +100,7 @@ class Editor:
     ) -> ir.Node:
         """Insert a node before `anchor`."""
         name = self.fresh_name(f"{outputs[0].name}/{op_type}")
-        node = ir.node(op_type, inputs, attributes, outputs=outputs, name=name)
+        node = _node(op_type, inputs, attributes, outputs, name)
         anchor.prepend(node)
         self.modified = True
         return node
@@ -108,9 +118,7 @@ class Editor:
             value.shape = ir.Shape([None] * len(value.shape))
         value.replace_all_uses_with(result, replace_graph_outputs=True)
         name = self.fresh_name(f"{result.name}/{op_type}")
-        producer.append(
-            ir.node(op_type, [value, *operands], attributes, outputs=[result], name=name)
-        )
+        producer.append(_node(op_type, [value, *operands], attributes, [result], name))
         self.modified = True
         return result
 
@@ -142,6 +150,7 @@ class Editor:
     def remove(self, node: ir.Node) -> None:
         """Take out a node whose results nothing reads."""
         assert node.graph is not None
+        self._taken.update(map(name_of, (node, *node.outputs)))  # Its names are not free again.
         for inner in (child for graph in subgraphs_of(node) for child in graph.all_nodes()):
             inner.resize_inputs(0)
         node.graph.remove(node, safe=True)
@@ -182,6 +191,20 @@ def run_passes(model: ir.Model, *passes: ir.passes.PassBase) -> bool:
 def retype(value: ir.Value, dtype: ir.DataType) -> None:
     """Change the type of one tensor. Type objects may be shared, so they are never edited."""
     value.type = ir.TensorType(dtype)
+
+
+def _node(
+    op_type: str,
+    inputs: Sequence[ir.Value | None],
+    attributes: dict[str, Any],
+    outputs: Sequence[ir.Value],
+    name: str,
+) -> ir.Node:
+    # onnx-ir takes longer to tell an attribute's kind than to make the node.
+    known = {k: ir.AttrInt64(k, x) for k, x in attributes.items() if isinstance(x, int)}
+    if len(known) == len(attributes):
+        return ir.Node("", op_type, inputs, list(known.values()), outputs=outputs, name=name)
+    return ir.node(op_type, inputs, attributes, outputs=outputs, name=name)
 
 
 def _copy_of(kind: ir.TypeProtocol | None) -> ir.TypeProtocol | None:

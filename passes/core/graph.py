@@ -144,8 +144,13 @@ def reads_of(node: ir.Node) -> list[ir.Value]:
 def all_values(model: ir.Model) -> Iterator[ir.Value]:
     """Yield every named value of every graph once."""
     for graph in model.graphs():
-        results = [value for node in graph for value in node.outputs if value.name]
-        yield from dict.fromkeys([*graph.inputs, *graph.initializers.values(), *results])
+        yield from values_in(graph)
+
+
+def values_in(graph: ir.Graph) -> list[ir.Value]:
+    """Return the named values of one graph, without those of its subgraphs."""
+    results = [value for node in graph for value in node.outputs if value.name]
+    return list(dict.fromkeys([*graph.inputs, *graph.initializers.values(), *results]))
 
 
 def fed_inputs(model: ir.Model) -> list[ir.Value]:

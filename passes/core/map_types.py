@@ -13,7 +13,7 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """Read `proto`, which loses its map types."""
     graph = proto.graph
     for value in (*graph.input, *graph.output, *graph.value_info):
-        if _holds_map(value.type):
+        if holds_map(value.type):
             value.metadata_props.add(key=_KEY, value=value.type.SerializeToString().hex())
             value.ClearField("type")
     return ir.from_proto(proto)
@@ -35,6 +35,6 @@ def map_type_of(value: ir.Value) -> onnx.TypeProto | None:
     return None if stored is None else onnx.TypeProto.FromString(bytes.fromhex(stored))
 
 
-def _holds_map(kind: onnx.TypeProto) -> bool:
+def holds_map(kind: onnx.TypeProto) -> bool:
     is_sequence = kind.HasField("sequence_type")
-    return _holds_map(kind.sequence_type.elem_type) if is_sequence else kind.HasField("map_type")
+    return holds_map(kind.sequence_type.elem_type) if is_sequence else kind.HasField("map_type")

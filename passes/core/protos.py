@@ -1,12 +1,12 @@
 """Protobufs whose weights live elsewhere, which keeps ONNX's tools quick and under 2 GB."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import onnx
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import all_values, name_of
-from onnxq.passes.core.map_types import from_proto, to_proto
+from onnxq.passes.core.graph import name_of, subgraphs_of, values_in
+from onnxq.passes.core.map_types import holds_map, to_proto
 
 # Shape inference reads smaller tensors, such as the target of a Reshape.
 INLINE_BYTES = 1024
@@ -70,12 +70,32 @@ def infer_types(model: ir.Model) -> None:
         for size in output.type.tensor_type.shape.dim if output.name in computed else ():
             size.Clear()
     try:
-        inferred = from_proto(onnx.shape_inference.infer_shapes(proto, data_prop=True))
+        inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     except onnx.shape_inference.InferenceError:
         # Following sizes through arithmetic fails on some sound graphs, such as merged decoders.
-        inferred = from_proto(onnx.shape_inference.infer_shapes(proto))
+        inferred = onnx.shape_inference.infer_shapes(proto)
     declared = {*model.graph.inputs, *model.graph.outputs}
-    for value, twin in zip(all_values(model), all_values(inferred), strict=True):
-        if value.type is None or value not in declared:
-            value.type = twin.type or value.type
-            value.shape = twin.shape if twin.shape is not None else value.shape
+    shapes: dict[bytes, ir.Shape | None] = {}
+    for value, kind in _paired(model.graph, inferred.graph):
+        if value.type is not None and value in declared:
+            continue
+        if kind is not None and not holds_map(kind):
+            if (key := kind.SerializeToString()) not in shapes:
+                shapes[key] = ir.serde.deserialize_type_proto_for_shape(kind)
+            value.type = ir.serde.deserialize_type_proto_for_type(kind) or value.type
+            value.shape = value.shape if shapes[key] is None else shapes[key]
+        elif (tensor := value.const_value) is not None:
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+
+
+def _paired(
+    graph: ir.Graph, proto: onnx.GraphProto
+) -> Iterator[tuple[ir.Value, onnx.TypeProto | None]]:
+    """Yield each value with its type in `proto`, which is quicker than reading all of that."""
+    kinds = {info.name: info.type for info in (*proto.value_info, *proto.input, *proto.output)}
+    yield from ((value, kinds.get(name_of(value))) for value in values_in(graph))
+    for node, twin in zip(graph, proto.node, strict=True):
+        if subgraphs := list(subgraphs_of(node)):
+            twins = [g for a in twin.attribute for g in ([a.g] if a.HasField("g") else a.graphs)]
+            for pair in zip(subgraphs, twins, strict=True):
+                yield from _paired(*pair)
