@@ -4,7 +4,8 @@ Verification, budgets, `compare`, `eval`, `finetune` and the report all score a 
 that they cannot disagree.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from typing import Any, Self
 
@@ -18,12 +19,18 @@ from onnxq.data.streams import Stream
 from onnxq.io import progress
 from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
+from onnxq.passes.core.graph import name_of
+from onnxq.runtime.recent import Recent
 from onnxq.runtime.session import Runtime, Session
+from onnxq.runtime.sharing import shelf_for
 from onnxq.runtime.support import computes_in
 from onnxq.targets.foreign import lowered_for
 from onnxq.tasks.config import TaskConfig
 from onnxq.tasks.metrics import flattened
 from onnxq.tasks.probe import Outputs
+
+_DEFAULT = "default"
+_SHARED_BYTES = 2**27
 
 
 def outputs_of(stream: Stream, batch: Batch) -> Outputs:
@@ -40,14 +47,24 @@ def _unzipped(output: Any) -> Any:
 def sessions_for(
     model: ir.Model, label: str, runtime: Runtime, *, is_timed: bool = False
 ) -> Iterator[Session]:
-    """Yield the sessions that a model is scored in. The first is the one that a user would open.
+    """Yield the sessions that a model is scored in. The first is the one that a user would open."""
+    return (open_() for open_ in _openers(model, label, runtime, is_timed).values())
 
-    The CPU runs most float16 nodes in float32 without rounding between them, which hides the
-    overflow that a GPU would show. Such a model is also run as written.
+
+def _openers(
+    model: ir.Model, label: str, runtime: Runtime, is_timed: bool = False
+) -> dict[str, Callable[[], Session]]:
+    """The CPU runs most float16 nodes in float32 without rounding between them.
+
+    That hides the overflow that a GPU would show, so such a model is also run as written.
     """
-    yield runtime.open(lowered_for(runtime.provider, model, label), label, is_timed=is_timed)
-    if computes_in(model, ir.DataType.FLOAT16):
-        yield runtime.open_as_written(model, label)
+
+    def default() -> Session:
+        return runtime.open(lowered_for(runtime.provider, model, label), label, is_timed=is_timed)
+
+    if not computes_in(model, ir.DataType.FLOAT16):
+        return {_DEFAULT: default}
+    return {_DEFAULT: default, "as written": lambda: runtime.open_as_written(model, label)}
 
 
 def worst_of(scores: Iterable[Score]) -> Score:
@@ -56,8 +73,13 @@ def worst_of(scores: Iterable[Score]) -> Score:
     )
 
 
+def _is_small(outputs: Outputs, names: list[str], count: int) -> bool:
+    arrays = [x for x in outputs.values() if isinstance(x, np.ndarray) and x.dtype.kind in "biuf"]
+    return len(arrays) == len(names) and count * sum(x.nbytes for x in arrays) <= _SHARED_BYTES
+
+
 class Scorer:
-    """Stores the original's answers, so that it need not stay loaded beside its rival."""
+    """Stores the original's answers, so that a large one need not stay loaded beside its rival."""
 
     def __init__(
         self,
@@ -70,6 +92,7 @@ class Scorer:
         uses_labels: bool = False,
     ) -> None:
         self.original, self.runtime, self._uses_labels = original, runtime, uses_labels
+        self._of_original, self._of_rival = Recent(), Recent()
         self._answer(batches)
         first = first_answers(zip(batches, self.answers, strict=True))
         self.rubric = Rubric.of(original.model, first, config, is_synthetic)
@@ -80,11 +103,25 @@ class Scorer:
         other._answer(batches)
         return other
 
-    def open(self, model: ir.Model, label: str) -> Session:
-        return next(sessions_for(model, label, self.runtime))
+    def recent(self, model: ir.Model) -> Recent:
+        """Return where the sessions of `model` are kept, for scorers on other samples too."""
+        return self._of_original if model is self.original.model else self._of_rival
 
-    def score(self, model: ir.Model, label: str) -> Score:
-        return worst_of(map(self.score_in, sessions_for(model, label, self.runtime)))
+    def open(self, model: ir.Model, label: str) -> Session:
+        open_ = _openers(model, label, self.runtime)[_DEFAULT]
+        return self.recent(model).get(model, _DEFAULT, open_)
+
+    def score(self, model: ir.Model, label: str, *, gives_up_db: float = -math.inf) -> Score:
+        """Below `gives_up_db` the score may be from one session, and so higher than the worst.
+
+        The default session comes last: for float16, loading it takes the square of the nodes.
+        """
+        scores: list[Score] = []
+        for name, open_ in reversed(_openers(model, label, self.runtime).items()):
+            scores.insert(0, self.score_in(self.recent(model).get(model, name, open_)))
+            if scores[0].least_db < gives_up_db:
+                break
+        return worst_of(scores)
 
     def score_in(self, session: Session) -> Score:
         runs = progress.track(self.batches, "Checking the outputs", len(self.batches))
@@ -96,9 +133,21 @@ class Scorer:
         return self._score_of(self.answers)
 
     def _answer(self, batches: Spool[Batch]) -> None:
-        stream = Stream(self.open(self.original.model, self.original.label))
-        runs = progress.track(batches, "Running the original", len(batches))
-        self.batches, self.answers = batches, Spool(outputs_of(stream, batch) for batch in runs)
+        """The jobs of a batch run the original once, if its answers are small arrays."""
+        self.batches, model = batches, self.original.model
+        with shelf_for(model, batches, (self.runtime, "answers")) as shelf:
+            numbers = [str(number) for number in range(len(batches))]
+            names = [name_of(value) for value in model.graph.outputs]
+            if shelf and len(found := shelf.take(numbers)) == len(numbers):
+                rows = (found[number].values() for number in numbers)
+                self.answers = Spool[Outputs](dict(zip(names, x, strict=True)) for x in rows)
+                return
+            stream = Stream(self.open(model, self.original.label))
+            runs = progress.track(batches, "Running the original", len(batches))
+            self.answers = Spool(outputs_of(stream, batch) for batch in runs)
+            if shelf and all(_is_small(x, names, len(batches)) for x in self.answers):
+                states = ({str(i): x[name] for i, name in enumerate(names)} for x in self.answers)
+                shelf.put(dict(zip(numbers, states, strict=True)))
 
     def _score_of(self, outputs: Iterable[Outputs]) -> Score:
         meter = ScoreMeter(self.rubric, "the model", uses_labels=self._uses_labels)

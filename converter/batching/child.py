@@ -95,7 +95,7 @@ def _record_of(step: Step, task: Task, outcome: Outcome) -> Record:
     """Do the step, unless its record still holds."""
     # Imported late, so that the process ends with the batch even while these load.
     from onnxq.batching import inputs, steps
-    from onnxq.conversion.calibration import sharing
+    from onnxq.runtime import sharing
 
     # Jobs on one source share its export: the first makes it, and the others wait.
     with _turn_at(step.name, task) if step.kind == "export" else nullcontext():

@@ -19,6 +19,7 @@ from onnxq.batching.worker import Outcomes
 from onnxq.batching.workspace import Workspace
 from onnxq.io.atomic import explained
 from onnxq.io.remote.urls import shown
+from onnxq.passes.core.precisions import PRECISIONS
 
 logger = logging.getLogger(__name__)
 
@@ -97,10 +98,13 @@ def _in_order(jobs: Sequence[Job]) -> list[Job]:
     """Keep each group together, so that its statistics can soon go.
 
     Within it, precisions take turns: two jobs of one precision would wait for the same statistics.
+    Those that watch few tensors come last, since the others may have gathered all that they need.
     """
-    groups: dict[str, list[tuple[int, Job]]] = defaultdict(list)
+    groups: dict[str, list[tuple[tuple[int, bool], Job]]] = defaultdict(list)
     turns = Counter[tuple[str, object]]()
     for job in jobs:
-        turns[kind := (job.group, job.settings.get("precision"))] += 1
-        groups[job.group].append((turns[kind], job))
+        turns[kind := (job.group, name := job.settings.get("precision"))] += 1
+        precision = PRECISIONS.get(str(name))
+        watches_few = bool(precision and not (precision.activations or precision.is_float8))
+        groups[job.group].append(((turns[kind], watches_few), job))
     return [job for group in groups.values() for _, job in sorted(group, key=lambda x: x[0])]

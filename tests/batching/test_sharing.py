@@ -10,7 +10,9 @@ from fixtures.models import linear, random_weight
 from fixtures.peers import attention, samples_for
 
 import onnxq
-from onnxq.conversion.calibration import observe, sharing
+from onnxq.conversion.calibration import observe
+from onnxq.io import progress
+from onnxq.runtime import sharing
 
 REUSED = "Reusing the statistics"
 
@@ -41,23 +43,52 @@ def test_reused_statistics_give_the_same_file(shared_in, monkeypatch, network, p
     assert shared_in(model, **options) == alone
 
 
-def test_other_weights_samples_or_collectors_are_gathered_anew(shared_in, caplog):
+def test_other_weights_or_samples_are_gathered_anew(shared_in, caplog):
     caplog.set_level(logging.INFO, "onnxq")
     base = {"precision": "fp8", "data": {"x": random_weight(2, (24, 64))}, "centering": False}
     shared_in(linear(random_weight()), **base)
     shared_in(linear(random_weight(1)), **base)
-    for change in ({"data": {"x": random_weight(3, (24, 64))}}, {"samples": 8}, {"gptq": False}):
+    for change in ({"data": {"x": random_weight(3, (24, 64))}}, {"samples": 8}):
         shared_in(linear(random_weight()), **base | change)
     assert REUSED not in caplog.text
     shared_in(linear(random_weight()), **base, loss="kld")
     assert REUSED in caplog.text
 
 
+@pytest.mark.parametrize("network", ["convolutions", "attention"])
+def test_precisions_take_what_they_can_from_each_other(shared_in, monkeypatch, network):
+    model = attention() if network == "attention" else DIGITS
+    data = samples_for(model) if network == "attention" else {"input": pixels()[:24]}
+
+    def is_same(precision, **options):
+        options |= {"precision": precision, "data": data, "centering": False}
+        alone = onnxq.convert(model, **options).model.SerializeToString()
+        with monkeypatch.context() as patch:
+            if precision not in ("fp8_weight", "fp8"):
+                patch.setattr(observe, "Tracer", None)
+            return shared_in(model, **options) == alone
+
+    # The second and third find only some of their statistics, and the others need no run.
+    assert is_same("fp8_weight", gptq=False) and is_same("fp8_weight") and is_same("fp8")
+    assert is_same("int8_weight") and is_same("int4_weight") and is_same("fp16")
+
+
+def test_the_original_answers_once(shared_in):
+    shown = []
+    token = progress.display.set(lambda items, what, total: shown.append(what) or iter(items))
+    try:
+        for precision in ("int8", "fp16"):
+            shared_in(DIGITS, precision=precision, data={"input": pixels()[:160]})
+    finally:
+        progress.display.reset(token)
+    assert shown.count("Running the original") == 1
+
+
 def test_damaged_statistics_are_gathered_again(shared_in, tmp_path):
     options = {"precision": "int8", "data": {"input": pixels()[:8]}}
     first = shared_in(DIGITS, **options)
     files = list(tmp_path.glob("*.npz"))
-    assert len(files) == 2
+    assert len(files) == 3
     for length, file in enumerate(files):
         file.write_bytes(file.read_bytes()[: 500 * length])
     assert shared_in(DIGITS, **options) == first

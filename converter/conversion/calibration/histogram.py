@@ -14,6 +14,8 @@ from onnxq.passes.core.graph import Array
 
 _BINS = 2**16
 _VALUES_OF_A_SAMPLE = 2**14
+# Below this, squares in float32 may have vanished.
+_LEAST_ENERGY = 1e-25
 _PENDING_VALUES = 2**17
 _PENDING_SAMPLES = 128
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
@@ -34,7 +36,7 @@ class Histogram:
     def __init__(self) -> None:
         self._keys = np.zeros(0, np.uint16)
         self._masses = np.zeros((2, 0))
-        self._pending: list[tuple[Array, tuple[float, float]]] = []
+        self._pending: list[tuple[Array, complex]] = []
         self._pending_values = self._samples = 0
 
     def add(self, values: Array) -> None:
@@ -45,11 +47,16 @@ class Histogram:
             stride += 1
         picked = np.ascontiguousarray(flat[self._samples % stride :: stride])
         self._samples += 1
-        finite = picked[np.isfinite(picked)]
-        if not (energy := float(np.square(finite, dtype=np.float64).sum())):
-            return
-        keys = (finite.view(np.uint32) >> 16).astype(np.uint16)
-        self._pending.append((keys, (flat.size / picked.size, 1 / energy)))
+        weight = flat.size / max(picked.size, 1)
+        with np.errstate(all="ignore"):
+            energy = float(picked @ picked)
+        if not _LEAST_ENERGY < energy < math.inf:
+            picked = picked[np.isfinite(picked)]
+            if not (energy := float(np.square(picked, dtype=np.float64).sum())):
+                return
+        keys = (picked.view(np.uint32) >> 16).astype(np.uint16)
+        # As the two parts of a complex number, the count and the share are added in one pass.
+        self._pending.append((keys, complex(weight, 1 / energy)))
         self._pending_values += keys.size
         if self._pending_values >= _PENDING_VALUES or len(self._pending) >= _PENDING_SAMPLES:
             self._merge()
@@ -76,10 +83,13 @@ class Histogram:
     def _merge(self) -> None:
         if not self._pending:
             return
-        chunks, weights = zip(*self._pending, strict=True)
-        keys = np.concatenate([self._keys, *chunks]).astype(np.intp)
-        added = np.repeat(np.array(weights).T, [len(chunk) for chunk in chunks], axis=1)
-        dense = [np.bincount(keys, mass, _BINS) for mass in np.hstack([self._masses, added])]
-        hit = np.flatnonzero(dense[0] > 0)
-        self._keys, self._masses = hit.astype(np.uint16), np.stack([row[hit] for row in dense])
+        dense = np.zeros(_BINS, complex)
+        dense[self._keys] = self._masses[0] + 1j * self._masses[1]
+        for keys, masses in self._pending:
+            np.add.at(dense, keys, masses)
+        hit = np.flatnonzero(dense.real > 0)
+        self._keys, self._masses = (
+            hit.astype(np.uint16),
+            np.stack([dense.real[hit], dense.imag[hit]]),
+        )
         self._pending, self._pending_values = [], 0

@@ -1,17 +1,16 @@
 """The mean and the correlations of what a layer's weights are multiplied by."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import Layer
 from onnxq.passes.core.windows import Window
 
-# Products of few rows are limited by memory, not arithmetic.
-_ROWS_AT_ONCE = 512
+# A product of fewer rows than its block is wide is limited by memory, and waiting rows fill that.
+_FEWEST_ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE = 96, 512
 
 
 class Moments:
@@ -23,30 +22,39 @@ class Moments:
     def __init__(self, layer: Layer, rows_of_a_run: int, widest: int) -> None:
         self._layer, self._rows_of_a_run = layer, rows_of_a_run
         self._random = np.random.default_rng(0)
+        self._patches = None if layer.is_product else _Patches(layer)
         self._pending: list[Array] = []
+        self._pending_rows = 0
         groups, _, columns = layer.matrix_shape
         blocks, width = block_layout(columns, widest) if widest else (0, 0)
         self._sum = np.zeros((groups, columns))
         self._gram = np.zeros((groups, blocks, width, width), np.float32)
+        self._rows_at_once = min(max(width, _FEWEST_ROWS_AT_ONCE), _MOST_ROWS_AT_ONCE)
         self.rows = 0
 
     def add(self, values: Array) -> None:
         if not values.size:
             return
-        rows = self._pick_rows(values) if self._layer.is_product else self._pick_patches(values)
-        self._pending.append(rows.reshape(len(rows), *self._sum.shape))
-        if sum(map(len, self._pending)) >= _ROWS_AT_ONCE:
+        if self._patches:
+            picked = self._patches.take(values, self._choose)
+        else:
+            rows = values.reshape(-1, values.shape[-1])
+            picked = rows[self._choose(len(rows))].T
+        self._pending.append(picked)
+        self._pending_rows += picked.shape[1]
+        if self._pending_rows >= self._rows_at_once:
             self.flush()
 
     def flush(self) -> None:
         if not self._pending:
             return
-        rows, self._pending = np.concatenate(self._pending), []
-        self.rows += len(rows)
-        self._sum += rows.sum(0)
+        count, pending = self._pending_rows, self._pending
+        self.rows, self._pending_rows, self._pending = self.rows + count, 0, []
+        columns = np.concatenate(pending, 1).reshape(*self._sum.shape, count)
+        self._sum += columns @ np.ones(count, np.float32)
         if self._gram.size:
-            blocks = np.ascontiguousarray(np.moveaxis(self._in_blocks(rows), 0, -2))
-            self._gram += blocks.swapaxes(-1, -2) @ blocks
+            blocks = np.moveaxis(self._in_blocks(columns.swapaxes(1, 2)), 1, -1)
+            self._gram += blocks @ blocks.swapaxes(-1, -2)
 
     @property
     def is_usable(self) -> bool:
@@ -81,17 +89,37 @@ class Moments:
         return split_columns(rows, blocks, width)
 
     def _choose(self, count: int) -> Array:
-        size = min(self._rows_of_a_run, count)
-        return np.sort(self._random.choice(count, size, replace=False))
+        if count <= self._rows_of_a_run:
+            return np.arange(count)
+        return np.sort(self._random.choice(count, self._rows_of_a_run, replace=False))
 
-    def _pick_rows(self, values: Array) -> Array:
-        rows = values.reshape(-1, values.shape[-1])
-        return np.asarray(rows[self._choose(len(rows))])
 
-    def _pick_patches(self, values: Array) -> Array:
-        windows = np.moveaxis(_windows(self._layer, values), 1, values.ndim - 1)
-        positions = windows.shape[: values.ndim - 1]
-        return np.asarray(windows[np.unravel_index(self._choose(math.prod(positions)), positions)])
+class _Patches:
+    """Gathers what some outputs of a Conv see, with no padded copy of the input."""
+
+    def __init__(self, layer: Layer) -> None:
+        kernel = layer.weight_shape[2:]
+        self._window = Window(layer.node, kernel)
+        self._taps = np.indices(kernel).reshape(len(kernel), -1, 1)
+        self._taps *= np.reshape(self._window.dilations, (-1, 1, 1))
+
+    def take(self, values: Array, choose: Callable[[int], Array]) -> Array:
+        """Return [channels × taps, patches], for the patches that `choose` picks of so many."""
+        window, (batch, channels, *sizes) = self._window, values.shape
+        before, after = window.conv_pads(sizes)
+        axes = zip(sizes, before, after, window.spans, window.strides, strict=True)
+        outputs = [(size + a + b - span) // stride + 1 for size, a, b, span, stride in axes]
+        samples, *places = np.unravel_index(choose(batch * math.prod(outputs)), (batch, *outputs))
+        index, is_padding = samples, np.False_
+        for axis, size in enumerate(sizes):
+            reached = self._taps[axis] + (places[axis] * window.strides[axis] - before[axis])
+            index = index * size + reached
+            if before[axis] or after[axis]:
+                is_padding = is_padding | (reached < 0) | (reached >= size)
+        taken = values.swapaxes(0, 1).reshape(channels, -1).take(index.ravel(), 1, mode="clip")
+        if is_padding.any():
+            taken[:, is_padding.ravel()] = 0
+        return taken.reshape(-1, len(samples))
 
 
 def block_layout(columns: int, widest: int) -> tuple[int, int]:
@@ -105,14 +133,3 @@ def split_columns(matrix: Array, blocks: int, width: int, fill: float = 0) -> Ar
     if missing := blocks * width - matrix.shape[-1]:
         matrix = np.pad(matrix, [(0, 0)] * (matrix.ndim - 1) + [(0, missing)], constant_values=fill)
     return matrix.reshape(*matrix.shape[:-1], blocks, width)
-
-
-def _windows(layer: Layer, values: Array) -> Array:
-    """Return a view of what each output of a Conv sees: [batch, channels, *positions, *kernel]."""
-    window = Window(layer.node, layer.weight_shape[2:])
-    before, after = window.conv_pads(values.shape[2:])
-    if any(before + after):
-        values = np.pad(values, [(0, 0), (0, 0), *zip(before, after, strict=True)])
-    windows = sliding_window_view(values, window.spans, tuple(range(2, values.ndim)))
-    steps = tuple(slice(None, None, step) for step in (1, 1, *window.strides, *window.dilations))
-    return np.asarray(windows[steps])

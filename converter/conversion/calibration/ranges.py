@@ -31,7 +31,7 @@ class Range:
     def add(self, values: Array) -> None:
         if not values.size:
             return
-        low, high = float(values.min()), float(values.max())
+        low, high = float(np.minimum.reduce(values, None)), float(np.maximum.reduce(values, None))
         if not math.isfinite(high - low):
             self.add(values[np.isfinite(values)])
             return

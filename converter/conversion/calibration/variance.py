@@ -11,6 +11,7 @@ _VALUES_OF_A_RUN = 2**13
 _MOST_ROWS_OF_A_RUN = 64
 _FEWEST_ROWS = 16
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+_ONES = np.ones(_MOST_ROWS_OF_A_RUN)
 
 
 class ChannelVariance:
@@ -48,16 +49,22 @@ class ChannelVariance:
         stacked = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
         outer, channels, inner = stacked.shape
         count = min(outer * inner, _MOST_ROWS_OF_A_RUN, _VALUES_OF_A_RUN // channels + 1)
-        places = (self._rows + np.arange(count)) * _GOLDEN_RATIO % 1 * outer * inner
-        before, after = np.divmod(
-            np.arange(count) if count == outer * inner else places.astype(int), inner
-        )
-        rows = stacked[before, :, after].astype(np.float64)
+        if count == outer * inner:
+            rows = stacked.swapaxes(1, 2).astype(np.float64, order="C").reshape(count, channels)
+        else:
+            places = np.arange(self._rows, self._rows + count) * _GOLDEN_RATIO % 1 * outer * inner
+            before, after = np.divmod(places.astype(int), inner)
+            # A channel at a time, since a row's values lie far apart.
+            picked = stacked[0].take(after, 1).T if outer == 1 else stacked[before, :, after]
+            rows = picked.astype(np.float64)
         if not self._rows:
-            self._sums = np.pad(rows[:1], [(0, 2), (0, 0)])
+            self._sums = np.zeros((3, channels))
+            self._sums[0] = rows[0]
         if channels == self._sums.shape[1]:
             rows -= self._sums[0]
-            self._sums[1:] += rows.sum(0), np.square(rows).sum(0)
+            ones = _ONES[:count]
+            self._sums[1] += ones @ rows
+            self._sums[2] += ones @ np.square(rows, out=rows)
         else:
             self._sums[:] = np.nan
         self._rows += count

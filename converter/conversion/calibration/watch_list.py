@@ -12,10 +12,14 @@ from onnxq.conversion.calibration.variance import ChannelVariance
 from onnxq.passes.core.graph import is_constant, name_of
 from onnxq.passes.core.layers import Layer, kernel_output, layers_of
 from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
 _ROWS_OF_A_LAYER = 12288
 _WIDEST_BLOCK = 1152
 _NARROWEST_BLOCK = 32
+# An integer convolution gets less, since its input's rounding hides what more would gain.
+_WIDEST_INTEGER_BLOCK, _ROWS_OF_A_COLUMN = 768, 16
+_FEWEST_INTEGER_ROWS, _MOST_INTEGER_ROWS = 2048, 6144
 _CORRELATION_BYTES = 2**29
 
 
@@ -49,13 +53,25 @@ def watch_layer_inputs(
         if plan.layers[name].weight_format and layer.is_linear_map
     ]
     widest = _affordable_width(layers) if correlations else 0
+    # The weight-only precisions then see the same bits, so the jobs of a batch gather them once.
+    statistics.is_unfused = bool(layers) and not plan.activations
     shared: dict[object, Moments] = {}
     for layer in layers:
         # Products of one tensor, such as an attention's query, key and value, see the same rows.
         key = layer.inputs[0] if layer.is_product else layer
         if key not in shared:
-            shared[key] = Moments(layer, math.ceil(_ROWS_OF_A_LAYER / runs), widest)
+            rows, width = _effort(layer, plan, widest)
+            shared[key] = Moments(layer, math.ceil(rows / runs), width)
         statistics.moments[name_of(layer.inputs[0]), layer.name] = shared[key]
+
+
+def _effort(layer: Layer, plan: Plan, widest: int) -> tuple[int, int]:
+    """Return the number of rows to sum over, and the widest block of columns."""
+    if layer.is_product or plan.layers[layer.name].precision not in INTEGER_PRECISIONS:
+        return _ROWS_OF_A_LAYER, widest
+    _, width = block_layout(layer.matrix_shape[2], _WIDEST_INTEGER_BLOCK)
+    rows = min(max(_ROWS_OF_A_COLUMN * width, _FEWEST_INTEGER_ROWS), _MOST_INTEGER_ROWS)
+    return rows, min(widest, _WIDEST_INTEGER_BLOCK)
 
 
 def _affordable_width(layers: list[Layer]) -> int:

@@ -1,5 +1,6 @@
 """The evidence that a converted model loads, answers like the original and is worth having."""
 
+import math
 import time
 from dataclasses import dataclass, field
 
@@ -22,7 +23,7 @@ from onnxq.targets.names import target_named
 
 LABEL = "the converted model"
 _TIMED_RUNS = 40
-_TIMING_BUDGET_S = 1.0
+_TIMING_BUDGET_S = 0.4
 _FLOAT_KERNELS = {*LAYER_OPS, *FUSED_LAYER_OPS, "MatMulNBits"}
 
 
@@ -33,16 +34,17 @@ class Speed:
     original_latency_ms: float | None = None
 
 
-def verify(model: ir.Model, scorer: Scorer) -> Score:
-    """Raise unless `model` is valid and runs."""
+def verify(model: ir.Model, scorer: Scorer, *, gives_up_db: float = -math.inf) -> Score:
+    """Raise unless `model` is valid and runs. One below `gives_up_db` is only partly checked."""
     remedy = "Leave the node out with --skip or --skip-op."
+    flaw = scorer.recent(model).get(model, "flaw", lambda: flaw_of(model))
     # A flaw that the original has too is not the conversion's, and the runtime accepts it.
-    if (flaw := flaw_of(model)) and not flaw_of(scorer.original.model):
+    if flaw and not flaw_of(scorer.original.model):
         raise VerificationError(
             f"The converted model is not valid ONNX, so nothing was written: {flaw} {remedy}"
         )
     try:
-        return scorer.score(model, LABEL)
+        return scorer.score(model, LABEL, gives_up_db=gives_up_db)
     except OnnxqError as error:
         raise VerificationError(f"{error} Nothing was written. {remedy}") from error
 
