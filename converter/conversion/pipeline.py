@@ -1,6 +1,7 @@
 """One conversion, from the user's file to a verified model."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -134,22 +135,28 @@ class Pipeline:
         label = self.original.label
         quantizer = Quantizer(named, label, self.scheme, samples, self.runtime, self.replay)
         quantized = quantizer.run()
-        score, plan = verify(quantized.model, scorer), quantized.plan
-        if set(plan.half_nodes) - set(plan.layers) and not self.replay:
+        plan = quantized.plan
+        sound_db = _SOUND_FP16_DB if self.scheme.is_cast else _SOUND_QUANTIZED_DB
+        may_retreat = set(plan.half_nodes) - set(plan.layers) and not self.replay
+        floor_db = sound_db if may_retreat and plan.half_type == "fp16" else -math.inf
+        score = verify(quantized.model, scorer, gives_up_db=floor_db)
+        if may_retreat:
             # A fault may show in few samples. This is a decision, so calibration's may help.
             is_scarce = samples.verified_on == "held-out" and score.samples < HELD_OUT_SAMPLES
             others = [scorer.on(samples.calibration.spread(HELD_OUT_SAMPLES))] if is_scarce else []
 
-            def least_db(model: ir.Model, own: Score) -> float:
-                return min(x.least_db for x in (own, *(verify(model, y) for y in others)))
+            def least_db(model: ir.Model, own: Score, floor_db: float = -math.inf) -> float:
+                more = (verify(model, x, gives_up_db=floor_db) for x in others)
+                return min(x.least_db for x in (own, *more))
 
-            reached = least_db(quantized.model, score)
-            sound_db = _SOUND_FP16_DB if self.scheme.is_cast else _SOUND_QUANTIZED_DB
-            if score.non_finite or (plan.half_type == "fp16" and reached < sound_db):
+            reached = least_db(quantized.model, score, floor_db)
+            if score.non_finite or reached < floor_db:
                 cautious = quantizer.with_only_layers_in_half(quantized)
                 second = verify(cautious.model, scorer)
                 if least_db(cautious.model, second) > reached + _WORTHWHILE_DB:
                     quantized, score = cautious, second
+                elif score.least_db < floor_db:
+                    score = verify(quantized.model, scorer)
         if score.non_finite and not self._budget:
             worst = ",".join(layer.alias for layer in quantizer.worst_layers(quantized.model)[:3])
             raise VerificationError(
