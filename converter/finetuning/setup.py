@@ -108,9 +108,13 @@ def _stacker(pipeline: Pipeline, teacher: Network, corpus: Corpus, parts: Split)
     items = [first, *([x for x in others if form_of(x) == form_of(first)] or [first])]
     # An item that fills a fixed batch is run by itself.
     is_uniform = corpus.is_uniform and first.count == 1
-    return Stacker(
-        pipeline.inputs, teacher.ranks, are_independent(pipeline, teacher, items), is_uniform
-    )
+    stacks = are_independent(pipeline, teacher, items)
+    if not stacks and first.count == 1:
+        logger.info(
+            "The graph cannot run several samples at once, so they run one by one, which is "
+            "slower. Export it with a dynamic batch axis if you can."
+        )
+    return Stacker(pipeline.inputs, teacher.ranks, stacks, is_uniform)
 
 
 def _identity(

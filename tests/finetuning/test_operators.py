@@ -27,6 +27,39 @@ def assert_like_the_runtime(text, opset=21, **constants):
             )
 
 
+def test_reshapes_and_joins():
+    text = "(float[2,3,4] x) => (y) {{r = Reshape{}(x, to) y = Concat<axis=-1>(r, r)}}"
+    for to in ([6, 4], [0, -1], [-1, 0, 2], [24]):
+        assert_like_the_runtime(text.format(""), to=np.array(to))
+    assert_like_the_runtime(text.format("<allowzero=1>"), to=np.array([1, 24]))
+
+
+@pytest.mark.parametrize(
+    ("body", "stacks"),
+    [
+        ("y = Reshape(x, row)", True),
+        ("y = Concat<axis=1>(token, x)", True),
+        ("y = Resize(x, , , sizes)", True),
+        # The batch comes second here, so growing the first axis would mix the samples.
+        ("t = Transpose<perm=[1,0,2]>(x) r = Reshape(t, turned) y = Softmax<axis=0>(r)", False),
+    ],
+)
+def test_a_fixed_batch_of_one_is_stacked_where_that_gives_the_same(body, stacks):
+    import torch
+
+    from onnxq.finetuning.network.checks import can_stack
+    from onnxq.finetuning.network.network import Network, Run
+    from onnxq.finetuning.ranks import Ranks
+
+    targets = {"row": [1, 12], "sizes": [1, 3, 8], "turned": [3, 1, 4]}
+    constants = {name: np.array(x) for name, x in targets.items()} | {"token": (1, 1, 4)}
+    used = {name: x for name, x in constants.items() if name in body}
+    network = Network(build(f"(float[1,3,4] x) => (y) {{{body}}}", 21, **used), Ranks())
+    rows = torch.tensor(np.random.default_rng(0).normal(size=(3, 3, 4)), dtype=torch.float32)
+    singles = [Run({"x": row[None]}) for row in rows]
+    assert can_stack(network, singles, [Run({"x": rows}, 3)]) == stacks
+
+
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
 def test_random_convolutions(op):
     rng = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from functools import partial
 import onnx_ir as ir
 import torch
 
-from onnxq.finetuning.running import weighted
+from onnxq.finetuning.running import stacking, weighted
 from onnxq.finetuning.running.library import Kernel, Tensor, library_kernel
 from onnxq.finetuning.running.resize import Resize
 from onnxq.passes.core.errors import OnnxqError
@@ -61,9 +61,11 @@ def _gather(node: ir.Node, table: Tensor, indices: Tensor) -> list[Tensor]:
 
 _OWN: dict[str, Callable[..., list[Tensor]]] = {
     "BatchNormalization": weighted.batch_norm,
+    "Concat": stacking.concat,
     "Conv": weighted.conv,
     "ConvTranspose": weighted.conv_transpose,
     "Gather": _gather,
     "Gemm": weighted.gemm,
     "InstanceNormalization": weighted.instance_norm,
+    "Reshape": stacking.reshape,
 }

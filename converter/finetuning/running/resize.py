@@ -10,7 +10,7 @@ import onnx_ir as ir
 import torch
 
 from onnxq.finetuning.running.library import Tensor
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.graph import Array, operand
 from onnxq.runtime.session import Runtime
 from onnxq.runtime.slices import Slice
 
@@ -26,6 +26,7 @@ class Resize:
         if attributes.get_string("keep_aspect_ratio_policy", "stretch") != "stretch":
             raise NotImplementedError("it keeps the aspect ratio")
         self._node, self._opset = node, opset
+        self._batch = shape[0] if (shape := operand(node, 0).shape) else None
         self._matrix = lru_cache(_MATRICES_HELD)(self._measure_matrix)
 
     def __call__(self, x: Tensor, *operands: Tensor) -> list[Tensor]:
@@ -34,6 +35,8 @@ class Resize:
         targets = given[-1] if given else self._node.attributes.get_floats("scales", ())
         axes = self._node.attributes.get_ints("axes", range(x.ndim))
         for axis, target in zip(axes, targets, strict=True):
+            if not axis and target == self._batch and isinstance(target, int):
+                continue  # The size of a fixed batch, of which several may be stacked.
             if target != (x.shape[axis] if isinstance(target, int) else 1):
                 found = self._matrix(x.shape[axis], target, isinstance(target, int))
                 matrix = torch.from_numpy(found).to(x.device)

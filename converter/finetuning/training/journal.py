@@ -17,12 +17,15 @@ _COLUMNS = (
     *("held_out_loss", "held_out_top1", "held_out_top5"),
 )
 _SECONDS_BETWEEN_LINES = 10
+_PACED_STEPS = 20
 
 
 class Journal:
     def __init__(self, steps: int, rows: list[Row]) -> None:
         self.rows, self._steps = rows, steps
         self._shown, self._shown_at = len(rows), time.monotonic()
+        self._began: float | None = None
+        self._seconds: list[float] = []
 
     @property
     def samples_per_second(self) -> float | None:
@@ -32,6 +35,8 @@ class Journal:
     def add_step(
         self, figures: Figures, rate: float, samples: int, seconds: float, *, is_rounded: bool
     ) -> None:
+        self._began = self._began or time.monotonic() - seconds
+        self._seconds.append(seconds)
         setting = {"step": len(self.rows) + 1, "rounded": int(is_rounded), "batch_size": samples}
         speed = {"samples_per_second": samples / max(seconds, 1e-9)}
         self.rows.append({**setting, "lr": rate, **_cells(figures, ""), **speed})
@@ -57,8 +62,23 @@ class Journal:
             loss, top1, top5 = (_mean(recent, key) for key in ("loss", "top1", "top5"))
             figures = in_words(Figures(math.inf if loss is None else loss, top1, top5))
             done, speed = len(self.rows), _speed(recent)
-            logger.info("Step %d/%d: %s, %.1f samples/s", done, self._steps, figures, speed)
+            left = f", {_duration(self._seconds_left())} left" if done < self._steps else ""
+            logger.info("Step %d/%d: %s, %.1f samples/s%s", done, self._steps, figures, speed, left)
         self._shown, self._shown_at = len(self.rows), time.monotonic()
+
+    def _seconds_left(self) -> float:
+        """Steps go at their recent pace, and evaluations take the share that they have so far."""
+        assert self._began is not None
+        overhead = (time.monotonic() - self._began) / max(sum(self._seconds), 1e-9)
+        pace = statistics.median(self._seconds[-_PACED_STEPS:])
+        return (self._steps - len(self.rows)) * pace * overhead
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
 def in_words(figures: Figures) -> str:
