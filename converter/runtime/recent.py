@@ -11,7 +11,7 @@ from onnxq.passes.lower.seed_draws import draws
 T = TypeVar("T")
 
 # Loading takes time for each node and memory for each weight, so heavy models are loaded again.
-_MOST_BYTES = 2**27
+_MOST_BYTES = 2**26
 
 
 class Recent:

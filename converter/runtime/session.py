@@ -96,15 +96,14 @@ class Runtime:
         """Load `model` with no fusion, so that every node computes and rounds as the graph says."""
         if computes_in(model, *HALF_TYPES):
             model = with_explicit_rounding(model)
-        options = self._options()
+        options = self._options(threads)
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = threads or options.intra_op_num_threads
         options.add_session_config_entry("session.disable_prepacking", "1")
         return self._load(model, label, _as_one_of_many(options), not self.is_frugal)
 
-    def open_part(self, model: ir.Model, label: str) -> Session:
+    def open_part(self, model: ir.Model, label: str, threads: int = 0) -> Session:
         """Load a part of a float model, which takes turns with the other parts."""
-        return self._load(model, label, _as_one_of_many(self._options()))
+        return self._load(model, label, _as_one_of_many(self._options(threads)))
 
     def optimized_graph(self, model: ir.Model, label: str) -> onnx.ModelProto:
         """Return the graph that a default session really runs, without its weights."""
@@ -118,10 +117,10 @@ class Runtime:
             self._load(model, label, options)
             return onnx.load(path, load_external_data=False)
 
-    def _options(self) -> ort.SessionOptions:
+    def _options(self, threads: int = 0) -> ort.SessionOptions:
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = cores.share.get() or 0
+        options.intra_op_num_threads = threads or cores.share.get() or 0
         for library in self.custom_ops:
             try:
                 options.register_custom_ops_library(str(Path(library).absolute()))

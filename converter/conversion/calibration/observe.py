@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -18,11 +19,12 @@ from onnxq.data.batches import Batch
 from onnxq.data.padding import is_channels_first, mask_inputs, real_tokens
 from onnxq.io import progress
 from onnxq.io.spool import Spool
-from onnxq.passes.core.graph import array_of, is_constant, is_float32, values_by_name
+from onnxq.passes.core.graph import Array, array_of, is_constant, is_float32, values_by_name
 from onnxq.runtime.cores import workers
+from onnxq.runtime.lanes import lanes_for, side_by_side
 from onnxq.runtime.session import Runtime
 from onnxq.runtime.sharing import shelf_for
-from onnxq.runtime.tracer import Tracer
+from onnxq.runtime.tracer import Seen, Tracer
 
 logger = logging.getLogger(__name__)
 
@@ -106,18 +108,27 @@ class Observer:
     def _gather(
         self, model: ir.Model, watchers: Watchers, shown: Collection[str], what: str
     ) -> None:
-        values, batches = values_by_name(model), self.batches
+        values = values_by_name(model)
         constants = {name for name in watchers.names if is_constant(values[name])}
         with workers() as pool, np.errstate(all="ignore"):
             for name in constants:
                 watchers.show(name, array_of(values[name]), None)
             if watchers.names - constants:
-                tracer = Tracer(model, shown, lambda part: self.runtime.open_part(part, self.label))
-                masks = mask_inputs(model) if self.masks_padding else {}
-                for batch in progress.track(batches, what, len(batches)):
-                    watchers.follow(tracer.run(batch.feed), real_tokens(batch.feed, masks), pool)
-                explored = _RUNS_OF_UNTAKEN_BRANCHES if tracer.has_untaken_branches else 0
-                for batch in islice(batches, explored):
-                    run = tracer.run(batch.feed, explore=True)
-                    watchers.follow(run, real_tokens(batch.feed, masks), pool)
+                watchers.follow(self._steps(model, shown, what, pool), pool)
             watchers.finish(pool)
+
+    def _steps(
+        self, model: ir.Model, shown: Collection[str], what: str, pool: Executor
+    ) -> Iterator[tuple[Array | None, Seen]]:
+        """Yield the tensors of every run, a few at a time, each time after the real tokens."""
+        batches, masks = self.batches, mask_inputs(model) if self.masks_padding else {}
+        lanes, threads = lanes_for(model, self.runtime, len(batches))
+        tracer = Tracer(model, shown, lambda x: self.runtime.open_part(x, self.label, threads))
+
+        def run(batch: Batch, explore: bool = False) -> tuple[Array | None, Iterator[Seen]]:
+            return real_tokens(batch.feed, masks), tracer.run(batch.feed, explore=explore)
+
+        yield from side_by_side(map(run, progress.track(batches, what, len(batches))), lanes, pool)
+        if tracer.has_untaken_branches:
+            explored = islice(batches, _RUNS_OF_UNTAKEN_BRANCHES)
+            yield from side_by_side((run(batch, explore=True) for batch in explored), 1, pool)

@@ -77,10 +77,10 @@ class Watchers:
         by_name = self._of_tokens if self._watches_tokens(name, collector) else self._of_all
         by_name[name] = [other for other in by_name[name] if other is not collector]
 
-    def follow(self, run: Iterator[Seen], tokens: Array | None, pool: Executor) -> None:
-        """Large tensors are shown in threads. Each collector still gets its own in order."""
+    def follow(self, steps: Iterable[tuple[Array | None, Seen]], pool: Executor) -> None:
+        """Take each step with its real tokens. Large tensors are shown in threads, in order."""
         show = _quietly(self.show)
-        for seen in run:
+        for tokens, seen in steps:
             for name, values in seen.items():
                 if name in self._waiting:
                     self._wait_for(name)
