@@ -20,6 +20,7 @@ from onnxq.io.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import stored_bytes, weights_of
 from onnxq.runtime import cores
+from onnxq.runtime.arena import join_arena
 from onnxq.runtime.config import RuntimeConfig
 from onnxq.runtime.providers import CPU, find_provider, load_libraries, options_of, short_name
 from onnxq.runtime.support import (
@@ -74,6 +75,8 @@ class Runtime:
     provider: str = CPU
     is_frugal: bool = False
     """Whether a model that runs as written gives its memory back between runs."""
+    is_pooled: bool = False
+    """Whether the parts of a model share an arena."""
 
     @classmethod
     def of(cls, config: RuntimeConfig) -> "Runtime":
@@ -103,7 +106,10 @@ class Runtime:
 
     def open_part(self, model: ir.Model, label: str, threads: int = 0) -> Session:
         """Load a part of a float model, which takes turns with the other parts."""
-        return self._load(model, label, _as_one_of_many(self._options(threads)))
+        options = _as_one_of_many(self._options(threads))
+        if self.is_pooled:
+            join_arena(options)
+        return self._load(model, label, options)
 
     def optimized_graph(self, model: ir.Model, label: str) -> onnx.ModelProto:
         """Return the graph that a default session really runs, without its weights."""

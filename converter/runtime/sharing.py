@@ -79,7 +79,7 @@ def _key(model: ir.Model, samples: Iterable[object], settings: object, is_fused:
 
     proto = with_external_weights(model, absorb)
     if not is_fused:
-        # A precision may raise the opset. The same nodes then compute alike, but may fuse otherwise.
+        # A precision may raise the opset, under which the same nodes can only fuse otherwise.
         for field in ("opset_import", "ir_version"):
             proto.ClearField(field)  # type: ignore[arg-type, unused-ignore]
     digest.update(proto.SerializeToString(deterministic=True))

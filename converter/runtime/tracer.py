@@ -31,8 +31,8 @@ Run = Generator[Seen, None, list[Any]]
 _Step = tuple[Slice | ir.Node, list[ir.Value]]
 """What to run, and the values that no later step reads."""
 
-_SLICES_OF_A_GRAPH = 16
-_FEWEST_NODES = 24
+_SLICES_OF_A_GRAPH = 32
+_FEWEST_NODES = 12
 FIRST_UNBATCHED_SCAN = 9
 
 

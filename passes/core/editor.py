@@ -150,7 +150,8 @@ class Editor:
     def remove(self, node: ir.Node) -> None:
         """Take out a node whose results nothing reads."""
         assert node.graph is not None
-        self._taken.update(map(name_of, (node, *node.outputs)))  # Its names are not free again.
+        # A name means one tensor, so those that it had are not free again.
+        self._taken.update([name_of(node), *map(name_of, node.outputs)])
         for inner in (child for graph in subgraphs_of(node) for child in graph.all_nodes()):
             inner.resize_inputs(0)
         node.graph.remove(node, safe=True)

@@ -10,7 +10,7 @@ from onnxq.passes.core.layers import Layer
 from onnxq.passes.core.windows import Window
 
 # A product of fewer rows than its block is wide is limited by memory, and waiting rows fill that.
-_FEWEST_ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE = 96, 512
+_FEWEST_ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE = 64, 512
 
 
 class Moments:

@@ -20,6 +20,7 @@ from onnxq.data.padding import is_channels_first, mask_inputs, real_tokens
 from onnxq.io import progress
 from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import Array, array_of, is_constant, is_float32, values_by_name
+from onnxq.runtime.arena import arena_emptied
 from onnxq.runtime.cores import workers
 from onnxq.runtime.lanes import lanes_for, side_by_side
 from onnxq.runtime.session import Runtime
@@ -110,7 +111,7 @@ class Observer:
     ) -> None:
         values = values_by_name(model)
         constants = {name for name in watchers.names if is_constant(values[name])}
-        with workers() as pool, np.errstate(all="ignore"):
+        with arena_emptied(), workers() as pool, np.errstate(all="ignore"):
             for name in constants:
                 watchers.show(name, array_of(values[name]), None)
             if watchers.names - constants:
@@ -123,7 +124,8 @@ class Observer:
         """Yield the tensors of every run, a few at a time, each time after the real tokens."""
         batches, masks = self.batches, mask_inputs(model) if self.masks_padding else {}
         lanes, threads = lanes_for(model, self.runtime, len(batches))
-        tracer = Tracer(model, shown, lambda x: self.runtime.open_part(x, self.label, threads))
+        runtime = replace(self.runtime, is_pooled=lanes > 1)
+        tracer = Tracer(model, shown, lambda part: runtime.open_part(part, self.label, threads))
 
         def run(batch: Batch, explore: bool = False) -> tuple[Array | None, Iterator[Seen]]:
             return real_tokens(batch.feed, masks), tracer.run(batch.feed, explore=explore)

@@ -16,7 +16,7 @@ from onnxq.runtime.tracer import Seen
 # Below this many values, handing a tensor to a thread costs more than the work.
 _WORTH_A_THREAD = 2**14
 # The model runs on while so many bytes of its tensors wait for their collectors.
-_MOST_WAITING_BYTES = 2**25
+_MOST_WAITING_BYTES = 2**23
 _WITH_PADDING = ("ranges", "profiles", "variances")
 
 _quietly = np.errstate(all="ignore")
