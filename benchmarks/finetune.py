@@ -3,6 +3,7 @@
 python benchmarks/finetune.py
 python benchmarks/finetune.py --precisions int8 fp8 --steps 200
 python benchmarks/finetune.py --speed --device cuda
+python benchmarks/finetune.py --speed --fixed-batch --precisions int4_weight
 """
 
 import argparse
@@ -51,13 +52,16 @@ class ProbeRunner:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.workload = workload("resnet18", options.cache, options.shared)
+        self._model = (
+            exported_by_torch(options.cache) if options.fixed_batch else self.workload.model
+        )
         self._data = options.shared / "data/imagenet/train.csv"
 
     def make(self, command: str, precision: str, name: str, flags: Command) -> tuple[Row, Path]:
         stem = f"resnet18.{precision}.{command}-{name}"
         output = self.options.cache / "converted" / f"{stem}.onnx"
         say(f"Making {output}")
-        words = [*ONNXQ, command, self.workload.model, "-o", output, "--data", self._data]
+        words = [*ONNXQ, command, self._model, "-o", output, "--data", self._data]
         words += ["--precision", precision, "--json", *flags]
         done = run(words, self.options.cache / "logs" / f"{stem}.log")
         row = {"precision": precision, "name": f"{command}, {name}", "seconds": done.seconds}
@@ -87,6 +91,17 @@ class ProbeRunner:
             fused = session.run(sample)
             score.add(sample, fused, dict(zip(fused, unfused.run(None, sample.feed), strict=True)))
         return score.figures().get("sqnr_db")
+
+
+def exported_by_torch(cache: Path) -> Path:
+    """Return ResNet-18 as `torch.onnx.export` writes it for one image, with that size inside."""
+    if not (path := cache / "resnet18_batch1.onnx").exists():
+        import timm
+        import torch
+
+        network = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+        torch.onnx.export(network, (torch.zeros(1, 3, 224, 224),), path, external_data=False)
+    return path
 
 
 def accuracy(bench: ProbeRunner, report: Report) -> None:
@@ -149,7 +164,12 @@ def main() -> None:
     parser.add_count("--eval-samples", None, "samples to score; default: all")
     parser.add_argument("--device", default="cpu", help="default: cpu")
     parser.add_argument("--speed", action="store_true", help="samples/s beside plain PyTorch")
+    parser.add_argument(
+        "--fixed-batch", action="store_true", help="time PyTorch's own export for a batch of 1"
+    )
     options = parser.parse_args()
+    if options.fixed_batch and not options.speed:
+        parser.error("--fixed-batch goes with --speed.")
     report = Report("finetune_speed" if options.speed else "finetune", COLUMNS, options)
     (speed if options.speed else accuracy)(ProbeRunner(options), report)
     report.show()
