@@ -20,6 +20,7 @@ from onnxq.io.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import stored_bytes, weights_of
 from onnxq.runtime import cores
+from onnxq.runtime.arena import join_arena
 from onnxq.runtime.config import RuntimeConfig
 from onnxq.runtime.providers import CPU, find_provider, load_libraries, options_of, short_name
 from onnxq.runtime.support import (
@@ -75,6 +76,8 @@ class Runtime:
     provider: str = CPU
     is_frugal: bool = False
     """Whether a model that runs as written gives its memory back between runs."""
+    is_pooled: bool = False
+    """Whether the parts of a model share an arena."""
 
     @classmethod
     def of(cls, config: RuntimeConfig) -> "Runtime":
@@ -97,15 +100,17 @@ class Runtime:
         """Load `model` with no fusion, so that every node computes and rounds as the graph says."""
         if computes_in(model, *HALF_TYPES):
             model = with_explicit_rounding(model)
-        options = self._options()
+        options = self._options(threads)
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = threads or options.intra_op_num_threads
         options.add_session_config_entry("session.disable_prepacking", "1")
         return self._load(model, label, _as_one_of_many(options), not self.is_frugal)
 
-    def open_part(self, model: ir.Model, label: str) -> Session:
+    def open_part(self, model: ir.Model, label: str, threads: int = 0) -> Session:
         """Load a part of a float model, which takes turns with the other parts."""
-        return self._load(model, label, _as_one_of_many(self._options()))
+        options = _as_one_of_many(self._options(threads))
+        if self.is_pooled:
+            join_arena(options)
+        return self._load(model, label, options)
 
     def optimized_graph(self, model: ir.Model, label: str) -> onnx.ModelProto:
         """Return the graph that a default session really runs, without its weights."""
@@ -119,10 +124,10 @@ class Runtime:
             self._load(model, label, options)
             return onnx.load(path, load_external_data=False)
 
-    def _options(self) -> ort.SessionOptions:
+    def _options(self, threads: int = 0) -> ort.SessionOptions:
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = cores.share.get() or 0
+        options.intra_op_num_threads = threads or cores.share.get() or 0
         for library in self.custom_ops:
             try:
                 options.register_custom_ops_library(str(Path(library).absolute()))
