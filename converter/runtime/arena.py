@@ -12,6 +12,8 @@ import numpy as np
 import onnx.parser
 import onnxruntime as ort
 
+from onnxq.runtime.providers import CPU
+
 
 def join_arena(options: ort.SessionOptions) -> None:
     _register()
@@ -21,16 +23,18 @@ def join_arena(options: ort.SessionOptions) -> None:
 
 
 @contextmanager
-def arena_emptied() -> Iterator[None]:
+def arena_emptied(provider: str) -> Iterator[None]:
     """Give back afterwards what is no longer in use. The runtime only does so at a run's end."""
     yield
+    if provider != CPU:
+        return
     options, run = ort.SessionOptions(), ort.RunOptions()
     join_arena(options)
     options.intra_op_num_threads = 1
     run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
     text = '<ir_version: 8, opset_import: ["": 13]> g (float x) => (float y) { y = Neg (x) }'
     probe = onnx.parser.parse_model(text).SerializeToString()
-    session = ort.InferenceSession(probe, options, ["CPUExecutionProvider"])
+    session = ort.InferenceSession(probe, options, [CPU])
     with suppress(Exception):  # The caller's own allocator may be no arena.
         session.run(None, {"x": np.zeros((), np.float32)}, run)
 

@@ -71,7 +71,10 @@ def _lower(editor: Editor, node: ir.Node) -> None:
     wide = editor.before(node, "Cast", [sums], wish, to=ir.DataType.FLOAT)
     result = editor.before(node, "Mul", [wide, both], wish)
     both.shape, points.shape = stored.shape, operand(maker_of(points), 0).shape
-    sums.shape = wide.shape = result.shape = product.shape
+    # An output's declared sizes may be wrong, and a runtime plans buffers by inner ones.
+    is_declared = product.is_graph_output() and product.shape is not None
+    shape = ir.Shape([None] * (rank_of(product) or 0)) if is_declared else product.shape
+    sums.shape = wide.shape = result.shape = shape
     step.shape = zero_point.shape = ir.Shape([])
     if bias is not None:
         addend = editor.constant(node, f"{name}/bias", np.broadcast_to(bias, channels).copy())

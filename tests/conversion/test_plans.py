@@ -104,7 +104,7 @@ def test_an_edited_scale_is_written(plan, replay):
 
 
 def test_a_results_plan_can_be_edited_and_replayed():
-    plan = onnxq.convert(DIGITS, precision="int4_weight").plan
+    plan = onnxq.convert(DIGITS, precision="int4_weight", target="openvino").plan
     plan.layers["Conv_1"].precision = "int8_weight"
     plan.layers["Conv_4"].block_size = 8
     result = onnxq.convert(DIGITS, plan=plan)

@@ -99,7 +99,7 @@ def test_verification_fails_a_refusal_only_if_the_conversion_brought_it_about():
     text = "g (float[3,6] x) => (float y) { h = MatMul(x, w) y = Det(h) }"
     model = parsed(text, w=(6, 3))
     assert onnxq.convert(model, precision="int8_weight", target="openvino").plan.layers
-    odd_blocks = onnxq.convert(model, precision="int4_weight", block_size=3).model
+    odd_blocks = onnxq.convert(model, precision="int4_weight", block_size=3, max_opset=21).model
     original, converted = map(ir.from_proto, (model, odd_blocks))
     with pytest.raises(VerificationError, match=r"at w/dequantized.*blocks of an odd size\. Undo"):
         check_rules(original, "the model", converted, target_named("openvino"))

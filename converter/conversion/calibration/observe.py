@@ -111,7 +111,7 @@ class Observer:
     ) -> None:
         values = values_by_name(model)
         constants = {name for name in watchers.names if is_constant(values[name])}
-        with arena_emptied(), workers() as pool, np.errstate(all="ignore"):
+        with arena_emptied(self.runtime.provider), workers() as pool, np.errstate(all="ignore"):
             for name in constants:
                 watchers.show(name, array_of(values[name]), None)
             if watchers.names - constants:

@@ -13,6 +13,8 @@ import onnxq
 from onnxq.cli.main import cli
 
 ROUND = "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)"
+DYNAMIC_QDQ = {"precision": "int8", "bias_shaping": False}
+ODD_BLOCKS = {"precision": "int4_weight", "block_size": 3, "max_opset": 21}
 ONE, ZERO = np.float32(1), np.int8(0)
 FUNCTION = '<domain: "local", opset_import: ["": 17]> F (a) => (b) { b = Relu(a) }'
 
@@ -73,8 +75,9 @@ def test_the_cpu_refuses_what_onnx_runtime_does_not_load():
     ("network", "flags", "target", "severity", "message"),
     [
         (transformer, {"precision": "int8"}, "tensorrt", "refused", "DynamicQuantizeLinear"),
-        (transformer, {"precision": "int8"}, "openvino", "slow", "measured at run time"),
-        (transformer, {"precision": "int4_weight", "block_size": 3}, "openvino", "refused", "odd"),
+        (transformer, {"precision": "int8"}, "openvino", "slow", "kernel for MatMulInteger"),
+        (transformer, DYNAMIC_QDQ, "openvino", "slow", "measured at run time"),
+        (transformer, ODD_BLOCKS, "openvino", "refused", "odd"),
         (residual_network, {"precision": "fp8"}, "tensorrt", "slow", "under 17 channels"),
         (residual_network, {"precision": "fp8"}, "cpu", "slow", "fp8 is no faster"),
         (residual_network, {"precision": "int8"}, "tensorrt", "slow", "cannot fold a residual"),
