@@ -1,4 +1,4 @@
-"""Measure onnxq's int8, with no flags, beside ONNX Runtime, NNCF and onnxsim.
+"""Measure onnxq's int8, beside ONNX Runtime, Optimum's recipe, NNCF and onnxsim.
 
 python benchmarks/peers.py
 python benchmarks/peers.py --models resnet18 --tools onnxq nncf --eval-samples 50
@@ -11,14 +11,29 @@ from harness.contest import Contest
 from harness.environments import REQUIREMENTS
 from harness.options import Parser
 from harness.plot import plot
-from harness.report import LATENCY, MODEL, PEAK, SIZE, SQNR, TIME, TOP1, Column, Report, Row
+from harness.report import (
+    AGREEMENT,
+    LATENCY,
+    MODEL,
+    PEAK,
+    SIZE,
+    SQNR,
+    TIME,
+    TOP1,
+    Column,
+    Report,
+    Row,
+)
 
-MODELS = ("resnet50", "distilbert", "vit", "dinov2", "minilm")
-PEERS = ("ort-static", "ort-static-7bit", "ort-dynamic", "ort-dynamic-7bit", "nncf", "onnxsim")
-TOOLS = ("onnxq", *PEERS)
+DEPTHWISE = ("mobilenetv3", "efficientnet", "yolox_nano")
+MODELS = ("resnet50", *DEPTHWISE, "distilbert", "vit", "dinov2", "minilm")
+OWN = {"onnxq": (), "onnxq-full-integer": ("--full-integer",)}
+DYNAMIC = ("ort-dynamic", "ort-dynamic-7bit", "optimum", "optimum-7bit")
+PEERS = ("ort-static", "ort-static-7bit", *DYNAMIC, "nncf", "onnxsim")
+TOOLS = (*OWN, *PEERS)
 # By whether the model is convolutional. ONNX Runtime advises static ranges for those and dynamic
 # ones for the rest, and 7-bit weights on x86 without VNNI.
-LEFT_OUT = {True: ("ort-dynamic", "ort-dynamic-7bit"), False: ("ort-static-7bit",)}
+LEFT_OUT = {True: DYNAMIC, False: ("onnxq-full-integer", "ort-static-7bit")}
 # A model below this has collapsed, and its speed sets no bar.
 COLLAPSED_DB = 10.0
 
@@ -26,6 +41,7 @@ COLUMNS = (
     MODEL,
     Column("name", "Tool"),
     SQNR,
+    AGREEMENT,
     TOP1,
     SIZE,
     LATENCY,
@@ -39,10 +55,10 @@ COLUMNS = (
 
 def measure(model: str, options: argparse.Namespace) -> list[Row]:
     contest = Contest(model, options)
-    for tool in options.tools:
-        if tool == "onnxq":
-            contest.enter_onnxq(tool, "--precision", "int8", *contest.calibration_flags)
-        elif tool not in LEFT_OUT[contest.workload.kind == "cnn"]:
+    for tool in (x for x in options.tools if x not in LEFT_OUT[contest.workload.kind == "cnn"]):
+        if tool in OWN:
+            contest.enter_onnxq(tool, "--precision", "int8", *OWN[tool], *contest.calibration_flags)
+        else:
             contest.enter_peer(tool)
     rows = contest.judge(options.eval_samples or contest.workload.eval_samples, options.rounds)
     compare_with_peers([row for row in rows if "sqnr_db" in row])

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from harness.report import Row
 
 _PANELS_ACROSS = 3
-_MARKERS = "*os^DvP"
+_MARKERS = "**os^D<>vP"
 
 
 def plot(rows: Sequence[Row], tools: Sequence[str], path: Path) -> None:
@@ -31,7 +31,7 @@ def plot(rows: Sequence[Row], tools: Sequence[str], path: Path) -> None:
             index = tools.index(row["name"])
             style = f"C{index}{_MARKERS[index]}"
             (legend[row["name"]],) = axes.plot(
-                row["latency_share"], row["sqnr_db"], style, markersize=8 if index else 14
+                row["latency_share"], row["sqnr_db"], style, markersize=14 if "*" in style else 8
             )
         axes.xaxis.set_major_locator(LogLocator(base=2, subs=(1, 1.5)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{share:.2g}"))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from onnxq.cli import console
 from onnxq.conversion.advice import place_of, some_of
+from onnxq.conversion.islands import FloatIsland
 from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
 from onnxq.io.remote.urls import Name, shown
 from onnxq.passes.core.plan import Plan
@@ -30,6 +31,7 @@ def print_summary(
         ),
         "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
         "Fallback": _fallback_lines(plan),
+        "In float": _island_lines(result.float_islands),
         "Weights": _storage_lines(plan),
         "Steps": [", ".join(steps)] if steps else [],
         "Training": training,
@@ -58,6 +60,17 @@ def _fallback_lines(plan: Plan) -> list[str]:
         if name not in plan.layers:
             groups["fp32", reason].append(name)
     return [f"{some_of(names)}: {kind}, {reason}" for (kind, reason), names in groups.items()]
+
+
+def _island_lines(islands: Sequence[FloatIsland]) -> list[str]:
+    if not islands:
+        return []
+    nodes, dearest = sum(len(island.nodes) for island in islands), islands[0]
+    return [
+        f"{console.counted(nodes, 'node')} between integer layers, "
+        f"in {console.counted(len(islands), 'island')}",
+        f"the dearest, from {dearest.nodes[0]}: {some_of(dearest.ops)}",
+    ]
 
 
 def _storage_lines(plan: Plan) -> list[str]:

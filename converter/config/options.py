@@ -83,13 +83,17 @@ class Count(Option):
     metavar: str = "N"
     _: KW_ONLY
     least: int = 0
+    or_word: str = ""
 
-    def check(self, value: Any, name: str) -> int:
+    def check(self, value: Any, name: str) -> int | str:
+        if self.or_word and as_word(str(value)) == self.or_word:
+            return self.or_word
         with suppress(TypeError, ValueError):
             count = int(value) if isinstance(value, str) else operator.index(value)
             if count >= self.least:
                 return int(count)
-        raise refusal(name, f"is a whole number from {self.least} up", value)
+        word = self.or_word and f", or {self.or_word}"
+        raise refusal(name, f"is a whole number from {self.least} up{word}", value)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -62,6 +62,13 @@ class FormatConfig(Config):
     max_opset: Annotated[
         int | None, Count("Write no newer opset than this, for an older runtime.", least=7)
     ] = None
+    full_integer: Annotated[
+        bool,
+        Switch(
+            "Integer arithmetic everywhere, even where float is faster on this CPU.",
+            applies_to=lambda precision: precision.is_integer,
+        ),
+    ] = False
 
     @model_validator(mode="after")
     def _check_precision_takes_all(self) -> Self:
@@ -123,6 +130,13 @@ class FittingConfig(Config):
         bool,
         Switch("7-bit weights, for any runtime without VNNI.", applies_to=lambda p: p.is_integer),
     ] = False
+    tune: Annotated[
+        bool,
+        Switch(
+            "Time mixes of integer and float arithmetic here, and keep the fastest sound one.",
+            applies_to=lambda precision: precision.is_integer,
+        ),
+    ] = False
 
 
 class ScopeConfig(Config):
@@ -147,8 +161,13 @@ class SelectionConfig(Config):
     skip_op: Annotated[tuple[str, ...], Names("Operator types to leave unquantized.", "OPS")] = ()
     only: Annotated[tuple[str, ...], Names("Convert these layers and no others.", "NAMES")] = ()
     keep_fp16: Annotated[
-        int,
-        Count("Keep the N most sensitive layers in fp16.", applies_to=lambda p: p.is_quantized),
+        int | str,
+        Count(
+            "Keep the N most sensitive layers in fp16; auto, up to a tenth of the arithmetic.",
+            "N|auto",
+            or_word="auto",
+            applies_to=lambda precision: precision.is_quantized,
+        ),
     ] = 0
     plan: Annotated[Any, File("Replay a saved plan, with any edits.", or_else=object)] = None
     passes: Annotated[
@@ -220,6 +239,8 @@ class ConvertConfig(
             )
         if self.loss == "gptq" and not self.gptq:
             raise OnnxqError("--loss gptq and --no-gptq contradict each other. Keep one.")
+        if self.tune and self.full_integer:
+            raise OnnxqError("--full-integer leaves --tune nothing to choose. Keep one.")
         return self
 
 

@@ -16,12 +16,14 @@ from onnxq.analysis.scoring import Scorer
 from onnxq.conversion import advice
 from onnxq.conversion.accounting import wide_weights_of
 from onnxq.conversion.budgeting.budget import Budget, Fold
+from onnxq.conversion.budgeting.keeping import keep_in_fp16
 from onnxq.conversion.budgeting.mixed_precision import BudgetSearch
 from onnxq.conversion.budgeting.skipping import best_skip
 from onnxq.conversion.config import ConvertConfig, RecordsConfig
 from onnxq.conversion.coverage.gaps import data_warnings
 from onnxq.conversion.editing.edit import Edited
 from onnxq.conversion.editing.user_passes import load_pass
+from onnxq.conversion.islands import float_islands
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.preparation.admission import admit
 from onnxq.conversion.preparation.prepare import pin_shapes
@@ -32,6 +34,7 @@ from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.replay.settings import recorded_settings
 from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
 from onnxq.conversion.sampling import Sampler
+from onnxq.conversion.tuning import fastest_sound, rival_schemes
 from onnxq.conversion.verification.rules import check_rules
 from onnxq.conversion.verification.verify import LABEL, speed_of, verify
 from onnxq.data.source import DataSource
@@ -131,10 +134,25 @@ class Pipeline:
         )
 
     def quantize(self, named: Named, samples: Samples, scorer: Scorer) -> Candidate:
+        first = self._candidate(named, self.scheme, samples, scorer)
+        if not (self.config.tune and (rivals := rival_schemes(first.quantizer))):
+            return first
+        candidates = [first, *(self._candidate(named, x, samples, scorer) for x in rivals)]
+        judge = scorer.on(samples.calibration.spread(HELD_OUT_SAMPLES))
+        return candidates[fastest_sound([x.quantized.model for x in candidates], judge)]
+
+    def _candidate(
+        self, named: Named, scheme: Scheme, samples: Samples, scorer: Scorer
+    ) -> Candidate:
         """Where float16 between the layers breaks the model, those nodes stay float32."""
         label = self.original.label
-        quantizer = Quantizer(named, label, self.scheme, samples, self.runtime, self.replay)
+        quantizer = Quantizer(named, label, scheme, samples, self.runtime, self.replay)
         quantized = quantizer.run()
+        wanted, kept = self.config.keep_fp16, self.replay.kept_in_fp16 if self.replay else 0
+        if isinstance(wanted, int) and wanted > kept:
+            quantized = keep_in_fp16(quantizer, quantized, wanted - kept, scorer)
+        elif wanted == "auto" and not kept:
+            quantized = keep_in_fp16(quantizer, quantized, None, scorer)
         plan = quantized.plan
         sound_db = _SOUND_FP16_DB if self.scheme.is_cast else _SOUND_QUANTIZED_DB
         may_retreat = set(plan.half_nodes) - set(plan.layers) and not self.replay
@@ -207,8 +225,8 @@ class Pipeline:
             )
         if config.save_plan is not None:
             write_plan(plan, located(config.save_plan))
-        warnings = [*chosen.quantizer.warnings, *warnings]
-        wide = wide_weights_of(chosen.quantizer.float_model, plan)
+        quantizer = chosen.quantizer
+        prepared = quantizer.float_model
         return Conversion(
             self._source,
             self._protected,
@@ -216,9 +234,10 @@ class Pipeline:
             model,
             plan,
             evidence,
-            warnings,
+            [*quantizer.warnings, *warnings],
             outcome,
-            wide,
+            wide_weights_of(prepared, plan),
+            float_islands(prepared, plan, quantizer.sizes) if plan.integer_layers else [],
         )
 
     def _report(

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -24,15 +25,16 @@ from onnxq.conversion.fitting.weights import Fitted, Learned, fit_weights
 from onnxq.conversion.planning.activations import plan_activations
 from onnxq.conversion.planning.biases import plan_bias_shaping
 from onnxq.conversion.planning.blocklist import fp32_blocklist, ranges_to_watch
+from onnxq.conversion.planning.costs import CostModel, keep_float_arithmetic
 from onnxq.conversion.planning.front_ends import front_end_nodes
 from onnxq.conversion.planning.half_precision import plan_half_precision
-from onnxq.conversion.planning.layers import KEPT_REASON, plan_layers
+from onnxq.conversion.planning.layers import plan_layers
 from onnxq.conversion.planning.other_weights import plan_other_weights, wide_weights
-from onnxq.conversion.planning.revision import attribute_scales, fall_back_parts, quantized_parts
+from onnxq.conversion.planning.revision import attribute_scales, fall_back_parts
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.planning.selection import excluded_nodes
 from onnxq.conversion.planning.signal import offset_nodes, spare_faint_signals
-from onnxq.conversion.planning.sizes import head_counts
+from onnxq.conversion.planning.sizes import Sizes, head_counts
 from onnxq.conversion.preparation.prepare import prepare
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.rewrite import rewrite
@@ -79,7 +81,7 @@ class Quantizer:
         runtime: Runtime,
         replay: Replay | None,
     ) -> None:
-        self._original, self._scheme, self._replay = original, scheme, replay
+        self._original, self.scheme, self._replay = original, scheme, replay
         self.samples, self._runtime = samples, runtime
         masks_padding = "padding_mask" in scheme.steps
         self._observer = Observer(runtime, label, masks_padding, samples.calibration)
@@ -103,9 +105,14 @@ class Quantizer:
         self._ties = shared_weights(self.float_model) if precision else {}
         self._statistics = Statistics()
         self.rescalings: list[Rescaling] = []
+        self.costs: CostModel | None = None
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes.of(self.float_model, self.samples.calibration[0].feed)
 
     def run(self) -> Quantized:
-        model, scheme, replay = self.float_model, self._scheme, self._replay
+        model, scheme, replay = self.float_model, self.scheme, self._replay
         plan = self._draft()
         self.rescalings = apply_channel_factors(model, plan)
         apply_channel_offsets(model, plan)
@@ -116,17 +123,18 @@ class Quantizer:
             plan.head_counts = head_counts(model, self.samples.calibration[0].feed)
         blocklist = self._observe(plan)
         self._settle(plan, blocklist)
-        if not replay and spare_faint_signals(model, plan, self._statistics):
+        may_spare = not (replay or scheme.config.full_integer or scheme.is_first_release)
+        if may_spare and spare_faint_signals(model, plan, self._statistics):
             self._settle(plan, blocklist)
         plan.other_weights = self._other_weights(plan)
-        self._fitted = fit_weights(model, plan, scheme, self._statistics, self._ties)
-        fit_other_weights(model, plan, scheme, self._ties, self._fitted)
+        self.fitted = fit_weights(model, plan, scheme, self._statistics, self._ties)
+        fit_other_weights(model, plan, scheme, self._ties, self.fitted)
         if replay:
             replay.apply_fallbacks(plan)
             self._settle(plan, blocklist)
             if scheme.activation_scale is None:
                 replay.scales.require_all(plan, self._statistics.token_ranges)
-        return self._keep_worst_in_fp16(self._rewrite(plan, blocklist))
+        return self._rewrite(plan, blocklist)
 
     def with_fallback(
         self, quantized: Quantized, names: Collection[str], precision: str, reason: str
@@ -140,15 +148,9 @@ class Quantizer:
         """Return the model again, with everything between the layers back in float32."""
         return self._revised(deepcopy(quantized.plan), self._cautious(quantized))
 
-    def alone(self, quantized: Quantized, names: Collection[str]) -> ir.Model:
-        """Return the float32 model with only these layers and embedding tables quantized."""
-        plan = deepcopy(quantized.plan)
-        fall_back_parts(plan, set(quantized_parts(plan, "fp32")) - set(names), "fp32", "")
-        return self._revised(plan, self._cautious(quantized)).model
-
     def trainable(self, quantized: Quantized) -> tuple[ir.Model, dict[str, FittedWeight]]:
         """Return the float model with its biases corrected, and the rounded weights by layer."""
-        fitted, model = self._fitted.for_plan(quantized.plan), self.float_model.clone()
+        fitted, model = self.fitted.for_plan(quantized.plan), self.float_model.clone()
         run_passes(model, ShiftBiases(fitted.bias_shifts))
         return model, fitted.weights
 
@@ -158,21 +160,21 @@ class Quantizer:
         run_passes(model, SetConstants(learned.constants))
         for name, (scale, zero_point) in learned.scales.items():
             plan.activations[name].scale, plan.activations[name].zero_point = scale, zero_point
-        fitted = self._fitted.for_plan(plan)
+        fitted = self.fitted.for_plan(plan)
         others = {name: x for name, x in fitted.others.items() if name not in learned.constants}
         converted = rewrite(model, plan, Fitted(learned.weights, others=others), self.rescalings)
         return Quantized(converted, plan, quantized.blocklist)
 
     def worst_layers(self, converted: ir.Model) -> list[LayerError]:
         """Rank the layers of `converted` by the error that each makes alone."""
-        original = with_layers_of(self._original, self._scheme.precision.name)
+        original = with_layers_of(self._original, self.scheme.precision.name)
         comparer = LayerComparer(original, converted, read_record(converted, ""), self._runtime)
         batches = self.samples.calibration.spread(_RANKING_SAMPLES)
         return worst_first(comparer.measure(batches, cumulative=False))
 
     def _draft(self) -> Plan:
         """Return a plan with the layers' formats and the changes to channels."""
-        model, scheme, replay = self.float_model, self._scheme, self._replay
+        model, scheme, replay = self.float_model, self.scheme, self._replay
         if replay:
             self._excluded = replay.exclusions(self._prepared, self._excluded)
         elif self._takes_all_weights:
@@ -185,14 +187,17 @@ class Quantizer:
             self._learn_types(model)
         elif scheme.is_integer:
             plan_activations(model, plan, scheme, self._excluded)
+            if not scheme.has_data:
+                _require_no_calibration(plan)
+            if rates := scheme.rates:
+                self.costs = keep_float_arithmetic(model, plan, scheme, self.sizes, rates)
+                plan_activations(model, plan, scheme, self._excluded)
             if scheme.has_data:
                 # Factors would make tied weights differ, and each would then be stored.
                 tied = {name_of(node) for value in self._ties for node in value.consumers()}
                 plan.channel_factors = choose_channel_factors(
-                    model, plan, scheme, {*self._excluded, *tied}, self._observer
+                    model, plan, scheme, {*self._excluded, *tied}, self._observer, self.sizes
                 )
-            else:
-                _require_no_calibration(plan)
         elif scheme.has_data and "centering" in scheme.steps:
             plan.channel_offsets = choose_channel_offsets(model, plan, self._observer)
         return plan
@@ -203,7 +208,7 @@ class Quantizer:
             self._observer.spread(1).observe(model, Statistics(untyped), "Finding types")
 
     def _other_weights(self, plan: Plan) -> dict[str, WeightPlan] | None:
-        model, scheme = self.float_model, self._scheme
+        model, scheme = self.float_model, self.scheme
         if not self._takes_all_weights:
             return None
         if self._replay:
@@ -218,7 +223,7 @@ class Quantizer:
 
     def _observe(self, plan: Plan) -> Mapping[str, str]:
         """Gather the statistics, and return the blocklist."""
-        model, scheme, seen = self.float_model, self._scheme, self._statistics
+        model, scheme, seen = self.float_model, self.scheme, self._statistics
         if scheme.half_type == "fp16":
             seen.ranges = ranges_to_watch(model)
         if scheme.has_data:
@@ -249,7 +254,7 @@ class Quantizer:
 
     def _settle(self, plan: Plan, blocklist: Mapping[str, str]) -> None:
         """Work out all that follows from the layers' formats."""
-        model, scheme, seen = self.float_model, self._scheme, self._statistics
+        model, scheme, seen = self.float_model, self.scheme, self._statistics
         ranges = seen.token_ranges if scheme.has_data else None
         if self._replay:
             ranges = {name: Range(low=0, high=0) for name in plan.silent}
@@ -264,7 +269,7 @@ class Quantizer:
             plan_bias_shaping(model, plan)
 
     def _rewrite(self, plan: Plan, blocklist: Mapping[str, str]) -> Quantized:
-        fitted = self._fitted.for_plan(plan)
+        fitted = self.fitted.for_plan(plan)
         rounded = [name for name, layer in plan.layers.items() if layer.rounds_inputs]
         steps = {
             "gptq": list(fitted.rounded_by_gptq),
@@ -276,16 +281,8 @@ class Quantizer:
             plan.steps.pop(step, None)
             plan.record_step(step, layers)
         if fitted.weights or rounded:
-            plan.loss = self._scheme.loss
+            plan.loss = self.scheme.loss
         return Quantized(rewrite(self.float_model, plan, fitted, self.rescalings), plan, blocklist)
-
-    def _keep_worst_in_fp16(self, quantized: Quantized) -> Quantized:
-        count = self._scheme.config.keep_fp16 - (self._replay.kept_in_fp16 if self._replay else 0)
-        if count <= 0:
-            return quantized
-        entries = [quantized.plan.layers.get(x.name) for x in self.worst_layers(quantized.model)]
-        rounded = [e.name for e in entries if e and (e.weight_format or e.rounds_inputs)]
-        return self.with_fallback(quantized, rounded[:count], "fp16", KEPT_REASON)
 
 
 def _require_no_calibration(plan: Plan) -> None:

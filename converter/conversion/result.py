@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnxq.analysis.figures import Figures
 from onnxq.analysis.score import Score
 from onnxq.conversion.accounting import WideWeights
+from onnxq.conversion.islands import FloatIsland
 from onnxq.conversion.verification.verify import Speed
 from onnxq.data.split import Origin
 from onnxq.io.atomic import check_output
@@ -80,7 +81,9 @@ class Conversion:
         warnings: list[str],
         budget: BudgetOutcome | None = None,
         wide_weights: Sequence[WideWeights] = (),
+        float_islands: Sequence[FloatIsland] = (),
     ) -> None:
+        self.float_islands = float_islands
         self.wide_weights, self.opset = wide_weights, opset_of(model)
         self.oldest_onnxruntime = oldest_runtime(model)
         self.plan, self.evidence, self.warnings, self.budget = plan, evidence, warnings, budget
@@ -129,6 +132,7 @@ class Conversion:
                 name: x.precision for name, x in (self.plan.other_weights or {}).items()
             },
             "wide_weights": [asdict(group) for group in self.wide_weights],
+            "float_islands": [asdict(island) for island in self.float_islands],
             "opset": self.opset,
             "oldest_onnxruntime": self.oldest_onnxruntime,
             "steps": self.plan.steps,

@@ -9,7 +9,7 @@ from onnxq.conversion.fitting.weights import Fitted
 from onnxq.conversion.planning.activations import SKIP_STEP
 from onnxq.conversion.preparation.opsets import with_opset
 from onnxq.passes.condition.shift_biases import ShiftBiases
-from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.editor import Pass, run_passes
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.metadata import Record, Rescaling, lowered_forms, write_record
@@ -32,15 +32,9 @@ def rewrite(
     if (opset := target.wanted_opset(model, plan)) <= (plan.max_opset or opset) and opset:
         with suppress(OnnxqError):
             model = with_opset(model, opset, "the model")
-    half = FLOAT_TYPES[plan.half_type].onnx_type
     run_passes(
         model,
-        ShiftBiases(fitted.bias_shifts),
-        QuantizeEmbeddings(plan.embeddings, fitted.tables),
-        QuantizeActivations(plan, plan.steps.get(SKIP_STEP, ())),
-        QuantizeWeights(fitted.weights),
-        NarrowConstants(fitted.others),
-        CastFloats(plan.half_nodes, half, plan.float32, casts_scales=target.has_half_scales),
+        *quantizing_passes(plan, fitted),
         *([ShareWeights(transposes_int8=target.has_int8_lookups)] if fitted.has_ties else []),
         *target.lowering(plan),
     )
@@ -49,3 +43,15 @@ def rewrite(
     record = Record(plan.precision, aliases, list(rescalings), plan.target, lowered_forms(model))
     write_record(model, record)
     return model
+
+
+def quantizing_passes(plan: Plan, fitted: Fitted) -> list[Pass]:
+    half, target = FLOAT_TYPES[plan.half_type].onnx_type, target_named(plan.target)
+    return [
+        ShiftBiases(fitted.bias_shifts),
+        QuantizeEmbeddings(plan.embeddings, fitted.tables),
+        QuantizeActivations(plan, plan.steps.get(SKIP_STEP, ())),
+        QuantizeWeights(fitted.weights),
+        NarrowConstants(fitted.others),
+        CastFloats(plan.half_nodes, half, plan.float32, casts_scales=target.has_half_scales),
+    ]

@@ -38,6 +38,8 @@ class Header(BaseModel):
     """Everything else that decides the weights, by keyword."""
     drawn_from: NonNegativeInt = 0
     """The items that calibration drew from, or 0 if it took the first."""
+    cpu_kind: str | None = None
+    """What the cost rule planned for. None if 0.2 began the run, which planned otherwise."""
     stage: Stage
     layout: str
     """A digest of the graph that this stage trains."""

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ _PROBED_ITEMS = 16
 def open_store(
     pipeline: Pipeline, config: FinetuneConfig, teacher: Network, corpus: Corpus
 ) -> Store:
-    """A resumed run draws its samples as the first did."""
+    """A resumed run draws its samples, and plans, as the first did."""
     store = Store(
         None if config.checkpoints is None else Path(config.checkpoints),
         teacher.ranks,
@@ -45,6 +45,10 @@ def open_store(
     )
     if config.resume:
         store.resume(pipeline.original.label)
+    if store.cpu_kind is None:
+        pipeline.scheme = replace(pipeline.scheme, is_first_release=True)
+    else:
+        pipeline.scheme = replace(pipeline.scheme, cpu_kind=store.cpu_kind)
     return store
 
 
@@ -129,6 +133,7 @@ def _identity(
         "resize": str(conversion.resize),
         # None unless given, which is how a checkpoint without these keys reads.
         "fit": conversion.fit,
+        "full_integer": conversion.full_integer or None,
         "tokenizer": conversion.tokenizer and shown(conversion.tokenizer),
         "max_length": conversion.max_length,
         "fallback": scheme.fallback,

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -54,12 +55,19 @@ class Session:
         self._label = label
         self._folder = folder  # The runtime may keep the weights mapped from this folder.
         self.output_names: list[str] = [output.name for output in inner.get_outputs()]
+        self._fixed: Mapping[str, Any] = {}
+
+    def with_inputs(self, fixed: Mapping[str, Any]) -> "Session":
+        """Return the same session, which adds these to every feed."""
+        other = copy(self)
+        other._fixed = fixed
+        return other
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         """Return the outputs in order: arrays, or lists for sequences."""
         inner = self._loaded()
         try:
-            outputs: list[Any] = inner.run(None, feed)
+            outputs: list[Any] = inner.run(None, {**feed, **self._fixed})
         except Exception as error:  # The runtime's exceptions share no other base.
             raise OnnxqError(
                 f"ONNX Runtime could not run {self._label}: {_gist(error)} Check that the inputs "

@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import all_values, is_op, opset_of
+from onnxq.passes.core.graph import all_values, is_op, operand, opset_of
 from onnxq.passes.simplify.store_constants import FIRST_FREE_IR_VERSION
 
 # By the minor number of each release that takes more: its newest IR version, opset and ai.onnx.ml.
@@ -35,6 +35,7 @@ _LEFT_BEHIND_OPS = (
 )
 _T = ir.DataType
 _FIRST_RELEASE_OF_TYPE = {_T.INT4: 19, _T.UINT4: 19}
+_FIRST_RELEASE_TO_CAST = {_T.INT4: 23, _T.UINT4: 23}
 _FIRST_IR_OF_TYPE = {
     **dict.fromkeys((_T.FLOAT8E4M3FN, _T.FLOAT8E4M3FNUZ, _T.FLOAT8E5M2, _T.FLOAT8E5M2FNUZ), 9),
     **dict.fromkeys((_T.INT4, _T.UINT4), 10),
@@ -60,6 +61,8 @@ def oldest_runtime(model: ir.Model) -> str | None:
     takers = [n for n, limits in _RELEASES.items() if all(map(int.__le__, needs, limits))]
     late = [_FIRST_RELEASE_OF_OP.get(node.op_type, 0) for node in model.graph.all_nodes()]
     late += [_FIRST_RELEASE_OF_TYPE.get(dtype, 0) for dtype in _types_in(model)]
+    cast = {operand(node, 0).dtype for node in model.graph.all_nodes() if is_op(node, "Cast")}
+    late += [release for dtype, release in _FIRST_RELEASE_TO_CAST.items() if dtype in cast]
     return f"1.{max(takers[0], *late, 0)}" if takers and not _lacks_kernels(model) else None
 
 

@@ -21,6 +21,7 @@ from onnxq.passes.lower.prune_rows import PruneRows
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
 from onnxq.passes.lower.shape_biases import ShapeBiases
 from onnxq.passes.lower.shield_float_layers import ShieldFloatLayers
+from onnxq.targets.rates import Rates, Work
 from onnxq.targets.target import PRODUCTS, Target, words
 
 # These have a kernel up to opset 21, but none for the definitions that followed.
@@ -30,6 +31,12 @@ _LOST_AFTER_21 = words("""
 """)
 # The release that brought this opset is the first to cast int4.
 _INT4_CAST_OPSET = 23
+# From profiles on an EPYC with AVX2.
+_FLOAT = Work(0.011, 0.022, weights=0.11, results=0.09, layers=10_000, elements=0.24)
+_INTEGERS = Work(0.0058, 0.033, 0.05, results=0.12, layers=14_000, elements=0.29, crossings=0.7)
+# Not measured. AVX-512 doubles the width of float kernels and of dense integer ones, and VNNI
+# does in one instruction what took three.
+_WIDE_FLOAT = _FLOAT._replace(dense_macs=0.0055, depthwise_macs=0.011, results=0.05, elements=0.12)
 
 
 def _lowering(plan: Plan) -> list[Pass]:
@@ -81,6 +88,11 @@ TARGET = Target(
     domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")),
     refused_precisions=words("bf16"),
     slow_precisions=dict.fromkeys(("fp16", "fp8", "fp8_weight"), "computes it in float32 on x86"),
+    rates={
+        "avx2": Rates(_FLOAT, _INTEGERS),
+        "avx512": Rates(_WIDE_FLOAT, _INTEGERS._replace(dense_macs=0.0029)),
+        "vnni": Rates(_WIDE_FLOAT, _INTEGERS._replace(dense_macs=0.0014)),
+    },
     integer_layers=words("Conv MatMul Gemm"),
     requantizing_layers=words("Conv"),
     dynamic_layers=PRODUCTS,

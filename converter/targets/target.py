@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Pass
 from onnxq.passes.core.plan import Plan
+from onnxq.targets.rates import Rates
 
 PRODUCTS = frozenset({"MatMul", "Gemm"})
 FNUZ_TYPES = frozenset({ir.DataType.FLOAT8E4M3FNUZ, ir.DataType.FLOAT8E5M2FNUZ})
@@ -79,6 +80,8 @@ class Target:
     slow_ops: frozenset[str] = frozenset()
     """Integer operators that it computes in float."""
     worthwhile: tuple[Worthwhile, ...] = ()
+    rates: Mapping[str, Rates] = field(default_factory=dict)
+    """By the kind of CPU. Without them, every layer that can computes in integers."""
     integer_layers: frozenset[str]
     """Layers that have an integer kernel."""
     requantizing_layers: frozenset[str] = frozenset()

@@ -65,8 +65,10 @@ def test_the_layers_that_reach_the_output_are_widened_and_no_others(least_db, ex
     assert (result.evidence.verified_on, result.evidence.sqnr_db >= least_db) == ("held-out", True)
 
 
-def test_keep_fp16_goes_by_each_layers_own_error_instead():
-    assert wide(convert(keep_fp16=1)) == ["faint"]
+@pytest.mark.parametrize("precision", ["int4_weight", "int8", "fp8"])
+def test_keep_fp16_goes_by_the_output_too(precision):
+    assert wide(convert(precision=precision, keep_fp16=1)) == ["loud"]
+    assert wide(convert(precision=precision, keep_fp16=2)) == ["loud", "middling"]
 
 
 @pytest.mark.parametrize(("precision", "least_db"), [("int8", 50), ("fp8", 40), ("bf16", 52)])

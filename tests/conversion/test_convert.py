@@ -139,13 +139,12 @@ def test_skip_only_and_fallback_choose_the_layers():
 
 
 @pytest.mark.parametrize("precision", ["fp8", "int8"])
-def test_keep_fp16_takes_the_layers_with_the_largest_error(precision):
-    seen = {"input": CALIBRATION["input"][DRAWN[:16]]}
-    plain = convert(precision=precision, samples=16)
-    layers = onnxq.compare(DIGITS, plain.model, data=seen).layers
-    worst = sorted(layers, key=lambda layer: layer.isolated.sqnr_db)[:2]
-    kept = precisions(convert(precision=precision, samples=16, keep_fp16=2))
-    assert {alias for alias in kept if kept[alias] == "fp16"} == {layer.alias for layer in worst}
+def test_keep_fp16_gains_as_much_as_the_best_single_layer(precision):
+    flags = {"precision": precision, "samples": 16, "fallback": "fp16"}
+    kept = convert(keep_fp16=1, **flags)
+    best = max(convert(skip=alias, **flags).evidence.sqnr_db for alias in precisions(kept))
+    assert list(precisions(kept).values()).count("fp16") == 1
+    assert kept.evidence.sqnr_db > best - 0.5
 
 
 @pytest.mark.parametrize("step", ["equalization", "range_search", "gptq", "bias_correction"])

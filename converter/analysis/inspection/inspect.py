@@ -5,13 +5,12 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from onnxq.analysis.config import InspectConfig
-from onnxq.analysis.inspection.macs import macs_of, omissions, total_macs
+from onnxq.analysis.inspection.macs import is_counted, macs_of, omissions, total_macs
 from onnxq.analysis.inspection.refusals import Finding, refusals
 from onnxq.analysis.inspection.result import Inspection, LayerFacts, Port, Problem, Severity
 from onnxq.analysis.inspection.shapes import ShapeSolver, assume_sizes
 from onnxq.analysis.inspection.slowness import slow_layers
 from onnxq.analysis.inspection.storage import count_parameters, size_by_type, type_name
-from onnxq.analysis.kernels import is_any_layer
 from onnxq.analysis.precisions import precision_of
 from onnxq.data.config import ShapeOption
 from onnxq.io.load import LoadedModel, ModelSource, load_model
@@ -63,7 +62,7 @@ def _inspect(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> I
     layers = [
         LayerFacts(name, named.aliases[name], node.op_type, precision_of(node), macs_of(node))
         for node in flat.graph.all_nodes()
-        if is_any_layer(node) and (name := name_of(node))
+        if is_counted(node) and (name := name_of(node))
     ]
     return Inspection(
         inputs=[_port(value) for value in fed_inputs(source.model)],

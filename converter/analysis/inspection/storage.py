@@ -6,11 +6,19 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from onnxq.analysis.kernels import is_fixed, stored_behind
 from onnxq.passes.condition.center_channels import OFFSETS_SUFFIX
 from onnxq.passes.condition.smooth_channels import FACTORS_SUFFIX
-from onnxq.passes.core.graph import inputs_of, is_constant, is_op, name_of, operand, subgraphs_of
+from onnxq.passes.core.graph import (
+    inputs_of,
+    is_constant,
+    is_op,
+    name_of,
+    operand,
+    sole_consumer,
+    subgraphs_of,
+)
 from onnxq.passes.core.record_key import RECORD_KEY
-from onnxq.passes.core.weights import is_stored
 
 _T = ir.DataType
 _TYPE_NAMES = {_T.FLOAT: "float32", _T.DOUBLE: "float64"}
@@ -67,7 +75,9 @@ def _count(reader: ir.Node, index: int) -> int:
     tensor = operand(reader, index).const_value
     slots = _PARAMETER_SLOTS.get(reader.op_type, (index,))
     # A scalar is a constant of a formula, such as an epsilon.
-    if tensor is None or not tensor.shape.rank() or index not in slots or _makes_scale(reader):
+    if tensor is None or not tensor.shape.rank() or index not in slots:
+        return 0
+    if _makes_scale(reader) or _restores_another(operand(reader, index), reader):
         return 0
     if reader.op_type == "MatMulNBits" and index == 1:
         return reader.attributes.get_int("K", 0) * reader.attributes.get_int("N", 0)
@@ -77,20 +87,23 @@ def _count(reader: ir.Node, index: int) -> int:
 
 
 def _makes_scale(node: ir.Node) -> bool:
-    """Tell whether `node` handles the scales of a dynamic product, or of a narrow weight."""
+    """Tell whether `node` handles the scales of a dynamic product, or of an int8 table."""
     if is_op(node, "Mul"):
         makers = [value.producer() for value in inputs_of(node)]
-        return any(is_op(n, "DynamicQuantizeLinear") or _widens_weight(n) for n in makers)
+        return any(is_op(n, "DynamicQuantizeLinear") for n in makers)
     if not is_op(node, "Gather") or operand(node, 0).dtype == _T.INT8:
         return False
     products = [reader for reader in node.successors() if is_op(reader, "Mul")]
     return any(_is_int8_rows(value) for product in products for value in inputs_of(product))
 
 
-def _widens_weight(node: ir.Node | None) -> bool:
-    if not is_op(node, "Cast") or not is_stored(source := operand(node, 0)):
-        return False
-    return source.dtype is not None and source.dtype.bitwidth == 8
+def _restores_another(constant: ir.Value, reader: ir.Node) -> bool:
+    """Tell whether `constant` is among the scales and zero points of a narrow weight."""
+    end = reader.outputs[0]
+    while (follower := sole_consumer(end)) and is_fixed(follower.outputs[0]):
+        end = follower.outputs[0]
+    weight = stored_behind(end)
+    return bool(weight and weight is not constant and weight.dtype and weight.dtype.bitwidth <= 8)
 
 
 def _is_int8_rows(value: ir.Value) -> bool:

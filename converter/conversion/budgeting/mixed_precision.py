@@ -9,12 +9,12 @@ from onnxq.analysis.figures import Limits
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.budgeting.budget import Fold, Trial
-from onnxq.conversion.budgeting.ranking import best_buys_first, cost_of_each, noise_of_each
+from onnxq.conversion.budgeting.ranking import best_buys_first, cost_of_each
 from onnxq.conversion.budgeting.search import fewest_that_pass
+from onnxq.conversion.budgeting.sensitivity import plain_noise, sensitivities
 from onnxq.conversion.planning.revision import quantized_parts
 from onnxq.conversion.quantizer import Quantized, Quantizer
 from onnxq.conversion.result import BudgetOutcome
-from onnxq.conversion.verification.verify import LABEL
 from onnxq.data.batches import Batch
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import VerificationError
@@ -87,14 +87,8 @@ class BudgetSearch:
     def _measure_noise(self, scorer: Scorer) -> dict[str, float]:
         few = scorer.on(scorer.batches.spread(_RANKING_BATCHES))
         limits = self._budget.limits
-        is_by_sqnr = limits == Limits(min_sqnr=limits.min_sqnr)
-
-        def probe(parts: list[str]) -> float:
-            score = few.score_in(few.open(self._quantizer.alone(self._start, parts), LABEL))
-            plain = sum(10 ** (-error.rank / 10) for error in score.outputs.values())
-            return plain if is_by_sqnr else score.noise
-
-        return noise_of_each(self._parts, probe)
+        ranking = partial(sensitivities, self._quantizer, self._start, self._parts, few)
+        return ranking(plain_noise) if limits == Limits(min_sqnr=limits.min_sqnr) else ranking()
 
     def _passes(self, margin: int, chosen: list[str]) -> bool:
         return all(self._budget.is_met_by(self._trial(x, chosen), margin) for x in self._folds)

@@ -1,4 +1,4 @@
-"""Sensitivity: what each layer's fallback would give the model's outputs, for what it costs."""
+"""Ranking layers by what their fallback would give the model's outputs, for what it costs."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -9,14 +9,14 @@ from onnxq.passes.core.graph import inputs_of, is_constant, name_of, nodes_by_na
 from onnxq.passes.core.weights import constants_of, size_of
 
 # Each probe runs the whole model, so a fixed number keeps the time linear in the model's size.
-_GROUPS, _SPLITS = 64, 32
+GROUPS, SPLITS = 64, 32
 
 
 def noise_of_each(
     parts: Sequence[str],
     probe: Callable[[list[str]], float],
-    most_groups: int = _GROUPS,
-    splits: int = _SPLITS,
+    most_groups: int = GROUPS,
+    splits: int = SPLITS,
 ) -> dict[str, float]:
     """`probe` returns the outputs' noise with only the given parts quantized.
 

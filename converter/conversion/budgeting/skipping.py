@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
-from onnxq.conversion.budgeting.ranking import noise_of_each
+from onnxq.conversion.budgeting.sensitivity import sensitivities
 from onnxq.conversion.planning.revision import quantized_parts
 from onnxq.conversion.quantizer import Quantized, Quantizer
 from onnxq.conversion.verification.verify import LABEL
@@ -31,11 +31,7 @@ def best_skip(
     if len(parts) < 2 or score.verdict == "unknown":
         return None
     few = scorer.on(scorer.batches.spread(_BATCHES))
-
-    def probe(names: list[str]) -> float:
-        return few.score_in(few.open(quantizer.alone(start, names), LABEL)).noise
-
-    noise = noise_of_each(parts, probe, _GROUPS, _SPLITS)
+    noise = sensitivities(quantizer, start, parts, few, probes=(_GROUPS, _SPLITS))
     ranked = sorted(parts, key=noise.__getitem__, reverse=True)[:-1]
     for names in dict.fromkeys(tuple(ranked[:count]) for count in _COUNTS):
         revised = quantizer.with_fallback(start, names, fallback, "--skip")

@@ -67,7 +67,7 @@ def watch_layer_inputs(
 
 def _effort(layer: Layer, plan: Plan, widest: int) -> tuple[int, int]:
     """Return the number of rows to sum over, and the widest block of columns."""
-    if layer.is_product or plan.layers[layer.name].precision not in INTEGER_PRECISIONS:
+    if layer.is_product or plan.precision not in INTEGER_PRECISIONS:
         return _ROWS_OF_A_LAYER, widest
     _, width = block_layout(layer.matrix_shape[2], _WIDEST_INTEGER_BLOCK)
     rows = min(max(_ROWS_OF_A_COLUMN * width, _FEWEST_INTEGER_ROWS), _MOST_INTEGER_ROWS)

@@ -1,7 +1,7 @@
 """Choosing where a float model's channels are evened out, so that it rounds well."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,6 +12,7 @@ from onnxq.conversion.calibration.observe import Observer, Statistics
 from onnxq.conversion.calibration.ranges import ChannelProfile
 from onnxq.conversion.conditioning.noise import Choice, Reader, Rounded, choose_factors
 from onnxq.conversion.planning.scheme import Scheme
+from onnxq.conversion.planning.sizes import Sizes
 from onnxq.passes.core.channel_groups import ChannelGroup, channel_axis, is_rescalable
 from onnxq.passes.core.gates import reach_of
 from onnxq.passes.core.graph import is_constant, is_op, name_of, operand
@@ -24,13 +25,15 @@ from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 _LEAST_GAIN_DB = {"group": 0.25, "input": 1.5, "output": 3.0}
 _LEAST_GATED_GAIN_DB = 2.5
 _FLOOR_HEADROOM = 1.1
+# Their Muls may write this share of what all integer kernels do. A few values take no time at all.
+_RESTORED_SHARE, _FREE_ELEMENTS = 0.08, 100_000
 # So few rows understate each channel's peak, and a stored range would clip the stretched ones.
 _FEW_ROWS, _LEAST_GAIN_ON_FEW_DB = 256, 5.0
 # GPTQ cancels about this much of the weights' rounding noise.
 _NOISE_AFTER_GPTQ = 0.3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Site:
     """Tensors that share their factors: a closed group, or one beside a Mul yet to be added."""
 
@@ -109,7 +112,12 @@ def _outputs(layers: list[Layer], plan: Plan) -> Iterator[Site]:
 
 
 def choose_channel_factors(
-    model: ir.Model, plan: Plan, scheme: Scheme, excluded: Collection[str], observer: Observer
+    model: ir.Model,
+    plan: Plan,
+    scheme: Scheme,
+    excluded: Collection[str],
+    observer: Observer,
+    sizes: Sizes,
 ) -> list[ChannelFactors]:
     """Profile the channels that the draft `plan` rounds, and return the factors worth having."""
     sites = _find_sites(model, plan, excluded, scheme)
@@ -122,16 +130,35 @@ def choose_channel_factors(
     observer.profile(model, seen)
 
     weight_noise = _NOISE_AFTER_GPTQ if "gptq" in scheme.steps else 1.0
-    chosen = []
-    for site in sites:
-        choice = _choose(site, plan, seen, weight_noise)
-        if choice and choice.gain_db >= _least_gain_db(site, plan, seen):
-            layers = [layer.name for layer in site.readers or site.sources]
-            chosen.append(ChannelFactors(site.kind, layers, choice.exponents))
-            for name in site.floors:
-                depths = seen.profiles[name, site.axis].depths / factors_of(choice.exponents)
-                plan.floors[name] = -_FLOOR_HEADROOM * float(depths.max())
+    choices = {
+        site: choice
+        for site in sites
+        if (choice := _choose(site, plan, seen, weight_noise))
+        and choice.gain_db >= _least_gain_db(site, plan, seen)
+    }
+    # The cost rule has counted every such Mul in the price of the integer layers that it left.
+    chosen, too_dear = [], set() if scheme.rates else _too_dear(choices, plan, sizes)
+    for site, choice in (item for item in choices.items() if item[0] not in too_dear):
+        layers = [layer.name for layer in site.readers or site.sources]
+        chosen.append(ChannelFactors(site.kind, layers, choice.exponents))
+        for name in site.floors:
+            depths = seen.profiles[name, site.axis].depths / factors_of(choice.exponents)
+            plan.floors[name] = -_FLOOR_HEADROOM * float(depths.max())
     return chosen
+
+
+def _too_dear(choices: Mapping[Site, Choice], plan: Plan, sizes: Sizes) -> set[Site]:
+    """A gate needs a Mul to restore its input. Only the best buys among those are affordable."""
+    prices = {x: sum(sizes.elements[name] for name in x.floors) for x in choices if x.floors}
+    written = (name for name, rounding in plan.activations.items() if rounding.is_kernel_output)
+    left = max(_RESTORED_SHARE * sum(sizes.elements[name] for name in written), _FREE_ELEMENTS)
+    refused = set()
+    for site in sorted(prices, key=lambda x: prices[x] / (10 ** (choices[x].gain_db / 10) - 1)):
+        if prices[site] <= left:
+            left -= prices[site]
+        else:
+            refused.add(site)
+    return refused
 
 
 def _least_gain_db(site: Site, plan: Plan, seen: Statistics) -> float:

@@ -152,7 +152,7 @@ class _Fitter:
         else:
             rows = sum(found.rows for found in moments.values())
             points = round_by_gptq(matrix, step, offset, grid, correlations, rows)
-        if neighbours := self._neighbours(first):
+        if neighbours := self._neighbours(layers):
             neighbours.limit(points)
 
         stored = FittedWeight(
@@ -178,13 +178,15 @@ class _Fitter:
                 result.bias_shifts[layer.name] = -(points @ mean).ravel()
         return result
 
-    def _neighbours(self, layer: Layer) -> Neighbours | None:
-        within_taps = self._scheme.target.pairs_within_taps
-        return Neighbours(layer, within_taps=within_taps) if self._scheme.is_integer else None
+    def _neighbours(self, layers: list[Layer]) -> Neighbours | None:
+        entries = (self._plan.layers[layer.name] for layer in layers)
+        if not (self._scheme.is_integer and any(entry.rounds_inputs for entry in entries)):
+            return None
+        return Neighbours(layers[0], within_taps=self._scheme.target.pairs_within_taps)
 
     def _least_scales(self, layers: list[Layer], matrix: Array) -> Array:
         floors = [self._bias_floor(layer) for layer in layers]
-        if neighbours := self._neighbours(layers[0]):
+        if neighbours := self._neighbours(layers):
             floors.append(neighbours.scale_floor(matrix))
         return np.asarray(np.max(np.broadcast_arrays(*floors), axis=0))
 

@@ -85,7 +85,7 @@ def _obstacle(layer: Layer, scheme: Scheme, has_weights: bool) -> str:
         return "it reads part of a weight that others read too, which is stored narrow once"
     elif scheme.activation_format is None:
         return "it has no stored weight on the right"
-    elif has_weights and _is_attention(layer):
+    elif has_weights and not scheme.config.full_integer and _is_attention(layer):
         return "it is an attention product, which has no weight to shrink"
     return lack_of_gain(layer.node, scheme.precision.name, scheme.target)
 

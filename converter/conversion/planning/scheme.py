@@ -8,10 +8,14 @@ from onnxq.conversion.fp8_params import parse_fp8_params
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
 from onnxq.passes.core.precisions import PRECISIONS, Precision
+from onnxq.runtime.cpu_kind import cpu_kind
 from onnxq.targets.names import target_named
+from onnxq.targets.rates import Rates
 from onnxq.targets.target import Target
 
 _HALF_SCALES_OPSET = 19
+# Float arithmetic is the more accurate, so it gets the cases that are too close to call.
+_HANDICAP = 1.1
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,9 @@ class Scheme:
     activation_scale: float | None
     """Like `weight_scale`, one fixed scale for every tensor."""
     block_size: int | None
+    cpu_kind: str
+    handicap: float = _HANDICAP
+    """How many times the cost rule counts the time of integer arithmetic."""
     is_first_release: bool = False
     """Whether it decides as 0.2 did, so that a plan or a checkpoint from then still fits."""
 
@@ -67,6 +74,7 @@ class Scheme:
             weight_scale=params.weight_scale if params else None,
             activation_scale=params.activation_scale if params else None,
             block_size=config.block_size or usual_block,
+            cpu_kind=cpu_kind(),
         )
         _check_target(scheme)
         scheme.require_opset(scheme.opset)
@@ -103,6 +111,15 @@ class Scheme:
         return self.target.dynamic_layers if grid and grid.has_dynamic_range else frozenset()
 
     @property
+    def rates(self) -> Rates | None:
+        """The kernels' times, if layers may keep float arithmetic for speed."""
+        config = self.config
+        # Stored ranges are asked for where the file is meant for another runtime too.
+        is_for_here = config.tune or not (config.full_integer or config.activations == "static")
+        is_free = self.is_integer and is_for_here and not self.is_first_release
+        return self.target.rates.get(self.cpu_kind) if is_free else None
+
+    @property
     def half_type(self) -> str | None:
         """The 16-bit type that some nodes will compute in."""
         if self.is_cast:
@@ -137,6 +154,10 @@ def _check_target(scheme: Scheme) -> None:
         raise OnnxqError(
             f"--activations dynamic measures ranges at run time, but the {scheme.precision.name} "
             f"kernels of {subject} need stored ones. Leave it out, and pass --data."
+        )
+    if scheme.config.tune and not target.is_onnx_runtime:
+        raise OnnxqError(
+            f"--tune times models here, which says nothing of {subject}. Leave it out."
         )
     if block_size and target.block_sizes and block_size not in target.block_sizes:
         raise OnnxqError(

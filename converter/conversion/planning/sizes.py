@@ -1,15 +1,20 @@
 """The size of every tensor for one sample, worked out without running the model."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.analysis.inspection.macs import macs_of
 from onnxq.analysis.inspection.operators import sizes_of
 from onnxq.analysis.inspection.shapes import ShapeSolver
 from onnxq.passes.core.attention import attentions_of
 from onnxq.passes.core.graph import all_values, fed_inputs, is_op, name_of, operand, opset_of
+from onnxq.passes.core.layers import layers_of
 
 Feed = Mapping[str, Any]
 
@@ -23,6 +28,25 @@ def sized_copy(model: ir.Model, feed: Feed, batches: int = 1) -> ir.Model:
             value.shape = ir.Shape([len(given) * (1 if is_fixed else batches), *given.shape[1:]])
     ShapeSolver(opset_of(copy)).solve(copy.graph)
     return copy
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What is unknown counts as nothing."""
+
+    elements: Counter[str]
+    """By tensor."""
+    macs: Counter[str]
+    """By layer."""
+
+    @classmethod
+    def of(cls, model: ir.Model, feed: Feed) -> "Sizes":
+        copy = sized_copy(model, feed)
+        shapes = {name_of(x): sizes for x in all_values(copy) if (sizes := sizes_of(x))}
+        return cls(
+            Counter({name: math.prod(sizes) for name, sizes in shapes.items()}),
+            Counter({name: macs_of(x.node) or 0 for name, x in layers_of(copy).items()}),
+        )
 
 
 def head_counts(model: ir.Model, feed: Feed) -> dict[str, int]:

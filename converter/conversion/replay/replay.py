@@ -41,7 +41,7 @@ class Replay:
             self._check_precision(layer)
             if self._layers.setdefault(layer.name, layer) is not layer:
                 raise OnnxqError(f"{label} lists the layer {layer.name!r} twice. Keep one.")
-        if (kept := self.kept_in_fp16) > config.keep_fp16:
+        if (kept := self.kept_in_fp16) and not config.keep_fp16:
             self.scheme = replace(self.scheme, config=self.scheme.config.but(keep_fp16=kept))
 
     @property

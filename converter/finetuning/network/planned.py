@@ -90,7 +90,8 @@ class FakeQuantization:
             within_taps = self._start.scheme.target.pairs_within_taps
             for name, weight in self.named_weights():
                 layer = self._layers[name]
-                weight.limit_pairs(layer, Neighbours(layer, within_taps=within_taps))
+                if self._start.plan.layers[name].rounds_inputs:
+                    weight.limit_pairs(layer, Neighbours(layer, within_taps=within_taps))
 
     def fitted_weights(self) -> dict[str, FittedWeight]:
         fitted = {weight: weight.fitted() for _, weight in self.named_weights()}

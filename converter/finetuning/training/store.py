@@ -10,6 +10,7 @@ from onnxq.finetuning.checkpoints import LAST, METRICS, Arrays, Checkpoint, Head
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.training.journal import Journal
 from onnxq.io.atomic import explained, write_whole
+from onnxq.runtime.cpu_kind import cpu_kind
 
 logger = logging.getLogger("onnxq")
 
@@ -28,6 +29,7 @@ class Store:
         self._folder, self._ranks = folder, ranks
         self._run, self._fingerprint, self._draw = run, fingerprint, draw
         self.last: Checkpoint | None = None
+        self.cpu_kind: str | None = cpu_kind()
 
     def resume(self, label: str) -> None:
         """Read what an earlier run of the same command left."""
@@ -37,6 +39,7 @@ class Store:
             self.last.require_model(self._fingerprint, label)
             self.last.require_run(self._run)
             self._draw.span = self.last.header.drawn_from
+            self.cpu_kind = self.last.header.cpu_kind
             logger.info("Resuming after step %d.", self.last.header.steps_done)
         else:
             logger.info("There is no %s yet, so training starts at step 0.", self._folder / LAST)
@@ -53,6 +56,7 @@ class Store:
                 fingerprint=self._fingerprint,
                 run=self._run,
                 drawn_from=self._draw.span or 0,
+                cpu_kind=self.cpu_kind,
                 **header,
             )
             checkpoints.write_checkpoint(Checkpoint(full, groups), self._folder / name)

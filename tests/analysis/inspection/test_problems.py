@@ -106,7 +106,7 @@ def test_slow_layers_on_the_cpu_are_those_that_do_not_fuse(nodes, declared, shap
     model = parsed(
         f"g (float[{declared}] x) => (float[{declared}] y) {{ {nodes} }}", w=weight, b=(8,)
     )
-    flags = {"activations": "dynamic", "bias_shaping": False}
+    flags = {"activations": "dynamic", "bias_shaping": False, "full_integer": True}
     result = onnxq.convert(model, precision="int8", data=normal_feeds(4, x=shape), **flags)
     named = [n for p in onnxq.inspect(result.model, target="cpu").problems for n in p.nodes]
     assert named == result.evidence.unfused

@@ -28,7 +28,8 @@ def test_no_pair_of_products_overflows(layer, gptq):
     weight = np.random.default_rng(2).uniform(-1, 1, shape).astype(np.float32)
     # Inputs near the top of their range make the largest products.
     feeds = [{"x": feed["x"] + 20} for feed in normal_feeds(x=inputs)]
-    model = onnxq.convert(parsed(text, w=weight), precision="int8", data=feeds, gptq=gptq).model
+    flags = {"precision": "int8", "full_integer": True, "gptq": gptq}
+    model = onnxq.convert(parsed(text, w=weight), data=feeds, **flags).model
 
     stored = map(onnx.numpy_helper.to_array, model.graph.initializer)
     [points] = [array.astype(int) for array in stored if array.shape == shape]

@@ -1,0 +1,74 @@
+"""Sensitivity: the noise that each part of a model, quantized alone, makes at the outputs.
+
+Rewriting and loading a model takes far longer than running a few samples. So one model holds each
+part twice, and its inputs switch the parts on.
+"""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.analysis.score import Score
+from onnxq.analysis.scoring import Scorer
+from onnxq.conversion.budgeting.ranking import GROUPS, SPLITS, noise_of_each
+from onnxq.conversion.planning.revision import fall_back_parts, quantized_parts
+from onnxq.conversion.quantizer import Quantized, Quantizer
+from onnxq.conversion.rewrite import quantizing_passes
+from onnxq.conversion.verification.verify import LABEL
+from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.graph import name_of
+from onnxq.passes.core.layers import kernel_output, layers_of
+from onnxq.passes.core.plan import ActivationPlan, LayerPlan, Plan
+from onnxq.passes.quantize.add_switches import AddSwitches
+
+
+def plain_noise(score: Score) -> float:
+    """Return the noise that SQNR counts."""
+    return sum(10 ** (-error.rank / 10) for error in score.outputs.values())
+
+
+def sensitivities(
+    quantizer: Quantizer,
+    quantized: Quantized,
+    parts: Sequence[str],
+    scorer: Scorer,
+    noise_of: Callable[[Score], float] = lambda score: score.noise,
+    probes: tuple[int, int] = (GROUPS, SPLITS),
+) -> dict[str, float]:
+    """Return the noise of each of `parts` on the samples of `scorer`."""
+    model, switches = _switchable(quantizer, quantized.plan, parts)
+    session = scorer.runtime.open_as_written(model, LABEL)
+
+    def probe(chosen: list[str]) -> float:
+        feed = {switch: np.array(part in chosen) for part, switch in switches.items()}
+        return noise_of(scorer.score_in(session.with_inputs(feed)))
+
+    return noise_of_each(parts, probe, *probes)
+
+
+def _switchable(
+    quantizer: Quantizer, whole: Plan, parts: Sequence[str]
+) -> tuple[ir.Model, dict[str, str]]:
+    model, plan = quantizer.float_model.clone(), deepcopy(whole)
+    fall_back_parts(plan, set(quantized_parts(plan, "fp32")) - set(parts), "fp32", "")
+    layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
+    results = {layer.output: name_of(kernel_output(layer.node)) for layer in layers}
+    weights = dict.fromkeys(name for name in parts if name in (plan.other_weights or ()))
+    run_passes(model, switching := AddSwitches([x for x in parts if x not in weights], weights))
+
+    roundings: dict[str, ActivationPlan] = {}
+    for name in (name_of(value) for layer in layers for value in layer.inputs):
+        roundings[name] = replace(whole.activations[name], is_kernel_output=False)
+    # Rounding before a Relu, on the grid of its result, comes to the same as rounding after it.
+    for value, name in results.items():
+        if (rounding := whole.activations.get(name)) and rounding.is_kernel_output:
+            roundings[name_of(value)] = rounding
+    plan.activations, plan.integer_nodes, plan.steps = roundings, [], {}
+    plan.half_nodes = [name for name, x in plan.layers.items() if x.precision == plan.half_type]
+    for name in layers_of(model).keys() - plan.layers.keys():
+        plan.layers[name] = LayerPlan(name, name, "", "fp32")
+    run_passes(model, *quantizing_passes(plan, quantizer.fitted.for_plan(plan)))
+    return model, switching.switches

@@ -1,0 +1,59 @@
+"""Float islands: what is left to compute in float between the integer layers of a result."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from onnxq.conversion.planning.sizes import Sizes
+from onnxq.passes.core.graph import MOVING_OPS, computed_floats, is_float32, name_of, reachable
+from onnxq.passes.core.layers import Layer, kernel_output, layers_of
+from onnxq.passes.core.plan import Plan
+
+
+@dataclass(frozen=True)
+class FloatIsland:
+    nodes: list[str]
+    ops: list[str]
+    """The kinds of its nodes that compute, the dearest first."""
+    values: int
+    """How many it writes for one sample."""
+
+
+def float_islands(prepared: ir.Model, plan: Plan, sizes: Sizes) -> list[FloatIsland]:
+    """Return them with the dearest first."""
+    names = set(plan.integer_layers)
+    layers = [x for name, x in layers_of(prepared).items() if name in names]
+    kernels, chained = {node for x in layers for node in _kernel_of(x)}, set(plan.integer_nodes)
+    between = set(reachable(kernels, _readers)) & set(reachable(kernels, _makers))
+    left = {node for node in between - kernels if node.name not in chained}
+    order = {node: place for place, node in enumerate(prepared.graph.all_nodes())}
+    islands = []
+    for start in (node for node in order if node in left):
+        nodes = reachable([start], lambda node: left & {*_makers(node), *_readers(node)})
+        left.difference_update(nodes)
+        islands.append(_island(sorted(nodes, key=order.__getitem__), sizes))
+    return sorted((x for x in islands if x.ops), key=lambda x: -x.values)
+
+
+def _island(nodes: list[ir.Node], sizes: Sizes) -> FloatIsland:
+    written: dict[str, int] = {}
+    for node in (node for node in nodes if node.op_type not in MOVING_OPS):
+        count = sizes.elements[name_of(node.outputs[0])]
+        written[node.op_type] = written.get(node.op_type, 0) + count
+    ops = sorted(written, key=lambda op: -written[op])
+    return FloatIsland([*map(name_of, nodes)], ops, sum(written.values()))
+
+
+def _kernel_of(layer: Layer) -> set[ir.Node]:
+    """A layer's kernel takes its bias and a Relu too."""
+    ends = (layer.node.outputs[0], layer.output, kernel_output(layer.node))
+    return {node for value in ends if (node := value.producer())}
+
+
+def _makers(node: ir.Node) -> Iterator[ir.Node | None]:
+    return (value.producer() for value in computed_floats(node))
+
+
+def _readers(node: ir.Node) -> Iterator[ir.Node]:
+    return (reader for value in node.outputs if is_float32(value) for reader in value.consumers())
