@@ -31,12 +31,20 @@ _LOST_AFTER_21 = words("""
 """)
 # The release that brought this opset is the first to cast int4.
 _INT4_CAST_OPSET = 23
-# From profiles on an EPYC with AVX2.
-_FLOAT = Work(0.011, 0.022, weights=0.11, results=0.09, layers=10_000, elements=0.24)
-_INTEGERS = Work(0.0058, 0.033, 0.05, results=0.12, layers=14_000, elements=0.29, crossings=0.7)
-# Not measured. AVX-512 doubles the width of float kernels and of dense integer ones, and VNNI
-# does in one instruction what took three.
-_WIDE_FLOAT = _FLOAT._replace(dense_macs=0.0055, depthwise_macs=0.011, results=0.05, elements=0.12)
+# From profiles on two EPYCs, by `benchmarks/kernels.py`.
+_AVX2 = Rates(
+    Work(0.011, 0.022, weights=0.11, results=0.09, layers=10_000, elements=0.24),
+    Work(0.0058, 0.033, weights=0.05, results=0.12, layers=14_000, elements=0.29, crossings=0.7),
+)
+_VNNI = Rates(
+    Work(0.0095, 0.014, weights=0.1, results=0.13, layers=9_500, elements=0.08),
+    Work(0.0036, 0.027, weights=0.03, results=0.08, layers=10_000, elements=0.14, crossings=1.1),
+)
+# Not measured. AVX-512 doubles the width of float kernels, but of integer ones only the dense.
+_AVX512 = Rates(
+    _AVX2.in_float._replace(dense_macs=0.0055, depthwise_macs=0.011, results=0.05, elements=0.12),
+    _AVX2.in_integers._replace(dense_macs=0.0029),
+)
 
 
 def _lowering(plan: Plan) -> list[Pass]:
@@ -88,11 +96,7 @@ TARGET = Target(
     domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")),
     refused_precisions=words("bf16"),
     slow_precisions=dict.fromkeys(("fp16", "fp8", "fp8_weight"), "computes it in float32 on x86"),
-    rates={
-        "avx2": Rates(_FLOAT, _INTEGERS),
-        "avx512": Rates(_WIDE_FLOAT, _INTEGERS._replace(dense_macs=0.0029)),
-        "vnni": Rates(_WIDE_FLOAT, _INTEGERS._replace(dense_macs=0.0014)),
-    },
+    rates={"avx2": _AVX2, "avx512": _AVX512, "vnni": _VNNI},
     integer_layers=words("Conv MatMul Gemm"),
     requantizing_layers=words("Conv"),
     dynamic_layers=PRODUCTS,
