@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.attention import attentions_of
 from onnxq.passes.core.editor import Pass
+from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import is_op, name_of, operand
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import PRECISIONS
@@ -51,7 +52,10 @@ def _lowering(plan: Plan) -> list[Pass]:
     shaped = plan.steps.get("bias_shaping", ())
     # In an integer model, a layer whose weight alone is rounded is meant to compute in float.
     is_weight_only = not PRECISIONS[plan.precision].activations
-    packed = [name for name, x in plan.layers.items() if is_weight_only and x.op in PRODUCTS]
+    grids = {n: x.weight_format for n, x in plan.layers.items() if x.op in PRODUCTS}
+    packed = [
+        n for n, grid in grids.items() if is_weight_only and grid and not FORMATS[grid].is_float
+    ]
     return [
         PlainProducts(packed),
         IntegerProducts(shaped),

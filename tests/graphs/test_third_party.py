@@ -40,7 +40,9 @@ def compared(shared, path_of):
     def convert_and_compare(name, precision, calibrating, scoring):
         source, data = path_of(name), feeds_for(name, shared, "train", calibrating + 1)
         # An iterator gives its first samples, so the floors do not depend on a draw.
-        result = onnxq.convert(source, precision=precision, data=iter(data), samples=calibrating)
+        # Nor do they depend on what this CPU would rather compute in float.
+        flags = {"samples": calibrating, "full_integer": precision == "int8"}
+        result = onnxq.convert(source, precision=precision, data=iter(data), **flags)
         onnx.checker.check_model(result.model, full_check=True)
         assert interface(result.model) == interface(onnx.load(source))
         layers = [x for x in result.plan.layers.values() if x.reason != FRONT_END_REASON]

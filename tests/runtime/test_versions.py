@@ -18,7 +18,7 @@ def graph(opset, dtype=np.float32):
         (13, np.int8, 7, "1.15"),
         (19, ml_dtypes.float8_e4m3fn, 9, "1.16"),
         (21, np.int8, 10, "1.18"),
-        (21, ml_dtypes.int4, 10, "1.19"),
+        (21, ml_dtypes.int4, 10, "1.23"),
         (23, np.int8, 11, "1.23"),
     ],
 )

@@ -82,7 +82,9 @@ def keep_float_arithmetic(
     layers, target = layers_of(model), scheme.target
     for name, layer in layers.items():
         if plan.layers[name].rounds_inputs and layer.node.op_type not in target.integer_layers:
-            round_weight_only(layer, plan, "ONNX Runtime has no integer kernel for it")
+            restored = sizes.elements[name_of(layer.output)] + work_of_layer(layer, sizes).weights
+            if restored * rates.in_integers.crossings > _LEAST_SAVING_NS:
+                round_weight_only(layer, plan, "ONNX Runtime has no integer kernel for it")
     costs = CostModel(model, plan, sizes, target, rates)
     reason = "--tune chose float arithmetic" if scheme.config.tune else FLOAT_REASON
     for name in costs.float_layers(scheme.handicap):
@@ -99,7 +101,7 @@ def work_of(
     rounded: set[ir.Value | None] = set()
     for node in model.graph.all_nodes():
         work, crossing = Work(), []
-        if is_layer(node) and node.name in integers:
+        if is_op(node, *target.integer_layers) and node.name in integers:
             work = work_of_layer(Layer(node), sizes)
         elif node.name in chained and is_op(node, *target.elementwise_ops):
             work = Work(elements=sizes.elements[name_of(node.outputs[0])])
