@@ -19,6 +19,7 @@ from onnxq.conversion.budgeting.budget import Budget, Fold
 from onnxq.conversion.budgeting.keeping import keep_in_fp16
 from onnxq.conversion.budgeting.mixed_precision import BudgetSearch
 from onnxq.conversion.budgeting.skipping import best_skip
+from onnxq.conversion.clipping import best_clipping
 from onnxq.conversion.config import ConvertConfig, RecordsConfig
 from onnxq.conversion.coverage.gaps import data_warnings
 from onnxq.conversion.editing.edit import Edited
@@ -138,7 +139,7 @@ class Pipeline:
         if not (self.config.tune and (rivals := rival_schemes(first.quantizer))):
             return first
         candidates = [first, *(self._candidate(named, x, samples, scorer) for x in rivals)]
-        judge = scorer.on(samples.calibration.spread(HELD_OUT_SAMPLES))
+        judge = scorer.on(samples.for_trials())
         return candidates[fastest_sound([x.quantized.model for x in candidates], judge)]
 
     def _candidate(
@@ -148,6 +149,8 @@ class Pipeline:
         label = self.original.label
         quantizer = Quantizer(named, label, scheme, samples, self.runtime, self.replay)
         quantized = quantizer.run()
+        if not self.replay:
+            quantized = best_clipping(quantizer, quantized, scorer)
         wanted, kept = self.config.keep_fp16, self.replay.kept_in_fp16 if self.replay else 0
         if isinstance(wanted, int) and wanted > kept:
             quantized = keep_in_fp16(quantizer, quantized, wanted - kept, scorer)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import onnx_ir as ir
@@ -20,7 +20,7 @@ from onnxq.conversion.conditioning.apply import apply_channel_factors, apply_cha
 from onnxq.conversion.conditioning.centering import choose_channel_offsets
 from onnxq.conversion.conditioning.equalization import choose_channel_factors
 from onnxq.conversion.fitting.activations import fit_activations
-from onnxq.conversion.fitting.other_weights import fit_other_weights, narrow_form
+from onnxq.conversion.fitting.other_weights import as_restored, fit_other_weights, narrow_form
 from onnxq.conversion.fitting.weights import Fitted, Learned, fit_weights
 from onnxq.conversion.planning.activations import plan_activations
 from onnxq.conversion.planning.biases import plan_bias_shaping
@@ -144,6 +144,11 @@ class Quantizer:
         fall_back_parts(plan, names, precision, reason)
         return self._revised(plan, quantized.blocklist)
 
+    def with_clipping_cost(self, quantized: Quantized, cost: float) -> Quantized:
+        """Return the model again, with its ranges searched anew."""
+        plan = replace(deepcopy(quantized.plan), clipping_cost=cost)
+        return self._revised(plan, quantized.blocklist)
+
     def with_only_layers_in_half(self, quantized: Quantized) -> Quantized:
         """Return the model again, with everything between the layers back in float32."""
         return self._revised(deepcopy(quantized.plan), self._cautious(quantized))
@@ -151,7 +156,7 @@ class Quantizer:
     def trainable(self, quantized: Quantized) -> tuple[ir.Model, dict[str, FittedWeight]]:
         """Return the float model with its biases corrected, and the rounded weights by layer."""
         fitted, model = self.fitted.for_plan(quantized.plan), self.float_model.clone()
-        run_passes(model, ShiftBiases(fitted.bias_shifts))
+        run_passes(model, ShiftBiases(fitted.bias_shifts), SetConstants(as_restored(model, fitted)))
         return model, fitted.weights
 
     def trained(self, quantized: Quantized, learned: Learned) -> Quantized:

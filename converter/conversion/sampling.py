@@ -18,6 +18,7 @@ from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.source import DataSource
 from onnxq.data.split import (
     HELD_OUT_SAMPLES,
+    TRIAL_SAMPLES,
     Samples,
     count_of,
     held_back,
@@ -70,8 +71,8 @@ class Sampler:
         if self._data.is_empty:
             return made_up_samples(self._model, self.inputs, self._runtime), []
         count = self.calibration_count
-        spare = samples_wanted(budget) if budget else HELD_OUT_SAMPLES
-        (calibration, rest), stream = self._read([count, count + spare])
+        scored = count + (samples_wanted(budget) if budget else HELD_OUT_SAMPLES)
+        (calibration, rest, spare), stream = self._read([count, scored, scored + TRIAL_SAMPLES])
         calibration, held_out = self._hold_out(calibration, rest, budget)
         samples, folds = Samples(calibration, held_out, "held-out"), list[Spool[Batch]]()
         if budget:
@@ -80,9 +81,9 @@ class Sampler:
             made_up = made_up_samples(self._model, self.inputs, self._runtime)
             samples = replace(made_up, calibration=calibration)
         if stream:
-            scored, *folds = (with_lead_ins(x, stream) for x in (samples.verification, *folds))
-            samples = replace(samples, verification=scored)
-        return samples, folds
+            led_in, *folds = (with_lead_ins(x, stream) for x in (samples.verification, *folds))
+            samples = replace(samples, verification=led_in)
+        return replace(samples, spare=spare), folds
 
     def read_all(self) -> Spool[Batch]:
         """Return every sample in the data's own order, with the states that the data gives."""

@@ -16,6 +16,7 @@ from onnxq.runtime.session import Runtime
 
 SYNTHETIC_SAMPLES = 8
 HELD_OUT_SAMPLES = 32
+TRIAL_SAMPLES = 16
 
 Origin = Literal["held-out", "calibration", "synthetic"]
 
@@ -26,6 +27,13 @@ class Samples:
     verification: Spool[Batch]
     verified_on: Origin
     """Only a budget's search uses calibration samples, and others then confirm it."""
+    spare: Spool[Batch] | None = None
+    """What the data has beyond those."""
+
+    def for_trials(self, count: int = TRIAL_SAMPLES) -> Spool[Batch]:
+        """Return samples to choose between models on, which leaves the verdict's unseen."""
+        spare = self.spare or Spool()
+        return (spare if count_of(spare) >= TRIAL_SAMPLES else self.calibration).spread(count)
 
 
 def count_of(batches: Spool[Batch]) -> int:

@@ -110,6 +110,8 @@ class Plan:
     """By rescaled tensor, the value below which its gate is shut in every channel."""
     head_counts: dict[str, int] = field(default_factory=dict)
     """By the Reshape nodes that only part an attention's channels into heads, or join them."""
+    clipping_cost: float = 1
+    """How many times range search counts the error of a clipped value."""
 
     @property
     def integer_layers(self) -> list[str]:

@@ -140,7 +140,8 @@ def test_skip_only_and_fallback_choose_the_layers():
 
 @pytest.mark.parametrize("precision", ["fp8", "int8"])
 def test_keep_fp16_gains_as_much_as_the_best_single_layer(precision):
-    flags = {"precision": precision, "samples": 16, "fallback": "fp16"}
+    data = {"input": pixels()[:176]}
+    flags = {"precision": precision, "data": data, "samples": 128, "fallback": "fp16"}
     kept = convert(keep_fp16=1, **flags)
     best = max(convert(skip=alias, **flags).evidence.sqnr_db for alias in precisions(kept))
     assert list(precisions(kept).values()).count("fp16") == 1

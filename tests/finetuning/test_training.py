@@ -69,7 +69,7 @@ def test_the_demo_model_gains_a_decibel_over_the_best_conversion():
         ("fp8", "openvino", 55),
         ("fp8", "cpu", 28),  # The file sums in fp16, which tips some activations by a whole step.
         ("fp8_weight", "cpu", 55),
-        ("int8_weight", "cpu", 45),
+        ("int8_weight", "cpu", 39),  # MatMulNBits rounds the activations too.
         ("int4_weight", "tensorrt", 55),
     ],
 )

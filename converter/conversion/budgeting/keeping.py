@@ -25,14 +25,14 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 16
 def keep_in_fp16(
     quantizer: Quantizer, quantized: Quantized, count: int | None, scorer: Scorer
 ) -> Quantized:
-    """With no `count`, keep those that are worth it. Calibration's samples decide."""
+    """With no `count`, keep those that are worth it."""
     layers = [n for n, x in quantized.plan.layers.items() if x.weight_format or x.rounds_inputs]
     if quantizer.scheme.is_first_release:
         ranked = [x.name for x in quantizer.worst_layers(quantized.model) if x.name in layers]
         return quantizer.with_fallback(quantized, ranked[:count], "fp16", KEPT_REASON)
     values = sum(flattened(output).size for output in scorer.answers[0].values())
     samples = min(max(math.ceil(_TELLING_VALUES / (values or 1)), _FEWEST_SAMPLES), _MOST_SAMPLES)
-    few = scorer.on(quantizer.samples.calibration.spread(samples))
+    few = scorer.on(quantizer.samples.for_trials(samples))
     noise = sensitivities(quantizer, quantized, layers, few, plain_noise)
     ranked = sorted(layers, key=noise.__getitem__, reverse=True)
     kept = _best_buys(noise, quantizer) if count is None else ranked[:count]

@@ -38,7 +38,7 @@ _MOST_CLIPPED_BY_KLD = 0.01
 def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics) -> None:
     """Fill in the scale and zero point of each activation that has stored ones."""
     values, half_nodes = values_by_name(model), set(plan.half_nodes)
-    searched = []
+    searched, is_searched = [], "range_search" in scheme.steps and plan.clipping_cost < np.inf
     for name, rounding in plan.activations.items():
         seen = statistics.token_ranges.get(name)
         if rounding.shares_scale_with is not None:
@@ -53,7 +53,7 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
             is_chained = rounding.is_kernel_output and not scheme.is_first_release
             is_gate = is_chained and (GATE_SUFFIX in name or is_op(value.producer(), *GATE_OPS))
             loss = None
-            if "range_search" in scheme.steps and not (is_constant(value) or is_gate):
+            if is_searched and not (is_constant(value) or is_gate):
                 loss = scheme.loss
                 searched.append(name)
             low, high = _bounds(value, plan)
@@ -64,6 +64,7 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
                 loss,
                 is_half=is_half,
                 function=Pointwise.after(value) if is_chained else None,
+                clipping_cost=plan.clipping_cost,
             )
     plan.record_step("range_search", searched)
 
@@ -84,6 +85,7 @@ def search_range(
     *,
     is_half: bool,
     function: Pointwise | None = None,
+    clipping_cost: float = 1,
 ) -> tuple[float, int]:
     """Return the scale and zero point with the least loss; without one, those of the extremes.
 
@@ -97,7 +99,7 @@ def search_range(
         if loss is None or not distribution.values.size:
             return np.asarray(candidates[0])
         scale, zero = parameters_for(candidates[:, :1], candidates[:, 1:], grid, is_half=is_half)
-        losses = _losses(distribution, grid, scale, zero, loss, function)
+        losses = _losses(distribution, grid, scale, zero, loss, function, clipping_cost)
         return np.asarray(candidates[np.argmin(losses)])
 
     if grid.is_float:
@@ -120,17 +122,20 @@ def _losses(
     zero: Array,
     loss: str,
     function: Pointwise | None,
+    clipping_cost: float,
 ) -> Array:
     rounded = grid.fake_quantize(seen.values, scale, zero).astype(np.float64)
+    steps = seen.values / scale + zero
+    clipped = (steps < grid.lowest - 0.5) | (steps > grid.highest + 0.5)
     if loss != "kld":
         pairs = [(seen.values, rounded)]
         if function:
             exact, near = function.evaluate(seen.values), function.evaluate(rounded)
             pairs = [(exact[value], near[value]) for value in function.exits]
+        if clipping_cost != 1:
+            pairs = [(x, np.where(clipped, x + (y - x) * clipping_cost, y)) for x, y in pairs]
         weights = seen.shares if loss == "snr" else seen.counts
         return np.nan_to_num(sum(LOSSES[loss](*pair, weights) for pair in pairs), nan=np.inf)
-    steps = seen.values / scale + zero
-    clipped = (steps < grid.lowest - 0.5) | (steps > grid.highest + 0.5)
     divergences = [histogram_divergence(seen, *row) for row in zip(rounded, clipped, strict=True)]
     clips_much = clipped @ seen.counts > _MOST_CLIPPED_BY_KLD * seen.counts.sum()
     return np.where(clips_much, np.inf, divergences)

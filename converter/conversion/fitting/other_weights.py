@@ -48,6 +48,17 @@ def fit_other_weights(
             fitted.others[name_of(value)] = tied or narrow_form(value, precision, plan, scheme)
 
 
+def as_restored(model: ir.Model, fitted: Fitted) -> dict[str, Array]:
+    """Return the rounded weights that no layer has, as the converted model will read them."""
+    of_layers, restored = {layer.weight for layer in layers_of(model).values()}, {}
+    for value in set(constants_of(model)) - of_layers:
+        if isinstance(form := fitted.others.get(name_of(value)), FittedWeight):
+            trailing = 0 if form.axis is None else form.values.ndim - 1 - form.axis
+            floats = form.values.astype(np.float32) * form.scale.reshape(-1, *[1] * trailing)
+            restored[name_of(value)] = floats.astype(array_of(value).dtype)
+    return restored
+
+
 def narrow_form(value: ir.Value, precision: str, plan: Plan, scheme: Scheme) -> Narrow:
     if precision in FLOAT_TYPES:
         return FLOAT_TYPES[precision].onnx_type
