@@ -134,7 +134,7 @@ def test_tuning_takes_the_faster_whatever_the_rule_says(any_cpu, monkeypatch, ti
 )
 def test_a_transformer_is_lowered(reader, slices, kernels):
     model, feeds = encoder(reader)
-    result = check_conversion(model, feeds, "int8", full_integer=True)
+    result = check_conversion(model, feeds, "int8")
     run = kernels(result.model)
     assert not {"MatMul", "MatMulInteger", "Softmax", "Erf", "Transpose"} & {*run}
     assert (run.count("Attention"), run.count("Slice")) == (1, slices)
