@@ -6,7 +6,15 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxq.conversion.planning.sizes import Sizes
-from onnxq.passes.core.graph import MOVING_OPS, computed_floats, is_float32, name_of, reachable
+from onnxq.passes.core.graph import (
+    MOVING_OPS,
+    computed_floats,
+    is_float32,
+    is_op,
+    name_of,
+    nodes_by_name,
+    reachable,
+)
 from onnxq.passes.core.layers import Layer, kernel_output, layers_of
 from onnxq.passes.core.plan import Plan
 
@@ -24,15 +32,17 @@ def float_islands(prepared: ir.Model, plan: Plan, sizes: Sizes) -> list[FloatIsl
     """Return them with the dearest first."""
     names = set(plan.integer_layers)
     layers = [x for name, x in layers_of(prepared).items() if name in names]
-    kernels, chained = {node for x in layers for node in _kernel_of(x)}, set(plan.integer_nodes)
+    kernels, nodes = {node for x in layers for node in _kernel_of(x)}, nodes_by_name(prepared)
+    links = [nodes[name] for name in plan.integer_nodes]
+    chained = {*links, *(kernel_output(x).producer() for x in links if is_op(x, "Add", "Mul"))}
     between = set(reachable(kernels, _readers)) & set(reachable(kernels, _makers))
-    left = {node for node in between - kernels if node.name not in chained}
+    left = between - kernels - chained
     order = {node: place for place, node in enumerate(prepared.graph.all_nodes())}
     islands = []
     for start in (node for node in order if node in left):
-        nodes = reachable([start], lambda node: left & {*_makers(node), *_readers(node)})
-        left.difference_update(nodes)
-        islands.append(_island(sorted(nodes, key=order.__getitem__), sizes))
+        found = reachable([start], lambda node: left & {*_makers(node), *_readers(node)})
+        left.difference_update(found)
+        islands.append(_island(sorted(found, key=order.__getitem__), sizes))
     return sorted((x for x in islands if x.ops), key=lambda x: -x.values)
 
 

@@ -17,6 +17,7 @@ GATES = {
     "spelled_hard_swish": "g = HardSigmoid(c) h = Mul(c, g)",
     "squeeze_and_excite": """m = ReduceMean<axes=[2,3]>(c) e = Conv(m, w) g = Sigmoid(e)
         h = Mul(c, g)""",
+    "residual": "e = Conv(c, w) s = Add(c, e) h = Relu(s)",
     "resize": 'h = Resize<mode="nearest">(c, "", twice)',
     "slice_and_concat": """a = Slice(c, zero, four, one) b = Slice(c, four, eight, one)
         h = Concat<axis=1>(b, a)""",
