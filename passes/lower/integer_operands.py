@@ -25,6 +25,7 @@ from onnxq.passes.core.graph import (
 )
 
 _STEPS = 255
+_MOST_REPEATED = 2**13
 
 
 class IntegerOperands(Pass):
@@ -49,8 +50,17 @@ def _store_numbers(editor: Editor, node: ir.Node) -> None:
             numbers = array_of(value)
             inverses = {"Sub": ("Add", -numbers), "Div": ("Mul", 1 / numbers)}
             op_type, numbers = inverses.get(node.op_type, (node.op_type, numbers))
-            stored = _integers(editor, node, name_of(value), numbers)
-            editor.change(node, op_type, [node.inputs[1 - index], stored])
+            other = operand(node, 1 - index)
+            stored = _integers(editor, node, name_of(value), _for_a_row(numbers, other))
+            editor.change(node, op_type, [other, stored])
+
+
+def _for_a_row(factors: Array, image: ir.Value) -> Array:
+    """Repeat those of the channels along the width, or the kernel starts afresh at each pixel."""
+    width = image.shape[-1] if image.shape and factors.ndim > 1 else None
+    if not isinstance(width, int) or factors.size == 1 or factors.shape[-1] > 1:
+        return factors
+    return np.repeat(factors, width, -1) if factors.size * width <= _MOST_REPEATED else factors
 
 
 def _integers(editor: Editor, near: ir.Node, wish: str, numbers: Array) -> ir.Value:

@@ -44,3 +44,11 @@ def test_a_hard_swish_is_its_input_times_a_gate():
 @pytest.mark.parametrize(("step", "zero"), [(2 / 255, 0), (1 / 255, 5)])
 def test_leaves_a_hard_sigmoid_whose_grid_reaches_further(step, zero):
     check_untouched(*rounded("HardSigmoid(a)", step, zero))
+
+
+@pytest.mark.parametrize(("width", "stored"), [(5, (3, 1, 5)), ("W", (3, 1, 1))])
+def test_the_factors_of_channels_span_a_row_of_known_width(width, stored):
+    factors = np.reshape([255, 100, 7], (3, 1, 1)) / 255
+    model = build(f"(float[N,3,4,{width}] x) => (y) {{y = Mul(x, factors)}}", factors=factors)
+    check(IntegerOperands(["Mul_0"]), model, f"{DQ} Mul")
+    assert model.graph[0].inputs[0].shape == stored
