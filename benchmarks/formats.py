@@ -20,7 +20,7 @@ from onnxq.passes.core.precisions import PRECISIONS
 CALIBRATED = {
     "fp8": "fp8",
     **{f"fp8-{loss}": f"fp8 --loss {loss}" for loss in LOSSES},
-    "fp8-gptq-keep2": "fp8 --loss gptq --keep-fp16 2",
+    "fp8-auto": "fp8 --keep-fp16 auto",
     "int8": "int8",
     "int8_weight": "int8_weight",
     "int4_weight": "int4_weight",
@@ -34,7 +34,7 @@ FP8_ROWS = [name for name in CALIBRATED if name.startswith("fp8-")]
 DEFAULT_ROWS = {
     "resnet50": ["fp16", *FP8_ROWS, "fp8_weight", "int8", "ort-static"],
     "distilbert": ["fp8"],
-    "vit": ["fp8"],
+    "vit": ["fp8", "fp8-auto"],
     "distilgpt2": ["int8_weight", "int4_weight", "int4_weight-no-data", "ort-int4", "ort-int4-all"],
 }
 ROWS = list(dict.fromkeys(name for names in DEFAULT_ROWS.values() for name in names))
