@@ -100,7 +100,10 @@ def exported_by_torch(cache: Path) -> Path:
         import torch
 
         network = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-        torch.onnx.export(network, (torch.zeros(1, 3, 224, 224),), path, external_data=False)
+        # The scale does not matter to the time, but only uint8 inputs take image files.
+        network.register_forward_pre_hook(lambda _, inputs: inputs[0].float() / 255)
+        image = torch.zeros(1, 3, 224, 224, dtype=torch.uint8)
+        torch.onnx.export(network, (image,), path, external_data=False)
     return path
 
 
@@ -118,7 +121,7 @@ def accuracy(bench: ProbeRunner, report: Report) -> None:
 def speed(bench: ProbeRunner, report: Report) -> None:
     """Each figure is the median of a few steps after the first."""
     device = bench.options.device
-    for amp in (False, True):
+    for amp in (False,) if bench.options.fixed_batch else (False, True):
         suffix = ", amp" * amp
         report.add([{"name": f"timm{suffix}", "samples_per_second": plain_speed(device, amp)}])
         for precision in ("fp32", *bench.options.precisions):
