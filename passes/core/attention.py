@@ -18,6 +18,7 @@ from onnxq.passes.core.pointwise import number_of
 
 # Adding this to a score gives the same as writing it in the score's place.
 _LEAST_FILL = -1e9
+HEADS_FIRST = [0, 2, 1, 3]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class Attention:
 def attentions_of(model: ir.Model) -> list[Attention]:
     softmaxes = (node for node in model.graph.all_nodes() if is_op(node, "Softmax"))
     return [found for node in softmaxes if (found := _around(node))]
+
+
+def swaps_heads(node: ir.Node | None) -> bool:
+    """Tell the Transpose that puts the heads before the tokens, or back behind them."""
+    return is_op(node, "Transpose") and [*node.attributes.get_ints("perm", ())] == HEADS_FIRST
 
 
 def _around(softmax: ir.Node) -> Attention | None:

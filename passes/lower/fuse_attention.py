@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.passes.core.attention import Attention, attentions_of
+from onnxq.passes.core.attention import HEADS_FIRST, Attention, attentions_of, swaps_heads
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import (
     inputs_of,
@@ -22,7 +22,6 @@ from onnxq.passes.core.graph import (
 from onnxq.passes.core.metadata import lowered_forms
 
 ATTENTION_OPSET = 23
-_HEADS_FIRST = [0, 2, 1, 3]
 # Where float32's lowest masks a whole row, ONNX Runtime would give zeros and Softmax the mean.
 _LOWEST_MASK = -1e30
 
@@ -47,7 +46,7 @@ class FuseAttention(Pass):
         parted = [_before_transpose(found.query), key, _before_transpose(found.value)]
         *partings, joining = reshapes = [*(x and x.producer() for x in parted), _joining(node)]
         counts = {x and self._head_counts.get(name_of(x)) for x in reshapes}
-        if order == _HEADS_FIRST and len(counts) == 1 and (heads := counts.pop()) and joining:
+        if order == HEADS_FIRST and len(counts) == 1 and (heads := counts.pop()) and joining:
             operands = [operand(parting, 0) for parting in partings if parting]
             if not all(x.shape and isinstance(x.shape[-1], int) for x in operands):
                 return  # The number of heads might depend on the input.
@@ -106,19 +105,13 @@ def _tokens_of(value: ir.Value) -> object:
 
 def _before_transpose(value: ir.Value) -> ir.Value | None:
     node = value.producer()
-    return operand(node, 0) if _puts_heads_first(node) and node else None
-
-
-def _puts_heads_first(node: ir.Node | None) -> bool:
-    return is_op(node, "Transpose") and [*node.attributes.get_ints("perm", ())] == _HEADS_FIRST
+    return operand(node, 0) if swaps_heads(node) and node else None
 
 
 def _joining(mixing: ir.Node) -> ir.Node | None:
     """Return the node that may join the result's heads again, if nothing reads them before."""
     transpose = sole_consumer(mixing.outputs[0])
-    return (
-        sole_consumer(transpose.outputs[0]) if transpose and _puts_heads_first(transpose) else None
-    )
+    return sole_consumer(transpose.outputs[0]) if transpose and swaps_heads(transpose) else None
 
 
 def _is_zero(mask: ir.Value) -> bool:

@@ -144,6 +144,14 @@ def test_a_transformer_is_lowered(reader, slices, kernels):
     assert after < before if slices else after == before
 
 
+def test_tokens_get_a_measured_range_however_their_heads_are_joined():
+    text = """g (float[1,4,T,8] x) => (float[T,32] y) <int64[2] rows = {-1,32}> {
+        t = Transpose<perm=[0,2,1,3]>(x) r = Reshape(t, rows) y = Gemm(r, w)
+    }"""
+    result = check_conversion(parsed(text, w=(32, 32)), normal_feeds(x=(1, 4, 6, 8)), "int8")
+    assert [rounding.is_dynamic for rounding in result.plan.activations.values()] == [True]
+
+
 @pytest.mark.parametrize("flags", [{"activations": "static"}, {"target": "openvino"}], ids=str)
 def test_stored_ranges_stay_portable(flags):
     result = check_conversion(*encoder("Gather<axis=1>(o, first)"), "int8", 10, **flags)

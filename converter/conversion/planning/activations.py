@@ -8,6 +8,7 @@ from onnxq.conversion.calibration.ranges import Range
 from onnxq.conversion.planning.chains import IntegerChains
 from onnxq.conversion.planning.layers import fall_back
 from onnxq.conversion.planning.scheme import Scheme
+from onnxq.passes.core.attention import swaps_heads
 from onnxq.passes.core.graph import (
     inputs_of,
     is_constant,
@@ -131,15 +132,18 @@ def _wants_dynamic_range(value: ir.Value, scheme: Scheme, unseen: Collection[str
     if any(node.op_type not in scheme.dynamic_layers for node in readers):
         return False
     if scheme.config.activations == "auto":
-        return _holds_tokens(value)
+        return _holds_tokens(value, scheme)
     return scheme.config.activations == "dynamic"
 
 
-def _holds_tokens(value: ir.Value) -> bool:
+def _holds_tokens(value: ir.Value, scheme: Scheme) -> bool:
     """Tell whether `value` has a row for each token. Their range varies much between samples."""
     if rank_of(value) != 2:
         return True
     producer = value.producer()
     if is_op(producer, "Mul") and is_constant(producer.inputs[1]):
-        return _holds_tokens(operand(producer, 0))  # Smoothing has come between.
-    return is_op(producer, "Reshape", "Flatten") and rank_of(operand(producer, 0)) == 3
+        return _holds_tokens(operand(producer, 0), scheme)  # Smoothing has come between.
+    if not is_op(producer, "Reshape", "Flatten"):
+        return False
+    joins_heads = swaps_heads((source := operand(producer, 0)).producer())
+    return rank_of(source) == 3 or (joins_heads and not scheme.is_first_release)
