@@ -33,7 +33,7 @@ PEERS = ("ort-static", "ort-static-7bit", *DYNAMIC, "nncf", "onnxsim")
 TOOLS = (*OWN, *PEERS)
 # By whether the model is convolutional. ONNX Runtime advises static ranges for those and dynamic
 # ones for the rest, and 7-bit weights on x86 without VNNI.
-LEFT_OUT = {True: DYNAMIC, False: ("onnxq-full-integer", "ort-static-7bit")}
+LEFT_OUT = {True: DYNAMIC, False: ("onnxq-full-integer", "ort-static", "ort-static-7bit")}
 # A model below this has collapsed, and its speed sets no bar.
 COLLAPSED_DB = 10.0
 

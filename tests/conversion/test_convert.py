@@ -139,13 +139,23 @@ def test_skip_only_and_fallback_choose_the_layers():
 
 
 @pytest.mark.parametrize("precision", ["fp8", "int8"])
-def test_keep_fp16_gains_as_much_as_the_best_single_layer(precision):
-    data = {"input": pixels()[:176]}
-    flags = {"precision": precision, "data": data, "samples": 128, "fallback": "fp16"}
+def test_keep_fp16_takes_the_layer_that_costs_most_alone(precision):
+    flags = {"precision": precision, "data": {"input": pixels()[:176]}, "samples": 128}
     kept = convert(keep_fp16=1, **flags)
-    best = max(convert(skip=alias, **flags).evidence.sqnr_db for alias in precisions(kept))
-    assert list(precisions(kept).values()).count("fp16") == 1
-    assert kept.evidence.sqnr_db > best - 0.5
+    alone = {
+        x: convert(only=x, fallback="fp32", **flags).evidence.sqnr_db for x in precisions(kept)
+    }
+    [chosen] = [alias for alias, kind in precisions(kept).items() if kind == "fp16"]
+    assert alone[chosen] < min(alone.values()) + 1.5 < max(alone.values())
+    assert kept.evidence.sqnr_db > convert(**flags).evidence.sqnr_db
+
+
+def test_keep_fp16_auto_stays_within_a_tenth_of_the_arithmetic():
+    plain, kept = (convert(precision="fp8", keep_fp16=count) for count in (0, "auto"))
+    rows = onnxq.inspect(kept.model).to_dict()["layers"]
+    in_fp16 = sum(row["macs"] for row in rows if row["precision"] == "fp16")
+    assert 0 < in_fp16 <= 0.1 * sum(row["macs"] for row in rows)
+    assert kept.evidence.sqnr_db > plain.evidence.sqnr_db
 
 
 @pytest.mark.parametrize("step", ["equalization", "range_search", "gptq", "bias_correction"])
