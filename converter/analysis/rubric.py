@@ -35,7 +35,8 @@ class Rubric:
     ) -> Self:
         """`first` is what `first_answers` returns."""
         masks = mask_inputs(model)
-        probe = Probe(model, [_run(batch, outputs, masks) for batch, outputs in first])
+        runs = [_run(batch, outputs, masks) for batch, outputs in first]
+        probe = Probe(model, [run for run in runs if not run.is_empty] or runs)
         return cls(task_of(probe, config), output_kinds(probe), masks, is_synthetic)
 
     def require_agreement(self) -> None:

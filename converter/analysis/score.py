@@ -83,7 +83,7 @@ class ScoreMeter:
         for name in (name for name in expected if name in actual):
             meter = self._outputs.setdefault(name, OutputMeter(self._rubric.kinds[name]))
             meter.add(expected[name], actual[name], run.tokens)
-        if not isinstance(self._task, Signal):
+        if not (isinstance(self._task, Signal) or run.is_empty):
             with np.errstate(all="ignore"):
                 self._add_answers(run, Run(batch, actual, run.tokens))
         # A complete feed is one sample, but may hold many rows.

@@ -44,6 +44,12 @@ class Run:
     """[rows, length] flags of the real tokens, if any is padding."""
 
     @property
+    def is_empty(self) -> bool:
+        """Tell whether it has no rows. A detector that finds nothing has still answered."""
+        sides = (self.batch.feed.values(), self.outputs.values())
+        return all(any(getattr(x, "shape", ())[:1] == (0,) for x in side) for side in sides)
+
+    @property
     def image_shape(self) -> tuple[int, int, int] | None:
         """The channels, height and width of the input that has the form of an image."""
         arrays = [x for x in self.batch.feed.values() if isinstance(x, np.ndarray)]

@@ -244,3 +244,24 @@ def test_a_sequence_as_long_as_its_stride_is_not_taken_for_a_mask():
     model = parsed(text, w=random_weight(shape=(128, 8)), b=random_weight(shape=8))
     data = {"x": random_weight(shape=(4, 11, 128))}
     assert onnxq.compare(model, model, data=data).to_dict()["task"] == "signal"
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "task"),
+    [
+        (product(10, "y = Identity(h)"), ROWS, "classification"),
+        (product(10, "y = ArgMax<axis=1, keepdims=0>(h)", "int64[N] y"), ROWS, "classification"),
+        (product(384, "y = Identity(h)"), ROWS, "embedding"),
+        (conv(5), IMAGES, "segmentation"),
+    ],
+)
+def test_a_feed_with_no_rows_changes_neither_task_nor_agreement(model, rows, task):
+    feeds = [{"x": part} for part in np.split(rows, 4)]
+    converted = onnxq.convert(model, precision="int4_weight").model
+    empty = {"x": rows[:0]}
+    full, gapped = (
+        onnxq.compare(model, converted, data=data).to_dict()
+        for data in (feeds, [empty, *feeds[:2], empty, *feeds[2:]])
+    )
+    assert gapped["task"] == full["task"] == task
+    assert gapped["agreement"] == full["agreement"]
