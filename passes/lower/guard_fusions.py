@@ -108,13 +108,16 @@ def _part_from_transposes(editor: Editor, matmul: ir.Node) -> None:
 def _moves_batch_axis(node: ir.Node | None) -> bool:
     """The runtime may first merge other nodes into the Transpose, so any such move counts."""
     is_reshaped = False
-    while is_op(node, "Reshape", "Squeeze", "Unsqueeze"):
-        node, is_reshaped = _before_casts(operand(node, 0)).producer(), True
-    if not is_op(node, "Transpose"):
-        return False
-    order = node.attributes.get_ints("perm")
-    is_matrix = rank_of(operand(node, 0)) == 2 or len(order or ()) == 2
-    return (is_reshaped or not is_matrix) and (not order or order[0] != 0)
+    while is_op(node, "Reshape", "Squeeze", "Transpose", "Unsqueeze"):
+        if is_op(node, "Transpose"):
+            order = node.attributes.get_ints("perm")
+            is_matrix = rank_of(operand(node, 0)) == 2 or len(order or ()) == 2
+            if (is_reshaped or not is_matrix) and (not order or order[0] != 0):
+                return True
+        else:
+            is_reshaped = True
+        node = _before_casts(operand(node, 0)).producer()
+    return False
 
 
 def _is_repacked_badly(product: ir.Node) -> bool:

@@ -77,6 +77,11 @@ def test_a_signed_product_and_its_bias_do_not_become_a_gemm(zero):
     [
         ("3,2,4", "h = Transpose<perm=[1,0,2]>(x)", "Transpose"),
         ("4,6", "t = Transpose(x) h = Reshape(t, parts)", "Transpose Reshape"),
+        (
+            "3,2,4",
+            "t = Transpose<perm=[1,2,0]>(x) h = Transpose<perm=[0,2,1]>(t)",
+            "Transpose Transpose",
+        ),
     ],
 )
 def test_a_float16_product_is_parted_from_a_moved_batch_axis(shape, nodes, expected):
