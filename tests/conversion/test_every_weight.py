@@ -76,6 +76,22 @@ def test_a_table_is_as_narrow_as_its_trial_allows(is_faint, expected):
     assert result.evidence.sqnr_db > 35
 
 
+def test_values_that_a_relu_holds_still_do_not_keep_a_table_wide():
+    text = "g (float[32,64] x) => (float[32,64] y) {h = Relu(x) y = Add(h, table)}"
+    feeds = [{"x": feed["x"] - 0.5} for feed in normal_feeds(8, x=(32, 64))]
+    result = onnxq.convert(parsed(text, table=(32, 64)), precision="int8", data=feeds)
+    assert result.to_dict()["other_weights"] == {"table": "int8_weight"}
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_table_stays_wide_where_it_would_drown_quiet_channels(axis):
+    gains = np.expand_dims(np.where(np.arange(64) % 8, 1, 1e-3), 1 - axis).astype(np.float32)
+    text = "g (float[64,64] x) => (float[64,64] y) {h = Mul(x, gains) y = Add(h, table)}"
+    model = parsed(text, gains=gains, table=(64, 64))
+    result = onnxq.convert(model, precision="int8", data=normal_feeds(8, x=(64, 64)))
+    assert result.to_dict()["other_weights"]["table"] != "int8_weight"
+
+
 def test_a_long_bias_beside_a_table_is_not_worth_rounding():
     text = "g (float[256,1024] x) => (float[256,1024] y) {h = Add(x, table) y = Add(h, bias)}"
     result = onnxq.convert(parsed(text, table=(256, 1024), bias=(1024,)), precision="int8_weight")

@@ -1,7 +1,7 @@
 """What storing some weights narrow does to a float model's outputs."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -49,15 +49,26 @@ def _noise(expected: tuple[Array, ...], actual: tuple[Array, ...]) -> float:
     if want.dtype.kind != "f" or not want.size:
         return float(np.sum(want != got) / max(want.size, 1))
     errors = np.where(want == got, 0, np.square(got - want, dtype=np.float64)).mean(0)
-    shares = np.where(errors == 0, 0, errors / want.var(0, dtype=np.float64))
+    shares = np.where(errors == 0, 0, errors / _spread(want))
     return float(np.minimum(np.nan_to_num(shares, nan=1), 1).mean())
+
+
+def _spread(rows: Array) -> Array:
+    """Return each value's variance, or at least that of the quietest channel that it lies in.
+
+    A Relu or a Tanh holds scattered values still, which makes them no fixed pattern.
+    """
+    own = rows.var(0, dtype=np.float64)
+    axes = set(range(own.ndim))
+    channels = (own.mean(tuple(axes - {axis}), keepdims=True) for axis in axes)
+    return np.maximum(own, reduce(np.minimum, channels)) if axes else own
 
 
 def _as_rows(outputs: tuple[Array, ...]) -> Array:
     """Return a row for each sample; where their shapes differ, for each token or value."""
     shapes = {output.shape for output in outputs}
     if len(shapes) == 1 and len(outputs) > 1:
-        return np.stack([output.ravel() for output in outputs])
+        return np.stack(outputs)
     widths = {shape[-1] if len(shape) > 1 else 1 for shape in shapes}
     width = max(widths.pop(), 1) if len(widths) == 1 else 1
     return np.concatenate([output.reshape(-1, width) for output in outputs])
