@@ -61,7 +61,7 @@ def _spread(rows: Array) -> Array:
     own = rows.var(0, dtype=np.float64)
     axes = set(range(own.ndim))
     channels = (own.mean(tuple(axes - {axis}), keepdims=True) for axis in axes)
-    return np.maximum(own, reduce(np.minimum, channels)) if axes else own
+    return np.asarray(np.maximum(own, reduce(np.minimum, channels)) if axes else own)
 
 
 def _as_rows(outputs: tuple[Array, ...]) -> Array:
