@@ -18,6 +18,7 @@ from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.source import DataSource
 from onnxq.data.split import (
     HELD_OUT_SAMPLES,
+    SYNTHETIC_SAMPLES,
     TRIAL_SAMPLES,
     Samples,
     count_of,
@@ -28,7 +29,9 @@ from onnxq.data.split import (
     up_to,
 )
 from onnxq.data.streams import unchanging, with_lead_ins, with_states, without_states
+from onnxq.data.synthetic import shuffled
 from onnxq.io.spool import Spool
+from onnxq.passes.core.errors import OnnxqError
 from onnxq.runtime.session import Runtime
 
 logger = logging.getLogger("onnxq")
@@ -78,8 +81,7 @@ class Sampler:
         if budget:
             samples, folds = share_out(calibration, held_out, budget)
         elif not len(held_out):
-            made_up = made_up_samples(self._model, self.inputs, self._runtime)
-            samples = replace(made_up, calibration=calibration)
+            samples = Samples(calibration, self._stand_ins(calibration), "synthetic")
         if stream:
             led_in, *folds = (with_lead_ins(x, stream) for x in (samples.verification, *folds))
             samples = replace(samples, verification=led_in)
@@ -138,3 +140,9 @@ class Sampler:
         if inputs is self.inputs:
             return batches
         return feeds_at(model, [spec.name for spec in self.inputs], batches, self._runtime)
+
+    def _stand_ins(self, calibration: Spool[Batch]) -> Spool[Batch]:
+        try:
+            return made_up_samples(self._model, self.inputs, self._runtime).verification
+        except OnnxqError:  # No guess fits inputs that depend on each other, as a size does.
+            return Spool(map(shuffled, calibration.spread(SYNTHETIC_SAMPLES)))

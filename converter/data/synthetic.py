@@ -72,6 +72,15 @@ def synthetic_batches(
     return (Batch(_feed(sources, shapes, guess, seed, index), 1) for index in range(count))
 
 
+def shuffled(batch: Batch) -> Batch:
+    """Return another feed of the same form. A vector may hold sizes, so it stays as it is."""
+    rng, feed = np.random.default_rng(0), dict(batch.feed)
+    for name, x in feed.items():
+        if isinstance(x, np.ndarray) and x.ndim > 1:
+            feed[name] = rng.permutation(x, axis=int(np.argmax(x.shape)))
+    return Batch(feed, batch.count, padding=batch.padding)
+
+
 class _Source:
     """Makes the tensors of one input."""
 

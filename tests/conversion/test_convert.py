@@ -106,6 +106,17 @@ def test_with_nothing_to_hold_back_there_is_no_verdict():
     assert convert(precision="fp16", data=None).evidence.verified_on == "synthetic"
 
 
+def test_one_feed_is_enough_for_a_model_that_no_made_up_input_fits():
+    model = parsed("""g (float[5,7] x, int64[2] size) => (float[A,B] y) {
+        h = Tanh(x) y = Reshape<allowzero=1>(h, size)}""")
+    feed = {"x": np.linspace(-1, 1, 35, dtype=np.float32).reshape(5, 7), "size": np.array([7, 5])}
+    with pytest.raises(OnnxqError, match="synthetic inputs"):
+        onnxq.convert(model, precision="fp16")
+    evidence = onnxq.convert(model, precision="fp16", data=[feed]).evidence
+    assert (evidence.verified_on, evidence.verdict) == ("synthetic", "unknown")
+    assert evidence.sqnr_db > 60
+
+
 def test_the_losses_give_six_different_models():
     losses = ("mse", "mae", "snr", "kld", "cos_dist", "gptq")
     graphs = {convert(precision="fp8", loss=x).model.graph.SerializeToString() for x in losses}
