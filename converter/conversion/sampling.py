@@ -143,6 +143,10 @@ class Sampler:
 
     def _stand_ins(self, calibration: Spool[Batch]) -> Spool[Batch]:
         try:
-            return made_up_samples(self._model, self.inputs, self._runtime).verification
-        except OnnxqError:  # No guess fits inputs that depend on each other, as a size does.
+            made_up = made_up_samples(self._model, self.inputs, self._runtime).verification
+            session = self._runtime.open_as_written(self._model, "the original")
+            for batch in made_up:
+                session.run(batch.feed)
+        except OnnxqError:  # Guesses do not fit inputs that depend on each other, as a size does.
             return Spool(map(shuffled, calibration.spread(SYNTHETIC_SAMPLES)))
+        return made_up

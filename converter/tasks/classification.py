@@ -9,7 +9,7 @@ import numpy as np
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.accuracy import AccuracyMeter, class_scores
 from onnxq.tasks.embedding import looks_like_embedding
-from onnxq.tasks.probe import Probe, Run, is_array, is_named_like
+from onnxq.tasks.probe import Probe, Run, as_rows, is_array, is_named_like
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
 
 SCORE_NAMES = "logit|prob|score|class|label"
@@ -107,8 +107,8 @@ class Classification(Task):
                 scores = np.hstack(
                     [-scores / 2, scores / 2] if self._are_logits else [1 - scores, scores]
                 )
-            return self._table(scores.reshape(len(scores), 1, -1))
-        best = np.atleast_1d(output).reshape(len(np.atleast_1d(output)), -1)[:, :1]
+            return self._table(as_rows(scores)[:, None])
+        best = as_rows(np.atleast_1d(output))[:, :1]
         return ClassTable(best, np.ones(best.shape, bool))
 
     def tally(self, expected: Sequence[Classes], actual: Sequence[Classes]) -> Array:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.probe import Probe, Run, is_array, is_named_like
+from onnxq.tasks.probe import Probe, Run, as_rows, is_array, is_named_like
 from onnxq.tasks.task import Task, shares
 from onnxq.tasks.verdict import Verdict
 
@@ -65,7 +65,7 @@ class Embedding(Task):
             if run.tokens is not None and run.tokens.shape == output.shape[:2]:
                 output = np.where(run.tokens[..., None], output, 0)
             output = output.sum(1)
-        vectors = np.nan_to_num(output.reshape(len(output), -1), posinf=0, neginf=0)
+        vectors = np.nan_to_num(as_rows(output), posinf=0, neginf=0)
         return list(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
 
     def tally(self, expected: Sequence[Array], actual: Sequence[Array]) -> Array:

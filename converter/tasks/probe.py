@@ -1,5 +1,6 @@
 """What a task is recognized by: the graph, and the original's first answers."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -109,6 +110,11 @@ class Probe:
     def last_step(self, name: str) -> str:
         """Return the operator that last computed an output's values, rather than moved them."""
         return next((x.op_type for x in self.trail(name) if not is_op(x, *_PASSING_OPS)), "")
+
+
+def as_rows(values: Array) -> Array:
+    """Return [rows, values]. A model that filters may give no rows, which -1 cannot reshape."""
+    return values.reshape(len(values), math.prod(values.shape[1:]))
 
 
 def is_array(value: Any, kinds: str) -> bool:

@@ -265,3 +265,14 @@ def test_a_feed_with_no_rows_changes_neither_task_nor_agreement(model, rows, tas
     )
     assert gapped["task"] == full["task"] == task
     assert gapped["agreement"] == full["agreement"]
+
+
+@pytest.mark.parametrize("task", ["classification", "embedding"])
+def test_a_model_may_filter_out_every_row_of_a_feed(task):
+    model = parsed(
+        """g (float[N,64] x, bool[N] keep) => (float[M,10] y) {
+            h = MatMul(x, w) y = Compress<axis=0>(h, keep)}""",
+        w=random_weight(0, (64, 10)),
+    )
+    feeds = [{"x": x, "keep": np.full(16, i != 1)} for i, x in enumerate(np.split(ROWS, 4))]
+    assert onnxq.compare(model, model, data=feeds, task=task).agreement == 100
