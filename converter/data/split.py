@@ -74,7 +74,7 @@ def parted(feed: Batch, inputs: list[InputSpec], draw: Draw) -> tuple[Spool[Batc
     """Hold back a quarter or an eighth of the rows of the only feed, if its batch size is free."""
     count = len(feed.split(inputs))
     order, held = list(draw.order(count)), _part_of(count)
-    kept, *rest = feed.split(inputs, order[:-held], order[-held:])
+    kept, *rest = feed.split(inputs, order[:-held], order[-held:]) or [feed]
     return Spool([kept]), Spool(rest)
 
 

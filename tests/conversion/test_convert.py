@@ -106,6 +106,12 @@ def test_with_nothing_to_hold_back_there_is_no_verdict():
     assert convert(precision="fp16", data=None).evidence.verified_on == "synthetic"
 
 
+def test_a_single_feed_with_no_rows_has_none_to_give_up():
+    model = parsed("g (float[N,4] x) => (float[N,4] y) {y = Softmax(x)}")
+    result = onnxq.convert(model, precision="fp16", data=[{"x": np.zeros((0, 4), np.float32)}])
+    assert result.evidence.verified_on == "synthetic"
+
+
 def test_one_feed_is_enough_for_a_model_that_no_made_up_input_fits():
     model = parsed("""g (float[5,7] x, int64[2] size) => (float[A,B] y) {
         h = Tanh(x) y = Reshape<allowzero=1>(h, size)}""")
