@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxq.conversion.budgeting.budget import Budget
@@ -32,12 +34,14 @@ from onnxq.data.streams import unchanging, with_lead_ins, with_states, without_s
 from onnxq.data.synthetic import shuffled
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.runtime.session import Runtime
+from onnxq.runtime.session import Runtime, Session
 
 logger = logging.getLogger("onnxq")
 
 # A stream can only be run from its start, so it is drawn from so many steps beyond `samples`.
 _FURTHER_STEPS = 512
+# Made-up inputs that give outputs so many times larger have left the range that was calibrated.
+_MOST_GROWTH = 100
 
 
 class Sampler:
@@ -142,11 +146,18 @@ class Sampler:
         return feeds_at(model, [spec.name for spec in self.inputs], batches, self._runtime)
 
     def _stand_ins(self, calibration: Spool[Batch]) -> Spool[Batch]:
-        try:
+        """Return made-up inputs if the model takes them as it does the real ones."""
+        real = calibration.spread(SYNTHETIC_SAMPLES)
+        with suppress(OnnxqError):  # Guesses do not fit inputs that depend on each other.
             made_up = made_up_samples(self._model, self.inputs, self._runtime).verification
             session = self._runtime.open_as_written(self._model, "the original")
-            for batch in made_up:
-                session.run(batch.feed)
-        except OnnxqError:  # Guesses do not fit inputs that depend on each other, as a size does.
-            return Spool(map(shuffled, calibration.spread(SYNTHETIC_SAMPLES)))
-        return made_up
+            if _output_peak(session, made_up) <= _MOST_GROWTH * _output_peak(session, real):
+                return made_up
+        return Spool(map(shuffled, real))
+
+
+def _output_peak(session: Session, batches: Iterable[Batch]) -> float:
+    """Return the largest finite magnitude, and at least 1."""
+    outputs = (output for batch in batches for output in session.run(batch.feed))
+    floats = (x for x in outputs if isinstance(x, np.ndarray) and x.dtype.kind == "f")
+    return max((float(np.abs(x).max(initial=1, where=np.isfinite(x))) for x in floats), default=1)

@@ -123,6 +123,19 @@ def test_one_feed_is_enough_for_a_model_that_no_made_up_input_fits():
     assert evidence.sqnr_db > 60
 
 
+def test_made_up_inputs_far_beyond_the_one_feed_do_not_fail_its_conversion():
+    weight = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    model = parsed(
+        """g (float[1,64] x) => (float[1,64] y) {
+            h = MatMul(x, w) h2 = Mul(h, h) h4 = Mul(h2, h2) y = MatMul(h4, w)}""",
+        w=weight,
+    )
+    feed = {"x": np.linspace(-0.2, 0.2, 64, dtype=np.float32)[None]}
+    evidence = onnxq.convert(model, precision="fp16", data=[feed]).evidence
+    assert (evidence.verified_on, evidence.verdict) == ("synthetic", "unknown")
+    assert evidence.sqnr_db > 50
+
+
 def test_the_losses_give_six_different_models():
     losses = ("mse", "mae", "snr", "kld", "cos_dist", "gptq")
     graphs = {convert(precision="fp8", loss=x).model.graph.SerializeToString() for x in losses}
