@@ -26,6 +26,7 @@ from onnxq.data.split import (
     count_of,
     held_back,
     made_up_samples,
+    made_up_to_verify,
     parted,
     share_of,
     up_to,
@@ -149,7 +150,7 @@ class Sampler:
         """Return made-up inputs if the model takes them as it does the real ones."""
         real = calibration.spread(SYNTHETIC_SAMPLES)
         with suppress(OnnxqError):  # Guesses do not fit inputs that depend on each other.
-            made_up = made_up_samples(self._model, self.inputs, self._runtime).verification
+            made_up = made_up_to_verify(self._model, self.inputs, self._runtime)
             session = self._runtime.open_as_written(self._model, "the original")
             if _output_peak(session, made_up) <= _MOST_GROWTH * _output_peak(session, real):
                 return made_up

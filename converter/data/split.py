@@ -84,7 +84,10 @@ def _part_of(total: int) -> int:
 
 
 def made_up_samples(model: ir.Model, inputs: list[InputSpec], runtime: Runtime) -> Samples:
-    first, second = (
-        Spool(synthetic_batches(model, inputs, SYNTHETIC_SAMPLES, seed, runtime)) for seed in (0, 1)
-    )
-    return Samples(first, second, "synthetic")
+    calibration = Spool(synthetic_batches(model, inputs, SYNTHETIC_SAMPLES, 0, runtime))
+    return Samples(calibration, made_up_to_verify(model, inputs, runtime), "synthetic")
+
+
+def made_up_to_verify(model: ir.Model, inputs: list[InputSpec], runtime: Runtime) -> Spool[Batch]:
+    """Return synthetic inputs of another seed than calibration's."""
+    return Spool(synthetic_batches(model, inputs, SYNTHETIC_SAMPLES, 1, runtime))
