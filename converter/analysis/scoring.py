@@ -19,7 +19,7 @@ from onnxq.data.streams import Stream
 from onnxq.io import progress
 from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
-from onnxq.passes.core.graph import name_of
+from onnxq.passes.core.graph import is_array, name_of
 from onnxq.runtime.recent import Recent
 from onnxq.runtime.session import Runtime, Session
 from onnxq.runtime.sharing import shelf_for
@@ -74,7 +74,7 @@ def worst_of(scores: Iterable[Score]) -> Score:
 
 
 def _is_small(outputs: Outputs, names: list[str], count: int) -> bool:
-    arrays = [x for x in outputs.values() if isinstance(x, np.ndarray) and x.dtype.kind in "biuf"]
+    arrays = [x for x in outputs.values() if is_array(x, "biuf")]
     return len(arrays) == len(names) and count * sum(x.nbytes for x in arrays) <= _SHARED_BYTES
 
 

@@ -35,6 +35,7 @@ from onnxq.data.streams import unchanging, with_lead_ins, with_states, without_s
 from onnxq.data.synthetic import shuffled
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import is_array
 from onnxq.runtime.session import Runtime, Session
 
 logger = logging.getLogger("onnxq")
@@ -160,5 +161,5 @@ class Sampler:
 def _output_peak(session: Session, batches: Iterable[Batch]) -> float:
     """Return the largest finite magnitude, and at least 1."""
     outputs = (output for batch in batches for output in session.run(batch.feed))
-    floats = (x for x in outputs if isinstance(x, np.ndarray) and x.dtype.kind == "f")
+    floats = (x for x in outputs if is_array(x, "f"))
     return max((float(np.abs(x).max(initial=1, where=np.isfinite(x))) for x in floats), default=1)

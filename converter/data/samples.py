@@ -13,7 +13,7 @@ from onnxq.data.stacks import Sample, split_stacks
 from onnxq.data.values import as_array, typed
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.graph import Array, is_array
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def array_samples(
     data: Any, inputs: Sequence[InputSpec], where: str, draw: Draw
 ) -> Iterator[Sample]:
     """Yield the samples of stacked arrays, or of an iterable of feeds."""
-    if isinstance(data, np.ndarray) and data.dtype.kind == "O" and not _is_text(data):
+    if is_array(data, "O") and not _is_text(data):
         data = data.tolist()
     given = _given_in(data, inputs)
     if isinstance(data, Mapping) or hasattr(data, "__array__") or _is_labelled(data, given):
@@ -147,9 +147,7 @@ def _is_text(array: Array) -> bool:
 
 def _is_listed(value: Any, spec: InputSpec) -> bool:
     """Tell whether `value` lists its samples one by one, as it must when their shapes differ."""
-    is_list = isinstance(value, list | tuple) or (
-        isinstance(value, np.ndarray) and value.dtype.kind == "O" and value.ndim == 1
-    )
+    is_list = isinstance(value, list | tuple) or (is_array(value, "O") and value.ndim == 1)
     if not is_list or len(value) == 0:
         return False
     if all(isinstance(item, list | tuple) for item in value):

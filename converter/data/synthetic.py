@@ -17,7 +17,7 @@ from onnxq.data import hints
 from onnxq.data.batches import Batch
 from onnxq.data.inputs import InputSpec, check_size
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import Array, Feed, fed_inputs, name_of
+from onnxq.passes.core.graph import Array, Feed, fed_inputs, is_array, name_of
 from onnxq.passes.core.protos import stored_bytes
 from onnxq.runtime.session import Runtime
 
@@ -217,7 +217,7 @@ def _working_guess(
             except OnnxqError as error:
                 failures.append(error)
                 continue
-            floats = (o for o in outputs if isinstance(o, np.ndarray) and o.dtype.kind == "f")
+            floats = (o for o in outputs if is_array(o, "f"))
             if not any(np.isnan(output).any() for output in floats):
                 return shapes, guess
             gave_nan.append(guess)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.graph import Array, is_array
 
 
 def class_scores(outputs: Sequence[Any]) -> Array | None:
     """Return a classifier's [rows, classes] scores: its only float output, if it has that form."""
-    floats = [o for o in outputs if isinstance(o, np.ndarray) and o.dtype.kind == "f"]
+    floats = [o for o in outputs if is_array(o, "f")]
     if len(floats) != 1 or floats[0].ndim == 0 or floats[0].size == 0:
         return None
     scores = np.atleast_2d(floats[0])

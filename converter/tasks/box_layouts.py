@@ -12,10 +12,10 @@ from itertools import permutations, takewhile
 import numpy as np
 
 from onnxq.data.boxes import Boxes
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.finished_boxes import finished_parts
 from onnxq.tasks.overlap import ranked, suppressed
-from onnxq.tasks.probe import Outputs, Probe, is_array, is_named_like, is_unit
+from onnxq.tasks.probe import Outputs, Probe, is_named_like, is_unit
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (16, 32), (4, 8, 16, 32))
 # Boxes that are shares of the image overhang it a little.

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.accuracy import AccuracyMeter, class_scores
 from onnxq.tasks.embedding import looks_like_embedding
-from onnxq.tasks.probe import Probe, Run, as_rows, is_array, is_named_like
+from onnxq.tasks.probe import Probe, Run, as_rows, is_named_like
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
 
 SCORE_NAMES = "logit|prob|score|class|label"
@@ -168,7 +168,7 @@ class _Accuracy:
 
 
 def _holds_picks(output: object, name: str, probe: Probe, is_named: bool) -> bool:
-    if not (isinstance(output, np.ndarray) and output.dtype.kind in "iu" and output.size):
+    if not (is_array(output, "iu") and output.size):
         return False
     makers = {node.op_type for node in probe.trail(name)}
     if "TopK" in makers and output.ndim == 2:

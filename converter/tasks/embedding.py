@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from onnxq.passes.core.graph import Array
-from onnxq.tasks.probe import Probe, Run, as_rows, is_array, is_named_like
+from onnxq.passes.core.graph import Array, is_array
+from onnxq.tasks.probe import Probe, Run, as_rows, is_named_like
 from onnxq.tasks.task import Task, shares
 from onnxq.tasks.verdict import Verdict
 

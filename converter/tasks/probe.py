@@ -16,6 +16,7 @@ from onnxq.passes.core.graph import (
     Array,
     fed_inputs,
     inputs_of,
+    is_array,
     is_op,
     name_of,
     reads_of,
@@ -115,10 +116,6 @@ class Probe:
 def as_rows(values: Array) -> Array:
     """Return [rows, values]. A model that filters may give no rows, which -1 cannot reshape."""
     return values.reshape(len(values), math.prod(values.shape[1:]))
-
-
-def is_array(value: Any, kinds: str) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in kinds
 
 
 def is_unit(values: Array) -> bool:

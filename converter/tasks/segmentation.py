@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import Array
-from onnxq.tasks.probe import Probe, Run, is_array, is_named_like
+from onnxq.passes.core.graph import Array, is_array
+from onnxq.tasks.probe import Probe, Run, is_named_like
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
 
 _MOST_CLASSES = 256

@@ -77,6 +77,10 @@ def is_float(value: ir.Value) -> bool:
     return value.dtype is not None and value.dtype.is_floating_point()
 
 
+def is_array(value: object, kinds: str) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) and value.dtype.kind in kinds
+
+
 def is_constant(value: ir.Value | None) -> TypeGuard[ir.Value]:
     """Tell whether the model stores the content of `value`."""
     return value is not None and value.const_value is not None

@@ -11,12 +11,12 @@ from onnxq.analysis.reporting.pictures import colour_of, mask_url, picture_url, 
 from onnxq.analysis.score import Change, Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.data.boxes import Boxes
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.classification import Classes, Classification
 from onnxq.tasks.detection import Detection
 from onnxq.tasks.embedding import Embedding
 from onnxq.tasks.overlap import overlaps
-from onnxq.tasks.probe import Run, is_array
+from onnxq.tasks.probe import Run
 from onnxq.tasks.segmentation import Segmentation
 from onnxq.tasks.task import Task
 from onnxq.tasks.token_classification import TokenClassification
