@@ -1,10 +1,10 @@
 """Telling which form a data file or folder has, and passing it to that form's reader."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from onnxq.data.access import head_of, is_data_folder, on_disk, reading
 from onnxq.data.annotations import annotator
 from onnxq.data.config import DataConfig
 from onnxq.data.decoding import IMAGE_SUFFIXES
@@ -16,15 +16,12 @@ from onnxq.data.numpy_files import read_npy, read_npz
 from onnxq.data.pickles import read_pickle
 from onnxq.data.samples import array_samples
 from onnxq.data.stacks import Sample
-from onnxq.data.tables import image_share, read_table
+from onnxq.data.tables import TABLE_SUFFIXES, read_table, share_naming
 from onnxq.data.text_files import JSON_SUFFIXES, read_texts
 from onnxq.data.texts import takes_text, text_samples
-from onnxq.io.remote.listings import is_folder
-from onnxq.io.remote.transfers import Copies
-from onnxq.io.remote.urls import Location, Url, located, shown
-from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.io.remote.urls import Location, located, shown
+from onnxq.passes.core.errors import OnnxqError
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _ARRAY_SUFFIXES = (".pickle", ".pkl", ".pck", ".p", ".npy", ".npz")
 _FORMS = (
     "Data is a pickle, an .npz, an .npy, an image, a folder of images, a file,label CSV, or text "
@@ -52,11 +49,11 @@ def file_samples(
         return image_samples(map(files.__getitem__, order), signals, config, where, annotate)
 
     def from_file(path: Path) -> Iterator[Sample]:
-        head, suffix = _head(path), path.suffix.lower()
+        head, suffix = head_of(path), path.suffix.lower()
         if suffix in IMAGE_SUFFIXES:
             return images([ImageFile(source)], draw.order(1))
         is_text = holds_text(path, inputs)
-        if suffix in _TABLE_SUFFIXES and not is_text:
+        if suffix in TABLE_SUFFIXES and not is_text:
             files = read_table(path, source)
             return images(files, draw.order(len(files)), are_classified=files[0].label is not None)
         if labels:
@@ -65,28 +62,25 @@ def file_samples(
             return text_samples(read_texts(path, where, draw), signals, config, where)
         return array_samples(_read_arrays(path, head), inputs, where, draw)
 
-    try:
-        if _is_folder(source):
+    with reading(source):
+        if is_data_folder(source):
             files = list_folder(source)
             yield from images(files, folder_order(files, draw))
         else:
-            with _on_disk(source) as path:
+            with on_disk(source) as path:
                 yield from from_file(path)
-    except OSError as error:
-        raise OnnxqError(
-            f"Cannot read the data {error.filename or where}: {error.strerror or error}."
-        ) from error
 
 
 def may_be_text(file: Location) -> bool:
-    return file.name.lower().endswith(_TABLE_SUFFIXES + JSON_SUFFIXES)
+    return file.name.lower().endswith(TABLE_SUFFIXES + JSON_SUFFIXES)
 
 
 def holds_text(file: Path, inputs: Sequence[InputSpec]) -> bool:
     """A table or a `.txt` that mostly lists images is no text, whatever the model takes."""
     suffix = file.suffix.lower()
-    is_table = suffix in _TABLE_SUFFIXES
-    return suffix in JSON_SUFFIXES or (is_table and takes_text(inputs) and image_share(file) < 0.5)
+    if suffix in TABLE_SUFFIXES:
+        return takes_text(inputs) and share_naming(file, IMAGE_SUFFIXES) < 0.5
+    return suffix in JSON_SUFFIXES
 
 
 def images_listed_in(source: Location, inputs: Sequence[InputSpec]) -> list[Location]:
@@ -97,46 +91,17 @@ def images_listed_in(source: Location, inputs: Sequence[InputSpec]) -> list[Loca
 def images_drawn_from(source: Location, inputs: Sequence[InputSpec]) -> Iterator[Location]:
     """Return the same images in the order that a conversion draws them."""
     files, draw = _listed(source, inputs), Draw()
-    order = folder_order(files, draw) if _is_folder(source) else draw.order(len(files))
+    order = folder_order(files, draw) if is_data_folder(source) else draw.order(len(files))
     return (files[index].path for index in order)
 
 
 def _listed(source: Location, inputs: Sequence[InputSpec]) -> list[ImageFile]:
-    if _is_folder(source):
+    if is_data_folder(source):
         return list_folder(source)
-    if not source.name.lower().endswith(_TABLE_SUFFIXES):
+    if not source.name.lower().endswith(TABLE_SUFFIXES):
         return []
-    with _on_disk(source) as file:
+    with on_disk(source) as file:
         return read_table(file, source) if file.is_file() and not holds_text(file, inputs) else []
-
-
-def _is_folder(source: Location) -> bool:
-    return is_folder(source, "the data") if isinstance(source, Url) else source.is_dir()
-
-
-@contextmanager
-def _on_disk(source: Location) -> Iterator[Path]:
-    if isinstance(source, Path):
-        yield source
-        return
-    with closing(Copies()) as copies, copies.named_by_url():
-        yield copies.fetch(source, "the data")
-
-
-def _head(path: Path) -> bytes:
-    if not path.exists():
-        siblings = path.parent.glob("*") if path.parent.is_dir() else ()
-        hint = did_you_mean(path.name, (sibling.name for sibling in siblings))
-        raise OnnxqError(f"The data {path} does not exist.{hint}")
-    if not path.is_file():
-        raise OnnxqError(f"The data {path} is a pipe or a device. Save it as a file first.")
-    with path.open("rb") as file:
-        head = file.read(64)
-    if not head:
-        raise OnnxqError(f"{path} is empty, so it has no samples. Copy or save it again.")
-    if head.startswith(b"version https://git-lfs"):
-        raise OnnxqError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    return head
 
 
 def _read_arrays(path: Path, head: bytes) -> Any:

@@ -1,8 +1,9 @@
-"""Listing a folder of images, whose sub-folders are classes."""
+"""Listing a folder of samples. For images, its sub-folders are classes."""
 
 import logging
 import os
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from onnxq.data.decoding import IMAGE_SUFFIXES
@@ -16,13 +17,13 @@ logger = logging.getLogger(__name__)
 
 _CLUTTER = (".", "__MACOSX", "@eaDir")
 
-# The images that lie in a folder itself, and those at any depth in each of its sub-folders.
+# The files that lie in a folder itself, and those at any depth in each of its sub-folders.
 _Contents = tuple[list[Location], dict[str, list[Location]]]
 
 
 def list_folder(folder: Location) -> list[ImageFile]:
     """Return the images in an order whose every beginning is spread over the classes."""
-    loose, subfolders = _on_disk(folder) if isinstance(folder, Path) else _in_store(folder)
+    loose, subfolders = _contents(folder, IMAGE_SUFFIXES)
     classes = {name: images for name, images in subfolders.items() if images}
     if not loose and not classes:
         raise OnnxqError(
@@ -47,6 +48,12 @@ def list_folder(folder: Location) -> list[ImageFile]:
     return [ImageFile(path, labels[path]) for path in _in_turns(list(classes.values()))]
 
 
+def files_in(folder: Location, suffixes: Collection[str]) -> list[Location]:
+    """Return such files at any depth, sorted, with a folder's own before its sub-folders'."""
+    loose, subfolders = _contents(folder, suffixes)
+    return [*chain(loose, *subfolders.values())]
+
+
 def folder_order(files: Sequence[ImageFile], draw: Draw) -> Iterator[int]:
     """Draw from across each class. The classes still take turns, so that a small one is seen."""
     return draw.order(len(files), [file.label for file in files])
@@ -69,13 +76,17 @@ def _inside(folder: Location, name: str) -> Location:
     return folder / name if isinstance(folder, Path) else folder.joined(name)
 
 
-def _on_disk(folder: Path) -> _Contents:
+def _contents(folder: Location, suffixes: Collection[str]) -> _Contents:
+    return _on_disk(folder, suffixes) if isinstance(folder, Path) else _in_store(folder, suffixes)
+
+
+def _on_disk(folder: Path, suffixes: Collection[str]) -> _Contents:
     entries = sorted((e for e in folder.iterdir() if _is_wanted(e.name)), key=lambda e: e.name)
-    loose = [entry for entry in entries if _is_image(entry)]
-    return [*loose], {entry.name: [*_images_under(entry)] for entry in entries if entry.is_dir()}
+    loose = [entry for entry in entries if _is_sample(entry, suffixes)]
+    return [*loose], {x.name: [*_samples_under(x, suffixes)] for x in entries if x.is_dir()}
 
 
-def _in_store(folder: Url) -> _Contents:
+def _in_store(folder: Url, suffixes: Collection[str]) -> _Contents:
     """List in the order that a disk gives, so that both calibrate on the same samples."""
     loose: list[Location] = []
     subfolders: dict[str, list[Location]] = {}
@@ -85,25 +96,25 @@ def _in_store(folder: Url) -> _Contents:
             group = loose
         else:
             group = subfolders.setdefault(file.parts[0], []) if _is_wanted(file.parts[0]) else []
-        if file.suffix.lower() in IMAGE_SUFFIXES and all(map(_is_wanted, file.parts)):
+        if file.suffix.lower() in suffixes and all(map(_is_wanted, file.parts)):
             group.append(folder.joined(str(file)))
     return loose, subfolders
 
 
-def _images_under(folder: Path) -> list[Path]:
+def _samples_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
     def fail(error: OSError) -> None:
         raise error
 
-    images: list[Path] = []
+    paths: list[Path] = []
     for parent, folders, files in os.walk(folder, onerror=fail):
         folders[:] = sorted(filter(_is_wanted, folders))
-        images += filter(_is_image, (Path(parent, n) for n in sorted(files) if _is_wanted(n)))
-    return images
+        paths += (Path(parent, name) for name in sorted(files) if _is_wanted(name))
+    return [path for path in paths if _is_sample(path, suffixes)]
 
 
 def _is_wanted(name: str) -> bool:
     return not name.startswith(_CLUTTER)
 
 
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()
+def _is_sample(path: Path, suffixes: Collection[str]) -> bool:
+    return path.suffix.lower() in suffixes and path.is_file()

@@ -20,10 +20,10 @@ from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
 logger = logging.getLogger(__name__)
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _SEPARATORS = ",;\t| "
 MAX_TITLE_ROWS = 50
 _PEEKED_CHARACTERS = 2**16
-_IMAGE_NAME = re.compile(rf"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 # What pandas and R call the column of row names, besides leaving it blank.
 _INDEX_HEADER = re.compile(r"unnamed0\d*|index|rownames?")
 _FILE_HEADERS = ("file", "filename", "filepath", "path", "image", "imagepath", "imagefile")
@@ -103,7 +103,7 @@ def read_table(file: Path, origin: Location | None = None) -> list[ImageFile]:
         rows, file_column, label_column = _unnamed_columns(rows, path)
     if not rows:
         raise OnnxqError(f"{path} has a header but no samples. Add rows such as cat.jpg,281.")
-    files = [_image_of(row, file_column, origin) for row in rows]
+    files = [listed_file(row, file_column, origin, "image") for row in rows]
     if label_column is not None and not any(row.cell(label_column) for row in rows):
         logger.warning("%s has an empty label column, so its images have no labels.", path)
         label_column = None
@@ -119,11 +119,12 @@ def read_table(file: Path, origin: Location | None = None) -> list[ImageFile]:
     return list(map(ImageFile, files, (classes.number(r.cell(label_column), r.line) for r in rows)))
 
 
-def image_share(file: Path) -> float:
-    """Return the share of the first rows that name an image, without reading the rest."""
+def share_naming(file: Path, suffixes: Collection[str]) -> float:
+    """Return the share of the first rows that name such a file, without reading the rest."""
+    name = re.compile(rf"({'|'.join(map(re.escape, suffixes))})\b", re.IGNORECASE)
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
         lines = [line for line in stream.read(_PEEKED_CHARACTERS).splitlines() if line.strip()]
-    return fmean([bool(_IMAGE_NAME.search(line)) for line in lines] or [0])
+    return fmean([bool(name.search(line)) for line in lines] or [0])
 
 
 def _rows(text: str, separator: str, path: str, limit: int | None = None) -> list[Row]:
@@ -204,15 +205,16 @@ def _without_row_names(
     return [column for column in columns if column not in names]
 
 
-def _image_of(row: Row, column: int, table: Location) -> Location:
+def listed_file(row: Row, column: int, table: Location, noun: str) -> Location:
+    """Return the file that a cell names. `noun` is what errors call it."""
     if not (written := row.cell(column)):
         raise OnnxqError(
             f"{shown(table)}, line {row.line}: the file is blank. Fill in or remove the row."
         )
-    # A remote image is not looked for until it is needed, which would take a request a row.
+    # A remote file is not looked for until it is needed, which would take a request a row.
     if isinstance(table, Url) or is_url(written):
-        if is_url(image := named_in(table, written)):
-            return image
+        if is_url(url := named_in(table, written)):
+            return url
         raise OnnxqError(
             f"{shown(table)} names the local path {written}, which a table from a URL may not. "
             "Write a URL or a relative path there, or download the table and read it first."
@@ -226,7 +228,7 @@ def _image_of(row: Row, column: int, table: Location) -> Location:
     siblings = islice(file.parent.glob("*"), 2000) if os.path.isdir(file.parent) else ()  # noqa: PTH112
     hint = did_you_mean(file.name, (sibling.name for sibling in siblings))
     raise OnnxqError(
-        f"{table}, line {row.line}: there is no image {written[:200]!r}.{hint} "
+        f"{table}, line {row.line}: there is no {noun} {written[:200]!r}.{hint} "
         f"Paths are relative to the table's folder, {table.absolute().parent}."
     )
 
