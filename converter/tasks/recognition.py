@@ -9,6 +9,7 @@ from onnxq.passes.core.record_key import TASK_KEY
 from onnxq.tasks.box_layouts import may_be_boxes
 from onnxq.tasks.classification import Classification
 from onnxq.tasks.config import TASKS, TaskConfig
+from onnxq.tasks.ctc import CtcSpeechToText
 from onnxq.tasks.detection import Detection
 from onnxq.tasks.embedding import Embedding
 from onnxq.tasks.own import OwnTask
@@ -20,7 +21,15 @@ from onnxq.tasks.token_classification import TokenClassification
 
 _KINDS: dict[str, type[Task]] = {
     kind.name: kind
-    for kind in (Classification, Detection, Embedding, Segmentation, Signal, TokenClassification)
+    for kind in (
+        Classification,
+        CtcSpeechToText,
+        Detection,
+        Embedding,
+        Segmentation,
+        Signal,
+        TokenClassification,
+    )
 }
 
 

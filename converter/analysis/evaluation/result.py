@@ -21,6 +21,7 @@ class ModelScore(Figures):
     top5: float | None = None
     map: float | None = None
     miou: float | None = None
+    wer: float | None = None
     metric: float | None = None
     """These are against the labels. A task fills in its own, and a user's gives `metric`."""
 
