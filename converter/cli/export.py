@@ -1,6 +1,8 @@
 """`onnxq export`."""
 
 import os
+import re
+from pathlib import Path
 from typing import Any
 
 import click
@@ -9,7 +11,10 @@ import onnxq
 from onnxq.cli import console
 from onnxq.cli.options import OUTPUT, flags_of, json_option
 from onnxq.exporting.config import ExportConfig
-from onnxq.io.remote.urls import Location, is_url, scrubbed, shown
+from onnxq.io.remote.urls import Location, is_url, located, scrubbed, shown
+from onnxq.passes.core.errors import OnnxqError
+
+_FILE, _FOLDER = "origin.onnx", "origin"
 
 
 @click.command(short_help="Make an ONNX model that takes raw pixels or tokens.")
@@ -17,15 +22,13 @@ from onnxq.io.remote.urls import Location, is_url, scrubbed, shown
 @click.option(
     "-o",
     "--output",
-    type=OUTPUT,
-    default="origin.onnx",
-    show_default=True,
-    metavar="FILE",
-    help="The model to write.",
+    type=click.Path(readable=False),
+    metavar="PATH",
+    help=f"The model to write.  [default: {_FILE}, or with --cache the folder {_FOLDER}]",
 )
 @flags_of(ExportConfig)
 @json_option
-def export(source: str, output: Location, as_json: bool, **options: Any) -> None:
+def export(source: str, output: str | None, as_json: bool, **options: Any) -> None:
     """Make an ONNX model that takes raw uint8 pixels, or tokens, and check it against SOURCE.
 
     Mean, std, size and fit come from the source's own config unless flags give them.
@@ -46,19 +49,44 @@ def export(source: str, output: Location, as_json: bool, **options: Any) -> None
       onnxq export py:my_net:build --checkpoint best.pt --size 96 --mean 0.5 --std 0.5
       onnxq export float.onnx -o origin.onnx --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
       onnxq export yolox.onnx -o origin.onnx --std 1/255 --fit letterbox-corner --bgr
+      onnxq export hf:HuggingFaceTB/SmolLM2-135M-Instruct --cache -o lm
     """
-    from onnxq.io.atomic import check_output
-
-    is_file = is_url(source) or os.path.lexists(source)
-    check_output(output, filter(None, [source if is_file else None, options["checkpoint"]]))
+    check = _checked_folder if options["cache"] else _checked_file
+    place = check(output, source, options["checkpoint"])
     result = onnxq.export(source, **options)
-    size_bytes = result.save(output)
-    names = {"source": scrubbed(source), "output": shown(output)}
+    size_bytes = result.save(place)
+    names = {"source": scrubbed(source), "output": shown(place)}
     report = names | {"size_bytes": size_bytes} | result.to_dict()
     if as_json:
         console.print_json(report)
     else:
         _print_summary(report)
+
+
+def _checked_file(output: str | None, source: str, checkpoint: Location | None) -> Location:
+    from onnxq.io.atomic import check_output
+
+    context = click.get_current_context()
+    flag = next(flag for flag in context.command.params if flag.name == "output")
+    place: Location = OUTPUT.convert(_FILE if output is None else output, flag, context)
+    is_file = is_url(source) or os.path.lexists(source)
+    check_output(place, filter(None, [source if is_file else None, checkpoint]))
+    return place
+
+
+def _checked_folder(output: str | None, source: str, checkpoint: Location | None) -> Location:
+    from onnxq.io.whole_folder import check_output_folder
+
+    place = located(_FOLDER if output is None else output)
+    if place.name.lower().endswith(".onnx"):
+        raise OnnxqError(
+            f"--cache writes a folder, and {shown(place)} names a file. Leave out the .onnx."
+        )
+    saved = Path(source.partition(":")[2].strip()).expanduser()
+    check_output_folder(
+        place, filter(None, [saved if saved.name and saved.is_dir() else None, checkpoint])
+    )
+    return place
 
 
 def _fitting(fit: str | None, resize: int | None) -> str:
@@ -74,13 +102,27 @@ def _fitting(fit: str | None, resize: int | None) -> str:
     }[fit]
 
 
+def _print_tensors(title: str, tensors: list[dict[str, Any]]) -> None:
+    lines = []
+    for tensor in tensors:
+        dims = ", ".join("?" if dim is None else str(dim) for dim in tensor["shape"] or ())
+        # One line stands for the keys and values of every layer.
+        name = re.sub(r"^(past_key_values|present)\.\d+(.*)\.\w+$", r"\1.*\2.*", tensor["name"])
+        lines.append(f"{title:8}{name}: {tensor['type']} [{dims}]")
+    for line in dict.fromkeys(lines):
+        console.say(line)
+
+
 def _print_summary(report: dict[str, Any]) -> None:
     size = console.file_size(report["size_bytes"])
     console.say(f"Wrote {report['output']} ({size}, opset {report['opset']})", "bold")
-    for title, tensors in (("Input", report["inputs"]), ("Output", report["outputs"])):
-        for tensor in tensors:
-            dims = ", ".join("?" if dim is None else str(dim) for dim in tensor["shape"] or ())
-            console.say(f"{title:8}{tensor['name']}: {tensor['type']} [{dims}]")
+    for name, graph in report.get("graphs", {None: report}).items():
+        if name:
+            console.say(f"Graph   {name}")
+        _print_tensors("Input", graph["inputs"])
+        _print_tensors("Output", graph["outputs"])
+    if "files" in report:
+        console.say(f"Files   {', '.join(report['files'])}")
     if pixels := report["pixels"]:
         mean, std = (", ".join(f"{x:g}" for x in pixels[key]) for key in ("mean", "std"))
         swap = "RGB to BGR, then " if pixels["bgr"] else ""
@@ -92,4 +134,7 @@ def _print_summary(report: dict[str, Any]) -> None:
     closeness = "identical"
     if check["sqnr_db"] is not None:
         closeness = f"SQNR {check['sqnr_db']:.1f} dB, largest difference {check['max_abs']:.1e}"
-    console.say(f"Check   against {check['against']} on a batch of {check['batch']}: {closeness}")
+    tried = f"a batch of {check['batch']}"
+    if "cached_steps" in check:
+        tried += f", with {check['cached_steps']} cached steps"
+    console.say(f"Check   against {check['against']} on {tried}: {closeness}")

@@ -57,7 +57,7 @@ def check_export(
 
     def checked(candidate: ir.Model) -> tuple[ir.Model, Check]:
         actual = runtime.open(candidate, f"the export of {label}").run(feed)
-        _check_format(candidate, label)
+        check_format(candidate, label)
         return candidate, _compare(candidate, network, feed, expected, actual, floor, label)
 
     plain = checked(model)
@@ -106,7 +106,7 @@ def _compare(
     return Check(network.framework, batch, None if math.isinf(worst) else worst, largest)
 
 
-def _check_format(model: ir.Model, label: str) -> None:
+def check_format(model: ir.Model, label: str) -> None:
     try:
         onnx.checker.check_model(skeleton(model))
     except onnx.checker.ValidationError as error:

@@ -30,3 +30,6 @@ class ExportConfig(LibraryConfig):
     checkpoint: Annotated[
         Any, File("Weights to use instead of the pretrained ones: a state dict or .safetensors.")
     ] = None
+    cache: Annotated[
+        bool, Switch("Write a folder that generates text with a key/value cache. For hf: only.")
+    ] = False

@@ -3,65 +3,28 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import onnx
 import onnx_ir as ir
 
-from onnxq.exporting.check import Check, check_export
+from onnxq.config.options import flag_of
+from onnxq.exporting.check import check_export
 from onnxq.exporting.config import ExportConfig
 from onnxq.exporting.flags import Numbers, parse_numbers, parse_size
 from onnxq.exporting.image_input import described
 from onnxq.exporting.network import Request
 from onnxq.exporting.normalization import white_level
-from onnxq.exporting.sources import load_network
-from onnxq.exporting.wrap import Pixels, wrap
-from onnxq.io.atomic import check_output
+from onnxq.exporting.result import ExportResult
+from onnxq.exporting.sources import load_folder, load_network
+from onnxq.exporting.wrap import wrap
 from onnxq.io.identity import FileSet
 from onnxq.io.load import ModelSource
 from onnxq.io.remote.transfers import Copies
 from onnxq.io.remote.urls import Location, Url, scrubbed
-from onnxq.io.save import save_model
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import array_of, fed_inputs, name_of
-from onnxq.passes.core.map_types import to_proto
+from onnxq.passes.core.graph import array_of, fed_inputs
 from onnxq.passes.core.protos import weights_of
-from onnxq.passes.core.record_key import TASK_KEY
 from onnxq.runtime.session import Runtime
-
-
-@dataclass(frozen=True, repr=False)
-class ExportResult:
-    """An exported model that has passed its check."""
-
-    check: Check
-    pixels: Pixels | None
-    """None for a model that takes no images."""
-    _model: ir.Model
-    _inputs: FileSet
-
-    @cached_property
-    def model(self) -> onnx.ModelProto:
-        """The model with its weights inside it."""
-        return to_proto(self._model)
-
-    def save(self, path: str | os.PathLike[str]) -> int:
-        """Write one file, or past 2 GB a data file too, and return the size of the model file."""
-        check_output(path, self._inputs)
-        return save_model(self._model, path, inputs=self._inputs)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "inputs": [_signature(value) for value in fed_inputs(self._model)],
-            "outputs": [_signature(value) for value in self._model.graph.outputs],
-            "opset": self._model.opset_imports.get(""),
-            "task": self._model.metadata_props.get(TASK_KEY),
-            "pixels": self.pixels and asdict(self.pixels),
-            "check": asdict(self.check),
-        }
 
 
 def export(
@@ -75,11 +38,13 @@ def export(
     bgr: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
     custom_ops: Sequence[str | os.PathLike[str]] = (),
+    cache: bool = False,
 ) -> ExportResult:
     """Make an ONNX model that takes raw uint8 pixels, or tokens, and check it against its source.
 
     `source` is `timm:NAME`, `torchvision:NAME`, `hf:ID`, `py:MODULE:CALLABLE`, a `.pt2` file, an
     `.onnx` file or a `ModelProto`. `mean`, `std`, `size` and `fit` default to the source's own.
+    With `cache`, an `hf:` model that generates becomes a folder of graphs with a key/value cache.
     """
     config = ExportConfig.of(
         mean=mean,
@@ -90,13 +55,18 @@ def export(
         bgr=bgr,
         checkpoint=checkpoint,
         custom_ops=custom_ops,
+        cache=cache,
     )
+    if config.cache:
+        _refuse_beside_cache(config)
     means, stds = parse_numbers(config.mean, "--mean"), parse_numbers(config.std, "--std")
     white_level(means, stds)  # Refuses bad figures before the slow part.
     label = scrubbed(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
     weights, input_size = next(iter(config.files("read")), None), parse_size(config.size)
     with _on_disk(weights) as file:
         request = Request(label, input_size, file, Runtime(config.custom_ops))
+        if config.cache:
+            return load_folder(source, request)
         network = load_network(source, request)
     if network.image is not None:
         model, pixels, check = wrap(network, request, means, stds, config)
@@ -114,6 +84,14 @@ def export(
     )
 
 
+def _refuse_beside_cache(config: ExportConfig) -> None:
+    if flags := [flag_of(key) for key in config.changed() if key not in ("cache", "checkpoint")]:
+        raise OnnxqError(
+            "--cache writes a model that takes tokens or sound and has only standard operators. "
+            f"Leave out {', '.join(flags)}."
+        )
+
+
 @contextmanager
 def _on_disk(checkpoint: Location | None) -> Iterator[Path | None]:
     if not isinstance(checkpoint, Url):
@@ -128,12 +106,3 @@ def _read_external_weights(model: ir.Model) -> None:
     for value, tensor in weights_of(model):
         if isinstance(tensor, ir.ExternalTensor):
             value.const_value = ir.Tensor(array_of(value), tensor.dtype, name=value.name)
-
-
-def _signature(value: ir.Value) -> dict[str, Any]:
-    dims = [dim if isinstance(dim, int) else dim.value for dim in value.shape or ()]
-    return {
-        "name": name_of(value),
-        "type": value.dtype and value.dtype.numpy().name,
-        "shape": None if value.shape is None else dims,
-    }

@@ -24,21 +24,8 @@ _OPTIONS = {"dtype": torch.float32, "attn_implementation": "eager"}
 
 def load(name: str, request: Request) -> Network:
     """Load the architecture that the config names, and trace one pass of it with no cache."""
-    folder = Path(name).expanduser()
-    files = tuple(folder.iterdir()) if folder.is_dir() else ()
-    if folder.is_dir():
-        name = str(folder)
-    elif name.startswith((".", "/", "~")):
-        raise OnnxqError(
-            f"{folder} is not a folder. hf: takes a hub id, or a saved model's folder."
-        )
-
-    remedy = (
-        "Check the id and the connection to huggingface.co, or name a folder that "
-        "save_pretrained wrote. For a model with its own code, use py:MODULE:CALLABLE."
-    )
-    with explained_as(f"Cannot load {request.label}", remedy), unlogged():
-        module = _pretrained(name, request)
+    name, files = locate(name)
+    module = pretrained(name, request)
     if is_encoder := _needs_decoder_inputs(module):
         logger.info("%s is an encoder and a decoder; exporting the encoder.", request.label)
         module = module.get_encoder()
@@ -63,7 +50,28 @@ def load(name: str, request: Request) -> Network:
     return network
 
 
-def _pretrained(name: str, request: Request) -> Any:
+def locate(name: str) -> tuple[str, tuple[Path, ...]]:
+    """Return the name as transformers takes it, and the files that it has if it is a folder."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return str(folder), tuple(folder.iterdir())
+    if name.startswith((".", "/", "~")):
+        raise OnnxqError(
+            f"{folder} is not a folder. hf: takes a hub id, or a saved model's folder."
+        )
+    return name, ()
+
+
+def pretrained(name: str, request: Request) -> Any:
+    """Return the architecture that the config names, with all of its weights in float32."""
+    remedy = (
+        "Check the id and the connection to huggingface.co, or name a folder that "
+        "save_pretrained wrote. For a model with its own code, use py:MODULE:CALLABLE."
+    )
+    with explained_as(f"Cannot load {request.label}", remedy), unlogged():
+        return _with_weights(name, request)
+
+
+def _with_weights(name: str, request: Request) -> Any:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if config.architectures and hasattr(transformers, config.architectures[0]):
         architecture = getattr(transformers, config.architectures[0])

@@ -39,6 +39,14 @@ def task_entry(module: Any, outputs: Collection[str]) -> dict[str, str]:
     return {TASK_KEY: task} if task else {}
 
 
+def load_tokenizer(name: str) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    # Where the files are missing, transformers makes one of only the special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise LookupError("it has no vocabulary")
+    return tokenizer
+
+
 def tokenizer_entries(name: str, config: Any) -> dict[str, str]:
     """Name a hub's tokenizer. Store any other whole, so that the model can be moved."""
     try:
@@ -46,11 +54,8 @@ def tokenizer_entries(name: str, config: Any) -> dict[str, str]:
             explained_as(f"{name} has no tokenizer to store", "Text needs --tokenizer."),
             unlogged(),
         ):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            tokenizer = load_tokenizer(name)
             backend = tokenizer.backend_tokenizer
-            # Where the files are missing, transformers makes one of only the special tokens.
-            if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-                raise LookupError("it has no vocabulary")
             is_named = not Path(name).is_dir() and transformers.utils.cached_file(
                 name, TOKENIZER_FILE, _raise_exceptions_for_missing_entries=False
             )

@@ -4,12 +4,14 @@ import os
 import re
 from importlib import import_module
 from pathlib import PurePath
+from typing import Any
 
 import onnx
 
 from onnxq.exporting import from_onnx
 from onnxq.exporting.framework import explained_as
 from onnxq.exporting.network import Network, Request
+from onnxq.exporting.result import FolderResult
 from onnxq.io.load import ModelSource
 from onnxq.io.remote.trust import refuse_remote_code
 from onnxq.io.remote.urls import Url, located, shown
@@ -35,11 +37,32 @@ def load_network(source: ModelSource, request: Request) -> Network:
     loader, name = ("from_onnx", "") if isinstance(source, onnx.ModelProto) else _kind(source)
     if request.checkpoint and loader in ("from_onnx", "from_pt2"):
         raise OnnxqError(f"{request.label} holds its own weights. Leave --checkpoint out.")
-    if request.checkpoint and not request.checkpoint.is_file():
-        raise OnnxqError(f"The checkpoint {request.checkpoint} is not a file. Check its path.")
+    _check_checkpoint(request)
     if loader == "from_onnx":
         return from_onnx.load(source, request)
+    network: Network = _load_with_torch(loader, name, request)
+    return network
 
+
+def load_folder(source: ModelSource, request: Request) -> FolderResult:
+    """Return a model that generates, as the checked content of a folder."""
+    loader, name = ("from_onnx", "") if isinstance(source, onnx.ModelProto) else _kind(source)
+    if loader != "from_hf":
+        raise OnnxqError(
+            f"--cache needs a model of transformers, which {request.label} is not. Name one as "
+            "hf:ID or hf:FOLDER, or leave --cache out."
+        )
+    _check_checkpoint(request)
+    result: FolderResult = _load_with_torch("generative.from_hf", name, request)
+    return result
+
+
+def _check_checkpoint(request: Request) -> None:
+    if request.checkpoint and not request.checkpoint.is_file():
+        raise OnnxqError(f"The checkpoint {request.checkpoint} is not a file. Check its path.")
+
+
+def _load_with_torch(loader: str, name: str, request: Request) -> Any:
     with explained_as(f"Cannot export {request.label}", _INSTALL):
         import onnxscript  # noqa: F401  # torch would miss it only after the download.
         import torch
@@ -48,8 +71,7 @@ def load_network(source: ModelSource, request: Request) -> Network:
     # Weights that a builder leaves random are the same in every run.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        network: Network = module.load(name, request)
-    return network
+        return module.load(name, request)
 
 
 def _kind(source: str | os.PathLike[str]) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """Tracing a torch module into a clean ONNX graph."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from onnxq.exporting.network import (
     Request,
 )
 from onnxq.exporting.node_names import name_after_modules
+from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed, all_values
 from onnxq.passes.simplify.add_pixel_wrapper import OUTPUT_NAME
@@ -36,7 +37,7 @@ Call = Callable[[Any, dict[str, Any]], Any]
 """Runs a module on named tensors."""
 
 
-class _Flattened(torch.nn.Module):  # type: ignore[misc]
+class Flattened(torch.nn.Module):  # type: ignore[misc]
     """A module that takes and returns plain tuples of tensors."""
 
     def __init__(self, model: Any, call: Call, names: list[str]) -> None:
@@ -76,7 +77,7 @@ def trace(
     module: Any, call: Call, feed: Feed, axes: list[str], label: str
 ) -> tuple[ir.Model, Callable[[Feed], list[Array]]]:
     """Return the graph, whose inputs start with the dynamic `axes`, and a way to run `module`."""
-    flattened = _Flattened(module, call, list(feed)).float().cpu().eval()
+    flattened = Flattened(module, call, list(feed)).float().cpu().eval()
 
     def run(given: Feed) -> dict[str, Array]:
         return run_in_torch(flattened.named, [given[name] for name in feed], label)
@@ -105,16 +106,27 @@ def run_in_torch(function: Callable[..., Any], arrays: list[Array], label: str) 
     return outputs
 
 
-def to_onnx(model: Any, label: str, **options: Any) -> ir.Model:
-    """Run torch's exporter, and drop the stack traces and paths that it leaves on every node."""
+def to_onnx(
+    model: Any,
+    label: str,
+    opset: int = OPSET,
+    passes: Sequence[ir.passes.PassBase] = (),
+    **options: Any,
+) -> ir.Model:
+    """Run torch's exporter, and drop the stack traces and paths that it leaves on every node.
+
+    The `passes` run before the nodes are named, so that a name tells what its node has become.
+    """
     logger.info("Tracing %s.", label)
     remedy = "See what torch.onnx.export supports, and rewrite that part of the model."
     with explained_as(f"torch cannot export {label}", remedy), silenced():
         program = torch.onnx.export(
-            model, opset_version=OPSET, dynamo=True, verbose=False, **options
+            model, opset_version=opset, dynamo=True, verbose=False, **options
         )
     exported: ir.Model = program.model
-    name_after_modules(exported, "model." if isinstance(model, _Flattened) else "")
+    if passes:
+        run_passes(exported, *passes)
+    name_after_modules(exported, "model." if isinstance(model, Flattened) else "")
     items: list[ir.Graph | ir.Node | ir.Value]
     items = [*exported.graphs(), *exported.graph.all_nodes(), *all_values(exported)]
     for item in items:

@@ -1,0 +1,97 @@
+"""The files beside the graphs: the model's settings and its tokenizer."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from onnxq.data.tokenizer import TOKENIZER_FILE
+from onnxq.exporting.framework import explained_as, unlogged
+from onnxq.exporting.hf_metadata import load_tokenizer
+from onnxq.passes.core.errors import OnnxqError
+
+logger = logging.getLogger(__name__)
+
+_TOKENIZER_CONFIG = "tokenizer_config.json"
+_FEATURES_CONFIG = "preprocessor_config.json"
+# The source's own are copied, since one version of transformers cannot read all that another saves.
+# fmt: off
+_COPIED = (
+    TOKENIZER_FILE, _TOKENIZER_CONFIG, _FEATURES_CONFIG, "added_tokens.json", "chat_template.jinja",
+    "merges.txt", "normalizer.json", "sentencepiece.bpe.model", "source.spm",
+    "special_tokens_map.json", "spiece.model", "target.spm", "tokenizer.model", "vocab.json",
+    "vocab.txt",
+)
+# fmt: on
+
+
+def settings_files(name: str, module: Any) -> dict[str, bytes]:
+    """Return the content of each file, by its name."""
+    remedy = "Mend the file, or check the connection to huggingface.co."
+    with explained_as(f"Cannot read the settings of {name}", remedy), unlogged():
+        files = {file: content for file in _COPIED if (content := _read(name, file)) is not None}
+        files["config.json"] = as_json(_model_config(name))
+        files["generation_config.json"] = as_json(_generation_config(module))
+        if _TOKENIZER_CONFIG in files:
+            files[_TOKENIZER_CONFIG] = as_json(_portable(json.loads(files[_TOKENIZER_CONFIG])))
+    if TOKENIZER_FILE not in files:
+        files |= _converted_tokenizer(name)
+    if module.main_input_name != "input_ids" and _FEATURES_CONFIG not in files:
+        files |= _feature_settings(name)
+    return files
+
+
+def as_json(settings: dict[str, Any]) -> bytes:
+    return (json.dumps(settings, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def _read(name: str, file: str) -> bytes | None:
+    path = transformers.utils.cached_file(name, file, _raise_exceptions_for_missing_entries=False)
+    return Path(path).read_bytes() if path else None
+
+
+def _model_config(name: str) -> dict[str, Any]:
+    config: dict[str, Any] = json.loads(_read(name, "config.json") or "{}")
+    types = {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
+    return config | types | {"use_cache": True}
+
+
+def _generation_config(module: Any) -> dict[str, Any]:
+    config: dict[str, Any] = json.loads(module.generation_config.to_json_string())
+    # The graph has one kind of cache, which a runtime must use.
+    config.pop("cache_implementation", None)
+    return config | {"use_cache": True}
+
+
+def _portable(config: dict[str, Any]) -> dict[str, Any]:
+    """Spell what transformers 5 saves so that version 4, which Optimum runs on, reads it too."""
+    if config.get("tokenizer_class") == "TokenizersBackend":
+        config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    if isinstance(config.get("extra_special_tokens"), list):
+        config["additional_special_tokens"] = config.pop("extra_special_tokens")
+    return config
+
+
+def _converted_tokenizer(name: str) -> dict[str, bytes]:
+    remedy = f"The folder gets no {TOKENIZER_FILE}, which text needs: add one."
+    try:
+        with explained_as(f"{name} has no tokenizer to store", remedy), unlogged():
+            return {TOKENIZER_FILE: load_tokenizer(name).backend_tokenizer.to_str().encode()}
+    except OnnxqError as error:
+        logger.warning("%s", error)
+        return {}
+
+
+def _feature_settings(name: str) -> dict[str, bytes]:
+    """A processor that transformers 5 saved has them inside a file of its own."""
+    remedy = f"The folder gets no {_FEATURES_CONFIG}, which sound needs: add one."
+    try:
+        with explained_as(f"{name} has no feature extractor to store", remedy), unlogged():
+            loader = transformers.AutoFeatureExtractor
+            extractor = loader.from_pretrained(name, trust_remote_code=False)
+            return {_FEATURES_CONFIG: extractor.to_json_string().encode()}
+    except OnnxqError as error:
+        logger.warning("%s", error)
+        return {}

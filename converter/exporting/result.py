@@ -1,0 +1,90 @@
+"""What `onnxq.export` returns: one model, or the content of a folder."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from onnxq.exporting.check import Check
+from onnxq.exporting.wrap import Pixels
+from onnxq.io.atomic import check_output
+from onnxq.io.identity import FileSet
+from onnxq.io.save import save_model
+from onnxq.io.whole_folder import replacing_folder
+from onnxq.passes.core.graph import fed_inputs, name_of
+from onnxq.passes.core.map_types import to_proto
+from onnxq.passes.core.record_key import TASK_KEY
+
+
+@dataclass(frozen=True, repr=False)
+class ExportResult:
+    """An exported model that has passed its check."""
+
+    check: Check
+    pixels: Pixels | None
+    """None for a model that takes no images."""
+    _model: ir.Model
+    _inputs: FileSet
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """The model with its weights inside it."""
+        return to_proto(self._model)
+
+    def save(self, path: str | os.PathLike[str]) -> int:
+        """Write one file, or past 2 GB a data file too, and return the size of the model file."""
+        check_output(path, self._inputs)
+        return save_model(self._model, path, inputs=self._inputs)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **_interface(self._model),
+            "opset": self._model.opset_imports.get(""),
+            "task": self._model.metadata_props.get(TASK_KEY),
+            "pixels": self.pixels and asdict(self.pixels),
+            "check": asdict(self.check),
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class FolderResult(ExportResult):
+    """A model that generates. `model` is the graph that gives the logits."""
+
+    _graphs: Mapping[str, ir.Model]
+    _files: Mapping[str, bytes]
+    """The tokenizer and the settings."""
+    _sources: tuple[Path, ...]
+
+    def save(self, path: str | os.PathLike[str]) -> int:
+        """Write the folder whole or not at all, and return the size of everything in it."""
+        with replacing_folder(path, self._sources) as folder:
+            for name, graph in self._graphs.items():
+                save_model(graph, folder / name)
+            for name, content in self._files.items():
+                (folder / name).write_bytes(content)
+            return sum(file.stat().st_size for file in folder.iterdir())
+
+    def to_dict(self) -> dict[str, Any]:
+        graphs = {name: _interface(graph) for name, graph in self._graphs.items()}
+        return super().to_dict() | {"graphs": graphs, "files": sorted(self._files)}
+
+
+def _interface(model: ir.Model) -> dict[str, Any]:
+    return {
+        "inputs": [_signature(value) for value in fed_inputs(model)],
+        "outputs": [_signature(value) for value in model.graph.outputs],
+    }
+
+
+def _signature(value: ir.Value) -> dict[str, Any]:
+    dims = [dim if isinstance(dim, int) else dim.value for dim in value.shape or ()]
+    return {
+        "name": name_of(value),
+        "type": value.dtype and value.dtype.numpy().name,
+        "shape": None if value.shape is None else dims,
+    }
