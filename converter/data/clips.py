@@ -124,8 +124,8 @@ def _with_made_up_header(table: TextTable) -> TextTable:
     names = ["file" if _names_clip(cell) else cell and "text" for cell in first.cells]
     if names.count("file") != 1 or names.count("text") > 1:
         raise OnnxqError(
-            f"{table.where}, line {first.line}: any of {len(first.filled)} columns could be the "
-            "text. Add a header that names the columns file and text."
+            f"{table.where}, line {first.line}: any of {len(first.filled) - 1} columns could be "
+            "the text. Add a header that names the columns file and text."
         )
     return replace(table, top=Row(under.top.line, names))
 

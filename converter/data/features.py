@@ -16,6 +16,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
 FEATURES_FILE = "preprocessor_config.json"
+_KIND_KEY = "feature_extractor_type"
 _WHISPER, _WAV2VEC2 = "WhisperFeatureExtractor", "Wav2Vec2FeatureExtractor"
 # A model's first convolutions need some input, and its attention grows with the length's square.
 _SHORTEST_WAVEFORM_S, _LONGEST_WAVEFORM_S = 0.1, 60
@@ -30,8 +31,10 @@ class Features(ABC):
     @staticmethod
     def of(settings: Mapping[str, Any], label: str) -> "Features":
         """`label` is what messages call the file that the settings are from."""
-        read = _Settings(settings, label)
-        kind = read.one_of("feature_extractor_type", _WHISPER, _WAV2VEC2)
+        # The first wav2vec2 models were published before extractors were named.
+        implied = {_KIND_KEY: _WAV2VEC2} if settings.get("feature_size") == 1 else {}
+        read = _Settings({**implied, **settings}, label)
+        kind = read.one_of(_KIND_KEY, _WHISPER, _WAV2VEC2)
         rate = read.count("sampling_rate", 1000, 384_000)
         if kind == _WAV2VEC2:
             return _Waveform(rate, read.one_of("do_normalize", True, False))

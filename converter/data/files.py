@@ -6,6 +6,7 @@ from typing import Any
 
 from onnxq.data.access import head_of, is_data_folder, on_disk, reading
 from onnxq.data.annotations import annotator
+from onnxq.data.clips import has_clips, list_clips
 from onnxq.data.config import DataConfig
 from onnxq.data.decoding import IMAGE_SUFFIXES
 from onnxq.data.draw import Draw
@@ -15,16 +16,18 @@ from onnxq.data.inputs import InputSpec
 from onnxq.data.numpy_files import read_npy, read_npz
 from onnxq.data.pickles import read_pickle
 from onnxq.data.samples import array_samples
+from onnxq.data.sounds import sound_samples, takes_sound
 from onnxq.data.stacks import Sample
 from onnxq.data.tables import TABLE_SUFFIXES, read_table, share_naming
 from onnxq.data.text_files import JSON_SUFFIXES, read_texts
 from onnxq.data.texts import takes_text, text_samples
+from onnxq.data.waveforms import SOUND_SUFFIXES
 from onnxq.io.remote.urls import Location, located, shown
 from onnxq.passes.core.errors import OnnxqError
 
 _ARRAY_SUFFIXES = (".pickle", ".pkl", ".pck", ".p", ".npy", ".npz")
 _FORMS = (
-    "Data is a pickle, an .npz, an .npy, an image, a folder of images, a file,label CSV, or text "
+    "Data is a pickle, an .npz, an .npy, an image or a clip, a folder or a CSV of either, or text "
     "in a table, a .txt or a .jsonl."
 )
 
@@ -48,6 +51,10 @@ def file_samples(
         annotate = annotator([file.path for file in files], labels) if is_annotated else None
         return image_samples(map(files.__getitem__, order), signals, config, where, annotate)
 
+    def refuse_labels() -> None:
+        if labels:
+            raise OnnxqError(f"--labels is for images, and {where} holds none. Leave it out.")
+
     def from_file(path: Path) -> Iterator[Sample]:
         head, suffix = head_of(path), path.suffix.lower()
         if suffix in IMAGE_SUFFIXES:
@@ -56,14 +63,16 @@ def file_samples(
         if suffix in TABLE_SUFFIXES and not is_text:
             files = read_table(path, source)
             return images(files, draw.order(len(files)), are_classified=files[0].label is not None)
-        if labels:
-            raise OnnxqError(f"--labels is for images, and {where} holds none. Leave it out.")
+        refuse_labels()
         if is_text:
             return text_samples(read_texts(path, where, draw), signals, config, where)
         return array_samples(_read_arrays(path, head), inputs, where, draw)
 
     with reading(source):
-        if is_data_folder(source):
+        if _holds_sound(source, inputs):
+            refuse_labels()
+            yield from sound_samples(list_clips(source, draw), signals, where)
+        elif is_data_folder(source):
             files = list_folder(source)
             yield from images(files, folder_order(files, draw))
         else:
@@ -84,15 +93,26 @@ def holds_text(file: Path, inputs: Sequence[InputSpec]) -> bool:
 
 
 def images_listed_in(source: Location, inputs: Sequence[InputSpec]) -> list[Location]:
-    """Return the images of a folder or a table, in their own order."""
+    """Return the images or clips of a folder or a table, in their own order."""
+    if _holds_sound(source, inputs):
+        return [clip.file for clip in list_clips(source)]
     return [image.path for image in _listed(source, inputs)]
 
 
 def images_drawn_from(source: Location, inputs: Sequence[InputSpec]) -> Iterator[Location]:
-    """Return the same images in the order that a conversion draws them."""
+    """Return the same files in the order that a conversion draws them."""
+    if _holds_sound(source, inputs):
+        return (clip.file for clip in list_clips(source, Draw()))
     files, draw = _listed(source, inputs), Draw()
     order = folder_order(files, draw) if is_data_folder(source) else draw.order(len(files))
     return (files[index].path for index in order)
+
+
+def _holds_sound(source: Location, inputs: Sequence[InputSpec]) -> bool:
+    """For another kind of model, a `file,text` table is text, and a folder has only images."""
+    return source.name.lower().endswith(SOUND_SUFFIXES) or (
+        takes_sound(inputs) and has_clips(source)
+    )
 
 
 def _listed(source: Location, inputs: Sequence[InputSpec]) -> list[ImageFile]:

@@ -42,8 +42,8 @@ def waveform_of(file: Location, rate: int, longest_s: float) -> Array:
             channels = sound.read(dtype="float32", always_2d=True)
             if _is_truncated(sound, len(channels)):
                 raise _damaged(name, "it is cut off before the end that its header promises")
-    except soundfile.LibsndfileError as error:
-        reason = error.error_string.removeprefix("Error : ").rstrip(".")
+    except (soundfile.LibsndfileError, TypeError) as error:  # The latter for a headerless .raw.
+        reason = getattr(error, "error_string", str(error)).removeprefix("Error : ").rstrip(".")
         raise OnnxqError(
             f"The clip {name} is damaged, or is none of {SOUND_FORMATS}: {reason}. "
             "Convert, replace or remove it."

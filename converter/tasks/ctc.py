@@ -41,7 +41,7 @@ class Vocabulary:
         return None
 
     def fits(self, scores: Array) -> bool:
-        return 0 <= scores.shape[2] - len(self.tokens) <= _MOST_UNLISTED
+        return scores.shape[2] - len(self.tokens) in range(_MOST_UNLISTED + 1)
 
     def transcript(self, ids: list[int]) -> str:
         """Repeats merge before the blanks go, so that a blank keeps a double letter."""
