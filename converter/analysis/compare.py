@@ -2,8 +2,9 @@
 
 import logging
 import os
+from itertools import zip_longest
 
-from onnxq.analysis.comparison.gate import apply_gate
+from onnxq.analysis.comparison.gate import gated, passing
 from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.comparison.result import Comparison
 from onnxq.analysis.config import CompareConfig
@@ -11,14 +12,17 @@ from onnxq.analysis.figures import Limits
 from onnxq.analysis.reporting.command import rebuilt_command
 from onnxq.analysis.reporting.page import render_page
 from onnxq.analysis.scoring import Scorer
-from onnxq.data.batches import Data
+from onnxq.data.batches import Batch, Data
 from onnxq.data.config import ShapeOption
 from onnxq.data.source import DataSource
 from onnxq.data.split import SYNTHETIC_SAMPLES
 from onnxq.data.streams import with_states
 from onnxq.data.synthetic import synthetic_batches
+from onnxq.generation.graphs import Graphs
+from onnxq.generation.prompts import Prompts
+from onnxq.generation.seat import Seat
 from onnxq.io.atomic import check_outputs, write_whole
-from onnxq.io.load import LoadedModel, ModelSource, load_model
+from onnxq.io.load import LoadedModel, ModelSource
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
@@ -74,34 +78,59 @@ def compare(
         min_agreement=min_agreement,
         html=html,
     )
-    first, second = load_model(origin), load_model(converted)
-    _check_interfaces(first, second)
-    source, runtime = DataSource(config), Runtime.of(config)
-    # The converted model's inputs, since convert's --shape may have fixed them.
-    inputs = source.inputs_of(second.model)
-    read = [*first.files, *second.files, *config.files("read", "code")]
-    check_outputs(config.files("written"), read)
-    if source.is_empty:
-        count = SYNTHETIC_SAMPLES if samples is None else config.samples
-        batches = Spool(synthetic_batches(first.model, inputs, count, _SEED, runtime))
+    first, second = Graphs(origin), Graphs(converted)
+    pairs, runtime = _paired(first, second), Runtime.of(config)
+    chain = next(iter(first.chains(config)), None)
+    reports = [first.file_for(graph, config.html) for graph in pairs if config.html is not None]
+    check_outputs(reports, [*first.files, *second.files, *config.files("read", "code")])
+    count = SYNTHETIC_SAMPLES if samples is None and config.data is None else config.samples
+    *_, (original, rival) = pairs.items()
+    rivals = {graph.label: other.model for graph, other in pairs.items()}
+    seats = [Seat(chain, graph, rivals, runtime) for graph in pairs] if chain else []
+    if chain:
+        [batches] = Prompts(config, chain=chain, runtime=runtime).parts([], [count])
     else:
-        [given] = source.parts(inputs, [config.samples])
-        batches = Spool(with_states(given, inputs, lambda: runtime.open(first.model, first.label)))
+        batches = _batches(DataSource(config), original, rival, count, runtime)
 
-    scorer = Scorer(first, batches, runtime, config, is_synthetic=source.is_empty)
+    is_synthetic, seat = config.data is None, seats[-1] if seats else None
+    scorer = Scorer(original, batches, runtime, config, is_synthetic=is_synthetic, seat=seat)
     if config.min_agreement is not None:
         scorer.rubric.require_agreement()
-    score = scorer.score(second.model, second.label)
+    score = scorer.with_texts(scorer.score(rival.model, rival.label), rival.model, rival.label)
     for warning in score.cautions():
         logger.warning("%s", warning)
-    comparer = ModelComparer(scorer, second, score, batches, all_tensors=config.all)
-    result, failure = apply_gate(comparer, Limits(config.min_sqnr, config.min_agreement))
-    if config.html is not None:
-        page = render_page(comparer, result, rebuilt_command(comparer, config))
-        write_whole(config.html, page.encode())
-    if failure:
-        raise failure
-    return result
+    limits, results = Limits(config.min_sqnr, config.min_agreement), {}
+    for own, report in zip_longest([*map(scorer.seated, seats)] or [scorer], reports):
+        feeds = own.feeds(len(batches))
+        comparer = ModelComparer(own, pairs[own.original], score, feeds, all_tensors=config.all)
+        results[first.prefix_of(own.original)] = result = gated(comparer.result, score, limits)
+        if report is not None:
+            page = render_page(comparer, result, rebuilt_command(comparer, config))
+            write_whole(report, page.encode())
+    return passing(Comparison.of_graphs(results), score, limits)
+
+
+def _batches(
+    source: DataSource, original: LoadedModel, rival: LoadedModel, count: int, runtime: Runtime
+) -> Spool[Batch]:
+    # The converted model's inputs, since convert's --shape may have fixed them.
+    inputs = source.inputs_of(rival.model)
+    if source.is_empty:
+        return Spool(synthetic_batches(original.model, inputs, count, _SEED, runtime))
+    [given] = source.parts(inputs, [count])
+    return Spool(with_states(given, inputs, lambda: runtime.open(original.model, original.label)))
+
+
+def _paired(first: Graphs, second: Graphs) -> dict[LoadedModel, LoadedModel]:
+    if len(first.preferred) != len(second.preferred):
+        raise OnnxqError(
+            f"The models have different graphs: {first.label} has {len(first.preferred)}, and "
+            f"{second.label} has {len(second.preferred)}. Pass a model and one converted from it."
+        )
+    pairs = dict(zip(first.preferred, second.preferred, strict=True))
+    for pair in pairs.items():
+        _check_interfaces(*pair)
+    return pairs
 
 
 def _check_interfaces(first: LoadedModel, second: LoadedModel) -> None:

@@ -4,13 +4,23 @@ Light enough for a batch that has nothing to do.
 """
 
 import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from onnxq.config.options import flag_of
 
-METRICS = {"top1": "Top-1", "top5": "Top-5", "map": "mAP", "miou": "mIoU", "metric": "Metric"}
+METRICS = {
+    "top1": "Top-1",
+    "top5": "Top-5",
+    "map": "mAP",
+    "miou": "mIoU",
+    "metric": "Metric",
+    "perplexity": "Perplexity",
+    "wer": "WER",
+}
 """What tasks score against labels, with the headings."""
+ERROR_METRICS = ("perplexity", "wer")
+"""Those in which lower is better."""
 # A margin aims further inside a limit, so that other samples are likely to meet it too.
 _MARGIN_DB = 0.5
 _SHARE_OF_MISSES = 0.5
@@ -38,6 +48,10 @@ class Figures:
     """Of the worst output; None when there is no error at all."""
     centered_sqnr_db: float | None = None
     """The same with each channel taken about its own mean."""
+    kl: float | None = None
+    """A language model's mean KL divergence from the original, in nats; None for other tasks."""
+    texts: list[dict[str, str]] = field(default_factory=list)
+    """Where the words differ most: the `sample`, and those of the `original` and `converted`."""
 
     @property
     def rank(self) -> float:
@@ -46,7 +60,7 @@ class Figures:
 
     def figures(self) -> dict[str, Any]:
         """Return these fields alone, to make another result from."""
-        return {field.name: getattr(self, field.name) for field in fields(Figures)}
+        return {one.name: getattr(self, one.name) for one in fields(Figures)}
 
 
 @dataclass(frozen=True)

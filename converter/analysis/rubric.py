@@ -8,12 +8,16 @@ import onnx_ir as ir
 
 from onnxq.data.batches import Batch
 from onnxq.data.padding import mask_inputs, real_tokens
+from onnxq.generation.chain import Chain
+from onnxq.generation.generator import LOGITS, TEXT
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.tasks.config import TaskConfig
+from onnxq.tasks.language_model import LanguageModel
 from onnxq.tasks.outputs import OutputKind, output_kinds
 from onnxq.tasks.probe import Outputs, Probe, Run
 from onnxq.tasks.recognition import task_of
 from onnxq.tasks.signal import Signal
+from onnxq.tasks.speech_to_text import SpeechToText
 from onnxq.tasks.task import Task
 
 _PROBED_BATCHES = 32
@@ -31,13 +35,23 @@ class Rubric:
 
     @classmethod
     def of(
-        cls, model: ir.Model, first: Iterable[Answered], config: TaskConfig, is_synthetic: bool
+        cls,
+        model: ir.Model,
+        first: Iterable[Answered],
+        config: TaskConfig,
+        is_synthetic: bool,
+        chain: Chain | None = None,
     ) -> Self:
-        """`first` is what `first_answers` returns."""
-        masks = mask_inputs(model)
+        """`first` is what `first_answers` returns, of `model` or of the chain that it is in."""
+        masks = {} if chain else mask_inputs(model)
         runs = [_run(batch, outputs, masks) for batch, outputs in first]
         probe = Probe(model, [run for run in runs if not run.is_empty] or runs)
-        return cls(task_of(probe, config), output_kinds(probe), masks, is_synthetic)
+        if chain is None or config.task not in (None, chain.task):
+            task = task_of(probe, config)
+        else:
+            task = SpeechToText(TEXT) if chain.hears else LanguageModel(LOGITS)
+        kinds = {name: x for name, x in output_kinds(probe).items() if name not in task.ignores}
+        return cls(task, kinds, masks, is_synthetic)
 
     def require_agreement(self) -> None:
         if isinstance(self.task, Signal):

@@ -18,7 +18,7 @@ from onnxq.tasks.probe import Outputs, Run
 from onnxq.tasks.signal import Signal
 from onnxq.tasks.verdict import VERDICTS, Estimate, Tallies, Verdict, verdict_of, worst_verdict
 
-_Place = tuple[int, int]
+_Place = tuple[Batch, int, int]
 _SHOWN_CHANGES = 6
 # An output that the task does not read has a lower bar, but under this nothing of it is left.
 _LOST_DB = 3.0
@@ -29,7 +29,9 @@ class Change:
     """A row that the two models answer differently, with both answers in brief."""
 
     amount: float
-    batch: int
+    batch: Batch
+    number: int
+    """The batch's place among those that were scored."""
     row: int
     expected: Any
     actual: Any
@@ -80,7 +82,7 @@ class ScoreMeter:
         if actual.keys().isdisjoint(expected) and len(actual) == len(expected):
             actual = dict(zip(expected, actual.values(), strict=True))
         run = self._rubric.run(batch, expected)
-        for name in (name for name in expected if name in actual):
+        for name in (name for name in self._rubric.kinds if name in expected and name in actual):
             meter = self._outputs.setdefault(name, OutputMeter(self._rubric.kinds[name]))
             meter.add(expected[name], actual[name], run.tokens)
         if not (isinstance(self._task, Signal) or run.is_empty):
@@ -161,7 +163,7 @@ class ScoreMeter:
             "quality": quality and quality.value,
             "agreement": agreement and agreement.value,
             "agreement_interval": agreement and [agreement.low, agreement.high],
-            "cosine": task.cosine(totals),
+            **task.own_figures(totals),
         }
 
     def _as_signal(self, output: str, decibels: float) -> Verdict:
@@ -188,9 +190,9 @@ class ScoreMeter:
         if len(actual) != len(expected):  # Outputs of another form keep nothing.
             self._tallies.add(task.tally(expected, expected) * [[0], [1]])
             return
-        if self._labels and labels is not None:
-            self._labels.add(expected, actual, labels)
-        places = [(self._batches, row) for row in range(len(expected))]
+        if self._labels and not (labels is None and task.needs_labels):
+            self._labels.add(expected, actual, np.asarray(labels))
+        places = [(run.batch, self._batches, row) for row in range(len(expected))]
         if task.block == 1:
             self._tally(places, expected, actual)
         else:

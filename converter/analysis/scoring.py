@@ -6,6 +6,7 @@ that they cannot disagree.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from copy import copy
 from typing import Any, Self
 
@@ -14,8 +15,12 @@ import onnx_ir as ir
 
 from onnxq.analysis.rubric import Rubric, first_answers
 from onnxq.analysis.score import Score, ScoreMeter
+from onnxq.analysis.speed import Runner
+from onnxq.analysis.texts import with_texts
 from onnxq.data.batches import Batch
 from onnxq.data.streams import Stream
+from onnxq.generation.generator import Generator
+from onnxq.generation.seat import Seat
 from onnxq.io import progress
 from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
@@ -33,9 +38,9 @@ _DEFAULT = "default"
 _SHARED_BYTES = 2**27
 
 
-def outputs_of(stream: Stream, batch: Batch) -> Outputs:
+def outputs_of(runner: Runner, batch: Batch) -> Outputs:
     """Run a batch, and leave out the rows that only fill it."""
-    return {name: batch.real_rows(_unzipped(x)) for name, x in stream.run(batch).items()}
+    return {name: batch.real_rows(_unzipped(x)) for name, x in runner.run(batch).items()}
 
 
 def _unzipped(output: Any) -> Any:
@@ -90,17 +95,27 @@ class Scorer:
         *,
         is_synthetic: bool = False,
         uses_labels: bool = False,
+        seat: Seat | None = None,
     ) -> None:
+        """Given a `seat`, the batches are prompts, and a model is scored by its chain's words."""
+        self.seat = seat
         self.original, self.runtime, self._uses_labels = original, runtime, uses_labels
         self._of_original, self._of_rival = Recent(), Recent()
         self._answer(batches)
         first = first_answers(zip(batches, self.answers, strict=True))
-        self.rubric = Rubric.of(original.model, first, config, is_synthetic)
+        chain = seat.chain if seat else None
+        self.rubric = Rubric.of(original.model, first, config, is_synthetic, chain)
 
     def on(self, batches: Spool[Batch]) -> Self:
         """Return a scorer against the same original and task, on other samples."""
         other = copy(self)
         other._answer(batches)
+        return other
+
+    def seated(self, seat: Seat) -> Self:
+        """Return a scorer with the same answers, for another graph of the chain."""
+        other = copy(self)
+        other.seat, other.original = seat, seat.graph
         return other
 
     def recent(self, model: ir.Model) -> Recent:
@@ -110,6 +125,26 @@ class Scorer:
     def open(self, model: ir.Model, label: str) -> Session:
         open_ = _openers(model, label, self.runtime)[_DEFAULT]
         return self.recent(model).get(model, _DEFAULT, open_)
+
+    def runner(self, session: Session, *, is_original: bool = False) -> Runner:
+        if self.seat is None:
+            return Stream(session)
+        return self.seat.generator(session, is_original=is_original)
+
+    def feeds(self, count: int) -> Spool[Batch]:
+        """Return what the original graph is fed, for at most so many of the samples."""
+        few = self.batches.spread(count)
+        return self.seat.feeds(few) if self.seat else few
+
+    def with_texts(self, score: Score, model: ir.Model, label: str) -> Score:
+        """Add to the score of `model` both models' words, if the task has any."""
+
+        def generator(is_original: bool) -> Generator:
+            assert self.seat is not None
+            graph = (self.original.model, self.original.label) if is_original else (model, label)
+            return self.seat.generator(self.open(*graph), is_original=is_original)
+
+        return with_texts(score, generator if self.seat else None)
 
     def score(self, model: ir.Model, label: str, *, gives_up_db: float = -math.inf) -> Score:
         """Below `gives_up_db` the score may be from one session, and so higher than the worst.
@@ -125,8 +160,8 @@ class Scorer:
 
     def score_in(self, session: Session) -> Score:
         runs = progress.track(self.batches, "Checking the outputs", len(self.batches))
-        stream = Stream(session)
-        return self._score_of(outputs_of(stream, batch) for batch in runs)
+        runner = self.runner(session)
+        return self._score_of(outputs_of(runner, batch) for batch in runs)
 
     def baseline(self) -> Score:
         """Return the original's own score, which has its metrics."""
@@ -135,16 +170,17 @@ class Scorer:
     def _answer(self, batches: Spool[Batch]) -> None:
         """The jobs of a batch run the original once, if its answers are small arrays."""
         self.batches, model = batches, self.original.model
-        with shelf_for(model, batches, (self.runtime, "answers")) as shelf:
+        sharing = shelf_for(model, batches, (self.runtime, "answers"))
+        with nullcontext() if self.seat else sharing as shelf:
             numbers = [str(number) for number in range(len(batches))]
             names = [name_of(value) for value in model.graph.outputs]
             if shelf and len(found := shelf.take(numbers)) == len(numbers):
                 rows = (found[number].values() for number in numbers)
                 self.answers = Spool[Outputs](dict(zip(names, x, strict=True)) for x in rows)
                 return
-            stream = Stream(self.open(model, self.original.label))
+            runner = self.runner(self.open(model, self.original.label), is_original=True)
             runs = progress.track(batches, "Running the original", len(batches))
-            self.answers = Spool(outputs_of(stream, batch) for batch in runs)
+            self.answers = Spool(outputs_of(runner, batch) for batch in runs)
             if shelf and all(_is_small(x, names, len(batches)) for x in self.answers):
                 states = ({str(i): x[name] for i, name in enumerate(names)} for x in self.answers)
                 shelf.put(dict(zip(numbers, states, strict=True)))

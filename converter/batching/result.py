@@ -42,6 +42,10 @@ class JobResult(Figures):
     original_miou: float | None = None
     metric: float | None = None
     original_metric: float | None = None
+    perplexity: float | None = None
+    original_perplexity: float | None = None
+    wer: float | None = None
+    original_wer: float | None = None
 
     def metrics(self) -> dict[str, tuple[float, float]]:
         """Return each metric that was measured, of the original and of the result."""
@@ -66,8 +70,8 @@ class Batch:
 
 def csv_of(batch: Batch) -> bytes:
     """Spreadsheets refer to columns by their place, so newer figures go last."""
-    names = [column.name for column in fields(JobResult)]
-    own = names[len(fields(Figures)) :]
+    names = [column.name for column in fields(JobResult) if column.name != "texts"]
+    own = names[names.index("output") : names.index("perplexity")]
     middle = own.index("samples")
     header = [*dict.fromkeys([*own[:middle], "agreement", "sqnr_db", *own[middle:], *names])]
     rows = (asdict(job) | {"warnings": " ".join(job.warnings)} for job in batch.jobs)

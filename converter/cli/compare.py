@@ -119,6 +119,8 @@ def _print_outputs(result: "Comparison") -> None:
         f"centered SQNR {console.decibels(result.centered_sqnr_db)}, on {samples}",
     ):
         console.say(f"        {note}")
+    for line in console.text_lines(result):
+        console.say(f"        {line}")
     if result.unfused_outputs:
         console.say(result.fusion_note())
     if result.passed:

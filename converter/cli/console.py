@@ -131,13 +131,27 @@ def verdict_lines(figures: Figures, is_synthetic: bool) -> list[str]:
     return [*lines, ": ".join(filter(None, (f"task {figures.task}", figures.assumption)))]
 
 
+def text_lines(figures: Figures) -> list[str]:
+    """Return both models' words, where they differ most."""
+    return [
+        line
+        for one in figures.texts
+        for line in (
+            repr(one["sample"]) if "\n" in one["sample"] else one["sample"],
+            f"  original:  {one['original']!r}",
+            f"  converted: {one['converted']!r}",
+        )
+    ]
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1f}%"
 
 
 def metric(key: str, figure: float | None) -> str:
     """A user's own metric is in units of its own."""
-    return f"{figure:.4g}" if key == "metric" and figure is not None else percent(figure)
+    is_share = key not in ("metric", "perplexity") or figure is None
+    return percent(figure) if is_share else f"{figure:.4g}"
 
 
 def decibels(sqnr_db: float | None) -> str:

@@ -1,5 +1,6 @@
 """`onnxq convert`: a model in a narrower format, with the evidence."""
 
+import os
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -9,36 +10,38 @@ from click.core import ParameterSource
 from onnxq.cli import console, options
 from onnxq.conversion.config import ConvertConfig, precision_in_plan
 from onnxq.io.remote.stores import default_output
-from onnxq.io.remote.urls import Location, shown
+from onnxq.io.remote.urls import Location, located, shown
 
 
 @click.command()
 @click.argument("model", required=False, type=options.PATH)
 @click.option(
-    "-o", "--output", type=options.OUTPUT, help="Where to write.  [default: NAME.PRECISION.onnx]"
+    "-o",
+    "--output",
+    type=click.Path(readable=False),
+    help="Where to write.  [default: NAME.PRECISION.onnx, or for a folder NAME.PRECISION]",
 )
 @options.flags_of(ConvertConfig)
 @options.config_option
 @options.json_option
-def convert(
-    model: Location | None, output: Location | None, as_json: bool, **settings: Any
-) -> None:
+def convert(model: Location | None, output: str | None, as_json: bool, **settings: Any) -> None:
     """Quantize a model after training (PTQ), or cast it to fp16, and verify the result.
 
-    Without MODEL, takes the one .onnx file here that convert did not write.
+    MODEL is a file, or the folder of a language or speech model. Without it, takes
+    the one .onnx file here that convert did not write.
 
     \b
     Examples:
       onnxq convert origin.onnx --precision fp16
       onnxq convert origin.onnx --precision int8 --data images/
       onnxq convert origin.onnx -o small.onnx --precision fp8 --data calib.pickle --min-sqnr 30
+      onnxq convert lm -o lm-int4 --precision int4_weight --data text.txt
       onnxq convert origin.onnx --plan plan.json --data calib.pickle
       onnxq convert origin.onnx --precision fp8 --fp8-params F143,F143,-3,-3 --skip Conv_0,Gemm_0
     """
     from onnxq.cli.discovery import only_original_in
     from onnxq.cli.summary import print_summary
-    from onnxq.conversion.pipeline import Pipeline
-    from onnxq.io.atomic import check_outputs
+    from onnxq.conversion.folders.run import convert_graphs
 
     if model is None:
         model = only_original_in(Path())
@@ -48,12 +51,28 @@ def convert(
         settings["save_plan"] = None  # onnxq.toml's is likely the plan that is being replayed.
     # Before the work, which may take minutes.
     config = ConvertConfig.of(**settings)
-    precision = config.precision or precision_in_plan(config.plan)
-    output = output or default_output(model, f"{PurePath(model.name).stem}.{precision}.onnx")
-    check_outputs([output, *config.files("written")], [model, *config.files("read", "code")])
-    result = Pipeline(model, config).run()
-    result.save(output)
+    place = _checked_output(output, model, config)
+    result = convert_graphs(model, config)
+    result.save(place)
     if as_json:
-        console.print_json({"model": shown(model), "output": shown(output), **result.to_dict()})
+        console.print_json({"model": shown(model), "output": shown(place), **result.to_dict()})
     else:
-        print_summary(result, shown(model), shown(output))
+        print_summary(result, shown(model), shown(place))
+
+
+def _checked_output(output: str | None, model: Location, config: ConvertConfig) -> Location:
+    from onnxq.generation.layout import is_folder
+    from onnxq.io.atomic import check_outputs
+    from onnxq.io.whole_folder import check_output_folder
+
+    precision = config.precision or precision_in_plan(config.plan)
+    read, written = [model, *config.files("read", "code")], config.files("written")
+    if is_folder(model):
+        whole = Path(os.path.abspath(model))  # noqa: PTH100
+        place = located(output or os.path.relpath(f"{whole}.{precision}"))
+        check_output_folder(place, [*read, *written])
+        return place
+    name = f"{PurePath(model.name).stem}.{precision}.onnx"
+    place = options.output_file(output) if output else default_output(model, name)
+    check_outputs([place, *written], read)
+    return place

@@ -12,7 +12,7 @@ from onnxq.cli.config_file import CONFIG_KEY, apply_config
 from onnxq.config.base import Config
 from onnxq.config.options import Choice, File, Option, Switch, flag_of
 from onnxq.io.atomic import refuse_input
-from onnxq.io.remote.urls import Url, located, shown
+from onnxq.io.remote.urls import Location, Url, located, shown
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -55,6 +55,14 @@ config_option = click.option(
     callback=apply_config,
     help="Take defaults from this file instead of ./onnxq.toml.",
 )
+
+
+def output_file(value: str) -> Location:
+    """Check `--output`, in a command for which it may also be a folder."""
+    context = click.get_current_context()
+    flag = next(flag for flag in context.command.params if flag.name == "output")
+    place: Location = OUTPUT.convert(value, flag, context)
+    return place
 
 
 def flags_of(config: type[Config], first: Collection[str] = ()) -> Callable[[Command], Command]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from onnxq.cli import console
 from onnxq.conversion.advice import place_of, some_of
+from onnxq.conversion.folders.result import FolderConversion
 from onnxq.conversion.islands import FloatIsland
 from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
 from onnxq.io.remote.urls import Name, shown
@@ -29,13 +30,14 @@ def print_summary(
         "Verdict": console.verdict_lines(
             result.evidence, result.evidence.verified_on == "synthetic"
         ),
+        "Differs": console.text_lines(result.evidence),
         "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
         "Fallback": _fallback_lines(plan),
         "In float": _island_lines(result.float_islands),
         "Weights": _storage_lines(plan),
         "Steps": [", ".join(steps)] if steps else [],
         "Training": training,
-        "Size": [sizes, *_wide_lines(result)],
+        "Size": [sizes, *_wide_lines(result), *_copied_lines(result)],
         "Accuracy": _accuracy_lines(result.evidence, plan),
         "Budget": _budget_lines(result.budget),
         "Latency": _latency_lines(result.evidence),
@@ -89,6 +91,12 @@ def _wide_lines(result: Conversion) -> list[str]:
     ]
 
 
+def _copied_lines(result: Conversion) -> list[str]:
+    files = result.copied if isinstance(result, FolderConversion) else []
+    large = [file.name for file in files if file.stat().st_size > result.size_bytes / 8 > 2**20]
+    return [f"not counted, and copied as they are: {some_of(large)}"] if large else []
+
+
 def _accuracy_lines(evidence: Evidence, plan: Plan) -> list[str]:
     figures = f"SQNR {console.decibels(evidence.sqnr_db)}"
     if len(evidence.outputs) > 1:
@@ -116,7 +124,11 @@ def _latency_lines(evidence: Evidence) -> list[str]:
     if before is None or after is None:
         return []
     times = " -> ".join(map(console.milliseconds, (before, after)))
-    return [f"{times} ({after / before:.2f}x) {place_of(evidence)}"]
+    lines = [f"{times} ({after / before:.2f}x) {place_of(evidence)}"]
+    if decoding := evidence.decode_tokens_per_second:
+        reading = evidence.prompt_tokens_per_second
+        lines.append(f"for a prompt and a reply, at {reading:,.0f} and {decoding:,.0f} tokens/s")
+    return lines
 
 
 def _version_lines(result: Conversion) -> list[str]:

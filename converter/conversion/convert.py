@@ -7,7 +7,7 @@ from onnxq.config.options import OneOrMore
 from onnxq.conversion.budgeting.budget import Metric
 from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.editing.user_passes import Passes
-from onnxq.conversion.pipeline import Pipeline
+from onnxq.conversion.folders.run import convert_graphs
 from onnxq.conversion.result import Conversion
 from onnxq.data.batches import Data
 from onnxq.data.config import ShapeOption
@@ -65,7 +65,7 @@ def convert(
     embeddings: bool = True,
     bias_shaping: bool = True,
 ) -> Conversion:
-    """Convert `model`, a path, a URL or an `onnx.ModelProto`, which is never changed.
+    """Convert `model`, a file, a folder, a URL or an `onnx.ModelProto`, which is never changed.
 
     The keywords are the flags of `onnxq convert`; `smoothing=False` is `--no-smoothing`. Raises
     `OnnxqError` for bad input, and `VerificationError` for a result that is not fit to save.
@@ -117,4 +117,4 @@ def convert(
         embeddings=embeddings,
         bias_shaping=bias_shaping,
     )
-    return Pipeline(model, config).run()
+    return convert_graphs(model, config)

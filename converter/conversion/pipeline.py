@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import onnx_ir as ir
 
@@ -28,6 +29,7 @@ from onnxq.conversion.islands import float_islands
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.preparation.admission import admit
 from onnxq.conversion.preparation.prepare import pin_shapes
+from onnxq.conversion.prompt_sampling import PromptSampler, Stage
 from onnxq.conversion.quantizer import Quantized, Quantizer
 from onnxq.conversion.replay.file import write_plan
 from onnxq.conversion.replay.fingerprint import fingerprint_of
@@ -71,16 +73,21 @@ class Candidate:
 class Pipeline:
     """Making one refuses bad input. `run` does the slow work, whose steps fine-tuning uses too."""
 
-    def __init__(self, model: ModelSource, config: ConvertConfig) -> None:
+    def __init__(
+        self, model: ModelSource | LoadedModel, config: ConvertConfig, stage: Stage | None = None
+    ) -> None:
+        """A graph that generates comes with its `stage`."""
         self._asked = config
         self.replay = None if config.plan is None else Replay(config)
         self.scheme = self.replay.scheme if self.replay else Scheme.of(config)
         self.config = config = self.scheme.config
         self._budget = Budget(config.limits, config.metric) if config.limits else None
-        self.data = DataSource(config, reads_annotations=config.max_drop is not None)
+        self._seat = stage.seat if stage else None
+        self.data = stage.prompts if stage else DataSource(config, config.max_drop is not None)
         self.runtime = Runtime.of(config)
         self._fallback = "fp32" if self.scheme.is_cast else self.scheme.fallback
-        passes, self._source = [*map(load_pass, config.passes)], load_model(model)
+        passes = [*map(load_pass, config.passes)]
+        self._source = model if isinstance(model, LoadedModel) else load_model(model)
         read, written = config.files("read", "code"), config.files("written")
         check_outputs(written, [*self._source.files, *read])
         self._protected = FileSet([*self._source.files, *read, *written])
@@ -96,8 +103,9 @@ class Pipeline:
         if self.replay:
             self.replay.require_model(self.fingerprint, self.original.label)
         replayed = self.replay.sampling if self.replay else None
-        self.sampler = Sampler(
-            self.data, self.original.model, edited.uncut, self.runtime, config.samples, replayed
+        sampler = partial(PromptSampler, stage) if stage else partial(Sampler, self.data)
+        self.sampler = sampler(
+            self.original.model, edited.uncut, self.runtime, config.samples, replayed
         )
         self.inputs = self.sampler.inputs
         if config.shape:
@@ -132,6 +140,7 @@ class Pipeline:
             self.config,
             is_synthetic=samples.verified_on == "synthetic",
             uses_labels=bool(self._budget and self._budget.uses_labels),
+            seat=self._seat,
         )
 
     def quantize(self, named: Named, samples: Samples, scorer: Scorer) -> Candidate:
@@ -198,7 +207,8 @@ class Pipeline:
     ) -> Conversion:
         """Gather the evidence on the model to save. One that has learned labels `may_differ`."""
         self._source_data.check()
-        config, scheme, score = self.config, self.scheme, chosen.score
+        config, scheme = self.config, self.scheme
+        score = scorer.with_texts(chosen.score, chosen.quantized.model, LABEL)
         warnings = [*advice.frozen_inputs(self._source.model), *self._effect_of_passes(scorer)]
         model, plan = chosen.quantized.model, chosen.quantized.plan
         plan.model = next((file.name for file in self._source.files), "")
@@ -217,7 +227,8 @@ class Pipeline:
         )
         skip = None
         if advice.is_poor(score) and not may_differ:
-            skip = best_skip(chosen.quantizer, chosen.quantized, score, scorer, self._fallback)
+            if not self._seat:  # Each probe would decode, which takes too long for mere advice.
+                skip = best_skip(chosen.quantizer, chosen.quantized, score, scorer, self._fallback)
             warnings.append(advice.poor_accuracy(evidence, skip, scheme))
         for warning in warnings:
             logger.warning("%s", warning)
@@ -247,7 +258,7 @@ class Pipeline:
         self, model: ir.Model, scorer: Scorer, score: Score, verified_on: Origin, skip: list[str]
     ) -> str:
         converted = LoadedModel(model, LABEL, (), saved_size(model))
-        comparer = ModelComparer(scorer, converted, score, scorer.batches.spread(HELD_OUT_SAMPLES))
+        comparer = ModelComparer(scorer, converted, score, scorer.feeds(HELD_OUT_SAMPLES))
         flags = self._asked.flags(*ConvertConfig.model_fields.keys() - RecordsConfig.options())
         command = Command(self._source.files[0], flags) if flags and self._source.files else None
         return render_page(comparer, comparer.result, command, verified_on, skip)

@@ -84,7 +84,7 @@ class Quantizer:
         self._original, self.scheme, self._replay = original, scheme, replay
         self.samples, self._runtime = samples, runtime
         masks_padding = "padding_mask" in scheme.steps
-        self._observer = Observer(runtime, label, masks_padding, samples.calibration)
+        self._observer = Observer(runtime, label, masks_padding, samples.feeds)
         self._excluded = excluded_nodes(original, scheme)
         opset = max(scheme.opset, replay.opset if replay else 0)
         scheme.require_opset(opset)
@@ -109,7 +109,7 @@ class Quantizer:
 
     @cached_property
     def sizes(self) -> Sizes:
-        return Sizes.of(self.float_model, self.samples.calibration[0].feed)
+        return Sizes.of(self.float_model, self.samples.feeds[0].feed)
 
     def run(self) -> Quantized:
         model, scheme, replay = self.float_model, self.scheme, self._replay
@@ -120,7 +120,7 @@ class Quantizer:
             replay.scales.check_names(model)
         plan_activations(model, plan, scheme, self._excluded)
         if scheme.dynamic_layers:
-            plan.head_counts = head_counts(model, self.samples.calibration[0].feed)
+            plan.head_counts = head_counts(model, self.samples.feeds[0].feed)
         blocklist = self._observe(plan)
         self._settle(plan, blocklist)
         may_spare = not (replay or scheme.config.full_integer or scheme.is_first_release)
@@ -174,7 +174,7 @@ class Quantizer:
         """Rank the layers of `converted` by the error that each makes alone."""
         original = with_layers_of(self._original, self.scheme.precision.name)
         comparer = LayerComparer(original, converted, read_record(converted, ""), self._runtime)
-        batches = self.samples.calibration.spread(_RANKING_SAMPLES)
+        batches = self.samples.feeds.spread(_RANKING_SAMPLES)
         return worst_first(comparer.measure(batches, cumulative=False))
 
     def _draft(self) -> Plan:
@@ -234,7 +234,7 @@ class Quantizer:
         if scheme.has_data:
             watch_activations(seen, plan)
             if scheme.steps & {"gptq", "bias_correction"}:
-                runs, correlations = len(self.samples.calibration), "gptq" in scheme.steps
+                runs, correlations = len(self.samples.feeds), "gptq" in scheme.steps
                 watch_layer_inputs(seen, model, plan, runs, correlations=correlations)
         if self._takes_all_weights:
             watch_variances(seen, model, plan)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -20,7 +21,7 @@ from onnxq.io.atomic import check_output
 from onnxq.io.fingerprints import Unchanged
 from onnxq.io.identity import FileSet
 from onnxq.io.load import LoadedModel
-from onnxq.io.save import save_model, saved_size, whole_proto
+from onnxq.io.save import save_model, saved_size, whole_proto, write_model
 from onnxq.passes.core.graph import opset_of
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import stored_bytes
@@ -41,6 +42,8 @@ class Evidence(Figures):
     unfused: list[str]
     provider: str = "CPU"
     """What ran the models."""
+    prompt_tokens_per_second: float | None = None
+    decode_tokens_per_second: float | None = None
 
     @classmethod
     def of(cls, score: Score, speed: Speed, verified_on: Origin, provider: str) -> "Evidence":
@@ -88,32 +91,37 @@ class Conversion:
         self.oldest_onnxruntime = oldest_runtime(model)
         self.plan, self.evidence, self.warnings, self.budget = plan, evidence, warnings, budget
         self.original_size_bytes = source.size_bytes
-        self._model, self._is_external = model, source.has_external_data
+        self.graph, self._is_external = model, source.has_external_data
         self._inputs, self._source_data = inputs, source_data
 
     @cached_property
     def model(self) -> onnx.ModelProto:
         """A copy: `save` does not write changes made to it."""
         with self._source_data:
-            return whole_proto(self._model)
+            return whole_proto(self.graph)
 
     @cached_property
     def size_bytes(self) -> int:
         """Estimated to within a few bytes for each weight, and exact once saved as one file."""
-        return saved_size(self._model, external=self._is_external)
+        return saved_size(self.graph, external=self._is_external)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, whole or not at all. Its weights go beside it if the original's did."""
         check_output(path, self._inputs)
         written = save_model(
-            self._model,
+            self.graph,
             path,
             external=self._is_external,
             inputs=self._inputs,
             source=self._source_data,
         )
-        if written >= stored_bytes(self._model):
+        if written >= stored_bytes(self.graph):
             self.size_bytes = written
+
+    def write(self, path: Path, data_name: str) -> None:
+        """Write the model as a part of a folder."""
+        with self._source_data:
+            self.size_bytes = write_model(self.graph, path, data_name, external=self._is_external)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `onnxq convert --json` prints."""

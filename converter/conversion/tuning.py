@@ -7,11 +7,11 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnxq.analysis.scoring import Scorer
+from onnxq.analysis.speed import paces_of
 from onnxq.conversion.advice import is_poor
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.quantizer import Quantizer
 from onnxq.conversion.verification.verify import LABEL
-from onnxq.runtime.timing import latency_ms
 
 logger = logging.getLogger("onnxq")
 
@@ -33,7 +33,8 @@ def fastest_sound(models: Sequence[ir.Model], scorer: Scorer) -> int:
     """Return its place; if none is sound, that of the most accurate."""
     sessions = [scorer.runtime.open(model, LABEL, is_timed=True) for model in models]
     scores = [scorer.score_in(session) for session in sessions]
-    times = latency_ms(sessions, scorer.batches[0].feed)
+    paces = paces_of([*map(scorer.runner, sessions)], scorer.batches[0].feed)
+    times = [pace.latency_ms for pace in paces]
     for place, (score, time) in enumerate(zip(scores, times, strict=True), 1):
         logger.info("Candidate %d takes %.3g ms, and is %s.", place, time, score.verdict)
     sound = [place for place, score in enumerate(scores) if not is_poor(score)]

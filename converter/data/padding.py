@@ -28,7 +28,7 @@ def real_tokens(feed: Mapping[str, Any], masks: Mapping[str, int]) -> Array | No
     found = [
         mask == real
         for name, real in masks.items()
-        if isinstance(mask := feed[name], np.ndarray)
+        if isinstance(mask := feed.get(name), np.ndarray)
         and mask.ndim == 2
         and np.isin(mask, (0, 1)).all()
     ]

@@ -29,6 +29,12 @@ class Samples:
     """Only a budget's search uses calibration samples, and others then confirm it."""
     spare: Spool[Batch] | None = None
     """What the data has beyond those."""
+    traced: Spool[Batch] | None = None
+    """What the graph is fed for the calibration samples, if those are prompts."""
+
+    @property
+    def feeds(self) -> Spool[Batch]:
+        return self.calibration if self.traced is None else self.traced
 
     def for_trials(self, count: int = TRIAL_SAMPLES) -> Spool[Batch]:
         """Return samples to choose between models on, which leaves the verdict's unseen."""

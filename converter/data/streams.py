@@ -22,7 +22,7 @@ class Stream:
     """
 
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self.session = session
         self._next_step = 1
         self._outputs: dict[str, Any] = {}
 
@@ -32,7 +32,7 @@ class Stream:
                 self.run(earlier)
         follows = batch.carries if batch.step == self._next_step else {}
         own = {name: self._outputs[x] for name, x in follows.items() if x in self._outputs}
-        outputs = _by_name(self._session, batch.feed | own)
+        outputs = self.session.named(batch.feed | own)
         self._next_step, self._outputs = batch.step + 1, outputs
         return outputs
 
@@ -45,7 +45,7 @@ def with_states(
     before: Feed | None = None
     for step, batch in enumerate(batches, 1):
         if absent := [spec for spec in inputs if spec.fed_by and spec.name not in batch.feed]:
-            made = _by_name(session(), before) if before else {}
+            made = session().named(before) if before else {}
             states = {spec.name: _zeros(spec, inputs, batch.feed) for spec in absent}
             carries = {
                 spec.name: spec.fed_by
@@ -86,10 +86,6 @@ def without_states(batches: Iterable[Batch], names: Collection[str]) -> Iterator
     for index, batch in enumerate(batches):
         feed = {name: x for name, x in batch.feed.items() if not index or name not in names}
         yield replace(batch, feed=feed)
-
-
-def _by_name(session: Session, feed: Feed) -> dict[str, Any]:
-    return dict(zip(session.output_names, session.run(feed), strict=True))
 
 
 def _zeros(state: InputSpec, inputs: Sequence[InputSpec], feed: Feed) -> Array:

@@ -27,7 +27,7 @@ _INVALID_MODEL = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LoadedModel:
     """A private, sorted copy of a user's model."""
 

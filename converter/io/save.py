@@ -56,6 +56,14 @@ def save_model(
     return len(content)
 
 
+def write_model(model: ir.Model, path: Path, data_name: str, *, external: bool) -> int:
+    """Write into a folder that is not in place yet, and return the size of model and data."""
+    data = path.with_name(data_name) if _is_split(model, external) else None
+    proto = write_weights(model, data) if data else whole_proto(model)
+    size = path.write_bytes(proto.SerializeToString(deterministic=True))
+    return size + (data.stat().st_size if data else 0)
+
+
 def saved_size(model: ir.Model, *, external: bool = False) -> int:
     """Return the bytes that `save_model` writes, to within a few for each weight."""
     gaps = [-tensor.nbytes % _ALIGNMENT for _, tensor in weights_of(model)[:-1]]

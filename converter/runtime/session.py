@@ -63,6 +63,10 @@ class Session:
         other._fixed = fixed
         return other
 
+    def named(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the outputs by name."""
+        return dict(zip(self.output_names, self.run(feed), strict=True))
+
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         """Return the outputs in order: arrays, or lists for sequences."""
         inner = self._loaded()

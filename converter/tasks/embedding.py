@@ -86,12 +86,12 @@ class Embedding(Task):
         tallies[:, :, 2] = np.stack([found_near.mean(1), true_near.mean(1)], 1) - chance[:, None]
         return tallies
 
-    def cosine(self, totals: Array) -> float | None:
-        return min(float(shares(totals)[1]), 1.0) if totals[1, 1] else None
+    def own_figures(self, totals: Array) -> dict[str, float]:
+        return {"cosine": _cosine(totals)} if totals[1, 1] else {}
 
     def ceiling(self, totals: Array) -> Verdict:
         """Vectors that turn no longer match those in an index that the original built."""
-        cosine = self.cosine(totals) or 0
+        cosine = _cosine(totals)
         return (
             "good"
             if cosine >= _GOOD_COSINE
@@ -102,7 +102,11 @@ class Embedding(Task):
 
     def in_words(self, agreement: str, totals: Array) -> str:
         kept = f"{agreement} of {self.count(totals):,.0f} nearest neighbours are kept"
-        return f"cosine {self.cosine(totals) or 0:.4f}, and {kept}"
+        return f"cosine {_cosine(totals):.4f}, and {kept}"
+
+
+def _cosine(totals: Array) -> float:
+    return min(float(shares(totals)[1]), 1.0) if totals[1, 1] else 0.0
 
 
 def _nearest(similarity: Array, count: int) -> Array:

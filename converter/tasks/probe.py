@@ -106,7 +106,7 @@ class Probe:
 
     def trail(self, name: str) -> list[ir.Node]:
         """Return the nodes from an output back to its last layer, along the main path."""
-        return list(_trail(next(v for v in self.model.graph.outputs if name_of(v) == name)))
+        return list(_trail(next((v for v in self.model.graph.outputs if v.name == name), None)))
 
     def last_step(self, name: str) -> str:
         """Return the operator that last computed an output's values, rather than moved them."""

@@ -12,6 +12,7 @@ from onnxq.tasks.config import TASKS, TaskConfig
 from onnxq.tasks.ctc import CtcSpeechToText
 from onnxq.tasks.detection import Detection
 from onnxq.tasks.embedding import Embedding
+from onnxq.tasks.language_model import LanguageModel
 from onnxq.tasks.own import OwnTask
 from onnxq.tasks.probe import Probe
 from onnxq.tasks.segmentation import Segmentation
@@ -26,6 +27,7 @@ _KINDS: dict[str, type[Task]] = {
         CtcSpeechToText,
         Detection,
         Embedding,
+        LanguageModel,
         Segmentation,
         Signal,
         TokenClassification,

@@ -36,6 +36,10 @@ class Task:
     block = 1
     """How many rows are tallied together, if a row is judged beside others."""
     has_fixed_shapes = True
+    needs_labels = True
+    """Whether its metric takes more than the inputs."""
+    ignores: frozenset[str] = frozenset()
+    """Outputs that are no answer, such as a cache."""
     is_guess = False
     """Whether only a shape points to it. Its outputs must then hold as a signal too."""
 
@@ -72,8 +76,9 @@ class Task:
         """Return a fine measure of harm to rank layers by, if the outputs' own noise misleads."""
         return None
 
-    def cosine(self, totals: Array) -> float | None:
-        return None
+    def own_figures(self, totals: Array) -> dict[str, float]:
+        """Return the fields of `Figures` that only this task has."""
+        return {}
 
     def ceiling(self, totals: Array) -> Verdict:
         """Return the best verdict that anything beside the quality allows."""

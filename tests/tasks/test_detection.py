@@ -71,7 +71,7 @@ def test_agreement_counts_the_boxes_of_both_models():
     score = judged(detector("ssd"), detector("ssd", boxes), DATA)
     assert score.agreement == pytest.approx(100 * (96 - 8) / 96)
     assert score.agreement_interval[0] < score.agreement < score.agreement_interval[1]
-    assert {change.batch for change in score.changes} == {0, 1, 2, 3}
+    assert {change.number for change in score.changes} == {0, 1, 2, 3}
 
 
 @pytest.mark.parametrize("numbering", [lambda x: x + 1, lambda x: 10 * x + 7], ids=["1", "sparse"])

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.comparison.result import Comparison
 from onnxq.analysis.figures import Limits
+from onnxq.analysis.score import Score
 from onnxq.passes.core.errors import VerificationError
 
 
@@ -20,11 +20,36 @@ class GateError(VerificationError):
         return type(self), (str(self), self.comparison)
 
 
-def apply_gate(comparer: ModelComparer, limits: Limits) -> tuple[Comparison, GateError | None]:
-    """Return the result with its outcome, and what to raise. An unchecked output fails too."""
-    result, score = comparer.result, comparer.score
+def gated(result: Comparison, score: Score, limits: Limits) -> Comparison:
+    """Return the result with its outcome."""
     if not limits:
-        return result, None
+        return result
+    passed = not _faults(score, limits)
+    return replace(
+        result, min_sqnr=limits.min_sqnr, min_agreement=limits.min_agreement, passed=passed
+    )
+
+
+def passing(result: Comparison, score: Score, limits: Limits) -> Comparison:
+    """Return a gated result, or raise it."""
+    if result.passed is not False:
+        return result
+    message = f"{limits} is not met: {', and '.join(_faults(score, limits))}."
+    if result.synthetic:
+        message += " The samples were synthetic: pass --data to judge on real ones."
+    elif (
+        score.verdict == "good"
+        and score.agreement is not None
+        and "min_sqnr" in limits.missed(score)
+    ):
+        message += f" Yet {score.finding}: --min-agreement may suit this task better."
+    elif not score.missing:
+        message += f" `onnxq convert {limits}` searches for the layers that must fall back."
+    raise GateError(message, result)
+
+
+def _faults(score: Score, limits: Limits) -> list[str]:
+    """An unchecked output fails too."""
     missed = limits.missed(score)
     faults = [
         *(f"{name} is not in the converted model" for name in score.missing),
@@ -37,16 +62,4 @@ def apply_gate(comparer: ModelComparer, limits: Limits) -> tuple[Comparison, Gat
         faults.append(
             ("the model is broken: " if score.verdict == "broken" else "") + score.finding
         )
-    result = replace(
-        result, min_sqnr=limits.min_sqnr, min_agreement=limits.min_agreement, passed=not faults
-    )
-    if not faults:
-        return result, None
-    message = f"{limits} is not met: {', and '.join(faults)}."
-    if result.synthetic:
-        message += " The samples were synthetic: pass --data to judge on real ones."
-    elif score.verdict == "good" and score.agreement is not None and "min_sqnr" in missed:
-        message += f" Yet {score.finding}: --min-agreement may suit this task better."
-    elif not score.missing:
-        message += f" `onnxq convert {limits}` searches for the layers that must fall back."
-    return result, GateError(message, result)
+    return faults

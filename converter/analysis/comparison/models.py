@@ -7,6 +7,7 @@ from onnxq.analysis.comparison.layers import LayerComparer, LayerError
 from onnxq.analysis.comparison.result import Comparison
 from onnxq.analysis.comparison.roundings import Rounding, Roundings
 from onnxq.analysis.comparison.suspects import (
+    MOST_SUSPECTS,
     TELLING_DB,
     Suspect,
     is_harmed_by_fusion,
@@ -27,7 +28,6 @@ from onnxq.runtime.exposed import with_layers_of
 from onnxq.runtime.named import named_copy
 from onnxq.tasks.metrics import Error
 
-_SUSPECTS = 6
 # Above this an output is sound, whatever fusion does to it.
 _SOUND_DB = 40.0
 # Above this an error is float32's own.
@@ -92,7 +92,8 @@ class ModelComparer:
 
     def _better_without_fusion(self, scorer: Scorer) -> dict[str, Error]:
         """Return the outputs of the graph as written, if they beat a default session's."""
-        if self.score.rank >= _SOUND_DB:
+        # Unfused, every cached step would restore every weight.
+        if self.score.rank >= _SOUND_DB or scorer.seat:
             return {}
         session = scorer.runtime.open_as_written(self.converted.model, self.converted.label)
         unfused = scorer.score_in(session)
@@ -104,7 +105,7 @@ class ModelComparer:
         for suspect in sorted(found, key=lambda suspect: suspect.sqnr_db):
             if suspect.sqnr_db < _BLAMELESS_DB:
                 by_tensor.setdefault(suspect.tensor, suspect)
-        return list(by_tensor.values())[:_SUSPECTS]
+        return list(by_tensor.values())[:MOST_SUSPECTS]
 
     def _layer_suspects(self, layers: list[LayerError]) -> Iterator[Suspect]:
         for layer in layers:

@@ -1,14 +1,18 @@
 """What `onnxq.compare` returns."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from onnxq.analysis.comparison.layers import LayerError
 from onnxq.analysis.comparison.roundings import RoundingError
-from onnxq.analysis.comparison.suspects import Suspect
+from onnxq.analysis.comparison.suspects import MOST_SUSPECTS, Suspect
 from onnxq.analysis.comparison.tensors import TensorError
 from onnxq.analysis.figures import Figures
+from onnxq.generation.graphs import prefixed
 from onnxq.tasks.metrics import Error, listed
+
+_SHARED = ("agreement_interval", "texts", "unmatched_outputs")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,18 @@ class Comparison(Figures):
     min_agreement: float | None = None
     passed: bool | None = None
     """Whether the model meets those limits; None without any."""
+
+    @classmethod
+    def of_graphs(cls, parts: Mapping[str, "Comparison"]) -> "Comparison":
+        """Join those of a folder's graphs, given what each graph's names are to start with."""
+        *_, last = parts.values()
+        keys = (key for key, x in vars(last).items() if isinstance(x, list) and key not in _SHARED)
+        joined: dict[str, Any] = {
+            key: [prefixed(x, prefix) for prefix, part in parts.items() for x in getattr(part, key)]
+            for key in keys
+        }
+        joined["suspects"] = sorted(joined["suspects"], key=lambda x: x.sqnr_db)[:MOST_SUSPECTS]
+        return replace(last, **joined)
 
     @property
     def worst_output(self) -> Error:

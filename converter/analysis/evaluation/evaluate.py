@@ -1,34 +1,41 @@
 """Accuracy, agreement, speed and size of several models on the same data."""
 
+import itertools
 import logging
 import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain
+from dataclasses import asdict, replace
+from itertools import islice
 from typing import Any
 
 import onnx_ir as ir
 
 from onnxq.analysis.config import EvalConfig
 from onnxq.analysis.evaluation.result import Evaluation, ModelScore
+from onnxq.analysis.figures import ERROR_METRICS
 from onnxq.analysis.rubric import Answered, Rubric, first_answers
 from onnxq.analysis.score import Score, ScoreMeter
 from onnxq.analysis.scoring import outputs_of, sessions_for, worst_of
+from onnxq.analysis.speed import Pace, Runner, paces_of
+from onnxq.analysis.texts import with_texts
 from onnxq.data.batches import Batch, Data
 from onnxq.data.config import ShapeOption
 from onnxq.data.inputs import InputSpec
 from onnxq.data.source import DataSource
 from onnxq.data.streams import Stream, with_states
+from onnxq.generation.chain import Chain
+from onnxq.generation.generator import Generator
+from onnxq.generation.graphs import Graphs
+from onnxq.generation.prompts import Prompts
 from onnxq.io import progress
-from onnxq.io.load import LoadedModel, ModelSource, load_model
+from onnxq.io.load import LoadedModel, ModelSource
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import weights_of
 from onnxq.runtime.config import Libraries
 from onnxq.runtime.providers import CPU, short_name
 from onnxq.runtime.session import Runtime
-from onnxq.runtime.timing import latency_ms
 from onnxq.tasks.accuracy import class_scores
 from onnxq.tasks.metrics import WORST_DB
 from onnxq.tasks.probe import Outputs
@@ -41,6 +48,7 @@ _TURN_BYTES = 2**26
 _TURN_BATCHES = 256
 _ENOUGH_ROWS_TO_DOUBT = 20
 _LEAST_SOUND_METRIC = 5.0
+_USUAL_WINDOWS = 64
 
 
 def evaluate(
@@ -76,33 +84,36 @@ def evaluate(
         custom_ops=custom_ops,
         provider=provider,
     )
-    loaded, source, runtime = (
-        _load_all(models),
-        DataSource(config, reads_annotations=True),
-        Runtime.of(config),
-    )
-    stops = [config.samples] if config.samples else []
-    inputs = _common_inputs(loaded, source)
-    batches = source.batches(inputs, config.batch_size, stops)
-    runs = [_ModelRun(model, runtime) for model in loaded]
-    batches = with_states(batches, inputs, lambda: runs[0].sessions[0])
+    loaded, runtime = _load_all(models), Runtime.of(config)
+    chains = [next(iter(graphs.chains(config)), None) for graphs in loaded]
+    if chain := chains[0]:
+        batches, total = _prompts(Prompts(config, chain=chain, runtime=runtime), config.samples)
+    else:
+        source = DataSource(config, reads_annotations=True)
+        inputs = _common_inputs(loaded, source)
+        read = source.batches(inputs, config.batch_size, [config.samples] if config.samples else [])
+        read = with_states(read, inputs, lambda: runs[0].sessions[0])
+        batches = _first(read, config.samples)
+        total = config.samples and math.ceil(config.samples / config.batch_size)
+    _require_one_kind(loaded, chains)
+    runs = [_ModelRun(*pair, runtime) for pair in zip(loaded, chains, strict=True)]
     if runtime.provider == CPU:
-        _note_narrow_floats(loaded)
-    total = config.samples and math.ceil(config.samples / config.batch_size)
-    batches = iter(progress.track(_first(batches, config.samples), "Scoring", total))
-    original = Stream(runs[0].sessions[0])
+        _note_narrow_floats([model for graphs in loaded for model in graphs.preferred])
+    original, batches = runs[0].runners[0], iter(progress.track(batches, "Scoring", total))
     answers = ((batch, outputs_of(original, batch)) for batch in batches)
     earliest = first_answers(answers)
-    rubric, timed = Rubric.of(loaded[0].model, earliest, config, False), earliest[0][0]
+    rubric = Rubric.of(loaded[0].models[-1].model, earliest, config, False, chain)
+    timed = earliest[0][0]
     del loaded  # The sessions hold their own weights.
 
-    scores = _score(runs, rubric, chain(earliest, answers))
+    scores = _score(runs, rubric, itertools.chain(earliest, answers))
     _doubt_labels(runs[0].label, scores[0], timed, earliest[0][1])
-    classes = class_scores(runs[0].sessions[0].run(timed.feed))
+    classes = None if chain else class_scores(runs[0].sessions[0].run(timed.feed))
     rows = timed.count + timed.padding if classes is None else len(classes)
-    times = latency_ms([run.sessions[0] for run in runs], timed.feed)
+    paces = paces_of([run.runners[0] for run in runs], timed.feed)
     figures = (
-        run.result(score, ms, rows) for run, score, ms in zip(runs, scores, times, strict=True)
+        run.result(run.with_texts(score, runs[0]), pace, rows)
+        for run, score, pace in zip(runs, scores, paces, strict=True)
     )
     return Evaluation(tuple(figures), scores[0].samples, rows, short_name(runtime.provider))
 
@@ -110,12 +121,22 @@ def evaluate(
 class _ModelRun:
     """One model, in the sessions that it is scored in."""
 
-    def __init__(self, loaded: LoadedModel, runtime: Runtime) -> None:
-        self.label, self._size_bytes = loaded.label, loaded.size_bytes
-        self._path = loaded.label if loaded.files else None
-        self.sessions = [*sessions_for(loaded.model, loaded.label, runtime, is_timed=True)]
+    def __init__(self, graphs: Graphs, chain: Chain | None, runtime: Runtime) -> None:
+        self.label, self._size_bytes = graphs.label, graphs.size_bytes
+        self._path = graphs.label if graphs.files else None
+        each = [[*sessions_for(x.model, x.label, runtime, is_timed=True)] for x in graphs.preferred]
+        self.sessions = each[-1]
+        ways = [[x[0] for x in each], [x[-1] for x in each]][: max(map(len, each))]
+        self._generators = [Generator(chain, way) for way in ways] if chain else []
+        self.runners: Sequence[Runner] = self._generators or [*map(Stream, self.sessions)]
 
-    def result(self, score: Score, latency_ms: float, rows: int) -> ModelScore:
+    def with_texts(self, score: Score, original: "_ModelRun") -> Score:
+        def generator(is_original: bool) -> Generator:
+            return (original if is_original else self)._generators[0]
+
+        return with_texts(score, generator if self._generators else None)
+
+    def result(self, score: Score, pace: Pace, rows: int) -> ModelScore:
         """Return the figures, with a warning for any that would mislead."""
         if score.non_finite or score.unchecked:
             logger.warning("%s gives NaN or infinity for some samples.", self.label)
@@ -129,26 +150,44 @@ class _ModelRun:
         return ModelScore(
             **figures,
             path=self._path,
-            latency_ms=latency_ms,
-            throughput=1000 * rows / latency_ms,
+            **asdict(pace),
+            throughput=1000 * rows / pace.latency_ms,
             size_bytes=self._size_bytes,
         )
 
 
-def _load_all(models: Sequence[ModelSource | Sequence[ModelSource]]) -> list[LoadedModel]:
+def _load_all(models: Sequence[ModelSource | Sequence[ModelSource]]) -> list[Graphs]:
     sources: list[ModelSource] = []
     for item in models:
         sources += item if isinstance(item, Sequence) and not isinstance(item, str) else [item]
     if not sources:
         raise OnnxqError("There is no model to evaluate. Pass one or more paths or ModelProtos.")
-    return [
-        model if model.files else replace(model, label=f"model {number}")
-        for number, model in enumerate(map(load_model, sources), 1)
-    ]
+    return [Graphs(source, f"model {number}") for number, source in enumerate(sources, 1)]
 
 
-def _common_inputs(models: list[LoadedModel], source: DataSource) -> list[InputSpec]:
+def _require_one_kind(models: list[Graphs], chains: list[Chain | None]) -> None:
+    kinds = [chain and (chain.task, chain.encoder is None) for chain in chains]
+    for model in (model for model, kind in zip(models, kinds, strict=True) if kind != kinds[0]):
+        raise OnnxqError(
+            f"{model.label} and {models[0].label} are different kinds of model, and cannot take "
+            "the same samples. Evaluate them one at a time."
+        )
+
+
+def _prompts(prompts: Prompts, samples: int | None) -> tuple[Iterator[Batch], int | None]:
+    """Return them, and how many if that is known. Running text may be of any length."""
+    if prompts.chain.encoder:
+        return islice(prompts.batches(), samples), samples
+    windows = [*prompts.batches(stops=[samples or _USUAL_WINDOWS + 1])]
+    if not samples and len(windows) > _USUAL_WINDOWS:
+        logger.info("Scoring the text's first %d windows. --samples takes more.", _USUAL_WINDOWS)
+        windows.pop()
+    return iter(windows), len(windows)
+
+
+def _common_inputs(graphs: list[Graphs], source: DataSource) -> list[InputSpec]:
     """Return inputs that suit every model: a size that any of them fixes is fixed."""
+    models = [one.models[-1] for one in graphs]
     common = source.inputs_of(models[0].model)
     for model in models[1:]:
         own = {spec.name: spec for spec in source.inputs_of(model.model)}
@@ -191,15 +230,15 @@ def _score(runs: list[_ModelRun], rubric: Rubric, answers: Iterator[Answered]) -
     """Score every model against the first one's answers."""
     own = ScoreMeter(rubric, runs[0].label, uses_labels=True)
     meters = [
-        {Stream(x): ScoreMeter(rubric, run.label, uses_labels=True) for x in run.sessions}
+        {x: ScoreMeter(rubric, run.label, uses_labels=True) for x in run.runners}
         for run in runs[1:]
     ]
     while turn := _take_turn(answers):
         for batch, expected in turn:
             own.add(batch, expected, expected)
-        for stream, meter in (pair for by_session in meters for pair in by_session.items()):
+        for runner, meter in (pair for by_session in meters for pair in by_session.items()):
             for batch, expected in turn:
-                meter.add(batch, expected, outputs_of(stream, batch))
+                meter.add(batch, expected, outputs_of(runner, batch))
     return [own.result(), *(worst_of(x.result() for x in found.values()) for found in meters)]
 
 
@@ -226,7 +265,8 @@ def _doubt_labels(label: str, score: Score, batch: Batch, outputs: Outputs) -> N
     (metric, reached), *_ = score.metrics.items()
     scores = class_scores(list(outputs.values()))
     chance = _LEAST_SOUND_METRIC if scores is None else 100 / scores.shape[1]
-    is_low = metric != "metric" and reached <= max(chance, _LEAST_SOUND_METRIC)
+    is_share = metric not in ("metric", *ERROR_METRICS)
+    is_low = is_share and reached <= max(chance, _LEAST_SOUND_METRIC)
     if is_low and score.samples >= _ENOUGH_ROWS_TO_DOUBT:
         logger.warning(
             "%s scores only %.1f%%. Check that the labels number its classes from 0, and that "

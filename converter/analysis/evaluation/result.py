@@ -24,6 +24,9 @@ class ModelScore(Figures):
     wer: float | None = None
     metric: float | None = None
     """These are against the labels. A task fills in its own, and a user's gives `metric`."""
+    perplexity: float | None = None
+    prompt_tokens_per_second: float | None = None
+    decode_tokens_per_second: float | None = None
 
 
 @dataclass(frozen=True)

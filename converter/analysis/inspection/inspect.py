@@ -13,7 +13,8 @@ from onnxq.analysis.inspection.slowness import slow_layers
 from onnxq.analysis.inspection.storage import count_parameters, size_by_type, type_name
 from onnxq.analysis.precisions import precision_of
 from onnxq.data.config import ShapeOption
-from onnxq.io.load import LoadedModel, ModelSource, load_model
+from onnxq.generation.graphs import Graphs
+from onnxq.io.load import LoadedModel, ModelSource
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of, opset_of
 from onnxq.passes.core.map_types import map_type_of
@@ -30,16 +31,23 @@ _MALFORMED = (AssertionError, LookupError, TypeError, ValueError, ir.passes.Pass
 def inspect(
     model: ModelSource, *, target: str | None = None, shape: ShapeOption = None
 ) -> Inspection:
-    """Describe `model`, a path or an `onnx.ModelProto`, without running it.
+    """Describe `model`, a file, a folder or an `onnx.ModelProto`, without running it.
 
     The keywords are the flags of `onnxq inspect`. A refusal by `target` raises nothing: it is in
     the result's `problems`, and sets `is_refused`.
     """
     config = InspectConfig.of(target=target, shape=shape)
     rules = target_named(config.target) if config.target else None
-    source = load_model(model)
+    graphs = Graphs(model)
+    if config.shape and len(graphs.preferred) > 1:
+        raise OnnxqError(f"--shape is for one graph, and {graphs.label} has several. Name one.")
+    parts = {graphs.prefix_of(x): _checked(x, rules, config.shape) for x in graphs.preferred}
+    return Inspection.of_graphs(parts)
+
+
+def _checked(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> Inspection:
     try:
-        return _inspect(source, rules, config.shape)
+        return _inspect(source, rules, shape)
     except _MALFORMED as error:
         # Checked only now, since runtimes accept many models that the checker does not.
         flaw = flaw_of(source.model) or "A node lacks an input or an attribute of its operator."

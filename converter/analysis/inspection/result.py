@@ -1,7 +1,11 @@
 """What `inspect` found."""
 
-from dataclasses import asdict, dataclass
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
+
+from onnxq.generation.graphs import prefixed
 
 Severity = Literal["refused", "slow"]
 
@@ -52,6 +56,33 @@ class Inspection:
     problems: list[Problem]
     ir_version: int = 0
     oldest_onnxruntime: str | None = None
+
+    @classmethod
+    def of_graphs(cls, parts: Mapping[str, "Inspection"]) -> "Inspection":
+        """Join those of a folder's graphs, given what each graph's names are to start with."""
+
+        def joined(key: str) -> list[Any]:
+            return [prefixed(x, p) for p, part in parts.items() for x in getattr(part, key)]
+
+        every, sizes = parts.values(), Counter[str]()
+        for part in every:
+            sizes.update(part.size_by_type)
+        return replace(
+            max(every, key=lambda part: (part.opset, part.ir_version)),
+            inputs=joined("inputs"),
+            outputs=joined("outputs"),
+            parameters=sum(part.parameters for part in every),
+            macs=sum(part.macs for part in every),
+            assumptions=[f"{p} {x}".strip() for p, part in parts.items() for x in part.assumptions],
+            size_bytes=sum(part.size_bytes for part in every),
+            size_by_type=dict(sizes.most_common()),
+            layers=joined("layers"),
+            problems=[
+                replace(x, nodes=[prefix + node for node in x.nodes])
+                for prefix, part in parts.items()
+                for x in part.problems
+            ],
+        )
 
     @property
     def is_refused(self) -> bool:

@@ -15,6 +15,7 @@ from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.classification import Classes, Classification
 from onnxq.tasks.detection import Detection
 from onnxq.tasks.embedding import Embedding
+from onnxq.tasks.language_model import LanguageModel
 from onnxq.tasks.overlap import overlaps
 from onnxq.tasks.probe import Run
 from onnxq.tasks.segmentation import Segmentation
@@ -62,15 +63,18 @@ class ChangedSample:
 
 def changed_samples(scorer: Scorer, score: Score) -> Iterator[ChangedSample]:
     task = scorer.rubric.task
-    for change in score.changes:
-        batch, row = scorer.batches[change.batch], change.row
+    for one in score.texts:
+        answers = [Answer([Line(_shortened(one[side]))]) for side in ("original", "converted")]
+        yield ChangedSample(_shortened(one["sample"]), None, None, "", answers)
+    for change in [] if score.texts else score.changes:
+        batch, row = change.batch, change.row
         run, pixels = scorer.rubric.run(batch, {}), pixels_of(batch, row)
         if row < len(batch.names):
             name = _shortened(batch.names[row])
         elif score.samples == len(scorer.batches) and not row:
-            name = f"Sample {change.batch + 1}"
+            name = f"Sample {change.number + 1}"
         else:
-            name = f"Batch {change.batch + 1}, row {row + 1}"
+            name = f"Batch {change.number + 1}, row {row + 1}"
         aspect = None
         if isinstance(task, Detection | Segmentation):
             height, width, *_ = (change.expected if pixels is None else pixels).shape
@@ -86,7 +90,7 @@ def _contrast(task: Task, change: Change, run: Run) -> Contrast:
         return "", [_boxes(*pair, size), _boxes(*pair[::-1], size)]
     if isinstance(task, Segmentation):
         return _masks(*pair)
-    if isinstance(task, TokenClassification):
+    if isinstance(task, TokenClassification | LanguageModel):
         return _tokens(*pair, _token_ids(run, change.row))
     if isinstance(task, Classification):
         return "", [Answer([Line(_class_at(answer, 0))]) for answer in pair]

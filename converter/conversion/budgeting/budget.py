@@ -8,11 +8,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxq.analysis.figures import ROUNDING, Limits
+from onnxq.analysis.figures import ERROR_METRICS, ROUNDING, Limits
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer, outputs_of
 from onnxq.conversion.verification.verify import LABEL, verify
-from onnxq.data.streams import Stream
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.tasks.probe import Outputs
 
@@ -104,8 +103,10 @@ class Fold:
             return Trial(score, None)
         reached = next(iter(score.metrics.values()), 0.0)
         if self.budget.metric:
-            stream = Stream(self.scorer.open(model, LABEL))
-            reached = self._own_metric(outputs_of(stream, batch) for batch in self.scorer.batches)
+            runner = self.scorer.runner(self.scorer.open(model, LABEL))
+            reached = self._own_metric(outputs_of(runner, batch) for batch in self.scorer.batches)
+        elif not score.metrics.keys().isdisjoint(ERROR_METRICS):
+            return Trial(score, reached - self._baseline)
         return Trial(score, self._baseline - reached)
 
     def _own_metric(self, answers: Iterable[Outputs]) -> float:

@@ -28,7 +28,7 @@ def data_warnings(
     inputs: Sequence[InputSpec],
     runtime: Runtime,
 ) -> Iterator[str]:
-    if not scheme.has_data:
+    if not scheme.has_data or not inputs:
         return
     model, samples = quantizer.float_model, quantizer.samples
     yield from _states(model, inputs, samples.calibration)

@@ -1,7 +1,6 @@
 """The evidence that a converted model loads, answers like the original and is worth having."""
 
 import math
-import time
 from dataclasses import dataclass, field
 
 import onnx
@@ -10,6 +9,7 @@ import onnx_ir as ir
 from onnxq.analysis.kernels import FUSED_LAYER_OPS
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
+from onnxq.analysis.speed import paces_of
 from onnxq.io.structure import nodes_and_graphs
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.passes.core.layers import LAYER_OPS
@@ -18,7 +18,6 @@ from onnxq.passes.core.protos import flaw_of
 from onnxq.runtime.providers import CPU
 from onnxq.runtime.session import is_large
 from onnxq.runtime.support import computes_in
-from onnxq.runtime.timing import latency_ms
 from onnxq.targets.names import target_named
 
 LABEL = "the converted model"
@@ -32,6 +31,8 @@ class Speed:
     unfused: list[str] = field(default_factory=list)
     latency_ms: float | None = None
     original_latency_ms: float | None = None
+    prompt_tokens_per_second: float | None = None
+    decode_tokens_per_second: float | None = None
 
 
 def verify(model: ir.Model, scorer: Scorer, *, gives_up_db: float = -math.inf) -> Score:
@@ -60,11 +61,13 @@ def speed_of(model: ir.Model, plan: Plan, scorer: Scorer) -> Speed:
     is_emulated = computes_in(model, ir.DataType.BFLOAT16)
     if is_emulated or is_large(original.model):  # Timing needs both loaded at once.
         return Speed(unfused)
-    sessions = [scorer.open(model, LABEL), scorer.open(original.model, original.label)]
-    feed, start = scorer.batches[0].feed, time.perf_counter()
-    sessions[-1].run(feed)
-    budget_s = min(_TIMED_RUNS * (time.perf_counter() - start), _TIMING_BUDGET_S)
-    return Speed(unfused, *latency_ms(sessions, feed, budget_s))
+    runners = [
+        scorer.runner(scorer.open(model, LABEL)),
+        scorer.runner(scorer.open(original.model, original.label), is_original=True),
+    ]
+    after, before = paces_of(runners, scorer.batches[0].feed, _TIMING_BUDGET_S, _TIMED_RUNS)
+    rates = after.prompt_tokens_per_second, after.decode_tokens_per_second
+    return Speed(unfused, after.latency_ms, before.latency_ms, *rates)
 
 
 def _unfused_layers(optimized: onnx.ModelProto, plan: Plan) -> list[str]:

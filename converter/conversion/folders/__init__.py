@@ -1,0 +1,1 @@
+"""Converting a folder: each graph in turn, judged by the words of the whole."""

@@ -1,0 +1,74 @@
+"""A conversion for each graph of a model. Each is scored with those converted before it."""
+
+import logging
+
+import onnx_ir as ir
+
+from onnxq.conversion.config import ConvertConfig
+from onnxq.conversion.folders.options import options_by_graph
+from onnxq.conversion.folders.result import FolderConversion
+from onnxq.conversion.pipeline import Pipeline
+from onnxq.conversion.prompt_sampling import Stage
+from onnxq.conversion.result import Conversion
+from onnxq.data.split import SYNTHETIC_SAMPLES
+from onnxq.generation.chain import Chain
+from onnxq.generation.graphs import Graphs
+from onnxq.generation.prompts import Prompts
+from onnxq.generation.seat import Seat
+from onnxq.io.atomic import check_outputs
+from onnxq.io.load import LoadedModel, ModelSource
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.runtime.session import Runtime
+
+logger = logging.getLogger("onnxq")
+
+# With those that verify, two rounds of writing.
+_SELF_WRITTEN_SAMPLES = 40
+
+
+def convert_graphs(source: ModelSource, config: ConvertConfig) -> Conversion:
+    graphs = Graphs(source)
+    check_outputs(config.files("written"), graphs.files)
+    if chains := graphs.chains(config):
+        parts = _generative_parts(graphs, chains, config)
+    else:
+        parts = [Pipeline(graphs.models[0], config).run()]
+    return FolderConversion(graphs, parts, config.files("read")) if graphs.layout else parts[0]
+
+
+def _generative_parts(
+    graphs: Graphs, chains: list[Chain], config: ConvertConfig
+) -> list[Conversion]:
+    if config.inputs or config.outputs:
+        raise OnnxqError(
+            f"{graphs.label} could not generate once it is cut. Leave out --inputs and --outputs, "
+            "or name one graph and pass its inputs as arrays."
+        )
+    runtime, converted = Runtime.of(config), dict[str, ir.Model]()
+    prompts = Prompts(config, chain=chains[0], runtime=runtime)
+
+    def pipeline(graph: LoadedModel, own: ConvertConfig) -> Pipeline:
+        chain = next(chain for chain in chains if graph in chain.models)
+        return Pipeline(graph, own, Stage(Seat(chain, graph, converted, runtime), prompts))
+
+    # All are made first, since that is what refuses bad input.
+    options = options_by_graph(graphs, _with_stand_ins(config, prompts))
+    pipelines, parts = [*map(pipeline, graphs.models, options)], []
+    for graph in graphs.models:
+        if len(graphs.models) > 1:
+            logger.info("Converting %s.", graph.label)
+        parts.append(pipelines.pop(0).run())
+        converted[graph.label] = parts[-1].graph
+    return parts
+
+
+def _with_stand_ins(config: ConvertConfig, prompts: Prompts) -> ConvertConfig:
+    """With no data, a decoder is calibrated on text that it writes itself."""
+    if not prompts.is_empty:
+        return config
+    writes = prompts.chain.encoder is None
+    is_fitted = writes and (config.precision is None or PRECISIONS[config.precision].is_quantized)
+    if config.plan is None and "samples" not in config.model_fields_set:
+        config = config.but(samples=_SELF_WRITTEN_SAMPLES if is_fitted else SYNTHETIC_SAMPLES)
+    return config.but(data=prompts) if writes else config

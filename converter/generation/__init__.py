@@ -1,0 +1,1 @@
+"""Generative models: their folders, and running their graphs as a runtime does."""

@@ -1,0 +1,96 @@
+"""What a user calls a model: one file, or a folder of graphs."""
+
+import os
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any, TypeVar, cast
+
+from onnxq.data.config import DataConfig
+from onnxq.generation.chain import Chain
+from onnxq.generation.layout import CONFIG_FILE, Layout, is_folder, missing
+from onnxq.generation.prompts import holds_prompts
+from onnxq.generation.signature import has_cache, needs_encoder
+from onnxq.io.load import LoadedModel, ModelSource, load_model
+from onnxq.io.remote.urls import Location, Name, beside, located
+from onnxq.passes.core.errors import OnnxqError
+
+T = TypeVar("T")
+
+_NAME_FIELDS = ("name", "alias", "node", "tensor")
+
+
+class Graphs:
+    def __init__(self, source: ModelSource, label: str | None = None) -> None:
+        """`label` is for a model that has no file."""
+        self.layout = Layout.of(Path(source)) if is_folder(source) else None
+        sources = self.layout.graphs if self.layout else [source]
+        self.models = [*map(load_model, sources)]
+        """The encoder first, and the decoder that runtimes prefer last."""
+        if label and not self.models[0].files:
+            self.models = [replace(self.models[0], label=label)]
+        self.label = os.fspath(self.layout.root) if self.layout else self.models[0].label
+
+    @property
+    def files(self) -> list[Location]:
+        own = (file for model in self.models for file in model.files)
+        return [*dict.fromkeys([*own, *(self.layout.files() if self.layout else ())])]
+
+    @property
+    def preferred(self) -> list[LoadedModel]:
+        """The graphs that a runtime loads."""
+        return self._models_at(self.layout.chains[0]) if self.layout else self.models
+
+    @property
+    def size_bytes(self) -> int:
+        files = {file for model in self.preferred for file in model.files}
+        # Graphs may share a file of weights.
+        sizes = (file.stat().st_size for file in files if isinstance(file, Path))
+        return sum(sizes) if self.layout else self.models[0].size_bytes
+
+    def prefix_of(self, model: LoadedModel) -> str:
+        """Return what tells the layers of one graph from those of the others."""
+        return f"{Path(model.label).stem}:" if len(self.models) > 1 else ""
+
+    def file_for(self, model: LoadedModel, given: Name) -> Location:
+        """Return a graph's own plan or report. The last one's has the name that was given."""
+        if model is self.models[-1]:
+            return located(given)
+        name = PurePath(located(given).name)
+        return beside(located(given), f"{name.stem}.{Path(model.label).stem}{name.suffix}")
+
+    def chains(self, config: DataConfig) -> list[Chain]:
+        """Return those that the data is run through. With none, it is fed to the one graph."""
+        last, layout = self.models[-1], self.layout
+        is_prompts = config.data is not None and holds_prompts(config.data)
+        if layout is None:
+            file = next(iter(last.files), None)
+            is_whole = has_cache(last.model) and not needs_encoder(last.model)
+            if not (is_prompts and is_whole and isinstance(file, Path)):
+                return []
+            root = file.parent.parent if file.parent.name == "onnx" else file.parent
+            return [Chain(root, self.models, False, config.tokenizer)]
+        if len(self.models) == 1 and not needs_encoder(last.model):
+            is_arrays = config.data is not None and not is_prompts
+            if is_arrays or not has_cache(last.model):
+                return []
+        if config.shape:
+            raise OnnxqError(f"{self.label} generates, so its sizes must vary. Leave out --shape.")
+        chains = [
+            Chain(layout.root, self._models_at(paths), bool(layout.encoder), config.tokenizer)
+            for paths in layout.chains
+        ]
+        if not chains[0].settings.has_config:
+            raise missing(layout.root / CONFIG_FILE, "the model's settings")
+        return chains
+
+    def _models_at(self, paths: tuple[Path, ...]) -> list[LoadedModel]:
+        by_path = {model.files[0]: model for model in self.models}
+        return [by_path[path] for path in paths]
+
+
+def prefixed(record: T, prefix: str) -> T:
+    """Return a name, or a record with its names, as it goes in a folder of several graphs."""
+    if isinstance(record, str):
+        return cast(T, prefix + record)
+    names = {key: prefix + x for key in _NAME_FIELDS if (x := getattr(record, key, None))}
+    return cast(T, replace(cast(Any, record), **names))

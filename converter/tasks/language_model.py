@@ -1,0 +1,150 @@
+"""Language models: the odds of the next token, at each position of a text."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from onnxq.data.inputs import input_specs
+from onnxq.passes.core.graph import Array, is_array
+from onnxq.tasks.classification import Classes
+from onnxq.tasks.probe import Probe, Run, is_named_like
+from onnxq.tasks.task import LabelMeter, Task, shares
+
+_TOKEN_INPUTS = ("input_ids", "ids", "tokens")
+_CACHES = "^present|past|attentions"
+# A table may be padded to a round size that the output layer lacks.
+_MOST_PADDING = 0.02
+# No tagger has so many classes, and no hidden state is so wide.
+_LEAST_VOCABULARY, _LEAST_UNNAMED_VOCABULARY = 256, 20_000
+# In nats. It keeps the perplexity of a model that gives NaN or infinity a number.
+_MOST_SURPRISE = 50.0
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Those of one row, at each of its real tokens."""
+
+    log_odds: Array
+    """[positions, vocabulary]"""
+    tokens: Array | None
+    """Those that were read, if the model reads nothing else."""
+
+    @property
+    def best(self) -> Array:
+        return np.asarray(np.where(np.isnan(self.log_odds[:, 0]), -1, self.log_odds.argmax(1)))
+
+
+class LanguageModel(Task):
+    name = "language-model"
+    needs = "a float output of [rows, tokens, vocabulary]"
+    units = "top tokens"
+    needs_labels = False
+    # The quality is exp(-KL), about the ratio of the perplexities. These are KLs of 0.04 and 0.5.
+    good, broken = 96.0, 60.0
+
+    def __init__(self, logits: str, others: Sequence[str] = ()) -> None:
+        super().__init__(logits)
+        self.ignores = frozenset(name for name in others if is_named_like(name, _CACHES))
+
+    @classmethod
+    def fit(cls, probe: Probe, is_named: bool) -> Self | None:
+        fitting = [name for name, x in probe.floats.items() if x.ndim == 3 and x.shape[2] > 1]
+        found = [name for name in fitting if _predicts_next_token(probe, name)]
+        found += sorted(fitting, key=lambda name: name != "logits") if is_named else []
+        return cls(found[0], [x for x in probe.first.outputs if x != found[0]]) if found else None
+
+    def decode(self, run: Run) -> list[Predictions]:
+        logits, tokens = run.outputs[self.reads[0]], _tokens_in(run)
+        is_padded = run.tokens is not None and run.tokens.shape == logits.shape[:2]
+        reals = run.tokens if is_padded and run.tokens is not None else [slice(None)] * len(logits)
+        is_whole = tokens is not None and tokens.shape == logits.shape[:2]
+        return [
+            Predictions(
+                _log_softmax(logits[row][real]),
+                tokens[row][real] if is_whole and tokens is not None else None,
+            )
+            for row, real in enumerate(reals)
+        ]
+
+    def tally_one(self, expected: Predictions, actual: Predictions) -> list[list[float]]:
+        """The columns: the same top token, and one less the KL divergence."""
+        odds = np.exp(expected.log_odds)
+        gaps = np.subtract(expected.log_odds, actual.log_odds, where=odds > 0, out=odds.copy())
+        divergences = np.einsum("ij,ij->i", odds, gaps)
+        # Where the model gives NaN, it is as far off as a guess can be.
+        worst = math.log(odds.shape[1])
+        divergence = np.nan_to_num(divergences, nan=worst, posinf=worst).sum(dtype=np.float64)
+        count = len(odds)
+        return [[np.sum(expected.best == actual.best), count - divergence], [count, count]]
+
+    def quality(self, totals: Array) -> Array:
+        return np.asarray(np.exp(-_divergence(totals)))
+
+    def noise(self, totals: Array) -> float:
+        return float(np.nan_to_num(_divergence(totals)))
+
+    def own_figures(self, totals: Array) -> dict[str, float]:
+        return {"kl": self.noise(totals)}
+
+    def in_words(self, agreement: str, totals: Array) -> str:
+        return f"KL divergence {self.noise(totals):.3f}, and {super().in_words(agreement, totals)}"
+
+    def label_meter(self, model_label: str) -> LabelMeter:
+        return _Perplexity()
+
+    def brief(self, answer: Predictions) -> Classes:
+        return Classes(answer.best, np.exp(answer.log_odds.max(1)))
+
+
+class _Perplexity:
+    """A text is its own label."""
+
+    def __init__(self) -> None:
+        self._surprise, self._count = 0.0, 0
+
+    def add(self, expected: Sequence[Predictions], actual: Sequence[Predictions], _: Array) -> None:
+        for row in actual:
+            if row.tokens is not None and row.tokens.max(initial=0) < row.log_odds.shape[1]:
+                following = row.tokens[1:]
+                self._surprise -= float(row.log_odds[np.arange(len(following)), following].sum())
+                self._count += len(following)
+
+    def result(self) -> dict[str, float]:
+        if not self._count:
+            return {}
+        mean = self._surprise / self._count
+        return {"perplexity": math.exp(mean if mean < _MOST_SURPRISE else _MOST_SURPRISE)}
+
+
+def _log_softmax(logits: Array) -> Array:
+    shifted = np.subtract(logits, logits.max(1, keepdims=True), dtype=np.float32)
+    shifted -= np.log(np.exp(shifted).sum(1, keepdims=True))
+    return np.asarray(shifted)
+
+
+def _divergence(totals: Array) -> Array:
+    return np.asarray(np.maximum(1 - shares(totals)[..., 1], 0))
+
+
+def _tokens_in(run: Run) -> Array | None:
+    feed = run.batch.feed
+    names = [name for name in feed if name in _TOKEN_INPUTS or len(feed) == 1]
+    tokens = run.batch.real_rows(feed[names[0]]) if names else None
+    return tokens if is_array(tokens, "iu") and np.ndim(tokens) == 2 else None
+
+
+def _predicts_next_token(probe: Probe, name: str) -> bool:
+    """Its scores are over the table that the tokens index. A masked model's repeat its input."""
+    logits, tokens = probe.floats[name], _tokens_in(probe.first)
+    if tokens is None or tokens.shape != logits.shape[:2]:
+        return False
+    tables = (x.table_size or 0 for x in input_specs(probe.model) if x.dtype.kind in "iu")
+    is_vocabulary = abs(max(tables, default=0) - logits.shape[2]) <= _MOST_PADDING * logits.shape[2]
+    least = _LEAST_VOCABULARY if is_named_like(name, "logit") else _LEAST_UNNAMED_VOCABULARY
+    real = np.ones(tokens.shape, bool) if probe.first.tokens is None else probe.first.tokens
+    repeats = (logits.argmax(2) == tokens)[real if real.shape == tokens.shape else ...]
+    has_cache = any(is_named_like(other, "^present") for other in probe.first.outputs)
+    return is_vocabulary and (has_cache or (logits.shape[2] >= least and repeats.mean() < 0.5))
