@@ -11,15 +11,12 @@ from onnxq.data.clips import Clip
 from onnxq.data.inputs import MAX_MADE_UP_VALUES
 from onnxq.data.mel import log_mel
 from onnxq.data.waveforms import waveform_of
-from onnxq.io.remote.urls import shown
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
 FEATURES_FILE = "preprocessor_config.json"
 _KIND_KEY = "feature_extractor_type"
 _WHISPER, _WAV2VEC2 = "WhisperFeatureExtractor", "Wav2Vec2FeatureExtractor"
-# A model's first convolutions need some input, and its attention grows with the length's square.
-_SHORTEST_WAVEFORM_S, _LONGEST_WAVEFORM_S = 0.1, 60
 _VARIANCE_FLOOR = 1e-7
 
 
@@ -43,9 +40,17 @@ class Features(ABC):
         hop = read.count("hop_length", densest, rate)
         return _LogMel(rate, seconds, read.count("feature_size", 1, window), window, hop)
 
-    @abstractmethod
     def of_clip(self, clip: Clip) -> Array:
-        """Return float32 with no batch axis, and with time as the last one."""
+        return self.of_waveform(waveform_of(clip.file, self.rate, *self._limits_s))
+
+    @abstractmethod
+    def of_waveform(self, waveform: Array) -> Array:
+        """Take mono sound at `rate`. Return float32 with no batch axis, and time as the last."""
+
+    @property
+    @abstractmethod
+    def _limits_s(self) -> tuple[float, float]:
+        """The shortest and the longest clip."""
 
 
 @dataclass(frozen=True)
@@ -55,27 +60,29 @@ class _LogMel(Features):
     window: int
     hop: int
 
-    def of_clip(self, clip: Clip) -> Array:
+    def of_waveform(self, waveform: Array) -> Array:
         length = self.rate * self.seconds
-        waveform = waveform_of(clip.file, self.rate, self.seconds)[:length]
-        padded = np.pad(waveform, (0, length - len(waveform)))
+        padded = np.pad(waveform[:length], (0, max(length - len(waveform), 0)))
         return log_mel(padded, self.rate, self.mels, self.window, self.hop)
+
+    @property
+    def _limits_s(self) -> tuple[float, float]:
+        return 0, self.seconds
 
 
 @dataclass(frozen=True)
 class _Waveform(Features):
     is_normalized: bool
 
-    def of_clip(self, clip: Clip) -> Array:
-        waveform = waveform_of(clip.file, self.rate, _LONGEST_WAVEFORM_S)
-        if (seconds := len(waveform) / self.rate) < _SHORTEST_WAVEFORM_S:
-            raise OnnxqError(
-                f"The clip {shown(clip.file)} is {seconds:.3f} s long, under the limit of "
-                f"{_SHORTEST_WAVEFORM_S} s. Remove it."
-            )
+    def of_waveform(self, waveform: Array) -> Array:
         if not self.is_normalized:
             return waveform
         return np.asarray((waveform - waveform.mean()) / np.sqrt(waveform.var() + _VARIANCE_FLOOR))
+
+    @property
+    def _limits_s(self) -> tuple[float, float]:
+        # The first convolutions need some input, and attention grows with the length's square.
+        return 0.1, 60
 
 
 @dataclass(frozen=True)

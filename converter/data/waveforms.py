@@ -29,7 +29,7 @@ _UNKNOWN_SIZE = 0x7F000000
 _LEAST_SHARE = 0.98
 
 
-def waveform_of(file: Location, rate: int, longest_s: float) -> Array:
+def waveform_of(file: Location, rate: int, shortest_s: float, longest_s: float) -> Array:
     """Return the mean of the channels as float32, at `rate` samples a second."""
     soundfile, name = speech_library("soundfile"), shown(file)
     try:
@@ -54,6 +54,11 @@ def waveform_of(file: Location, rate: int, longest_s: float) -> Array:
         raise _damaged(name, "it holds no sound")
     if not np.isfinite(channels).all():
         raise _damaged(name, "it holds NaN or infinity")
+    if seconds < shortest_s:
+        raise OnnxqError(
+            f"The clip {name} is {seconds:.3f} s long, under the limit of {shortest_s:g} s. "
+            "Remove it."
+        )
     mono = channels.mean(axis=1)
     if sound.samplerate == rate:
         return np.asarray(mono)
