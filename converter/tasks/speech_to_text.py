@@ -23,9 +23,10 @@ class SpeechToText(Task):
 
     name = "speech-to-text"
     units = "words"
-    # The words that change first are those that the original is unsure of, and often has wrong.
-    # So one in twenty costs about a point of word error rate. One in four makes it unusable.
-    good, broken = 95.0, 75.0
+    # The words that change first are those that the original is unsure of and often has wrong, so
+    # on ordinary speech the error rate moves by a fraction of the changes. On hard speech a model
+    # that changes a quarter of the words can still score as the original does, so broken is lower.
+    good, broken = 95.0, 68.0
 
     def decode(self, run: Run) -> list[str]:
         return [str(text) for text in run.outputs[self.reads[0]]]

@@ -102,6 +102,16 @@ def test_a_model_that_mishears_is_broken(model, table, tmp_path):
     assert (score.changes[0].expected, score.changes[0].actual) == ("ALL A BALL", "ABB A BABB")
 
 
+def test_compare_reads_a_table_of_clips(model, table):
+    deaf = save_recognizer(model.with_name("deaf.onnx"), heard_as=(0, 1, 2, 3, 3))
+    found = onnxq.compare(model, deaf, data=table).to_dict()
+    assert (found["task"], found["verdict"]) == ("speech-to-text", "broken")
+
+
+def test_max_drop_goes_by_the_transcripts(model, table):
+    assert onnxq.convert(model, precision="int8", data=table, max_drop=1).budget.drop == 0
+
+
 def test_the_vocabulary_may_be_a_tokenizer_or_be_stored(model, table):
     vocabulary = model.with_name("vocab.json")
     ids, tokenizer = json.loads(vocabulary.read_text()), model.with_name("tokenizer.json")
