@@ -6,7 +6,14 @@ from pathlib import Path
 
 from harness.process import run, say
 
-REQUIREMENTS = {"nncf": "nncf==3.4.0", "onnxsim": "onnxsim==0.8.1"}
+_TORCH = "torch==2.13.0"
+REQUIREMENTS = {
+    "nncf": ["nncf==3.4.0"],
+    "onnxsim": ["onnxsim==0.8.1"],
+    "genai": ["onnxruntime-genai==0.18.0", "onnx-ir", "transformers==5.27.1", _TORCH],
+    "optimum-onnx": ["optimum-onnx==0.1.0", "optimum==2.1.0", "transformers==4.57.6", _TORCH],
+    "gguf": ["gguf==0.19.0", "ml_dtypes", "safetensors"],
+}
 
 
 def python_for(tool: str, cache: Path) -> Path:
@@ -16,9 +23,9 @@ def python_for(tool: str, cache: Path) -> Path:
     folder = cache / "venvs" / tool
     python, receipt = folder / "bin" / "python", folder / "installed.txt"
     # Every tool calibrates on the same runtime.
-    packages = [REQUIREMENTS[tool], "onnx", f"onnxruntime=={version('onnxruntime')}"]
+    packages = [*REQUIREMENTS[tool], "onnx", f"onnxruntime=={version('onnxruntime')}"]
     if not receipt.exists() or receipt.read_text().split() != packages:
-        say(f"Installing {REQUIREMENTS[tool]} in {folder}")
+        say(f"Installing {packages[0]} in {folder}")
         log = cache / "logs" / f"install.{tool}.log"
         run([sys.executable, "-m", "venv", folder], log)
         run([python, "-m", "pip", "install", *packages], log)

@@ -1,0 +1,1 @@
+"""One module for each part of the benchmark. Its `tables` measures, and yields the results."""
