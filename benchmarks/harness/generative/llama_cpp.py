@@ -17,6 +17,7 @@ from harness.scoring import THREADS, Array
 _FILE, _LOGITS = "model.gguf", "logits.bin"
 # A file of logits starts with a magic word and three sizes. The tokens follow.
 _HEADER_BYTES = 8 + 3 * 4
+_INSTRUCTIONS = re.compile(r"\b((?:SSE|AVX|AMX|NEON|DOTPROD|SVE)\w*) = 1")
 _FIGURES = {
     "late_kl": r"Mean +KLD",
     "late_agreement": r"Same top p",
@@ -45,7 +46,7 @@ class LlamaCpp:
         quantized = self._space.kept(f"{checkpoint.name}.gguf-q4_k_m", quantize, original)
         say("Scoring and timing llama.cpp")
         scores = self._score(original, quantized / _FILE, windows)
-        return size(quantized) | scores | self._time(quantized / _FILE, rounds)
+        return size(quantized) | scores | self._build() | self._time(quantized / _FILE, rounds)
 
     def _score(self, original: Path, quantized: Path, windows: Array) -> Row:
         flags = ["-t", THREADS, "-c", WINDOW, "--kl-divergence-base"]
@@ -65,6 +66,11 @@ class LlamaCpp:
         if not all(found.values()):
             raise CommandError("llama-perplexity gave no summary. It needs two windows or more.")
         return {key: float(match[1]) for key, match in found.items()}
+
+    def _build(self) -> Row:
+        """Return the vector instructions that it says it uses. Its speed depends on them."""
+        log = self._space.log("llama-perplexity").read_text(encoding="utf-8")
+        return {"instructions": " ".join(_INSTRUCTIONS.findall(log))}
 
     def _time(self, model: Path, rounds: int) -> Row:
         def median_ms(*test: object) -> float:

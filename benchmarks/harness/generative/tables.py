@@ -32,6 +32,7 @@ IN_OWN_RUNTIMES = (
     *(Column(f"late_{c.key}", c.heading, c.number_format) for c in (_AGREEMENT, PERPLEXITY)),
     *_SIZES,
     *_speed("own_"),
+    Column("instructions", "Built for"),
 )
 WITHOUT_DATA = (SOURCE, NAME, *_with_ratio(PERPLEXITY, "perplexity"), KL, *_SIZES)
 SPEECH = (

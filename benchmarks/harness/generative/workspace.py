@@ -72,8 +72,11 @@ class Workspace:
             shutil.rmtree(self.root / name, ignore_errors=True)
         return self.kept(name, make, origin)
 
-    def run(self, log: str, command: Command) -> Run:
-        return run(command, self._cache / "logs" / f"generative.{log}.log")
+    def run(self, name: str, command: Command) -> Run:
+        return run(command, self.log(name))
+
+    def log(self, name: str) -> Path:
+        return self._cache / "logs" / f"generative.{name}.log"
 
     def python(self, tool: str) -> Path:
         return python_for(tool, self._cache)
