@@ -14,8 +14,9 @@ from onnxq.exporting.trace import Call, Flattened, to_onnx
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import Feed, name_of
 from onnxq.passes.simplify.fuse_kv_cache import FuseKvCache
-from onnxq.passes.simplify.fuse_partial_rotary import FusePartialRotary
+from onnxq.passes.simplify.fuse_rotary import FuseRotary
 from onnxq.passes.simplify.pack_heads import PackHeads
+from onnxq.passes.simplify.tie_tables import TieTables
 from onnxq.passes.simplify.unflatten_gemm import UnflattenGemm
 
 # It has Attention, RMSNormalization and RotaryEmbedding.
@@ -67,8 +68,10 @@ def _trace(
         [
             # torch's exporter gives each RotaryEmbedding a Cos and a Sin of its own.
             CommonSubexpressionEliminationPass(),
+            # It also folds the Transpose of a tied table that is small.
+            TieTables(),
             UnflattenGemm(),
-            FusePartialRotary(),
+            FuseRotary(),
             FuseKvCache(),
             PackHeads(),
         ],
