@@ -8,6 +8,8 @@ from onnxq.passes.core.editor import Editor
 from onnxq.passes.core.graph import is_op, name_of, operand
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
+# The scope of a node that torch adds outside any module, such as one that reads an input's size.
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 
 
 def name_after_modules(model: ir.Model, root: str = "") -> None:
@@ -25,4 +27,4 @@ def _module_of(node: ir.Node) -> str:
         if parameter == "weight":
             return module
     *modules, _ = ast.literal_eval(node.metadata_props.get(_SCOPES, "[]")) or [""]
-    return str(modules[-1]) if modules else ""
+    return str(modules[-1]) if modules and modules[-1] != _NO_MODULE else ""

@@ -25,11 +25,11 @@ class UnflattenGemm(Pass):
 def _is_plain(gemm: ir.Node) -> bool:
     bias = input_at(gemm, 2)
     has_defaults = all(x.value == _DEFAULTS[name] for name, x in gemm.attributes.items())
-    return has_defaults and bias is not None and rank_of(bias) == 1
+    return has_defaults and (bias is None or rank_of(bias) == 1)
 
 
 def _unflatten(editor: Editor, source: ir.Value, gemm: ir.Node, restore: ir.Node) -> None:
-    weight, bias, shape = operand(gemm, 1), operand(gemm, 2), restore.outputs[0].shape
+    weight, bias, shape = operand(gemm, 1), input_at(gemm, 2), restore.outputs[0].shape
     if not (shape and source.shape and weight.shape) or shape.has_unknown_dim():
         return
     *rows, columns = shape
@@ -45,4 +45,7 @@ def _unflatten(editor: Editor, source: ir.Value, gemm: ir.Node, restore: ir.Node
         source.shape = ir.Shape([*rows, weight.shape[0]])
     editor.change(gemm, "MatMul", [source, weight])
     gemm.outputs[0].shape = shape
-    editor.change(restore, "Add", [gemm.outputs[0], bias])
+    if bias is None:
+        editor.replace(restore.outputs[0], gemm.outputs[0])
+    else:
+        editor.change(restore, "Add", [gemm.outputs[0], bias])

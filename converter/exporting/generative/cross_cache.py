@@ -61,7 +61,10 @@ def _branch(editor: Editor, switch: ir.Value, pasts: dict[ir.Value, ir.Value]) -
     weights = [value for node in projections for value in inputs_of(node) if value.is_initializer()]
     own = [value for value in dict.fromkeys(weights) if inner.issuperset(value.consumers())]
     moved = {x: ir.val(x.name, x.dtype, x.shape, const_value=x.const_value) for x in own}
-    first, twins = _copied(editor, [node for node in graph if node in inner], moved, "first")
+    originals = [node for node in graph if node in inner]
+    first, twins = _copied(editor, originals, moved, "first")
+    for node, original in zip(first, originals, strict=True):
+        node.name = original.name
     for weight in moved.values():
         first.register_initializer(weight)
     first.outputs.extend(twins[value] for value in (*results, *presents))
@@ -72,7 +75,7 @@ def _branch(editor: Editor, switch: ir.Value, pasts: dict[ir.Value, ir.Value]) -
     readers[-1].append(choice)
     for old, new in zip((*results, *presents), choice.outputs, strict=True):
         editor.replace(old, new)
-    for node in reversed([node for node in graph if node in inner]):
+    for node in reversed(originals):
         node.resize_inputs(0)
         editor.remove(node)
 
@@ -111,8 +114,7 @@ def _copied(
             ir.val(editor.fresh_name(f"{x.name}/{name}"), x.dtype, x.shape) for x in node.outputs
         ]
         twins.update(zip(node.outputs, outputs, strict=True))
-        # The first step has every node, so its copies keep the names.
-        label = node.name if name == "first" else editor.fresh_name(f"{node.name}_{name}")
+        label = editor.fresh_name(f"{node.name}_{name}")
         branch.append(ir.node(node.op_type, inputs, node.attributes, outputs=outputs, name=label))
     return branch, twins
 

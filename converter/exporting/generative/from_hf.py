@@ -16,7 +16,6 @@ from onnxq.exporting.network import CHECKED_BATCH, TRACED_BATCH, Request
 from onnxq.exporting.result import FolderResult
 from onnxq.io.identity import FileSet
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import Feed
 from onnxq.passes.core.record_key import TASK_KEY
 
 # The tokens of the prompt and of each cached step. Tracing takes a size of 1 for a constant, so the
@@ -30,10 +29,10 @@ def load(name: str, request: Request) -> FolderResult:
     name, own_files = locate(name)
     module, label = pretrained(name, request), request.label
     _refuse_other_models(module, label)
-    source: Feed = {}
-    probe: Feed = {}
-    if has_encoder := module.config.is_encoder_decoder:
-        source, probe, axes = hf_inputs.sequences(module.get_encoder(), label)
+    has_encoder = module.config.is_encoder_decoder
+    source, probe, axes = (
+        hf_inputs.sequences(module.get_encoder(), label) if has_encoder else ({}, {}, [])
+    )
     traced = generate(module, source, TRACED_BATCH, _TRACED_LENGTHS, label)
     checked = [generate(module, probe, *sizes, label) for sizes in _CHECKED_LENGTHS.items()]
 

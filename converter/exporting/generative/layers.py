@@ -31,6 +31,8 @@ def use_standard_layers(module: Any, generation: Generation, label: str) -> None
     additive_mask = transformers.AttentionMaskInterface()["eager"]
     transformers.AttentionMaskInterface.register(_ATTENTION, additive_mask)
     with unlogged():
+        # Of the ways to run a mixture of experts, this alone has no branch on the routing.
+        module.set_experts_implementation("batched_mm")
         module.set_attn_implementation(_ATTENTION)
         if not _repeats(module, generation, label):
             module.set_attn_implementation("eager")

@@ -15,6 +15,7 @@ from onnxq.passes.core.errors import OnnxqError
 logger = logging.getLogger(__name__)
 
 _TOKENIZER_CONFIG = "tokenizer_config.json"
+_CLASS = "tokenizer_class"
 _FEATURES_CONFIG = "preprocessor_config.json"
 # The source's own are copied, since one version of transformers cannot read all that another saves.
 # fmt: off
@@ -34,10 +35,14 @@ def settings_files(name: str, module: Any) -> dict[str, bytes]:
         files = {file: content for file in _COPIED if (content := _read(name, file)) is not None}
         files["config.json"] = as_json(_model_config(name))
         files["generation_config.json"] = as_json(_generation_config(module))
-        if _TOKENIZER_CONFIG in files:
-            files[_TOKENIZER_CONFIG] = as_json(_portable(json.loads(files[_TOKENIZER_CONFIG])))
-    if TOKENIZER_FILE not in files:
-        files |= _converted_tokenizer(name)
+        tokenizer_config = json.loads(files.get(_TOKENIZER_CONFIG, "{}"))
+    is_whole = TOKENIZER_FILE in files and _CLASS in tokenizer_config
+    if not is_whole and (tokenizer := _tokenizer(name)) is not None:
+        files.setdefault(TOKENIZER_FILE, tokenizer.backend_tokenizer.to_str().encode())
+        # onnxruntime-genai does not tell the class from the model's type, as transformers does.
+        tokenizer_config.setdefault(_CLASS, type(tokenizer).__name__)
+    if tokenizer_config:
+        files[_TOKENIZER_CONFIG] = as_json(_portable(tokenizer_config))
     if module.main_input_name != "input_ids" and _FEATURES_CONFIG not in files:
         files |= _feature_settings(name)
     return files
@@ -67,26 +72,28 @@ def _generation_config(module: Any) -> dict[str, Any]:
 
 def _portable(config: dict[str, Any]) -> dict[str, Any]:
     """Spell what transformers 5 saves so that version 4, which Optimum runs on, reads it too."""
-    if config.get("tokenizer_class") == "TokenizersBackend":
-        config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    if config.get(_CLASS) == "TokenizersBackend":
+        config[_CLASS] = "PreTrainedTokenizerFast"
     if isinstance(config.get("extra_special_tokens"), list):
         config["additional_special_tokens"] = config.pop("extra_special_tokens")
     return config
 
 
-def _converted_tokenizer(name: str) -> dict[str, bytes]:
-    remedy = f"The folder gets no {TOKENIZER_FILE}, which text needs: add one."
+def _tokenizer(name: str) -> Any | None:
+    remedy = f"For text, put a {TOKENIZER_FILE} in the folder."
     try:
         with explained_as(f"{name} has no tokenizer to store", remedy), unlogged():
-            return {TOKENIZER_FILE: load_tokenizer(name).backend_tokenizer.to_str().encode()}
+            if not (tokenizer := load_tokenizer(name)).is_fast:
+                raise LookupError(f"a {type(tokenizer).__name__} has no {TOKENIZER_FILE}")
     except OnnxqError as error:
         logger.warning("%s", error)
-        return {}
+        return None
+    return tokenizer
 
 
 def _feature_settings(name: str) -> dict[str, bytes]:
     """A processor that transformers 5 saved has them inside a file of its own."""
-    remedy = f"The folder gets no {_FEATURES_CONFIG}, which sound needs: add one."
+    remedy = f"For sound, put a {_FEATURES_CONFIG} in the folder."
     try:
         with explained_as(f"{name} has no feature extractor to store", remedy), unlogged():
             loader = transformers.AutoFeatureExtractor
