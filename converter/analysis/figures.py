@@ -107,6 +107,10 @@ class Limits:
         )
 
 
+def drop_of(metric: str, before: float, after: float) -> float:
+    return after - before if metric in ERROR_METRICS else before - after
+
+
 def _holds(key: str, figure: float | None, limit: float) -> bool:
     sign = -1 if key.startswith("max") else 1
     return figure is not None and sign * (figure - limit) >= -ROUNDING

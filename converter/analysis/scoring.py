@@ -26,7 +26,7 @@ from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import is_array, name_of
 from onnxq.runtime.recent import Recent
-from onnxq.runtime.session import Runtime, Session
+from onnxq.runtime.session import Runtime, Session, is_large
 from onnxq.runtime.sharing import shelf_for
 from onnxq.runtime.support import computes_in
 from onnxq.targets.foreign import lowered_for
@@ -144,7 +144,9 @@ class Scorer:
             graph = (self.original.model, self.original.label) if is_original else (model, label)
             return self.seat.generator(self.open(*graph), is_original=is_original)
 
-        return with_texts(score, generator if self.seat else None)
+        # A large original would not fit beside the rounded weights.
+        chain = self.seat.chain if self.seat else None
+        return with_texts(score, chain, None if is_large(model) else generator)
 
     def score(self, model: ir.Model, label: str, *, gives_up_db: float = -math.inf) -> Score:
         """Below `gives_up_db` the score may be from one session, and so higher than the worst.

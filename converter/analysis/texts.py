@@ -6,22 +6,31 @@ from dataclasses import replace
 import numpy as np
 
 from onnxq.analysis.score import Change, Score
+from onnxq.generation.chain import Chain
 from onnxq.generation.generator import REPLY, Generator, tokens_of
 from onnxq.tasks.classification import Classes
 
 _SHOWN, _LEAD_TOKENS, _WRITTEN_TOKENS = 3, 24, 12
 
 
-def with_texts(score: Score, generators: Callable[[bool], Generator] | None = None) -> Score:
-    """`generators` opens the original, given True, or else the model that was scored."""
+def with_texts(
+    score: Score, chain: Chain | None, generators: Callable[[bool], Generator] | None
+) -> Score:
+    """`generators` opens the original, given True, or else the model that was scored.
+
+    Without it, a language model shows only its next token.
+    """
     changes = score.changes[:_SHOWN]
     if changes and isinstance(changes[0].expected, str):
         rows = [(_name_of(x), x.expected, x.actual) for x in changes]
-    elif generators and (changes := [*filter(_has_other_token, changes)]):
-        # One model at a time, since two large ones may not fit.
-        leads, expected = zip(*_written(generators(True), changes), strict=True)
-        _, actual = zip(*_written(generators(False), changes), strict=True)
-        rows = [*zip(leads, expected, actual, strict=True)]
+    elif chain and (changes := [*filter(_has_other_token, changes)]):
+        leads = [_lead_of(change, chain) for change in changes]
+        if generators:
+            sides = [_continuations(generators(x), changes) for x in (True, False)]
+        else:
+            pairs = ((x.expected.best[_place_in(x)], x.actual.best[_place_in(x)]) for x in changes)
+            sides = [[chain.text_of([x]) for x in side] for side in zip(*pairs, strict=True)]
+        rows = [*zip(leads, *sides, strict=True)]
     else:
         return score
     keys = "sample", "original", "converted"
@@ -38,13 +47,18 @@ def _has_other_token(change: Change) -> bool:
     return isinstance(expected, Classes) and bool(np.any(expected.best != actual.best))
 
 
-def _written(generator: Generator, changes: list[Change]) -> list[tuple[str, str]]:
-    """Go on from the token that the original was surest of, of those that changed."""
-    written = []
-    for change in changes:
-        feed, is_changed = change.batch.feed, change.expected.best != change.actual.best
-        length = int(np.argmax(is_changed * change.expected.confidence)) + 1
-        lead = generator.chain.text_of(tokens_of(feed)[0, :length][-_LEAD_TOKENS:])
-        lead = f"{_name_of(change)} → {lead}" if REPLY in feed else f"…{lead}"
-        written.append((lead, generator.continuation(feed, length, _WRITTEN_TOKENS)))
-    return written
+def _place_in(change: Change) -> int:
+    """Return that of the token that the original was surest of, of those that changed."""
+    is_changed = change.expected.best != change.actual.best
+    return int(np.argmax(is_changed * change.expected.confidence))
+
+
+def _lead_of(change: Change, chain: Chain) -> str:
+    lead = chain.text_of(tokens_of(change.batch.feed)[0, : _place_in(change) + 1][-_LEAD_TOKENS:])
+    return f"{_name_of(change)} → {lead}" if REPLY in change.batch.feed else f"…{lead}"
+
+
+def _continuations(generator: Generator, changes: list[Change]) -> list[str]:
+    return [
+        generator.continuation(x.batch.feed, _place_in(x) + 1, _WRITTEN_TOKENS) for x in changes
+    ]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onnxq.batching import gates, keys
 from onnxq.batching.job import Job
+from onnxq.batching.naming import is_of_folder
 from onnxq.batching.sources import is_named_source
 from onnxq.batching.workspace import Workspace
 from onnxq.io.identity import resolved
@@ -33,6 +34,7 @@ def check_files(
     if any(_may_be_weights(place) for _, place in written):
         readers |= _external_data(jobs, workspace)
     writers: dict[str, str] = {}
+    folders = {workspace.place(x.output) for x in jobs if is_of_folder(x.settings, workspace)}
     for role, place in written:
         identity = _identity(place)
         if not stores.is_writable(place):
@@ -40,7 +42,7 @@ def check_files(
                 f"{shown(place)} is {role}, but a web address is only read. "
                 "Name a local path, or an s3://, oss:// or hf:// URL."
             )
-        if isinstance(place, Path) and os.path.isdir(place):  # noqa: PTH112
+        if isinstance(place, Path) and place not in folders and os.path.isdir(place):  # noqa: PTH112
             raise OnnxqError(f"{place} is {role}, but it is a folder. Name a file in it.")
         if identity in readers:
             raise OnnxqError(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from onnxq.analysis.figures import Limits
+from onnxq.analysis.figures import Limits, drop_of
 from onnxq.batching.result import JobResult
 
 # The key of each limit, and how a miss reads.
@@ -19,7 +19,7 @@ KEYS = tuple(key for key, _ in _GATES.values())
 def missed_gates(settings: Mapping[str, Any], job: JobResult) -> str | None:
     """Return how the job's figures fall short, if they do."""
     limits = Limits(**{limit: settings.get(key) for limit, (key, _) in _GATES.items()})
-    drop = next((before - after for before, after in job.metrics().values()), None)
+    drop = next((drop_of(key, *pair) for key, pair in job.metrics().items()), None)
     misses = []
     for limit, figure in limits.missed(job, drop, job.top1).items():
         if limit == "verdict":

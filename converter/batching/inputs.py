@@ -15,9 +15,10 @@ from onnxq.data.files import images_drawn_from, images_listed_in, may_be_text
 from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.texts import takes_text
 from onnxq.data.tokenizer import tokenizer_files
+from onnxq.generation.graphs import Graphs
+from onnxq.generation.layout import Layout, is_folder
 from onnxq.io import user_code
 from onnxq.io.data_files import SavedData
-from onnxq.io.load import load_model
 from onnxq.io.remote.urls import Location, located
 
 # More than calibration, verification and a budget read beyond `samples`. A folder may hold a
@@ -32,9 +33,9 @@ def files_read(step: Step) -> Iterator[Location]:
         if is_named_source(name) or is_program(name):
             yield from _source_files(name)
             continue
-        loaded = load_model(name)
-        inputs = inputs or input_specs(loaded.model)
-        yield from loaded.files
+        graphs = Graphs(name)
+        inputs = inputs or input_specs(graphs.models[0].model)
+        yield from graphs.files
     yield from (located(name) for _, name in keys.paths_in(options, *keys.READ, *keys.CODE))
     if "data" in options:
         count = options.get("eval_samples")
@@ -54,7 +55,8 @@ def files_read(step: Step) -> Iterator[Location]:
 def files_written(step: Step) -> Iterator[Location]:
     yield from map(located, step.files_written)
     if output := step.options.get("output"):
-        yield from SavedData(located(output)).files
+        is_tree = is_folder(output)
+        yield from Layout.of(Path(output)).files() if is_tree else SavedData(located(output)).files
 
 
 def own_modules(known: Collection[str]) -> Iterator[Location]:

@@ -62,7 +62,7 @@ class Job:
         if "source" in self.settings:
             options = self._picked("source", *ExportConfig.options())
             name = f"{_safe(stem_of(self.origin))}-{digest_of(options)}"
-            model = f"{exports}/{name}.onnx"
+            model = f"{exports}/{name}{'' if options.get('cache') else '.onnx'}"
             steps.append(Step("export", name, options | {"output": model}))
         steps.append(Step("convert", self.name, {"model": model, **self._picked(*keys.CONVERT)}))
         if "eval_data" in self.settings:

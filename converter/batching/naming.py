@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import PurePosixPath
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from onnxq.batching import keys
@@ -56,10 +56,25 @@ def with_file_names(jobs: Sequence[Job], workspace: Workspace) -> list[Job]:
         varying = [key for key in _TELLING if any(s.get(key) != group[0].get(key) for s in group)]
         for one in group:
             labels = [_label(key, one[key]) for key in varying if key in one]
-            name = ".".join([stem_of(origin), precision, *labels, "onnx"])
+            name = ".".join([_stem(one, workspace), precision, *labels])
+            name += "" if is_of_folder(one, workspace) else ".onnx"
             is_named = is_named_source(origin)
             one["output"] = name if is_named else str(stores.default_output(origin, name))
     return [Job(job.where, one) for job, one in zip(jobs, settings, strict=True)]
+
+
+def is_of_folder(settings: Mapping[str, Any], workspace: Workspace) -> bool:
+    """Tell whether a job's model, and so its output, is a folder."""
+    if "model" not in settings:
+        return bool(settings.get("cache"))
+    return isinstance(place := workspace.place(settings["model"]), Path) and place.is_dir()
+
+
+def _stem(settings: Mapping[str, Any], workspace: Workspace) -> str:
+    """A folder's name has no suffix, whatever dots it holds."""
+    if "model" in settings and is_of_folder(settings, workspace):
+        return workspace.place(settings["model"]).name
+    return stem_of(settings.get("source") or settings["model"])
 
 
 def _filled(job: Job, workspace: Workspace) -> dict[str, Any]:
@@ -76,7 +91,7 @@ def _filled(job: Job, workspace: Workspace) -> dict[str, Any]:
                 "out/{model}.{precision}.{loss}.onnx."
             )
         if key in keys.ORIGINS:
-            return stem_of(job.origin)
+            return _stem(settings, workspace)
         if key == "precision":
             return _precision(settings, workspace)
         return _word(key, settings[key]) if key in settings else _UNSET.get(key, "default")

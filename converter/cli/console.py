@@ -2,11 +2,13 @@
 
 import json
 import logging
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task
 from rich.table import Table
 from rich.text import Text
 
@@ -18,6 +20,8 @@ T = TypeVar("T")
 
 # Wide enough that no name is cut when the output goes to a file.
 _PIPE_WIDTH = 1000
+# A file or a pipe takes no bar, so long work gets a line now and then.
+_LINE_EVERY_S = 20
 
 transcript = logging.Logger("transcript", logging.INFO)
 """Gets each line that is printed, for `--log-file`."""
@@ -104,7 +108,7 @@ def _console(*, stderr: bool = False) -> Console:
 def _progress_bar(items: Iterable[T], what: str, total: int | None) -> Iterator[T]:
     transcript.info("%s", what)
     console = _console(stderr=True)
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), _TimeColumn())
     with Progress(
         *columns,
         console=console,
@@ -114,9 +118,26 @@ def _progress_bar(items: Iterable[T], what: str, total: int | None) -> Iterator[
         disable=not console.is_terminal,
     ) as bar:
         task = bar.add_task(what, total=total)
+        due = time.monotonic() + _LINE_EVERY_S
         for item in items:
             yield item
             bar.advance(task)
+            if not console.is_terminal and time.monotonic() > due:
+                [state], due = bar.tasks, time.monotonic() + _LINE_EVERY_S
+                notify(f"{what}: {state.completed:.0f}/{total or '?'}, {_times_of(state)}")
+
+
+class _TimeColumn(ProgressColumn):
+    def render(self, task: Task) -> Text:
+        return Text(_times_of(task), "progress.remaining")
+
+
+def _times_of(task: Task) -> str:
+    """By the mean pace, since one item may take longer than rich's own estimate looks back."""
+    spent = task.elapsed or 0
+    if not (task.total and task.completed):
+        return f"{timedelta(seconds=round(spent))} so far"
+    return f"{timedelta(seconds=round(spent * max(task.total / task.completed - 1, 0)))} left"
 
 
 VERDICT_STYLES = {"good": "bold green", "degraded": "bold yellow", "broken": "bold red"}

@@ -31,7 +31,7 @@ def is_poor(score: Score) -> bool:
     return score.rank < _POOR_DB and (score.agreement or 0) < _SOUND_AGREEMENT
 
 
-def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme) -> str:
+def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme, searched: bool) -> str:
     text = f"The model is {evidence.verdict}: {evidence.finding}."
     if evidence.verdict == "broken":
         text = f"Poor accuracy. {text}"
@@ -43,7 +43,11 @@ def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme) -> str:
         text += f"{skip.score.finding}."
     elif evidence.verdict != "unknown":
         limit = "--min-sqnr DB" if evidence.agreement is None else "--min-agreement PERCENT"
-        text += f" No few layers are at fault: let {limit} search for more, or take more bits."
+        text += (
+            f" No few layers are at fault: let {limit} search for more, or take more bits."
+            if searched
+            else f" Let {limit} search for the layers that must fall back, or take more bits."
+        )
     return text if scheme.has_data else f"{text} Pass --data to calibrate and check on real inputs."
 
 

@@ -193,7 +193,7 @@ class BudgetConfig(Config):
     max_drop: Annotated[
         float | None,
         Number(
-            "Fall back in layers until top-1, mAP or mIoU falls no further than this.",
+            "Fall back in layers until top-1, mAP, mIoU, perplexity or WER loses at most this.",
             "POINTS",
             expected="a number of points from 0 up",
             accepts=lambda points: points >= 0,

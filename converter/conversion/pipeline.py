@@ -19,6 +19,7 @@ from onnxq.conversion.accounting import wide_weights_of
 from onnxq.conversion.budgeting.budget import Budget, Fold
 from onnxq.conversion.budgeting.keeping import keep_in_fp16
 from onnxq.conversion.budgeting.mixed_precision import BudgetSearch
+from onnxq.conversion.budgeting.raising import raise_sensitive_layers
 from onnxq.conversion.budgeting.skipping import best_skip
 from onnxq.conversion.clipping import best_clipping
 from onnxq.conversion.config import ConvertConfig, RecordsConfig
@@ -80,6 +81,8 @@ class Pipeline:
         self._asked = config
         self.replay = None if config.plan is None else Replay(config)
         self.scheme = self.replay.scheme if self.replay else Scheme.of(config)
+        if stage and not stage.seat.is_encoder:
+            self.scheme = self.scheme.for_decoder()
         self.config = config = self.scheme.config
         self._budget = Budget(config.limits, config.metric) if config.limits else None
         self._seat = stage.seat if stage else None
@@ -160,6 +163,7 @@ class Pipeline:
         quantized = quantizer.run()
         if not self.replay:
             quantized = best_clipping(quantizer, quantized, scorer)
+            quantized = raise_sensitive_layers(quantizer, quantized, scorer)
         wanted, kept = self.config.keep_fp16, self.replay.kept_in_fp16 if self.replay else 0
         if isinstance(wanted, int) and wanted > kept:
             quantized = keep_in_fp16(quantizer, quantized, wanted - kept, scorer)
@@ -227,9 +231,9 @@ class Pipeline:
         )
         skip = None
         if advice.is_poor(score) and not may_differ:
-            if not self._seat:  # Each probe would decode, which takes too long for mere advice.
+            if searches := not self._seat:  # Each probe would decode, which is dear for advice.
                 skip = best_skip(chosen.quantizer, chosen.quantized, score, scorer, self._fallback)
-            warnings.append(advice.poor_accuracy(evidence, skip, scheme))
+            warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches))
         for warning in warnings:
             logger.warning("%s", warning)
         if config.html is not None:

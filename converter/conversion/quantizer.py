@@ -28,7 +28,8 @@ from onnxq.conversion.planning.blocklist import fp32_blocklist, ranges_to_watch
 from onnxq.conversion.planning.costs import CostModel, keep_float_arithmetic
 from onnxq.conversion.planning.front_ends import front_end_nodes
 from onnxq.conversion.planning.half_precision import plan_half_precision
-from onnxq.conversion.planning.layers import plan_layers
+from onnxq.conversion.planning.layers import SENSITIVE_REASON, plan_layers, raise_layer
+from onnxq.conversion.planning.loud_tokens import spare_quiet_tokens, watch_tokens
 from onnxq.conversion.planning.other_weights import plan_other_weights, wide_weights
 from onnxq.conversion.planning.revision import attribute_scales, fall_back_parts
 from onnxq.conversion.planning.scheme import Scheme
@@ -122,8 +123,10 @@ class Quantizer:
         if scheme.dynamic_layers:
             plan.head_counts = head_counts(model, self.samples.feeds[0].feed)
         blocklist = self._observe(plan)
-        self._settle(plan, blocklist)
         may_spare = not (replay or scheme.config.full_integer or scheme.is_first_release)
+        if may_spare and scheme.config.activations == "auto":
+            spare_quiet_tokens(model, plan, self._statistics)
+        self._settle(plan, blocklist)
         if may_spare and spare_faint_signals(model, plan, self._statistics):
             self._settle(plan, blocklist)
         plan.other_weights = self._other_weights(plan)
@@ -143,6 +146,20 @@ class Quantizer:
         plan = deepcopy(quantized.plan)
         fall_back_parts(plan, names, precision, reason)
         return self._revised(plan, quantized.blocklist)
+
+    def with_raised(self, quantized: Quantized, names: Collection[str]) -> Quantized:
+        """Return the model again with these 4-bit layers at 8, as they stay in later revisions."""
+        plan = deepcopy(quantized.plan)
+        for name in names:
+            raise_layer(plan.layers[name], SENSITIVE_REASON)
+        few = replace(plan, layers={name: plan.layers[name] for name in names})
+        self.fitted.replace_layers(
+            fit_weights(self.float_model, few, self.scheme, Statistics(), {})
+        )
+        return self._revised(plan, quantized.blocklist)
+
+    def is_shared(self, weight: ir.Value) -> bool:
+        return weight in self._ties
 
     def with_clipping_cost(self, quantized: Quantized, cost: float) -> Quantized:
         """Return the model again, with its ranges searched anew."""
@@ -233,6 +250,8 @@ class Quantizer:
             seen.ranges = ranges_to_watch(model)
         if scheme.has_data:
             watch_activations(seen, plan)
+            if scheme.decodes:
+                watch_tokens(seen, plan)
             if scheme.steps & {"gptq", "bias_correction"}:
                 runs, correlations = len(self.samples.feeds), "gptq" in scheme.steps
                 watch_layer_inputs(seen, model, plan, runs, correlations=correlations)

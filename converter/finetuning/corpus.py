@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.data.batches import Batch
+from onnxq.data.clips import has_clips
 from onnxq.data.draw import Draw
 from onnxq.data.folders import list_folder
 from onnxq.data.images import ImageFile, image_samples
@@ -128,7 +129,7 @@ def split(corpus: Corpus, calibration_count: int, draw: Draw) -> Split:
 
 def _local_images(path: Location | None) -> list[ImageFile] | None:
     """Images on the disk are decoded when they are drawn, so a large set costs no copy."""
-    if isinstance(path, Path):
+    if isinstance(path, Path) and not has_clips(path):
         with suppress(OSError):  # The general reader explains it.
             if path.is_dir():
                 return list_folder(path)

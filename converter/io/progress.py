@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from operator import length_hint
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
@@ -19,4 +20,4 @@ display: ContextVar[Display | None] = ContextVar("display", default=None)
 def track(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
     """Yield `items`, behind a progress bar when a display is installed."""
     show = display.get()
-    return iter(items) if show is None else show(items, what, total)
+    return iter(items) if show is None else show(items, what, total or length_hint(items) or None)

@@ -1,4 +1,4 @@
-"""Tracing two samples at once, each on half of the cores.
+"""Tracing several samples at once: two on half of the cores each, or many through each slice.
 
 Threads that share one layer wait for each other at its end. Those that have a sample each do not.
 """
@@ -6,6 +6,7 @@ Threads that share one layer wait for each other at its end. Those that have a s
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future
+from itertools import islice
 from typing import TypeVar
 
 import onnx_ir as ir
@@ -22,6 +23,8 @@ T = TypeVar("T")
 # Each lane holds a slice's tensors, so more would cost memory.
 _LANES = 2
 _FEWEST_RUNS = 16
+# Each holds the tensors between two slices, and for a decoder the cache that it has made.
+_RUNS_AT_ONCE = 16
 
 
 def lanes_for(model: ir.Model, runtime: Runtime, runs: int) -> tuple[int, int]:
@@ -54,6 +57,17 @@ def side_by_side(
         if (seen := step.result()) is not None:
             active.append((tag, run, pool.submit(_step, run)))
             yield tag, seen
+
+
+def slice_by_slice(runs: Iterable[tuple[T, Iterator[Seen]]]) -> Iterator[tuple[T, Seen]]:
+    """Yield the first step of many runs, then the second of each, so that few slices are loaded."""
+    waiting = iter(runs)
+    while group := deque(islice(waiting, _RUNS_AT_ONCE)):
+        while group:
+            tag, run = group.popleft()
+            if (seen := _step(run)) is not None:
+                group.append((tag, run))
+                yield tag, seen
 
 
 def _step(run: Iterator[Seen]) -> Seen | None:

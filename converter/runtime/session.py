@@ -44,14 +44,27 @@ def is_large(model: ir.Model) -> bool:
     return sum(tensor.size for _, tensor in weights_of(model)) > _MOST_WEIGHTS_HELD
 
 
+class Slot:
+    """Room for one loaded model. The sessions that share it load again when their turn comes."""
+
+    def __init__(self) -> None:
+        self._held: dict[Callable[[], Any], Any] = {}
+
+    def load(self, start: Callable[[], Any]) -> Any:
+        if start not in self._held:
+            self._held.clear()
+            self._held[start] = start()
+        return self._held[start]
+
+
 class Session:
-    """A model that is ready to run. One that is not resident loads again for each run."""
+    """A model that is ready to run. With no slot to stay in, it loads again for each run."""
 
     def __init__(
-        self, start: Callable[[], Any], label: str, folder: object, is_resident: bool
+        self, start: Callable[[], Any], label: str, folder: object, slot: Slot | None
     ) -> None:
-        inner = start()
-        self._loaded: Callable[[], Any] = (lambda: inner) if is_resident else start
+        self._loaded = partial(slot.load, start) if slot else start
+        inner = self._loaded()
         self._label = label
         self._folder = folder  # The runtime may keep the weights mapped from this folder.
         self.output_names: list[str] = [output.name for output in inner.get_outputs()]
@@ -106,7 +119,10 @@ class Runtime:
             # The runtime would keep a repacked copy of each weight. Narrow ones must be repacked,
             # since that picks kernels that round otherwise.
             options.add_session_config_entry("session.disable_prepacking", "1")
-        return self._load(model, label, options)
+            # And a transposed copy of a tied table, which its product can do without.
+            disabled = "optimization.disable_specified_optimizers"
+            options.add_session_config_entry(disabled, "ConstantFolding")
+        return self._load(model, label, options, Slot())
 
     def open_as_written(self, model: ir.Model, label: str, threads: int = 0) -> Session:
         """Load `model` with no fusion, so that every node computes and rounds as the graph says."""
@@ -115,14 +131,18 @@ class Runtime:
         options = self._options(threads)
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
-        return self._load(model, label, _as_one_of_many(options), not self.is_frugal)
+        return self._load(
+            model, label, _as_one_of_many(options), None if self.is_frugal else Slot()
+        )
 
-    def open_part(self, model: ir.Model, label: str, threads: int = 0) -> Session:
+    def open_part(
+        self, model: ir.Model, label: str, threads: int = 0, slot: Slot | None = None
+    ) -> Session:
         """Load a part of a float model, which takes turns with the other parts."""
         options = _as_one_of_many(self._options(threads))
         if self.is_pooled:
             join_arena(options)
-        return self._load(model, label, options)
+        return self._load(model, label, options, slot or Slot())
 
     def optimized_graph(self, model: ir.Model, label: str) -> onnx.ModelProto:
         """Return the graph that a default session really runs, without its weights."""
@@ -133,7 +153,7 @@ class Runtime:
             options.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "optimized.data"
             )
-            self._load(model, label, options)
+            self._load(model, label, options, None)
             return onnx.load(path, load_external_data=False)
 
     def _options(self, threads: int = 0) -> ort.SessionOptions:
@@ -151,7 +171,7 @@ class Runtime:
         return options
 
     def _load(
-        self, model: ir.Model, label: str, options: ort.SessionOptions, is_resident: bool = True
+        self, model: ir.Model, label: str, options: ort.SessionOptions, slot: Slot | None
     ) -> Session:
         lower_to_runnable_opset(model, label)
         model, folder = with_kernels(with_seeded_draws(model)), None
@@ -163,7 +183,7 @@ class Runtime:
                 source = Path(folder := Copies(), "model.onnx")
                 proto = write_weights(model, source.with_suffix(".data"))
                 source.write_bytes(proto.SerializeToString())
-        return Session(partial(self._start, source, options, label), label, folder, is_resident)
+        return Session(partial(self._start, source, options, label), label, folder, slot)
 
     def _start(
         self, source: bytes | Path, options: ort.SessionOptions, label: str

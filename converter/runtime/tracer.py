@@ -50,6 +50,10 @@ class Tracer:
     def has_untaken_branches(self) -> bool:
         return bool(self._passed_over - self._taken)
 
+    def count_steps(self) -> int:
+        """Return about how many times a run yields."""
+        return len(self._split(self._model.graph))
+
     def run(self, feed: Mapping[str, Any], *, explore: bool = False) -> Iterator[Seen]:
         """Yield the wanted tensors by name, a few at a time and in running order.
 

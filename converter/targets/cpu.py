@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.attention import attentions_of
 from onnxq.passes.core.editor import Pass
-from onnxq.passes.core.formats import FORMATS
+from onnxq.passes.core.formats import FORMATS, casts_int4
 from onnxq.passes.core.graph import is_op, name_of, operand
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import PRECISIONS
@@ -30,8 +30,6 @@ _LOST_AFTER_21 = words("""
     Bernoulli GlobalLpPool LpNormalization MaxRoiPool Multinomial RandomNormal RandomNormalLike
     RandomUniform RandomUniformLike RoiAlign
 """)
-# The release that brought this opset is the first to cast int4.
-_INT4_CAST_OPSET = 23
 # From profiles on two EPYCs, by `benchmarks/kernels.py`.
 _AVX2 = Rates(
     Work(0.011, 0.022, weights=0.11, results=0.09, layers=10_000, elements=0.24),
@@ -51,8 +49,10 @@ _AVX512 = Rates(
 def _lowering(plan: Plan) -> list[Pass]:
     shaped = plan.steps.get("bias_shaping", ())
     # In an integer model, a layer whose weight alone is rounded is meant to compute in float.
-    is_weight_only = not PRECISIONS[plan.precision].activations
-    grids = {n: x.weight_format for n, x in plan.layers.items() if x.op in PRODUCTS}
+    # A decoder's would then read four times the bytes for each token.
+    is_weight_only = not PRECISIONS[plan.precision].activations or plan.decodes
+    products = (x for x in plan.layers.values() if x.op in PRODUCTS and not x.rounds_inputs)
+    grids = {x.name: x.weight_format for x in products}
     packed = [
         n for n, grid in grids.items() if is_weight_only and grid and not FORMATS[grid].is_float
     ]
@@ -84,8 +84,7 @@ def _stays_narrow(plan: Plan, packed: set[str], restoring: ir.Node) -> bool:
     readers = [name_of(node) for node, _ in final_reads(restoring.outputs[0])]
     if any(name in plan.layers and plan.layers[name].rounds_inputs for name in readers):
         return True
-    is_old = (plan.max_opset or _INT4_CAST_OPSET) < _INT4_CAST_OPSET
-    if is_old and operand(restoring, 0).dtype == ir.DataType.INT4:
+    if not casts_int4(plan.max_opset) and operand(restoring, 0).dtype == ir.DataType.INT4:
         return True
     return packed.issuperset(readers) and has_packed_kernel(restoring)
 
@@ -97,6 +96,8 @@ TARGET = Target(
     lowering=_lowering,
     wanted_opset=_wanted_opset,
     fp16_fallbacks=words("fp8 fp8_weight"),
+    # Zero points cost MatMulNBits a tenth of its time for one token.
+    decoder_formats={"int4": "int4_signed"},
     domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")),
     refused_precisions=words("bf16"),
     slow_precisions=dict.fromkeys(("fp16", "fp8", "fp8_weight"), "computes it in float32 on x86"),

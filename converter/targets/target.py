@@ -48,6 +48,8 @@ class Target:
     """The precisions whose fallback is fp16 rather than fp32."""
     formats: Mapping[str, str] = field(default_factory=dict)
     """The number formats that stand in for a precision's usual ones."""
+    decoder_formats: Mapping[str, str] = field(default_factory=dict)
+    """Those that stand in for them in a graph that runs a token at a time."""
 
     # What it takes
     refused_ops: frozenset[str] = frozenset()

@@ -90,8 +90,9 @@ def _as_hits(want: Array, got: Array, is_unordered: bool) -> tuple[Array, Array]
 
 def _hidden(want: Array, got: Array) -> Array:
     """Flag where both hold a mask's huge value, which would pass for a strong signal."""
-    lowest = np.min(want, initial=0, where=np.isfinite(want)) if want.dtype.kind == "f" else 0
-    if lowest > HIDING_VALUE:
+    if want.dtype.kind != "f" or want.min(initial=0) > HIDING_VALUE:
+        return np.zeros((), bool)
+    if (lowest := np.min(want, initial=0, where=np.isfinite(want))) > HIDING_VALUE:
         return np.zeros((), bool)
     is_mask = (want <= HIDING_VALUE) & np.isfinite(want)
     others = np.abs(want[~is_mask & np.isfinite(want)])

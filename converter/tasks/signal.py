@@ -13,6 +13,8 @@ from onnxq.tasks.task import Task
 # Fewer values show no channel's own variation, so all channels are then taken as one.
 _FEWEST_VALUES = 4
 _MOST_CHANNELS = 2**16
+# Few enough for their float64 copies to stay in the cache.
+_VALUES_AT_ONCE = 2**17
 # A channel that varies less, against its size, is a constant with float32's noise on it.
 _STEADY = 1e-12
 
@@ -50,9 +52,9 @@ class CenteredMeter:
         """Take [values, channels], with flags for those that count."""
         if want.shape[1] > _MOST_CHANNELS:
             want, got, counted = (x.reshape(-1, 1) for x in (want, got, counted))
-        want, got = (np.where(counted, x, 0).astype(np.float64) for x in (want, got))
-        squares = (np.einsum("ij,ij->j", x, x) for x in (want, want - got))
-        sums = np.array([counted.sum(0), want.sum(0), *squares])
+        sums, step = np.zeros((4, want.shape[1])), max(_VALUES_AT_ONCE // want.shape[1], 1)
+        for rows in (slice(start, start + step) for start in range(0, len(want), step)):
+            sums += _sums(want[rows], got[rows], counted[rows])
         if self._sums is not None and self._sums.shape != sums.shape:  # That axis is a length.
             self._sums, sums = (x.sum(1, keepdims=True) for x in (self._sums, sums))
         self._sums = sums if self._sums is None else self._sums + sums
@@ -71,3 +73,12 @@ class CenteredMeter:
         ratios = np.minimum(noise[signal > 0] / signal[signal > 0], 1)
         pooled = noise.sum() / max(signal.sum(), 1e-300)
         return decibels(1, max(pooled, ratios.mean() if ratios.size and not is_pooled else 0))
+
+
+def _sums(want: Array, got: Array, counted: Array) -> Array:
+    counts = np.full(want.shape[1], len(want))
+    if not counted.all():
+        counts, want, got = counted.sum(0), np.where(counted, want, 0), np.where(counted, got, 0)
+    want = want.astype(np.float64)
+    squares = (np.einsum("ij,ij->j", x, x) for x in (want, want - got))
+    return np.array([counts, want.sum(0), *squares])

@@ -20,6 +20,8 @@ class NumberFormat:
     """The first opset that has it with a scale for each channel or block."""
     is_symmetric: bool = True
     """Whether its zero point is fixed, rather than fitted to the range."""
+    has_signed_scale: bool = False
+    """Whether a scale's sign turns the longer end towards the peak. It stores no zero point."""
 
     @property
     def is_float(self) -> bool:
@@ -61,12 +63,18 @@ FORMATS = {
         NumberFormat("int7", _T.INT8, -63, 63, 13),
         NumberFormat("int4", _T.INT4, -8, 7, 21, is_symmetric=False),
         NumberFormat("int4_symmetric", _T.INT4, -7, 7, 21),
+        NumberFormat("int4_signed", _T.INT4, -8, 7, 21, has_signed_scale=True),
         NumberFormat("e4m3fn", _T.FLOAT8E4M3FN, -448, 448, 19),
         NumberFormat("e4m3fnuz", _T.FLOAT8E4M3FNUZ, -240, 240, 19),
         NumberFormat("e5m2", _T.FLOAT8E5M2, -57344, 57344, 19),
         NumberFormat("e5m2fnuz", _T.FLOAT8E5M2FNUZ, -57344, 57344, 19),
     )
 }
+
+
+def casts_int4(max_opset: int | None) -> bool:
+    """The release of ONNX Runtime that brought opset 23 is the first that does."""
+    return max_opset is None or max_opset >= 23
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,8 @@ class Plan:
     """By the Reshape nodes that only part an attention's channels into heads, or join them."""
     clipping_cost: float = 1
     """How many times range search counts the error of a clipped value."""
+    decodes: bool = False
+    """Whether the graph runs a token at a time, so that reading its weights takes the time."""
 
     @property
     def integer_layers(self) -> list[str]:
@@ -128,13 +130,19 @@ class FittedWeight:
 
     values: Array
     scale: Array
-    zero_point: Array
+    zero_point: Array | None
     axis: int | None
     block_size: int | None = None
 
+    @property
+    def parts(self) -> dict[str, Array]:
+        """The operands of its DequantizeLinear, by what their names end in."""
+        parts = {"quantized": self.values, "scale": self.scale}
+        return parts if self.zero_point is None else parts | {"zero_point": self.zero_point}
+
     def transposed(self) -> "FittedWeight":
         """Return the same rounding of the transposed matrix."""
-        arrays = (np.asarray(x.T, order="C") for x in (self.values, self.scale, self.zero_point))
-        values, scale, zero_point = arrays
+        values, scale = (np.asarray(x.T, order="C") for x in (self.values, self.scale))
+        zero_point = None if self.zero_point is None else np.asarray(self.zero_point.T, order="C")
         axis = None if self.axis is None else 1 - self.axis
         return FittedWeight(values, scale, zero_point, axis, self.block_size)

@@ -73,8 +73,6 @@ def write_as_matmul(editor: Editor, node: ir.Node) -> bool:
         return False
     if is_transposed:
         matrices = [v for v in right.inputs if v and (v is right.inputs[0] or rank_of(v) == 2)]
-        if not all(_can_transpose(value) for value in matrices):
-            return False
         for value in matrices:
             editor.set_input(right, right.inputs.index(value), _transposed(editor, right, value))
         axis = right.attributes.get_int("axis", 1)
@@ -88,10 +86,6 @@ def write_as_matmul(editor: Editor, node: ir.Node) -> bool:
 
 def _is_own(value: ir.Value) -> bool:
     return is_constant(value) and len(value.uses()) == 1
-
-
-def _can_transpose(value: ir.Value) -> bool:
-    return _is_own(value) or (value.dtype is not None and value.dtype.bitwidth >= 8)
 
 
 def _transposed(editor: Editor, reader: ir.Node, weight: ir.Value) -> ir.Value:

@@ -33,8 +33,7 @@ def _store(editor: Editor, layers: list[Layer], fitted: FittedWeight) -> None:
     outer = weight.graph if is_one_constant else editor.model.graph
     home = graphs.pop() if len(graphs) == 1 else outer
     assert home is not None
-    parts = {"quantized": fitted.values, "scale": fitted.scale, "zero_point": fitted.zero_point}
-    stored = [editor.constant(home[0], f"{weight.name}/{p}", parts[p]) for p in parts]
+    stored = [editor.constant(home[0], f"{weight.name}/{p}", x) for p, x in fitted.parts.items()]
     for layer in layers:
         restored = editor.before(
             layer.node,

@@ -1,7 +1,7 @@
 """Store once the large constants that are equal, or as matrices each other's transpose.
 
-A runtime folds a Transpose of int8 and still fuses the layer behind it. Other narrow types are
-transposed once they are restored, as is int8 without `transposes_int8`.
+A runtime folds a Transpose of integers and still fuses the layer behind it. Narrow floats are
+transposed once they are restored, as are integers without `transposes_int8`.
 """
 
 import onnx_ir as ir
@@ -22,7 +22,7 @@ class ShareWeights(Pass):
                 continue
             assert value.dtype is not None and value.graph is not None
             is_plain = value.dtype.bitwidth > 8 or (
-                value.dtype == ir.DataType.INT8 and self._transposes_int8
+                value.dtype.is_integer() and self._transposes_int8
             )
             if not tie.is_transposed:
                 value.replace_all_uses_with(source)

@@ -127,6 +127,7 @@ class _ModelRun:
         each = [[*sessions_for(x.model, x.label, runtime, is_timed=True)] for x in graphs.preferred]
         self.sessions = each[-1]
         ways = [[x[0] for x in each], [x[-1] for x in each]][: max(map(len, each))]
+        self._chain = chain
         self._generators = [Generator(chain, way) for way in ways] if chain else []
         self.runners: Sequence[Runner] = self._generators or [*map(Stream, self.sessions)]
 
@@ -134,7 +135,7 @@ class _ModelRun:
         def generator(is_original: bool) -> Generator:
             return (original if is_original else self)._generators[0]
 
-        return with_texts(score, generator if self._generators else None)
+        return with_texts(score, self._chain, generator)
 
     def result(self, score: Score, pace: Pace, rows: int) -> ModelScore:
         """Return the figures, with a warning for any that would mislead."""

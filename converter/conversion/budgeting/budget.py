@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxq.analysis.figures import ERROR_METRICS, ROUNDING, Limits
+from onnxq.analysis.figures import ROUNDING, Limits, drop_of
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer, outputs_of
 from onnxq.conversion.verification.verify import LABEL, verify
@@ -101,13 +101,11 @@ class Fold:
         score = verify(model, self.scorer)
         if self._baseline is None:
             return Trial(score, None)
-        reached = next(iter(score.metrics.values()), 0.0)
+        metric, reached = next(iter(score.metrics.items()), ("", 0.0))
         if self.budget.metric:
             runner = self.scorer.runner(self.scorer.open(model, LABEL))
             reached = self._own_metric(outputs_of(runner, batch) for batch in self.scorer.batches)
-        elif not score.metrics.keys().isdisjoint(ERROR_METRICS):
-            return Trial(score, reached - self._baseline)
-        return Trial(score, self._baseline - reached)
+        return Trial(score, drop_of(metric, self._baseline, reached))
 
     def _own_metric(self, answers: Iterable[Outputs]) -> float:
         assert self.budget.metric is not None

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,7 @@ import onnx_ir as ir
 from onnxq.conversion.calibration.histogram import Histogram
 from onnxq.conversion.calibration.moments import Moments
 from onnxq.conversion.calibration.ranges import ChannelProfile, Range
+from onnxq.conversion.calibration.token_noise import TokenNoise
 from onnxq.conversion.calibration.variance import ChannelVariance
 from onnxq.conversion.calibration.watchers import Collector, Watchers
 from onnxq.data.batches import Batch
@@ -22,8 +24,8 @@ from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import Array, array_of, is_constant, is_float32, values_by_name
 from onnxq.runtime.arena import arena_emptied
 from onnxq.runtime.cores import workers
-from onnxq.runtime.lanes import lanes_for, side_by_side
-from onnxq.runtime.session import Runtime
+from onnxq.runtime.lanes import lanes_for, side_by_side, slice_by_slice
+from onnxq.runtime.session import Runtime, Slot, is_large
 from onnxq.runtime.sharing import shelf_for
 from onnxq.runtime.tracer import Seen, Tracer
 
@@ -48,6 +50,7 @@ class Statistics:
     """By tensor and the layer that reads it. Layers may share one."""
     variances: dict[tuple[str, int], ChannelVariance] = field(default_factory=dict)
     """By tensor and channel axis, with padded tokens."""
+    token_noises: dict[str, TokenNoise] = field(default_factory=dict)
     skipped_padding: bool = False
     is_unfused: bool = False
     """Whether the run must show every float tensor, as it does where all ranges are watched."""
@@ -125,12 +128,20 @@ class Observer:
         batches, masks = self.batches, mask_inputs(model) if self.masks_padding else {}
         lanes, threads = lanes_for(model, self.runtime, len(batches))
         runtime = replace(self.runtime, is_pooled=lanes > 1)
-        tracer = Tracer(model, shown, lambda part: runtime.open_part(part, self.label, threads))
+        # A large model is loaded a slice at a time, which many samples then pass through.
+        slot = Slot() if is_large(model) else None
+        opening = partial(runtime.open_part, label=self.label, threads=threads, slot=slot)
+        tracer = Tracer(model, shown, opening)
 
         def run(batch: Batch, explore: bool = False) -> tuple[Array | None, Iterator[Seen]]:
             return real_tokens(batch.feed, masks), tracer.run(batch.feed, explore=explore)
 
-        yield from side_by_side(map(run, progress.track(batches, what, len(batches))), lanes, pool)
+        if slot:
+            steps = slice_by_slice(map(run, batches))
+            yield from progress.track(steps, what, len(batches) * tracer.count_steps())
+        else:
+            runs = map(run, progress.track(batches, what, len(batches)))
+            yield from side_by_side(runs, lanes, pool)
         if tracer.has_untaken_branches:
             explored = islice(batches, _RUNS_OF_UNTAKEN_BRANCHES)
             yield from side_by_side((run(batch, explore=True) for batch in explored), 1, pool)

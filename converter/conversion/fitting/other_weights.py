@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnxq.conversion.fitting.weight_scales import Granularity, search_scales
 from onnxq.conversion.fitting.weights import Fitted
 from onnxq.conversion.planning.scheme import Scheme
-from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, NumberFormat
+from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, NumberFormat, casts_int4
 from onnxq.passes.core.graph import Array, array_of, name_of, nodes_by_name, operand
 from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import FittedWeight, Plan
@@ -25,27 +25,33 @@ def fit_other_weights(
     of_layers = {
         ties[layer.weight].source: (fitted.weights[name], ties[layer.weight].is_transposed)
         for name, layer in layers_of(model).items()
-        if name in fitted.weights and layer.weight in ties and not fitted.weights[name].block_size
+        if name in fitted.weights and layer.weight in ties
     }
 
     def tied_rounding(value: ir.Value) -> FittedWeight | None:
         if value not in ties or ties[value].source not in of_layers:
             return None
         weight, is_transposed = of_layers[ties[value].source]
-        if weight.zero_point.any():
-            return None
         return weight if is_transposed == ties[value].is_transposed else weight.transposed()
 
     nodes = nodes_by_name(model)
     for table in {operand(nodes[name], 0) for name in plan.embeddings}:
         weight = tied_rounding(table)
-        if weight and weight.values.dtype == np.int8 and weight.axis in (0, None):
+        if weight and _suits_lookups(weight, plan):
             fitted.tables[name_of(table)] = weight
     entries = plan.other_weights or {}
     for value in (value for value in constants_of(model) if value.name in entries):
         if (precision := entries[name_of(value)].precision) != "fp32":
-            tied = PRECISIONS[precision].is_quantized and tied_rounding(value)
-            fitted.others[name_of(value)] = tied or narrow_form(value, precision, plan, scheme)
+            tied = tied_rounding(value) if PRECISIONS[precision].is_quantized else None
+            is_plain = tied and not (tied.block_size or np.any(tied.zero_point))
+            form = tied if is_plain else None
+            fitted.others[name_of(value)] = form or narrow_form(value, precision, plan, scheme)
+
+
+def _suits_lookups(weight: FittedWeight, plan: Plan) -> bool:
+    if weight.block_size:
+        return weight.axis == 1 and casts_int4(plan.max_opset)
+    return weight.values.dtype == np.int8 and weight.axis in (0, None)
 
 
 def as_restored(model: ir.Model, fitted: Fitted) -> dict[str, Array]:

@@ -64,12 +64,14 @@ def search_scales(
 ) -> tuple[Array, Array]:
     """Return the scale and zero point of each row: by the least loss, else by its extremes."""
     stretches = _stretches(grid)[:, None] if loss else np.ones((1, 1))
-    low, high = stretches * rows.min(1), stretches * rows.max(1)
+    low, high = np.abs(stretches) * rows.min(1), np.abs(stretches) * rows.max(1)
     scales, zeros = parameters_for(low, high, grid, is_half=is_half, floor=floor)
+    if grid.has_signed_scale:
+        scales *= np.where(high > -low, -1, 1) * np.sign(stretches)
     best = np.zeros(len(rows), np.intp)
     if loss:
         # In units of the largest value, so that squares neither overflow nor vanish.
-        unit = scales[0].max() * np.float32(grid.highest)
+        unit = np.abs(scales[0]).max() * np.float32(grid.highest)
         weights = _column_weights(rows, unit, loss)
         count = max(_VALUES_AT_ONCE // rows.shape[1], 1)
         for part in (slice(start, start + count) for start in range(0, len(rows), count)):
@@ -84,6 +86,8 @@ def search_scales(
 
 def _stretches(grid: NumberFormat) -> Array:
     """Return the ranges to try, as multiples of a row's own."""
+    if grid.has_signed_scale:  # The peak falls on these points: mostly the longer end, or past it.
+        return np.asarray(grid.highest / np.array([8, 8.5, 9, 9.5, 10, 7.5, 7, -7, -7.7]))
     if grid.is_float:  # Clipping gains nothing, but the phase within an octave matters a little.
         return np.geomspace(1, 2, 4, endpoint=False)
     return np.linspace(1, 0.8, 6) if grid.highest < 16 else np.linspace(1, 0.94, 4)

@@ -13,6 +13,7 @@ from onnxq.conversion.fitting.gptq import round_by_gptq
 from onnxq.conversion.fitting.saturation import Neighbours
 from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.conversion.fitting.weight_scales import Granularity, search_scales
+from onnxq.conversion.planning.layers import SENSITIVE_REASON
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.io import progress
 from onnxq.passes.core.formats import FORMATS
@@ -41,6 +42,12 @@ class Fitted:
     others: dict[str, Narrow] = field(default_factory=dict)
     """The plan's other weights, by tensor."""
     has_ties: bool = False
+
+    def replace_layers(self, other: "Fitted") -> None:
+        """Take the weights of `other`, which corrects no bias."""
+        self.weights |= other.weights
+        self.bias_shifts = {n: x for n, x in self.bias_shifts.items() if n not in other.weights}
+        self.rounded_by_gptq = [name for name in self.rounded_by_gptq if name not in other.weights]
 
     def for_plan(self, plan: Plan) -> "Fitted":
         """Return those of the layers and weights that `plan` still quantizes."""
@@ -73,7 +80,7 @@ def fit_weights(
     """Round each weight once, however many layers share it. The moments are used up."""
     sharing: dict[ir.Value, dict[object, list[Layer]]] = defaultdict(lambda: defaultdict(list))
     for name, layer in layers_of(model).items():
-        if (entry := plan.layers[name]).weight_format and layer.weight:
+        if (entry := plan.layers.get(name)) and entry.weight_format and layer.weight:
             tie, axis = ties.get(layer.weight, Tie(layer.weight)), layer.weight_axis
             kind = "MatMul" if layer.is_product and layer.weight in ties else layer.node.op_type
             axis = 1 - axis if tie.is_transposed and axis is not None else axis
@@ -158,7 +165,7 @@ class _Fitter:
         stored = FittedWeight(
             values=first.from_matrix(grid.store(points)),
             scale=granularity.stored(scale),
-            zero_point=grid.store(granularity.stored(zero)),
+            zero_point=None if grid.has_signed_scale else grid.store(granularity.stored(zero)),
             axis=granularity.axis,
             block_size=granularity.block_size,
         )
@@ -192,7 +199,9 @@ class _Fitter:
 
     def _take_moments(self, layer: Layer) -> Moments | None:
         moments = self._statistics.moments.pop((name_of(layer.inputs[0]), layer.name), None)
-        return moments if moments and moments.is_usable else None
+        # A layer is raised once its moments are used up, and a replay must round it alike.
+        is_raised = self._plan.layers[layer.name].reason == SENSITIVE_REASON
+        return moments if moments and moments.is_usable and not is_raised else None
 
     def _bias_floor(self, layer: Layer) -> Array:
         """Return the weight scales below which the layer's bias would not fit its int32."""
@@ -206,6 +215,10 @@ class _Fitter:
 
 def _correlations(moments: dict[Layer, Moments], corrected: list[Layer]) -> Array | None:
     # Where the bias cancels the mean error, rounding need only mind the variation.
-    parts = (found.correlations(centered=layer in corrected) for layer, found in moments.items())
-    known = [part for part in parts if part is not None]
+    parts = ((x, x.correlations(centered=layer in corrected)) for layer, x in moments.items())
+    # A cached step's branch sees a few rows, and must not count as much as the prompt's.
+    most = max((found.rows for found in moments.values()), default=1)
+    known = [
+        x if seen.rows == most else x * (seen.rows / most) for seen, x in parts if x is not None
+    ]
     return sum(known[1:], known[0]) if known else None

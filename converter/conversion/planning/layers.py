@@ -21,11 +21,14 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import LayerPlan, Plan
+from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.core.weights import Ties, is_computed_weight
 from onnxq.runtime.named import Named
 from onnxq.targets.shapes import fitting_block_size, is_padded_matrix, lack_of_gain
 
 KEPT_REASON = "--keep-fp16"
+SENSITIVE_REASON = "it is among the most sensitive layers"
+_UNCALIBRATED_REASON = "an output layer over the vocabulary needs --data to bear 4 bits"
 _SMALLEST_TABLE = 2**16
 _NARROWEST_TABLE = 16
 # A table with larger entries holds masks or indices.
@@ -38,6 +41,7 @@ def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str], ti
     """Start a plan in which every layer that can has the precision that was asked for."""
     plan = Plan(scheme.precision.name, scheme.fallback, half_type=scheme.half_type or "fp16")
     plan.target, plan.max_opset = scheme.target.name, scheme.config.max_opset
+    plan.decodes = scheme.decodes
     layers = layers_of(prepared.model)
     has_weights = any(layer.weight for layer in layers.values())
     for name, layer in layers.items():
@@ -50,6 +54,10 @@ def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str], ti
             if layer.weight is not None:
                 entry.weight_format = scheme.weight_format
                 entry.block_size = _block_size(layer, scheme)
+    if scheme.may_raise_layers and not scheme.has_data:
+        for entry in (plan.layers[layer.name] for layer in _vocabulary_layers(prepared.model)):
+            if entry.block_size:
+                raise_layer(entry, _UNCALIBRATED_REASON)
     if not scheme.is_cast and "embeddings" in scheme.steps and scheme.target.has_int8_lookups:
         lookups = [n for n in prepared.model.graph.all_nodes() if n.name not in excluded]
         if scheme.precision.is_float8:  # A table that is tied to a layer shares its float8.
@@ -65,6 +73,22 @@ def fall_back(entry: LayerPlan, precision: str, reason: str) -> None:
     """Take a layer out of the quantized ones."""
     entry.precision, entry.reason = precision, reason
     entry.weight_format, entry.block_size, entry.rounds_inputs = None, None, False
+
+
+def raise_layer(entry: LayerPlan, reason: str) -> None:
+    """Give a 4-bit layer 8 bits."""
+    wider = PRECISIONS[PRECISIONS[entry.precision].alternatives[0]]
+    entry.precision, entry.reason = wider.name, reason
+    entry.weight_format, entry.block_size = wider.weights, wider.block_size
+
+
+def _vocabulary_layers(model: ir.Model) -> list[Layer]:
+    """Return the products that have an output for each row of a large table of look-ups."""
+    tables = (operand(node, 0) for node in model.graph.all_nodes() if is_op(node, "Gather"))
+    shapes = (shape_of(table) for table in tables if is_constant(table) and is_float32(table))
+    rows = {shape[0] for shape in shapes if len(shape) == 2 and shape[0] > 4 * shape[1]}
+    products = (x for x in layers_of(model).values() if x.is_product and x.is_linear_map)
+    return [layer for layer in products if layer.output_channels in rows]
 
 
 def _obstacle(layer: Layer, scheme: Scheme, has_weights: bool) -> str:

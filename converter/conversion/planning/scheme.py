@@ -38,6 +38,9 @@ class Scheme:
     """How many times the cost rule counts the time of integer arithmetic."""
     is_first_release: bool = False
     """Whether it decides as 0.2 did, so that a plan or a checkpoint from then still fits."""
+    decodes: bool = False
+    """Whether the graph runs a token at a time."""
+    is_replay: bool = False
 
     @classmethod
     def of(cls, config: ConvertConfig) -> Self:
@@ -80,6 +83,10 @@ class Scheme:
         scheme.require_opset(scheme.opset)
         return scheme
 
+    def for_decoder(self) -> Self:
+        weights = self.weight_format and self.target.decoder_formats.get(self.weight_format)
+        return replace(self, decodes=True, weight_format=weights or self.weight_format)
+
     def require_opset(self, needed: int) -> None:
         if (most := self.config.max_opset) is not None and most < needed:
             name = self.precision.name
@@ -94,6 +101,12 @@ class Scheme:
     @property
     def has_data(self) -> bool:
         return self.config.data is not None
+
+    @property
+    def may_raise_layers(self) -> bool:
+        """Whether some 4-bit layers may take 8 bits. A plan has said which."""
+        is_fast = self.target.slow_precisions.keys().isdisjoint(self.precision.alternatives)
+        return self.block_size is not None and is_fast and not self.is_replay
 
     @property
     def is_cast(self) -> bool:

@@ -33,7 +33,9 @@ class Replay:
     def __init__(self, config: ConvertConfig) -> None:
         self._document, self._label = document, label = read_plan(config.plan)
         scheme = replayed_scheme(config, document.settings, label)
-        self.scheme = replace(scheme, is_first_release=document.other_weights is None)
+        self.scheme = replace(
+            scheme, is_first_release=document.other_weights is None, is_replay=True
+        )
         self.sampling: Sampling = document.settings
         self.scales = PinnedScales(document, label)
         self._layers: dict[str, schema.Layer] = {}

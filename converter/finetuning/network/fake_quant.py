@@ -144,7 +144,8 @@ class FakeQuantWeight:
         self._fitted, self._grid, self.scale = fitted, grid, scale
         device = scale.base.device
         self.points = torch.nn.Parameter(as_tensor(fitted.values.astype(np.float32), device))
-        self.zero_point = as_tensor(fitted.zero_point.astype(np.float32), device)
+        zero_point = fitted.parts.get("zero_point", np.zeros_like(fitted.scale))
+        self.zero_point = as_tensor(zero_point.astype(np.float32), device)
 
     def value(self, *, learns_scale: bool) -> Tensor:
         points = nearest(self.points, self._grid)
