@@ -15,9 +15,9 @@ from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import Feed, name_of
 from onnxq.passes.simplify.fuse_kv_cache import FuseKvCache
 from onnxq.passes.simplify.fuse_rotary import FuseRotary
+from onnxq.passes.simplify.gemm_to_matmul import GemmToMatMul
 from onnxq.passes.simplify.pack_heads import PackHeads
 from onnxq.passes.simplify.tie_tables import TieTables
-from onnxq.passes.simplify.unflatten_gemm import UnflattenGemm
 
 # It has Attention, RMSNormalization and RotaryEmbedding.
 OPSET = 23
@@ -70,7 +70,7 @@ def _trace(
             CommonSubexpressionEliminationPass(),
             # It also folds the Transpose of a tied table that is small.
             TieTables(),
-            UnflattenGemm(),
+            GemmToMatMul(),
             FuseRotary(),
             FuseKvCache(),
             PackHeads(),
