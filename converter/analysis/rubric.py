@@ -50,7 +50,8 @@ class Rubric:
             task = task_of(probe, config)
         else:
             task = SpeechToText(TEXT) if chain.hears else LanguageModel(LOGITS)
-        kinds = {name: x for name, x in output_kinds(probe).items() if name not in task.ignores}
+        ignored = task.ignores | ({TEXT} if chain else set())
+        kinds = {name: x for name, x in output_kinds(probe).items() if name not in ignored}
         return cls(task, kinds, masks, is_synthetic)
 
     def require_agreement(self) -> None:

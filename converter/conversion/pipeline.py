@@ -40,7 +40,7 @@ from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
 from onnxq.conversion.sampling import Sampler
 from onnxq.conversion.tuning import fastest_sound, rival_schemes
 from onnxq.conversion.verification.rules import check_rules
-from onnxq.conversion.verification.verify import LABEL, speed_of, verify
+from onnxq.conversion.verification.verify import LABEL, Speed, speed_of, verify
 from onnxq.data.source import DataSource
 from onnxq.data.split import HELD_OUT_SAMPLES, Origin, Samples
 from onnxq.io.atomic import check_outputs, write_whole
@@ -81,8 +81,8 @@ class Pipeline:
         self._asked = config
         self.replay = None if config.plan is None else Replay(config)
         self.scheme = self.replay.scheme if self.replay else Scheme.of(config)
-        if stage and not stage.seat.is_encoder:
-            self.scheme = self.scheme.for_decoder()
+        if stage:
+            self.scheme = self.scheme.for_generating(decodes=not stage.seat.is_encoder)
         self.config = config = self.scheme.config
         self._budget = Budget(config.limits, config.metric) if config.limits else None
         self._seat = stage.seat if stage else None
@@ -212,7 +212,10 @@ class Pipeline:
         """Gather the evidence on the model to save. One that has learned labels `may_differ`."""
         self._source_data.check()
         config, scheme = self.config, self.scheme
-        score = scorer.with_texts(chosen.score, chosen.quantized.model, LABEL)
+        # The verdict and the speed are the whole chain's, once its last graph is converted.
+        is_last, score = self._seat is None or self._seat.is_last, chosen.score
+        if is_last or config.html is not None:
+            score = scorer.with_texts(score, chosen.quantized.model, LABEL)
         warnings = [*advice.frozen_inputs(self._source.model), *self._effect_of_passes(scorer)]
         model, plan = chosen.quantized.model, chosen.quantized.plan
         plan.model = next((file.name for file in self._source.files), "")
@@ -220,7 +223,7 @@ class Pipeline:
         plan.settings = recorded_settings(scheme, plan, self.sampler.record)
         if not scheme.target.is_onnx_runtime:
             check_rules(self.original.model, self.original.label, model, scheme.target)
-        speed = speed_of(model, plan, scorer)
+        speed = speed_of(model, plan, scorer) if is_last else Speed()
         evidence = Evidence.of(score, speed, verified_on, self.runtime.provider)
         if verified_on == "synthetic" and not self.data.is_empty:
             warnings.append(advice.NONE_TO_SPARE)
@@ -230,7 +233,9 @@ class Pipeline:
             chosen.quantizer, chosen.quantized, scheme, self.inputs, self.runtime
         )
         skip = None
-        if advice.is_poor(score) and not may_differ:
+        if not is_last:
+            logger.info("With the graphs after it as they were, %s.", score.finding)
+        elif advice.is_poor(score) and not may_differ:
             if searches := not self._seat:  # Each probe would decode, which is dear for advice.
                 skip = best_skip(chosen.quantizer, chosen.quantized, score, scorer, self._fallback)
             warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches))

@@ -27,9 +27,13 @@ from onnxq.conversion.planning.biases import plan_bias_shaping
 from onnxq.conversion.planning.blocklist import fp32_blocklist, ranges_to_watch
 from onnxq.conversion.planning.costs import CostModel, keep_float_arithmetic
 from onnxq.conversion.planning.front_ends import front_end_nodes
+from onnxq.conversion.planning.generative import (
+    avoid_stored_ranges,
+    spare_quiet_tokens,
+    watch_tokens,
+)
 from onnxq.conversion.planning.half_precision import plan_half_precision
 from onnxq.conversion.planning.layers import SENSITIVE_REASON, plan_layers, raise_layer
-from onnxq.conversion.planning.loud_tokens import spare_quiet_tokens, watch_tokens
 from onnxq.conversion.planning.other_weights import plan_other_weights, wide_weights
 from onnxq.conversion.planning.revision import attribute_scales, fall_back_parts
 from onnxq.conversion.planning.scheme import Scheme
@@ -123,10 +127,10 @@ class Quantizer:
         if scheme.dynamic_layers:
             plan.head_counts = head_counts(model, self.samples.feeds[0].feed)
         blocklist = self._observe(plan)
-        may_spare = not (replay or scheme.config.full_integer or scheme.is_first_release)
-        if may_spare and scheme.config.activations == "auto":
+        if not replay:
             spare_quiet_tokens(model, plan, self._statistics)
         self._settle(plan, blocklist)
+        may_spare = not (replay or scheme.config.full_integer or scheme.is_first_release)
         if may_spare and spare_faint_signals(model, plan, self._statistics):
             self._settle(plan, blocklist)
         plan.other_weights = self._other_weights(plan)
@@ -208,6 +212,8 @@ class Quantizer:
             replay.shape_draft(plan, model)
             self._learn_types(model)
         elif scheme.is_integer:
+            if scheme.minds_tokens:
+                avoid_stored_ranges(model, plan, scheme)
             plan_activations(model, plan, scheme, self._excluded)
             if not scheme.has_data:
                 _require_no_calibration(plan)
@@ -250,7 +256,7 @@ class Quantizer:
             seen.ranges = ranges_to_watch(model)
         if scheme.has_data:
             watch_activations(seen, plan)
-            if scheme.decodes:
+            if scheme.minds_tokens:
                 watch_tokens(seen, plan)
             if scheme.steps & {"gptq", "bias_correction"}:
                 runs, correlations = len(self.samples.feeds), "gptq" in scheme.steps

@@ -31,6 +31,10 @@ class Seat:
     def is_encoder(self) -> bool:
         return self.chain.encoder is not None and not self._place
 
+    @property
+    def is_last(self) -> bool:
+        return self.graph is self.chain.models[-1]
+
     def generator(self, session: Session, *, is_original: bool) -> Generator:
         """Return the chain with `session` in this seat."""
         converted = {} if is_original else self._converted
@@ -53,7 +57,7 @@ class Seat:
         if self._place == len(chain.models) - len(chain.decoders):
             for batch in progress.track(prompts, "Preparing the prompts", len(prompts)):
                 yield chain.decoders[0].feed(original.encode(batch.feed), tokens_of(batch.feed))
-        if self._place == len(chain.models) - 1 and chain.decoders[-1].has_cache:
+        if self.is_last and chain.decoders[-1].has_cache:
             yield from _cached_steps(original, prompts.spread(_STEPPED_PROMPTS))
 
 

@@ -38,6 +38,7 @@ class Scheme:
     """How many times the cost rule counts the time of integer arithmetic."""
     is_first_release: bool = False
     """Whether it decides as 0.2 did, so that a plan or a checkpoint from then still fits."""
+    generates: bool = False
     decodes: bool = False
     """Whether the graph runs a token at a time."""
     is_replay: bool = False
@@ -83,9 +84,10 @@ class Scheme:
         scheme.require_opset(scheme.opset)
         return scheme
 
-    def for_decoder(self) -> Self:
-        weights = self.weight_format and self.target.decoder_formats.get(self.weight_format)
-        return replace(self, decodes=True, weight_format=weights or self.weight_format)
+    def for_generating(self, *, decodes: bool) -> Self:
+        formats = self.target.decoder_formats if decodes else {}
+        weights = self.weight_format and formats.get(self.weight_format, self.weight_format)
+        return replace(self, generates=True, decodes=decodes, weight_format=weights)
 
     def require_opset(self, needed: int) -> None:
         if (most := self.config.max_opset) is not None and most < needed:
@@ -107,6 +109,12 @@ class Scheme:
         """Whether some 4-bit layers may take 8 bits. A plan has said which."""
         is_fast = self.target.slow_precisions.keys().isdisjoint(self.precision.alternatives)
         return self.block_size is not None and is_fast and not self.is_replay
+
+    @property
+    def minds_tokens(self) -> bool:
+        """Whether integer layers may round only their weight, for the sake of the words."""
+        is_free = self.config.activations == "auto" and not self.config.full_integer
+        return self.generates and is_free and bool(self.dynamic_layers)
 
     @property
     def is_cast(self) -> bool:
