@@ -24,7 +24,7 @@ demo: .venv/ready
 test: .venv/ready
 	$(LIGHT)/pytest $(PARALLEL) -m "not hub and not sweep" $(PYTEST_ARGS)
 
-test-all: .venv-torch/ready .venv-ort-1.23/ready
+test-all: .venv-torch/ready .venv-ort-1.23/ready .venv-genai/ready .venv-optimum/ready
 	$(FULL)/python -m pytest $(PARALLEL) $(PYTEST_ARGS)
 
 # mypy and import-linter cannot follow the mapping from folders to packages, so they check a copy.
@@ -56,4 +56,12 @@ bench: .venv-torch/ready
 .venv-ort-1.23/ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile onnxruntime==1.23.2
+	touch $@
+
+# The runtimes that generate from a folder. Optimum needs an older transformers than export does.
+.venv-genai/ready: PACKAGES := onnxruntime-genai==0.18.0 onnx-ir transformers==5.27.1
+.venv-optimum/ready: PACKAGES := optimum-onnx==0.1.0 transformers==4.57.6
+.venv-genai/ready .venv-optimum/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile $(PACKAGES) onnx onnxruntime torch==2.13.0
 	touch $@

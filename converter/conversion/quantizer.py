@@ -107,7 +107,7 @@ class Quantizer:
                 max_opset=scheme.config.max_opset,
             )
         self.float_model = self._prepared.model
-        self._ties = shared_weights(self.float_model) if precision else {}
+        self._ties = {} if scheme.is_first_release else shared_weights(self.float_model)
         self._statistics = Statistics()
         self.rescalings: list[Rescaling] = []
         self.costs: CostModel | None = None

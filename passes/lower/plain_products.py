@@ -2,6 +2,7 @@
 
 The weight must be untransposed, and a constant of the product's own graph. A subgraph gets an outer
 one through a Transpose that changes nothing, which the runtime computes as it loads the model.
+It takes a Relu or a Clip after the product for part of a QDQ group, so a one-input Sum parts them.
 """
 
 from collections.abc import Collection
@@ -37,6 +38,8 @@ class PlainProducts(Pass):
                 write_as_matmul(editor, node)
             if is_op(right := operand(node, 1).producer(), "DequantizeLinear"):
                 _bring_inside(editor, right)
+            if is_op(sole_consumer(node.outputs[0]), "Relu", "Clip"):
+                editor.append_to(node.outputs[0], "Sum", suffix="product")
 
 
 def has_packed_kernel(restoring: ir.Node) -> bool:

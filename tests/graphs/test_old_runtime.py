@@ -83,6 +83,14 @@ def embedding():
     return parsed(text, table=(2048, 64), **weights(w=(64, 64))), feeds
 
 
+def tied_table():
+    text = """g (int64[N,T] ids) => (float[N,T,2047] y) {
+        e = Gather(table, ids)  h = MatMul(e, w)  head = Transpose(table)  y = MatMul(h, head)
+    }"""
+    feeds = [{"ids": ids} for ids in np.random.default_rng(1).integers(0, 2047, (16, 2, 8))]
+    return parsed(text, **weights(table=(2047, 96), w=(96, 96))), feeds
+
+
 def branches():
     text = """g (float[2,8,128] x, bool c) => (float[2,8,128] y) {
         y = If(c) <
@@ -93,7 +101,7 @@ def branches():
     return parsed(text, **weights(w=(128, 128), bias=128)), feeds
 
 
-MODELS = (convolutions, biased_product, transformer_block, lstm, embedding, branches)
+MODELS = (convolutions, biased_product, transformer_block, lstm, embedding, tied_table, branches)
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,8 @@ from onnxq.passes.core.formats import NumberFormat
 from onnxq.passes.core.graph import Array
 
 _COLUMNS_AT_ONCE = 64
+# Rounding holds several copies of them, and an output layer may have a quarter of a billion.
+_WEIGHTS_AT_ONCE = 2**23
 _DAMPING = 0.01
 
 
@@ -37,11 +39,12 @@ def round_by_gptq(
         return np.asarray(split.reshape(len(products), width, -1)[batch, order])
 
     feedback = _feedback(products, order, rows)
-    points = _round_in_turn(
-        np.array(by_column(matrix, 0)), by_column(scale, 1), by_column(zero, 0), grid, feedback
-    )
-    restored = np.empty_like(points)
-    restored[batch, order] = points
+    restored = np.empty((len(products), width, matrix.shape[1]), matrix.dtype)
+    count = max(_WEIGHTS_AT_ONCE // (len(products) * width), 1)
+    for outputs in (slice(start, start + count) for start in range(0, matrix.shape[1], count)):
+        weights, steps = np.array(by_column(matrix[:, outputs], 0)), by_column(scale[:, outputs], 1)
+        offsets = by_column(zero[:, outputs], 0)
+        restored[batch, order, outputs] = _round_in_turn(weights, steps, offsets, grid, feedback)
     return restored.reshape(groups, blocks * width, -1)[:, : matrix.shape[-1]].swapaxes(1, 2)
 
 

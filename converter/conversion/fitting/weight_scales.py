@@ -13,6 +13,8 @@ from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import SHORTEST_BLOCK, Layer
 
 _VALUES_AT_ONCE = 2**16
+# Each has a few float64 numbers for every range that is tried.
+_ROWS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ def search_scales(
     rows: Array, grid: NumberFormat, loss: str | None, *, is_half: bool, floor: Array | float = 0.0
 ) -> tuple[Array, Array]:
     """Return the scale and zero point of each row: by the least loss, else by its extremes."""
+    if len(rows) > _ROWS_AT_ONCE and not np.ndim(floor):
+        parts = (rows[at : at + _ROWS_AT_ONCE] for at in range(0, len(rows), _ROWS_AT_ONCE))
+        found = (search_scales(x, grid, loss, is_half=is_half, floor=floor) for x in parts)
+        scale, zero = map(np.concatenate, zip(*found, strict=True))
+        return scale, zero
     stretches = _stretches(grid)[:, None] if loss else np.ones((1, 1))
     low, high = np.abs(stretches) * rows.min(1), np.abs(stretches) * rows.max(1)
     scales, zeros = parameters_for(low, high, grid, is_half=is_half, floor=floor)

@@ -153,7 +153,8 @@ class _Fitter:
         else:
             granularity = Granularity(weight.shape)
             scale, zero = np.array([[fixed_scale], [0]], np.float32)
-        step, offset = (granularity.for_matrix(numbers, first) for numbers in (scale, zero))
+        step = granularity.for_matrix(scale, first)
+        offset = granularity.for_matrix(zero, first) if zero.any() else np.zeros_like(step[..., :1])
         if correlations is None:
             points = grid.round(matrix / step + offset)
         else:
