@@ -26,7 +26,7 @@ def windows_of(
         raise OnnxqError(f"A length of {length} leaves no token to predict. Raise --max-length.")
     for text in texts:
         tokens += tokenizer.encode(f"{text}\n", add_special_tokens=False).ids
-        if len(tokens) >= most * length:
+        if len(tokens) >= max(most, _FEWEST_WINDOWS) * length:
             break
     if may_shorten:
         length = min(length, max(len(tokens) // _FEWEST_WINDOWS, _SHORTEST_WINDOW))

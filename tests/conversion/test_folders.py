@@ -87,6 +87,7 @@ def test_a_layer_with_loud_tokens_rounds_only_its_weight(tmp_path):
 def test_with_no_data_a_decoder_calibrates_on_its_own_text(made):
     result = onnxq.convert(made / "lm", precision="int4_weight", max_length=32)
     assert "gptq" in result.plan.steps
+    assert [*result.plan.layers.values()][-1].precision == "int8_weight"
     assert (result.evidence.verdict, result.evidence.verified_on) == ("unknown", "synthetic")
 
 

@@ -85,6 +85,13 @@ def test_windows_open_with_the_start_token_and_do_not_overlap(tmp_path):
     assert [f"w{token}" for token in windows[:, 1:].flat] == " ".join(text).split()
 
 
+@pytest.mark.parametrize(("count", "length"), [(5000, 128), (1280, 40), (100, 16)])
+def test_only_a_short_text_gets_shorter_windows(tmp_path, count, length):
+    text = [tiny.words(20, seed) for seed in range(count // 20)]
+    _, prompts = opened(tiny.save_language_model(tmp_path), data=text)
+    assert next(prompts.batches(stops=[20])).feed["input_ids"].shape == (1, length)
+
+
 def test_self_written_text_follows_the_models_own_odds(tmp_path):
     _, prompts = opened(tiny.save_language_model(tmp_path), max_length=32)
     surprises, entropies = [], []

@@ -54,7 +54,7 @@ def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str], ti
             if layer.weight is not None:
                 entry.weight_format = scheme.weight_format
                 entry.block_size = _block_size(layer, scheme)
-    if scheme.may_raise_layers and not scheme.has_data:
+    if scheme.may_raise_layers and not scheme.has_real_data:
         for entry in (plan.layers[layer.name] for layer in _vocabulary_layers(prepared.model)):
             if entry.block_size:
                 raise_layer(entry, _UNCALIBRATED_REASON)

@@ -5,6 +5,7 @@ from typing import Self
 
 from onnxq.conversion.config import ConvertConfig, StepsConfig
 from onnxq.conversion.fp8_params import parse_fp8_params
+from onnxq.data.source import DataSource
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
 from onnxq.passes.core.precisions import PRECISIONS, Precision
@@ -109,6 +110,12 @@ class Scheme:
         """Whether some 4-bit layers may take 8 bits. A plan has said which."""
         is_fast = self.target.slow_precisions.keys().isdisjoint(self.precision.alternatives)
         return self.block_size is not None and is_fast and not self.is_replay
+
+    @property
+    def has_real_data(self) -> bool:
+        """Text that the model wrote itself is data too, but on fewer of its tokens."""
+        data = self.config.data
+        return self.has_data and not (isinstance(data, DataSource) and data.is_empty)
 
     @property
     def minds_tokens(self) -> bool:
