@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from onnxq.cli import console, options
 from onnxq.conversion.config import ConvertConfig, precision_in_plan
 from onnxq.io.remote.stores import default_output
-from onnxq.io.remote.urls import Location, located, shown
+from onnxq.io.remote.urls import Location, shown
 
 
 @click.command()
@@ -18,13 +18,15 @@ from onnxq.io.remote.urls import Location, located, shown
 @click.option(
     "-o",
     "--output",
-    type=click.Path(readable=False),
+    type=options.FILE_OR_FOLDER,
     help="Where to write.  [default: NAME.PRECISION.onnx, or for a folder NAME.PRECISION]",
 )
 @options.flags_of(ConvertConfig)
 @options.config_option
 @options.json_option
-def convert(model: Location | None, output: str | None, as_json: bool, **settings: Any) -> None:
+def convert(
+    model: Location | None, output: Location | None, as_json: bool, **settings: Any
+) -> None:
     """Quantize a model after training (PTQ), or cast it to fp16, and verify the result.
 
     MODEL is a file, or the folder of a language or speech model. Without it, takes
@@ -60,7 +62,7 @@ def convert(model: Location | None, output: str | None, as_json: bool, **setting
         print_summary(result, shown(model), shown(place))
 
 
-def _checked_output(output: str | None, model: Location, config: ConvertConfig) -> Location:
+def _checked_output(output: Location | None, model: Location, config: ConvertConfig) -> Location:
     from onnxq.generation.layout import is_folder
     from onnxq.io.atomic import check_outputs
     from onnxq.io.whole_folder import check_output_folder
@@ -69,10 +71,11 @@ def _checked_output(output: str | None, model: Location, config: ConvertConfig) 
     read, written = [model, *config.files("read", "code")], config.files("written")
     if is_folder(model):
         whole = Path(os.path.abspath(model))  # noqa: PTH100
-        place = located(output or os.path.relpath(f"{whole}.{precision}"))
+        place = output or Path(os.path.relpath(f"{whole}.{precision}"))
         check_output_folder(place, [*read, *written])
         return place
     name = f"{PurePath(model.name).stem}.{precision}.onnx"
-    place = options.output_file(output) if output else default_output(model, name)
+    options.require_file()
+    place = output or default_output(model, name)
     check_outputs([place, *written], read)
     return place

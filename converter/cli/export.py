@@ -9,9 +9,9 @@ import click
 
 import onnxq
 from onnxq.cli import console
-from onnxq.cli.options import OUTPUT, flags_of, json_option
+from onnxq.cli.options import FILE_OR_FOLDER, flags_of, json_option, require_file
 from onnxq.exporting.config import ExportConfig
-from onnxq.io.remote.urls import Location, is_url, located, scrubbed, shown
+from onnxq.io.remote.urls import Location, is_url, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError
 
 _FILE, _FOLDER = "origin.onnx", "origin"
@@ -22,13 +22,13 @@ _FILE, _FOLDER = "origin.onnx", "origin"
 @click.option(
     "-o",
     "--output",
-    type=click.Path(readable=False),
+    type=FILE_OR_FOLDER,
     metavar="PATH",
     help=f"The model to write.  [default: {_FILE}, or with --cache the folder {_FOLDER}]",
 )
 @flags_of(ExportConfig)
 @json_option
-def export(source: str, output: str | None, as_json: bool, **options: Any) -> None:
+def export(source: str, output: Location | None, as_json: bool, **options: Any) -> None:
     """Make an ONNX model that takes raw uint8 pixels, or tokens, and check it against SOURCE.
 
     Mean, std, size and fit come from the source's own config unless flags give them.
@@ -63,21 +63,20 @@ def export(source: str, output: str | None, as_json: bool, **options: Any) -> No
         _print_summary(report)
 
 
-def _checked_file(output: str | None, source: str, checkpoint: Location | None) -> Location:
+def _checked_file(output: Location | None, source: str, checkpoint: Location | None) -> Location:
     from onnxq.io.atomic import check_output
 
-    context = click.get_current_context()
-    flag = next(flag for flag in context.command.params if flag.name == "output")
-    place: Location = OUTPUT.convert(_FILE if output is None else output, flag, context)
+    require_file()
+    place = output or Path(_FILE)
     is_file = is_url(source) or os.path.lexists(source)
     check_output(place, filter(None, [source if is_file else None, checkpoint]))
     return place
 
 
-def _checked_folder(output: str | None, source: str, checkpoint: Location | None) -> Location:
+def _checked_folder(output: Location | None, source: str, checkpoint: Location | None) -> Location:
     from onnxq.io.whole_folder import check_output_folder
 
-    place = located(_FOLDER if output is None else output)
+    place = output or Path(_FOLDER)
     if place.name.lower().endswith(".onnx"):
         raise OnnxqError(
             f"--cache writes a folder, and {shown(place)} names a file. Leave out the .onnx."

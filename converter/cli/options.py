@@ -12,7 +12,7 @@ from onnxq.cli.config_file import CONFIG_KEY, apply_config
 from onnxq.config.base import Config
 from onnxq.config.options import Choice, File, Option, Switch, flag_of
 from onnxq.io.atomic import refuse_input
-from onnxq.io.remote.urls import Location, Url, located, shown
+from onnxq.io.remote.urls import Url, located, shown
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -23,11 +23,16 @@ class _PathOrUrl(click.Path):
         return place if isinstance(place, Url) else super().convert(value, param, ctx)
 
 
-class _OutputFile(_PathOrUrl):
+class _Output(_PathOrUrl):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         # Path drops the slash, and a file would get the folder's name.
         if str(value).endswith(("/", os.sep)):
-            self.fail(f"{shown(value)} is a folder. Name a file in it.", param, ctx)
+            refusal = click.BadParameter(
+                f"{shown(value)} is a folder. Name a file in it.", ctx, param
+            )
+            if not (ctx and self is FILE_OR_FOLDER):
+                raise refusal
+            ctx.meta[_FOLDER_REFUSAL] = refusal
         refuse_input(value, ctx.meta.get(CONFIG_KEY, ()) if ctx else ())
         return super().convert(value, param, ctx)
 
@@ -43,7 +48,10 @@ class _Word(click.types.StringParamType):
 
 
 PATH = _PathOrUrl(path_type=Path, readable=False)
-OUTPUT = _OutputFile(path_type=Path, readable=False)
+OUTPUT = _Output(path_type=Path, readable=False)
+FILE_OR_FOLDER = _Output(path_type=Path, readable=False)
+"""The command calls `require_file` once it knows that it writes one."""
+_FOLDER_REFUSAL = "onnxq.folder_refusal"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 config_option = click.option(
@@ -57,12 +65,9 @@ config_option = click.option(
 )
 
 
-def output_file(value: str) -> Location:
-    """Check `--output`, in a command for which it may also be a folder."""
-    context = click.get_current_context()
-    flag = next(flag for flag in context.command.params if flag.name == "output")
-    place: Location = OUTPUT.convert(value, flag, context)
-    return place
+def require_file() -> None:
+    if refusal := click.get_current_context().meta.get(_FOLDER_REFUSAL):
+        raise refusal
 
 
 def flags_of(config: type[Config], first: Collection[str] = ()) -> Callable[[Command], Command]:

@@ -48,7 +48,11 @@ def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme, searche
             if searched
             else f" Let {limit} search for the layers that must fall back, or take more bits."
         )
-    return text if scheme.has_real_data else f"{text} Pass --data to calibrate and check on real inputs."
+    return (
+        text
+        if scheme.has_real_data
+        else f"{text} Pass --data to calibrate and check on real inputs."
+    )
 
 
 def frozen_inputs(original: ir.Model) -> Iterator[str]:

@@ -91,7 +91,8 @@ def _with_weights(name: str, request: Request) -> Any:
     refuse_misfit(
         f"The checkpoint {request.checkpoint or name}",
         architecture.__name__,
-        missing=sorted(report["missing_keys"]),
+        # Only SpecAugment reads that one, in training.
+        missing=sorted(x for x in report["missing_keys"] if not x.endswith("masked_spec_embed")),
         unexpected=sorted(key for key in spare if "num_batches_tracked" not in key),
         misshapen=sorted(key for key, *_ in report["mismatched_keys"]),
     )

@@ -11,7 +11,6 @@ from graphs.judging import session
 from onnx import numpy_helper
 
 import onnxq
-from onnxq.analysis.evaluation import evaluate
 from onnxq.data.draw import Draw
 
 W, V = random_weight(0, (8, 8)), random_weight(1, (8, 8))
@@ -94,7 +93,7 @@ def test_a_state_is_carried_through_the_stream_in_order(data):
 
 
 def test_compare_and_eval_carry_a_state_that_is_left_out(monkeypatch):
-    monkeypatch.setattr(evaluate, "latency_ms", lambda sessions, _: [1] * len(sessions))
+    monkeypatch.setattr("onnxq.analysis.speed.latency_ms", lambda sessions, _: [1] * len(sessions))
     other = integrator()
     other.graph.initializer[0].CopyFrom(numpy_helper.from_array(W + 0.01, "w"))
     states = np.cumsum(STEPS @ (W + 0.01), 0)

@@ -7,7 +7,6 @@ import pytest
 from graphs.judging import check_conversion, normal_feeds, parsed
 
 import onnxq
-from onnxq.conversion import tuning
 from onnxq.conversion.planning import scheme
 from onnxq.conversion.planning.costs import FLOAT_REASON
 
@@ -124,7 +123,7 @@ def test_a_plan_keeps_its_arithmetic_on_another_cpu(monkeypatch):
 
 @pytest.mark.parametrize(("times", "expected"), [([1, 2], "int8_weight"), ([2, 1], "int8")])
 def test_tuning_takes_the_faster_whatever_the_rule_says(any_cpu, monkeypatch, times, expected):
-    monkeypatch.setattr(tuning, "latency_ms", lambda *_: times)
+    monkeypatch.setattr("onnxq.analysis.speed.latency_ms", lambda *_: times)
     result = check_conversion(*stack(32, 96, group=32), "int8", tune=True)
     assert precisions(result) == {expected}
 

@@ -8,6 +8,7 @@ from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.folders.options import options_by_graph
 from onnxq.conversion.folders.result import FolderConversion
 from onnxq.conversion.pipeline import Pipeline
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.prompt_sampling import Stage
 from onnxq.conversion.result import Conversion
 from onnxq.data.split import SYNTHETIC_SAMPLES
@@ -28,6 +29,8 @@ _SELF_WRITTEN_SAMPLES = 40
 
 
 def convert_graphs(source: ModelSource, config: ConvertConfig) -> Conversion:
+    if config.plan is None:
+        Scheme.of(config)  # It refuses what the target cannot take, before any file is read.
     graphs = Graphs(source)
     check_outputs(config.files("written"), graphs.files)
     if chains := graphs.chains(config):

@@ -16,7 +16,7 @@ IDENTITY = linear(np.eye(8))
 @pytest.fixture(autouse=True)
 def two_milliseconds_a_run(monkeypatch):
     monkeypatch.setattr(
-        "onnxq.analysis.evaluation.evaluate.latency_ms", lambda sessions, _: [2.0] * len(sessions)
+        "onnxq.analysis.speed.latency_ms", lambda sessions, _: [2.0] * len(sessions)
     )
 
 

@@ -6,6 +6,7 @@ from fixtures.passes import build
 from onnx.reference import ReferenceEvaluator
 
 from onnxq.conversion.fitting.scales import parameters_for
+from onnxq.conversion.fitting.weight_scales import search_scales
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.precisions import PRECISIONS
 
@@ -67,6 +68,7 @@ def test_parameters_cover_the_range_and_hold_zero(grid, is_half):
         np.testing.assert_array_equal(scale.astype(np.float16), scale)
     else:
         used = np.maximum(high / scale + zero - grid.highest, grid.lowest - low / scale - zero)
+        used += grid.has_signed_scale  # Its longer end is left for the search to use.
         assert (used >= -0.501).all()
 
 
@@ -81,3 +83,17 @@ def test_every_precision_has_its_formats():
     for precision in (p for p in PRECISIONS.values() if p.weights):
         assert precision.is_float8 == FORMATS[precision.weights].is_float
         assert precision.alternatives or not precision.activations
+
+
+def test_a_signed_scale_gives_the_peak_the_longer_end():
+    grid, rows = FORMATS["int4_signed"], np.random.default_rng(0).normal(size=(500, 32))
+    rows = rows.astype(np.float32)
+    errors = []
+    for own in (grid, FORMATS["int4_symmetric"]):
+        scale, zero = search_scales(rows, own, "mse", is_half=False)
+        errors.append(np.square(own.fake_quantize(rows, scale[:, None]) - rows).sum(1))
+        assert not zero.any()
+    # llama.cpp's Q4_0 puts the peak at -8, which is among the scales that are tried.
+    step = np.take_along_axis(rows, np.abs(rows).argmax(1)[:, None], 1) / -8
+    reference = np.square(np.clip(np.rint(rows / step), -8, 7) * step - rows).sum(1)
+    assert (errors[0] <= reference * 1.0001).all() and errors[0].sum() < 0.95 * errors[1].sum()
