@@ -19,6 +19,7 @@ RESIZE_KEY = "onnxq.resize"
 FIT_KEY = "onnxq.fit"
 TOKENIZER_KEY = "onnxq.tokenizer"
 MAX_LENGTH_KEY = "onnxq.max_length"
+FEATURES_KEY, VOCABULARY_KEY = "onnxq.features", "onnxq.vocabulary"
 MAX_MADE_UP_VALUES = 2**27
 
 
@@ -48,6 +49,8 @@ class InputSpec:
     model_file: Location | None = field(default=None, compare=False)
     fed_by: str | None = None
     """The output that gives its next value, if it is a recurrent state. Data may leave it out."""
+    features: str | None = field(default=None, repr=False, compare=False)
+    """The JSON of a speech model's feature settings, from the metadata."""
 
     def __str__(self) -> str:
         if self.shape is None:
@@ -126,6 +129,7 @@ def _spec(value: ir.Value, model: ir.Model) -> InputSpec:
         max_length=int(limit) if limit.isdecimal() and len(limit) < 10 else None,
         table_size=table_size(value) if dtype.is_integer() else None,
         model_file=file_of(model),
+        features=model.metadata_props.get(FEATURES_KEY),
     )
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from onnxq.data.beside import file_beside, read_object
+from onnxq.data.beside import file_beside, json_object, read_object
 from onnxq.data.clips import Clip
 from onnxq.data.features import FEATURES_FILE, Features
-from onnxq.data.inputs import InputSpec, check_size
+from onnxq.data.inputs import FEATURES_KEY, InputSpec, check_size
 from onnxq.data.stacks import Sample
 from onnxq.data.values import typed
 from onnxq.io.remote.urls import shown
@@ -59,6 +59,9 @@ def _by_role(inputs: Sequence[InputSpec], where: str) -> tuple[InputSpec, list[I
 
 
 def _features_of(spec: InputSpec, where: str) -> Features:
+    if spec.features:
+        label = f"the model's metadata entry {FEATURES_KEY}"
+        return Features.of(json_object(spec.features, label), label)
     if file := file_beside(spec.model_file, FEATURES_FILE):
         return Features.of(read_object(file), shown(file))
     model = shown(spec.model_file or "the model")

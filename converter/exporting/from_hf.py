@@ -11,7 +11,7 @@ import transformers
 from onnxq.exporting import hf_inputs
 from onnxq.exporting.checkpoint import read_checkpoint, refuse_misfit, without_prefixes
 from onnxq.exporting.framework import explained_as, unlogged
-from onnxq.exporting.hf_metadata import task_entry, tokenizer_entries
+from onnxq.exporting.hf_metadata import sound_entries, task_entry, tokenizer_entries
 from onnxq.exporting.network import Network, Request
 from onnxq.exporting.trace import IMAGE_NAME, trace, trace_image_model
 from onnxq.passes.core.errors import OnnxqError
@@ -47,6 +47,8 @@ def load(name: str, request: Request) -> Network:
         network.model.metadata_props.update(task_entry(module, outputs))
     if module.main_input_name == "input_ids":
         network.model.metadata_props.update(tokenizer_entries(name, module.config))
+    elif module.main_input_name != IMAGE_NAME:
+        network.model.metadata_props.update(sound_entries(name, module))
     return network
 
 

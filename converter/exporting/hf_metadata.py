@@ -1,5 +1,6 @@
-"""What a model of transformers tells of its task and its tokenizer, as metadata entries."""
+"""What a model of transformers tells of its task and its inputs, as metadata entries."""
 
+import json
 import logging
 from collections.abc import Collection
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import transformers
 
-from onnxq.data.inputs import MAX_LENGTH_KEY, TOKENIZER_KEY
+from onnxq.data.inputs import FEATURES_KEY, MAX_LENGTH_KEY, TOKENIZER_KEY, VOCABULARY_KEY
 from onnxq.data.tokenizer import TOKENIZER_FILE
 from onnxq.exporting.framework import explained_as, unlogged
 from onnxq.passes.core.errors import OnnxqError
@@ -37,6 +38,20 @@ def task_entry(module: Any, outputs: Collection[str]) -> dict[str, str]:
     elif task is None and outputs and _EMBEDDINGS.issuperset(outputs):
         task = "embedding"
     return {TASK_KEY: task} if task else {}
+
+
+def sound_entries(name: str, module: Any) -> dict[str, str]:
+    """Store how clips become the model's input, and what a CTC model's scores spell."""
+    entries = {}
+    try:
+        with explained_as(f"{name} has no settings for sound", "Clips need them."), unlogged():
+            extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
+            entries[FEATURES_KEY] = extractor.to_json_string()
+            if type(module).__name__.endswith("ForCTC"):
+                entries[VOCABULARY_KEY] = json.dumps(load_tokenizer(name).get_vocab())
+    except OnnxqError as error:
+        logger.info("%s", error)
+    return entries
 
 
 def load_tokenizer(name: str) -> Any:

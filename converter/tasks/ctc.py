@@ -8,6 +8,7 @@ from typing import Any, Self
 import onnx_ir as ir
 
 from onnxq.data.beside import file_beside, json_object, read_object
+from onnxq.data.inputs import VOCABULARY_KEY
 from onnxq.data.tokenizer import TOKENIZER_FILE
 from onnxq.io.load import file_of
 from onnxq.io.remote.urls import shown
@@ -16,7 +17,6 @@ from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.probe import Probe, Run
 from onnxq.tasks.speech_to_text import SpeechToText
 
-VOCABULARY_KEY = "onnxq.vocabulary"
 _VOCABULARY_FILE = "vocab.json"
 _BLANKS = ("<blank>", "<blk>", "<pad>", "[PAD]")
 _UNSPOKEN = ("<s>", "</s>")

@@ -1,7 +1,10 @@
 """The paths that a model of gigabytes takes, on a small one."""
 
+from collections import Counter
+
 import pytest
 from fixtures.digits import DIGITS, pixels
+from fixtures.generative import save_language_model, save_text
 from fixtures.models import linear, random_weight
 from graphs.judging import normal_feeds, worst_sqnr
 
@@ -29,3 +32,23 @@ def test_a_large_model_is_verified_on_the_kernels_of_a_default_session(monkeypat
     assert large.evidence.sqnr_db == pytest.approx(usual.evidence.sqnr_db, abs=0.01)
     reported = onnxq.compare(model, large.model, data=feeds).outputs["y"].rank
     assert reported == pytest.approx(worst_sqnr(model, large.model, feeds), abs=0.01)
+
+
+def test_a_large_decoder_is_calibrated_alike_with_one_slice_loaded(monkeypatch, tmp_path):
+    folder, text = save_language_model(tmp_path / "lm"), save_text(tmp_path / "text.txt")
+    usual = onnxq.convert(folder, precision="int8_weight", data=text)
+    monkeypatch.setattr(session, "_MOST_WEIGHTS_HELD", 0)
+    load, loads = session.Slot.load, Counter()
+
+    def counted(slot, start):
+        loads[slot] += start not in slot._held
+        return load(slot, start)
+
+    monkeypatch.setattr(session.Slot, "load", counted)
+    large = onnxq.convert(folder, precision="int8_weight", data=text)
+    assert large.evidence.kl == pytest.approx(usual.evidence.kl, rel=0.2)
+    assert (
+        all(" " not in text["original"] for text in large.evidence.texts) and large.evidence.texts
+    )
+    # Its three slices take turns in one slot, and each load serves many of the 48 feeds.
+    assert 3 < max(loads.values()) < 24

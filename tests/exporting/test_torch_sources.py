@@ -222,6 +222,25 @@ def test_hf_text_model_carries_its_tokenizer_and_no_path(torch, tmp_path):
     assert onnxq.eval(result.model, data=tmp_path / "a.txt", batch_size=2).samples == 2
 
 
+def test_hf_ctc_model_carries_its_features_and_its_vocabulary(torch, tmp_path):
+    import transformers
+    from fixtures.sound import saved
+
+    stem = {"conv_dim": [8, 8], "conv_stride": [10, 8], "conv_kernel": [10, 8]}
+    sizes = {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2, "vocab_size": 8}
+    model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(**stem, **sizes, **TINY))
+    weights = {k: x for k, x in model.state_dict().items() if "masked_spec_embed" not in k}
+    model.save_pretrained(folder := tmp_path / "ctc", state_dict=weights)
+    tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", "A", "B", "C"]
+    (folder / "vocab.json").write_text(json.dumps({x: n for n, x in enumerate(tokens)}))
+    transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json").save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    result = onnxq.export(f"hf:{folder}")
+    shutil.rmtree(folder)
+    clip = saved(tmp_path / "a.wav")
+    assert onnxq.eval(result.model, data=clip).models[0].task == "speech-to-text"
+
+
 def test_hf_language_model_with_a_checkpoint_gives_logits_alone(torch, tmp_path):
     import transformers
 

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from fixtures.passes import branch, build, check, check_untouched, run
 
+from onnxq.passes.core.formats import FORMATS
+from onnxq.passes.core.plan import FittedWeight
 from onnxq.passes.quantize.quantize_embeddings import QuantizeEmbeddings
 
 LOOK_UP = "Gather Cast Gather Mul"
@@ -44,3 +46,18 @@ def test_a_tied_layer_keeps_the_float_table():
 
 def test_leaves_tables_that_are_not_named():
     check_untouched(QuantizeEmbeddings([]), build("(int64 x) => (y) {y = Gather(w, x)}", w=(6, 8)))
+
+
+@pytest.mark.parametrize("has_zero_points", [True, False])
+def test_a_table_in_int4_blocks_is_restored_row_by_row(has_zero_points):
+    rng, grid = np.random.default_rng(0), FORMATS["int4"]
+    points, zeros = (rng.integers(-8, 8, shape) for shape in ((7, 10), (7, 3)))
+    scales, blocks = rng.normal(size=(7, 3)).astype(np.float32), np.arange(10) // 4
+    zero_points = grid.store(zeros) if has_zero_points else None
+    fitted = FittedWeight(grid.store(points), scales, zero_points, axis=1, block_size=4)
+    table = (points - has_zero_points * zeros[:, blocks]) * scales[:, blocks]
+    model = build("(int64[2,5] x) => (y) {y = Gather(w, x)}", w=table)
+    offsets = "Gather Cast Gather Sub " * has_zero_points
+    expected = f"Cast {'Cast ' * has_zero_points}Gather Cast Gather Gather {offsets}Mul"
+    check(QuantizeEmbeddings(["Gather_0"], {"w": fitted}), model, expected)
+    assert ("INT4", 7, 10) in stored(model)
