@@ -88,6 +88,8 @@ def compare(
     rivals = {graph.label: other.model for graph, other in pairs.items()}
     seats = [Seat(chain, graph, rivals, runtime) for graph in pairs] if chain else []
     if chain:
+        for other in second.chains(config)[:1] if second.layout else ():
+            other.require_tokens_of(chain)
         [batches] = Prompts(config, chain=chain, runtime=runtime).parts([], [count])
     else:
         batches = _batches(DataSource(config), original, rival, count, runtime)

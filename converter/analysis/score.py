@@ -12,6 +12,7 @@ from onnxq.analysis.figures import Figures
 from onnxq.analysis.rubric import Rubric
 from onnxq.data.batches import Batch
 from onnxq.tasks.detection import Detection
+from onnxq.tasks.language_model import LanguageModel
 from onnxq.tasks.metrics import WORST_DB, Error
 from onnxq.tasks.outputs import OutputMeter
 from onnxq.tasks.probe import Outputs, Run
@@ -76,6 +77,7 @@ class ScoreMeter:
         self._tallies, self._changes = Tallies(), list[Change]()
         self._waiting: list[tuple[_Place, Any, Any]] = []
         self.samples = self._batches = self._rows = 0
+        self._is_misshapen = False
 
     def add(self, batch: Batch, expected: Outputs, actual: Outputs) -> None:
         """Outputs are paired by name, or in order if no name is shared."""
@@ -143,6 +145,8 @@ class ScoreMeter:
             quality = Estimate(100, 100, 100)
         verdict = verdict_of(quality, min(tallies.rows, self._rows), task.good, task.broken)
         words = f"there are no {task.units} to compare"
+        if self._is_misshapen and isinstance(task, LanguageModel):
+            return {"verdict": "broken", "finding": "the logits have another shape", "quality": 0}
         if agreement and quality:
             reach = f"({math.floor(agreement.low)} to {math.ceil(agreement.high)})"
             words = f"{task.in_words(_percent(agreement.value), totals)} {reach}"
@@ -189,6 +193,7 @@ class ScoreMeter:
             return
         if len(actual) != len(expected):  # Outputs of another form keep nothing.
             self._tallies.add(task.tally(expected, expected) * [[0], [1]])
+            self._is_misshapen = True
             return
         if self._labels and not (labels is None and task.needs_labels):
             self._labels.add(expected, actual, np.asarray(labels))

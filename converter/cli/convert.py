@@ -72,7 +72,7 @@ def _checked_output(output: Location | None, model: Location, config: ConvertCon
     if is_folder(model):
         whole = Path(os.path.abspath(model))  # noqa: PTH100
         place = output or Path(os.path.relpath(f"{whole}.{precision}"))
-        check_output_folder(place, [*read, *written])
+        check_output_folder(place, read, written)
         return place
     name = f"{PurePath(model.name).stem}.{precision}.onnx"
     options.require_file()

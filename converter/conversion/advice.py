@@ -92,6 +92,8 @@ def _speed_cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[
             cause = f"It may have no fast {scheme.precision.name} kernels."
         elif scheme.is_integer:
             cause = "Its layers may be too small to repay the rounding between them."
+        elif scheme.precision.has_integer_weights:
+            cause = "Narrow weights pay for a token at a time; int8 is the format for many at once."
         else:
             cause = (
                 f"It has no fast {scheme.precision.name} kernels; int8 is the format for CPU speed."

@@ -80,10 +80,14 @@ class Pipeline:
         """A graph that generates comes with its `stage`."""
         self._asked = config
         self.replay = None if config.plan is None else Replay(config)
-        self.scheme = self.replay.scheme if self.replay else Scheme.of(config)
+        writes = stage is not None and stage.seat.chain.encoder is None
+        self.scheme = (
+            self.replay.scheme if self.replay else Scheme.of(config, may_write_data=writes)
+        )
+        self.config = config = self.scheme.config
         if stage:
             self.scheme = self.scheme.for_generating(decodes=not stage.seat.is_encoder)
-        self.config = config = self.scheme.config
+            stage = replace(stage, prompts=replace(stage.prompts, config=config))
         self._budget = Budget(config.limits, config.metric) if config.limits else None
         self._seat = stage.seat if stage else None
         self.data = stage.prompts if stage else DataSource(config, config.max_drop is not None)
@@ -225,7 +229,7 @@ class Pipeline:
             check_rules(self.original.model, self.original.label, model, scheme.target)
         speed = speed_of(model, plan, scorer) if is_last else Speed()
         evidence = Evidence.of(score, speed, verified_on, self.runtime.provider)
-        if verified_on == "synthetic" and not self.data.is_empty:
+        if verified_on == "synthetic" and not self.data.is_empty and is_last:
             warnings.append(advice.NONE_TO_SPARE)
         warnings += [*score.cautions(), *advice.cautions(plan, evidence, scheme)]
         warnings += self._budget.cautions(score.samples) if self._budget else []

@@ -92,12 +92,12 @@ class Conversion:
         self.plan, self.evidence, self.warnings, self.budget = plan, evidence, warnings, budget
         self.original_size_bytes = source.size_bytes
         self.graph, self._is_external = model, source.has_external_data
-        self._inputs, self._source_data = inputs, source_data
+        self._inputs, self.source_data = inputs, source_data
 
     @cached_property
     def model(self) -> onnx.ModelProto:
         """A copy: `save` does not write changes made to it."""
-        with self._source_data:
+        with self.source_data:
             return whole_proto(self.graph)
 
     @cached_property
@@ -113,14 +113,14 @@ class Conversion:
             path,
             external=self._is_external,
             inputs=self._inputs,
-            source=self._source_data,
+            source=self.source_data,
         )
         if written >= stored_bytes(self.graph):
             self.size_bytes = written
 
     def write(self, path: Path, data_name: str) -> None:
         """Write the model as a part of a folder."""
-        with self._source_data:
+        with self.source_data:
             self.size_bytes = write_model(self.graph, path, data_name, external=self._is_external)
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Graphs that generate together, with the tokenizer and the settings that they need."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,10 @@ from onnxq.generation.layout import ENCODER_FILE, missing
 from onnxq.generation.settings import Settings
 from onnxq.generation.signature import DecoderSignature, EncoderSignature
 from onnxq.io.load import LoadedModel
+from onnxq.passes.core.errors import OnnxqError
+
+_GENAI_FEATURES_FILE = "audio_processor_config.json"
+_GENAI_KEYS = {"chunk_size": "chunk_length", "n_mel": "feature_size"}
 
 
 class Chain:
@@ -54,10 +59,31 @@ class Chain:
 
     @cached_property
     def features(self) -> Features:
-        if not (file := self.root / FEATURES_FILE).exists():
-            raise missing(file, "how clips become the model's input")
-        return Features.of(read_object(file), str(file))
+        if (file := self.root / FEATURES_FILE).exists():
+            return Features.of(read_object(file), str(file))
+        if (genai := self.root / _GENAI_FEATURES_FILE).exists():
+            return Features.of(_as_whisper_settings(read_object(genai)), str(genai))
+        raise missing(file, "how clips become the model's input")
+
+    def require_tokens_of(self, other: "Chain") -> None:
+        """Two models are fed the same ids, which must mean the same to both."""
+        own, others = (chain.tokenizer.backend.get_vocab() for chain in (self, other))
+        tokens = {number: token for token, number in others.items()}
+        if any(tokens.get(number, token) != token for token, number in own.items()):
+            raise OnnxqError(
+                f"{self.root} and {other.root} have different tokenizers, so their words cannot be "
+                "compared. Pass a model and one converted from it."
+            )
 
     def text_of(self, tokens: Iterable[int]) -> str:
         text: str = self.tokenizer.backend.decode([*map(int, tokens)])
         return text.strip() if self.hears else text
+
+
+def _as_whisper_settings(processor: dict[str, Any]) -> dict[str, Any]:
+    """onnxruntime-genai lists operations, of which the last makes the log-mel spectrogram."""
+    settings = {"feature_extractor_type": "WhisperFeatureExtractor", "sampling_rate": 16_000}
+    with suppress(LookupError, TypeError, AttributeError):  # Features names what is missing.
+        last = processor["feature_extraction"]["sequence"][-1]["operation"]["attrs"]
+        settings |= {_GENAI_KEYS.get(key, key): value for key, value in last.items()}
+    return settings

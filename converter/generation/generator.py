@@ -47,10 +47,12 @@ class Generator:
         return encoder.read(prompt[SOURCE], self.sessions[0].named(encoder.feed(prompt[SOURCE])))
 
     def advance(self, context: Context, tokens: Array) -> Context:
-        place = -1 if context.tokens.size else -len(self.chain.decoders)
-        decoder = self.chain.decoders[place]
-        outputs = self.sessions[place].named(decoder.feed(context, tokens))
-        return decoder.read(context, tokens, outputs)
+        place = -1 if context.tokens.size else 0
+        decoder, session = (
+            self.chain.decoders[place],
+            self.sessions[bool(self.chain.encoder) :][place],
+        )
+        return decoder.read(context, tokens, session.named(decoder.feed(context, tokens)))
 
     def write(self, context: Context) -> Iterator[int]:
         """Yield the likeliest next tokens, up to one that ends the text or fills the context."""

@@ -70,7 +70,7 @@ class Graphs:
             root = file.parent.parent if file.parent.name == "onnx" else file.parent
             return [Chain(root, self.models, False, config.tokenizer)]
         if len(self.models) == 1 and not needs_encoder(last.model):
-            is_arrays = config.data is not None and not is_prompts
+            is_arrays = config.data is not None and not (is_prompts or is_folder(config.data))
             if is_arrays or not has_cache(last.model):
                 return []
         if config.shape:

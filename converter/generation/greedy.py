@@ -1,13 +1,15 @@
 """Greedy search: the likeliest token of those that the model's settings allow at each step."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from onnxq.generation.settings import Settings
+from onnxq.generation.whisper_languages import LANGUAGE_NAMES
+from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
 _LANGUAGE = re.compile(r"<\|[a-z]{2,3}\|>")
@@ -53,11 +55,23 @@ class Greedy:
 def _whisper_opening(settings: Settings, tokenizer: Any) -> list[list[int]]:
     """The language is detected, unless the settings name it."""
     ids = {x.content: number for number, x in tokenizer.get_added_tokens_decoder().items()}
-    languages = [ids[token] for token in ids if _LANGUAGE.fullmatch(token)]
-    named = ids.get(f"<|{str(settings.get('language', '')).strip('<|>')}|>")
-    task = ids.get(f"<|{settings.get('task', 'transcribe')}|>")
+    languages = {token[2:-2]: ids[token] for token in ids if _LANGUAGE.fullmatch(token)}
+    forced = settings.pairs("forced_decoder_ids")
+    if name := settings.get("language"):
+        forced[1] = _language_named(str(name), languages, settings)
+    if (task := settings.get("task")) or forced.get(2) is None:
+        forced[2] = ids.get(f"<|{task or 'transcribe'}|>")
     # The English-only models have these tokens too, at numbers one lower.
     is_multilingual = settings.get("is_multilingual", ids.get("<|endoftext|>") != 50256)
-    steps = [[named] if named else languages, [task]] if is_multilingual else []
+    language = [forced[1]] if forced.get(1) else [*languages.values()]
+    steps: list[Sequence[int | None]] = [language, [forced[2]]] if is_multilingual else []
     steps.append([ids.get("<|notimestamps|>")])
-    return [step for step in steps if step and None not in step]
+    return [known for step in steps if (known := [x for x in step if x is not None])]
+
+
+def _language_named(name: str, languages: Mapping[str, int], settings: Settings) -> int:
+    """Take a code or an English name. Whisper's tokens are in the order of `LANGUAGE_NAMES`."""
+    by_name = dict(zip(LANGUAGE_NAMES, sorted(languages.values()), strict=False))
+    if (token := (by_name | dict(languages)).get(name.strip("<|>").lower())) is None:
+        raise OnnxqError(f"{settings.where} has the language {name!r:.80}. Give a code such as en.")
+    return token

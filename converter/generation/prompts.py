@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,8 @@ class Prompts(DataSource):
     def __post_init__(self) -> None:
         data, most = self.config.data, self.chain.settings.context_length
         if data is not None and not self.chain.hears and not holds_prompts(data):
-            if self.file:
-                with reading(self.file), on_disk(self.file) as path:
-                    path.is_dir() or head_of(path)
+            if isinstance(self.file, Path) and not self.file.exists():
+                head_of(self.file)  # It names the nearest file that does.
             raise OnnxqError(
                 f"{self.chain.root} reads text. Pass --data with a .txt, a .jsonl or a table with "
                 "a text column."

@@ -33,16 +33,24 @@ class Settings:
         value = self._values.get(key, [])
         numbers = value if isinstance(value, list) else [value]
         if not all(isinstance(number, int) for number in numbers):
-            raise OnnxqError(f"{self._where} has {key} as {value!r:.80}. Give a whole number.")
+            raise OnnxqError(f"{self.where} has {key} as {value!r:.80}. Give a whole number.")
         return numbers
 
     def number(self, *keys: str) -> int | None:
         return next(iter(self.numbers(*keys)), None)
 
+    def pairs(self, key: str) -> dict[int, int | None]:
+        """Return a setting such as [[1, null], [2, 50359]], by the first of each pair."""
+        value = self._values.get(key, [])
+        try:
+            return {int(step): None if token is None else int(token) for step, token in value}
+        except (TypeError, ValueError) as error:
+            raise OnnxqError(f"{self.where} has {key} as {value!r:.80}. Give pairs.") from error
+
     def required(self, *keys: str) -> list[int]:
         if not (numbers := self.numbers(*keys)):
             raise OnnxqError(
-                f"{self._where} lacks {keys[0]}, which generating needs. Add it, or copy "
+                f"{self.where} lacks {keys[0]}, which generating needs. Add it, or copy "
                 f"{_GENERATION_FILE} and {CONFIG_FILE} from the model's source."
             )
         return numbers
@@ -54,7 +62,8 @@ class Settings:
     @property
     def context_length(self) -> int | None:
         keys = "max_target_positions", "max_position_embeddings", "n_positions", "context_length"
-        return self.number(*keys)
+        length = self.number(*keys) or 0
+        return length if length > 0 else None  # XLNet's -1 means no limit.
 
     @property
     def head_shape(self) -> dict[str, int | None]:
@@ -64,5 +73,5 @@ class Settings:
         return {"heads": self.number("num_key_value_heads") or heads, "size": size}
 
     @property
-    def _where(self) -> str:
+    def where(self) -> str:
         return " or ".join(map(str, self.files[::-1] or [self._root / CONFIG_FILE]))

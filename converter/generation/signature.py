@@ -89,8 +89,8 @@ class DecoderSignature:
         self.scores_every_token = not (shape and len(shape) == 3 and shape[1] == 1)
         self.needs_encoder = needs_encoder(model)
         known = self._known(np.zeros((1, 1), np.int64), 0).keys() | {STATES, SOURCE_MASK}
-        for spec in (x for x in self._inputs if x.name not in known and not cache_key(x.name)):
-            raise _unknown_input(label, spec)
+        if others := [x for x in self._inputs if x.name not in known and not cache_key(x.name)]:
+            raise _unknown_input(label, others[0])
 
     def feed(self, context: Context, tokens: Array) -> Feed:
         past = context.tokens.shape[1]

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnxq.io.remote.transfers import Copies
 from onnxq.io.remote.urls import Location, Url, located, shown
 from onnxq.io.structure import check_claimed_sizes, check_nesting, sort_nodes
-from onnxq.io.tensors import check_tensors, densify_sparse, external_files
+from onnxq.io.tensors import check_tensors, densify_sparse, external_files, follow_links
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.map_types import from_proto
 
@@ -53,9 +53,7 @@ def load_model(source: ModelSource) -> LoadedModel:
     if not isinstance(source, str | os.PathLike):
         raise OnnxqError(f"A model is a path or an onnx.ModelProto, not {type(source).__name__}.")
     place = located(source)
-    loaded = (
-        _downloaded(place) if isinstance(place, Url) else _checked(_parse(place), str(place), place)
-    )
+    loaded = _downloaded(place) if isinstance(place, Url) else _local(place)
     # A graph's `meta` follows its clones, and is never saved.
     loaded.model.graph.meta[_FILE_KEY] = place
     return loaded
@@ -64,6 +62,14 @@ def load_model(source: ModelSource) -> LoadedModel:
 def file_of(model: ir.Model) -> Location | None:
     """Return the file that this model, or the one that it is a copy of, was read from."""
     return model.graph.meta.get(_FILE_KEY)
+
+
+def _local(path: Path) -> LoadedModel:
+    """Hugging Face's cache links a graph and its weights to files that lie side by side."""
+    proto, real = _parse(path), path.resolve()
+    links = follow_links(proto, path.parent, real.parent) if path.is_symlink() else []
+    loaded = _checked(proto, str(path), real if links else path)
+    return replace(loaded, files=(path, *links)) if links else loaded
 
 
 def _downloaded(url: Url) -> LoadedModel:

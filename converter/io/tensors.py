@@ -1,6 +1,7 @@
 """Checks that a model's tensors hold what they claim, inside the file or beside it."""
 
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -62,6 +63,23 @@ def external_files(proto: onnx.ModelProto, folder: Path) -> list[str]:
         if entry.key == "location" and external_data_helper.uses_external_data(tensor)
     }
     return sorted(n for n in locations if n and isinstance(n, str) and _is_within(folder, n))
+
+
+def follow_links(proto: onnx.ModelProto, folder: Path, real_folder: Path) -> list[Path]:
+    """If every data file in `folder` is a link into `real_folder`, point there and return them."""
+    entries = [e for tensor, _ in _tensors(proto) for e in tensor.external_data]
+    entries = [entry for entry in entries if entry.key == "location"]
+    links = {name: folder / name for name in {entry.value for entry in entries} if _is_name(name)}
+    targets = {name: Path(os.path.realpath(x)) for name, x in links.items() if os.path.islink(x)}  # noqa: PTH114
+    if not all(e.value in targets and targets[e.value].parent == real_folder for e in entries):
+        return []
+    for entry in entries:
+        entry.value = targets[entry.value].name
+    return sorted(links.values())
+
+
+def _is_name(location: str | bytes) -> bool:
+    return isinstance(location, str) and "\0" not in location and Path(location).name == location
 
 
 def densify_sparse(proto: onnx.ModelProto, label: str) -> None:

@@ -31,7 +31,9 @@ _NEW, _EARLIER = "new", "earlier"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def check_output_folder(name: Name, inputs: Iterable[Name] = ()) -> None:
+def check_output_folder(
+    name: Name, inputs: Iterable[Name] = (), outputs: Iterable[Name] = ()
+) -> None:
     """Refuse, before any work is done, a folder that cannot or must not be replaced.
 
     An existing one may hold only a model's usual files, and namesakes of an input folder's.
@@ -51,6 +53,12 @@ def check_output_folder(name: Name, inputs: Iterable[Name] = ()) -> None:
                 raise OnnxqError(
                     f"The output {shown(name)} overlaps the input {source}, and inputs are never "
                     "changed. Name a folder outside it."
+                )
+        for output in map(resolved, outputs):
+            if isinstance(output, Path) and _is_within(output, path):
+                raise OnnxqError(
+                    f"The output {shown(name)} is replaced whole, which would lose {output}. "
+                    "Write that outside it."
                 )
         _refuse_other_files(path, name, sources)
         with scratch_in(next(filter(Path.exists, path.parents))) as probe:
@@ -86,7 +94,9 @@ def _local(name: Name) -> Path:
 
 def _is_within(path: Path, folder: Path) -> bool:
     """Compare by identity, since a disk may ignore case or be mounted twice."""
-    return folder.exists() and any(p.exists() and p.samefile(folder) for p in (path, *path.parents))
+    if not folder.exists():
+        return path.is_relative_to(folder)
+    return any(place.exists() and place.samefile(folder) for place in (path, *path.parents))
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

@@ -69,8 +69,10 @@ def infer_types(model: ir.Model) -> None:
     for output in proto.graph.output:
         for size in output.type.tensor_type.shape.dim if output.name in computed else ():
             size.Clear()
+    # ONNX follows sizes by their tensor's name, which the branches of an If may both use.
+    names = [value.name for node in model.graph.all_nodes() for value in node.outputs if value.name]
     try:
-        inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+        inferred = onnx.shape_inference.infer_shapes(proto, data_prop=len({*names}) == len(names))
     except onnx.shape_inference.InferenceError:
         # Following sizes through arithmetic fails on some sound graphs, such as merged decoders.
         inferred = onnx.shape_inference.infer_shapes(proto)

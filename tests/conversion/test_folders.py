@@ -84,8 +84,52 @@ def test_a_layer_with_loud_tokens_rounds_only_its_weight(tmp_path):
     assert forced.evidence.kl > 2 * result.evidence.kl
 
 
-def test_with_no_data_a_decoder_calibrates_on_its_own_text(made):
-    result = onnxq.convert(made / "lm", precision="int4_weight", max_length=32)
+def test_a_plan_made_with_data_is_not_replayed_on_self_written_text(made, tmp_path):
+    options = {"data": made / "text.txt", "save_plan": tmp_path / "plan.json"}
+    onnxq.convert(made / "lm", precision="int8_weight", **options)
+    with pytest.raises(onnxq.OnnxqError, match="Pass the same --data"):
+        onnxq.convert(made / "lm", plan=tmp_path / "plan.json")
+
+
+def test_a_report_inside_the_output_is_refused_before_the_work(made, tmp_path, onnxq_cli):
+    flags = "-o", "out", "--precision", "fp16", "--html", "out/r.html"
+    assert "Write that outside it" in onnxq_cli("convert", made / "lm", *flags, status=2).stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_snapshot_of_links_converts_to_real_files(made, tmp_path):
+    for name in ("blobs", "snapshot"):
+        (tmp_path / name).mkdir()
+    for number, file in enumerate((made / "lm").iterdir()):
+        shutil.copy(file, tmp_path / f"blobs/{number}")
+        (tmp_path / "snapshot" / file.name).symlink_to(f"../blobs/{number}")
+    for source, output in ((made / "lm", "plain"), (tmp_path / "snapshot", "linked")):
+        onnxq.convert(source, precision="fp16", data=made / "text.txt").save(tmp_path / output)
+    assert contents(tmp_path / "linked") == contents(tmp_path / "plain")
+
+
+def test_genais_feature_settings_give_the_same_figures(made, tmp_path):
+    (shutil.copytree(made / "speech", tmp_path / "m") / "preprocessor_config.json").unlink()
+    sizes = {"chunk_size": 2, "hop_length": 160, "n_fft": 400, "n_mel": 80}
+    steps = {"feature_extraction": {"sequence": [{"operation": {"attrs": sizes}}]}}
+    (tmp_path / "m/audio_processor_config.json").write_text(json.dumps(steps))
+    options = {"precision": "int8_weight", "data": made / "clips", "samples": 2}
+    own, genai = (onnxq.convert(x, **options).evidence for x in (made / "speech", tmp_path / "m"))
+    assert genai.sqnr_db == own.sqnr_db
+
+
+@pytest.mark.parametrize("command", [onnxq.eval, onnxq.compare])
+def test_folders_with_different_tokenizers_are_refused(made, tmp_path, command):
+    file = shutil.copytree(made / "lm", tmp_path / "m") / "tokenizer.json"
+    file.write_text(file.read_text().replace('"w7"', '"seven"'))
+    with pytest.raises(onnxq.OnnxqError, match="different tokenizers"):
+        command(made / "lm", tmp_path / "m", data=made / "text.txt")
+
+
+def test_with_no_data_a_decoder_calibrates_on_its_own_text(made, tmp_path):
+    plan = tmp_path / "plan.json"
+    result = onnxq.convert(made / "lm", precision="int4_weight", max_length=32, save_plan=plan)
+    assert onnxq.convert(made / "lm", plan=plan).model == result.model
     assert "gptq" in result.plan.steps
     assert [*result.plan.layers.values()][-1].precision == "int8_weight"
     assert (result.evidence.verdict, result.evidence.verified_on) == ("unknown", "synthetic")
@@ -207,6 +251,7 @@ def test_a_missing_file_is_named(made, tmp_path, model, file):
         ("speech", {"data": "text.txt"}, "lists no clips"),
         ("lm", {"data": "absent.txt"}, "does not exist"),
         ("lm", {"data": "absent"}, "does not exist"),
+        ("lm", {"data": "speech"}, "reads text"),
         ("lm", {"shape": "input_ids=1,8"}, "Leave out --shape"),
         ("lm", {"outputs": "last"}, "once it is cut"),
         ("speech", {"max_length": 99}, "takes 12 tokens"),

@@ -1,6 +1,6 @@
 """Generate greedily with a real runtime, in that runtime's own environment, and print the tokens.
 
-generate_with.py genai|causal FOLDER PROMPT
+generate_with.py genai|causal|text FOLDER PROMPT
 generate_with.py speech FOLDER CLIP...
 """
 
@@ -34,6 +34,14 @@ def causal(folder, prompt):
     tokens = AutoTokenizer.from_pretrained(folder)(prompt, return_tensors="pt")
     model = ORTModelForCausalLM.from_pretrained(folder)
     return model.generate(**tokens, do_sample=False, max_new_tokens=NEW_TOKENS)[0].tolist()
+
+
+def text(folder, prompt):
+    from optimum.onnxruntime import ORTModelForSeq2SeqLM
+    from transformers import AutoTokenizer
+
+    tokens = AutoTokenizer.from_pretrained(folder)(prompt, return_tensors="pt")
+    return ORTModelForSeq2SeqLM.from_pretrained(folder).generate(**tokens)[0].tolist()
 
 
 def speech(folder, *clips):

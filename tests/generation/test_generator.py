@@ -106,7 +106,13 @@ def test_self_written_text_follows_the_models_own_odds(tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "expected"),
-    [({}, [3, 4, 6, 8]), ({"language": "en", "task": "translate"}, [2, 5, 6, 8])],
+    [
+        ({}, [3, 4, 6, 8]),
+        ({"language": "en", "task": "translate"}, [2, 5, 6, 8]),
+        ({"language": "English"}, [2, 4, 6, 8]),
+        ({"forced_decoder_ids": [[1, 2], [2, 5]]}, [2, 5, 6, 8]),
+        ({"forced_decoder_ids": [[1, None], [2, 4]]}, [3, 4, 6, 8]),
+    ],
 )
 def test_whisper_opens_with_its_language_and_task(tmp_path, settings, expected):
     names = "endoftext startoftranscript en de transcribe translate notimestamps"

@@ -98,3 +98,19 @@ def test_optimum_transcribes_with_a_published_whisper_in_int8(tmp_path):
     chain = own_generator(folder).chain
     prompts = Prompts(DataConfig.of(data=CLIPS / "librivox"), chain=chain, runtime=Runtime())
     assert [chain.text_of(x.feed["decoder_input_ids"][0]) for x in prompts.batches()] == before
+
+
+def test_optimum_translates_with_its_own_merged_export_in_int4(tmp_path):
+    exporter = python_of("optimum"), "-m", "optimum.exporters.onnx"
+    output_of(*exporter, "-m", "google-t5/t5-small", "--no-constant-folding", tmp_path / "t5")
+    for spare in ("decoder_model.onnx", "decoder_with_past_model.onnx"):
+        (tmp_path / "t5" / spare).unlink()
+    things = "house", "garden", "street", "river", "book", "child", "city", "table"
+    texts = [
+        f"translate English to German: The {x} is {y}." for x in things for y in ("old", "far")
+    ]
+    result = onnxq.convert(tmp_path / "t5", precision="int4_weight", data=texts)
+    result.save(out := tmp_path / "int4")
+    assert result.size_bytes < 0.22 * result.original_size_bytes
+    tokens = generated("optimum", "text", out, "translate English to German: The dog is small.")
+    assert "Hund" in own_generator(out).chain.text_of(tokens)

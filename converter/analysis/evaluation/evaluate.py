@@ -168,11 +168,14 @@ def _load_all(models: Sequence[ModelSource | Sequence[ModelSource]]) -> list[Gra
 
 def _require_one_kind(models: list[Graphs], chains: list[Chain | None]) -> None:
     kinds = [chain and (chain.task, chain.encoder is None) for chain in chains]
-    for model in (model for model, kind in zip(models, kinds, strict=True) if kind != kinds[0]):
-        raise OnnxqError(
-            f"{model.label} and {models[0].label} are different kinds of model, and cannot take "
-            "the same samples. Evaluate them one at a time."
-        )
+    for model, kind, chain in zip(models[1:], kinds[1:], chains[1:], strict=True):
+        if kind != kinds[0]:
+            raise OnnxqError(
+                f"{model.label} and {models[0].label} are different kinds of model, and cannot "
+                "take the same samples. Evaluate them one at a time."
+            )
+        if chain and chains[0]:
+            chain.require_tokens_of(chains[0])
 
 
 def _prompts(prompts: Prompts, samples: int | None) -> tuple[Iterator[Batch], int | None]:

@@ -36,12 +36,10 @@ def options_by_graph(graphs: Graphs, config: ConvertConfig) -> list[ConvertConfi
                 )
             for place in places:
                 changes[place].setdefault(key, []).append(own[place])
-    unselected = dict.fromkeys(keys, ())
-    idle = {"skip": ["*"]}
-    return [
-        config.but(**unselected | own | (idle if config.only and "only" not in own else {}))
-        for own in changes
-    ]
+    for change in changes:
+        if config.only and "only" not in change:
+            change["skip"] = ["*"]
+    return [config.but(**dict.fromkeys(keys, ()) | change) for change in changes]
 
 
 def _files_of(graphs: Graphs, place: int, config: ConvertConfig) -> Iterator[tuple[str, Any]]:

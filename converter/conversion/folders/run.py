@@ -29,8 +29,8 @@ _SELF_WRITTEN_SAMPLES = 40
 
 
 def convert_graphs(source: ModelSource, config: ConvertConfig) -> Conversion:
-    if config.plan is None:
-        Scheme.of(config)  # It refuses what the target cannot take, before any file is read.
+    if config.plan is None:  # Refuse what the target cannot take, before any file is read.
+        Scheme.of(config, may_write_data=True)
     graphs = Graphs(source)
     check_outputs(config.files("written"), graphs.files)
     if chains := graphs.chains(config):
@@ -56,7 +56,7 @@ def _generative_parts(
         return Pipeline(graph, own, Stage(Seat(chain, graph, converted, runtime), prompts))
 
     # All are made first, since that is what refuses bad input.
-    options = options_by_graph(graphs, _with_stand_ins(config, prompts))
+    options = options_by_graph(graphs, _with_count(config, chains[0]))
     pipelines, parts = [*map(pipeline, graphs.models, options)], []
     for graph in graphs.models:
         if len(graphs.models) > 1:
@@ -66,12 +66,9 @@ def _generative_parts(
     return parts
 
 
-def _with_stand_ins(config: ConvertConfig, prompts: Prompts) -> ConvertConfig:
-    """With no data, a decoder is calibrated on text that it writes itself."""
-    if not prompts.is_empty:
+def _with_count(config: ConvertConfig, chain: Chain) -> ConvertConfig:
+    """With no data, samples are made up, and no more of them than the precision needs."""
+    if config.data is not None or config.plan is not None or "samples" in config.model_fields_set:
         return config
-    writes = prompts.chain.encoder is None
-    is_fitted = writes and (config.precision is None or PRECISIONS[config.precision].is_quantized)
-    if config.plan is None and "samples" not in config.model_fields_set:
-        config = config.but(samples=_SELF_WRITTEN_SAMPLES if is_fitted else SYNTHETIC_SAMPLES)
-    return config.but(data=prompts) if writes else config
+    is_fitted = chain.encoder is None and PRECISIONS[str(config.precision)].is_quantized
+    return config.but(samples=_SELF_WRITTEN_SAMPLES if is_fitted else SYNTHETIC_SAMPLES)

@@ -5,7 +5,6 @@ from typing import Self
 
 from onnxq.conversion.config import ConvertConfig, StepsConfig
 from onnxq.conversion.fp8_params import parse_fp8_params
-from onnxq.data.source import DataSource
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
 from onnxq.passes.core.precisions import PRECISIONS, Precision
@@ -43,9 +42,11 @@ class Scheme:
     decodes: bool = False
     """Whether the graph runs a token at a time."""
     is_replay: bool = False
+    writes_data: bool = False
+    """Whether it calibrates on text that the model writes itself."""
 
     @classmethod
-    def of(cls, config: ConvertConfig) -> Self:
+    def of(cls, config: ConvertConfig, *, may_write_data: bool = False) -> Self:
         """Fill in what depends on the precision and the target, and refuse what that cannot run."""
         assert config.precision is not None
         precision, target = PRECISIONS[config.precision], target_named(config.target)
@@ -57,7 +58,8 @@ class Scheme:
         if params:
             activations, weights = activations and params.activation_format, params.weight_format
         steps = {step for step in StepsConfig.options() if getattr(config, step)}
-        lacks_data = config.data is None and precision.is_quantized
+        writes_data = may_write_data and config.data is None
+        lacks_data = config.data is None and not writes_data and precision.is_quantized
         if config.loss == "gptq" and lacks_data:
             raise OnnxqError(
                 "--loss gptq rounds weights by what each layer is fed, so it needs --data. "
@@ -80,6 +82,7 @@ class Scheme:
             activation_scale=params.activation_scale if params else None,
             block_size=config.block_size or usual_block,
             cpu_kind=cpu_kind(),
+            writes_data=writes_data,
         )
         _check_target(scheme)
         scheme.require_opset(scheme.opset)
@@ -103,7 +106,7 @@ class Scheme:
 
     @property
     def has_data(self) -> bool:
-        return self.config.data is not None
+        return self.has_real_data or self.writes_data
 
     @property
     def may_raise_layers(self) -> bool:
@@ -113,9 +116,7 @@ class Scheme:
 
     @property
     def has_real_data(self) -> bool:
-        """Text that the model wrote itself is data too, but on fewer of its tokens."""
-        data = self.config.data
-        return self.has_data and not (isinstance(data, DataSource) and data.is_empty)
+        return self.config.data is not None
 
     @property
     def minds_tokens(self) -> bool:

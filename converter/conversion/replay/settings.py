@@ -41,6 +41,8 @@ class Sampling(Config):
     """The length of the data that they were drawn from, or 0 if they were its first."""
     carried: tuple[str, ...] = ()
     """The recurrent states that were carried from sample to sample."""
+    self_written: bool = False
+    """Whether they were text that the model wrote itself."""
 
 
 class Settings(FormatConfig, FittingConfig, StepsConfig, ScopeConfig, ReadingConfig, Sampling):
@@ -56,7 +58,8 @@ def recorded_settings(scheme: Scheme, plan: Plan, sampling: Sampling) -> dict[st
     given |= {key: getattr(scheme, key) for key in ("fallback", "loss", "block_size")}
     for step in StepsConfig.options():
         given[step] = step in (plan.steps if step in _WEIGHT_STEPS else scheme.steps)
-    return Settings.of(**given, **dict(sampling)).model_dump()
+    taken = dict(sampling) | {"self_written": scheme.writes_data}
+    return Settings.of(**given, **taken).model_dump()
 
 
 def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Scheme:
@@ -67,7 +70,7 @@ def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Sc
         if settings.precision is None:
             raise OnnxqError("there is no precision. Add one.")
         merged = config.but(**recorded | {k: changed[k] for k in _FREE_KEYS if k in changed})
-        scheme = _with_own_steps(merged)
+        scheme = _with_own_steps(merged, settings.self_written)
     except OnnxqError as error:
         raise OnnxqError(f"{label}: in its settings, {error}") from error
     # A switch that is left alone looks the same as one set to its default.
@@ -76,7 +79,8 @@ def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Sc
         if key == "loss" and settings.gptq:
             is_same, recorded[key] = as_word(value) == "gptq", "gptq"
         elif key in ("fallback", "loss", "fp8_params", "block_size"):  # Several ways to say one.
-            is_same = replace(_with_own_steps(merged.but(**{key: value})), config=merged) == scheme
+            other = _with_own_steps(merged.but(**{key: value}), settings.self_written)
+            is_same = replace(other, config=merged) == scheme
         else:
             is_same = value == recorded[key]
         if not is_same:
@@ -94,7 +98,7 @@ def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Sc
     return scheme
 
 
-def _with_own_steps(config: ConvertConfig) -> Scheme:
+def _with_own_steps(config: ConvertConfig, is_self_written: bool) -> Scheme:
     """A loss other than gptq turns that step off, but a plan says so for itself."""
     steps = frozenset(step for step in StepsConfig.options() if getattr(config, step))
-    return replace(Scheme.of(config), steps=steps)
+    return replace(Scheme.of(config, may_write_data=is_self_written), steps=steps)
