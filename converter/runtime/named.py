@@ -9,6 +9,7 @@ from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import all_values, is_constant
 from onnxq.passes.core.metadata import read_record
 from onnxq.passes.core.protos import infer_types
+from onnxq.passes.lower.join_products import PartProducts
 from onnxq.passes.simplify.name_nodes import NameNodes
 from onnxq.passes.simplify.store_constants import StoreConstants
 from onnxq.runtime.support import lower_to_runnable_opset
@@ -24,7 +25,7 @@ class Named:
 
 
 def named_copy(source: ir.Model, label: str) -> Named:
-    """Return a copy that computes what `source` does, node for node."""
+    """Return a copy that computes what `source` does, with a node for each layer."""
     model = source.clone()
     lower_to_runnable_opset(model, label)
     for function in model.functions.values():
@@ -32,10 +33,11 @@ def named_copy(source: ir.Model, label: str) -> Named:
         function.opset_imports.update(model.opset_imports)
     if model.functions:
         run_passes(model, InlinePass())
+    if (record := read_record(model, label)) and record.lowered.joined:
+        run_passes(model, PartProducts(record.lowered.joined))
     naming = NameNodes()
     run_passes(model, naming, StoreConstants())
     infer_afresh(model)
-    record = read_record(model, label)
     return Named(model, naming.aliases | (record.aliases if record else {}))
 
 

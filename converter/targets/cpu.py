@@ -17,6 +17,7 @@ from onnxq.passes.lower.fuse_gelu import FuseGelu
 from onnxq.passes.lower.guard_fusions import GuardFusions
 from onnxq.passes.lower.integer_operands import IntegerOperands
 from onnxq.passes.lower.integer_products import IntegerProducts
+from onnxq.passes.lower.join_products import JoinProducts
 from onnxq.passes.lower.plain_products import PlainProducts, has_packed_kernel
 from onnxq.passes.lower.prune_rows import PruneRows
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
@@ -66,6 +67,7 @@ def _lowering(plan: Plan) -> list[Pass]:
         ShapeBiases(shaped),
         ShieldFloatLayers(),
         GuardFusions(),
+        JoinProducts(packed if plan.decodes else ()),
     ]
 
 

@@ -21,7 +21,7 @@ class NumberFormat:
     is_symmetric: bool = True
     """Whether its zero point is fixed, rather than fitted to the range."""
     has_signed_scale: bool = False
-    """Whether a scale's sign turns the longer end towards the peak. It stores no zero point."""
+    """Whether a scale's sign turns the longer end towards the peak."""
 
     @property
     def is_float(self) -> bool:

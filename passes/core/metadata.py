@@ -42,6 +42,8 @@ class LoweredForms:
     """By layer, the node that computes it along with another."""
     single_rows: dict[str, int] = field(default_factory=dict)
     """By tensor, the one row of the original's that it holds: 0 or -1."""
+    joined: dict[str, list[str]] = field(default_factory=dict)
+    """By Split, the layers whose results it takes from one product."""
 
 
 def lowered_forms(model: ir.Model) -> LoweredForms:
@@ -76,7 +78,9 @@ def copy_descriptions(old: ir.Model, new: ir.Model) -> None:
 
 
 def write_record(model: ir.Model, record: Record) -> None:
-    content = {"version": RECORD_VERSION} | asdict(record)
+    content: dict[str, Any] = {"version": RECORD_VERSION} | asdict(record)
+    if not record.lowered.joined:  # The release before would take the key for damage.
+        del content["lowered"]["joined"]
     model.metadata_props[RECORD_KEY] = json.dumps(content, separators=(",", ":"))
 
 

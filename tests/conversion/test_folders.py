@@ -52,6 +52,13 @@ def test_a_decoders_int4_runs_on_the_packed_kernel_with_no_zero_points(made, tmp
     onnxq.convert(made / "lm", precision="int4_weight", data=made / "text.txt").save(tmp_path / "o")
     products = [x for x in kernels(tmp_path / "o/model.onnx", tmp_path) if "MatMul" in x.op_type]
     assert {(x.op_type, len([*filter(None, x.input)])) for x in products} == {("MatMulNBits", 3)}
+    # Query, key and value share one, and are still compared one by one.
+    layers = onnxq.compare(made / "lm", tmp_path / "o", data=made / "text.txt", samples=2).layers
+    assert (len(products), len(layers)) == (7, 11)
+    assert all(15 < x.isolated.sqnr_db < 35 and x.precision == "int4_weight" for x in layers)
+    assert [x.name for x in onnxq.inspect(tmp_path / "o").layers if x.op == "MatMul"] == [
+        x.name for x in layers
+    ]
 
 
 def test_the_most_sensitive_layer_takes_8_bits_and_a_replay_gives_the_same_bytes(tmp_path):

@@ -163,10 +163,13 @@ class _Fitter:
         if neighbours := self._neighbours(layers):
             neighbours.limit(points)
 
+        # Even zeros cost a decoder's kernel time.
+        is_packed = self._scheme.decodes and not (entry.rounds_inputs or grid.is_float)
+        has_zero_point = not (is_packed and grid.is_symmetric)
         stored = FittedWeight(
             values=first.from_matrix(grid.store(points)),
             scale=granularity.stored(scale),
-            zero_point=None if grid.has_signed_scale else grid.store(granularity.stored(zero)),
+            zero_point=grid.store(granularity.stored(zero)) if has_zero_point else None,
             axis=granularity.axis,
             block_size=granularity.block_size,
         )
