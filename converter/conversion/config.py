@@ -45,6 +45,9 @@ class FormatConfig(Config):
     fallback: Annotated[
         str | None, Choice("The type of what is not quantized: {}.", words=("fp16", "fp32"))
     ] = None
+    io_type: Annotated[
+        str | None, Choice("The type of float inputs and outputs: {}.", words=("fp16", "fp32"))
+    ] = None
     fp8_params: Annotated[
         str | None,
         Text(

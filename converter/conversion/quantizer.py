@@ -105,6 +105,7 @@ class Quantizer:
                 label,
                 precision=precision,
                 max_opset=scheme.config.max_opset,
+                adapting=scheme.target.preparation(),
             )
         self.float_model = self._prepared.model
         self._ties = {} if scheme.is_first_release else shared_weights(self.float_model)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnxq.targets.target import Target
 
-TARGETS = ("cpu", "tensorrt", "openvino")
+TARGETS = ("cpu", "tensorrt", "openvino", "web")
 
 
 def target_named(name: str) -> "Target":

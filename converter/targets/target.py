@@ -3,8 +3,9 @@
 Each target fills one in, in a file of its own. docs/targets.md gives the sources.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import onnx_ir as ir
 
@@ -18,6 +19,19 @@ FNUZ_TYPES = frozenset({ir.DataType.FLOAT8E4M3FNUZ, ir.DataType.FLOAT8E5M2FNUZ})
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
+
+
+Severity = Literal["refused", "slow"]
+
+
+@dataclass(frozen=True)
+class Breach:
+    """What is wrong with a node, and then what to do about it."""
+
+    message: str
+    severity: Severity = "refused"
+    falls_back: bool = False
+    """Whether the runtime can leave the node to the CPU."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,8 @@ class Target:
     """How messages name the runtime."""
     provider: str
     """The ONNX Runtime provider that takes its files as they are, by its short name."""
+    preparation: Callable[[], Sequence[Pass]] = tuple
+    """The passes that bring a float graph into the operators that it has."""
     lowering: Callable[[Plan], Sequence[Pass]] = lambda _: ()
     """The passes that adapt portable QDQ to it."""
     wanted_opset: Callable[[ir.Model, Plan], int] = lambda *_: 0
@@ -52,6 +68,13 @@ class Target:
     """Those that stand in for them in a graph that runs a token at a time."""
 
     # What it takes
+    rules: Sequence[Callable[[ir.Node], Iterable[Breach]]] = ()
+    """Those of its own, beyond what the fields here say."""
+    lacking_precisions: Mapping[str, str] = field(default_factory=dict)
+    """Why `convert` writes none of these for it."""
+    obstacle: Callable[[ir.Node, str], str] = lambda *_: ""
+    """Why it cannot take a layer in a precision, or the empty string."""
+    opsets: range = range(1, 1000)
     refused_ops: frozenset[str] = frozenset()
     """Of the standard operators."""
     domains: Mapping[str, frozenset[str] | None]
@@ -73,6 +96,8 @@ class Target:
     has_padded_matrices: bool = True
     """Whether it compiles a product with a narrow weight of the shape [1, 1, K, N]."""
     has_half_scales: bool = True
+    has_half_integer_kernels: bool = False
+    """Whether integer kernels read and write fp16, so that they need no float32 around them."""
     has_int8_lookups: bool = True
     """Whether Gather and Cast take int8, as a narrow embedding table needs."""
 
@@ -86,6 +111,8 @@ class Target:
     """By the kind of CPU. Without them, every layer that can computes in integers."""
     integer_layers: frozenset[str]
     """Layers that have an integer kernel."""
+    quantizes_attention: bool = False
+    """Whether it wants both of an attention's products quantized."""
     requantizing_layers: frozenset[str] = frozenset()
     """Layers whose integer kernel needs a QuantizeLinear on its result."""
     dynamic_layers: frozenset[str] = frozenset()

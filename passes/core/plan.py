@@ -114,6 +114,8 @@ class Plan:
     """How many times range search counts the error of a clipped value."""
     decodes: bool = False
     """Whether the graph runs a token at a time, so that reading its weights takes the time."""
+    io_type: str | None = None
+    """The float type of the inputs and outputs, if not the original's."""
 
     @property
     def integer_layers(self) -> list[str]:

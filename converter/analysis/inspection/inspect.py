@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from onnxq.analysis.config import InspectConfig
 from onnxq.analysis.inspection.macs import is_counted, macs_of, omissions, total_macs
-from onnxq.analysis.inspection.refusals import Finding, refusals
-from onnxq.analysis.inspection.result import Inspection, LayerFacts, Port, Problem, Severity
+from onnxq.analysis.inspection.refusals import breaches, refusals
+from onnxq.analysis.inspection.result import Inspection, LayerFacts, Port, Problem
 from onnxq.analysis.inspection.shapes import ShapeSolver, assume_sizes
 from onnxq.analysis.inspection.slowness import slow_layers
 from onnxq.analysis.inspection.storage import count_parameters, size_by_type, type_name
@@ -22,7 +22,7 @@ from onnxq.passes.core.protos import flaw_of
 from onnxq.runtime.named import named_copy
 from onnxq.runtime.versions import oldest_runtime
 from onnxq.targets.names import target_named
-from onnxq.targets.target import Target
+from onnxq.targets.target import Breach, Target
 
 # What a node with missing or mistyped parts raises. Other commands have a runtime refuse it first.
 _MALFORMED = (AssertionError, LookupError, TypeError, ValueError, ir.passes.PassError)
@@ -62,8 +62,9 @@ def _inspect(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> I
     problems = []
     if rules:
         # Before any size is assumed, so that no problem rests on a guess.
-        problems += _grouped("refused", refusals(source.model, flat, rules))
-        problems += _grouped("slow", slow_layers(flat, rules))
+        refused = ((node, Breach(text)) for node, text in refusals(source.model, flat, rules))
+        slow = ((node, Breach(text, "slow")) for node, text in slow_layers(flat, rules))
+        problems = _grouped([*refused, *breaches(flat, rules), *slow])
     assumptions = assume_sizes(flat, shape)
     solver = ShapeSolver(opset_of(flat))
     solver.solve(flat.graph)
@@ -89,11 +90,11 @@ def _inspect(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> I
     )
 
 
-def _grouped(severity: Severity, findings: Iterable[Finding]) -> list[Problem]:
-    nodes: dict[str, dict[str, None]] = {}
-    for node, message in findings:
-        nodes.setdefault(message, {}).update({name_of(node): None} if node else {})
-    return [Problem(severity, message, list(names)) for message, names in nodes.items()]
+def _grouped(findings: Iterable[tuple[ir.Node | None, Breach]]) -> list[Problem]:
+    nodes: dict[Breach, dict[str, None]] = {}
+    for node, breach in findings:
+        nodes.setdefault(breach, {}).update({name_of(node): None} if node else {})
+    return [Problem(x.severity, x.message, list(names), x.falls_back) for x, names in nodes.items()]
 
 
 def _port(value: ir.Value) -> Port:

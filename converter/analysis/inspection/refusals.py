@@ -22,7 +22,7 @@ from onnxq.passes.core.graph import (
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 from onnxq.targets.shapes import is_padded_matrix
-from onnxq.targets.target import Target
+from onnxq.targets.target import Breach, Target
 
 Finding = tuple[ir.Node | None, str]
 
@@ -47,6 +47,12 @@ def refusals(source: ir.Model, flat: ir.Model, target: Target) -> Iterator[Findi
     for node in flat.graph.all_nodes():
         for check in (_operator, _layer, _types, _rounding):
             yield from ((node, message) for message in check(node, target))
+
+
+def breaches(flat: ir.Model, target: Target) -> Iterator[tuple[ir.Node, Breach]]:
+    """Yield what the target's own rules find."""
+    for node in flat.graph.all_nodes():
+        yield from ((node, breach) for rule in target.rules for breach in rule(node))
 
 
 def reconversion(target: Target) -> str:

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from onnxq.generation.graphs import prefixed
-
-Severity = Literal["refused", "slow"]
+from onnxq.targets.target import Severity
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,8 @@ class Problem:
     severity: Severity
     message: str
     nodes: list[str]
+    falls_back: bool = False
+    """Whether the runtime can leave these nodes to the CPU."""
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str], ti
     """Start a plan in which every layer that can has the precision that was asked for."""
     plan = Plan(scheme.precision.name, scheme.fallback, half_type=scheme.half_type or "fp16")
     plan.target, plan.max_opset = scheme.target.name, scheme.config.max_opset
-    plan.decodes = scheme.decodes
+    plan.decodes, plan.io_type = scheme.decodes, scheme.config.io_type
     layers = layers_of(prepared.model)
     has_weights = any(layer.weight for layer in layers.values())
     for name, layer in layers.items():
@@ -109,9 +109,10 @@ def _obstacle(layer: Layer, scheme: Scheme, has_weights: bool) -> str:
         return "it reads part of a weight that others read too, which is stored narrow once"
     elif scheme.activation_format is None:
         return "it has no stored weight on the right"
-    elif has_weights and not scheme.config.full_integer and _is_attention(layer):
+    elif has_weights and not scheme.quantizes_attention and _is_attention(layer):
         return "it is an attention product, which has no weight to shrink"
-    return lack_of_gain(layer.node, scheme.precision.name, scheme.target)
+    name, target = scheme.precision.name, scheme.target
+    return target.obstacle(layer.node, name) or lack_of_gain(layer.node, name, target)
 
 
 def _block_size(layer: Layer, scheme: Scheme) -> int | None:

@@ -156,18 +156,34 @@ class Scheme:
         return "fp16" if self.fallback == "fp16" or self.config.keep_fp16 else None
 
     @property
+    def has_half_scales(self) -> bool:
+        """Whether quantized layers read and write fp16."""
+        may = not self.is_integer or self.target.has_half_integer_kernels
+        return may and self.fallback == "fp16"
+
+    @property
+    def quantizes_attention(self) -> bool:
+        is_wanted = self.target.quantizes_attention and not self.is_first_release
+        return is_wanted or self.config.full_integer
+
+    @property
     def opset(self) -> int:
         """The lowest opset that has every operator and type that will be written."""
         if self.is_cast:
             return FLOAT_TYPES[self.precision.name].opset
-        has_half_scales = self.fallback == "fp16" and not self.is_integer
         grids = (FORMATS[name] for name in (self.weight_format, self.activation_format) if name)
-        return max(*(grid.opset for grid in grids), _HALF_SCALES_OPSET * has_half_scales)
+        return max(*(grid.opset for grid in grids), _HALF_SCALES_OPSET * self.has_half_scales)
 
 
 def _check_target(scheme: Scheme) -> None:
     target, block_size = scheme.target, scheme.block_size
     subject = f"{target.title} (--target {target.name})"
+    if reason := target.lacking_precisions.get(scheme.precision.name):
+        taken = [name for name in PRECISIONS if name not in target.lacking_precisions]
+        raise OnnxqError(
+            f"{subject} takes no {scheme.precision.name}: {reason}. "
+            f"Choose one of {', '.join(taken)}."
+        )
     for grid in (FORMATS[x] for x in (scheme.activation_format, scheme.weight_format) if x):
         if grid.onnx_type not in target.refused_types:
             continue

@@ -8,7 +8,7 @@ from onnxq.conversion.preparation.float_types import compute_in_float32
 from onnxq.conversion.preparation.max_opset import within_opset
 from onnxq.conversion.preparation.opsets import with_opset
 from onnxq.data.inputs import InputSpec
-from onnxq.passes.core.editor import run_passes
+from onnxq.passes.core.editor import Pass, run_passes
 from onnxq.passes.core.graph import fed_inputs, is_op, name_of
 from onnxq.passes.core.overlaps import overlapping_weights
 from onnxq.passes.core.precisions import Precision
@@ -38,6 +38,7 @@ def prepare(
     precision: Precision | None = None,
     max_opset: int | None = None,
     keeps_norms: bool = False,
+    adapting: Sequence[Pass] = (),
 ) -> Named:
     """Return a simplified copy. A tensor that keeps its name keeps its meaning.
 
@@ -64,6 +65,8 @@ def prepare(
         run_passes(model, NormalizeGemm())
     model.meta[FOLDED] = before - _computed(model)
     infer_afresh(model)
+    if adapting and run_passes(model, *adapting):
+        infer_afresh(model)
     return Named(model, original.aliases)
 
 

@@ -72,7 +72,7 @@ class Replay:
         pinned = {node.name: node.reason or _EDITED for node in nodes}
         if document.model.fingerprint is None:
             return dict(found) | pinned
-        if scheme.is_cast or (scheme.fallback == "fp16" and not scheme.is_integer):
+        if scheme.is_cast or scheme.has_half_scales:
             return pinned
         checked = {name for name, layer in in_half.items() if layer.reason}
         return {name: found[name] for name in plan.layers.keys() & found.keys() - checked} | pinned
