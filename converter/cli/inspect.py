@@ -26,7 +26,8 @@ _STYLES = {"refused": "bold red", "slow": "yellow"}
 def inspect(model: Location, as_json: bool, **settings: Any) -> None:
     """Show a model's layers, sizes and cost, without running it.
 
-    With --target, the exit status is 1 if that runtime would refuse the model.
+    It ends with whether the model runs on each runtime. With --target it lists that one's
+    problems instead, and the exit status is 1 if it would refuse the model.
 
     \b
     Examples:
@@ -43,7 +44,8 @@ def inspect(model: Location, as_json: bool, **settings: Any) -> None:
         _print_layers(result)
         console.say(shown(model), "bold")
         _print_facts(result)
-        _print_problems(result)
+        console.say()
+        (_print_problems if result.target else _print_runtimes)(result)
     if result.is_refused:
         sys.exit(1)
 
@@ -84,10 +86,13 @@ def _described(port: "Port") -> str:
     return f"{port.name}: {port.type} [{','.join(sizes)}]"
 
 
+def _print_runtimes(result: "Inspection") -> None:
+    for fit in result.runtimes:
+        why = f": {fit.reason.removesuffix('.')}" if fit.reason else ""
+        console.say(f"  {fit.target:<12}{fit.status}{why}" + (f" ({fit.node})" if fit.node else ""))
+
+
 def _print_problems(result: "Inspection") -> None:
-    if result.target is None:
-        return
-    console.say()
     for problem in result.problems:
         console.say(
             f"{problem.severity.capitalize()}: {problem.message}", _STYLES[problem.severity]

@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from onnxq.analysis.config import InspectConfig
 from onnxq.analysis.inspection.macs import is_counted, macs_of, omissions, total_macs
-from onnxq.analysis.inspection.refusals import breaches, refusals
+from onnxq.analysis.inspection.refusals import findings
 from onnxq.analysis.inspection.result import Inspection, LayerFacts, Port, Problem
+from onnxq.analysis.inspection.runtimes import MALFORMED, MALFORMED_REASON, runtime_fits
 from onnxq.analysis.inspection.shapes import ShapeSolver, assume_sizes
 from onnxq.analysis.inspection.slowness import slow_layers
 from onnxq.analysis.inspection.storage import count_parameters, size_by_type, type_name
@@ -24,9 +25,6 @@ from onnxq.runtime.versions import oldest_runtime
 from onnxq.targets.names import target_named
 from onnxq.targets.target import Breach, Target
 
-# What a node with missing or mistyped parts raises. Other commands have a runtime refuse it first.
-_MALFORMED = (AssertionError, LookupError, TypeError, ValueError, ir.passes.PassError)
-
 
 def inspect(
     model: ModelSource, *, target: str | None = None, shape: ShapeOption = None
@@ -34,7 +32,7 @@ def inspect(
     """Describe `model`, a file, a folder or an `onnx.ModelProto`, without running it.
 
     The keywords are the flags of `onnxq inspect`. A refusal by `target` raises nothing: it is in
-    the result's `problems`, and sets `is_refused`.
+    the result's `problems`, and sets `is_refused`. With no `target`, `runtimes` says where it runs.
     """
     config = InspectConfig.of(target=target, shape=shape)
     rules = target_named(config.target) if config.target else None
@@ -48,9 +46,9 @@ def inspect(
 def _checked(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> Inspection:
     try:
         return _inspect(source, rules, shape)
-    except _MALFORMED as error:
+    except MALFORMED as error:
         # Checked only now, since runtimes accept many models that the checker does not.
-        flaw = flaw_of(source.model) or "A node lacks an input or an attribute of its operator."
+        flaw = flaw_of(source.model) or MALFORMED_REASON
         raise OnnxqError(
             f"{source.label} is not a valid ONNX model: {flaw} Export it again."
         ) from error
@@ -59,12 +57,11 @@ def _checked(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> I
 def _inspect(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> Inspection:
     named = named_copy(source.model, source.label)
     flat = named.model
-    problems = []
+    # Before any size is assumed, so that no problem rests on a guess.
+    problems, runtimes = [], [] if rules else runtime_fits(source.model, flat)
     if rules:
-        # Before any size is assumed, so that no problem rests on a guess.
-        refused = ((node, Breach(text)) for node, text in refusals(source.model, flat, rules))
         slow = ((node, Breach(text, "slow")) for node, text in slow_layers(flat, rules))
-        problems = _grouped([*refused, *breaches(flat, rules), *slow])
+        problems = _grouped([*findings(source.model, flat, rules), *slow])
     assumptions = assume_sizes(flat, shape)
     solver = ShapeSolver(opset_of(flat))
     solver.solve(flat.graph)
@@ -87,6 +84,7 @@ def _inspect(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> I
         problems=problems,
         ir_version=source.model.ir_version,
         oldest_onnxruntime=oldest_runtime(source.model),
+        runtimes=runtimes,
     )
 
 

@@ -41,18 +41,33 @@ def refusals(source: ir.Model, flat: ir.Model, target: Target) -> Iterator[Findi
     if target.is_onnx_runtime and opset_of(source) > opset_of(flat):
         limit = f"{target.title} runs up to opset {opset_of(flat)}"
         yield None, f"{limit}, and this is {opset_of(source)}. {remedy}"
+    if opset_of(source) and opset_of(source) not in (opsets := target.opsets):
+        limit = f"{target.title} takes opsets {opsets[0]} to {opsets[-1]}"
+        yield None, f"{limit}, and this is {opset_of(source)}. {remedy}"
     calls_functions = any(n.op_identifier() in source.functions for n in source.graph.all_nodes())
     if calls_functions and not target.has_functions:
         yield None, f"{target.title} does not read a model's own functions. {remedy}"
+    checks = [_operator, _types, _rounding]
+    # Reading a layer's precision is what takes the time in a large graph.
+    checks += [_layer] if target.refused_precisions or not target.has_padded_matrices else []
     for node in flat.graph.all_nodes():
-        for check in (_operator, _layer, _types, _rounding):
-            yield from ((node, message) for message in check(node, target))
+        for check in checks:
+            for message in check(node, target):
+                yield node, message
 
 
 def breaches(flat: ir.Model, target: Target) -> Iterator[tuple[ir.Node, Breach]]:
     """Yield what the target's own rules find."""
-    for node in flat.graph.all_nodes():
+    for node in flat.graph.all_nodes() if target.rules else ():
         yield from ((node, breach) for rule in target.rules for breach in rule(node))
+
+
+def findings(
+    source: ir.Model, flat: ir.Model, target: Target
+) -> Iterator[tuple[ir.Node | None, Breach]]:
+    """Yield the refusals, and then the breaches."""
+    yield from ((node, Breach(text)) for node, text in refusals(source, flat, target))
+    yield from breaches(flat, target)
 
 
 def reconversion(target: Target) -> str:

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from onnxq.generation.graphs import prefixed
 from onnxq.targets.target import Severity
+
+RUNS, RUNS_PARTLY, DOES_NOT_LOAD = _STATUSES = ("runs", "runs partly on the CPU", "does not load")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,16 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class RuntimeFit:
+    """What a target's rules make of the whole model, with the first reason and its node."""
+
+    target: str
+    status: str
+    reason: str | None = None
+    node: str | None = None
+
+
+@dataclass(frozen=True)
 class Inspection:
     inputs: list[Port]
     outputs: list[Port]
@@ -57,6 +69,8 @@ class Inspection:
     problems: list[Problem]
     ir_version: int = 0
     oldest_onnxruntime: str | None = None
+    runtimes: list[RuntimeFit] = field(default_factory=list)
+    """One for each target, if none was named."""
 
     @classmethod
     def of_graphs(cls, parts: Mapping[str, "Inspection"]) -> "Inspection":
@@ -65,6 +79,10 @@ class Inspection:
         def joined(key: str) -> list[Any]:
             return [prefixed(x, p) for p, part in parts.items() for x in getattr(part, key)]
 
+        fits = (
+            [replace(x, node=x.node and prefix + x.node) for x in part.runtimes]
+            for prefix, part in parts.items()
+        )
         every, sizes = parts.values(), Counter[str]()
         for part in every:
             sizes.update(part.size_by_type)
@@ -82,6 +100,10 @@ class Inspection:
                 replace(x, nodes=[prefix + node for node in x.nodes])
                 for prefix, part in parts.items()
                 for x in part.problems
+            ],
+            runtimes=[
+                max(by_graph, key=lambda x: _STATUSES.index(x.status))
+                for by_graph in zip(*fits, strict=True)
             ],
         )
 

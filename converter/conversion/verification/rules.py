@@ -1,8 +1,10 @@
 """Holding a result to the rules of a target that cannot be asked to load it."""
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
-from onnxq.analysis.inspection.refusals import refusals
+from onnxq.analysis.inspection.refusals import Finding, findings
 from onnxq.passes.core.errors import VerificationError
 from onnxq.runtime.named import named_copy
 from onnxq.targets.target import Target
@@ -10,9 +12,9 @@ from onnxq.targets.target import Target
 
 def check_rules(original: ir.Model, label: str, converted: ir.Model, target: Target) -> None:
     """Raise for a refusal that the original did not have, as an edited plan can bring about."""
-    if not (found := list(refusals(converted, converted, target))):
+    if not (found := list(_refused(converted, converted, target))):
         return
-    inherited = {text for _, text in refusals(original, named_copy(original, label).model, target)}
+    inherited = {text for _, text in _refused(original, named_copy(original, label).model, target)}
     for node, text in found:
         if text not in inherited:
             where = f" at {node.name}" if node else ""
@@ -21,3 +23,8 @@ def check_rules(original: ir.Model, label: str, converted: ir.Model, target: Tar
                 f"was written: {text.partition('. ')[0]}. Undo that edit of the plan, or leave the "
                 "layer out with --skip."
             )
+
+
+def _refused(source: ir.Model, flat: ir.Model, target: Target) -> Iterator[Finding]:
+    found = findings(source, flat, target)
+    return ((node, breach.message) for node, breach in found if breach.severity == "refused")

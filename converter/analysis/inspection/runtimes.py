@@ -1,0 +1,36 @@
+"""Where a model runs: one answer for each target, by its rules."""
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from onnxq.analysis.inspection.refusals import findings
+from onnxq.analysis.inspection.result import DOES_NOT_LOAD, RUNS, RUNS_PARTLY, RuntimeFit
+from onnxq.passes.core.graph import name_of
+from onnxq.targets.names import TARGETS, target_named
+from onnxq.targets.target import Breach
+
+# What a node with missing or mistyped parts raises. Other commands have a runtime refuse it first.
+MALFORMED = (AssertionError, LookupError, TypeError, ValueError, ir.passes.PassError)
+MALFORMED_REASON = "A node lacks an input or an attribute of its operator."
+
+
+def runtime_fits(source: ir.Model, flat: ir.Model) -> list[RuntimeFit]:
+    return [_fit(name, findings(source, flat, target_named(name))) for name in TARGETS]
+
+
+def _fit(target: str, found: Iterable[tuple[ir.Node | None, Breach]]) -> RuntimeFit:
+    fit = RuntimeFit(target, RUNS)
+    try:
+        for node, breach in found:
+            cause = (
+                breach.message.partition(". ")[0].removesuffix(".") + ".",
+                node and name_of(node),
+            )
+            if breach.severity == "refused" and not breach.falls_back:
+                return RuntimeFit(target, DOES_NOT_LOAD, *cause)
+            if breach.falls_back and fit.status == RUNS:
+                fit = RuntimeFit(target, RUNS_PARTLY, *cause)
+    except MALFORMED:
+        return RuntimeFit(target, DOES_NOT_LOAD, MALFORMED_REASON)
+    return fit
