@@ -44,8 +44,8 @@ def refusals(source: ir.Model, flat: ir.Model, target: Target) -> Iterator[Findi
     if opset_of(source) and opset_of(source) not in (opsets := target.opsets):
         limit = f"{target.title} takes opsets {opsets[0]} to {opsets[-1]}"
         yield None, f"{limit}, and this is {opset_of(source)}. {remedy}"
-    calls_functions = any(n.op_identifier() in source.functions for n in source.graph.all_nodes())
-    if calls_functions and not target.has_functions:
+    calls = (node.op_identifier() in source.functions for node in source.graph.all_nodes())
+    if source.functions and not target.has_functions and any(calls):
         yield None, f"{target.title} does not read a model's own functions. {remedy}"
     checks = [_operator, _types, _rounding]
     # Reading a layer's precision is what takes the time in a large graph.

@@ -23,10 +23,8 @@ def _fit(target: str, found: Iterable[tuple[ir.Node | None, Breach]]) -> Runtime
     fit = RuntimeFit(target, RUNS)
     try:
         for node, breach in found:
-            cause = (
-                breach.message.partition(". ")[0].removesuffix(".") + ".",
-                node and name_of(node),
-            )
+            reason = breach.message.partition(". ")[0].removesuffix(".")
+            cause = f"{reason}.", name_of(node) if node else None
             if breach.severity == "refused" and not breach.falls_back:
                 return RuntimeFit(target, DOES_NOT_LOAD, *cause)
             if breach.falls_back and fit.status == RUNS:
