@@ -127,8 +127,12 @@ class Target:
     """Those in which a Conv takes in a residual Add, if the skip input alone is rounded."""
     needs_bare_branches: bool = False
     """Whether rounding the Add's other input too prevents that."""
+    fuses_as_written: bool = False
+    """Whether its kernels follow the file's types and Q/DQ, so that a stray Cast parts them."""
     has_int32_biases: bool = False
     """Whether integer kernels take a bias only as int32, so that a float one is in their way."""
+    bounds_weights: bool = True
+    """Whether its integer kernels may be x86's, whose sums saturate unless weights are bounded."""
     pairs_within_taps: bool = False
     """Whether its x86 kernels add channels in pairs at each tap, those of ConvTranspose too."""
 
