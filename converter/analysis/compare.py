@@ -14,6 +14,7 @@ from onnxq.analysis.reporting.page import render_page
 from onnxq.analysis.scoring import Scorer
 from onnxq.data.batches import Batch, Data
 from onnxq.data.config import ShapeOption
+from onnxq.data.inputs import input_specs
 from onnxq.data.source import DataSource
 from onnxq.data.split import SYNTHETIC_SAMPLES
 from onnxq.data.streams import with_states
@@ -28,6 +29,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
 from onnxq.runtime.config import Libraries
 from onnxq.runtime.session import Runtime
+from onnxq.targets.foreign import open_guarded
 
 logger = logging.getLogger("onnxq")
 
@@ -86,7 +88,7 @@ def compare(
     count = SYNTHETIC_SAMPLES if samples is None and config.data is None else config.samples
     *_, (original, rival) = pairs.items()
     rivals = {graph.label: other.model for graph, other in pairs.items()}
-    seats = [Seat(chain, graph, rivals, runtime) for graph in pairs] if chain else []
+    seats = [Seat(chain, graph, rivals, runtime, open_guarded) for graph in pairs] if chain else []
     if chain:
         for other in second.chains(config)[:1] if second.layout else ():
             other.require_tokens_of(chain)
@@ -116,7 +118,8 @@ def _batches(
     source: DataSource, original: LoadedModel, rival: LoadedModel, count: int, runtime: Runtime
 ) -> Spool[Batch]:
     # The converted model's inputs, since convert's --shape may have fixed them.
-    inputs = source.inputs_of(rival.model)
+    own = {spec.name: spec for spec in input_specs(original.model)}
+    inputs = [spec.as_wide_as(own[spec.name]) for spec in source.inputs_of(rival.model)]
     if source.is_empty:
         return Spool(synthetic_batches(original.model, inputs, count, _SEED, runtime))
     [given] = source.parts(inputs, [count])

@@ -29,7 +29,7 @@ from onnxq.runtime.recent import Recent
 from onnxq.runtime.session import Runtime, Session, is_large
 from onnxq.runtime.sharing import shelf_for
 from onnxq.runtime.support import computes_in
-from onnxq.targets.foreign import lowered_for
+from onnxq.targets.foreign import open_guarded
 from onnxq.tasks.config import TaskConfig
 from onnxq.tasks.metrics import flattened
 from onnxq.tasks.probe import Outputs
@@ -40,11 +40,13 @@ _SHARED_BYTES = 2**27
 
 def outputs_of(runner: Runner, batch: Batch) -> Outputs:
     """Run a batch, and leave out the rows that only fill it."""
-    return {name: batch.real_rows(_unzipped(x)) for name, x in runner.run(batch).items()}
+    return {name: batch.real_rows(_plain(x)) for name, x in runner.run(batch).items()}
 
 
-def _unzipped(output: Any) -> Any:
-    """A ZipMap gives each row's scores as a dict by class."""
+def _plain(output: Any) -> Any:
+    """A ZipMap gives each row's scores as a dict by class. float16 would overflow in a task."""
+    if is_array(output, "f") and output.dtype == np.float16:
+        return output.astype(np.float32)
     is_zipped = isinstance(output, list) and output and isinstance(output[0], dict)
     return np.array([flattened(row) for row in output], np.float32) if is_zipped else output
 
@@ -65,7 +67,7 @@ def _openers(
     """
 
     def default() -> Session:
-        return runtime.open(lowered_for(runtime.provider, model, label), label, is_timed=is_timed)
+        return open_guarded(runtime, model, label, is_timed=is_timed)
 
     if not computes_in(model, ir.DataType.FLOAT16):
         return {_DEFAULT: default}

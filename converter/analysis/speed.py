@@ -30,7 +30,9 @@ def paces_of(
 ) -> list[Pace]:
     if generators := [runner for runner in runners if isinstance(runner, Generator)]:
         return _token_paces(generators, feed, budget_s)
-    calls = [partial(x.session.run, feed) for x in runners if isinstance(x, Stream)]
+    calls = [
+        partial(x.session.run, x.session.typed(feed)) for x in runners if isinstance(x, Stream)
+    ]
     if most_runs:
         start = time.perf_counter()
         calls[-1]()

@@ -14,6 +14,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.metadata import Record, Rescaling, lowered_forms, write_record
 from onnxq.passes.core.plan import Plan
+from onnxq.passes.quantize.cast_ends import CastEnds
 from onnxq.passes.quantize.cast_floats import CastFloats
 from onnxq.passes.quantize.narrow_constants import NarrowConstants
 from onnxq.passes.quantize.quantize_activations import QuantizeActivations
@@ -22,6 +23,8 @@ from onnxq.passes.quantize.quantize_weights import QuantizeWeights
 from onnxq.passes.quantize.share_weights import ShareWeights
 from onnxq.runtime.versions import declare_oldest_versions
 from onnxq.targets.names import target_named
+
+_END_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
 def rewrite(
@@ -36,6 +39,7 @@ def rewrite(
         model,
         *quantizing_passes(plan, fitted),
         *([ShareWeights(transposes_int8=target.has_int8_lookups)] if fitted.has_ties else []),
+        *_casting_ends(plan),
         *target.lowering(plan),
     )
     aliases = {name: layer.alias for name, layer in plan.layers.items()}
@@ -43,6 +47,13 @@ def rewrite(
     record = Record(plan.precision, aliases, list(rescalings), plan.target, lowered_forms(model))
     write_record(model, record)
     return model
+
+
+def _casting_ends(plan: Plan) -> list[Pass]:
+    if plan.io_type is None:
+        return []
+    wanted = FLOAT_TYPES[plan.io_type].onnx_type
+    return [CastEnds(wanted, own) for own in _END_TYPES if own != wanted]
 
 
 def quantizing_passes(plan: Plan, fitted: Fitted) -> list[Pass]:
@@ -53,5 +64,11 @@ def quantizing_passes(plan: Plan, fitted: Fitted) -> list[Pass]:
         QuantizeActivations(plan, plan.steps.get(SKIP_STEP, ())),
         QuantizeWeights(fitted.weights),
         NarrowConstants(fitted.others),
-        CastFloats(plan.half_nodes, half, plan.float32, casts_scales=target.has_half_scales),
+        CastFloats(
+            plan.half_nodes,
+            half,
+            plan.float32,
+            casts_scales=target.has_half_scales,
+            casts_integer_scales=target.has_half_integer_kernels,
+        ),
     ]

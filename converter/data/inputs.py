@@ -79,6 +79,11 @@ class InputSpec:
         axes = (a for channels in (3, 1, 4) for a in (first, last) if self.shape[a] == channels)
         return next(axes, None)
 
+    def as_wide_as(self, other: "InputSpec") -> "InputSpec":
+        """Where one of two models takes float16 for float32, its session rounds what it is fed."""
+        is_narrower = (self.type_name, other.type_name) == ("float16", "float32")
+        return replace(self, dtype=other.dtype) if is_narrower else self
+
     def symbol(self, axis: int) -> str | None:
         return self.symbols[axis] if self.symbols else None
 

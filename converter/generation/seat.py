@@ -1,7 +1,7 @@
 """One graph's place in a chain, where another graph can be tried in its stead."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, partial
 from itertools import islice
 
 import onnx_ir as ir
@@ -21,10 +21,15 @@ _STEPPED_PROMPTS, _STEPS_OF_A_PROMPT = 8, 3
 
 class Seat:
     def __init__(
-        self, chain: Chain, graph: LoadedModel, converted: Mapping[str, ir.Model], runtime: Runtime
+        self,
+        chain: Chain,
+        graph: LoadedModel,
+        converted: Mapping[str, ir.Model],
+        runtime: Runtime,
+        open_: Callable[[Runtime, ir.Model, str], Session] = Runtime.open,
     ) -> None:
         """`converted` has, by the label of their originals, the graphs that a rival runs with."""
-        self.chain, self._converted, self._open = chain, converted, cache(runtime.open)
+        self.chain, self._converted, self._open = chain, converted, cache(partial(open_, runtime))
         self.graph, self._place, self._runtime = graph, chain.models.index(graph), runtime
 
     @property

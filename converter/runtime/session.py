@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
@@ -19,6 +20,7 @@ from onnxq.io.atomic import explained
 from onnxq.io.remote.transfers import Copies
 from onnxq.io.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import is_array
 from onnxq.passes.core.protos import stored_bytes, weights_of
 from onnxq.runtime import cores
 from onnxq.runtime.arena import join_arena
@@ -38,6 +40,10 @@ _IN_MEMORY_BYTES = 2**22
 # Past this, memory matters more than speed.
 _MOST_WEIGHTS_HELD = 2**28
 _FATAL_ONLY = 4
+_FLOATS: dict[str, np.dtype[Any]] = {
+    "tensor(float)": np.dtype(np.float32),
+    "tensor(float16)": np.dtype(np.float16),
+}
 
 
 def is_large(model: ir.Model) -> bool:
@@ -68,6 +74,7 @@ class Session:
         self._label = label
         self._folder = folder  # The runtime may keep the weights mapped from this folder.
         self.output_names: list[str] = [output.name for output in inner.get_outputs()]
+        self._floats = {x.name: _FLOATS[x.type] for x in inner.get_inputs() if x.type in _FLOATS}
         self._fixed: Mapping[str, Any] = {}
 
     def with_inputs(self, fixed: Mapping[str, Any]) -> "Session":
@@ -76,15 +83,31 @@ class Session:
         other._fixed = fixed
         return other
 
+    def typed(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """Return `feed` in the float types that the model takes, so that one suits its rivals."""
+        typed = dict(feed)
+        for name, dtype in self._floats.items():
+            given = feed.get(name)
+            if is_array(given, "f") and given.dtype != dtype and given.dtype in _FLOATS.values():
+                with np.errstate(over="ignore"):
+                    typed[name] = given.astype(dtype)
+                if (lost := given[np.isinf(typed[name]) & np.isfinite(given)]).size:
+                    raise OnnxqError(
+                        f"The input {name!r} gets {lost[0]:.3g}, but {self._label} takes it as "
+                        "float16, which ends at 65504. Scale the data, or convert the model "
+                        "without --io-type fp16."
+                    )
+        return typed
+
     def named(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """Return the outputs by name."""
         return dict(zip(self.output_names, self.run(feed), strict=True))
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         """Return the outputs in order: arrays, or lists for sequences."""
-        inner = self._loaded()
+        inner, feed = self._loaded(), self.typed({**feed, **self._fixed})
         try:
-            outputs: list[Any] = inner.run(None, {**feed, **self._fixed})
+            outputs: list[Any] = inner.run(None, feed)
         except Exception as error:  # The runtime's exceptions share no other base.
             raise OnnxqError(
                 f"ONNX Runtime could not run {self._label}: {_gist(error)} Check that the inputs "
@@ -109,11 +132,15 @@ class Runtime:
         load_libraries(provider := find_provider(config.provider))
         return cls(config.custom_ops, provider)
 
-    def open(self, model: ir.Model, label: str, *, is_timed: bool = False) -> Session:
+    def open(
+        self, model: ir.Model, label: str, *, is_timed: bool = False, fuses_qdq: bool = True
+    ) -> Session:
         """Load `model` in a default session, as a user would. bfloat16 has to be emulated."""
         if computes_in(model, ir.DataType.BFLOAT16):
             return self.open_as_written(model, label)
         options = self._options()
+        if not fuses_qdq:
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
         is_float = all(tensor.dtype.bitwidth > 8 for _, tensor in weights_of(model))
         if is_float and is_large(model) and not is_timed:
             # The runtime would keep a repacked copy of each weight. Narrow ones must be repacked,

@@ -1,10 +1,19 @@
 """Which layers have a shape that suits a target's narrow kernels."""
 
 import math
+from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import is_op, operand, shape_of
+from onnxq.passes.core.graph import (
+    inputs_of,
+    is_constant,
+    is_op,
+    operand,
+    rank_of,
+    shape_of,
+    sole_consumer,
+)
 from onnxq.passes.core.layers import SHORTEST_BLOCK, Layer
 from onnxq.targets.target import Target
 
@@ -39,6 +48,24 @@ def fitting_block_size(layer: Layer, wanted: int, target: Target) -> int | None:
     return max(
         (size for size in whole if not (target.needs_even_blocks and size % 2)), default=None
     )
+
+
+def are_alike(first: ir.Value, second: ir.Value) -> bool:
+    """Tell whether neither is known to be broadcast."""
+    if first.shape is None or second.shape is None:
+        return True
+    pairs = zip(first.shape, second.shape, strict=False)
+    return rank_of(first) == rank_of(second) and all((a == 1) == (b == 1) for a, b in pairs)
+
+
+def bias_add(
+    result: ir.Value, is_stored: Callable[[ir.Value], bool] = is_constant
+) -> ir.Node | None:
+    """Return the Add of a number for each channel, if nothing else reads a layer's `result`."""
+    if not is_op(add := sole_consumer(result), "Add"):
+        return None
+    shapes = (value.shape or () for value in inputs_of(add) if is_stored(value))
+    return add if any(sum(size != 1 for size in shape) <= 1 for shape in shapes) else None
 
 
 def is_padded_matrix(layer: ir.Node) -> bool:

@@ -2,9 +2,9 @@
 
 The inputs and outputs of every graph keep their types, so If, Loop and Scan need no change.
 Constants are stored in the type that their readers want. QuantizeLinear and DequantizeLinear
-take the type of the nodes that they serve, except around integer kernels, which need float32.
-So does a Cast from an integer, unless it is one of the nodes to keep. Without `casts_scales`,
-QuantizeLinear and DequantizeLinear always stay float32.
+take the type of the nodes that they serve. So does a Cast from an integer, unless it is one of the
+nodes to keep. Without `casts_scales` those two always stay float32, and without
+`casts_integer_scales` they do around integer kernels.
 """
 
 from collections.abc import Collection
@@ -26,9 +26,11 @@ class CastFloats(Pass):
         *,
         own: ir.DataType = ir.DataType.FLOAT,
         casts_scales: bool = True,
+        casts_integer_scales: bool = False,
     ) -> None:
         self._names, self._keep = set(names), keep
         self._dtype, self._own, self._casts_scales = dtype, own, casts_scales
+        self._casts_integer_scales = casts_integer_scales
 
     def edit(self, editor: Editor) -> None:
         nodes = editor.nodes()
@@ -65,7 +67,8 @@ class CastFloats(Pass):
                 readers = result.consumers()
                 served = not result.is_graph_output() and all(c in slots for c in readers)
                 if not is_op(node, "Cast"):
-                    is_named = served and self._casts_scales and not _serves_integer_kernel(node)
+                    may = self._casts_integer_scales or not _serves_integer_kernel(node)
+                    is_named = served and self._casts_scales and may
                 elif served and has_type(result, self._own) and _is_only_read_anew(result, slots):
                     slots[node] = Slots((), (0,))
             if is_named and (found := retypable_slots(node, opset, self._dtype, self._own)):

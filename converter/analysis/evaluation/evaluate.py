@@ -206,7 +206,10 @@ def _common_inputs(graphs: list[Graphs], source: DataSource) -> list[InputSpec]:
 
 
 def _merged(spec: InputSpec, other: InputSpec | None) -> InputSpec | None:
-    if other is None or other.type_name != spec.type_name:
+    if other is None:
+        return None
+    spec, other = spec.as_wide_as(other), other.as_wide_as(spec)
+    if other.type_name != spec.type_name:
         return None
     if spec.shape is None or other.shape is None:
         return other if spec.shape is None else spec

@@ -10,14 +10,17 @@ from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import (
     MOVING_OPS,
     computed_floats,
+    fed_inputs,
     inputs_of,
     is_float32,
     is_op,
     name_of,
     opset_of,
 )
+from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import LayerPlan, Plan
 from onnxq.passes.core.schemas import retypable_slots
+from onnxq.targets.shapes import bias_add
 
 
 def plan_half_precision(
@@ -35,15 +38,22 @@ def plan_half_precision(
     if scheme.half_type is None:
         return
     half = FLOAT_TYPES[scheme.half_type]
-    in_half: set[ir.Node | None] = set()
+    in_half = set(fed_inputs(model) if plan.io_type == half.name else ())
     integer_nodes = set(plan.integer_nodes)
+    reasons = dict(blocklist) | {
+        name: why for name, why in excluded.items() if scheme.is_cast or why == FRONT_END_REASON
+    }
+    products = fused_biases(model, scheme)
+    for add, product in products.items():
+        if reason := reasons.get(product) or reasons.get(add):
+            reasons.setdefault(product, reason)
+            reasons.setdefault(add, reason)
     for node in model.graph.all_nodes():
         name, entry = name_of(node), plan.layers.get(name_of(node))
-        if name in integer_nodes or not _wants_half(entry, scheme):
+        leader = plan.layers.get(products.get(name, name))
+        if name in integer_nodes or not _wants_half(leader, scheme):
             continue
-        reason = blocklist.get(name, "")
-        if name in excluded and (scheme.is_cast or excluded[name] == FRONT_END_REASON):
-            reason = excluded[name]
+        reason = reasons.get(name, "")
         if not any(map(is_float32, inputs_of(node))):
             is_half = any(value.dtype == half.onnx_type for value in inputs_of(node))
             if entry and entry.precision == half.name and not is_half:
@@ -58,15 +68,21 @@ def plan_half_precision(
             if entry and entry.precision == half.name:
                 entry.precision, entry.reason = "fp32", reason
         elif not _follows_inputs(node) or _has_half_source(node, in_half):
-            in_half.add(node)
+            in_half.update(node.outputs)
             plan.half_nodes.append(name)
+
+
+def fused_biases(model: ir.Model, scheme: Scheme) -> dict[str, str]:
+    """Return the layer of each Add that must have its type, since a Cast would part the two."""
+    layers = layers_of(model) if scheme.target.fuses_as_written else {}
+    return {name_of(add): name for name, x in layers.items() if (add := bias_add(x.output))}
 
 
 def _wants_half(entry: LayerPlan | None, scheme: Scheme) -> bool:
     if entry is not None and entry.precision in FLOAT_TYPES:
         return entry.precision == scheme.half_type
     if entry is not None and entry.rounds_inputs and scheme.is_integer:
-        return False
+        return scheme.has_half_scales
     return scheme.is_cast or scheme.fallback == "fp16"
 
 
@@ -75,6 +91,6 @@ def _follows_inputs(node: ir.Node) -> bool:
     return is_op(node, "Cast", *MOVING_OPS) or not any(map(is_float32, node.outputs))
 
 
-def _has_half_source(node: ir.Node, in_half: set[ir.Node | None]) -> bool:
+def _has_half_source(node: ir.Node, in_half: set[ir.Value]) -> bool:
     sources = computed_floats(node)
-    return not sources or any(value.producer() in in_half for value in sources)
+    return not sources or not in_half.isdisjoint(sources)
