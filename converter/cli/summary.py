@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from onnxq.cli import console
-from onnxq.conversion.advice import place_of, some_of
+from onnxq.conversion.advice import place_of
 from onnxq.conversion.folders.result import FolderConversion
 from onnxq.conversion.islands import FloatIsland
 from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
 from onnxq.io.remote.urls import Name, shown
+from onnxq.passes.core.errors import some_of
 from onnxq.passes.core.plan import Plan
 from onnxq.targets.names import target_named
 

@@ -49,7 +49,7 @@ class _Account:
         self._narrow_readers = set(plan.half_nodes if self._is_cast else plan.embeddings)
 
     def reason_of(self, value: ir.Value) -> str:
-        if is_narrow(value, PRECISIONS[self._plan.precision]):
+        if is_narrow(value, PRECISIONS[self._plan.precision]) or self._plan.node_formats:
             return ""
         if entry := (self._plan.other_weights or {}).get(name_of(value)):
             is_as_asked = (

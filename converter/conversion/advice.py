@@ -8,6 +8,7 @@ from onnxq.analysis.score import Score
 from onnxq.conversion.budgeting.skipping import Skip
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.result import Evidence
+from onnxq.passes.core.errors import some_of
 from onnxq.passes.core.graph import is_constant, name_of
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.simplify.store_constants import FIRST_FREE_IR_VERSION
@@ -19,7 +20,6 @@ NONE_TO_SPARE = (
     "Calibration took all of the data, so the figures are from synthetic inputs. Pass more "
     "samples, or score the result on others with `onnxq compare`."
 )
-_MOST_NAMES, _LONGEST_LIST = 6, 60
 _SLOWER = 1.1
 # A shorter run is mostly the runtime's own overhead.
 _TELLING_MS = 0.2
@@ -79,20 +79,26 @@ def cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
     scales = {rounding.scale for rounding in plan.activations.values()}
     if is_unscaled and scheme.precision.is_float8 and scales == {1}:
         yield "With neither --data nor --fp8-params, every activation gets a scale of 1."
+    if scheme.is_integer_only and own == plan.fallback and _has_exclusions(plan):
+        yield f"{scheme.target.title} has nothing wider than {own}, so skipped layers keep it."
     if scheme.target.is_onnx_runtime:
         yield from _speed_cautions(plan, evidence, scheme)
 
 
+def _has_exclusions(plan: Plan) -> bool:
+    return bool(plan.skipped) or any(layer.reason for layer in plan.layers.values())
+
+
 def _speed_cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
-    if evidence.unfused:
+    if evidence.unfused and scheme.has_integer_kernels:
         aliases = [plan.layers[name].alias for name in evidence.unfused]
         yield f"ONNX Runtime runs these integer layers on float kernels: {some_of(aliases)}."
     if (ratio := _slowdown(evidence)) > _SLOWER:
         if evidence.provider != short_name(CPU):
             cause = f"It may have no fast {scheme.precision.name} kernels."
-        elif scheme.is_integer:
+        elif scheme.has_integer_kernels:
             cause = "Its layers may be too small to repay the rounding between them."
-        elif scheme.precision.has_integer_weights:
+        elif scheme.precision.has_integer_weights and not scheme.is_integer:
             cause = "Narrow weights pay for a token at a time; int8 is the format for many at once."
         else:
             cause = (
@@ -112,12 +118,3 @@ def _slowdown(evidence: Evidence) -> float:
     if converted_ms is None or original_ms is None or converted_ms < _TELLING_MS:
         return 1.0
     return converted_ms / original_ms
-
-
-def some_of(names: list[str]) -> str:
-    """List as many as fit a line."""
-    listed = names[:_MOST_NAMES]
-    while len(listed) > 1 and len(", ".join(listed)) > _LONGEST_LIST:
-        listed.pop()
-    rest = len(names) - len(listed)
-    return ", ".join(listed) + (f" and {rest} more" if rest else "")

@@ -43,7 +43,8 @@ class FormatConfig(Config):
     precision: Annotated[str | None, Choice("One of {}.", words=PRECISIONS)] = None
     target: Annotated[str, Choice("The runtime that you deploy on: {}.", words=TARGETS)] = "cpu"
     fallback: Annotated[
-        str | None, Choice("The type of what is not quantized: {}.", words=("fp16", "fp32"))
+        str | None,
+        Choice("What skipped and sensitive layers become: {}.", words=("fp16", "fp32", "w8a16")),
     ] = None
     io_type: Annotated[
         str | None, Choice("The type of float inputs and outputs: {}.", words=("fp16", "fp32"))

@@ -28,7 +28,7 @@ from onnxq.conversion.editing.edit import Edited
 from onnxq.conversion.editing.user_passes import load_pass
 from onnxq.conversion.islands import float_islands
 from onnxq.conversion.planning.scheme import Scheme
-from onnxq.conversion.preparation.admission import admit
+from onnxq.conversion.preparation.admission import admit, admit_to_target
 from onnxq.conversion.preparation.prepare import pin_shapes
 from onnxq.conversion.prompt_sampling import PromptSampler, Stage
 from onnxq.conversion.quantizer import Quantized, Quantizer
@@ -117,6 +117,8 @@ class Pipeline:
         self.inputs = self.sampler.inputs
         if config.shape:
             pin_shapes(self.named.model, self.inputs)
+        if self.scheme.is_integer_only:
+            admit_to_target(self.named, self.original.label, self.inputs, self.scheme, self.runtime)
 
     def run(self) -> Conversion:
         samples, confirmations = self.sampler.take(self._budget)
@@ -254,6 +256,7 @@ class Pipeline:
             write_plan(plan, located(config.save_plan))
         quantizer = chosen.quantizer
         prepared = quantizer.float_model
+        has_islands = plan.integer_layers and scheme.has_integer_kernels and not plan.node_formats
         return Conversion(
             self._source,
             self._protected,
@@ -264,7 +267,7 @@ class Pipeline:
             [*quantizer.warnings, *warnings],
             outcome,
             wide_weights_of(prepared, plan),
-            float_islands(prepared, plan, quantizer.sizes) if plan.integer_layers else [],
+            float_islands(prepared, plan, quantizer.sizes) if has_islands else [],
         )
 
     def _report(

@@ -54,7 +54,6 @@ from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import all_values, name_of, nodes_by_name
 from onnxq.passes.core.metadata import Rescaling, read_record
 from onnxq.passes.core.plan import FittedWeight, Plan, WeightPlan
-from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.core.weights import shared_weights
 from onnxq.runtime.exposed import with_layers_of
 from onnxq.runtime.named import Named
@@ -105,7 +104,7 @@ class Quantizer:
                 label,
                 precision=precision,
                 max_opset=scheme.config.max_opset,
-                adapting=scheme.target.preparation(),
+                target=scheme.target,
             )
         self.float_model = self._prepared.model
         self._ties = {} if scheme.is_first_release else shared_weights(self.float_model)
@@ -131,7 +130,8 @@ class Quantizer:
         if not replay:
             spare_quiet_tokens(model, plan, self._statistics)
         self._settle(plan, blocklist)
-        may_spare = not (replay or scheme.config.full_integer or scheme.is_first_release)
+        is_all_integer = scheme.config.full_integer or scheme.is_integer_only
+        may_spare = not (replay or is_all_integer or scheme.is_first_release)
         if may_spare and spare_faint_signals(model, plan, self._statistics):
             self._settle(plan, blocklist)
         plan.other_weights = self._other_weights(plan)
@@ -147,7 +147,7 @@ class Quantizer:
     def with_fallback(
         self, quantized: Quantized, names: Collection[str], precision: str, reason: str
     ) -> Quantized:
-        """Return the model again, with these layers and embedding tables in a float type."""
+        """Return the model again, with these layers and embedding tables in a wider precision."""
         plan = deepcopy(quantized.plan)
         fall_back_parts(plan, names, precision, reason)
         return self._revised(plan, quantized.blocklist)
@@ -217,7 +217,7 @@ class Quantizer:
                 avoid_stored_ranges(model, plan, scheme)
             plan_activations(model, plan, scheme, self._excluded)
             if not scheme.has_data:
-                _require_no_calibration(plan)
+                _require_no_calibration(plan, scheme)
             if rates := scheme.rates:
                 self.costs = keep_float_arithmetic(model, plan, scheme, self.sizes, rates)
                 plan_activations(model, plan, scheme, self._excluded)
@@ -240,6 +240,8 @@ class Quantizer:
         model, scheme = self.float_model, self.scheme
         if not self._takes_all_weights:
             return None
+        if scheme.is_integer_only:
+            return {}
         if self._replay:
             return self._replay.other_weights(wide_weights(model, plan, scheme))
         trial = WeightTrial(model, self._observer)
@@ -256,7 +258,7 @@ class Quantizer:
         if scheme.half_type == "fp16":
             seen.ranges = ranges_to_watch(model)
         if scheme.has_data:
-            watch_activations(seen, plan)
+            watch_activations(seen, model, plan)
             if scheme.minds_tokens:
                 watch_tokens(seen, plan)
             if scheme.steps & {"gptq", "bias_correction"}:
@@ -295,7 +297,7 @@ class Quantizer:
         fit_activations(model, plan, scheme, seen)
         attribute_scales(model, plan)
         if self._replay:
-            self._replay.scales.pin(plan)
+            self._replay.scales.pin(plan, seen.token_ranges)
         if "bias_shaping" in scheme.steps:
             plan_bias_shaping(model, plan)
 
@@ -316,10 +318,10 @@ class Quantizer:
         return Quantized(rewrite(self.float_model, plan, fitted, self.rescalings), plan, blocklist)
 
 
-def _require_no_calibration(plan: Plan) -> None:
+def _require_no_calibration(plan: Plan, scheme: Scheme) -> None:
     if any(not rounding.is_dynamic for rounding in plan.activations.values()):
+        other = f" With no data, use --precision {scheme.precision.alternatives[0]} or fp16."
         raise OnnxqError(
             f"{plan.precision} needs data to measure the range of each activation. Pass --data "
-            f"with about 128 typical inputs: {DATA_FORMS}. With no data, use --precision "
-            f"{PRECISIONS[plan.precision].alternatives[0]} or fp16."
+            f"with about 128 typical inputs: {DATA_FORMS}.{'' if scheme.is_integer_only else other}"
         )

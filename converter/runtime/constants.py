@@ -25,12 +25,16 @@ _KEPT_OPS = ("Bernoulli", "DequantizeLinear", "Dropout", "Multinomial")
 
 
 def fold_constants(
-    model: ir.Model, runtime: Runtime, label: str, kept: Collection[str] = ()
+    model: ir.Model,
+    runtime: Runtime,
+    label: str,
+    kept: Collection[str] = (),
+    growth: float = _GROWTH,
 ) -> None:
-    """Store each such tensor, unless it is much larger than its sources or one is `kept`."""
+    """Store each such tensor, unless it outgrows its sources by `growth` or one is `kept`."""
     editor = Editor(model)
     for graph in list(model.graphs()):
-        nodes = _foldable(graph, kept)
+        nodes = _foldable(graph, kept, growth)
         inside = set(nodes)
         made = (value for node in nodes for value in node.outputs)
         results = [value for value in made if not inside.issuperset(value.consumers())]
@@ -57,8 +61,8 @@ def fold_constants(
     editor.sweep()
 
 
-def _foldable(graph: ir.Graph, kept: Collection[str]) -> list[ir.Node]:
-    sizes: dict[ir.Value, int] = {}
+def _foldable(graph: ir.Graph, kept: Collection[str], growth: float) -> list[ir.Node]:
+    sizes: dict[ir.Value, float] = {}
     nodes = []
     for node in filter(_is_pure, graph):
         inputs = inputs_of(node)
@@ -70,8 +74,8 @@ def _foldable(graph: ir.Graph, kept: Collection[str]) -> list[ir.Node]:
             math.prod(value.shape.numpy()) if value.shape and value.shape.is_static() else unknown
             for value in node.outputs
         ]
-        if max(counts) <= allowed + _GROWTH:
-            sizes.update(zip(node.outputs, map(int, counts), strict=True))
+        if max(counts) <= allowed + growth:
+            sizes.update(zip(node.outputs, counts, strict=True))
             nodes.append(node)
     return nodes
 

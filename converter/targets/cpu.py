@@ -102,7 +102,9 @@ TARGET = Target(
     decoder_formats={"int4": "int4_signed"},
     domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")),
     refused_precisions=words("bf16"),
-    slow_precisions=dict.fromkeys(("fp16", "fp8", "fp8_weight"), "computes it in float32 on x86"),
+    slow_precisions=dict.fromkeys(
+        ("fp16", "fp8", "fp8_weight", "w8a16"), "computes it in float32 on x86"
+    ),
     rates={"avx2": _AVX2, "avx512": _AVX512, "vnni": _VNNI},
     integer_layers=words("Conv MatMul Gemm"),
     requantizing_layers=words("Conv"),

@@ -33,7 +33,9 @@ TARGET = Target(
     needs_even_blocks=True,
     has_padded_matrices=False,
     has_half_scales=False,
-    slow_precisions=dict.fromkeys(("fp8", "fp8_weight"), "computes it in a wider float on a CPU"),
+    slow_precisions=dict.fromkeys(
+        ("fp8", "fp8_weight", "w8a16"), "computes it in a wider float on a CPU"
+    ),
     slow_ops=words("MatMulInteger MatMulIntegerToFloat"),
     integer_layers=words("Conv ConvTranspose MatMul Gemm"),
     skip_precisions=words("int8"),

@@ -56,12 +56,16 @@ class Target:
     """The ONNX Runtime provider that takes its files as they are, by its short name."""
     preparation: Callable[[], Sequence[Pass]] = tuple
     """The passes that bring a float graph into the operators that it has."""
+    spelled_out_ops: frozenset[str] = frozenset()
+    """Operators that it lacks, to be written as ONNX defines them."""
     lowering: Callable[[Plan], Sequence[Pass]] = lambda _: ()
     """The passes that adapt portable QDQ to it."""
     wanted_opset: Callable[[ir.Model, Plan], int] = lambda *_: 0
     """The opset with which they would make a faster file. They must do without it too."""
     fp16_fallbacks: frozenset[str] = frozenset()
     """The precisions whose fallback is fp16 rather than fp32."""
+    integer_fallback: str | None = None
+    """If it computes in integers alone, the precision that layers fall back to."""
     formats: Mapping[str, str] = field(default_factory=dict)
     """The number formats that stand in for a precision's usual ones."""
     decoder_formats: Mapping[str, str] = field(default_factory=dict)
@@ -95,6 +99,12 @@ class Target:
     """If it has kernels for some sizes only, these, rising. They apply to matrices alone."""
     has_padded_matrices: bool = True
     """Whether it compiles a product with a narrow weight of the shape [1, 1, K, N]."""
+    needs_static_shapes: bool = False
+    fixed_scales: Mapping[tuple[str, str], tuple[float, int]] = field(default_factory=dict)
+    """The scale and zero point that an operator's result must have in a format."""
+    fixed_formats: Mapping[str, str] = field(default_factory=dict)
+    """The operators that compute in one format only."""
+    least_range: float = 0
     has_half_scales: bool = True
     has_half_integer_kernels: bool = False
     """Whether integer kernels read and write fp16, so that they need no float32 around them."""

@@ -39,6 +39,13 @@ class NumberFormat:
         rounded: Array = self.store(clipped) if self.is_float else np.rint(clipped)
         return rounded.astype(np.float32, copy=False)
 
+    def spanning(
+        self, other: "NumberFormat", scale: Array | float, zero_point: Array | float
+    ) -> tuple[Array, Array]:
+        """Return the scale and zero point with which it has the range of another unsigned grid."""
+        ratio = np.float32(self.highest / other.highest)
+        return np.asarray(scale / ratio), np.asarray(np.rint(zero_point * ratio))
+
     def store(self, grid_points: Array) -> Array:
         """Return grid points in the type that the file holds."""
         return np.asarray(grid_points).astype(self.onnx_type.numpy())
@@ -58,6 +65,7 @@ FORMATS = {
     number_format.name: number_format
     for number_format in (
         NumberFormat("uint8", _T.UINT8, 0, 255, 13, is_symmetric=False),
+        NumberFormat("uint16", _T.UINT16, 0, 65535, 21, is_symmetric=False),
         NumberFormat("int8", _T.INT8, -127, 127, 13),
         # x86 without VNNI adds two uint8 × int8 products in 16 bits, which this cannot overflow.
         NumberFormat("int7", _T.INT8, -63, 63, 13),

@@ -91,6 +91,14 @@ def rank_of(value: ir.Value) -> int | None:
     return None if value.shape is None else len(value.shape)
 
 
+def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
+    """Return a tensor's shape, if every size is known."""
+    if value is None or value.shape is None or not value.shape.is_static():
+        return None
+    sizes = tuple(value.shape.numpy())
+    return sizes if min(sizes, default=0) >= 0 else None
+
+
 def shape_of(constant: ir.Value) -> tuple[int, ...]:
     """Return the shape of a constant without reading it."""
     assert constant.const_value is not None

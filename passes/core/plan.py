@@ -50,6 +50,8 @@ class ActivationPlan:
     zero_point: int = 0
     layer: str | None = None
     """The first layer that reads it, else the one that makes it."""
+    is_fixed: bool = False
+    """Whether its maker dictates the scale, which neither data nor training then changes."""
 
 
 @dataclass
@@ -116,6 +118,9 @@ class Plan:
     """Whether the graph runs a token at a time, so that reading its weights takes the time."""
     io_type: str | None = None
     """The float type of the inputs and outputs, if not the original's."""
+
+    node_formats: dict[str, str] = field(default_factory=dict)
+    """Where every operator runs on integers, the format that each computes in."""
 
     @property
     def integer_layers(self) -> list[str]:

@@ -49,6 +49,7 @@ PRECISIONS = {
         Precision("fp8", "e4m3fn", "e4m3fn", is_float8=True),
         Precision("fp8_weight", "e4m3fn", is_float8=True),
         Precision("int8", "int8", "uint8"),
+        Precision("w8a16", "int8", "uint16"),
         Precision("int8_weight", "int8"),
         Precision("int4_weight", "int4", block_size=32),
     )

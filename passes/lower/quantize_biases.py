@@ -1,8 +1,10 @@
-"""Store the bias of an integer Conv or Gemm as int32, on the scale of the layer's products.
+"""Store the bias of an integer layer or norm as int32, on the scale of its products.
 
 Integer kernels add the bias to their accumulator, and fuse only when it has this form. Does
-nothing where an operand is not an 8-bit integer with a stored scale.
+nothing where an operand is not an integer with a stored scale.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -11,12 +13,16 @@ from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import Array, is_op, operand, stored_input
 
 _INT32_LIMIT = 2**31 - 1
+_INTEGERS = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.UINT16)
 
 
 class QuantizeBiases(Pass):
+    def __init__(self, ops: Sequence[str] = ("Conv", "Gemm")) -> None:
+        self._ops = ops
+
     def edit(self, editor: Editor) -> None:
         for node in editor.nodes():
-            if not is_op(node, "Conv", "Gemm") or (bias := stored_input(node, 2)) is None:
+            if not is_op(node, *self._ops) or (bias := stored_input(node, 2)) is None:
                 continue
             first, second = (_integer_scale(operand(node, index)) for index in (0, 1))
             if first is None or second is None or bias.ndim != 1:
@@ -40,5 +46,4 @@ class QuantizeBiases(Pass):
 def _integer_scale(value: ir.Value) -> Array | None:
     if not is_op(node := value.producer(), "DequantizeLinear"):
         return None
-    is_integer = operand(node, 0).dtype in (ir.DataType.INT8, ir.DataType.UINT8)
-    return stored_input(node, 1) if is_integer else None
+    return stored_input(node, 1) if operand(node, 0).dtype in _INTEGERS else None

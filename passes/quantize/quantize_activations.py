@@ -13,6 +13,7 @@ from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import array_of, is_constant, name_of, values_by_name
 from onnxq.passes.core.layers import Layer, is_layer
+from onnxq.passes.core.operands import rounded_operands
 from onnxq.passes.core.plan import ActivationPlan, Plan
 
 
@@ -53,7 +54,7 @@ def rounded_reads(
     def is_quantized(node: ir.Node, index: int) -> bool:
         if is_layer(node):
             return plan.layers[name_of(node)].rounds_inputs and index < len(Layer(node).inputs)
-        return node.name in other_readers
+        return node.name in other_readers and index in rounded_operands(node)
 
     return [(node, index) for node, index in value.uses() if is_quantized(node, index)]
 

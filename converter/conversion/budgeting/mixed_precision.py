@@ -33,7 +33,7 @@ class Confirmed:
 
 
 class BudgetSearch:
-    """Lets parts of `start` fall back to a float type. `fold` holds the search's samples."""
+    """Lets parts of `start` fall back to a wider precision. `fold` holds the search's samples."""
 
     def __init__(self, quantizer: Quantizer, start: Quantized, fallback: str, fold: Fold) -> None:
         self._quantizer, self._start, self._fallback = quantizer, start, fallback
@@ -66,7 +66,7 @@ class BudgetSearch:
 
     def _choose(self, margin: int) -> list[str]:
         """Pass with a margin if any choice can."""
-        self._require_met_by(self._parts, "" if self._fallback == "fp32" else "Try --fallback fp32")
+        self._require_met_by(self._parts, "Try --fallback fp32" if self._fallback == "fp16" else "")
         candidates = self._candidates()
         chosen = fewest_that_pass(candidates, partial(self._passes, margin))
         if not self._passes(margin, chosen):

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.budgeting.ranking import GROUPS, SPLITS, noise_of_each
+from onnxq.conversion.fitting.weights import Fitted
 from onnxq.conversion.planning.revision import fall_back_parts, quantized_parts
 from onnxq.conversion.quantizer import Quantized, Quantizer
 from onnxq.conversion.rewrite import quantizing_passes
@@ -70,5 +71,7 @@ def _switchable(
     plan.half_nodes = [name for name, x in plan.layers.items() if x.precision == plan.half_type]
     for name in layers_of(model).keys() - plan.layers.keys():
         plan.layers[name] = LayerPlan(name, name, "", "fp32")
-    run_passes(model, *quantizing_passes(plan, quantizer.fitted.for_plan(plan)))
+    # Where a layer that falls back keeps its rounded weight, that noise is not to be won.
+    fitted = Fitted() if quantizer.scheme.is_integer_only else quantizer.fitted.for_plan(plan)
+    run_passes(model, *quantizing_passes(plan, fitted))
     return model, switching.switches

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from onnxq.conversion.calibration.histogram import Histogram
 from onnxq.conversion.calibration.moments import Moments
-from onnxq.conversion.calibration.ranges import ChannelProfile, Range
+from onnxq.conversion.calibration.ranges import ChannelProfile, Range, RowPeaks
 from onnxq.conversion.calibration.token_noise import TokenNoise
 from onnxq.conversion.calibration.variance import ChannelVariance
 from onnxq.conversion.calibration.watchers import Collector, Watchers
@@ -51,6 +51,7 @@ class Statistics:
     variances: dict[tuple[str, int], ChannelVariance] = field(default_factory=dict)
     """By tensor and channel axis, with padded tokens."""
     token_noises: dict[str, TokenNoise] = field(default_factory=dict)
+    row_peaks: dict[str, RowPeaks] = field(default_factory=dict)
     skipped_padding: bool = False
     is_unfused: bool = False
     """Whether the run must show every float tensor, as it does where all ranges are watched."""

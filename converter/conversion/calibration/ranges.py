@@ -47,6 +47,17 @@ class Range:
         self.low, self.high, self.faintest = (state[k].item() for k in ("low", "high", "faintest"))
 
 
+@dataclass
+class RowPeaks(Range):
+    """The extremes of each row's largest value. A Softmax minds only the values near that."""
+
+    axis: int = -1
+
+    def add(self, values: Array) -> None:
+        if values.size:
+            super().add(values.max(self.axis))
+
+
 class ChannelProfile:
     """Each channel's mean and mean square, and its range in each run. A range includes zero."""
 

@@ -7,9 +7,9 @@ import onnx_ir as ir
 from onnxq.conversion.calibration.histogram import Histogram
 from onnxq.conversion.calibration.moments import Moments, block_layout
 from onnxq.conversion.calibration.observe import Statistics
-from onnxq.conversion.calibration.ranges import Range
+from onnxq.conversion.calibration.ranges import Range, RowPeaks
 from onnxq.conversion.calibration.variance import ChannelVariance
-from onnxq.passes.core.graph import is_constant, name_of
+from onnxq.passes.core.graph import is_constant, is_op, name_of, operand
 from onnxq.passes.core.layers import Layer, kernel_output, layers_of
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
@@ -23,8 +23,12 @@ _FEWEST_INTEGER_ROWS, _MOST_INTEGER_ROWS = 2048, 6144
 _CORRELATION_BYTES = 2**29
 
 
-def watch_activations(statistics: Statistics, plan: Plan) -> None:
+def watch_activations(statistics: Statistics, model: ir.Model, plan: Plan) -> None:
     """Ask for the distribution of each tensor that gets a stored scale."""
+    for node in model.graph:
+        if is_op(node, "Softmax") and node.name in plan.integer_nodes:
+            axis = node.attributes.get_int("axis", -1)
+            statistics.row_peaks[name_of(operand(node, 0))] = RowPeaks(axis=axis)
     for name, rounding in plan.activations.items():
         if not rounding.is_dynamic:
             statistics.token_ranges[name] = Range()

@@ -17,7 +17,7 @@ from onnxq.runtime.tracer import Seen
 _WORTH_A_THREAD = 2**14
 # The model runs on while so many bytes of its tensors wait for their collectors.
 _MOST_WAITING_BYTES = 2**23
-_WITH_PADDING = ("ranges", "profiles", "variances")
+_WITH_PADDING = ("ranges", "profiles", "variances", "row_peaks")
 
 _quietly = np.errstate(all="ignore")
 

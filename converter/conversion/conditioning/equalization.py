@@ -14,6 +14,7 @@ from onnxq.conversion.conditioning.noise import Choice, Reader, Rounded, choose_
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.planning.sizes import Sizes
 from onnxq.passes.core.channel_groups import ChannelGroup, channel_axis, is_rescalable
+from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.gates import reach_of
 from onnxq.passes.core.graph import is_constant, is_op, name_of, operand
 from onnxq.passes.core.layers import Layer, layers_of
@@ -137,7 +138,8 @@ def choose_channel_factors(
         and choice.gain_db >= _least_gain_db(site, plan, seen)
     }
     # The cost rule has counted every such Mul in the price of the integer layers that it left.
-    chosen, too_dear = [], set() if scheme.rates else _too_dear(choices, plan, sizes)
+    is_unpriced = scheme.rates or scheme.is_integer_only
+    chosen, too_dear = [], set() if is_unpriced else _too_dear(choices, plan, sizes)
     for site, choice in (item for item in choices.items() if item[0] not in too_dear):
         layers = [layer.name for layer in site.readers or site.sources]
         chosen.append(ChannelFactors(site.kind, layers, choice.exponents))
@@ -184,6 +186,10 @@ def _choose(site: Site, plan: Plan, seen: Statistics, weight_noise: float) -> Ch
             for layer in site.readers
         ]
         roundings = ((profile, plan.activations.get(name)) for name, profile in profiles.items())
-        rounded = [Rounded(profile, how.is_dynamic) for profile, how in roundings if how]
+        rounded = [
+            Rounded(profile, how.is_dynamic, 2 ** FORMATS[how.format].onnx_type.bitwidth - 1)
+            for profile, how in roundings
+            if how
+        ]
         ceilings = [(profiles[name], ceiling) for name, ceiling in site.ceilings.items()]
         return choose_factors(rounded, readers, ceilings, as_integers=bool(site.floors))

@@ -64,6 +64,7 @@ class Choice:
 class Rounded:
     profile: ChannelProfile
     is_dynamic: bool
+    levels: float = _ACTIVATION_LEVELS
 
     def noise(self, factors: Array, unseen: slice) -> Array:
         """Return each channel's noise on the `unseen` runs, which did not shape `factors`."""
@@ -73,7 +74,7 @@ class Rounded:
             square_span = np.mean(np.square((depths + heights)[unseen], dtype=np.float64))
         else:
             square_span = np.square(depths.max() + heights.max(), dtype=np.float64)
-        uniform = square_span * np.square(factors / _ACTIVATION_LEVELS) / 12
+        uniform = square_span * np.square(factors / self.levels) / 12
         # A channel far below one step rounds to zero, and loses no more than it had.
         return np.asarray(np.minimum(uniform, profile.energy))
 

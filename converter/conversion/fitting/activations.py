@@ -9,7 +9,7 @@ from onnxq.conversion.calibration.histogram import Distribution
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.ranges import Range
 from onnxq.conversion.fitting.losses import LOSSES, histogram_divergence
-from onnxq.conversion.fitting.scales import parameters_for
+from onnxq.conversion.fitting.scales import least_scale, parameters_for
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.formats import FORMATS, NumberFormat
 from onnxq.passes.core.gates import GATE_OPS, GATE_SUFFIX, reach_of
@@ -29,6 +29,8 @@ _CLIPPED_SHARES = np.geomspace(1, 1 / 16, 49)
 _FLAT_SHARES = np.geomspace(1, 1 / 256, 65)
 # Zero must lie on the grid, which shifts its ends.
 _GATE_MARGIN = 1.01
+# So far under its row's largest, a score counts for nothing. Masked ones may then be clipped.
+_SOFTMAX_REACH = 12.0
 # A float grid has steps to spare near zero, so it gets room for larger inputs, at the best phase.
 _HEADROOMS = np.geomspace(2, 4, 16, endpoint=False)
 # To KL, a range that keeps a few distinct values and clips all the others seems to lose nothing.
@@ -46,17 +48,18 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
             rounding.scale, rounding.zero_point = source.scale, source.zero_point
         elif scheme.activation_scale is not None:
             rounding.scale = scheme.activation_scale
-        elif seen is not None and seen.peak and not rounding.is_dynamic:
+        elif seen is not None and seen.peak and not (rounding.is_dynamic or rounding.is_fixed):
             grid = FORMATS[rounding.format]
             is_half = grid.is_float and any(n.name in half_nodes for n in values[name].consumers())
             value, distribution = values[name], statistics.histograms[name].distribution()
             is_chained = rounding.is_kernel_output and not scheme.is_first_release
             is_gate = is_chained and (GATE_SUFFIX in name or is_op(value.producer(), *GATE_OPS))
+            peaks = statistics.row_peaks.get(name) if sole_consumer(value) else None
             loss = None
-            if is_searched and not (is_constant(value) or is_gate):
+            if is_searched and not (is_constant(value) or is_gate or peaks):
                 loss = scheme.loss
                 searched.append(name)
-            low, high = _bounds(value, plan)
+            low, high = (peaks.low - _SOFTMAX_REACH, np.inf) if peaks else _bounds(value, plan)
             rounding.scale, rounding.zero_point = search_range(
                 replace(distribution, values=distribution.values.clip(low, high)),
                 Range(low=max(seen.low, low), high=min(seen.high, high)),
@@ -66,6 +69,10 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
                 function=Pointwise.after(value) if is_chained else None,
                 clipping_cost=plan.clipping_cost,
             )
+            rounding.scale = max(rounding.scale, least_scale(grid, scheme.target))
+        elif scheme.target.least_range and is_constant(values[name]):
+            # Zeros. A kernel brings both operands to the coarser scale.
+            rounding.scale = least_scale(FORMATS[rounding.format], scheme.target)
     plan.record_step("range_search", searched)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from onnxq.passes.core.formats import NumberFormat
 from onnxq.passes.core.graph import Array
+from onnxq.targets.target import Target
 
 _SMALLEST_SCALE = 1e-30
 
@@ -25,6 +26,11 @@ def parameters_for(
     if grid.is_symmetric:
         return scale, np.zeros_like(scale)
     return scale, grid.round(grid.lowest - low / scale)
+
+
+def least_scale(grid: NumberFormat, target: Target) -> float:
+    """Return the scale of the narrowest range that the target takes, with a margin for float32."""
+    return 1.001 * target.least_range / (grid.highest - grid.lowest)
 
 
 def _rounded_up_to_half(scale: Array) -> Array:

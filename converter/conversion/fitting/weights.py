@@ -11,7 +11,7 @@ from onnxq.conversion.calibration.moments import Moments
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.fitting.gptq import round_by_gptq
 from onnxq.conversion.fitting.saturation import Neighbours
-from onnxq.conversion.fitting.scales import parameters_for
+from onnxq.conversion.fitting.scales import least_scale, parameters_for
 from onnxq.conversion.fitting.weight_scales import Granularity, search_scales
 from onnxq.conversion.planning.layers import SENSITIVE_REASON
 from onnxq.conversion.planning.scheme import Scheme
@@ -19,7 +19,9 @@ from onnxq.io import progress
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import Array, array_of, is_op, name_of
 from onnxq.passes.core.layers import Layer, layers_of
+from onnxq.passes.core.operands import BIASED_OPS
 from onnxq.passes.core.plan import FittedWeight, Plan
+from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.core.weights import Tie, Ties
 from onnxq.passes.quantize.narrow_constants import Narrow
 from onnxq.runtime.cores import workers
@@ -191,12 +193,13 @@ class _Fitter:
 
     def _neighbours(self, layers: list[Layer]) -> Neighbours | None:
         entries = (self._plan.layers[layer.name] for layer in layers)
-        if not (self._scheme.is_integer and any(entry.rounds_inputs for entry in entries)):
+        if not (self._scheme.may_saturate and any(entry.rounds_inputs for entry in entries)):
             return None
         return Neighbours(layers[0], within_taps=self._scheme.target.pairs_within_taps)
 
     def _least_scales(self, layers: list[Layer], matrix: Array) -> Array:
-        floors = [self._bias_floor(layer) for layer in layers]
+        grid = FORMATS[str(self._plan.layers[layers[0].name].weight_format)]
+        floors = [np.array(least_scale(grid, self._scheme.target)), *map(self._bias_floor, layers)]
         if neighbours := self._neighbours(layers):
             floors.append(neighbours.scale_floor(matrix))
         return np.asarray(np.max(np.broadcast_arrays(*floors), axis=0))
@@ -209,12 +212,19 @@ class _Fitter:
 
     def _bias_floor(self, layer: Layer) -> Array:
         """Return the weight scales below which the layer's bias would not fit its int32."""
-        rounding = self._plan.activations.get(name_of(layer.inputs[0]))
+        rounding = self._plan.activations.get(source := name_of(layer.inputs[0]))
         is_stored = self._scheme.is_integer and rounding is not None and not rounding.is_dynamic
-        if not (rounding and is_stored and layer.bias and is_op(layer.node, "Conv", "Gemm")):
+        wide = PRECISIONS[self._plan.fallback].activations
+        ops = BIASED_OPS if wide else ("Conv", "Gemm")
+        if not (rounding and is_stored and layer.bias and is_op(layer.node, *ops)):
             return np.zeros(())
+        step = rounding.scale
+        if wide:  # The layer may yet be raised, and keeps its weight then.
+            seen = self._statistics.token_ranges.get(source)
+            span = seen.peak if seen and seen.peak else step * FORMATS[rounding.format].highest
+            step = span / FORMATS[wide].highest
         bias = np.nan_to_num(array_of(layer.bias).ravel().astype(np.float64), posinf=0, neginf=0)
-        return np.asarray(np.abs(bias) / rounding.scale / _LARGEST_BIAS_STEPS)
+        return np.asarray(np.abs(bias) / step / _LARGEST_BIAS_STEPS)
 
 
 def _correlations(moments: dict[Layer, Moments], corrected: list[Layer]) -> Array | None:

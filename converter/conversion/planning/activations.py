@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from onnxq.conversion.calibration.ranges import Range
 from onnxq.conversion.planning.chains import IntegerChains
+from onnxq.conversion.planning.integer_only import plan_every_tensor
 from onnxq.conversion.planning.layers import fall_back
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.attention import swaps_heads
@@ -40,17 +41,20 @@ def plan_activations(
     plan.steps.pop(SKIP_STEP, None)
     if scheme.activation_format is None:
         return
+    if scheme.is_integer_only:
+        plan_every_tensor(model, plan, scheme, excluded)
+        return
     unseen = {name for name, seen in (ranges or {}).items() if not seen.peak}
     layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
     for layer in layers:
         if (ranges is not None) and (reason := _missing_range(layer, scheme, ranges)):
             round_weight_only(layer, plan, reason)
     layers = [layer for layer in layers if plan.layers[layer.name].rounds_inputs]
-    if scheme.is_integer:
+    if scheme.has_integer_kernels:
         static = [x for x in layers if not is_dynamic(x, scheme, unseen)]
         IntegerChains(scheme, excluded, unseen).plan(model, plan, layers, static)
     for value in (value for layer in layers for value in layer.inputs):
-        is_measured = scheme.is_integer and _wants_dynamic_range(value, scheme, unseen)
+        is_measured = scheme.has_integer_kernels and _wants_dynamic_range(value, scheme, unseen)
         rounding = ActivationPlan(scheme.activation_format, is_measured)
         plan.activations.setdefault(name_of(value), rounding)
     if scheme.precision.name in scheme.target.skip_precisions:

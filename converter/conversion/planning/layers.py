@@ -47,18 +47,17 @@ def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str], ti
     for name, layer in layers.items():
         alias = prepared.aliases.get(name, name)
         entry = plan.layers[name] = LayerPlan(name, alias, layer.node.op_type, plan.precision)
+        entry.rounds_inputs = scheme.activation_format is not None
+        if layer.weight is not None:
+            entry.weight_format, entry.block_size = scheme.weight_format, _block_size(layer, scheme)
         if reason := excluded.get(name) or _obstacle(layer, scheme, has_weights):
             fall_back(entry, "fp32" if scheme.is_cast else scheme.fallback, reason)
-        elif not scheme.is_cast:
-            entry.rounds_inputs = scheme.activation_format is not None
-            if layer.weight is not None:
-                entry.weight_format = scheme.weight_format
-                entry.block_size = _block_size(layer, scheme)
     if scheme.may_raise_layers and not scheme.has_real_data:
         for entry in (plan.layers[layer.name] for layer in _vocabulary_layers(prepared.model)):
             if entry.block_size:
                 raise_layer(entry, _UNCALIBRATED_REASON)
-    if not scheme.is_cast and "embeddings" in scheme.steps and scheme.target.has_int8_lookups:
+    has_lookups = scheme.target.has_int8_lookups and not scheme.is_integer_only
+    if not scheme.is_cast and "embeddings" in scheme.steps and has_lookups:
         lookups = [n for n in prepared.model.graph.all_nodes() if n.name not in excluded]
         if scheme.precision.is_float8:  # A table that is tied to a layer shares its float8.
             tied = {ties[x.weight].source for x in layers.values() if x.weight in ties}
@@ -70,9 +69,10 @@ def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str], ti
 
 
 def fall_back(entry: LayerPlan, precision: str, reason: str) -> None:
-    """Take a layer out of the quantized ones."""
+    """Give a layer a float type, or wider activations for the same weight."""
     entry.precision, entry.reason = precision, reason
-    entry.weight_format, entry.block_size, entry.rounds_inputs = None, None, False
+    if precision in FLOAT_TYPES:
+        entry.weight_format, entry.block_size, entry.rounds_inputs = None, None, False
 
 
 def raise_layer(entry: LayerPlan, reason: str) -> None:

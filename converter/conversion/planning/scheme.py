@@ -73,7 +73,7 @@ class Scheme:
             config=config,
             precision=precision,
             target=target,
-            fallback=config.fallback or usual_fallback,
+            fallback=config.fallback or target.integer_fallback or usual_fallback,
             loss="mse" if config.loss in (None, "gptq") else str(config.loss),
             steps=frozenset(steps),
             weight_format="int7" if config.reduce_range else weights,
@@ -134,6 +134,20 @@ class Scheme:
         return self.precision.is_integer
 
     @property
+    def has_integer_kernels(self) -> bool:
+        return self.is_integer and self.precision.name not in self.target.slow_precisions
+
+    @property
+    def is_integer_only(self) -> bool:
+        """Whether every operator is quantized, so that nothing can fall back to a float type."""
+        return self.target.integer_fallback is not None
+
+    @property
+    def may_saturate(self) -> bool:
+        """Whether an x86 CPU would run it on the kernels that can overflow."""
+        return self.is_integer and FORMATS[str(self.activation_format)].onnx_type.bitwidth == 8
+
+    @property
     def dynamic_layers(self) -> frozenset[str]:
         """The layers whose input's range may be measured at run time."""
         grid = self.activation_format and FORMATS[self.activation_format]
@@ -145,7 +159,7 @@ class Scheme:
         config = self.config
         # Stored ranges are asked for where the file is meant for another runtime too.
         is_for_here = config.tune or not (config.full_integer or config.activations == "static")
-        is_free = self.is_integer and is_for_here and not self.is_first_release
+        is_free = self.has_integer_kernels and is_for_here and not self.is_first_release
         return self.target.rates.get(self.cpu_kind) if is_free else None
 
     @property
@@ -171,8 +185,24 @@ class Scheme:
         """The lowest opset that has every operator and type that will be written."""
         if self.is_cast:
             return FLOAT_TYPES[self.precision.name].opset
-        grids = (FORMATS[name] for name in (self.weight_format, self.activation_format) if name)
+        names = self.weight_format, self.activation_format, PRECISIONS[self.fallback].activations
+        grids = (FORMATS[name] for name in names if name)
         return max(*(grid.opset for grid in grids), _HALF_SCALES_OPSET * self.has_half_scales)
+
+
+def _check_fallback(scheme: Scheme, subject: str) -> None:
+    wide = scheme.target.integer_fallback
+    if wide and (scheme.fallback != wide or scheme.config.keep_fp16):
+        flag = "--keep-fp16" if scheme.config.keep_fp16 else f"--fallback {scheme.fallback}"
+        raise OnnxqError(
+            f"{flag} leaves layers in float, which {subject} does not run. Leave it out: "
+            f"--skip, --min-agreement and --min-sqnr raise layers to {wide} there."
+        )
+    if not wide and scheme.fallback not in FLOAT_TYPES:
+        raise OnnxqError(
+            f"--fallback {scheme.fallback} is for a target without float layers, and {subject} "
+            "has them. Choose fp16 or fp32."
+        )
 
 
 def _check_target(scheme: Scheme) -> None:
@@ -184,6 +214,7 @@ def _check_target(scheme: Scheme) -> None:
             f"{subject} takes no {scheme.precision.name}: {reason}. "
             f"Choose one of {', '.join(taken)}."
         )
+    _check_fallback(scheme, subject)
     for grid in (FORMATS[x] for x in (scheme.activation_format, scheme.weight_format) if x):
         if grid.onnx_type not in target.refused_types:
             continue

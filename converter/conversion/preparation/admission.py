@@ -1,14 +1,23 @@
 """Models that load, but that must not be converted."""
 
+import shlex
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.preparation.opsets import OLDEST_OPSET
-from onnxq.passes.core.errors import OnnxqError
+from onnxq.conversion.preparation.prepare import prepare
+from onnxq.data.inputs import InputSpec
+from onnxq.passes.core.errors import OnnxqError, some_of
 from onnxq.passes.core.formats import FLOAT_TYPES
-from onnxq.passes.core.graph import is_op, operand, opset_of
+from onnxq.passes.core.graph import is_op, name_of, operand, opset_of
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
 from onnxq.passes.core.metadata import read_record
+from onnxq.runtime.named import Named
+from onnxq.runtime.session import Runtime
 
+_USUAL_SIDE, _USUAL_LENGTH = 224, 128
 _REMEDY = "Rounding twice adds up the errors: convert the float original instead."
 
 
@@ -27,6 +36,42 @@ def admit(model: ir.Model, label: str) -> None:
             f"{label} is already quantized, as its {quantized.op_type} "
             f"{quantized.name or quantized.outputs[0].name!r} shows. {_REMEDY}"
         )
+
+
+def admit_to_target(
+    original: Named, label: str, inputs: Sequence[InputSpec], scheme: Scheme, runtime: Runtime
+) -> None:
+    """Refuse a model of which a target without floats would leave any node to the CPU."""
+    target, name = scheme.target, scheme.precision.name
+    if target.needs_static_shapes and (free := [x for x in inputs if None in (x.shape or ())]):
+        raise OnnxqError(
+            f"{target.title} (--target {target.name}) needs static shapes, and {label} takes "
+            f"{', '.join(f'{x.name!r} as {x}' for x in free)}. Pass the sizes that you will "
+            f"feed, such as {' '.join(map(_shape_flag, free))}"
+        )
+    prepared = prepare(
+        original, scheme.opset, runtime, label, precision=scheme.precision, target=target
+    )
+    causes: dict[str, list[str]] = {}
+    for node in prepared.model.graph:
+        if cause := target.obstacle(node, name):
+            causes.setdefault(cause, []).append(name_of(node))
+    if causes:
+        listed = "; ".join(f"{cause} ({some_of(names)})" for cause, names in causes.items())
+        raise OnnxqError(
+            f"{label} cannot run wholly on --target {target.name}: {listed}. Cut those nodes off "
+            "with --inputs or --outputs and run them apart, or replace them in the exporter."
+        )
+
+
+def _shape_flag(spec: InputSpec) -> str:
+    """Suggest one sample, of a usual size."""
+    usual = _USUAL_SIDE if spec.channel_axis is not None else _USUAL_LENGTH
+    sizes = [
+        size if size is not None else 1 if axis == spec.batch_axis else usual
+        for axis, size in enumerate(spec.shape or ())
+    ]
+    return f"--shape {shlex.quote(f'{spec.name}=' + ','.join(map(str, sizes)))}"
 
 
 def _is_quantized(node: ir.Node) -> bool:

@@ -1,9 +1,10 @@
 """Raising a model's opset as far as a number format needs, with ONNX's converter."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import onnx
+import onnx.inliner
 import onnx.version_converter
 import onnx_ir as ir
 
@@ -11,11 +12,12 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import input_at, is_op, name_of, opset_of
 from onnxq.passes.core.map_types import from_proto
 from onnxq.passes.core.metadata import copy_descriptions
-from onnxq.passes.core.protos import skeleton, weights_of
+from onnxq.passes.core.protos import infer_types, skeleton, weights_of
 from onnxq.passes.core.schemas import definition_version
 from onnxq.runtime.tracer import FIRST_UNBATCHED_SCAN
 
 OLDEST_OPSET = 7
+_DEEPEST_DEFINITION = 3
 _FIRST_OPSET_WITH_RESIZE_MODES = 11
 _FIRST_OPSET_WITH_CHANNEL_GAINS = 21
 
@@ -65,6 +67,18 @@ def converted(model: ir.Model, opset: int) -> ir.Model:
             node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
             node.attributes.add(ir.AttrString("nearest_mode", _old_rounding(node)))
     return result
+
+
+def spelled_out(model: ir.Model, op_types: Collection[str]) -> ir.Model:
+    """Return `model`, or a successor with these operators written as ONNX defines them."""
+    # One definition may use another, and needs the types that the first gives.
+    for _ in range(_DEEPEST_DEFINITION):
+        if found := {("", n.op_type) for n in model.graph.all_nodes() if is_op(n, *op_types)}:
+            proto = onnx.inliner.inline_selected_functions(
+                skeleton(model), sorted(found), inline_schema_functions=True
+            )
+            infer_types(model := successor(model, proto))
+    return model
 
 
 def successor(model: ir.Model, changed: onnx.ModelProto) -> ir.Model:

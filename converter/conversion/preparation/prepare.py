@@ -1,14 +1,15 @@
 """Raise the opset and simplify."""
 
+import math
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from onnxq.conversion.preparation.float_types import compute_in_float32
 from onnxq.conversion.preparation.max_opset import within_opset
-from onnxq.conversion.preparation.opsets import with_opset
+from onnxq.conversion.preparation.opsets import spelled_out, with_opset
 from onnxq.data.inputs import InputSpec
-from onnxq.passes.core.editor import Pass, run_passes
+from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import fed_inputs, is_op, name_of
 from onnxq.passes.core.overlaps import overlapping_weights
 from onnxq.passes.core.precisions import Precision
@@ -24,6 +25,7 @@ from onnxq.runtime.exposed import expose_layers, store_weights
 from onnxq.runtime.named import Named, infer_afresh
 from onnxq.runtime.session import Runtime
 from onnxq.runtime.simplifier import simplified
+from onnxq.targets.target import Target
 
 FOLDED = "onnxq.folded"
 """The key, in a prepared model's `meta`, of the names that went with its shape arithmetic."""
@@ -38,13 +40,15 @@ def prepare(
     precision: Precision | None = None,
     max_opset: int | None = None,
     keeps_norms: bool = False,
-    adapting: Sequence[Pass] = (),
+    target: Target | None = None,
 ) -> Named:
     """Return a simplified copy. A tensor that keeps its name keeps its meaning.
 
     Given a `precision`, it brings every weight into a form that can take it.
     """
     model = with_opset(original.model.clone(), opset, label)
+    if target:
+        model = spelled_out(model, target.spelled_out_ops)
     run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps())
     kept = overlapping_weights(model) if precision else set()
     store_weights(model, kept, runtime, label)
@@ -65,9 +69,23 @@ def prepare(
         run_passes(model, NormalizeGemm())
     model.meta[FOLDED] = before - _computed(model)
     infer_afresh(model)
-    if adapting and run_passes(model, *adapting):
-        infer_afresh(model)
+    if target and target.needs_static_shapes:
+        fold_constants(model, runtime, label, growth=math.inf)
+        _infer_outputs(model)
+    for adapting in target.preparation() if target else ():
+        if run_passes(model, adapting):
+            infer_afresh(model)
     return Named(model, original.aliases)
+
+
+def _infer_outputs(model: ir.Model) -> None:
+    """Declare the sizes that follow from the inputs', in place of the exporter's names for them."""
+    declared = [(value, value.type) for value in model.graph.outputs if value.producer()]
+    for value, _ in declared:
+        value.type = None
+    infer_afresh(model)
+    for value, kind in declared:
+        value.type = kind
 
 
 def _computed(model: ir.Model) -> set[str]:

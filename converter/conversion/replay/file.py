@@ -86,7 +86,8 @@ def _scale_entry(rounding: ActivationPlan, plan: Plan) -> dict[str, Any]:
     if source and (source.scale, source.zero_point) == (rounding.scale, rounding.zero_point):
         return {"same_as": rounding.shares_scale_with}
     # The fewest digits that give the same float32.
-    return {"scale": float(str(np.float32(rounding.scale))), "zero_point": rounding.zero_point}
+    entry = {"scale": float(str(np.float32(rounding.scale))), "zero_point": rounding.zero_point}
+    return entry | ({"format": rounding.format} if plan.node_formats else {})
 
 
 def _laid_out(value: Any, margin: str = "") -> str:

@@ -163,7 +163,8 @@ class Replay:
         self.scales.forget(folded)
 
     def _falls_back(self, layer: schema.Layer) -> bool:
-        return layer.precision in FLOAT_TYPES and layer.precision != self.scheme.precision.name
+        is_wider = layer.precision in (*FLOAT_TYPES, self.scheme.fallback)
+        return is_wider and layer.precision != self.scheme.precision.name
 
     def _quantize(self, entry: LayerPlan, layer: schema.Layer) -> None:
         own = self.scheme.precision.name
@@ -197,7 +198,9 @@ class Replay:
     def _check_precision(self, layer: schema.Layer) -> None:
         own = self.scheme.precision.name
         in_half = [] if self.scheme.is_cast else ["fp16"]
-        allowed = list(dict.fromkeys([own, *self.scheme.precision.alternatives, *in_half, "fp32"]))
+        others = [*self.scheme.precision.alternatives, *in_half, "fp32"]
+        others = [self.scheme.fallback] if self.scheme.is_integer_only else others
+        allowed = list(dict.fromkeys([own, *others]))
         if layer.block_size and not any(PRECISIONS[name].block_size for name in allowed):
             raise OnnxqError(
                 f"{self._label} gives the layer {layer.name!r} a block_size, which "

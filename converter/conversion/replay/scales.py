@@ -49,10 +49,12 @@ class PinnedScales:
             if (node := known[name].producer()) and len(node.outputs) == 1:
                 self._scales.setdefault(name_of(kernel_output(node)), entry)
 
-    def pin(self, plan: Plan) -> None:
+    def pin(self, plan: Plan, measured: Collection[str]) -> None:
+        """An edit may give a tensor another format. It is then measured, or keeps its range."""
         for name, rounding in plan.activations.items():
             source = plan.activations.get(rounding.shares_scale_with or "")
-            if entry := self._scales.get(name):
+            entry = None if rounding.is_fixed else self._scales.get(name)
+            if entry and (entry.format in (None, rounding.format) or name not in measured):
                 self._pin(rounding, entry)
             elif source:
                 rounding.scale, rounding.zero_point = source.scale, source.zero_point
@@ -60,8 +62,8 @@ class PinnedScales:
     def require_all(self, plan: Plan, measured: Collection[str]) -> None:
         """An edit may round a tensor that the first run did not."""
         for name, rounding in plan.activations.items():
-            is_known = rounding.is_dynamic or rounding.shares_scale_with or name in measured
-            if not is_known and name not in self._scales:
+            is_own = not (rounding.is_dynamic or rounding.is_fixed or rounding.shares_scale_with)
+            if is_own and name not in measured and name not in self._scales:
                 reader = f" of {plan.layers[rounding.layer].alias}" if rounding.layer else ""
                 raise OnnxqError(
                     f"{self._label} has no scale for the tensor {name!r}{reader}. "
@@ -69,7 +71,7 @@ class PinnedScales:
                 )
 
     def _pin(self, rounding: ActivationPlan, entry: schema.Scale) -> None:
-        grid = FORMATS[rounding.format]
+        grid = FORMATS[entry.format or rounding.format]
         if entry.scale is None:
             # A static tensor's readers and neighbours were planned around its stored range.
             if not rounding.is_dynamic:
@@ -82,7 +84,8 @@ class PinnedScales:
                 entry, f"has zero point {entry.zero_point}; {grid.name} takes {allowed}"
             )
         rounding.is_dynamic = False
-        rounding.scale, rounding.zero_point = float(np.float32(entry.scale)), entry.zero_point
+        scale, zero_point = FORMATS[rounding.format].spanning(grid, entry.scale, entry.zero_point)
+        rounding.scale, rounding.zero_point = float(np.float32(scale)), int(zero_point)
 
     def _source_of(
         self, entry: schema.Scale, listed: dict[str, schema.Scale]

@@ -43,6 +43,8 @@ class Scale(_Entry):
         | None
     ) = None
     zero_point: int = 0
+    format: Annotated[Literal["uint8", "uint16"], BeforeValidator(_word_if_text)] | None = None
+    """The grid that `scale` is for, in a plan that may have both."""
     dynamic: bool = False
     same_as: str | None = None
 

@@ -1,5 +1,6 @@
 """Rounding that gradients pass through, with scales that can be learned."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -96,8 +97,10 @@ class Scale:
 class FakeQuantActivation:
     """QuantizeLinear and DequantizeLinear."""
 
-    def __init__(self, grid: NumberFormat, scale: Scale, zero_point: int) -> None:
-        self.grid, self.scale = grid, scale
+    def __init__(
+        self, grid: NumberFormat, scale: Scale, zero_point: int, *, is_fixed: bool = False
+    ) -> None:
+        self.grid, self.scale, self.is_fixed = grid, scale, is_fixed
         self.offset = torch.tensor(float(zero_point), device="cpu")
         """The zero point before rounding, which would swallow an observer's small moves."""
         # QuantizeLinear saturates at the ends of the type, which for int8 is -128.
@@ -106,10 +109,17 @@ class FakeQuantActivation:
 
     def __call__(self, x: Tensor, *, learns: bool) -> Tensor:
         ends = tuple(float(end) - round(float(self.offset)) for end in self._ends)
-        return _LearnedStep.apply(x.float(), self.scale.value(learns=learns), ends, self.grid)
+        scale = self.scale.value(learns=learns and not self.is_fixed)
+        return _LearnedStep.apply(x.float(), scale, ends, self.grid)
+
+    @property
+    def step(self) -> Tensor:
+        return self.scale.value()
 
     def follow(self, low: float, high: float) -> None:
         """Move the range a little towards one that was just observed."""
+        if self.is_fixed:
+            return
         scale, zero = float(self.scale.value()), float(self.offset)
         covered = np.array([self.grid.lowest - zero, self.grid.highest - zero]) * scale
         peak = max(-low, high)
@@ -120,6 +130,23 @@ class FakeQuantActivation:
         self.scale.growth.data.zero_()
         if not self.grid.is_symmetric:
             self.offset.fill_(float(self.grid.lowest - ends[0] / base))
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A rounded tensor, read in another unsigned format of the same range."""
+
+    source: FakeQuantActivation
+    grid: NumberFormat
+
+    @property
+    def step(self) -> Tensor:
+        return self.source.step * (self.source.grid.highest / self.grid.highest)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        _, zero = self.grid.spanning(self.source.grid, 1, round(float(self.source.offset)))
+        ends = (-float(zero), self.grid.highest - float(zero))
+        return _LearnedStep.apply(x.float(), self.step, ends, self.grid)
 
 
 def fake_quantize_dynamic(x: Tensor, grid: NumberFormat, samples: int) -> Tensor:
@@ -188,9 +215,9 @@ class FakeQuantWeight:
 
 
 def fake_quantize_bias(
-    bias: Tensor, source: FakeQuantActivation, weight: FakeQuantWeight
+    bias: Tensor, source: FakeQuantActivation | Converted, weight: FakeQuantWeight
 ) -> Tensor:
     """An integer kernel adds its bias in whole steps of its products."""
-    step = source.scale.value() * weight.scale.value()
+    step = source.step * weight.scale.value()
     restored = (bias.detach().double() / step).round().float() * step
     return bias + (restored - bias.detach()).nan_to_num(0, 0, 0)

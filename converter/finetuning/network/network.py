@@ -180,6 +180,8 @@ class Network(torch.nn.Module):  # type: ignore[misc]
                 if value not in rounded or rounded[value][0] is not x:
                     rounded[value] = x, self._round(x, fake_quant, run)
                 operands[index] = rounded[value][1]
+            if convert := plan.conversions.get((node, index)):
+                operands[index] = convert(operands[index])
         if self._step.phase.updates_norms and node in self._norms:
             self._watch_norm(node, operands, run)
         return [

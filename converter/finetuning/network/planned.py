@@ -10,6 +10,7 @@ from onnxq.conversion.fitting.saturation import Neighbours
 from onnxq.conversion.planning.activations import SKIP_STEP
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.finetuning.network.fake_quant import (
+    Converted,
     FakeQuantActivation,
     FakeQuantWeight,
     Scale,
@@ -29,6 +30,7 @@ from onnxq.passes.core.graph import (
     values_by_name,
 )
 from onnxq.passes.core.layers import layers_of
+from onnxq.passes.core.operands import read_format, rounded_operands
 from onnxq.passes.core.plan import FittedWeight, Plan
 from onnxq.passes.quantize.quantize_activations import rounded_reads
 from onnxq.passes.quantize.quantize_embeddings import round_table
@@ -51,10 +53,11 @@ class FakeQuantization:
     def __init__(self, model: ir.Model, start: Calibrated | None, device: torch.device) -> None:
         """With no `start`, nothing is rounded."""
         self.weights: dict[Slot, FakeQuantWeight] = {}
-        self.biases: dict[Slot, tuple[FakeQuantActivation, FakeQuantWeight]] = {}
+        self.biases: dict[Slot, tuple[FakeQuantActivation | Converted, FakeQuantWeight]] = {}
         """Those stored as int32, each with the two whose scales make its own."""
         self.tables: dict[Slot, Tensor] = {}
         self.reads: dict[Slot, FakeQuant] = {}
+        self.conversions: dict[Slot, Converted] = {}
         self.results: dict[ir.Value, FakeQuant] = {}
         self.activations: dict[str, FakeQuantActivation] = {}
         """Those with a stored scale, by tensor. Tensors that share a scale share the entry."""
@@ -63,6 +66,7 @@ class FakeQuantization:
         if start:
             self._add_weights(start)
             self._add_activations(model, start)
+            self._add_conversions(model, start.plan)
             self._add_tables(model, start.plan)
         if start and start.scheme.is_integer and start.scheme.target.has_int32_biases:
             self._add_biases()
@@ -86,7 +90,7 @@ class FakeQuantization:
 
     def limit_pairs(self) -> None:
         """Keep integer kernels clear of saturation, as calibration does."""
-        if self._start and self._start.scheme.is_integer:
+        if self._start and self._start.scheme.may_saturate:
             within_taps = self._start.scheme.target.pairs_within_taps
             for name, weight in self.named_weights():
                 layer = self._layers[name]
@@ -119,12 +123,21 @@ class FakeQuantization:
             elif not rounding.is_dynamic:
                 is_half = grid.is_float and any(n.name in half_nodes for n in value.consumers())
                 scale = Scale(rounding.scale, self._device, is_half=is_half)
-                self.activations[name] = FakeQuantActivation(grid, scale, rounding.zero_point)
+                self.activations[name] = FakeQuantActivation(
+                    grid, scale, rounding.zero_point, is_fixed=rounding.is_fixed
+                )
             fake_quant = self.activations.get(name, grid)
             if rounding.is_kernel_output:
                 self.results[value] = fake_quant
             else:
                 self.reads |= dict.fromkeys(rounded_reads(value, plan, other_readers), fake_quant)
+
+    def _add_conversions(self, model: ir.Model, plan: Plan) -> None:
+        for node in model.graph:
+            for slot, value in rounded_operands(node).items():
+                grid, source = read_format(plan, node, slot), self.activations.get(name_of(value))
+                if grid and source and grid != source.grid.name:
+                    self.conversions[node, slot] = Converted(source, FORMATS[grid])
 
     def _add_biases(self) -> None:
         for (node, _), weight in self.weights.items():
@@ -132,7 +145,7 @@ class FakeQuantization:
             is_vector = is_constant(bias := input_at(node, 2)) and len(shape_of(bias)) == 1
             has_bias = is_op(node, "Conv", "Gemm") and is_vector
             if has_bias and isinstance(source, FakeQuantActivation):
-                self.biases[node, 2] = source, weight
+                self.biases[node, 2] = self.conversions.get((node, 0), source), weight
 
     def _add_tables(self, model: ir.Model, plan: Plan) -> None:
         nodes, restored = nodes_by_name(model), {}

@@ -1,0 +1,105 @@
+"""Rounding every float tensor, for a target that computes in integers alone.
+
+A node reads and writes one format. A layer's precision gives its own, and the nodes that lead to
+or from a raised layer are raised with it, up to the next layer.
+"""
+
+from collections.abc import Collection, Iterator
+
+import onnx_ir as ir
+
+from onnxq.conversion.planning.scheme import Scheme
+from onnxq.passes.core.formats import FORMATS
+from onnxq.passes.core.graph import has_type, is_float32, is_op, name_of, operand, reachable
+from onnxq.passes.core.layers import is_layer, kernel_output
+from onnxq.passes.core.operands import read_format, rounded_operands
+from onnxq.passes.core.plan import ActivationPlan, Plan
+from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.passes.core.weights import is_weight
+
+_BYTES = "uint8"
+
+
+def plan_every_tensor(
+    model: ir.Model, plan: Plan, scheme: Scheme, excluded: Collection[str]
+) -> None:
+    """Fill in `plan.node_formats`, `plan.integer_nodes` and `plan.activations`."""
+    kernels = _kernels(model, scheme)
+    sharing = {node for node in kernels if is_op(node, *scheme.target.scale_sharing_ops)}
+    raised = _raised_nodes(model, plan, excluded)
+    own, wide = str(scheme.activation_format), str(PRECISIONS[plan.fallback].activations)
+    plan.node_formats = {
+        name_of(node): scheme.target.fixed_formats.get(
+            node.op_type, wide if node in raised else own
+        )
+        for node in kernels
+        if node not in sharing and rounded_operands(node)
+    }
+    plan.integer_nodes = [name_of(node) for node in kernels if not is_layer(node)]
+    for node, results in kernels.items():
+        for value in rounded_operands(node).values():
+            if value.name not in plan.activations:
+                grid = _widest_read(value, plan, sharing) or own
+                # A table is as large as a weight, and its rows keep its scale.
+                is_table = is_weight(value) and node in sharing
+                plan.activations[name_of(value)] = ActivationPlan(_BYTES if is_table else grid)
+        for value in results:
+            if node in sharing:
+                source = name_of(operand(node, 0))
+                rounding = ActivationPlan(plan.activations[source].format, shares_scale_with=source)
+            else:
+                rounding = _rounding(node, _widest_read(value, plan, sharing), plan, scheme)
+            rounding.is_kernel_output = True
+            plan.activations[name_of(value)] = rounding
+
+
+def _kernels(model: ir.Model, scheme: Scheme) -> dict[ir.Node, list[ir.Value]]:
+    """Return the nodes that read or write floats, with their results. Some take in a rectifier."""
+    kernels: dict[ir.Node, list[ir.Value]] = {}
+    taken_in = set()
+    for node in (node for node in model.graph if node.outputs[0] not in taken_in):
+        results = [value for value in node.outputs if is_float32(value) and value.name]
+        if results and (is_layer(node) or is_op(node, *scheme.target.elementwise_ops)):
+            taken_in.update(results := [kernel_output(node)])
+        if results or rounded_operands(node):
+            kernels[node] = results
+    return kernels
+
+
+def _raised_nodes(model: ir.Model, plan: Plan, excluded: Collection[str]) -> set[ir.Node]:
+    def makers(node: ir.Node) -> Iterator[ir.Node | None]:
+        found = (value.producer() for value in rounded_operands(node).values())
+        return (maker for maker in found if not is_layer(maker))
+
+    def readers(node: ir.Node) -> Iterator[ir.Node]:
+        found = (reader for x in node.outputs if is_float32(x) for reader in x.consumers())
+        return (reader for reader in found if not is_layer(reader))
+
+    names = {name for name, layer in plan.layers.items() if layer.precision == plan.fallback}
+    layers = [node for node in model.graph if node.name in names]
+    others = [node for node in model.graph if node.name in excluded and not is_layer(node)]
+    return {*reachable(layers, makers), *reachable(layers, readers), *others}
+
+
+def _widest_read(value: ir.Value, plan: Plan, sharing: Collection[ir.Node]) -> str | None:
+    """Return the widest format that a node needs these values in. The caller takes any."""
+
+    def views_of(source: ir.Value) -> Iterator[ir.Value]:
+        moved = (x for node in source.consumers() if node in sharing for x in node.outputs)
+        return filter(is_float32, moved)
+
+    views = reachable([value], views_of)
+    if any(view.is_graph_output() for view in views):
+        return None
+    formats = (read_format(plan, *use) for view in views for use in view.uses())
+    return max(filter(None, formats), key=lambda name: FORMATS[name].highest, default=None)
+
+
+def _rounding(node: ir.Node, read: str | None, plan: Plan, scheme: Scheme) -> ActivationPlan:
+    """A result gets no more bits than its readers use, so that its range is searched for those."""
+    if is_op(node, "Cast") and has_type(operand(node, 0), ir.DataType.UINT8):
+        return ActivationPlan(_BYTES, is_fixed=True)
+    written = plan.node_formats.get(name_of(node)) or read or str(scheme.activation_format)
+    if fixed := scheme.target.fixed_scales.get((node.op_type, written)):
+        return ActivationPlan(written, scale=fixed[0], zero_point=fixed[1], is_fixed=True)
+    return ActivationPlan(min(written, read or written, key=lambda name: FORMATS[name].highest))

@@ -1,0 +1,175 @@
+"""Qualcomm's NPU (HTP), through ONNX Runtime's QNN provider. Every operator runs on integers.
+
+The operators and their limits are those that its simulator ran with no fallback to the CPU.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Pass
+from onnxq.passes.core.graph import (
+    input_at,
+    inputs_of,
+    is_constant,
+    is_float,
+    is_op,
+    operand,
+    rank_of,
+    scalar_of,
+    static_shape,
+)
+from onnxq.passes.core.layers import kernel_output
+from onnxq.passes.core.operands import BIASED_OPS, rounded_operands
+from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.passes.lower.absorb_rectifiers import AbsorbRectifiers
+from onnxq.passes.lower.fuse_gelu import FuseGelu
+from onnxq.passes.lower.match_formats import MatchFormats
+from onnxq.passes.lower.quantize_biases import QuantizeBiases
+from onnxq.passes.simplify.bound_masks import BoundMasks
+from onnxq.passes.simplify.fold_views import FoldViews
+from onnxq.passes.simplify.fuse_layer_norm import FuseLayerNorm
+from onnxq.passes.simplify.matmul_to_gemm import MatMulToGemm
+from onnxq.passes.simplify.pair_operands import PairOperands
+from onnxq.passes.simplify.split_batch_norm import SplitBatchNorm
+from onnxq.targets.target import Breach, Target, words
+
+_T = ir.DataType
+_TITLE = "Qualcomm's NPU"
+_REMEDY = "Convert the float32 original with --target qnn."
+_MOST_AXES, _LEAST_RANGE = 5, 1e-4
+_FIXED_SCALES = {("Sigmoid", "uint16"): (2.0**-16, 0), ("Tanh", "uint16"): (2.0**-15, 2**15)}
+_SCALE_SHARING_OPS = words("""
+    DepthToSpace Expand Flatten Gather GatherElements GatherND GlobalMaxPool Identity MaxPool
+    Reshape Resize Slice SpaceToDepth Split Squeeze Tile TopK Transpose Unsqueeze
+""")
+_OPS = _SCALE_SHARING_OPS | words("""
+    Abs Add And ArgMax ArgMin Asin Atan AveragePool BatchNormalization Cast Ceil Clip Concat Conv
+    ConvTranspose Cos CumSum DequantizeLinear Div Elu Equal Exp Floor Gelu Gemm GlobalAveragePool
+    Greater GreaterOrEqual GridSample HardSigmoid HardSwish InstanceNormalization LRN
+    LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LpNormalization MatMul Max Min Mul
+    Neg Not Or PRelu Pad Pow QuantizeLinear Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu
+    Round Sigmoid Sign Sin Softmax Softplus Sqrt Sub Tanh Where Xor
+""")
+# Once the inputs are static, ONNX Runtime computes these as it loads the model.
+_FOLDED_OPS = words("Constant ConstantOfShape Mod Range Shape Size")
+
+
+def _lack(node: ir.Node) -> str:
+    """Return what the NPU has no kernel for, whatever the node's types."""
+    ranks = [rank_of(value) or 0 for value in (*inputs_of(node), *node.outputs)]
+    if node.op_type not in _OPS:
+        return node.op_type
+    if max(ranks) > _MOST_AXES:
+        return f"tensors of over {_MOST_AXES} axes"
+    if is_op(node, "MaxPool") and max(node.attributes.get_ints("dilations") or [1]) > 1:
+        return "dilated MaxPool"
+    if is_op(node, "MaxPool") and len(node.outputs) > 1:
+        return "MaxPool with indices"
+    axis = node.attributes.get_int("axis", -1) if is_op(node, "LayerNormalization") else -1
+    return "" if axis in (-1, ranks[0] - 1) else "LayerNormalization over several axes"
+
+
+def _is_strided_view(node: ir.Node) -> bool:
+    """Tell the flat Reshape and Gather that PyTorch writes for `as_strided`."""
+    if not is_op(node, "Gather") or rank_of(source := operand(node, 0)) != 1:
+        return False
+    while is_op(maker := source.producer(), "QuantizeLinear", "DequantizeLinear"):
+        source = operand(maker, 0)
+    return is_op(maker, "Reshape") and is_float(source) and rank_of(operand(node, 1)) not in (0, 1)
+
+
+def _obstacle(node: ir.Node, precision: str) -> str:
+    if lack := node.op_type if node.domain else _lack(node):
+        return f"{_TITLE} has no {lack}"
+    if _is_strided_view(node):
+        return f"{_TITLE} aborts on the Gather of as_strided"
+    if any(is_float(x) and x.dtype != _T.FLOAT for x in (*inputs_of(node), *node.outputs)):
+        return "only float32 tensors are quantized"
+    is_static = all(static_shape(value) is not None for value in node.outputs if value.name)
+    return "" if is_static else f"{_TITLE} needs static shapes, and these depend on the data"
+
+
+def _grid_of(value: ir.Value) -> ir.DataType | None:
+    maker = value.producer()
+    return operand(maker, 0).dtype if maker and maker.op_type == "DequantizeLinear" else None
+
+
+def _is_quantized(node: ir.Node) -> bool:
+    if node.op_type in ("Cast", "QuantizeLinear", "DequantizeLinear"):
+        return True
+    maker = operand(node, 0).producer()
+    is_taken_in = maker is not None and kernel_output(maker) is node.outputs[0]
+    operands = [value for value in inputs_of(node)[:1] if is_float(value)]
+    return is_taken_in or all(map(_grid_of, [*operands, *rounded_operands(node).values()]))
+
+
+def _rounding_faults(node: ir.Node) -> Iterator[str]:
+    if is_op(node, "MatMul") and {*map(_grid_of, inputs_of(node))} == {_T.UINT16}:
+        yield "multiplies no two matrices of 16 bits"
+    if node.op_type != "QuantizeLinear" or not (zero_point := input_at(node, 2)):
+        return
+    if zero_point.dtype not in (_T.UINT8, _T.UINT16):
+        yield "takes activations as uint8 or uint16"
+    elif (scale := scalar_of(operand(node, 1))) is not None:
+        if scale * np.iinfo(zero_point.dtype.numpy()).max < _LEAST_RANGE * (1 - 1e-6):
+            yield f"takes no range under {_LEAST_RANGE}"
+        maker = operand(node, 0).producer()
+        fixed = maker and _FIXED_SCALES.get((maker.op_type, zero_point.dtype.name.lower()))
+        if maker and fixed and fixed != (scale, scalar_of(zero_point)):
+            yield f"gives a uint16 {maker.op_type} the scale 1/{1 / fixed[0]:.0f}"
+
+
+def _breaches(node: ir.Node) -> Iterator[Breach]:
+    faults = [*_rounding_faults(node)]
+    fed = [value for value in inputs_of(node) if value.is_graph_input() and not is_constant(value)]
+    if None in map(static_shape, fed):
+        yield Breach(f"{_TITLE} needs static shapes. Convert with --shape.", falls_back=True)
+    if _is_strided_view(node):
+        yield Breach(f"{_TITLE} aborts on the Gather of as_strided. {_REMEDY}")
+    if node.op_type not in _FOLDED_OPS and (lack := _lack(node)):
+        faults.append(f"has no {lack}")
+    elif node.op_type not in _FOLDED_OPS and not _is_quantized(node):
+        faults.append("needs every operator quantized")
+    yield from (Breach(f"{_TITLE} {fault}. {_REMEDY}", falls_back=True) for fault in faults)
+
+
+def _preparation() -> list[Pass]:
+    fusing = [FuseLayerNorm(), FuseGelu(), MatMulToGemm()]
+    return [BoundMasks(), PairOperands(), SplitBatchNorm(), *fusing, FoldViews()]
+
+
+def _lowering(plan: Plan) -> list[Pass]:
+    return [MatchFormats(plan), AbsorbRectifiers(), QuantizeBiases(BIASED_OPS)]
+
+
+TARGET = Target(
+    name="qnn",
+    title=_TITLE,
+    provider="QNN",
+    preparation=_preparation,
+    spelled_out_ops=words("""
+        Attention CastLike Celu GroupNormalization MeanVarianceNormalization Mish RMSNormalization
+        ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare RotaryEmbedding Selu Shrink Softsign Swish
+        ThresholdedRelu
+    """),
+    lowering=_lowering,
+    integer_fallback="w8a16",
+    rules=[_breaches],
+    lacking_precisions={
+        name: "it computes in integers alone" for name, x in PRECISIONS.items() if not x.is_integer
+    },
+    obstacle=_obstacle,
+    domains={"ai.onnx.ml": None, "com.microsoft": None},
+    needs_static_shapes=True,
+    fixed_scales=_FIXED_SCALES,
+    # In the other format the simulator refuses them, or gives wrong results.
+    fixed_formats={"CumSum": "uint16", "LRN": "uint8", "Log": "uint8"},
+    least_range=_LEAST_RANGE,
+    integer_layers=words("Conv ConvTranspose MatMul Gemm"),
+    quantizes_attention=True,
+    elementwise_ops=words("Add"),
+    scale_sharing_ops=_SCALE_SHARING_OPS,
+)

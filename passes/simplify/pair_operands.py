@@ -1,0 +1,31 @@
+"""Write Sum, Mean, Max and Min with operators of two inputs, which have integer kernels."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.graph import inputs_of, is_float32, is_op
+
+_PAIRWISE = {"Max": "Max", "Mean": "Add", "Min": "Min", "Sum": "Add"}
+
+
+class PairOperands(Pass):
+    def edit(self, editor: Editor) -> None:
+        for node in editor.nodes():
+            is_pair = is_op(node, "Max", "Min") and len(node.inputs) == 2
+            if is_op(node, *_PAIRWISE) and is_float32(node.outputs[0]) and not is_pair:
+                _chain(editor, node)
+
+
+def _chain(editor: Editor, node: ir.Node) -> None:
+    total, *others = inputs_of(node)
+    steps = [(_PAIRWISE[node.op_type], other) for other in others]
+    if is_op(node, "Mean"):
+        share = np.array(1 / len(node.inputs), np.float32)
+        steps.append(("Mul", editor.constant(node, f"{node.name}/share", share)))
+    for op_type, other in steps[:-1]:
+        total = editor.before(node, op_type, [total, other], f"{node.name}/partial")
+    if steps:
+        editor.change(node, steps[-1][0], [total, steps[-1][1]])
+    else:
+        editor.change(node, "Identity", [total])
