@@ -13,7 +13,10 @@ REQUIREMENTS = {
     "genai": ["onnxruntime-genai==0.18.0", "onnx-ir", "transformers==5.27.1", _TORCH],
     "optimum-onnx": ["optimum-onnx==0.1.0", "optimum==2.1.0", "transformers==4.57.6", _TORCH],
     "gguf": ["gguf==0.19.0", "ml_dtypes", "safetensors"],
+    "modelopt": ["nvidia-modelopt[onnx]==0.49.0"],
 }
+# These pin a build of ONNX Runtime that would share its files with ours.
+_WITH_OWN_RUNTIME = ("modelopt",)
 
 
 def python_for(tool: str, cache: Path) -> Path:
@@ -22,8 +25,9 @@ def python_for(tool: str, cache: Path) -> Path:
         return Path(sys.executable)
     folder = cache / "venvs" / tool
     python, receipt = folder / "bin" / "python", folder / "installed.txt"
-    # Every tool calibrates on the same runtime.
-    packages = [*REQUIREMENTS[tool], "onnx", f"onnxruntime=={version('onnxruntime')}"]
+    # Every other tool calibrates on the same runtime.
+    runtime = [] if tool in _WITH_OWN_RUNTIME else [f"onnxruntime=={version('onnxruntime')}"]
+    packages = [*REQUIREMENTS[tool], "onnx", *runtime]
     if not receipt.exists() or receipt.read_text().split() != packages:
         say(f"Installing {packages[0]} in {folder}")
         log = cache / "logs" / f"install.{tool}.log"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import onnx_ir as ir
 
@@ -39,6 +40,7 @@ from onnxq.conversion.replay.settings import recorded_settings
 from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
 from onnxq.conversion.sampling import Sampler
 from onnxq.conversion.tuning import fastest_sound, rival_schemes
+from onnxq.conversion.verification.ends import check_samples
 from onnxq.conversion.verification.rules import check_rules
 from onnxq.conversion.verification.verify import LABEL, Speed, speed_of, verify
 from onnxq.data.source import DataSource
@@ -153,6 +155,8 @@ class Pipeline:
         )
 
     def quantize(self, named: Named, samples: Samples, scorer: Scorer) -> Candidate:
+        if self.config.io_type == "fp16":
+            check_samples(named.model, chain((x.feed for x in scorer.batches), scorer.answers))
         first = self._candidate(named, self.scheme, samples, scorer)
         if not (self.config.tune and (rivals := rival_schemes(first.quantizer))):
             return first

@@ -32,7 +32,7 @@ from onnxq.conversion.planning.generative import (
     spare_quiet_tokens,
     watch_tokens,
 )
-from onnxq.conversion.planning.half_precision import plan_half_precision
+from onnxq.conversion.planning.half_precision import fused_biases, plan_half_precision
 from onnxq.conversion.planning.layers import SENSITIVE_REASON, plan_layers, raise_layer
 from onnxq.conversion.planning.other_weights import plan_other_weights, wide_weights
 from onnxq.conversion.planning.revision import attribute_scales, fall_back_parts
@@ -43,6 +43,7 @@ from onnxq.conversion.planning.sizes import Sizes, head_counts
 from onnxq.conversion.preparation.prepare import prepare
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.rewrite import rewrite
+from onnxq.conversion.verification.ends import check_ends, ranges_of_ends
 from onnxq.data.config import DATA_FORMS
 from onnxq.data.split import Samples
 from onnxq.io.logs import recorded_warnings
@@ -103,7 +104,7 @@ class Quantizer:
                 runtime,
                 label,
                 precision=precision,
-                max_opset=scheme.config.max_opset,
+                max_opset=scheme.max_opset,
                 target=scheme.target,
             )
         self.float_model = self._prepared.model
@@ -257,6 +258,8 @@ class Quantizer:
         model, scheme, seen = self.float_model, self.scheme, self._statistics
         if scheme.half_type == "fp16":
             seen.ranges = ranges_to_watch(model)
+        elif plan.io_type == "fp16":
+            seen.ranges = ranges_of_ends(model)
         if scheme.has_data:
             watch_activations(seen, model, plan)
             if scheme.minds_tokens:
@@ -268,6 +271,8 @@ class Quantizer:
             watch_variances(seen, model, plan)
         # A replay watches what the first run did, since that decides what the runtime fuses.
         self._observer.observe(model, seen, "Calibrating")
+        if plan.io_type == "fp16":
+            check_ends(model, seen.ranges)
         half = scheme.half_type
         blocklist = fp32_blocklist(model, seen.ranges, FLOAT_TYPES[half]) if half else {}
         if self._replay:
@@ -278,7 +283,8 @@ class Quantizer:
         return blocklist
 
     def _cautious(self, quantized: Quantized) -> Mapping[str, str]:
-        between = [n for n in nodes_by_name(self.float_model) if n not in quantized.plan.layers]
+        kernels = {*quantized.plan.layers, *fused_biases(self.float_model, self.scheme)}
+        between = [n for n in nodes_by_name(self.float_model) if n not in kernels]
         return dict.fromkeys(between, _CAUTION) | dict(quantized.blocklist)
 
     def _revised(self, plan: Plan, blocklist: Mapping[str, str]) -> Quantized:

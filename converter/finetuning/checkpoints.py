@@ -40,6 +40,8 @@ class Header(BaseModel):
     """The items that calibration drew from, or 0 if it took the first."""
     cpu_kind: str | None = None
     """What the cost rule planned for. None if 0.2 began the run, which planned otherwise."""
+    knows_half_kernels: bool = False
+    """Whether it plans fp16 around integer layers where a target has that, as 0.3 did not."""
     stage: Stage
     layout: str
     """A digest of the graph that this stage trains."""

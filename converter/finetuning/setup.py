@@ -43,8 +43,11 @@ def open_store(
         _identity(pipeline, config, teacher.model, corpus),
         pipeline.sampler.draw,
     )
+    older = pipeline.scheme.before_half_kernels()
     if config.resume:
-        store.resume(pipeline.original.label)
+        store.resume(pipeline.original.label, older.fallback)
+    if not store.knows_half_kernels:
+        pipeline.scheme = older
     if store.cpu_kind is None:
         pipeline.scheme = replace(pipeline.scheme, is_first_release=True)
     else:

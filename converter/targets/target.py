@@ -89,9 +89,6 @@ class Target:
     """Types that it has, but not for QuantizeLinear and DequantizeLinear."""
     refused_precisions: frozenset[str] = frozenset()
     """Those in which it has no kernel for a layer."""
-    only_casts_uint8: bool = False
-    needs_plain_scales: bool = False
-    """Whether scales are positive, zero points are zero, and an activation has one of each."""
     needs_whole_blocks: bool = False
     needs_even_blocks: bool = False
     """It misreads a weight whose blocks of int4 do not fill whole bytes, and raises no error."""
@@ -135,8 +132,6 @@ class Target:
     """Operators that run on integers when input and result share a scale."""
     skip_precisions: frozenset[str] = frozenset()
     """Those in which a Conv takes in a residual Add, if the skip input alone is rounded."""
-    needs_bare_branches: bool = False
-    """Whether rounding the Add's other input too prevents that."""
     fuses_as_written: bool = False
     """Whether its kernels follow the file's types and Q/DQ, so that a stray Cast parts them."""
     has_int32_biases: bool = False

@@ -1,13 +1,27 @@
 """TensorRT's rules, checked on the file itself. TensorRT is never run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from graphs.judging import check_conversion, normal_feeds, parsed
 from targets.networks import makers, residual_network, roundings, stored, transformer, wide_layers
 
 import onnxq
+from onnxq.targets import tensorrt
 
 DQ = "DequantizeLinear"
+# As release 0.3 had it.
+OLDER_TARGET = replace(
+    tensorrt.TARGET,
+    fp16_fallbacks=tensorrt.TARGET.fp16_fallbacks - {"int8"},
+    rules=(),
+    obstacle=lambda *_: "",
+    has_half_integer_kernels=False,
+    quantizes_attention=False,
+    fuses_as_written=False,
+    bounds_weights=True,
+)
 
 
 def converted(network, precision, **flags):
@@ -16,11 +30,15 @@ def converted(network, precision, **flags):
 
 @pytest.mark.parametrize("network", [residual_network, transformer])
 @pytest.mark.parametrize(
-    ("precision", "grid", "floats"),
-    [("int8", "int8", "float32"), ("fp8", "float8_e4m3fn", "float16")],
+    ("precision", "fallback", "grid", "floats"),
+    [
+        ("int8", None, "int8", "float16"),
+        ("int8", "fp32", "int8", "float32"),
+        ("fp8", None, "float8_e4m3fn", "float16"),
+    ],
 )
-def test_every_grid_is_symmetric_and_stored(network, precision, grid, floats):
-    model = converted(network(), precision).model
+def test_every_grid_is_symmetric_and_stored(network, precision, fallback, grid, floats):
+    model = converted(network(), precision, fallback=fallback).model
     for scale, zero in roundings(model):
         assert (scale.dtype.name, zero.dtype.name) == (floats, grid)
         assert (scale > 0).all() and not zero.astype(np.float32).any()
@@ -69,7 +87,8 @@ def test_an_add_that_broadcasts_is_no_residual():
         ("fp8", (15, 16), "under 16 channels"),
         ("int8", (16, 15), "under 16 channels"),
         ("fp8_weight", (15, 15), ""),
-        ("int4_weight", (64, 3), ""),
+        ("int4_weight", (64, 4), ""),
+        ("int4_weight", (64, 3), "odd last axis"),
         ("int4_weight", (96, 4), "does not divide into blocks"),
         ("int4_weight", (4, 64, 1, 1), "does not divide into blocks"),
     ],
@@ -93,3 +112,106 @@ def test_int4_is_symmetric_in_blocks_that_tensorrt_has():
     assert {x.block_size for x in result.plan.layers.values() if x.weight_format} == {64}
     assert set(wide_layers(result)) == {"scores", "mix", "down"}
     assert not any(zero.astype(np.float32).any() for _, zero in roundings(result.model))
+
+
+def casts(model):
+    """Return the tensor that each Cast converts."""
+    return [node.input[0].partition("/")[0] for node in model.graph.node if node.op_type == "Cast"]
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+@pytest.mark.parametrize(
+    ("network", "ends"), [(residual_network, ["x", "y"]), (transformer, ["y"])]
+)
+def test_only_the_ends_are_cast_and_nothing_is_amiss(network, ends, precision):
+    result = converted(network(), precision)
+    assert casts(result.model) == ends
+    assert not onnxq.inspect(result.model, target="tensorrt").problems
+    assert all(np.float16(x.scale) == x.scale for x in result.plan.activations.values())
+    assert not {"Sum", "LeakyRelu"} & {node.op_type for node in result.model.graph.node}
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_both_products_of_an_attention_are_quantized(precision):
+    model, feeds = transformer()
+    result = converted((model, feeds), precision)
+    assert makers(result.model, "scores") == makers(result.model, "mix") == [DQ, DQ]
+
+
+@pytest.mark.parametrize(
+    ("gain", "flags", "floats"),
+    [
+        (1, {}, "float16"),
+        (1e5, {}, "float32"),
+        (1, {"fallback": "fp32", "keep_fp16": 1}, "float16"),
+        (1, {"max_opset": 17}, "float32"),
+        (1, {"max_opset": 17, "fallback": "fp16"}, "float32"),
+    ],
+)
+def test_a_bias_has_the_type_of_its_product(gain, flags, floats):
+    text = """g (float[1,4,16] x) => (float[1,4,16] y) {
+        h = MatMul(x, w)  [add] a = Add(h, b)  y = Mul(a, back) }"""
+    bias, back = np.full(16, gain, np.float32), np.array(1 / gain, np.float32)
+    network = parsed(text, w=(16, 16), b=bias, back=back), normal_feeds(x=(1, 4, 16))
+    model = converted(network, "int8", **flags).model
+    [add] = (node for node in model.graph.node if node.name == "add")
+    assert makers(model, "add") == ["MatMul", None]
+    assert stored(model)[add.input[1]].dtype.name == floats
+
+
+def test_layers_of_two_types_that_read_one_tensor_each_have_a_dequantizer():
+    text = """g (float[4,16] x) => (float[4,16] y, float[4,16] z) {
+        [tame] y = MatMul(x, w)  [loud] z = MatMul(x, huge) }"""
+    huge = np.random.default_rng(0).normal(0, 1e5, (16, 16)).astype(np.float32)
+    result = converted((parsed(text, w=(16, 16), huge=huge), normal_feeds(x=(4, 16))), "int8")
+    assert list(result.plan.float32) == ["loud"]
+    assert makers(result.model, "tame") == makers(result.model, "loud") == [DQ, DQ]
+
+
+@pytest.mark.parametrize("fallback", ["fp16", "fp32"])
+def test_weights_fill_their_grid_and_are_scored_without_saturation(fallback):
+    text = "g (float[1,16,4] x) => (float[1,16,4] y) { h = Conv(x, w) y = Conv(h, w) }"
+    model = parsed(text, w=np.ones((16, 16, 1), np.float32))
+    data = [{"x": np.abs(feed["x"])} for feed in normal_feeds(40, x=(1, 16, 4))]
+    result = onnxq.convert(model, precision="int8", target="tensorrt", data=data, fallback=fallback)
+    assert all(x.min() > 120 for x in stored(result.model).values() if x.ndim == 3)
+    assert result.evidence.sqnr_db > 30
+
+
+def odd_convolutions():
+    text = """g (float[1,64,4] x) => (float[1,32,4] y) {
+        [grouped] a = Conv <group = 2> (x, w)  [plain] b = Conv(a, v)
+        [transposed] y = ConvTranspose(b, u) }"""
+    return parsed(text, w=(32, 32, 1), v=(32, 32, 1), u=(32, 32, 1)), normal_feeds(x=(1, 64, 4))
+
+
+def test_fp8_leaves_grouped_and_transposed_convolutions_wide():
+    assert not wide_layers(converted(odd_convolutions(), "int8"))
+    assert wide_layers(converted(odd_convolutions(), "fp8")) == {
+        kind: f"TensorRT has no fp8 {kind} Conv" for kind in ("grouped", "transposed")
+    }
+
+
+@pytest.mark.parametrize("flags", [{}, {"min_sqnr": 38}])
+def test_a_plan_gives_the_same_file_again(flags):
+    model, feeds = transformer()
+    first = onnxq.convert(model, precision="int8", target="tensorrt", data=feeds * 3, **flags)
+    assert bool(wide_layers(first)) == bool(flags)
+    assert onnxq.convert(model, plan=first.plan, data=feeds * 3).model == first.model
+
+
+@pytest.mark.parametrize(
+    ("network", "precision", "wide"),
+    [
+        (transformer, "int8", {"scores", "mix"}),
+        (odd_convolutions, "fp8", {"grouped", "transposed"}),
+    ],
+)
+def test_a_plan_from_before_these_rules_still_opens(network, precision, wide, monkeypatch):
+    model, feeds = network()
+    with monkeypatch.context() as patch:
+        patch.setattr(tensorrt, "TARGET", OLDER_TARGET)
+        plan = onnxq.convert(model, precision=precision, target="tensorrt", data=feeds).plan
+    result = onnxq.convert(model, plan=plan, data=feeds)
+    assert (set(wide_layers(result)), result.plan.fallback) == (wide, plan.fallback)
+    assert not onnxq.inspect(result.model, target="tensorrt").is_refused

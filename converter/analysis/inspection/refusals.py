@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -11,10 +10,7 @@ from onnxq.analysis.kernels import is_fixed
 from onnxq.analysis.precisions import precision_of
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import (
-    array_of,
-    input_at,
     inputs_of,
-    is_constant,
     is_op,
     operand,
     opset_of,
@@ -107,9 +103,6 @@ def _types(node: ir.Node, target: Target) -> Iterator[str]:
             is_narrow = node.op_type.endswith("uantizeLinear")
             remedy = reconversion(target) if is_narrow else "Export the model without it."
             yield f"{target.title} has no type {type_name(dtype)}. {remedy}"
-    pixels = [v for v in inputs_of(node) if v.is_graph_input() and v.dtype == _T.UINT8]
-    if target.only_casts_uint8 and pixels and not is_op(node, "Cast", "CastLike"):
-        yield f"{target.title} takes a uint8 input only straight into a Cast. Put the Cast first."
     is_lookup = is_op(node, "Gather", "Cast") and operand(node, 0).dtype == _T.INT8
     if is_lookup and not target.has_int8_lookups:
         yield f"{target.title} has no Gather or Cast of int8. {reconversion(target)}"
@@ -118,7 +111,7 @@ def _types(node: ir.Node, target: Target) -> Iterator[str]:
 def _rounding(node: ir.Node, target: Target) -> Iterator[str]:
     if not is_op(node, "QuantizeLinear", "DequantizeLinear"):
         return
-    source, scale, zero = operand(node, 0), operand(node, 1), input_at(node, 2)
+    source, _, *_ = inputs_of(node)  # A node without its scale is malformed.
     grid = (node.outputs[0] if is_op(node, "QuantizeLinear") else source).dtype
     faults = []
     if grid is not None and grid in target.refused_grids:
@@ -128,14 +121,6 @@ def _rounding(node: ir.Node, target: Target) -> Iterator[str]:
     is_packed = grid is not None and grid in (_T.INT4, _T.UINT4)
     if target.needs_even_blocks and is_packed and node.attributes.get_int("block_size", 0) % 2:
         faults.append("misreads int4 in blocks of an odd size")
-    if target.needs_plain_scales:
-        scales = array_of(scale).astype(np.float32) if is_constant(scale) else np.ones(())
-        if not (scales > 0).all():
-            faults.append("needs positive scales")
-        if scales.size > 1 and not is_fixed(source):
-            faults.append("needs one scale for a whole activation")
-        if zero and is_constant(zero) and array_of(zero).astype(np.float32).any():
-            faults.append("needs zero points of 0")
     yield from (f"{target.title} {fault}. {reconversion(target)}" for fault in faults)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from onnxq.analysis.inspection.fusions import unfused
 from onnxq.analysis.inspection.operators import sizes_of
 from onnxq.analysis.inspection.refusals import Finding, reconversion
 from onnxq.analysis.precisions import dequantizer_of, precision_of
@@ -29,6 +30,8 @@ def slow_layers(model: ir.Model, target: Target) -> Iterator[Finding]:
             yield node, f"{slow} {reconversion(target)}"
         if is_layer(node) and (message := _slowness(node, target)):
             yield node, message
+    if target.fuses_as_written:
+        yield from unfused(model, target)
 
 
 def _slowness(layer: ir.Node, target: Target) -> str:
@@ -43,11 +46,6 @@ def _slowness(layer: ir.Node, target: Target) -> str:
     if precision in INTEGER_PRECISIONS and (cause := _integer_obstacle(layer, target)):
         slow = f"{target.title} runs an {precision} {layer.op_type} in float {cause}."
         return f"{slow} {reconversion(target)}"
-    if target.needs_bare_branches and precision in target.skip_precisions and _rounds_branch(layer):
-        return (
-            f"{target.title} cannot fold a residual Add into a Conv whose result is rounded. "
-            f"{reconversion(target)}"
-        )
     return ""
 
 
@@ -78,12 +76,3 @@ def _has_float_bias(layer: ir.Node) -> bool:
 
 def _is_requantized(node: ir.Node) -> bool:
     return any(is_op(reader, "QuantizeLinear") for reader in kernel_output(node).consumers())
-
-
-def _rounds_branch(layer: ir.Node) -> bool:
-    """Tell whether a Conv's result goes to an Add whose inputs are both rounded."""
-    node: ir.Node | None = layer if is_op(layer, "Conv") else None
-    for op_type in ("QuantizeLinear", "DequantizeLinear", "Add"):
-        reader = node and sole_consumer(node.outputs[0])
-        node = reader if is_op(reader, op_type) else None
-    return node is not None and all(map(dequantizer_of, inputs_of(node)))

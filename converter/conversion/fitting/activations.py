@@ -50,7 +50,8 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
             rounding.scale = scheme.activation_scale
         elif seen is not None and seen.peak and not (rounding.is_dynamic or rounding.is_fixed):
             grid = FORMATS[rounding.format]
-            is_half = grid.is_float and any(n.name in half_nodes for n in values[name].consumers())
+            may_be_half = grid.is_float or scheme.has_half_scales
+            is_half = may_be_half and any(n.name in half_nodes for n in values[name].consumers())
             value, distribution = values[name], statistics.histograms[name].distribution()
             is_chained = rounding.is_kernel_output and not scheme.is_first_release
             is_gate = is_chained and (GATE_SUFFIX in name or is_op(value.producer(), *GATE_OPS))

@@ -215,6 +215,7 @@ class _Fitter:
         rounding = self._plan.activations.get(source := name_of(layer.inputs[0]))
         is_stored = self._scheme.is_integer and rounding is not None and not rounding.is_dynamic
         wide = PRECISIONS[self._plan.fallback].activations
+        is_stored &= bool(wide) or self._scheme.target.bounds_weights
         ops = BIASED_OPS if wide else ("Conv", "Gemm")
         if not (rounding and is_stored and layer.bias and is_op(layer.node, *ops)):
             return np.zeros(())

@@ -21,6 +21,7 @@ from onnxq.io.load import LoadedModel, ModelSource
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.runtime.session import Runtime
+from onnxq.targets.foreign import open_guarded
 
 logger = logging.getLogger("onnxq")
 
@@ -53,7 +54,9 @@ def _generative_parts(
 
     def pipeline(graph: LoadedModel, own: ConvertConfig) -> Pipeline:
         chain = next(chain for chain in chains if graph in chain.models)
-        return Pipeline(graph, own, Stage(Seat(chain, graph, converted, runtime), prompts))
+        return Pipeline(
+            graph, own, Stage(Seat(chain, graph, converted, runtime, open_guarded), prompts)
+        )
 
     # All are made first, since that is what refuses bad input.
     options = options_by_graph(graphs, _with_count(config, chains[0]))

@@ -22,6 +22,8 @@ from onnxq.passes.core.graph import (
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import ActivationPlan, Plan
 from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.targets.names import target_named
+from onnxq.targets.shapes import are_alike
 
 SKIP_STEP = "skip_rounding"
 
@@ -91,16 +93,8 @@ def _residuals(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Node, ir.Value]]:
             continue
         main = max(ends, key=depths.__getitem__)
         [skip] = (value for value in inputs_of(node) if value is not main)
-        if (conv := main.producer()) and not is_constant(skip) and _are_alike(main, skip):
+        if (conv := main.producer()) and not is_constant(skip) and are_alike(main, skip):
             yield node, conv, skip
-
-
-def _are_alike(first: ir.Value, second: ir.Value) -> bool:
-    """Tell whether neither is known to be broadcast."""
-    if first.shape is None or second.shape is None:
-        return True
-    pairs = zip(first.shape, second.shape, strict=False)
-    return rank_of(first) == rank_of(second) and all((a == 1) == (b == 1) for a, b in pairs)
 
 
 def _missing_range(layer: Layer, scheme: Scheme, ranges: Mapping[str, Range]) -> str:
@@ -116,7 +110,9 @@ def _missing_range(layer: Layer, scheme: Scheme, ranges: Mapping[str, Range]) ->
 
 def round_weight_only(layer: Layer, plan: Plan, reason: str) -> None:
     entry = plan.layers[layer.name]
-    if layer.weight is None:
+    # Such a target would restore the weight once, and the file would only look quantized.
+    is_in_vain = target_named(plan.target).fuses_as_written and plan.fallback == "fp16"
+    if layer.weight is None or is_in_vain:
         fall_back(entry, plan.fallback, reason)
     else:
         entry.precision, entry.reason = PRECISIONS[plan.precision].alternatives[0], reason

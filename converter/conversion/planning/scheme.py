@@ -67,13 +67,15 @@ class Scheme:
             )
         if lacks_data or config.loss not in (None, "gptq"):
             steps.discard("gptq")
-        usual_fallback = "fp16" if precision.name in target.fp16_fallbacks else "fp32"
+        is_half = precision.name in target.fp16_fallbacks
+        # An older opset would have a Cast on each side of an integer layer.
+        is_half &= not precision.is_integer or _allows_half_scales(config)
         usual_block = precision.block_size and min(target.block_sizes or [precision.block_size])
         scheme = cls(
             config=config,
             precision=precision,
             target=target,
-            fallback=config.fallback or target.integer_fallback or usual_fallback,
+            fallback=config.fallback or target.integer_fallback or ("fp16" if is_half else "fp32"),
             loss="mse" if config.loss in (None, "gptq") else str(config.loss),
             steps=frozenset(steps),
             weight_format="int7" if config.reduce_range else weights,
@@ -92,6 +94,20 @@ class Scheme:
         formats = self.target.decoder_formats if decodes else {}
         weights = self.weight_format and formats.get(self.weight_format, self.weight_format)
         return replace(self, generates=True, decodes=decodes, weight_format=weights)
+
+    def before_half_kernels(self) -> Self:
+        """Return the scheme that releases up to 0.3 made of the config, which a checkpoint fits."""
+        if not self.target.has_half_integer_kernels:
+            return self
+        older = replace(
+            self.target,
+            has_half_integer_kernels=False,
+            quantizes_attention=False,
+            fuses_as_written=False,
+            bounds_weights=True,
+        )
+        fallback = self.config.fallback or ("fp32" if self.is_integer else self.fallback)
+        return replace(self, target=older, fallback=fallback)
 
     def require_opset(self, needed: int) -> None:
         if (most := self.config.max_opset) is not None and most < needed:
@@ -145,7 +161,8 @@ class Scheme:
     @property
     def may_saturate(self) -> bool:
         """Whether an x86 CPU would run it on the kernels that can overflow."""
-        return self.is_integer and FORMATS[str(self.activation_format)].onnx_type.bitwidth == 8
+        is_bounded = self.is_integer and self.target.bounds_weights
+        return is_bounded and FORMATS[str(self.activation_format)].onnx_type.bitwidth == 8
 
     @property
     def dynamic_layers(self) -> frozenset[str]:
@@ -172,8 +189,13 @@ class Scheme:
     @property
     def has_half_scales(self) -> bool:
         """Whether quantized layers read and write fp16."""
-        may = not self.is_integer or self.target.has_half_integer_kernels
-        return may and self.fallback == "fp16"
+        has_kernels = self.target.has_half_integer_kernels and _allows_half_scales(self.config)
+        return (has_kernels or not self.is_integer) and self.fallback == "fp16"
+
+    @property
+    def max_opset(self) -> int:
+        newest = self.target.opsets[-1]
+        return min(self.config.max_opset or newest, newest)
 
     @property
     def quantizes_attention(self) -> bool:
@@ -183,11 +205,16 @@ class Scheme:
     @property
     def opset(self) -> int:
         """The lowest opset that has every operator and type that will be written."""
+        oldest = self.target.opsets[0]
         if self.is_cast:
-            return FLOAT_TYPES[self.precision.name].opset
+            return max(FLOAT_TYPES[self.precision.name].opset, oldest)
         names = self.weight_format, self.activation_format, PRECISIONS[self.fallback].activations
-        grids = (FORMATS[name] for name in names if name)
-        return max(*(grid.opset for grid in grids), _HALF_SCALES_OPSET * self.has_half_scales)
+        opsets = (FORMATS[name].opset for name in names if name)
+        return max(*opsets, _HALF_SCALES_OPSET * self.has_half_scales, oldest)
+
+
+def _allows_half_scales(config: ConvertConfig) -> bool:
+    return config.max_opset is None or config.max_opset >= _HALF_SCALES_OPSET
 
 
 def _check_fallback(scheme: Scheme, subject: str) -> None:
@@ -197,6 +224,11 @@ def _check_fallback(scheme: Scheme, subject: str) -> None:
         raise OnnxqError(
             f"{flag} leaves layers in float, which {subject} does not run. Leave it out: "
             f"--skip, --min-agreement and --min-sqnr raise layers to {wide} there."
+        )
+    if wide and scheme.config.io_type == "fp16":
+        raise OnnxqError(
+            f"--io-type fp16 is for files that compute in fp16, and {subject} quantizes each "
+            "input at once. Leave it out."
         )
     if not wide and scheme.fallback not in FLOAT_TYPES:
         raise OnnxqError(
@@ -208,6 +240,11 @@ def _check_fallback(scheme: Scheme, subject: str) -> None:
 def _check_target(scheme: Scheme) -> None:
     target, block_size = scheme.target, scheme.block_size
     subject = f"{target.title} (--target {target.name})"
+    if scheme.max_opset < target.opsets[0]:
+        raise OnnxqError(
+            f"--max-opset is {scheme.max_opset}, but {subject} takes opsets from "
+            f"{target.opsets[0]}. Raise it."
+        )
     if reason := target.lacking_precisions.get(scheme.precision.name):
         taken = [name for name in PRECISIONS if name not in target.lacking_precisions]
         raise OnnxqError(

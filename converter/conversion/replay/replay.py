@@ -107,7 +107,9 @@ class Replay:
         """Give `plan` what must be known before its weights are fitted."""
         document, layers = self._document, layers_of(model)
         for name, layer in self._layers.items():
-            if not self._falls_back(layer):
+            # An earlier release may have quantized a layer that the target cannot take.
+            is_barred = self.scheme.target.obstacle(layers[name].node, layer.precision)
+            if not (self._falls_back(layer) or is_barred):
                 self._quantize(plan.layers[name], layer)
                 self._size_blocks(plan.layers[name], layer.block_size, layers[name])
         for name in sorted(set(document.embeddings) - set(plan.embeddings)):

@@ -14,7 +14,11 @@ def check_rules(original: ir.Model, label: str, converted: ir.Model, target: Tar
     """Raise for a refusal that the original did not have, as an edited plan can bring about."""
     if not (found := list(_refused(converted, converted, target))):
         return
-    inherited = {text for _, text in _refused(original, named_copy(original, label).model, target)}
+    inherited = set()
+    # Where every operator must be quantized, the float original breaks the rules throughout.
+    if target.integer_fallback is None:
+        flat = named_copy(original, label).model
+        inherited = {text for _, text in _refused(original, flat, target)}
     for node, text in found:
         if text not in inherited:
             where = f" at {node.name}" if node else ""

@@ -121,7 +121,8 @@ class FakeQuantization:
             if source and float(source.scale.base) == rounding.scale:
                 self.activations[name] = source
             elif not rounding.is_dynamic:
-                is_half = grid.is_float and any(n.name in half_nodes for n in value.consumers())
+                may_be_half = grid.is_float or start.scheme.has_half_scales
+                is_half = may_be_half and any(n.name in half_nodes for n in value.consumers())
                 scale = Scale(rounding.scale, self._device, is_half=is_half)
                 self.activations[name] = FakeQuantActivation(
                     grid, scale, rounding.zero_point, is_fixed=rounding.is_fixed

@@ -30,13 +30,16 @@ class Store:
         self._run, self._fingerprint, self._draw = run, fingerprint, draw
         self.last: Checkpoint | None = None
         self.cpu_kind: str | None = cpu_kind()
+        self.knows_half_kernels = True
 
-    def resume(self, label: str) -> None:
-        """Read what an earlier run of the same command left."""
+    def resume(self, label: str, older_fallback: str) -> None:
+        """Read what an earlier run of the same command left, perhaps with an earlier release."""
         assert self._folder is not None
         self.last = read_checkpoint(self._folder / LAST, self._ranks, may_be_absent=True)
         if self.last:
             self.last.require_model(self._fingerprint, label)
+            self.knows_half_kernels = self.last.header.knows_half_kernels
+            self._run |= {} if self.knows_half_kernels else {"fallback": older_fallback}
             self.last.require_run(self._run)
             self._draw.span = self.last.header.drawn_from
             self.cpu_kind = self.last.header.cpu_kind
@@ -57,6 +60,7 @@ class Store:
                 run=self._run,
                 drawn_from=self._draw.span or 0,
                 cpu_kind=self.cpu_kind,
+                knows_half_kernels=self.knows_half_kernels,
                 **header,
             )
             checkpoints.write_checkpoint(Checkpoint(full, groups), self._folder / name)

@@ -115,7 +115,9 @@ def test_slow_layers_on_the_cpu_are_those_that_do_not_fuse(nodes, declared, shap
 
 def test_the_cpu_needs_a_rounded_result_after_a_conv():
     model, feeds = residual_network()
-    result = onnxq.convert(model, precision="int8", target="tensorrt", data=feeds[:4])
+    result = onnxq.convert(
+        model, precision="int8", target="tensorrt", fallback="fp32", data=feeds[:4]
+    )
     [problem] = onnxq.inspect(result.model, target="cpu").problems
     assert problem.nodes == ["first", "third"]
 

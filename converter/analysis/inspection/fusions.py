@@ -1,0 +1,161 @@
+"""What keeps a runtime that fuses a graph as it is written from doing so."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxq.analysis.inspection.refusals import Finding, reconversion
+from onnxq.analysis.kernels import is_fixed
+from onnxq.analysis.precisions import dequantizer_of, precision_of
+from onnxq.passes.core.formats import FLOAT_TYPES
+from onnxq.passes.core.graph import (
+    MOVING_OPS,
+    inputs_of,
+    is_float,
+    is_float32,
+    is_op,
+    operand,
+    reachable,
+    sole_consumer,
+)
+from onnxq.passes.core.layers import is_layer
+from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.targets.shapes import are_alike, bias_add, lack_of_gain
+from onnxq.targets.target import Target
+
+_SCORE_OPS = ("Add", "Cast", "Div", "Mul", "Sub", "Sum", "Tanh", *MOVING_OPS)
+_ROUNDING_OPS = ("QuantizeLinear", "DequantizeLinear")
+_POOLS = ("AveragePool", "GlobalAveragePool", "MaxPool")
+_ATTENTION_REACH = 8
+
+
+def unfused(model: ir.Model, target: Target) -> Iterator[Finding]:
+    for node, fault in _Fusions(list(model.graph.all_nodes()), target).faults():
+        yield node, f"{target.title} {fault}. {reconversion(target)}"
+
+
+class _Fusions:
+    def __init__(self, nodes: list[ir.Node], target: Target) -> None:
+        self._nodes, self._target = nodes, target
+        self._precisions = {node: precision_of(node) for node in nodes if is_layer(node)}
+        # The layers that have both operands rounded.
+        self._quantized = {
+            node: name
+            for node, name in self._precisions.items()
+            if name in PRECISIONS and PRECISIONS[name].activations
+        }
+
+    def faults(self) -> Iterator[tuple[ir.Node, str]]:
+        yield from self._in_float32()
+        for node in self._nodes:
+            if is_layer(node):
+                yield from ((node, fault) for fault in self._around_layer(node))
+            elif is_op(node, "Add") and (fault := self._residual(node)):
+                yield fault
+            elif is_op(node, "Softmax"):
+                yield from self._attention(node)
+
+    def _in_float32(self) -> Iterator[tuple[ir.Node, str]]:
+        """A few layers may well need it."""
+        wide = [node for node in self._precisions if is_float32(node.outputs[0])]
+        is_narrowed = {*self._precisions.values()} - FLOAT_TYPES.keys()
+        if is_narrowed and 2 * len(wide) > len(self._precisions):
+            fault = "computes in float32 around these layers, where fp16 and fp16 scales are faster"
+            yield from ((node, fault) for node in wide)
+
+    def _around_layer(self, layer: ir.Node) -> Iterator[str]:
+        operands = inputs_of(layer)[:2]
+        makers = [value.producer() for value in operands]
+        if any(is_op(maker, "Cast") and _is_restored(operand(maker, 0)) for maker in makers):
+            yield "does not fuse a DequantizeLinear into a layer across a Cast"
+        rounded = [x for x in operands if _is_restored(x) and not is_fixed(x)]
+        if rounded and layer not in self._quantized and not self._is_shared(rounded[0], layer):
+            yield "runs a layer in float unless both of its operands are quantized"
+        result = layer.outputs[0]
+        reader = sole_consumer(result)
+        if is_op(reader, "Cast") and bias_add(reader.outputs[0], is_fixed):
+            yield "does not fuse a bias into its product across a Cast"
+        restored = [*_restorations(result)]
+        if add := bias_add(result, is_fixed):
+            restored += _restorations(add.outputs[0])
+            if any(_is_restored(value) and is_fixed(value) for value in inputs_of(add)):
+                yield "fuses a bias only if it is a float"
+        if not all(map(_is_wanted, restored)):
+            yield "wants Q/DQ on a layer's inputs, and not on its output"
+
+    def _is_shared(self, value: ir.Value, layer: ir.Node) -> bool:
+        return any(node in self._quantized for node in value.consumers() if node is not layer)
+
+    def _residual(self, add: ir.Node) -> tuple[ir.Node, str] | None:
+        ends = inputs_of(add)
+        if any(map(is_fixed, ends)) or not are_alike(*ends):
+            return None
+        bare = [x.producer() for x in ends if is_op(x.producer(), "Conv") and sole_consumer(x)]
+        rounded = [conv for x in ends if (conv := _rounded_conv(x)) in self._quantized]
+        if rounded and not bare:
+            return rounded[0], "cannot fold a residual Add into a Conv whose result is rounded"
+        is_quantized = bare and all(conv in self._quantized for conv in bare)
+        if is_quantized and not any(map(dequantizer_of, ends)):
+            return add, "keeps a residual Add in float unless its skip input is quantized"
+        return None
+
+    def _attention(self, softmax: ir.Node) -> Iterator[tuple[ir.Node, str]]:
+        products = [_nearest_product(softmax, is_onward=x) for x in (False, True)]
+        if not (found := [node for node in products if node])[1:]:
+            return
+        if not (wide := [node for node in found if node not in self._quantized]):
+            return
+        near = reachable(found, lambda n: () if is_layer(n) and n not in found else _makers(n))
+        names = (self._quantized[node] for node in near if node in self._quantized)
+        name = next(names, None)
+        if name and not any(lack_of_gain(node, name, self._target) for node in found):
+            fault = f"fuses an attention in {name} only with Q/DQ on both of its products"
+            yield from ((node, fault) for node in wide)
+
+
+def _makers(node: ir.Node) -> list[ir.Node | None]:
+    """Those on the short way from a projection to an attention's product."""
+    is_passed = is_layer(node) or is_op(node, "Neg", *_SCORE_OPS, *_ROUNDING_OPS)
+    floats = (x for x in inputs_of(node) if is_float(x) or is_op(node, "DequantizeLinear"))
+    return [value.producer() for value in floats] if is_passed else []
+
+
+def _nearest_product(softmax: ir.Node, *, is_onward: bool) -> ir.Node | None:
+    """Return the product of two computed tensors just before a Softmax, or just after it."""
+    front = [softmax]
+    for _ in range(_ATTENTION_REACH):
+        near = [x for n in front for x in (n.successors() if is_onward else n.predecessors())]
+        for node in near:
+            if is_op(node, "MatMul") and not any(map(is_fixed, inputs_of(node))):
+                return node
+        front = [node for node in dict.fromkeys(near) if is_op(node, *_SCORE_OPS, *_ROUNDING_OPS)]
+    return None
+
+
+def _is_restored(value: ir.Value) -> bool:
+    return is_op(value.producer(), "DequantizeLinear")
+
+
+def _restorations(value: ir.Value) -> Iterator[ir.Value]:
+    """Yield what DequantizeLinear makes of `value` once it is rounded."""
+    for rounding in (node for node in value.consumers() if is_op(node, "QuantizeLinear")):
+        yield from (x.outputs[0] for x in rounding.successors() if is_op(x, "DequantizeLinear"))
+
+
+def _is_wanted(restored: ir.Value) -> bool:
+    """Tell whether a rounded tensor is the input of a node with a quantized kernel."""
+
+    def gains(node: ir.Node) -> bool:
+        is_sum = is_op(node, "Add") and not any(map(is_fixed, inputs_of(node)))
+        return is_sum or is_layer(node) or is_op(node, "Attention", *_POOLS, *MOVING_OPS)
+
+    return any(map(gains, restored.consumers()))
+
+
+def _rounded_conv(value: ir.Value) -> ir.Node | None:
+    """Return the Conv whose result is rounded for the one reader of `value`."""
+    for op_type in ("DequantizeLinear", "QuantizeLinear", "Conv"):
+        if not (sole_consumer(value) and is_op(maker := value.producer(), op_type)):
+            return None
+        value = operand(maker, 0)
+    return maker
