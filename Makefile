@@ -58,6 +58,13 @@ bench: .venv-torch/ready
 	$(@D)/bin/pip install --quiet --no-compile onnxruntime==1.23.2
 	touch $@
 
+# The runtime of --target web, whose tests skip without it. It needs Node.js and npm.
+.venv-web/ready:
+	mkdir -p $(@D)
+	npm install --silent --prefix $(@D) --no-package-lock --no-save --no-audit --ignore-scripts \
+		onnxruntime-web@1.31.1
+	touch $@
+
 # The runtimes that generate from a folder. Optimum needs an older transformers than export does.
 .venv-genai/ready: PACKAGES := onnxruntime-genai==0.18.0 onnx-ir transformers==5.27.1
 .venv-optimum/ready: PACKAGES := optimum-onnx==0.1.0 transformers==4.57.6

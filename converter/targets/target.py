@@ -62,6 +62,8 @@ class Target:
     """The passes that adapt portable QDQ to it."""
     wanted_opset: Callable[[ir.Model, Plan], int] = lambda *_: 0
     """The opset with which they would make a faster file. They must do without it too."""
+    fastest_opset: int | None = None
+    """The newest for which it has all its kernels. A newer model is brought down if it can be."""
     fp16_fallbacks: frozenset[str] = frozenset()
     """The precisions whose fallback is fp16 rather than fp32."""
     integer_fallback: str | None = None
@@ -74,6 +76,7 @@ class Target:
     # What it takes
     rules: Sequence[Callable[[ir.Node], Iterable[Breach]]] = ()
     """Those of its own, beyond what the fields here say."""
+    file_rules: Sequence[Callable[[ir.Model], Iterable[Breach]]] = ()
     lacking_precisions: Mapping[str, str] = field(default_factory=dict)
     """Why `convert` writes none of these for it."""
     obstacle: Callable[[ir.Node, str], str] = lambda *_: ""

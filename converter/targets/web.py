@@ -1,11 +1,248 @@
-"""onnxruntime-web."""
+"""onnxruntime-web: its WebAssembly (WASM) backend, and WebGPU, which leaves to that what it lacks.
 
-from onnxq.targets.target import Target, words
+The package has WebGPU twice: in `onnxruntime-web/webgpu`, and in the default build, which has fewer
+GPU kernels and more for the CPU. Files suit both. The tables are from running release 1.31.1.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Pass
+from onnxq.passes.core.formats import FORMATS
+from onnxq.passes.core.graph import (
+    has_type,
+    inputs_of,
+    is_constant,
+    is_float,
+    is_op,
+    name_of,
+    operand,
+    opset_of,
+    rank_of,
+    sole_consumer,
+)
+from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.schemas import definition_version
+from onnxq.passes.core.weights import constants_of, final_reads, size_of
+from onnxq.passes.lower.fold_restorations import FoldRestorations
+from onnxq.passes.lower.fuse_gelu import FuseGelu
+from onnxq.passes.lower.guard_fusions import GuardFusions
+from onnxq.passes.lower.integer_operands import IntegerOperands
+from onnxq.passes.lower.integer_products import IntegerProducts
+from onnxq.passes.lower.pack_products import PackProducts
+from onnxq.passes.lower.prune_rows import PruneRows
+from onnxq.passes.lower.quantize_biases import QuantizeBiases
+from onnxq.passes.lower.replace_sums import ReplaceSums
+from onnxq.passes.lower.shape_biases import ShapeBiases
+from onnxq.passes.lower.shield_float_layers import ShieldFloatLayers
+from onnxq.passes.lower.state_kernels import StateKernels
+from onnxq.passes.lower.widen_int4 import WidenInt4
+from onnxq.targets import cpu
+from onnxq.targets.rates import Rates, Work
+from onnxq.targets.target import Breach, Target, words
+
+_T = ir.DataType
+_TITLE = "onnxruntime-web"
+_GPU_BUILD = f"{_TITLE}/webgpu"
+_OLDER_GPU = "WebGPU in the default build"
+_NEWEST_IR = 13
+_NEWEST_GPU_OPSET = 21
+_MEMORY_BYTES = 2**32
+# As floats, and with the copies that folding makes, more would not fit in that memory.
+_MOST_FOLDED_WEIGHTS = 2**28
+_FOLDING_DEPTH = 8
+_BLOCK_SIZES = (16, 32)
+
+_GPU_OPS = words("""
+    Abs Acos Acosh Add ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast
+    CastLike Ceil Clip Concat Conv ConvTranspose Cos Cosh CumSum DFT DepthToSpace DequantizeLinear
+    Div Einsum Elu Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm
+    GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual GridSample HardSigmoid HardSwish If
+    InstanceNormalization LayerNormalization LeakyRelu Less LessOrEqual Log MatMul MaxPool Mul Neg
+    Not Pad Pow Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize ScatterND Sigmoid
+    SimplifiedLayerNormalization Sin Sinh Slice Softmax Split Sqrt Squeeze Sub Tan Tanh
+    ThresholdedRelu Tile Transpose Unsqueeze Where
+""")
+_GPU_CONTRIB_OPS = words("""
+    Attention BiasAdd BiasSplitGelu FastGelu FusedConv GatherBlockQuantized Gelu
+    GroupQueryAttention MatMulNBits MultiHeadAttention QuickGelu RotaryEmbedding
+    SkipLayerNormalization SkipSimplifiedLayerNormalization
+""")
+_OPS_OF_GPU_BUILD = words("""
+    And GRU LSTM LpNormalization Max Min Mish PRelu RMSNormalization RotaryEmbedding
+    ScatterElements Softplus Swish TopK
+""")
+# The runtime removes these, or they only read a shape.
+_IDLE_OPS = ("Constant", "Dropout", "Identity", "Shape")
+_INTEGER_OPS = ("ConvInteger", "DynamicQuantize", "MatMulInteger", "QGemm", "QLinear", "Quantize")
+_GPU_TYPES = (None, _T.FLOAT, _T.FLOAT16, _T.INT32, _T.UINT32, _T.BOOL)
+_UNPACKED_TYPES = (_T.INT8, _T.UINT8, _T.INT32)
+_TYPES_OF_DEFAULT_BUILD = (_T.DOUBLE, _T.INT16, _T.UINT16, _T.STRING)
+# On one thread under Node.js, by `benchmarks/web_target.py --rates`.
+_WASM = Rates(
+    Work(0.105, 0.9, weights=1.2, results=1.5, elements=1.2),
+    Work(0.048, 1.5, weights=1, results=4, elements=1.7, crossings=1.2),
+)
+
+
+def _lowering(plan: Plan) -> list[Pass]:
+    shaped = plan.steps.get("bias_shaping", ())
+    return [
+        PackProducts(),
+        IntegerProducts(shaped),
+        *([FuseGelu(), PruneRows()] if plan.integer_layers else []),
+        FoldRestorations(partial(_stays_narrow, plan)),
+        WidenInt4(),
+        IntegerOperands(plan.integer_nodes),
+        QuantizeBiases(),
+        ShapeBiases(shaped),
+        ShieldFloatLayers(),
+        GuardFusions(),
+        ReplaceSums(),
+    ]
+
+
+def _stays_narrow(plan: Plan, restoring: ir.Node) -> bool:
+    readers = (plan.layers.get(name_of(node)) for node, _ in final_reads(restoring.outputs[0]))
+    if any(layer and layer.rounds_inputs for layer in readers):
+        return True
+    points = operand(restoring, 0)
+    if sharing := points.producer():
+        points = operand(sharing, 0)
+    assert points.graph is not None
+    stored = (x for x in points.graph.initializers.values() if has_type(x, _T.INT8))
+    return has_type(points, _T.INT8) and sum(map(size_of, stored)) > _MOST_FOLDED_WEIGHTS
+
+
+def _file_rule(model: ir.Model) -> Iterator[Breach]:
+    remedy = "Any conversion mends that, even --precision fp32 --target web."
+    if model.ir_version > _NEWEST_IR:
+        limit = f"{_TITLE} reads up to IR version {_NEWEST_IR}"
+        yield Breach(f"{limit}, and this is {model.ir_version}. {remedy}")
+    if sum(x.const_value.nbytes for x in constants_of(model) if x.const_value) > _MEMORY_BYTES:
+        yield Breach(f"{_TITLE} has 4 GB of memory, too little for the weights. Try int4_weight.")
+    opset = opset_of(model)
+    used = {node.op_type for node in model.graph.all_nodes() if not node.domain} & _GPU_OPS
+    if late := sorted(x for x in used if (definition_version(x, opset) or 0) > _NEWEST_GPU_OPSET):
+        yield _on_cpu(
+            f"WebGPU has {', '.join(late)} up to opset {_NEWEST_GPU_OPSET}, and this is {opset}. "
+            f"Convert with --target web, or with --max-opset {_NEWEST_GPU_OPSET} to see what "
+            "prevents that."
+        )
+
+
+def _build_rule(node: ir.Node) -> Iterator[Breach]:
+    """What one of the builds fails on, though WASM in the default one runs it."""
+    convert, settings = "or convert the float32 original with --target web.", node.attributes
+    if is_op(node, "Cast") and operand(node, 0).dtype in (_T.INT4, _T.UINT4):
+        yield Breach(f"{_GPU_BUILD} loads no Cast of int4. Import {_TITLE}, {convert}", "slow")
+    fault = ""
+    if node.op_type == "MatMulNBits" and settings.get_int("bits", 4) == 8:
+        fault = "an 8-bit MatMulNBits"
+    elif node.op_type == "MatMulNBits" and settings.get_int("block_size") not in _BLOCK_SIZES:
+        fault = "blocks of over 32 weights, and raises no error"
+    elif is_op(node, "Conv") and "kernel_shape" not in settings:
+        fault = "a Conv with no kernel_shape" * bool({"dilations", "pads", "strides"} - {*settings})
+    if fault:
+        yield Breach(f"{_OLDER_GPU} fails on {fault}. Import {_GPU_BUILD}, {convert}", "slow")
+
+
+def _placement_rule(node: ir.Node) -> Iterator[Breach]:
+    if is_op(node, *_IDLE_OPS) or _is_folded(node) or _computes_sizes(node):
+        return
+    name = node.op_type
+    if name.startswith(_INTEGER_OPS):
+        yield _on_cpu(
+            "WebGPU has no integer arithmetic, which is for WASM. "
+            f"{_OLDER_GPU} may even answer wrongly: choose fp16, int8_weight or int4_weight."
+        )
+    elif is_op(node, *_OPS_OF_GPU_BUILD):
+        yield _on_cpu(f"{_OLDER_GPU} has no {name}. Import {_GPU_BUILD}.")
+    elif name not in {"": _GPU_OPS, "com.microsoft": _GPU_CONTRIB_OPS}.get(node.domain, ()):
+        remedy = "Convert with --target web" if name == "Sum" else "Replace it in the exporter"
+        yield _on_cpu(f"WebGPU has no {name}. {remedy}.")
+    elif _looks_up_bytes(node):
+        yield _on_cpu("WebGPU has no look-up in an 8-bit table. Only the rows found are copied.")
+    elif (dtype := _lacking_type(node)) is not None:
+        risk = f" {_GPU_BUILD} may not load it." * (dtype in _TYPES_OF_DEFAULT_BUILD)
+        yield _on_cpu(f"WebGPU has no {name} of {dtype.name.lower()}.{risk}")
+
+
+def _looks_up_bytes(node: ir.Node) -> bool:
+    lookup = operand(node, 0).producer() if is_op(node, "Cast") else node
+    if lookup is None or lookup.op_type not in ("Gather", "GatherBlockQuantized"):
+        return False
+    return operand(lookup, 0).dtype in (_T.INT8, _T.UINT8)
+
+
+def _lacking_type(node: ir.Node) -> ir.DataType | None:
+    first, result = inputs_of(node)[0].dtype, node.outputs[0].dtype
+    if is_op(node, "DequantizeLinear"):
+        return None if first in _UNPACKED_TYPES else first
+    if node.op_type == "GatherBlockQuantized":
+        return None
+    types = [first] if is_op(node, "ArgMax", "ArgMin") else [first, result]
+    return next((dtype for dtype in types if dtype not in _GPU_TYPES), None)
+
+
+def _is_folded(node: ir.Node, depth: int = _FOLDING_DEPTH) -> bool:
+    """Tell whether the runtime computes `node` once, as it loads the model."""
+    if not depth or not (inputs := inputs_of(node)) or node.domain:
+        return False
+    if is_op(node, "DequantizeLinear"):
+        between = sole_consumer(node.outputs[0])
+        if between is None or len(between.inputs) > 1:
+            return False
+        if not is_op(sole_consumer(between.outputs[0]), "QuantizeLinear"):
+            return False
+    makers = (value.producer() for value in inputs if not is_constant(value))
+    return all(maker and _is_folded(maker, depth - 1) for maker in makers)
+
+
+def _computes_sizes(node: ir.Node) -> bool:
+    """The runtime keeps such nodes on the CPU by choice."""
+    values = (*inputs_of(node), *node.outputs)
+    has_sizes = any(has_type(value, _T.INT64) for value in values)
+    return has_sizes and not any(is_float(value) or (rank_of(value) or 0) > 1 for value in values)
+
+
+def _on_cpu(message: str) -> Breach:
+    return Breach(message, "slow", falls_back=True)
+
 
 TARGET = Target(
     name="web",
-    title="onnxruntime-web",
+    title=_TITLE,
     provider="WebGpu",
-    domains={"com.microsoft": None},
-    integer_layers=words("Conv MatMul Gemm"),
+    preparation=lambda: [ReplaceSums(), StateKernels()],
+    lowering=_lowering,
+    fastest_opset=_NEWEST_GPU_OPSET,
+    rules=[_build_rule, _placement_rule],
+    file_rules=[_file_rule],
+    lacking_precisions={
+        **dict.fromkeys(("fp8", "fp8_weight"), "WebGPU has no float8, and WASM only emulates it"),
+        "bf16": "neither WASM nor WebGPU has bfloat16 kernels",
+        "w8a16": "WebGPU has no 16-bit integers, and WASM only emulates them",
+    },
+    opsets=range(1, 27),
+    refused_ops=words("ImageDecoder"),
+    domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft")),
+    refused_types=frozenset(
+        {_T.BFLOAT16, _T.FLOAT4E2M1, *(x.onnx_type for x in FORMATS.values() if x.is_float)}
+    ),
+    block_sizes=_BLOCK_SIZES,
+    has_half_scales=False,
+    # The CPU that converts says nothing of a visitor's.
+    rates=dict.fromkeys((*cpu.TARGET.rates, "other"), _WASM),
+    # WASM has the CPU provider's integer kernels.
+    integer_layers=cpu.TARGET.integer_layers,
+    requantizing_layers=cpu.TARGET.requantizing_layers,
+    dynamic_layers=cpu.TARGET.dynamic_layers,
+    elementwise_ops=cpu.TARGET.elementwise_ops,
+    requantizing_ops=cpu.TARGET.requantizing_ops,
+    scale_sharing_ops=cpu.TARGET.scale_sharing_ops,
+    has_int32_biases=True,
 )

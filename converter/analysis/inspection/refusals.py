@@ -63,6 +63,7 @@ def findings(
 ) -> Iterator[tuple[ir.Node | None, Breach]]:
     """Yield the refusals, and then the breaches."""
     yield from ((node, Breach(text)) for node, text in refusals(source, flat, target))
+    yield from ((None, breach) for rule in target.file_rules for breach in rule(source))
     yield from breaches(flat, target)
 
 

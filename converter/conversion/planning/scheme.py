@@ -70,7 +70,7 @@ class Scheme:
         is_half = precision.name in target.fp16_fallbacks
         # An older opset would have a Cast on each side of an integer layer.
         is_half &= not precision.is_integer or _allows_half_scales(config)
-        usual_block = precision.block_size and min(target.block_sizes or [precision.block_size])
+        usual_block = precision.block_size and max([precision.block_size, *target.block_sizes[:1]])
         scheme = cls(
             config=config,
             precision=precision,

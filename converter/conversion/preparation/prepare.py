@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import onnx_ir as ir
 
@@ -10,7 +11,8 @@ from onnxq.conversion.preparation.max_opset import within_opset
 from onnxq.conversion.preparation.opsets import spelled_out, with_opset
 from onnxq.data.inputs import InputSpec
 from onnxq.passes.core.editor import run_passes
-from onnxq.passes.core.graph import fed_inputs, is_op, name_of
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import fed_inputs, is_op, name_of, opset_of
 from onnxq.passes.core.overlaps import overlapping_weights
 from onnxq.passes.core.precisions import Precision
 from onnxq.passes.simplify.fold_affine import FoldAffine
@@ -54,6 +56,9 @@ def prepare(
     store_weights(model, kept, runtime, label)
     if max_opset is not None:
         model = within_opset(model, max_opset, runtime, label, kept)
+    if target and target.fastest_opset and opset_of(model) > target.fastest_opset:
+        with suppress(OnnxqError):
+            model = within_opset(model.clone(), target.fastest_opset, runtime, label, kept)
     if precision:
         expose_layers(model, precision)
         compute_in_float32(model, precision)

@@ -1,0 +1,40 @@
+"""Write every Sum with other operators, for a runtime that lacks it.
+
+A Sum of several tensors becomes Adds. One of a single tensor is there to prevent a fusion, and so
+is one that adds to a quantized product. A LeakyRelu with alpha 1 computes as little, and stays too.
+"""
+
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.graph import inputs_of, is_op, operand
+
+_PARTING_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+
+
+class ReplaceSums(Pass):
+    def edit(self, editor: Editor) -> None:
+        for node in (node for node in editor.nodes() if is_op(node, "Sum")):
+            total, *terms = (_parted(editor, node, value) for value in inputs_of(node))
+            for term in terms[:-1]:
+                wish = f"{node.outputs[0].name}/partial"
+                total = editor.before(node, "Add", [total, term], wish, total.dtype)
+            if terms:
+                editor.change(node, "Add", [total, terms[-1]])
+            elif total.dtype in _PARTING_TYPES:
+                editor.change(node, "LeakyRelu", [total], ir.AttrFloat32("alpha", 1.0))
+            else:
+                editor.change(node, "Identity", [total])
+
+
+def _parted(editor: Editor, reader: ir.Node, term: ir.Value) -> ir.Value:
+    product = term.producer()
+    if len(reader.inputs) == 1 or not is_op(product, "MatMul", "Gemm"):
+        return term
+    if not is_op(operand(product, 0).producer(), "DequantizeLinear"):
+        return term
+    parted = editor.before(
+        reader, "LeakyRelu", [term], f"{term.name}/parted", term.dtype, alpha=1.0
+    )
+    parted.shape = term.shape
+    return parted
