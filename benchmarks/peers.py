@@ -8,7 +8,7 @@ import argparse
 
 from harness import workloads
 from harness.contest import Contest
-from harness.environments import REQUIREMENTS
+from harness.environments import REQUIREMENTS, pinned_version
 from harness.options import Parser
 from harness.plot import plot
 from harness.report import (
@@ -83,7 +83,7 @@ def main() -> None:
     parser.add_sample_counts("32 to 872, by the model's cost")
     parser.add_count("--rounds", 5, "rounds of timing")
     options = parser.parse_args()
-    versions = {tool: pin.partition("==")[2] for tool, pin in REQUIREMENTS.items()}
+    versions = {tool: pinned_version(tool) for tool in PEERS if tool in REQUIREMENTS}
     report = Report("peers", COLUMNS, options, **versions)
     for model in options.models:
         report.add(measure(model, options))

@@ -46,12 +46,12 @@ class Contest:
             row.update(layer_counts=summary["layer_counts"], warnings=summary["warnings"])
         return row
 
-    def enter_peer(self, tool: str, *flags: object) -> Row:
-        """Convert with one of the calls in peer_calls.py."""
-        with self._attempt(tool) as row:
+    def enter_peer(self, tool: str, *flags: object, name: str = "") -> Row:
+        """Convert with one of the calls in peer_calls.py, whose name is the row's by default."""
+        with self._attempt(name := name or tool) as row:
             call = [python_for(tool, self._options.cache), _PEER_CALLS, tool, self.workload.model]
             kind = ["--kind", self.workload.kind]
-            self._convert(tool, [*call, *kind, *self.calibration_flags, *flags])
+            self._convert(name, [*call, *kind, *self.calibration_flags, *flags])
         return row
 
     def judge(self, count: int | None, rounds: int = 0) -> list[Row]:
@@ -73,13 +73,15 @@ class Contest:
                 self.rows[name].update(latency_ms=ms, latency_share=ms / times[0])
         return list(self.rows.values())
 
+    def _output(self, name: str) -> Path:
+        return self._options.cache / "converted" / f"{self.workload.name}.{name}.onnx"
+
     def _convert(self, name: str, command: Command) -> str:
-        stem = f"{self.workload.name}.{name}"
-        output = self._options.cache / "converted" / f"{stem}.onnx"
+        output = self._output(name)
         output.parent.mkdir(exist_ok=True)
         output.unlink(missing_ok=True)
         say(f"{self.workload.name}: converting, {name}")
-        done = run([*command, "-o", output], self._options.cache / "logs" / f"{stem}.log")
+        done = run([*command, "-o", output], self._options.cache / "logs" / f"{output.stem}.log")
         self.rows[name].update(seconds=done.seconds, peak_mb=done.peak_bytes / MEGABYTE)
         self._admit(name, output)
         return done.stdout
@@ -88,8 +90,7 @@ class Contest:
         self, sessions: dict[str, Session], samples: list[Sample], pool: ThreadPoolExecutor
     ) -> None:
         """Score every session, and remove from `sessions` those that fail."""
-        kinds = self.workload.kind == "language", self.workload.name == "yolox_nano"
-        scores = {name: Score(*kinds) for name in sessions}
+        scores = {name: self._new_score() for name in sessions}
         for start in range(0, len(samples), _CHUNK):
             chunk = samples[start : start + _CHUNK]
             reference = list(pool.map(sessions[FLOAT32].run, chunk))
@@ -104,6 +105,9 @@ class Contest:
                     del sessions[name]
         for name in sessions:
             self.rows[name].update(scores[name].figures(), eval_samples=len(samples))
+
+    def _new_score(self) -> Score:
+        return Score(self.workload.kind == "language", self.workload.name == "yolox_nano")
 
     def _row(self, name: str) -> Row:
         return self.rows.setdefault(name, {"model": self.workload.name, "name": name})

@@ -10,6 +10,8 @@ _TORCH = "torch==2.13.0"
 REQUIREMENTS = {
     "nncf": ["nncf==3.4.0"],
     "onnxsim": ["onnxsim==0.8.1"],
+    # It needs torchvision, whose builds go with particular builds of torch.
+    "aimet": ["aimet-onnx==2.42.0", "torch==2.14.1", "torchvision==0.29.1"],
     "genai": ["onnxruntime-genai==0.18.0", "onnx-ir", "transformers==5.27.1", _TORCH],
     "optimum-onnx": ["optimum-onnx==0.1.0", "optimum==2.1.0", "transformers==4.57.6", _TORCH],
     "gguf": ["gguf==0.19.0", "ml_dtypes", "safetensors"],
@@ -17,6 +19,10 @@ REQUIREMENTS = {
 }
 # These pin a build of ONNX Runtime that would share its files with ours.
 _WITH_OWN_RUNTIME = ("modelopt",)
+
+
+def pinned_version(tool: str) -> str:
+    return REQUIREMENTS[tool][0].partition("==")[2]
 
 
 def python_for(tool: str, cache: Path) -> Path:

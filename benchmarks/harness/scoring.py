@@ -44,12 +44,14 @@ def read_samples(path: Path, count: int | None) -> list[Sample]:
 
 
 class Session:
-    """A model in a default CPU session."""
+    """A model in a CPU session that is the default one, unless it leaves Q and DQ as written."""
 
-    def __init__(self, model: Path, threads: int = THREADS) -> None:
+    def __init__(self, model: Path, threads: int = THREADS, fuses_qdq: bool = True) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
+        if not fuses_qdq:
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
         self._inner = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._names = [output.name for output in self._inner.get_outputs()]
 

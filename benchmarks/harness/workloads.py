@@ -89,6 +89,7 @@ NAMES = (*_EXPORTED, *_THIRD_PARTY)
 _FIRST = f"--count {CALIBRATION_FILE_SAMPLES}"
 _PICKLES = {
     "imagenet_calib": ("imagenet_data.py", "imagenet/train.csv", _FIRST),
+    "imagenet_train": ("imagenet_data.py", "imagenet/train.csv", "--all"),
     "imagenet_val": ("imagenet_data.py", "imagenet/val.csv", "--all --labels"),
     "sst2_calib": ("text_data.py sst2", "text/sst2_train.tsv", _FIRST),
     "sst2_dev": ("text_data.py sst2", "text/sst2_dev.tsv", "--all --labels"),
@@ -111,9 +112,7 @@ def workload(name: str, cache: Path, shared: Path) -> Workload:
         return Workload(name, "cnn", model, calibration, validation, _THIRD_PARTY_EVAL_SAMPLES)
     spec = _EXPORTED[name]
     model = _made(cache / f"{name}.onnx", [*ONNXQ, "export", spec.source])
-    calibration, validation = (
-        _pickled(n, cache, data) for n in (spec.calibration, spec.validation)
-    )
+    calibration, validation = (pickled(n, cache, data) for n in (spec.calibration, spec.validation))
     return Workload(name, spec.kind, model, calibration, validation, spec.eval_samples)
 
 
@@ -127,7 +126,7 @@ def as_drawn(calibration: Path) -> Path:
     return path
 
 
-def _pickled(name: str, cache: Path, data: Path) -> Path:
+def pickled(name: str, cache: Path, data: Path) -> Path:
     recipe, source, flags = _PICKLES[name]
     script, *kind = recipe.split()
     command = [sys.executable, _RECIPES / script, *kind, data / source, *flags.split()]
