@@ -86,8 +86,9 @@ def _obstacle(node: ir.Node, precision: str) -> str:
         return f"{_TITLE} has no {lack}"
     if _is_strided_view(node):
         return f"{_TITLE} aborts on the Gather of as_strided"
-    if any(is_float(x) and x.dtype != _T.FLOAT for x in (*inputs_of(node), *node.outputs)):
-        return "only float32 tensors are quantized"
+    for value in (*inputs_of(node), *node.outputs):
+        if value.dtype and value.dtype != _T.FLOAT and (is_float(value) or value.dtype == _T.STRING):
+            return f"{_TITLE} takes no {value.dtype.name.lower()} here"
     is_static = all(static_shape(value) is not None for value in node.outputs if value.name)
     return "" if is_static else f"{_TITLE} needs static shapes, and these depend on the data"
 
@@ -98,12 +99,18 @@ def _grid_of(value: ir.Value) -> ir.DataType | None:
 
 
 def _is_quantized(node: ir.Node) -> bool:
+    """Tell whether the node's floats come from integers, and go to integers of the same type."""
     if node.op_type in ("Cast", "QuantizeLinear", "DequantizeLinear"):
         return True
     maker = operand(node, 0).producer()
-    is_taken_in = maker is not None and kernel_output(maker) is node.outputs[0]
-    operands = [value for value in inputs_of(node)[:1] if is_float(value)]
-    return is_taken_in or all(map(_grid_of, [*operands, *rounded_operands(node).values()]))
+    if maker and not _grid_of(operand(node, 0)) and kernel_output(maker) is node.outputs[0]:
+        return True
+    read = [*map(_grid_of, rounded_operands(node).values())]
+    results = filter(is_float, [kernel_output(node), *node.outputs[1:]])
+    roundings = [sole_consumer(value) for value in results]
+    if None in read or not all(x and x.op_type == "QuantizeLinear" for x in roundings):
+        return False
+    return not read or all(x and x.outputs[0].dtype in (None, read[0]) for x in roundings)
 
 
 def _rounding_faults(node: ir.Node) -> Iterator[str]:
@@ -142,7 +149,7 @@ def _preparation() -> list[Pass]:
 
 
 def _lowering(plan: Plan) -> list[Pass]:
-    return [MatchFormats(plan), AbsorbRectifiers(), QuantizeBiases(BIASED_OPS)]
+    return [AbsorbRectifiers(), MatchFormats(plan), QuantizeBiases(BIASED_OPS)]
 
 
 TARGET = Target(

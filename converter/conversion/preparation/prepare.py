@@ -1,6 +1,5 @@
 """Raise the opset and simplify."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -9,6 +8,7 @@ import onnx_ir as ir
 from onnxq.conversion.preparation.float_types import compute_in_float32
 from onnxq.conversion.preparation.max_opset import within_opset
 from onnxq.conversion.preparation.opsets import spelled_out, with_opset
+from onnxq.conversion.preparation.static_shapes import fold_shapes
 from onnxq.data.inputs import InputSpec
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.errors import OnnxqError
@@ -75,22 +75,12 @@ def prepare(
     model.meta[FOLDED] = before - _computed(model)
     infer_afresh(model)
     if target and target.needs_static_shapes:
-        fold_constants(model, runtime, label, growth=math.inf)
-        _infer_outputs(model)
+        fold_shapes(model, runtime, label)
+        run_passes(model, NormalizeGemm(), *folding, FoldPadding())
     for adapting in target.preparation() if target else ():
         if run_passes(model, adapting):
             infer_afresh(model)
     return Named(model, original.aliases)
-
-
-def _infer_outputs(model: ir.Model) -> None:
-    """Declare the sizes that follow from the inputs', in place of the exporter's names for them."""
-    declared = [(value, value.type) for value in model.graph.outputs if value.producer()]
-    for value, _ in declared:
-        value.type = None
-    infer_afresh(model)
-    for value, kind in declared:
-        value.type = kind
 
 
 def _computed(model: ir.Model) -> set[str]:

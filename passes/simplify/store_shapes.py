@@ -1,0 +1,21 @@
+"""Store the Shape and the Size of each tensor whose shape is static."""
+
+import math
+
+import numpy as np
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.graph import is_op, name_of, static_shape
+
+
+class StoreShapes(Pass):
+    def edit(self, editor: Editor) -> None:
+        for node in (node for node in editor.nodes() if is_op(node, "Shape", "Size")):
+            result, settings = node.outputs[0], node.attributes
+            if (shape := static_shape(node.inputs[0])) is None or result.is_graph_output():
+                continue
+            part = shape[settings.get_int("start") : settings.get_int("end")]
+            sizes = np.array(part if is_op(node, "Shape") else math.prod(shape), np.int64)
+            stored = editor.constant(node, name_of(result), sizes)
+            result.shape = stored.shape
+            editor.replace(result, stored)
