@@ -18,6 +18,7 @@ from onnxq.passes.core.graph import (
     operand,
     rank_of,
     scalar_of,
+    sole_consumer,
     static_shape,
 )
 from onnxq.passes.core.layers import kernel_output
@@ -87,7 +88,11 @@ def _obstacle(node: ir.Node, precision: str) -> str:
     if _is_strided_view(node):
         return f"{_TITLE} aborts on the Gather of as_strided"
     for value in (*inputs_of(node), *node.outputs):
-        if value.dtype and value.dtype != _T.FLOAT and (is_float(value) or value.dtype == _T.STRING):
+        if (
+            value.dtype
+            and value.dtype != _T.FLOAT
+            and (is_float(value) or value.dtype == _T.STRING)
+        ):
             return f"{_TITLE} takes no {value.dtype.name.lower()} here"
     is_static = all(static_shape(value) is not None for value in node.outputs if value.name)
     return "" if is_static else f"{_TITLE} needs static shapes, and these depend on the data"

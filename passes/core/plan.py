@@ -52,6 +52,8 @@ class ActivationPlan:
     """The first layer that reads it, else the one that makes it."""
     is_fixed: bool = False
     """Whether its maker dictates the scale, which neither data nor training then changes."""
+    is_read_in_bytes: bool = False
+    """Whether some reader takes it at 8 bits, over the same range."""
 
 
 @dataclass

@@ -35,6 +35,7 @@ def _merge(editor: Editor, layer: Layer, add: ir.Node) -> None:
     vector = editor.derived(node, [bias], np.ravel, shape=after[-1:])
     editor.change(node, "Gemm", [source, layer.weight, vector])
     layer.output.name = editor.fresh_name(f"{add.outputs[0].name}/rows")
+    layer.output.shape = ir.Shape([math.prod(before[:-1]), after[-1]])
     if len(before) == len(after) == 2:
         editor.replace(add.outputs[0], layer.output)
     else:

@@ -11,6 +11,7 @@ import onnxruntime as ort
 import pytest
 from finetuning.fixtures import classifier, metrics_in, proto, samples, split_of, tensors_in
 from fixtures.digits import DIGITS, pixels, run, sqnr_db
+from fixtures.htp import has_htp, run_on_htp
 from PIL import Image
 
 import onnxq
@@ -83,6 +84,27 @@ def test_what_was_trained_is_what_is_saved(precision, target, least_db):
     assert [n.op_type for n in result.model.graph.node] == [
         n.op_type for n in twin.model.graph.node
     ]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"precision": "w8a16", "target": "cpu"},
+        {"precision": "w8a16", "target": "qnn"},
+        {"precision": "int8", "target": "qnn"},
+        {"precision": "int8", "target": "qnn", "skip": "Conv_1"},
+    ],
+    ids=lambda flags: "-".join(flags.values()),
+)
+def test_a_model_trains_for_16_bits_and_for_the_npu(flags):
+    result = finetune(classifier(1, "Tanh"), objective="cross_entropy", lr=0.05, **flags)
+    assert result.training.result.loss < 0.8 * result.training.start.loss
+    assert torch_agreement_db(result.training) > 30
+    assert not onnxq.inspect(result.model, target=flags["target"]).is_refused
+    if flags["target"] == "qnn" and has_htp:
+        x = samples()["x"][:1]
+        [[[on_htp]]] = run_on_htp((result.model, [{"x": x}]))
+        assert sqnr_db(outputs(result.model, x), on_htp) > 25
 
 
 def test_trained_int8_weights_cannot_saturate():

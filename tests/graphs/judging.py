@@ -12,6 +12,7 @@ MIN_SQNR_DB = {
     "fp16": 35,
     "bf16": 18,
     "int8": 15,
+    "w8a16": 20,
     "int8_weight": 20,
     "fp8": 8,
     "fp8_weight": 10,

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxq.conversion.calibration.histogram import Distribution
 from onnxq.conversion.calibration.observe import Statistics
-from onnxq.conversion.calibration.ranges import Range
+from onnxq.conversion.calibration.ranges import Range, RowPeaks
 from onnxq.conversion.fitting.losses import LOSSES, histogram_divergence
 from onnxq.conversion.fitting.scales import least_scale, parameters_for
 from onnxq.conversion.planning.scheme import Scheme
@@ -18,6 +18,7 @@ from onnxq.passes.core.graph import (
     is_constant,
     is_op,
     name_of,
+    rectifier_ceiling,
     sole_consumer,
     values_by_name,
 )
@@ -33,6 +34,8 @@ _GATE_MARGIN = 1.01
 _SOFTMAX_REACH = 12.0
 # A float grid has steps to spare near zero, so it gets room for larger inputs, at the best phase.
 _HEADROOMS = np.geomspace(2, 4, 16, endpoint=False)
+# A 16-bit grid has them to spare everywhere.
+_WIDE_HEADROOM = 1.5
 # To KL, a range that keeps a few distinct values and clips all the others seems to lose nothing.
 _MOST_CLIPPED_BY_KLD = 0.01
 
@@ -56,14 +59,16 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
             is_chained = rounding.is_kernel_output and not scheme.is_first_release
             is_gate = is_chained and (GATE_SUFFIX in name or is_op(value.producer(), *GATE_OPS))
             peaks = statistics.row_peaks.get(name) if sole_consumer(value) else None
-            loss = None
-            if is_searched and not (is_constant(value) or is_gate or peaks):
+            is_wide, loss = grid.onnx_type.bitwidth > 8, None
+            if is_searched and not (is_constant(value) or is_gate or peaks or is_wide):
                 loss = scheme.loss
                 searched.append(name)
-            low, high = (peaks.low - _SOFTMAX_REACH, np.inf) if peaks else _bounds(value, plan)
+            low, high = _bounds(value, plan, peaks)
+            has_room = is_wide and not (is_constant(value) or rounding.is_read_in_bytes)
+            room = _WIDE_HEADROOM if has_room else 1
             rounding.scale, rounding.zero_point = search_range(
                 replace(distribution, values=distribution.values.clip(low, high)),
-                Range(low=max(seen.low, low), high=min(seen.high, high)),
+                Range(low=max(room * seen.low, low), high=min(room * seen.high, high)),
                 grid,
                 loss,
                 is_half=is_half,
@@ -77,12 +82,14 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
     plan.record_step("range_search", searched)
 
 
-def _bounds(value: ir.Value, plan: Plan) -> tuple[float, float]:
-    """Return the values beyond which the tensors of an equalized activation change nothing."""
+def _bounds(value: ir.Value, plan: Plan, peaks: RowPeaks | None) -> tuple[float, float]:
+    """Return the values that a tensor cannot pass, or beyond which it changes nothing."""
+    if peaks:
+        return peaks.low - _SOFTMAX_REACH, np.inf
     if GATE_SUFFIX in name_of(value) and is_op(gate := sole_consumer(value), *GATE_OPS):
         low, high = reach_of(gate)
         return _GATE_MARGIN * low, _GATE_MARGIN * high
-    return plan.floors.get(name_of(value), -np.inf), np.inf
+    return plan.floors.get(name_of(value), -np.inf), rectifier_ceiling(value.producer()) or np.inf
 
 
 def search_range(

@@ -5,11 +5,11 @@ or from a raised layer are raised with it, up to the next layer.
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from onnxq.conversion.planning.scheme import Scheme
-from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import has_type, is_float32, is_op, name_of, operand, reachable
 from onnxq.passes.core.layers import is_layer, kernel_output
 from onnxq.passes.core.operands import read_format, rounded_operands
@@ -37,20 +37,20 @@ def plan_every_tensor(
     }
     plan.integer_nodes = [name_of(node) for node in kernels if not is_layer(node)]
     for node, results in kernels.items():
-        for value in rounded_operands(node).values():
-            if value.name not in plan.activations:
-                grid = _widest_read(value, plan, sharing) or own
-                # A table is as large as a weight, and its rows keep its scale.
-                is_table = is_weight(value) and node in sharing
-                plan.activations[name_of(value)] = ActivationPlan(_BYTES if is_table else grid)
+        for value in (x for x in rounded_operands(node).values() if x.name not in plan.activations):
+            # A table is as large as a weight, and its rows keep its scale.
+            is_table = is_weight(value) and node in sharing
+            reads = _read_formats(value, plan, sharing, own)
+            plan.activations[name_of(value)] = _rounding(_BYTES if is_table else wide, reads)
         for value in results:
             if node in sharing:
                 source = name_of(operand(node, 0))
                 rounding = ActivationPlan(plan.activations[source].format, shares_scale_with=source)
             else:
-                rounding = _rounding(node, _widest_read(value, plan, sharing), plan, scheme)
-            rounding.is_kernel_output = True
-            plan.activations[name_of(value)] = rounding
+                written = plan.node_formats.get(name_of(node))
+                reads = _read_formats(value, plan, sharing, written or own)
+                rounding = _dictated(node, written, scheme) or _rounding(written or wide, reads)
+            plan.activations[name_of(value)] = replace(rounding, is_kernel_output=True)
 
 
 def _kernels(model: ir.Model, scheme: Scheme) -> dict[ir.Node, list[ir.Value]]:
@@ -81,25 +81,30 @@ def _raised_nodes(model: ir.Model, plan: Plan, excluded: Collection[str]) -> set
     return {*reachable(layers, makers), *reachable(layers, readers), *others}
 
 
-def _widest_read(value: ir.Value, plan: Plan, sharing: Collection[ir.Node]) -> str | None:
-    """Return the widest format that a node needs these values in. The caller takes any."""
+def _read_formats(
+    value: ir.Value, plan: Plan, sharing: Collection[ir.Node], for_caller: str
+) -> set[str]:
+    """Return the formats in which these values are needed, past the nodes that only move them."""
 
     def views_of(source: ir.Value) -> Iterator[ir.Value]:
         moved = (x for node in source.consumers() if node in sharing for x in node.outputs)
         return filter(is_float32, moved)
 
     views = reachable([value], views_of)
-    if any(view.is_graph_output() for view in views):
-        return None
-    formats = (read_format(plan, *use) for view in views for use in view.uses())
-    return max(filter(None, formats), key=lambda name: FORMATS[name].highest, default=None)
+    formats = [read_format(plan, *use) for view in views for use in view.uses()]
+    formats += [for_caller for view in views if view.is_graph_output()]
+    return set(filter(None, formats))
 
 
-def _rounding(node: ir.Node, read: str | None, plan: Plan, scheme: Scheme) -> ActivationPlan:
-    """A result gets no more bits than its readers use, so that its range is searched for those."""
+def _rounding(widest: str, reads: set[str]) -> ActivationPlan:
+    """A tensor gets no more bits than its readers use, so that its range is searched for those."""
+    grid = _BYTES if reads == {_BYTES} else widest
+    return ActivationPlan(grid, is_read_in_bytes=_BYTES in reads)
+
+
+def _dictated(node: ir.Node, written: str | None, scheme: Scheme) -> ActivationPlan | None:
     if is_op(node, "Cast") and has_type(operand(node, 0), ir.DataType.UINT8):
         return ActivationPlan(_BYTES, is_fixed=True)
-    written = plan.node_formats.get(name_of(node)) or read or str(scheme.activation_format)
-    if fixed := scheme.target.fixed_scales.get((node.op_type, written)):
+    if written and (fixed := scheme.target.fixed_scales.get((node.op_type, written))):
         return ActivationPlan(written, scale=fixed[0], zero_point=fixed[1], is_fixed=True)
-    return ActivationPlan(min(written, read or written, key=lambda name: FORMATS[name].highest))
+    return None
