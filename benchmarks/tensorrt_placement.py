@@ -1,7 +1,9 @@
 """Where --target tensorrt puts Q/DQ, beside NVIDIA's Model Optimizer. Nothing runs on TensorRT.
 
 Each row is a kind of operand, with how many of them read a DequantizeLinear in each tool's file.
-Placement does not depend on the data, so both tools calibrate on a few samples, on the CPU.
+Placement does not depend on the data, so both tools calibrate on a few samples, on the CPU. Model
+Optimizer's file is then scored with and without the Q/DQ that onnxq lacks, which shows their cost.
+It is made once: delete it to have it made again.
 
 python benchmarks/tensorrt_placement.py
 python benchmarks/tensorrt_placement.py --models resnet18 --precisions int8
@@ -20,6 +22,7 @@ from harness.environments import REQUIREMENTS, python_for
 from harness.options import Parser
 from harness.process import ONNXQ, run, say
 from harness.report import MODEL, Column, Report, Row
+from harness.scoring import Score, Session, read_samples
 
 import onnxq
 
@@ -31,8 +34,8 @@ COLUMNS = (
     MODEL,
     Column("precision", "Format"),
     Column("what", "Quantized operand, or other count"),
-    Column("onnxq", "onnxq", "d"),
-    Column("modelopt", "Model Optimizer", "d"),
+    Column("onnxq", "onnxq", "g"),
+    Column("modelopt", "Model Optimizer", "g"),
 )
 
 
@@ -47,7 +50,7 @@ def convert_with_both(
     commands = {
         "onnxq": [
             *(*ONNXQ, "convert", workload.model, "--target", "tensorrt", "--precision", precision),
-            *("--data", data, "-o", files["onnxq"]),
+            *("--data", data, "--loss", "mse", "-o", files["onnxq"]),
         ],
         "modelopt": [
             *(python_for("modelopt", cache), "-m", "modelopt.onnx.quantization"),
@@ -56,6 +59,8 @@ def convert_with_both(
             *("--calibration_eps", "cpu", "--output_path", files["modelopt"]),
         ],
     }
+    if files["modelopt"].exists():
+        del commands["modelopt"]
     for tool, command in commands.items():
         say(f"{workload.name}: converting, {tool} {precision}")
         run(command, cache / "logs" / f"{stem}.{tool}.log")
@@ -90,18 +95,46 @@ def rows_of(files: dict[str, Path]) -> Iterator[Row]:
         yield {"what": what} | {tool: found[what] for tool, found in counts.items()}
 
 
+def without_extras(files: dict[str, Path]) -> Path:
+    """Write Model Optimizer's file, with each node that is float in onnxq's reading floats."""
+    ours, theirs = (onnx.load(files[tool]) for tool in ("onnxq", "modelopt"))
+    restored = {x.output[0] for x in ours.graph.node if x.op_type == "DequantizeLinear"}
+    in_float = {node.name for node in ours.graph.node if restored.isdisjoint(node.input)}
+    sources = {x.output[0]: x.input[0] for x in theirs.graph.node if x.op_type in _ROUNDINGS}
+    for node in theirs.graph.node:
+        if node.name in in_float and node.op_type not in _ROUNDINGS:
+            node.input[:] = [sources.get(sources.get(name), name) for name in node.input]
+    onnx.save(theirs, path := files["modelopt"].with_suffix(".fewer.onnx"))
+    return path
+
+
+def cost_of_extras(
+    files: dict[str, Path], workload: workloads.Workload, count: int
+) -> Iterator[Row]:
+    samples, original = read_samples(workload.validation, count), Session(workload.model)
+    expected = [*map(original.run, samples)]
+    variants = {"as written": files["modelopt"], "without the extra Q/DQ": without_extras(files)}
+    for name, file in variants.items():
+        session, score = Session(file, fuses_qdq=False), Score(False)
+        for sample, wanted in zip(samples, expected, strict=True):
+            score.add(sample, wanted, session.run(sample))
+        yield {"what": f"SQNR in dB, {name}", "modelopt": round(score.figures()["sqnr_db"], 1)}
+
+
 def main() -> None:
     parser = Parser(__doc__)
     parser.add_names("--models", workloads.NAMES, ["resnet50", "vit"])
     parser.add_names("--precisions", PRECISIONS)
     parser.add_count("--samples", 8, "calibration samples")
+    parser.add_count("--eval-samples", 16, "samples to score")
     options = parser.parse_args()
     release = REQUIREMENTS["modelopt"][0].rpartition("=")[2]
     report = Report("tensorrt_placement", COLUMNS, options, modelopt=release)
     for model in options.models:
         workload = workloads.workload(model, options.cache, options.shared)
         for precision in options.precisions:
-            rows = rows_of(convert_with_both(workload, precision, options))
+            files = convert_with_both(workload, precision, options)
+            rows = [*rows_of(files), *cost_of_extras(files, workload, options.eval_samples)]
             report.add({"model": model, "precision": precision} | row for row in rows)
     report.show()
 

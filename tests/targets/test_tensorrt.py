@@ -15,6 +15,7 @@ DQ = "DequantizeLinear"
 OLDER_TARGET = replace(
     tensorrt.TARGET,
     fp16_fallbacks=tensorrt.TARGET.fp16_fallbacks - {"int8"},
+    preparation=tuple,
     rules=(),
     obstacle=lambda *_: "",
     has_half_integer_kernels=False,
@@ -136,6 +137,18 @@ def test_both_products_of_an_attention_are_quantized(precision):
     model, feeds = transformer()
     result = converted((model, feeds), precision)
     assert makers(result.model, "scores") == makers(result.model, "mix") == [DQ, DQ]
+
+
+@pytest.mark.parametrize("depth", [np.finfo(np.float32).min, -1e9, -np.inf])
+def test_a_mask_puts_no_cast_into_an_attention(depth):
+    text = """g (float[1,16,16] x, bool[1,1,16] seen) => (float[1,16,16] y) {
+        q = MatMul(x, w)  s = MatMul(q, x)  m = Where(seen, zero, depth)  a = Add(s, m)
+        p = Softmax(a)  y = MatMul(p, x) }"""
+    numbers = {"zero": np.zeros((), np.float32), "depth": np.array(depth, np.float32)}
+    seen = {"seen": np.arange(16).reshape(1, 1, 16) < 11}
+    feeds = [feed | seen for feed in normal_feeds(x=(1, 16, 16))]
+    model = converted((parsed(text, w=(16, 16), **numbers), feeds), "int8").model
+    assert casts(model) == ["x", "y"]
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,7 @@ class Scheme:
             return self
         older = replace(
             self.target,
+            preparation=tuple,
             has_half_integer_kernels=False,
             quantizes_attention=False,
             fuses_as_written=False,
