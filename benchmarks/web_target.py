@@ -5,6 +5,7 @@ It runs under Node.js on one thread, as a page without cross-origin isolation do
 
 python benchmarks/web_target.py
 python benchmarks/web_target.py --models mobilenetv3 --precisions int8 --eval-samples 20
+python benchmarks/web_target.py --rates    # for the cost rule, in converter/targets/web.py
 """
 
 import json
@@ -15,17 +16,32 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+import numpy as np
+import onnx
 from fixtures import web
+from graphs.judging import parsed
 from harness import workloads
 from harness.contest import FLOAT32, Contest
 from harness.options import Parser
 from harness.process import say
 from harness.report import AGREEMENT, LATENCY, MODEL, SIZE, SQNR, Column, Report, Row
 from harness.scoring import Array, Sample, Session, read_samples
+from scipy.optimize import nnls
+
+from onnxq.targets.rates import Work
 
 PRECISIONS = ("int8", "int8_weight", "int4_weight", "fp16")
 # The engine compiles a kernel fully only once it has run for a while.
 _WARMING_RUNS = 3
+_CHAIN = 4
+_CONVOLUTIONS = ("Conv", "depthwise")
+# The operator, its channels, the image's side and the kernel's.
+_LINKS = (
+    *(("Conv", 64, 28, 3), ("Conv", 256, 7, 3), ("Conv", 128, 28, 1), ("Conv", 512, 7, 1)),
+    *(("Conv", 16, 112, 1), ("Conv", 32, 56, 1), ("depthwise", 64, 56, 3)),
+    *(("depthwise", 480, 14, 3), ("depthwise", 240, 28, 5), ("depthwise", 960, 7, 5)),
+    *(("Add", 64, 56, 1), ("Mul", 64, 56, 1), ("Sigmoid", 64, 56, 1), ("Identity", 64, 112, 1)),
+)
 
 COLUMNS = (
     MODEL,
@@ -45,6 +61,11 @@ class WasmSession(web.Session):
         return self.timed(sample.feed)[0]
 
 
+def medians_ms(sessions: list[web.Session], feed: dict[str, Array], rounds: int) -> list[float]:
+    turns = [[x.timed(feed)[1] for x in sessions] for _ in range(_WARMING_RUNS + rounds)]
+    return [*map(statistics.median, zip(*turns[_WARMING_RUNS:], strict=True))]
+
+
 class OnWasm(Contest):
     def judge_on(self, node: web.Node, count: int | None, rounds: int) -> list[Row]:
         """Score against float32 on ONNX Runtime, and time against float32 on WASM."""
@@ -57,24 +78,71 @@ class OnWasm(Contest):
             self._score(sessions | {FLOAT32: Session(self.workload.model)}, samples, pool)
         sound = {name: x for name, x in sessions.items() if "failure" not in self.rows[name]}
         say(f"{self.workload.name}: timing {rounds} rounds")
-        feed = samples[0].feed
-        turns = [[x.timed(feed)[1] for x in sound.values()] for _ in range(_WARMING_RUNS + rounds)]
-        medians = map(statistics.median, zip(*turns[_WARMING_RUNS:], strict=True))
-        times = dict(zip(sound, medians, strict=True))
+        times = dict(
+            zip(sound, medians_ms([*sound.values()], samples[0].feed, rounds), strict=True)
+        )
         for name, ms in times.items():
             self.rows[name].update(latency_ms=ms, latency_share=ms / times.get(FLOAT32, ms))
         return [row | {"precision": name.removeprefix("web-")} for name, row in self.rows.items()]
 
 
+def chain(op: str, channels: int, side: int, taps: int, is_integer: bool) -> onnx.ModelProto:
+    """Return a few equal nodes in a row, in float or in QDQ."""
+    group = channels if op == "depthwise" else 1
+    shape = channels, channels // group, taps, taps
+    points = np.random.default_rng(0).integers(-60, 60, shape, np.int8)
+    step = np.array(1 / 35 / np.sqrt(points[0].size), np.float32)
+    stored = {"s": np.array(0.05, np.float32), "z": np.array(128, np.uint8), "step": step}
+    stored |= {"points": points, "zero": np.array(0, np.int8), "wide": points * step}
+    lines = []
+    for i in range(_CHAIN + 1):
+        rounding = f"q{i} = QuantizeLinear(x{i}, s, z) d{i} = DequantizeLinear(q{i}, s, z)"
+        lines.append(rounding if is_integer else f"d{i} = Identity(x{i})")
+        weight = "DequantizeLinear(points, step, zero)" if is_integer else "Identity(wide)"
+        conv = f"Conv<group={group}, pads={[taps // 2] * 4}>(d{i}, w{i})"
+        link = f"{op}(d{i}, d{i})" if op in ("Add", "Mul") else f"{op}(d{i})"
+        if i < _CHAIN:
+            lines.append(f"w{i} = {weight} x{i + 1} = {conv if op in _CONVOLUTIONS else link}")
+    image = f"float[1,{channels},{side},{side}]"
+    text = f"g ({image} x0) => ({image} y) {{{' '.join(lines)} y = Identity(d{_CHAIN})}}"
+    return parsed(text, **stored)
+
+
+def work_of(op: str, channels: int, side: int, taps: int) -> Work:
+    values, ends = _CHAIN * channels * side**2, 2 * channels * side**2
+    if op not in _CONVOLUTIONS:
+        return Work(elements=values * (op != "Identity"), crossings=ends)
+    terms = taps**2 * (channels if op == "Conv" else 1)
+    macs = (values * terms, 0) if op == "Conv" else (0, values * terms)
+    return Work(*macs, weights=_CHAIN * channels * terms, results=values, crossings=ends)
+
+
+def fit_rates(node: web.Node, rounds: int) -> None:
+    """Print the rates with the least relative error. Float's crossings are a call's own copies."""
+    times = []
+    for link in _LINKS:
+        sessions = [web.Session(node, chain(*link, is_integer)) for is_integer in (False, True)]
+        feed = {"x0": np.full((1, link[1], link[2], link[2]), 0.5, np.float32)}
+        times.append(medians_ms(sessions, feed, rounds))
+    counts = np.array([work_of(*link) for link in _LINKS], float)
+    for name, ms in zip(("float", "integers"), np.transpose(times), strict=True):
+        rates, _ = nnls(counts / (1e6 * ms[:, None]), np.ones(len(ms)))
+        print(f"In {name}: {Work(*(float(f'{rate:.2g}') for rate in rates))}")
+
+
 def main() -> None:
     parser = Parser(__doc__)
-    parser.add_names("--models", workloads.NAMES, ["resnet18", "mobilenetv3", "distilbert"])
+    parser.add_names("--models", workloads.NAMES, ["resnet50", "mobilenetv3", "distilbert"])
     parser.add_names("--precisions", PRECISIONS)
     parser.add_sample_counts("200")
     parser.add_count("--rounds", 9, "timed runs of each file, in turns")
+    parser.add_argument("--rates", action="store_true", help="fit the cost rule's rates instead")
     options = parser.parse_args()
     if lack := web.lack_of("node"):
         sys.exit(f"This {lack}.")
+    if options.rates:
+        with web.node() as node:
+            return fit_rates(node, options.rounds)
     release = json.loads((web.PACKAGE / "package.json").read_text())["version"]
     report = Report("web_target", COLUMNS, options, **{"onnxruntime-web": release})
     for model in options.models:

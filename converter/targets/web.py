@@ -50,8 +50,8 @@ _OLDER_GPU = "WebGPU in the default build"
 _NEWEST_IR = 13
 _NEWEST_GPU_OPSET = 21
 _MEMORY_BYTES = 2**32
-# As floats, and with the copies that folding makes, more would not fit in that memory.
-_MOST_FOLDED_WEIGHTS = 2**28
+# With the copies that folding makes, 268 million just fit in that memory.
+_MOST_FOLDED_WEIGHTS = 200_000_000
 _FOLDING_DEPTH = 8
 _BLOCK_SIZES = (16, 32)
 
@@ -75,6 +75,7 @@ _OPS_OF_GPU_BUILD = words("""
     And GRU LSTM LpNormalization Max Min Mish PRelu RMSNormalization RotaryEmbedding
     ScatterElements Softplus Swish TopK
 """)
+_ANY_GPU_OPS = {"": _GPU_OPS | _OPS_OF_GPU_BUILD, "com.microsoft": _GPU_CONTRIB_OPS}
 # The runtime removes these, or they only read a shape.
 _IDLE_OPS = ("Constant", "Dropout", "Identity", "Shape")
 _INTEGER_OPS = ("ConvInteger", "DynamicQuantize", "MatMulInteger", "QGemm", "QLinear", "Quantize")
@@ -159,16 +160,18 @@ def _placement_rule(node: ir.Node) -> Iterator[Breach]:
             "WebGPU has no integer arithmetic, which is for WASM. "
             f"{_OLDER_GPU} may even answer wrongly: choose fp16, int8_weight or int4_weight."
         )
-    elif is_op(node, *_OPS_OF_GPU_BUILD):
-        yield _on_cpu(f"{_OLDER_GPU} has no {name}. Import {_GPU_BUILD}.")
-    elif name not in {"": _GPU_OPS, "com.microsoft": _GPU_CONTRIB_OPS}.get(node.domain, ()):
+    elif name not in _ANY_GPU_OPS.get(node.domain, ()):
         remedy = "Convert with --target web" if name == "Sum" else "Replace it in the exporter"
         yield _on_cpu(f"WebGPU has no {name}. {remedy}.")
     elif _looks_up_bytes(node):
         yield _on_cpu("WebGPU has no look-up in an 8-bit table. Only the rows found are copied.")
-    elif (dtype := _lacking_type(node)) is not None:
+    elif (dtype := _lacking_type(node)) == _T.INT64:
+        yield _on_cpu("WebGPU has no int64 operators. That costs little for masks and positions.")
+    elif dtype is not None:
         risk = f" {_GPU_BUILD} may not load it." * (dtype in _TYPES_OF_DEFAULT_BUILD)
         yield _on_cpu(f"WebGPU has no {name} of {dtype.name.lower()}.{risk}")
+    elif is_op(node, *_OPS_OF_GPU_BUILD):
+        yield _on_cpu(f"{_OLDER_GPU} has no {name}. Import {_GPU_BUILD}.")
 
 
 def _looks_up_bytes(node: ir.Node) -> bool:
