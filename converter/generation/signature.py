@@ -104,7 +104,9 @@ class DecoderSignature:
             elif spec.shape and value.ndim < len(spec.shape):
                 leading = [size or 1 for size in spec.shape[: len(spec.shape) - value.ndim]]
                 value = np.broadcast_to(value, [*leading, *value.shape])
-            feed[spec.name] = value.astype(spec.dtype, order="C", copy=False)
+            # A rival with float16 ends gets its own cache back, which no timing should see cast.
+            dtype = value.dtype if value.dtype == np.float16 else spec.dtype
+            feed[spec.name] = value.astype(dtype, order="C", copy=False)
         return feed
 
     def read(self, context: Context, tokens: Array, outputs: Mapping[str, Array]) -> Context:

@@ -8,7 +8,6 @@ import onnx_ir as ir
 from onnxq.passes.core.graph import (
     array_of,
     input_at,
-    inputs_of,
     is_constant,
     is_op,
     operand,
@@ -56,6 +55,8 @@ def _operator(node: ir.Node) -> Iterator[Breach]:
         faults.append("of other than four axes")
     if is_op(node, "TopK") and (scalar_of(input_at(node, 1)) or 0) > _MOST_OF_TOP_K:
         faults.append(f"of more than {_MOST_OF_TOP_K} values")
+    if is_op(node, "STFT") and operand(node, 0).dtype == _T.FLOAT16:
+        faults.append("in float16")
     for fault in faults:
         yield Breach(f"TensorRT has no {node.op_type} {fault}. Export the model without it.")
 
@@ -103,7 +104,7 @@ def _faults_of(node: ir.Node) -> Iterator[str]:
             yield f"takes int4 in blocks of {' or '.join(map(str, _BLOCK_SIZES))}"
     if is_restoring:
         for layer, index in (use for use in wide.uses() if is_layer(use.node)):
-            if index == 2:
+            if index == 2 and (rank_of(source) or 0) < 2:
                 yield "takes biases only as floats"
             elif not is_weight and narrow.dtype == _T.FLOAT8E4M3FN and (kind := _odd_conv(layer)):
                 yield f"has no fp8 {kind} Conv"
@@ -126,10 +127,12 @@ def _odd_conv(layer: ir.Node) -> str:
     return "grouped" if layer.attributes.get_int("group", 1) > 1 else ""
 
 
-def _obstacle(layer: ir.Node, precision: str) -> str:
-    if precision == "fp8" and (kind := _odd_conv(layer)):
+def _obstacle(node: ir.Node, precision: str) -> str:
+    if is_op(node, "STFT"):
+        return "TensorRT has STFT in float32 only"
+    if precision == "fp8" and (kind := _odd_conv(node)):
         return f"TensorRT has no fp8 {kind} Conv"
-    is_odd = precision == "int4_weight" and _ends_oddly(inputs_of(layer)[1])
+    is_odd = precision == "int4_weight" and _ends_oddly(operand(node, 1))
     return "TensorRT takes no int4 with an odd last axis" if is_odd else ""
 
 

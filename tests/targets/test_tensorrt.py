@@ -191,6 +191,20 @@ def test_weights_fill_their_grid_and_are_scored_without_saturation(fallback):
     assert result.evidence.sqnr_db > 30
 
 
+def test_a_spectrum_stays_float32():
+    text = "g (float[1,64,1] x) => (float[1,7,9,2] y) { s = STFT(x, step, , size) y = Tanh(s) }"
+    model = parsed(text, step=np.array(8), size=np.array(16))
+    plan = onnxq.convert(model, precision="fp16", target="tensorrt").plan
+    assert list(plan.float32.values()) == ["TensorRT has STFT in float32 only"]
+
+
+def test_a_refusal_that_the_original_has_too_is_a_warning():
+    text = """g (float[1,1,4,4] x) => (float[1,1,2,2] y) {
+        [pool] y = MaxPool <kernel_shape = [2,2], dilations = [2,2]> (x) }"""
+    [warning] = onnxq.convert(parsed(text), precision="fp16", target="tensorrt").warnings
+    assert "(pool): TensorRT has no MaxPool with dilations" in warning
+
+
 def odd_convolutions():
     text = """g (float[1,64,4] x) => (float[1,32,4] y) {
         [grouped] a = Conv <group = 2> (x, w)  [plain] b = Conv(a, v)

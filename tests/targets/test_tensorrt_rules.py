@@ -127,6 +127,7 @@ REFUSED = [
     ("t, y = MaxPool <kernel_shape = [2,2]> (x)", "more than one result"),
     ('y = Resize <mode = "linear", antialias = 1> (x, , twice)', "Resize with antialias"),
     ('y = Resize <keep_aspect_ratio_policy = "not_larger"> (x, , twice)', "other than stretch"),
+    ("y = STFT(x, many)", "STFT in float16"),
     ("y, i = TopK(x, many)", "more than 3839"),
     ("y = Attention(floats, floats, floats)", "other than four axes"),
     (layer("Conv <group = 2>", "kernel8", zero="z8"), "no fp8 grouped Conv"),

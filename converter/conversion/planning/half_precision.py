@@ -53,7 +53,7 @@ def plan_half_precision(
         leader = plan.layers.get(products.get(name, name))
         if name in integer_nodes or not _wants_half(leader, scheme):
             continue
-        reason = reasons.get(name, "")
+        reason = reasons.get(name) or scheme.target.obstacle(node, half.name)
         if not any(map(is_float32, inputs_of(node))):
             is_half = any(value.dtype == half.onnx_type for value in inputs_of(node))
             if entry and entry.precision == half.name and not is_half:

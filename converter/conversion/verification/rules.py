@@ -10,10 +10,13 @@ from onnxq.runtime.named import named_copy
 from onnxq.targets.target import Target
 
 
-def check_rules(original: ir.Model, label: str, converted: ir.Model, target: Target) -> None:
-    """Raise for a refusal that the original did not have, as an edited plan can bring about."""
+def check_rules(original: ir.Model, label: str, converted: ir.Model, target: Target) -> list[str]:
+    """Raise for a refusal that the original did not have, as an edited plan can bring about.
+
+    Return a warning for any that it had too.
+    """
     if not (found := list(_refused(converted, converted, target))):
-        return
+        return []
     inherited = set()
     # Where every operator must be quantized, the float original breaks the rules throughout.
     if target.integer_fallback is None:
@@ -27,6 +30,12 @@ def check_rules(original: ir.Model, label: str, converted: ir.Model, target: Tar
                 f"was written: {text.partition('. ')[0]}. Undo that edit of the plan, or leave the "
                 "layer out with --skip."
             )
+    node, text = found[0]
+    where = f" ({node.name})" if node else ""
+    return [
+        f"Like the original, the result breaks a rule of --target {target.name}{where}: {text} "
+        f"`onnxq inspect --target {target.name}` lists every one."
+    ]
 
 
 def _refused(source: ir.Model, flat: ir.Model, target: Target) -> Iterator[Finding]:
