@@ -30,11 +30,13 @@ from onnxq.passes.lower.fuse_gelu import FuseGelu
 from onnxq.passes.lower.match_formats import MatchFormats
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
 from onnxq.passes.simplify.bound_masks import BoundMasks
+from onnxq.passes.simplify.flatten_indices import FlattenIndices
 from onnxq.passes.simplify.fold_views import FoldViews
 from onnxq.passes.simplify.fuse_layer_norm import FuseLayerNorm
 from onnxq.passes.simplify.matmul_to_gemm import MatMulToGemm
 from onnxq.passes.simplify.pair_operands import PairOperands
 from onnxq.passes.simplify.split_batch_norm import SplitBatchNorm
+from onnxq.passes.simplify.widen_booleans import WidenBooleans
 from onnxq.targets.target import Breach, Target, words
 
 _T = ir.DataType
@@ -54,17 +56,22 @@ _OPS = _SCALE_SHARING_OPS | words("""
     Neg Not Or PRelu Pad Pow QuantizeLinear Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu
     Round Sigmoid Sign Sin Softmax Softplus Sqrt Sub Tanh Where Xor
 """)
+_WITHOUT_BOOLEANS = words("Equal Gather GatherElements GatherND Slice Split")
 # Once the inputs are static, ONNX Runtime computes these as it loads the model.
 _FOLDED_OPS = words("Constant ConstantOfShape Mod Range Shape Size")
 
 
 def _lack(node: ir.Node) -> str:
-    """Return what the NPU has no kernel for, whatever the node's types."""
+    """Return what the NPU has no kernel for."""
     ranks = [rank_of(value) or 0 for value in (*inputs_of(node), *node.outputs)]
     if node.op_type not in _OPS:
         return node.op_type
-    if max(ranks) > _MOST_AXES:
-        return f"tensors of over {_MOST_AXES} axes"
+    dtype = operand(node, 0).dtype or _T.FLOAT
+    lacking = _WITHOUT_BOOLEANS if dtype == _T.BOOL else ()
+    if not dtype.is_floating_point() and node.op_type in ("Neg", "Pad", *lacking):
+        return f"{node.op_type} of {dtype.name.lower()}"
+    if max(ranks) > (most := _MOST_AXES - is_op(node, "GatherND")):
+        return f"{node.op_type} of over {most} axes"
     if is_op(node, "MaxPool") and max(node.attributes.get_ints("dilations") or [1]) > 1:
         return "dilated MaxPool"
     if is_op(node, "MaxPool") and len(node.outputs) > 1:
@@ -149,8 +156,17 @@ def _breaches(node: ir.Node) -> Iterator[Breach]:
 
 
 def _preparation() -> list[Pass]:
-    fusing = [FuseLayerNorm(), FuseGelu(), MatMulToGemm()]
-    return [BoundMasks(), PairOperands(), SplitBatchNorm(), *fusing, FoldViews()]
+    return [
+        BoundMasks(),
+        PairOperands(),
+        SplitBatchNorm(),
+        FuseLayerNorm(),
+        FuseGelu(),
+        MatMulToGemm(),
+        FlattenIndices(),
+        FoldViews(),
+        WidenBooleans(_WITHOUT_BOOLEANS),
+    ]
 
 
 def _lowering(plan: Plan) -> list[Pass]:

@@ -28,6 +28,11 @@ class NumberFormat:
         return self.onnx_type.is_floating_point()
 
     @property
+    def is_wide(self) -> bool:
+        """Whether it has more than 8 bits, and so steps to spare."""
+        return self.onnx_type.bitwidth > 8
+
+    @property
     def has_dynamic_range(self) -> bool:
         """Whether DynamicQuantizeLinear can round to it."""
         return self.onnx_type == ir.DataType.UINT8

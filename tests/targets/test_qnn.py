@@ -166,6 +166,8 @@ OPERATORS = {
     "ConvTranspose": "y = ConvTranspose <strides = [2,2]> (x, w, b)",
     "CumSum": "y = CumSum(x, axis)",
     "DepthToSpace": "y = DepthToSpace <blocksize = 2> (x)",
+    "Gather": "f = Reshape(x, one_axis)  y = Gather(f, strided)",
+    "GatherND": "c = Greater(x, one)  g = GatherND(c, places)  y = Where(g, one, x)",
     "GroupNormalization": "y = GroupNormalization <num_groups = 2> (x, b, b)",
     "InstanceNormalization": "y = InstanceNormalization(x, b, b)",
     "LRN": "y = LRN <size = 3> (x)",
@@ -184,7 +186,9 @@ OPERATORS = {
 def test_each_operator_runs_on_the_simulator(precision, least_db):
     constants = {"one": number(1), "last": ints(3), "axis": np.array(1), "b": (4,)}
     constants |= {"w": (4, 4, 2, 2), "slopes": (4, 1, 1), "scales": np.float32([1, 1, 2, 2])}
-    constants |= {"pads": ints(0, 0, 1, 1, 0, 0, 1, 1)}
+    constants |= {"pads": ints(0, 0, 1, 1, 0, 0, 1, 1), "one_axis": ints(-1)}
+    constants |= {"strided": np.arange(144).reshape(1, 6, 6, 4).transpose(0, 3, 1, 2)}
+    constants |= {"places": ints(0, 2, 1).reshape(1, 1, 1, 3)}
     feeds, cases = normal_feeds(12, x=(1, 4, 6, 6)), {}
     for name, nodes in OPERATORS.items():
         model = parsed(f"g (float[1,4,6,6] x) => (float[A,B,C,D] y) {{{nodes}}}", 21, **constants)

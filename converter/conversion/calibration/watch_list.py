@@ -9,6 +9,7 @@ from onnxq.conversion.calibration.moments import Moments, block_layout
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.ranges import Range, RowPeaks
 from onnxq.conversion.calibration.variance import ChannelVariance
+from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import is_constant, is_op, name_of, operand
 from onnxq.passes.core.layers import Layer, kernel_output, layers_of
 from onnxq.passes.core.plan import Plan
@@ -33,6 +34,8 @@ def watch_activations(statistics: Statistics, model: ir.Model, plan: Plan) -> No
         if not rounding.is_dynamic:
             statistics.token_ranges[name] = Range()
             statistics.histograms[name] = Histogram()
+            if FORMATS[rounding.format].is_wide:  # It has room for padded tokens too.
+                statistics.ranges.setdefault(name, Range())
 
 
 def watch_variances(statistics: Statistics, model: ir.Model, plan: Plan) -> None:

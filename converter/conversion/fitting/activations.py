@@ -59,16 +59,17 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
             is_chained = rounding.is_kernel_output and not scheme.is_first_release
             is_gate = is_chained and (GATE_SUFFIX in name or is_op(value.producer(), *GATE_OPS))
             peaks = statistics.row_peaks.get(name) if sole_consumer(value) else None
-            is_wide, loss = grid.onnx_type.bitwidth > 8, None
-            if is_searched and not (is_constant(value) or is_gate or peaks or is_wide):
+            loss = None
+            if is_searched and not (is_constant(value) or is_gate or peaks or grid.is_wide):
                 loss = scheme.loss
                 searched.append(name)
             low, high = _bounds(value, plan, peaks)
-            has_room = is_wide and not (is_constant(value) or rounding.is_read_in_bytes)
-            room = _WIDE_HEADROOM if has_room else 1
+            if grid.is_wide and not (is_constant(value) or rounding.is_read_in_bytes):
+                seen = statistics.ranges.get(name, seen)
+                seen = Range(low=_WIDE_HEADROOM * seen.low, high=_WIDE_HEADROOM * seen.high)
             rounding.scale, rounding.zero_point = search_range(
                 replace(distribution, values=distribution.values.clip(low, high)),
-                Range(low=max(room * seen.low, low), high=min(room * seen.high, high)),
+                Range(low=max(seen.low, low), high=min(seen.high, high)),
                 grid,
                 loss,
                 is_half=is_half,

@@ -163,7 +163,7 @@ class Scheme:
     def may_saturate(self) -> bool:
         """Whether an x86 CPU would run it on the kernels that can overflow."""
         is_bounded = self.is_integer and self.target.bounds_weights
-        return is_bounded and FORMATS[str(self.activation_format)].onnx_type.bitwidth == 8
+        return is_bounded and not FORMATS[str(self.activation_format)].is_wide
 
     @property
     def dynamic_layers(self) -> frozenset[str]:
