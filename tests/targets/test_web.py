@@ -7,7 +7,7 @@ import onnx_ir as ir
 import pytest
 from fixtures import web
 from fixtures.digits import DIGITS, pixels, sqnr_db
-from fixtures.generative import HEADS, WIDTH, save_language_model, save_text
+from fixtures.generative import HEADS, WIDTH, save_encoder_decoder, save_language_model, save_text
 from graphs.judging import MIN_SQNR_DB, normal_feeds, parsed, session
 from graphs.random_graphs import random_case
 from targets.networks import residual_network, transformer
@@ -170,6 +170,18 @@ def test_a_language_model_runs_with_its_cache(node, tmp_path, precision):
         return logits
 
     assert sqnr_db(last_logits(session(model)), last_logits(web.Session(node, model))) > 30
+
+
+@pytest.mark.sweep
+def test_attention_is_spelled_out_in_the_branches_of_a_merged_decoder(node, tmp_path):
+    folder = save_encoder_decoder(tmp_path / "float", hears=False)
+    flags = {"data": save_text(tmp_path / "text.txt"), "samples": 2}
+    result = onnxq.convert(folder, precision="fp32", target="web", **flags)
+    result.save(tmp_path / "web")
+    assert result.evidence.sqnr_db > MIN_SQNR_DB["fp32"]
+    merged = onnx.load(tmp_path / "web/decoder_model_merged.onnx")
+    assert "If" in ops_of(merged) and "Attention" not in ops_of(merged)
+    web.Session(node, merged)
 
 
 @pytest.mark.parametrize(

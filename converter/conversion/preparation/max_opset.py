@@ -65,9 +65,15 @@ def _respell(model: ir.Model, opset: int) -> None:
 def _inlined(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     """An operator that the opset lacks may be defined in terms of those that it has."""
     while lacking := _lacking(proto, opset):
-        proto = onnx.inliner.inline_selected_functions(
-            onnx.shape_inference.infer_shapes(proto), lacking, inline_schema_functions=True
+        proto = onnx.shape_inference.infer_shapes(proto)
+        # The inliner looks for every type in the main graph.
+        _, *inner = nodes_and_graphs(proto)[1]
+        own = len(proto.graph.value_info)
+        proto.graph.value_info.extend(
+            x for g in inner for x in (*g.value_info, *g.input, *g.output)
         )
+        proto = onnx.inliner.inline_selected_functions(proto, lacking, inline_schema_functions=True)
+        del proto.graph.value_info[own:]
         if _lacking(proto, opset) == lacking:
             raise ConversionError(f"opset {opset} has no {lacking[0][1]}")
     return proto
