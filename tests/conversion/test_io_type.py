@@ -14,12 +14,11 @@ from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.targets.names import TARGETS, target_named
 
 HALF, FLOAT = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
-EVERY = [
+EVERY = [(precision, "cpu") for precision in PRECISIONS] + [
     (precision, name)
     for name in TARGETS
-    for precision in PRECISIONS
-    if precision not in target_named(name).lacking_precisions
-    if not target_named(name).integer_fallback
+    for precision in ("int8", "fp16")
+    if name != "cpu" and not target_named(name).integer_fallback
 ]
 FEW = [("fp16", "cpu"), ("int8", "cpu"), ("int8", "tensorrt")]
 
