@@ -9,7 +9,6 @@ python benchmarks/web_target.py --rates    # for the cost rule, in converter/tar
 """
 
 import json
-import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -61,9 +60,10 @@ class WasmSession(web.Session):
         return self.timed(sample.feed)[0]
 
 
-def medians_ms(sessions: list[web.Session], feed: dict[str, Array], rounds: int) -> list[float]:
+def times_ms(sessions: list[web.Session], feed: dict[str, Array], rounds: int) -> Array:
+    """Return a row for each round. The sessions take turns, so that drift falls on all alike."""
     turns = [[x.timed(feed)[1] for x in sessions] for _ in range(_WARMING_RUNS + rounds)]
-    return [*map(statistics.median, zip(*turns[_WARMING_RUNS:], strict=True))]
+    return np.array(turns[_WARMING_RUNS:])
 
 
 class OnWasm(Contest):
@@ -78,9 +78,8 @@ class OnWasm(Contest):
             self._score(sessions | {FLOAT32: Session(self.workload.model)}, samples, pool)
         sound = {name: x for name, x in sessions.items() if "failure" not in self.rows[name]}
         say(f"{self.workload.name}: timing {rounds} rounds")
-        times = dict(
-            zip(sound, medians_ms([*sound.values()], samples[0].feed, rounds), strict=True)
-        )
+        medians = np.median(times_ms([*sound.values()], samples[0].feed, rounds), axis=0)
+        times = dict(zip(sound, medians.tolist(), strict=True))
         for name, ms in times.items():
             self.rows[name].update(latency_ms=ms, latency_share=ms / times.get(FLOAT32, ms))
         return [row | {"precision": name.removeprefix("web-")} for name, row in self.rows.items()]
@@ -123,7 +122,7 @@ def fit_rates(node: web.Node, rounds: int) -> None:
     for link in _LINKS:
         sessions = [web.Session(node, chain(*link, is_integer)) for is_integer in (False, True)]
         feed = {"x0": np.full((1, link[1], link[2], link[2]), 0.5, np.float32)}
-        times.append(medians_ms(sessions, feed, rounds))
+        times.append(times_ms(sessions, feed, rounds).min(axis=0))
     counts = np.array([work_of(*link) for link in _LINKS], float)
     for name, ms in zip(("float", "integers"), np.transpose(times), strict=True):
         rates, _ = nnls(counts / (1e6 * ms[:, None]), np.ones(len(ms)))

@@ -82,7 +82,7 @@ _INTEGER_OPS = ("ConvInteger", "DynamicQuantize", "MatMulInteger", "QGemm", "QLi
 _GPU_TYPES = (None, _T.FLOAT, _T.FLOAT16, _T.INT32, _T.UINT32, _T.BOOL)
 _UNPACKED_TYPES = (_T.INT8, _T.UINT8, _T.INT32)
 _TYPES_OF_DEFAULT_BUILD = (_T.DOUBLE, _T.INT16, _T.UINT16, _T.STRING)
-# On one thread under Node.js, by `benchmarks/web_target.py --rates`.
+# Rough: from one thread's CPU time on a busy EPYC. `benchmarks/web_target.py --rates` fits them.
 _WASM = Rates(
     Work(0.105, 0.9, weights=1.2, results=1.5, elements=1.2),
     Work(0.048, 1.5, weights=1, results=4, elements=1.7, crossings=1.2),
