@@ -38,7 +38,7 @@ def scaling(gain=1.0):
 
 @pytest.mark.parametrize(
     ("precision", "target"),
-    [x if x in FEW else pytest.param(*x, marks=pytest.mark.sweep) for x in EVERY],
+    [x if x == FEW[-1] else pytest.param(*x, marks=pytest.mark.sweep) for x in EVERY],
 )
 def test_every_command_takes_the_file_beside_its_original(precision, target, tmp_path):
     model, feeds = residual_network()
@@ -54,6 +54,7 @@ def test_every_command_takes_the_file_beside_its_original(precision, target, tmp
     assert onnxq.convert(model, plan=result.plan, data=feeds).model == result.model
 
 
+@pytest.mark.sweep
 def test_the_original_gets_the_data_unrounded_whichever_comes_first():
     model, data = scaling(), normal_feeds(4, x=(1, 16))
     half = onnxq.convert(model, precision="fp16", io_type="fp16").model
@@ -78,7 +79,9 @@ def test_fp32_widens_the_ends_of_a_float16_original():
     assert types(result.model) == [FLOAT, FLOAT] and result.evidence.rank > 35
 
 
-@pytest.mark.parametrize("precision", ["fp16", "int8_weight"])
+@pytest.mark.parametrize(
+    "precision", ["fp16", pytest.param("int8_weight", marks=pytest.mark.sweep)]
+)
 @pytest.mark.parametrize("loud", [0, 17, 39])
 @pytest.mark.parametrize(
     ("gain", "value", "message"),

@@ -17,9 +17,10 @@ REQUEST = {"precision": "int8", "target": "tensorrt"}
 
 
 @pytest.mark.parametrize(
-    ("fallback", "floats", "least_db"), [(None, "float16", 35), ("fp32", "float32", 50)]
+    ("fallback", "floats", "least_db"), [(None, "float16", 35), ("fp32", "float32", 40)]
 )
 def test_what_was_trained_is_saved_with_fp16_ends(fallback, floats, least_db):
+    """Training does not round to fp16, which tips some activations by a whole step."""
     training = {"data": samples(), "steps": 20, "lr": 0.05, "objective": "cross_entropy"}
     result = onnxq.finetune(classifier(), **REQUEST, **training, fallback=fallback, io_type="fp16")
     assert result.training.result.loss < result.training.start.loss / 2

@@ -219,7 +219,7 @@ def test_fp8_leaves_grouped_and_transposed_convolutions_wide():
     }
 
 
-@pytest.mark.parametrize("flags", [{}, {"min_sqnr": 38}])
+@pytest.mark.parametrize("flags", [{}, pytest.param({"min_sqnr": 38}, marks=pytest.mark.sweep)])
 def test_a_plan_gives_the_same_file_again(flags):
     model, feeds = transformer()
     first = onnxq.convert(model, precision="int8", target="tensorrt", data=feeds * 3, **flags)

@@ -59,9 +59,10 @@ def test_each_line_says_what_that_target_would(tmp_path, monkeypatch):
         TARGETS, fits, text.stdout.splitlines()[-len(TARGETS) :], strict=True
     ):
         own = onnxq.inspect(path, target=name)
-        assert (fit["target"], fit["status"] != "runs") == (name, own.is_refused)
+        is_hindered = any(x.severity == "refused" or x.falls_back for x in own.problems)
+        assert (fit["target"], fit["status"] != "runs") == (name, is_hindered)
         assert line.split(None, 1)[0] == name and fit["status"] in line
-        assert ("Det" in line) == own.is_refused and not own.runtimes
+        assert ("Det" in line) == is_hindered and not own.runtimes
 
 
 def test_a_folder_runs_as_its_worst_graph_does():
