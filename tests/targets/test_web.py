@@ -89,6 +89,7 @@ def messages(model):
 
 @pytest.mark.parametrize("precision", PRECISIONS[1:])
 @pytest.mark.parametrize("network", [residual_network, tied_table])
+@pytest.mark.sweep
 def test_each_precision_runs_under_node(node, network, precision):
     model = converted(network(), precision)
     assert "Sum" not in ops_of(model)
@@ -105,6 +106,7 @@ def test_a_random_graph_runs_under_node(node, seed):
     check_on(node, network, model, precision)
 
 
+@pytest.mark.sweep
 def test_a_norm_between_casts_needs_no_sum(node):
     text = """g (float[2,32] x) => (float[2,32] y) {
         h = MatMul(x, w) m = ReduceMean<axes=[-1]>(h) c = Sub(h, m) p = Pow(c, two)
@@ -127,6 +129,7 @@ def test_a_tied_table_is_stored_once_and_compares():
     assert not onnxq.compare(original, model, data=feeds[-4:]).unmatched
 
 
+@pytest.mark.sweep
 def test_a_plan_replays_and_a_budget_is_met(tmp_path):
     model, feeds = transformer()
     flags = {"precision": "int4_weight", "target": "web", "data": feeds, "gptq": False}
@@ -142,6 +145,7 @@ def test_weights_that_would_not_fit_as_floats_stay_narrow(monkeypatch):
     assert ops_of(converted(transformer(), "int8_weight")).count("DequantizeLinear") == 5
 
 
+@pytest.mark.sweep
 def test_external_data_loads(node, tmp_path):
     network = transformer()
     model = converted(network, "int4_weight")
@@ -214,6 +218,7 @@ def one_node(nodes, opset=21, ir_version=10, kind="float", **weights):
     ],
     ids=["bf16", "opset", "ir"],
 )
+@pytest.mark.sweep
 def test_what_inspect_calls_refused_does_not_load(node, model, message):
     assert onnxq.inspect(model, target="web").is_refused and message in messages(model)
     with pytest.raises(RuntimeError):
@@ -221,6 +226,7 @@ def test_what_inspect_calls_refused_does_not_load(node, model, message):
 
 
 @pytest.mark.parametrize("versions", [{"opset": 27}, {"ir_version": 14}])
+@pytest.mark.sweep
 def test_a_conversion_mends_versions_that_are_too_new(node, versions):
     model = onnxq.convert(one_node("y = Relu(x)", **versions), precision="fp32", target="web").model
     assert not messages(model)
