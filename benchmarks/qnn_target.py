@@ -139,7 +139,8 @@ class OnTheHtp(Contest):
             return score.figures() | {"eval_samples": count}
 
         file = self._files[name]
-        path = self._options.cache / "scores" / f"{file.stem}.{runtime}.{count}.json"
+        chip = self._options.soc_model if runtime == "htp" else None
+        path = self._options.cache / "scores" / f"{file.stem}.{runtime}{chip or ''}.{count}.json"
         sources = [file, self.workload.model, self.workload.validation, _VERSIONS]
         return remembered(path, sources, measure)
 
@@ -155,7 +156,7 @@ class OnTheHtp(Contest):
             feeds.write_bytes(pickle.dumps([sample.feed for sample in self._samples[:count]]))
             log = self._options.cache / "logs" / f"{file.stem}.htp.log"
             try:
-                run([sys.executable, _HTP, file, feeds, outputs], log)
+                run([sys.executable, _HTP, self._options.soc_model or 0, file, feeds, outputs], log)
             except CommandError as error:
                 stage = "run" if outputs.exists() else "load"
                 raise CommandError(f"does not {stage}: {error}") from error
@@ -196,6 +197,7 @@ def main() -> None:
     parser.add_names("--tools", (OWN, BUDGETED, *PEERS))
     parser.add_sample_counts("all")
     parser.add_count("--htp-samples", 4, "samples to score on the simulator, at seconds each")
+    parser.add_count("--soc-model", None, "QNN's number for the chip to simulate, such as 57")
     parser.add_count("--iterations", 300, "AdaRound's steps for each layer")
     parser.add_argument("--keep-converted", action="store_true", help="reuse onnxq's files too")
     options = parser.parse_args()
