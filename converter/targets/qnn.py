@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.passes.core.editor import Pass
+from onnxq.passes.core.editor import Pass, is_read
 from onnxq.passes.core.graph import (
     input_at,
     inputs_of,
@@ -29,6 +29,7 @@ from onnxq.passes.lower.absorb_rectifiers import AbsorbRectifiers
 from onnxq.passes.lower.fuse_gelu import FuseGelu
 from onnxq.passes.lower.match_formats import MatchFormats
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
+from onnxq.passes.lower.round_multipliers import RoundMultipliers
 from onnxq.passes.simplify.bound_masks import BoundMasks
 from onnxq.passes.simplify.flatten_indices import FlattenIndices
 from onnxq.passes.simplify.fold_views import FoldViews
@@ -36,13 +37,16 @@ from onnxq.passes.simplify.fuse_layer_norm import FuseLayerNorm
 from onnxq.passes.simplify.matmul_to_gemm import MatMulToGemm
 from onnxq.passes.simplify.pair_operands import PairOperands
 from onnxq.passes.simplify.split_batch_norm import SplitBatchNorm
+from onnxq.passes.simplify.split_clips import SplitClips
 from onnxq.passes.simplify.widen_booleans import WidenBooleans
 from onnxq.targets.target import Breach, Target, words
 
 _T = ir.DataType
 _TITLE = "Qualcomm's NPU"
 _REMEDY = "Convert the float32 original with --target qnn."
-_MOST_AXES, _LEAST_RANGE = 5, 1e-4
+_LEAST_RANGE = 1e-4
+# On the simulator's default chip. Later ones have more.
+_MULTIPLIER_BITS = 11
 _FIXED_SCALES = {("Sigmoid", "uint16"): (2.0**-16, 0), ("Tanh", "uint16"): (2.0**-15, 2**15)}
 _SCALE_SHARING_OPS = words("""
     DepthToSpace Expand Flatten Gather GatherElements GatherND GlobalMaxPool Identity MaxPool
@@ -56,6 +60,12 @@ _OPS = _SCALE_SHARING_OPS | words("""
     Neg Not Or PRelu Pad Pow QuantizeLinear Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu
     Round Sigmoid Sign Sin Softmax Softplus Sqrt Sub Tanh Where Xor
 """)
+_OF_FIVE_AXES = words("""
+    Abs Add AveragePool Cast Clip Concat Conv DequantizeLinear Div Exp Expand Flatten Gather
+    GlobalAveragePool Greater HardSigmoid Identity LeakyRelu MatMul Max Mul Pow QuantizeLinear
+    ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax Split Squeeze Sub Transpose Unsqueeze
+    Where
+""")
 _WITHOUT_BOOLEANS = words("Equal Gather GatherElements GatherND Slice Split")
 # Once the inputs are static, ONNX Runtime computes these as it loads the model.
 _FOLDED_OPS = words("Constant ConstantOfShape Mod Range Shape Size")
@@ -63,21 +73,35 @@ _FOLDED_OPS = words("Constant ConstantOfShape Mod Range Shape Size")
 
 def _lack(node: ir.Node) -> str:
     """Return what the NPU has no kernel for."""
-    ranks = [rank_of(value) or 0 for value in (*inputs_of(node), *node.outputs)]
-    if node.op_type not in _OPS:
-        return node.op_type
-    dtype = operand(node, 0).dtype or _T.FLOAT
-    lacking = _WITHOUT_BOOLEANS if dtype == _T.BOOL else ()
-    if not dtype.is_floating_point() and node.op_type in ("Neg", "Pad", *lacking):
-        return f"{node.op_type} of {dtype.name.lower()}"
-    if max(ranks) > (most := _MOST_AXES - is_op(node, "GatherND")):
-        return f"{node.op_type} of over {most} axes"
-    if is_op(node, "MaxPool") and max(node.attributes.get_ints("dilations") or [1]) > 1:
-        return "dilated MaxPool"
-    if is_op(node, "MaxPool") and len(node.outputs) > 1:
-        return "MaxPool with indices"
-    axis = node.attributes.get_int("axis", -1) if is_op(node, "LayerNormalization") else -1
-    return "" if axis in (-1, ranks[0] - 1) else "LayerNormalization over several axes"
+    if (op := node.op_type) not in _OPS:
+        return op
+    rank = max(rank_of(value) or 0 for value in (*inputs_of(node), *node.outputs))
+    most, dtype = 4 + (op in _OF_FIVE_AXES), operand(node, 0).dtype or _T.FLOAT
+    is_dilated = max(node.attributes.get_ints("dilations") or [1]) > 1
+    is_grouped = node.attributes.get_int("group", 1) > 1
+    is_flat_conv, last_axes = op == "Conv" and rank < 5, (-1, rank - 1)
+    forms = {
+        f"of over {most} axes": rank > most,
+        "of integers": dtype.is_integer() and op in ("Neg", "Pad"),
+        "of booleans": dtype == _T.BOOL and op in ("Pad", *_WITHOUT_BOOLEANS),
+        "with dilations": is_dilated and not is_flat_conv,
+        "in groups": is_grouped and not is_flat_conv,
+        "with a partial last window": op == "AveragePool" and _has_partial_window(node),
+        "with indices": op == "MaxPool" and len(node.outputs) > 1,
+        "by a weight, of 5 axes": op == "MatMul" and rank == 5 and rank_of(operand(node, 1)) == 2,
+        "over several axes": op == "LayerNormalization"
+        and node.attributes.get_int("axis", -1) not in last_axes,
+    }
+    return next((f"{op} {form}" for form, is_found in forms.items() if is_found), "")
+
+
+def _has_partial_window(pool: ir.Node) -> bool:
+    sizes, settings = (static_shape(pool.inputs[0]) or ())[2:], pool.attributes
+    if not sizes or not settings.get_int("ceil_mode"):
+        return False
+    pads = np.reshape(settings.get_ints("pads") or [0] * 2 * len(sizes), (2, -1)).sum(0)
+    spans = pads + sizes - np.array(settings.get_ints("kernel_shape"))
+    return bool((spans % np.array(settings.get_ints("strides") or 1)).any())
 
 
 def _is_strided_view(node: ir.Node) -> bool:
@@ -118,8 +142,8 @@ def _is_quantized(node: ir.Node) -> bool:
     if maker and not _grid_of(operand(node, 0)) and kernel_output(maker) is node.outputs[0]:
         return True
     read = [*map(_grid_of, rounded_operands(node).values())]
-    results = filter(is_float, [kernel_output(node), *node.outputs[1:]])
-    roundings = [sole_consumer(value) for value in results]
+    results = (kernel_output(node), *node.outputs[1:])
+    roundings = [sole_consumer(value) for value in results if is_float(value) and is_read(value)]
     if None in read or not all(x and x.op_type == "QuantizeLinear" for x in roundings):
         return False
     return not read or all(x and x.outputs[0].dtype in (None, read[0]) for x in roundings)
@@ -160,6 +184,7 @@ def _preparation() -> list[Pass]:
         BoundMasks(),
         PairOperands(),
         SplitBatchNorm(),
+        SplitClips(),  # It ignores a Clip behind a 16-bit layer, and trusts the range.
         FuseLayerNorm(),
         FuseGelu(),
         MatMulToGemm(),
@@ -170,7 +195,12 @@ def _preparation() -> list[Pass]:
 
 
 def _lowering(plan: Plan) -> list[Pass]:
-    return [AbsorbRectifiers(), MatchFormats(plan), QuantizeBiases(BIASED_OPS)]
+    return [
+        AbsorbRectifiers(),
+        MatchFormats(plan),
+        RoundMultipliers(_MULTIPLIER_BITS),
+        QuantizeBiases(BIASED_OPS),
+    ]
 
 
 TARGET = Target(

@@ -1,9 +1,10 @@
-"""Leave no Relu or Clip between a node and the QuantizeLinear of its result.
+"""Let rounding do the work of a Relu or Clip between a node and the QuantizeLinear of its result.
 
-It goes where rounding clips as it does. Training or an edit of the plan may have made the range
-wider, and then it stays, with its input rounded alike.
+Training or an edit of the plan may have made the range wider than the rectifier's. The result is
+then rounded to that one first.
 """
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
@@ -23,21 +24,19 @@ class AbsorbRectifiers(Pass):
             if not (ceiling := rectifier_ceiling(node)):
                 continue
             source, rounding = operand(node, 0), sole_consumer(node.outputs[0])
-            if is_op(source.producer(), "DequantizeLinear") or not is_op(
-                rounding, "QuantizeLinear"
-            ):
-                continue
-            if _clips_at(rounding, ceiling):
-                editor.set_input(rounding, 0, source)
-            else:
-                _, *parameters = inputs_of(rounding)
-                wish, grid = f"{source.name}/rounded", rounding.outputs[0].dtype
-                points = editor.before(node, "QuantizeLinear", [source, *parameters], wish, grid)
-                restored = editor.before(node, "DequantizeLinear", [points, *parameters], wish)
-                editor.set_input(node, 0, restored)
+            is_rounded = is_op(source.producer(), "DequantizeLinear")
+            if is_op(rounding, "QuantizeLinear") and not is_rounded:
+                editor.set_input(rounding, 0, _clipped(editor, source, rounding, ceiling))
 
 
-def _clips_at(rounding: ir.Node, ceiling: float) -> bool:
-    scale, zero_point = (array_of(value) for value in inputs_of(rounding)[1:])
-    highest = 2 ** (8 * zero_point.itemsize) - 1
-    return bool(zero_point == 0 and ceiling / scale > highest - 0.5)
+def _clipped(editor: Editor, value: ir.Value, rounding: ir.Node, ceiling: float) -> ir.Value:
+    scale, zero_point = map(array_of, inputs_of(rounding)[1:])
+    highest = np.iinfo(zero_point.dtype).max
+    if zero_point == 0 and ceiling / scale > highest - 0.5:
+        return value
+    top, wish = min(ceiling, float(scale) * (highest - int(zero_point))), f"{value.name}/clipped"
+    parts = np.array((top or scale) / highest, np.float32), np.zeros_like(zero_point)
+    parameters = [editor.constant(rounding, wish, part) for part in parts]
+    grid = rounding.outputs[0].dtype
+    points = editor.before(rounding, "QuantizeLinear", [value, *parameters], wish, grid)
+    return editor.before(rounding, "DequantizeLinear", [points, *parameters], wish)

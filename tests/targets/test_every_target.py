@@ -25,7 +25,8 @@ QUANTIZED = ("int8", "fp8", "int4_weight", "int8_weight", "int8", "fp8_weight", 
 
 def check_accepted(model, feeds, target, precision, **flags):
     result = onnxq.convert(model, precision=precision, target=target, data=feeds[:-8], **flags)
-    before, after = (onnxq.inspect(x, target=target) for x in (model, result.model))
+    shape = flags.get("shape")
+    before, after = (onnxq.inspect(x, target=target, shape=shape) for x in (model, result.model))
     assert before.is_refused or not after.is_refused, after.problems
     assert after.macs == before.macs
     planned = {x.alias: x.precision for x in result.plan.layers.values()}
@@ -36,7 +37,12 @@ def check_accepted(model, feeds, target, precision, **flags):
 # A conversion for the CPU is timed too, which takes longer.
 @pytest.mark.parametrize(
     ("seed", "target"),
-    [(seed, name) for name in TARGETS for seed in range(GRAPHS // 4 if name == "cpu" else GRAPHS)],
+    [
+        (seed, name)
+        for name in TARGETS
+        if not target_named(name).integer_fallback  # It refuses most, and has a sweep of its own.
+        for seed in range(GRAPHS // 4 if name == "cpu" else GRAPHS)
+    ],
 )
 def test_a_random_graph_is_converted_to_what_the_target_takes(seed, target):
     model, feeds = random_case(seed)
@@ -51,7 +57,9 @@ def test_a_random_graph_is_converted_to_what_the_target_takes(seed, target):
 @pytest.mark.parametrize("network", [residual_network, transformer])
 def test_int8_has_no_problem_at_all_on_its_own_target(network, target):
     model, feeds = network()
-    result, inspection = check_accepted(model, feeds, target, "int8")
+    shape = {name: x.shape for name, x in feeds[0].items()}
+    static = {"shape": shape} if target_named(target).needs_static_shapes else {}
+    result, inspection = check_accepted(model, feeds, target, "int8", **static)
     # A browser's int8 is for WASM, and WebGPU leaves it to that.
     problems = [x for x in inspection.problems if not x.message.startswith("WebGPU has no")]
     assert (result.plan.target, problems) == (target, [])

@@ -1,16 +1,19 @@
 """`--target qnn`, with each file run on Qualcomm's simulator and no fallback to the CPU."""
 
 import json
+import os
 
 import numpy as np
 import onnx
 import pytest
 from fixtures.htp import needs_htp, run_on_htp
 from graphs.judging import normal_feeds, parsed, session, worst_sqnr
+from graphs.random_graphs import random_case
 from targets.networks import makers, residual_network, stored, transformer
 
 import onnxq
 
+GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "40"))
 UINT8, UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
 
 
@@ -86,8 +89,9 @@ def grids(model, node_name):
 
 
 def decibels(want, got):
-    want, got = np.array(want, float), np.array(got, float)
-    return 10 * np.log10(np.sum(want**2) / max(np.sum((want - got) ** 2), 1e-30))
+    """Take lists of outputs by feed. A faint output counts as if its values were 0.1."""
+    want, got = (np.concatenate([x.ravel() for run in runs for x in run]) for runs in (want, got))
+    return 10 * np.log10(max(np.mean(want**2), 0.01) / max(np.mean((want - got) ** 2), 1e-20))
 
 
 def check_on_htp(cases):
@@ -162,6 +166,7 @@ OPERATORS = {
     **{f"Reduce{x}": f"y = Reduce{x}(x, last)" for x in ("L1", "L2", "Max", "Mean", "Min", "Sum")},
     "AveragePool": "y = AveragePool <kernel_shape = [3,3], pads = [1,1,1,1]> (x)",
     "BatchNormalization": "a = Abs(b)  y = BatchNormalization(x, b, b, b, a)",
+    "Clip": "c = ConvTranspose(x, w, b)  y = Clip(c, , one)",
     "Concat": _WITH_SECOND.format("Concat <axis = 1>"),
     "ConvTranspose": "y = ConvTranspose <strides = [2,2]> (x, w, b)",
     "CumSum": "y = CumSum(x, axis)",
@@ -195,6 +200,33 @@ def test_each_operator_runs_on_the_simulator(precision, least_db):
         result = onnxq.convert(model, precision=precision, target="qnn", data=feeds, loss="mse")
         cases[name] = model, result.model, feeds[:1], least_db
     check_on_htp(cases)
+
+
+@needs_htp
+@pytest.mark.sweep
+def test_a_random_graph_is_refused_by_name_or_runs_on_the_simulator():
+    cases = {}
+    for seed in range(GRAPHS):
+        model, feeds = random_case(seed)
+        shape = {name: x.shape for name, x in feeds[0].items() if x.ndim}
+        feeds = [feed for feed in feeds if all(feed[x].shape == shape[x] for x in shape)]
+        middle = model.graph.node[len(model.graph.node) // 2].op_type
+        flags = [{}, {"precision": "w8a16"}, {"skip_op": middle}][seed % 3]
+        flags = {"precision": "int8", "data": feeds, "shape": shape, "loss": "mse", **flags}
+        try:
+            cases[seed] = model, onnxq.convert(model, target="qnn", **flags).model, feeds[:1], 20
+        except onnxq.OnnxqError as error:
+            assert "cannot run wholly on --target qnn" in str(error)
+    assert len(cases) > GRAPHS / 3
+    check_on_htp(cases)
+
+
+@needs_htp
+def test_a_16_bit_convolution_has_no_offset_on_the_simulator():
+    model = parsed("g (float[1,8,6,6] x) => (float[1,8,6,6] y) {y = Conv(x, w)}", w=(8, 8, 1, 1))
+    feeds = normal_feeds(x=(1, 8, 6, 6))
+    converted = onnxq.convert(model, precision="w8a16", target="qnn", data=feeds).model
+    check_on_htp({"Conv": (converted, converted, feeds[:1], 66)})
 
 
 def test_every_operator_is_quantized_and_the_exporters_views_are_gone():
@@ -272,8 +304,14 @@ def unread():
         (
             "float[1,1,4,4] x",
             "y = MaxPool <kernel_shape = [2,2], dilations = [2,2]> (x)",
-            "dilated MaxPool",
+            "MaxPool with dilations",
         ),
+        (
+            "float[1,1,4,4] x",
+            "y = AveragePool <kernel_shape = [3,3], strides = [2,2], ceil_mode = 1> (x)",
+            "AveragePool with a partial last window",
+        ),
+        ("float[1,2,4,4] x, float[2,1,2,2] w", "y = ConvTranspose <group = 2> (x, w)", "in groups"),
     ],
 )
 def test_what_would_fall_to_the_cpu_is_named_before_any_data_is_read(inputs, nodes, message):

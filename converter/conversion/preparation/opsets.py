@@ -1,7 +1,7 @@
 """Raising a model's opset as far as a number format needs, with ONNX's converter."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import onnx
 import onnx.inliner
@@ -17,7 +17,6 @@ from onnxq.passes.core.schemas import definition_version
 from onnxq.runtime.tracer import FIRST_UNBATCHED_SCAN
 
 OLDEST_OPSET = 7
-_DEEPEST_DEFINITION = 3
 _FIRST_OPSET_WITH_RESIZE_MODES = 11
 _FIRST_OPSET_WITH_CHANNEL_GAINS = 21
 
@@ -71,13 +70,14 @@ def converted(model: ir.Model, opset: int) -> ir.Model:
 
 def spelled_out(model: ir.Model, op_types: Collection[str]) -> ir.Model:
     """Return `model`, or a successor with these operators written as ONNX defines them."""
-    # One definition may use another, and needs the types that the first gives.
-    for _ in range(_DEEPEST_DEFINITION):
-        if found := {("", n.op_type) for n in model.graph.all_nodes() if is_op(n, *op_types)}:
-            proto = onnx.inliner.inline_selected_functions(
-                skeleton(model), sorted(found), inline_schema_functions=True
-            )
-            infer_types(model := successor(model, proto))
+    # The other definitions use CastLike, whose own needs the types that they give.
+    for op_type in sorted(op_types, key=lambda op: (op == "CastLike", op)):
+        if any(is_op(node, op_type) for node in model.graph.all_nodes()):
+            with suppress(RuntimeError):  # It stays where a type is unknown.
+                proto = onnx.inliner.inline_selected_functions(
+                    skeleton(model), [("", op_type)], inline_schema_functions=True
+                )
+                infer_types(model := successor(model, proto))
     return model
 
 
