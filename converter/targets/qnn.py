@@ -20,6 +20,7 @@ from onnxq.passes.core.graph import (
     scalar_of,
     sole_consumer,
     static_shape,
+    stored_input,
 )
 from onnxq.passes.core.layers import kernel_output
 from onnxq.passes.core.operands import BIASED_OPS, rounded_operands
@@ -31,11 +32,14 @@ from onnxq.passes.lower.match_formats import MatchFormats
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
 from onnxq.passes.lower.round_multipliers import RoundMultipliers
 from onnxq.passes.simplify.bound_masks import BoundMasks
+from onnxq.passes.simplify.cast_exponents import CastExponents
 from onnxq.passes.simplify.flatten_indices import FlattenIndices
 from onnxq.passes.simplify.fold_views import FoldViews
 from onnxq.passes.simplify.fuse_layer_norm import FuseLayerNorm
 from onnxq.passes.simplify.matmul_to_gemm import MatMulToGemm
+from onnxq.passes.simplify.pad_with_zeros import PadWithZeros
 from onnxq.passes.simplify.pair_operands import PairOperands
+from onnxq.passes.simplify.pick_nearest import PickNearest
 from onnxq.passes.simplify.split_batch_norm import SplitBatchNorm
 from onnxq.passes.simplify.split_clips import SplitClips
 from onnxq.passes.simplify.widen_booleans import WidenBooleans
@@ -67,6 +71,7 @@ _OF_FIVE_AXES = words("""
     Where
 """)
 _WITHOUT_BOOLEANS = words("Equal Gather GatherElements GatherND Slice Split")
+_OTHER_TYPES = (_T.DOUBLE, _T.FLOAT16, _T.BFLOAT16, _T.STRING)
 # Once the inputs are static, ONNX Runtime computes these as it loads the model.
 _FOLDED_OPS = words("Constant ConstantOfShape Mod Range Shape Size")
 
@@ -75,11 +80,12 @@ def _lack(node: ir.Node) -> str:
     """Return what the NPU has no kernel for."""
     if (op := node.op_type) not in _OPS:
         return op
+    settings = node.attributes
     rank = max(rank_of(value) or 0 for value in (*inputs_of(node), *node.outputs))
     most, dtype = 4 + (op in _OF_FIVE_AXES), operand(node, 0).dtype or _T.FLOAT
-    is_dilated = max(node.attributes.get_ints("dilations") or [1]) > 1
-    is_grouped = node.attributes.get_int("group", 1) > 1
-    is_flat_conv, last_axes = op == "Conv" and rank < 5, (-1, rank - 1)
+    is_dilated = max(settings.get_ints("dilations") or [1]) > 1
+    is_grouped = settings.get_int("group", 1) > 1
+    is_flat_conv, axis = op == "Conv" and rank < 5, settings.get_int("axis", -1)
     forms = {
         f"of over {most} axes": rank > most,
         "of integers": dtype.is_integer() and op in ("Neg", "Pad"),
@@ -89,8 +95,11 @@ def _lack(node: ir.Node) -> str:
         "with a partial last window": op == "AveragePool" and _has_partial_window(node),
         "with indices": op == "MaxPool" and len(node.outputs) > 1,
         "by a weight, of 5 axes": op == "MatMul" and rank == 5 and rank_of(operand(node, 1)) == 2,
-        "over several axes": op == "LayerNormalization"
-        and node.attributes.get_int("axis", -1) not in last_axes,
+        "over several axes": op == "LayerNormalization" and axis not in (-1, rank - 1),
+        "of an empty tensor": any(0 in (x.shape or ()) for x in rounded_operands(node).values()),
+        "in reverse": op == "CumSum" and settings.get_int("reverse"),
+        "by the 1-norm": op == "LpNormalization" and settings.get_int("p") == 1,
+        "that crops, filters or gives no whole size": op == "Resize" and _resizes_oddly(node),
     }
     return next((f"{op} {form}" for form, is_found in forms.items() if is_found), "")
 
@@ -102,6 +111,17 @@ def _has_partial_window(pool: ir.Node) -> bool:
     pads = np.reshape(settings.get_ints("pads") or [0] * 2 * len(sizes), (2, -1)).sum(0)
     spans = pads + sizes - np.array(settings.get_ints("kernel_shape"))
     return bool((spans % np.array(settings.get_ints("strides") or 1)).any())
+
+
+def _resizes_oddly(node: ir.Node) -> bool:
+    settings, sizes, scales = node.attributes, static_shape(node.inputs[0]), stored_input(node, 2)
+    mode = settings.get_string("coordinate_transformation_mode")
+    if settings.get_int("antialias") or mode in ("half_pixel_symmetric", "tf_crop_and_resize"):
+        return True
+    if sizes is None or scales is None or not scales.size:
+        return False
+    exact = np.take(sizes, settings.get_ints("axes") or range(len(sizes))) * scales
+    return not np.allclose(exact, np.rint(exact))
 
 
 def _is_strided_view(node: ir.Node) -> bool:
@@ -118,13 +138,9 @@ def _obstacle(node: ir.Node, precision: str) -> str:
         return f"{_TITLE} has no {lack}"
     if _is_strided_view(node):
         return f"{_TITLE} aborts on the Gather of as_strided"
-    for value in (*inputs_of(node), *node.outputs):
-        if (
-            value.dtype
-            and value.dtype != _T.FLOAT
-            and (is_float(value) or value.dtype == _T.STRING)
-        ):
-            return f"{_TITLE} takes no {value.dtype.name.lower()} here"
+    types = {value.dtype for value in (*inputs_of(node), *node.outputs)}
+    if other := next((dtype for dtype in _OTHER_TYPES if dtype in types), None):
+        return f"{_TITLE} takes no {other.name.lower()} here"
     is_static = all(static_shape(value) is not None for value in node.outputs if value.name)
     return "" if is_static else f"{_TITLE} needs static shapes, and these depend on the data"
 
@@ -182,7 +198,10 @@ def _breaches(node: ir.Node) -> Iterator[Breach]:
 def _preparation() -> list[Pass]:
     return [
         BoundMasks(),
+        CastExponents(),
+        PadWithZeros(),
         PairOperands(),
+        PickNearest(),
         SplitBatchNorm(),
         SplitClips(),  # It ignores a Clip behind a 16-bit layer, and trusts the range.
         FuseLayerNorm(),

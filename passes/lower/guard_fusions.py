@@ -13,6 +13,7 @@
   batch axis, unless both operands have one rank. Such a Sum prevents both.
 - In a subgraph, it repacks the integer weight of a float product wrongly if the scales are float16,
   and fails if an outer graph holds the weight. Such a Sum leaves the weight as it is.
+- It would round to 8 bits the 16-bit input of a product. The same Sum prevents that.
 """
 
 import onnx_ir as ir
@@ -45,7 +46,8 @@ class GuardFusions(Pass):
             elif is_op(node, "MatMul", "Gemm"):
                 _part_from_transposes(editor, node)
                 _part_from_bias(editor, node)
-                if node.graph is not editor.model.graph and _is_repacked_badly(node):
+                is_inner = node.graph is not editor.model.graph
+                if _has_wide_input(node) or (is_inner and _is_repacked_badly(node)):
                     editor.append_to(operand(node, 1), "Sum", suffix="plain")
 
 
@@ -118,6 +120,13 @@ def _moves_batch_axis(node: ir.Node | None) -> bool:
             is_reshaped = True
         node = _before_casts(operand(node, 0)).producer()
     return False
+
+
+def _has_wide_input(product: ir.Node) -> bool:
+    left, right = (operand(product, index).producer() for index in (0, 1))
+    if not (is_op(left, "DequantizeLinear") and is_op(right, "DequantizeLinear")):
+        return False
+    return operand(left, 0).dtype == ir.DataType.UINT16 and is_stored(operand(right, 0))
 
 
 def _is_repacked_badly(product: ir.Node) -> bool:

@@ -1,8 +1,8 @@
 """Give the masks of a Softmax a depth that integers can hold beside the scores.
 
-Exporters write the lowest float32 or minus infinity. With a finite mask no row comes out as NaN,
-so the Where that replaces those goes too. With `for_half`, only the finite masks that fp16 cannot
-hold are changed.
+A mask is a huge number that is added or chosen on the way to one, or that multiplies flags. With
+a finite mask no row comes out as NaN, so the Where that replaces those goes too. With `for_half`,
+only the finite masks that fp16 cannot hold are changed.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnxq.passes.core.graph import (
     MOVING_OPS,
     Array,
     array_of,
-    inputs_of,
+    computed_floats,
     is_constant,
     is_float32,
     is_op,
@@ -21,8 +21,10 @@ from onnxq.passes.core.graph import (
     reachable,
 )
 
-_DEPTH, _HALF_DEPTH = -1000, -10_000
-_MASKING_OPS = ("Add", "Cast", "Max", "Min", "Mul", "Softmax", *MOVING_OPS)
+MASK_DEPTH = 1000
+_SHALLOWEST, _HALF_DEPTH = 10_000, 10_000
+_FLAG_OPS = ("Add", "Cast", "Neg", "Sub", *MOVING_OPS)
+_MASKING_OPS = ("Div", "Max", "Min", "Mul", "Softmax", *_FLAG_OPS)
 
 
 class BoundMasks(Pass):
@@ -31,7 +33,7 @@ class BoundMasks(Pass):
 
     def edit(self, editor: Editor) -> None:
         softmaxes = [node for node in editor.nodes() if is_op(node, "Softmax")]
-        for node in reachable(softmaxes, _maskers_of):
+        for node in filter(_may_mask, reachable(softmaxes, _maskers_of)):
             for slot, value in enumerate(node.inputs):
                 if is_constant(value) and is_float32(value) and self._has_deep(value):
                     editor.set_input(node, slot, editor.derived(node, [value], self._bounded))
@@ -43,16 +45,28 @@ class BoundMasks(Pass):
 
     def _is_deep(self, mask: Array) -> Array:
         if self._for_half:
-            return np.asarray(np.isfinite(mask) & (mask < np.finfo(np.float16).min))
-        return mask < _DEPTH
+            return np.asarray(np.isfinite(mask) & (np.abs(mask) > np.finfo(np.float16).max))
+        return np.asarray(np.abs(mask) >= _SHALLOWEST)
 
     def _bounded(self, mask: Array) -> Array:
-        return np.where(self._is_deep(mask), _HALF_DEPTH if self._for_half else _DEPTH, mask)
+        depth = _HALF_DEPTH if self._for_half else MASK_DEPTH
+        return np.where(self._is_deep(mask), np.copysign(depth, mask), mask)
+
+
+def _makers_of(node: ir.Node) -> list[ir.Node | None]:
+    return [value.producer() for value in computed_floats(node)]
 
 
 def _maskers_of(node: ir.Node) -> list[ir.Node]:
-    makers = (value.producer() for value in inputs_of(node) if is_float32(value))
-    return [maker for maker in makers if is_op(maker, *_MASKING_OPS)]
+    return [maker for maker in _makers_of(node) if is_op(maker, *_MASKING_OPS)]
+
+
+def _may_mask(node: ir.Node) -> bool:
+    """A divisor only scales, and so does a factor of anything that is computed."""
+    if not is_op(node, "Mul"):
+        return not is_op(node, "Div")
+    sources = reachable(_makers_of(node), lambda x: _makers_of(x) if is_op(x, *_FLAG_OPS) else ())
+    return all(is_op(source, *_FLAG_OPS) for source in sources)
 
 
 def _replaces_nan(node: ir.Node) -> bool:

@@ -12,10 +12,8 @@ class StoreShapes(Pass):
     def edit(self, editor: Editor) -> None:
         for node in (node for node in editor.nodes() if is_op(node, "Shape", "Size")):
             result, settings = node.outputs[0], node.attributes
-            if (shape := static_shape(node.inputs[0])) is None or result.is_graph_output():
+            if (shape := static_shape(node.inputs[0])) is None:
                 continue
             part = shape[settings.get_int("start") : settings.get_int("end")]
             sizes = np.array(part if is_op(node, "Shape") else math.prod(shape), np.int64)
-            stored = editor.constant(node, name_of(result), sizes)
-            result.shape = stored.shape
-            editor.replace(result, stored)
+            editor.change(node, "Identity", [editor.constant(node, name_of(result), sizes)])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from fixtures.openvino import compiled
-from graphs.judging import check_conversion, session, worst_sqnr
+from graphs.judging import check_conversion, normal_feeds, parsed, session, worst_sqnr
 from targets.networks import residual_network, roundings, transformer
 
 import onnxq
@@ -21,6 +21,14 @@ def test_it_is_closer_than_int8_and_says_that_a_cpu_gains_no_speed(network):
     inspection = onnxq.inspect(result.model, target="cpu")
     assert "w8a16" in {layer.precision for layer in inspection.layers}
     assert any("w8a16 is no faster" in problem.message for problem in inspection.problems)
+
+
+@pytest.mark.parametrize("target", ["cpu", "qnn"])
+def test_the_runtime_does_not_round_a_products_input_to_8_bits(target):
+    exact = np.random.default_rng(0).integers(-1, 2, (64, 64)).astype(np.float32)
+    model = parsed("g (float[1,8,64] x) => (float[1,8,64] y) {y = MatMul(x, w)}", w=exact)
+    result = onnxq.convert(model, precision="w8a16", target=target, data=normal_feeds(x=(1, 8, 64)))
+    assert result.evidence.sqnr_db > 60
 
 
 def test_openvino_runs_it():

@@ -179,7 +179,10 @@ OPERATORS = {
     "MaxPool": "y = MaxPool <kernel_shape = [3,3], strides = [2,2], ceil_mode = 1> (x)",
     "PRelu": "y = PRelu(x, slopes)",
     "Pad": 'y = Pad <mode = "reflect"> (x, pads)',
+    "Pad with a number": "s = Sigmoid(x)  n = Neg(one)  y = Pad(s, pads, n)",
+    "Pow": "y = Pow(x, last)",
     "Resize": 'y = Resize <mode = "linear"> (x, , scales)',
+    "Resize to the nearest": 'y = Resize <nearest_mode = "ceil"> (x, , scales)',
     "Split": "l, r = Split <axis = 1, num_outputs = 2> (x)  y = Mul(l, r)",
     "Where": "t = Sin(x)  c = Greater(x, t)  y = Where(c, x, t)",
 }
@@ -227,6 +230,16 @@ def test_a_16_bit_convolution_has_no_offset_on_the_simulator():
     feeds = normal_feeds(x=(1, 8, 6, 6))
     converted = onnxq.convert(model, precision="w8a16", target="qnn", data=feeds).model
     check_on_htp({"Conv": (converted, converted, feeds[:1], 66)})
+
+
+@needs_htp
+@pytest.mark.sweep
+def test_a_mask_that_the_caller_feeds_leaves_the_scores_their_range():
+    text = "g (float[8,8] x, float[8,8] mask) => (float[8,8] y) {s = Add(x, mask)  y = Softmax(s)}"
+    mask = np.where(np.tri(8, dtype=bool), 0, np.finfo(np.float32).min).astype(np.float32)
+    model, feeds = parsed(text), [feed | {"mask": mask} for feed in normal_feeds(x=(8, 8))]
+    converted = onnxq.convert(model, precision="w8a16", target="qnn", data=feeds).model
+    check_on_htp({"fed": (model, converted, feeds[:1], 40)})
 
 
 def test_every_operator_is_quantized_and_the_exporters_views_are_gone():
@@ -286,6 +299,12 @@ def test_compare_finds_every_layer():
     assert not comparison.unmatched
     assert {x.name: x.precision for x in comparison.layers}.items() >= {("up", "w8a16")}
     assert min(layer.isolated.sqnr_db for layer in comparison.layers) > 20
+
+
+def test_compare_does_not_blame_a_grid_for_the_work_of_a_relu():
+    model, feeds = residual_network()
+    comparison = onnxq.compare(model, convert(residual_network).model, data=feeds[-4:])
+    assert max(rounding.clipped_percent for rounding in comparison.roundings) < 30
 
 
 def unread():

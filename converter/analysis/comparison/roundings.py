@@ -14,7 +14,17 @@ from onnxq.analysis.comparison.probes import Measured, ReferenceTensors
 from onnxq.analysis.kernels import is_fixed, operands_of
 from onnxq.analysis.precisions import dequantizer_of, is_cast
 from onnxq.passes.core.gates import GATE_SUFFIX
-from onnxq.passes.core.graph import Array, array_of, inputs_of, is_constant, is_op, name_of, operand
+from onnxq.passes.core.graph import (
+    Array,
+    array_of,
+    inputs_of,
+    is_constant,
+    is_op,
+    name_of,
+    operand,
+    rectifier_ceiling,
+    sole_consumer,
+)
 from onnxq.runtime.support import HALF_TYPES
 from onnxq.tasks.metrics import Error, ErrorMeter
 
@@ -121,6 +131,11 @@ class Roundings:
         name, change = self._trace(source, grid)
         if name is None or is_constant(self._pairing.known[name]):
             return False
+        # A grid that starts at zero does the work of the rectifier that follows.
+        is_clipping = grid.format.lowest == 0 == np.max(grid.zero_point) and not change
+        reader = sole_consumer(self._pairing.known[name])
+        if is_clipping and reader and rectifier_ceiling(reader) and source.name == name:
+            name = name_of(reader.outputs[0])
         # Each reader of a tensor may have a copy of the same rounding.
         arrays = (change.constant if change else None, grid.scale, grid.zero_point)
         key = (name, grid.format, *(array is not None and array.tobytes() for array in arrays))

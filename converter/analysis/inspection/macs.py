@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
-from onnxq.analysis.inspection.operators import sizes_of
 from onnxq.analysis.kernels import family_of, is_any_layer, is_fixed, operands_of
-from onnxq.passes.core.graph import input_at, is_op, operand, subgraphs_of
+from onnxq.passes.core.graph import input_at, is_op, operand, static_shape, subgraphs_of
 
 _UNCOUNTED_PRODUCTS = ("Attention", "DeformConv", "Einsum", "GRU", "LSTM", "RNN")
 
@@ -23,7 +22,7 @@ def macs_of(layer: ir.Node) -> int | None:
         return _attention_macs(layer)
     if all(map(is_fixed, operands := operands_of(layer))):
         return 0  # Computed once, when the model is converted or loaded.
-    left, right, result = map(sizes_of, (*operands, layer.outputs[0]))
+    left, right, result = map(static_shape, (*operands, layer.outputs[0]))
     if left is None or result is None:
         return None
     if family_of(layer) == "MatMul":
@@ -37,8 +36,8 @@ def macs_of(layer: ir.Node) -> int | None:
 
 def _attention_macs(node: ir.Node) -> int | None:
     """Each value of the queries and of the result meets every key once, cached ones too."""
-    query, result = map(sizes_of, (operand(node, 0), node.outputs[0]))
-    keys = [sizes_of(value) for value in (input_at(node, 1), input_at(node, 4)) if value]
+    query, result = map(static_shape, (operand(node, 0), node.outputs[0]))
+    keys = [static_shape(value) for value in (input_at(node, 1), input_at(node, 4)) if value]
     if query is None or result is None or None in keys:
         return None
     return sum(sizes[-2] for sizes in keys if sizes) * (math.prod(query) + math.prod(result))

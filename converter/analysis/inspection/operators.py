@@ -25,14 +25,6 @@ _SHAPE_KEEPING_OPS = frozenset({
 _REFUSED = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError)
 
 
-def sizes_of(value: ir.Value | None) -> Sizes | None:
-    """Return a tensor's shape, if every size is known."""
-    if value is None or value.shape is None or not value.shape.is_static():
-        return None
-    sizes = tuple(value.shape.numpy())
-    return sizes if min(sizes, default=0) >= 0 else None
-
-
 def infer(node: ir.Node, opset: int, contents: Mapping[ir.Value, Array]) -> None:
     """Set the shapes of the node's results, as far as they follow from its inputs."""
     inputs = inputs_of(node)

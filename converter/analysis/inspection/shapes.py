@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.analysis.inspection.operators import Sizes, evaluate, infer, sizes_of
+from onnxq.analysis.inspection.operators import Sizes, evaluate, infer
 from onnxq.data.config import ShapeOption
 from onnxq.data.inputs import input_specs
 from onnxq.passes.core.graph import (
@@ -22,6 +22,7 @@ from onnxq.passes.core.graph import (
     is_constant,
     is_op,
     operand,
+    static_shape,
     subgraphs_of,
 )
 
@@ -73,7 +74,7 @@ class ShapeSolver:
 
     def _content(self, value: ir.Value | None, depth: int = 0) -> Array | None:
         """Return a small tensor that rests on constants and shapes alone."""
-        sizes = sizes_of(value)
+        sizes = static_shape(value)
         if value is None or sizes is None or math.prod(sizes) > _LARGEST_CONTENT:
             return None
         if is_constant(value):
@@ -89,7 +90,7 @@ class ShapeSolver:
     def _stand_in(self, reader: ir.Node, value: ir.Value, depth: int) -> Array | None:
         if not is_op(reader, "Shape", "Size"):
             return self._content(value, depth + 1)
-        sizes = sizes_of(value)
+        sizes = static_shape(value)
         is_countable = sizes is not None and math.prod(sizes) < 2**60
         return np.broadcast_to(np.uint8(0), sizes or ()) if is_countable else None
 
@@ -100,7 +101,7 @@ class ShapeSolver:
             count = self._content(input_at(node, 0))
             is_known = count is not None and count.size == 1 and 0 <= count.item() < _ENDLESS
             trips = int(count.item()) if count is not None and is_known else None
-            self._iterate(node, [(), (), *map(sizes_of, node.inputs[2:])], trips, skipped=1)
+            self._iterate(node, [(), (), *map(static_shape, node.inputs[2:])], trips, skipped=1)
         elif is_op(node, "Scan") and self._opset > 8:
             self._scan(node)
 
@@ -111,11 +112,11 @@ class ShapeSolver:
         if (condition := self._content(operand(node, 0))) is not None:
             branches = [branches[bool(condition.any())]]
         for value, *results in zip(node.outputs, *(b.outputs for b in branches), strict=False):
-            if len(shapes := set(map(sizes_of, results))) == 1:
+            if len(shapes := set(map(static_shape, results))) == 1:
                 _assign(value, shapes.pop())
 
     def _scan(self, node: ir.Node) -> None:
-        shapes = list(map(sizes_of, node.inputs))
+        shapes = list(map(static_shape, node.inputs))
         first = len(shapes) - node.attributes.get_int("num_scan_inputs", 0)
         axes = node.attributes.get_ints("scan_input_axes") or [0] * (len(shapes) - first)
         trips = None
@@ -135,7 +136,7 @@ class ShapeSolver:
         self.solve(body)
         states = len(shapes) - node.attributes.get_int("num_scan_inputs", 2)
         axes = dict(enumerate(node.attributes.get_ints("scan_output_axes") or (), states))
-        results = zip(node.outputs, map(sizes_of, body.outputs[skipped:]), strict=False)
+        results = zip(node.outputs, map(static_shape, body.outputs[skipped:]), strict=False)
         for index, (value, sizes) in enumerate(results):
             if index < states:
                 _assign(value, sizes)
@@ -152,4 +153,4 @@ def _assign(value: ir.Value, sizes: Sizes | None) -> None:
 
 
 def _is_solved(node: ir.Node) -> bool:
-    return all(sizes_of(value) is not None for value in node.outputs if value.name)
+    return all(static_shape(value) is not None for value in node.outputs if value.name)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxq.analysis.inspection.fusions import unfused
-from onnxq.analysis.inspection.operators import sizes_of
 from onnxq.analysis.inspection.refusals import Finding, reconversion
 from onnxq.analysis.precisions import dequantizer_of, precision_of
 from onnxq.passes.core.graph import (
@@ -16,6 +15,7 @@ from onnxq.passes.core.graph import (
     operand,
     rank_of,
     sole_consumer,
+    static_shape,
 )
 from onnxq.passes.core.layers import is_layer, kernel_output
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
@@ -71,7 +71,7 @@ def _has_float_bias(layer: ir.Node) -> bool:
     if not any(is_constant(value) and rank_of(value) == 1 for value in inputs_of(add)):
         return False
     # Batches are merged only if their sizes are fixed, behind a Reshape that parts the group.
-    return not _is_requantized(add) if rank_of(result) == 2 else sizes_of(result) is not None
+    return not _is_requantized(add) if rank_of(result) == 2 else static_shape(result) is not None
 
 
 def _is_requantized(node: ir.Node) -> bool:

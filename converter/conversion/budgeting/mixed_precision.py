@@ -110,6 +110,8 @@ class BudgetSearch:
                 raise self._failure(best, remedy)
 
     def _share(self, chosen: list[str]) -> str:
+        if not self._parts:
+            return "no layer that could be wider"
         return f"{len(chosen)} of {len(self._parts)} layers in {self._fallback}"
 
     def _failure(self, best: str, remedy: str) -> VerificationError:

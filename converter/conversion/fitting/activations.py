@@ -24,6 +24,7 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.pointwise import Pointwise
+from onnxq.passes.simplify.bound_masks import MASK_DEPTH
 
 # An integer grid trades clipping for finer steps.
 _CLIPPED_SHARES = np.geomspace(1, 1 / 16, 49)
@@ -32,6 +33,7 @@ _FLAT_SHARES = np.geomspace(1, 1 / 256, 65)
 _GATE_MARGIN = 1.01
 # So far under its row's largest, a score counts for nothing. Masked ones may then be clipped.
 _SOFTMAX_REACH = 12.0
+_MASK_LEVEL = -1e8
 # A float grid has steps to spare near zero, so it gets room for larger inputs, at the best phase.
 _HEADROOMS = np.geomspace(2, 4, 16, endpoint=False)
 # A 16-bit grid has them to spare everywhere.
@@ -64,6 +66,8 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
                 loss = scheme.loss
                 searched.append(name)
             low, high = _bounds(value, plan, peaks)
+            if scheme.is_integer_only and seen.low < _MASK_LEVEL:  # A mask that the caller feeds.
+                low = max(low, -MASK_DEPTH)
             if grid.is_wide and not (is_constant(value) or rounding.is_read_in_bytes):
                 seen = statistics.ranges.get(name, seen)
                 seen = Range(low=_WIDE_HEADROOM * seen.low, high=_WIDE_HEADROOM * seen.high)

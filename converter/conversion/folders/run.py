@@ -22,6 +22,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.runtime.session import Runtime
 from onnxq.targets.foreign import open_guarded
+from onnxq.targets.names import target_named
 
 logger = logging.getLogger("onnxq")
 
@@ -48,6 +49,12 @@ def _generative_parts(
         raise OnnxqError(
             f"{graphs.label} could not generate once it is cut. Leave out --inputs and --outputs, "
             "or name one graph and pass its inputs as arrays."
+        )
+    if config.plan is None and (target := target_named(config.target)).needs_static_shapes:
+        raise OnnxqError(
+            f"{target.title} (--target {target.name}) needs static shapes, and the cache of "
+            f"{graphs.label} grows as it generates. Export it without --cache, or name an "
+            "encoder's graph, and pass --shape."
         )
     runtime, converted = Runtime.of(config), dict[str, ir.Model]()
     prompts = Prompts(config, chain=chains[0], runtime=runtime)

@@ -113,12 +113,13 @@ class Scheme:
     def require_opset(self, needed: int) -> None:
         if (most := self.config.max_opset) is not None and most < needed:
             name = self.precision.name
-            fallback = (
-                " with --fallback fp16" if needed > replace(self, fallback="fp32").opset else ""
-            )
+            cause, other = "", ", or choose another precision: int8 needs 13, and fp16 any"
+            if self.is_integer_only:
+                cause, other = f" for --target {self.target.name}", ""
+            elif needed > replace(self, fallback="fp32").opset:
+                cause = " with --fallback fp16"
             raise OnnxqError(
-                f"{name}{fallback} needs opset {needed}, and --max-opset is {most}. "
-                "Raise that, or choose another precision: int8 needs 13, and fp16 any."
+                f"{name}{cause} needs opset {needed}, and --max-opset is {most}. Raise that{other}."
             )
 
     @property

@@ -10,10 +10,17 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.analysis.inspection.macs import macs_of
-from onnxq.analysis.inspection.operators import sizes_of
 from onnxq.analysis.inspection.shapes import ShapeSolver
 from onnxq.passes.core.attention import attentions_of
-from onnxq.passes.core.graph import all_values, fed_inputs, is_op, name_of, operand, opset_of
+from onnxq.passes.core.graph import (
+    all_values,
+    fed_inputs,
+    is_op,
+    name_of,
+    operand,
+    opset_of,
+    static_shape,
+)
 from onnxq.passes.core.layers import layers_of
 
 Feed = Mapping[str, Any]
@@ -42,7 +49,7 @@ class Sizes:
     @classmethod
     def of(cls, model: ir.Model, feed: Feed) -> "Sizes":
         copy = sized_copy(model, feed)
-        shapes = {name_of(x): sizes for x in all_values(copy) if (sizes := sizes_of(x))}
+        shapes = {name_of(x): sizes for x in all_values(copy) if (sizes := static_shape(x))}
         return cls(
             Counter({name: math.prod(sizes) for name, sizes in shapes.items()}),
             Counter({name: macs_of(x.node) or 0 for name, x in layers_of(copy).items()}),
@@ -56,7 +63,7 @@ def head_counts(model: ir.Model, feed: Feed) -> dict[str, int]:
     """
     if not attentions_of(model):
         return {}
-    sizes = {name_of(x): sizes_of(x) for x in all_values(sized_copy(model, feed, batches=3))}
+    sizes = {name_of(x): static_shape(x) for x in all_values(sized_copy(model, feed, batches=3))}
     counts = {}
     for node in (node for node in model.graph.all_nodes() if is_op(node, "Reshape")):
         ends = (sizes[name_of(value)] or () for value in (operand(node, 0), node.outputs[0]))

@@ -17,6 +17,24 @@ def test_a_mask_becomes_shallow_and_the_guard_against_nan_goes(depth):
     assert min(array_of(x).min() for x in model.graph.initializers.values()) == -1000
 
 
-def test_a_large_number_that_is_no_mask_stays():
-    text = "(float[3,3] x) => (float[3,3] y) {a = Add(x, depth) p = MatMul(a, w) y = Softmax(p)}"
+def test_a_large_factor_of_flags_is_a_mask_whatever_its_sign():
+    text = """(float[3,3] x) => (float[3,3] y) {
+        kept = Cast <to = 1> (flags)  gone = Sub(one, kept)  m = Mul(gone, depth)  s = Sub(x, m)
+        d = Div(s, two)  y = Softmax(d)
+    }"""
+    model = build(text, flags=np.tri(3, dtype=bool), one=1.0, two=2.0, depth=1e9)
+    check(BoundMasks(), model, "Cast Sub Mul Sub Div Softmax")
+    assert max(array_of(x).max() for x in model.graph.initializers.values()) == 1000
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = Add(x, depth)  p = MatMul(a, w)",
+        "s = Mul(x, x)  p = Mul(s, depth)",
+        "p = Div(x, depth)",
+    ],
+)
+def test_a_large_number_that_is_no_mask_stays(nodes):
+    text = f"(float[3,3] x) => (float[3,3] y) {{{nodes}  y = Softmax(p)}}"
     check_untouched(BoundMasks(), build(text, depth=-1e5, w=(3, 3)))

@@ -8,7 +8,7 @@ TEXT = """(float[{},3,4] x) => (int64[2] y) {{
 
 
 def test_a_static_shape_is_stored():
-    check(StoreShapes(), build(TEXT.format(2)), "Add")
+    check(StoreShapes(), build(TEXT.format(2)), "Identity Identity Add")
 
 
 def test_a_dynamic_one_is_not():
