@@ -1,4 +1,5 @@
 import gc
+import logging
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,16 @@ def pytest_collection_finish():
     """Every full collection would otherwise walk all the modules and tests again."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True)
+def _logger_as_it_was():
+    """A command that is run in this process turns the log up, for every later test too."""
+    logger = logging.getLogger("onnxq")
+    level, handlers = logger.level, list(logger.handlers)
+    yield
+    logger.setLevel(level)
+    logger.handlers = handlers
 
 
 @pytest.fixture(scope="session")

@@ -34,7 +34,9 @@ def test_rounds_to_a_nearest_point_and_stores_it_exactly(grid):
     assert (grid.lowest, grid.highest) == (points[0], points[-1])
     rounded = grid.round(values)
     assert rounded.dtype == np.float32
-    np.testing.assert_array_equal(abs(rounded - values), abs(values[:, None] - points).min(1))
+    above = np.searchsorted(points, values).clip(1, len(points) - 1)
+    nearest = np.minimum(abs(values - points[above - 1]), abs(values - points[above]))
+    np.testing.assert_array_equal(abs(rounded - values), nearest)
     np.testing.assert_array_equal(grid.store(rounded).astype(np.float32), rounded)
 
 
