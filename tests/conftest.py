@@ -20,10 +20,10 @@ def pytest_collection_finish():
 def _logger_as_it_was():
     """A command that is run in this process turns the log up, for every later test too."""
     logger = logging.getLogger("onnxq")
-    level, handlers = logger.level, list(logger.handlers)
+    level, handlers, propagates = logger.level, list(logger.handlers), logger.propagate
     yield
     logger.setLevel(level)
-    logger.handlers = handlers
+    logger.handlers, logger.propagate = handlers, propagates
 
 
 @pytest.fixture(scope="session")
