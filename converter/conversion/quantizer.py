@@ -225,8 +225,10 @@ class Quantizer:
             if scheme.has_data:
                 # Factors would make tied weights differ, and each would then be stored.
                 tied = {name_of(node) for value in self._ties for node in value.consumers()}
+                # A layer that is only raised still has rounded neighbours, which need the factors.
+                kept = tied if scheme.is_integer_only else {*self._excluded, *tied}
                 plan.channel_factors = choose_channel_factors(
-                    model, plan, scheme, {*self._excluded, *tied}, self._observer, self.sizes
+                    model, plan, scheme, kept, self._observer, self.sizes
                 )
         elif scheme.has_data and "centering" in scheme.steps:
             plan.channel_offsets = choose_channel_offsets(model, plan, self._observer)

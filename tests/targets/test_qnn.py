@@ -263,6 +263,18 @@ def test_a_skipped_layer_and_its_neighbours_take_16_bits():
     assert grids(result.model, "stem") == grids(result.model, "head") == (UINT8, UINT8)
 
 
+def test_a_skipped_layer_still_has_its_8_bit_input_equalized():
+    rng, gains = np.random.default_rng(0), np.geomspace(0.01, 1, 8, dtype=np.float32)
+    first, second = rng.normal(size=(2, 8, 8, 1, 1)).astype(np.float32)
+    weights = {"w": first * gains.reshape(8, 1, 1, 1), "v": second / gains.reshape(8, 1, 1)}
+    text = "g (float[1,8,8,8] x) => (float[1,8,8,8] y) {c = Conv(x, w)  [last] y = Conv(c, v)}"
+    data = normal_feeds(48, x=(1, 8, 8, 8))
+    result = onnxq.convert(
+        parsed(text, **weights), precision="int8", target="qnn", data=data, skip="last"
+    )
+    assert result.evidence.sqnr_db > 28
+
+
 def test_a_budget_raises_some_layers_and_its_plan_replays(tmp_path):
     model, feeds = mobile_network()
     plain = convert(mobile_network, samples=128)
