@@ -8,6 +8,7 @@
   DequantizeLinear down through the Reshape with which it makes a Gemm of a MatMul and an Add. Older
   releases have no float8 kernels for those, and from opset 21 it mistypes the second for int8.
   Such a Sum stops the first, and replaces the Add.
+- Older releases round a transposed float8 weight again, to the wrong type. Such a Sum prevents it.
 - It fuses a Cast at either end of a spelled-out norm, or within it, and mistypes the result.
 - It crashes as it moves a Cast, its own included, from between a MatMul and a Transpose of the
   batch axis, unless both operands have one rank. Such a Sum prevents both.
@@ -41,6 +42,8 @@ class GuardFusions(Pass):
         for node in editor.nodes():
             if is_op(node, "QuantizeLinear") and is_float(node.outputs[0]):
                 _protect_maker(editor, operand(node, 0))
+            elif is_op(node, "Transpose") and _restores_float8(operand(node, 0).producer()):
+                editor.append_to(operand(node, 0), "Sum", suffix="restored")
             elif _casts_in_norm(node):
                 editor.append_to(node.outputs[0], "Sum", suffix="cast")
             elif is_op(node, "MatMul", "Gemm"):
@@ -64,6 +67,10 @@ def _protect_maker(editor: Editor, value: ir.Value) -> None:
         node.op_type = "LeakyRelu"
         node.attributes["alpha"] = ir.AttrFloat32("alpha", 0.0)
         editor.modified = True
+
+
+def _restores_float8(node: ir.Node | None) -> bool:
+    return is_op(node, "DequantizeLinear") and is_float(operand(node, 0))
 
 
 def _adds_bias(node: ir.Node) -> bool:
