@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.token_noise import TokenNoise
 from onnxq.conversion.planning.activations import is_dynamic, round_weight_only
+from onnxq.conversion.planning.layers import vocabulary_layers
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.layers import layers_of
@@ -16,7 +17,8 @@ from onnxq.passes.core.plan import Plan
 
 _STORED_RANGE_REASON = "a stored range would clip louder or quieter samples than calibration's"
 _LOUD_TOKENS_REASON = "a few loud tokens would leave the others too few levels"
-_LEAST_DB = 26.0
+# No later layer averages out the noise of the one that gives the logits.
+_LEAST_DB, _LEAST_LOGITS_DB = 26.0, 28.0
 
 
 def avoid_stored_ranges(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
@@ -33,7 +35,9 @@ def watch_tokens(statistics: Statistics, plan: Plan) -> None:
 
 def spare_quiet_tokens(model: ir.Model, plan: Plan, statistics: Statistics) -> None:
     """A few tokens, such as a text's first, may have values a thousand times the others'."""
+    last = vocabulary_layers(model) if statistics.token_noises else []
     for name, layer in layers_of(model).items():
         seen = statistics.token_noises.get(name_of(layer.inputs[0]))
-        if seen and layer.weight and plan.layers[name].rounds_inputs and seen.sqnr_db < _LEAST_DB:
+        least_db = _LEAST_LOGITS_DB if layer in last else _LEAST_DB
+        if seen and layer.weight and plan.layers[name].rounds_inputs and seen.sqnr_db < least_db:
             round_weight_only(layer, plan, _LOUD_TOKENS_REASON)

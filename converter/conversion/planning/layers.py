@@ -53,7 +53,7 @@ def plan_layers(prepared: Named, scheme: Scheme, excluded: Mapping[str, str], ti
         if reason := excluded.get(name) or _obstacle(layer, scheme, has_weights):
             fall_back(entry, "fp32" if scheme.is_cast else scheme.fallback, reason)
     if scheme.may_raise_layers and not scheme.has_real_data:
-        for entry in (plan.layers[layer.name] for layer in _vocabulary_layers(prepared.model)):
+        for entry in (plan.layers[layer.name] for layer in vocabulary_layers(prepared.model)):
             if entry.block_size:
                 raise_layer(entry, _UNCALIBRATED_REASON)
     has_lookups = scheme.target.has_int8_lookups and not scheme.is_integer_only
@@ -82,7 +82,7 @@ def raise_layer(entry: LayerPlan, reason: str) -> None:
     entry.weight_format, entry.block_size = wider.weights, wider.block_size
 
 
-def _vocabulary_layers(model: ir.Model) -> list[Layer]:
+def vocabulary_layers(model: ir.Model) -> list[Layer]:
     """Return the products that have an output for each row of a large table of look-ups."""
     tables = (operand(node, 0) for node in model.graph.all_nodes() if is_op(node, "Gather"))
     shapes = (shape_of(table) for table in tables if is_constant(table) and is_float32(table))
