@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 from itertools import zip_longest
 
 from onnxq.analysis.comparison.gate import gated, passing
@@ -13,17 +14,20 @@ from onnxq.analysis.reporting.command import rebuilt_command
 from onnxq.analysis.reporting.page import render_page
 from onnxq.analysis.scoring import Scorer
 from onnxq.data.batches import Batch, Data
+from onnxq.data.beside import file_beside
 from onnxq.data.config import ShapeOption
+from onnxq.data.features import FEATURES_FILE
 from onnxq.data.inputs import input_specs
 from onnxq.data.source import DataSource
 from onnxq.data.split import SYNTHETIC_SAMPLES
 from onnxq.data.streams import with_states
 from onnxq.data.synthetic import synthetic_batches
+from onnxq.data.tokenizer import TOKENIZER_FILE, VOCABULARY_FILE
 from onnxq.generation.graphs import Graphs
 from onnxq.generation.prompts import Prompts
 from onnxq.generation.seat import Seat
 from onnxq.io.atomic import check_outputs, write_whole
-from onnxq.io.load import LoadedModel, ModelSource
+from onnxq.io.load import LoadedModel, ModelSource, file_of
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
@@ -120,6 +124,9 @@ def _batches(
     # The converted model's inputs, since convert's --shape may have fixed them.
     own = {spec.name: spec for spec in input_specs(original.model)}
     inputs = [spec.as_wide_as(own[spec.name]) for spec in source.inputs_of(rival.model)]
+    # A converted file is often saved away from the tokenizer and the settings.
+    if not file_beside(file_of(rival.model), FEATURES_FILE, TOKENIZER_FILE, VOCABULARY_FILE):
+        inputs = [replace(spec, model_file=file_of(original.model)) for spec in inputs]
     if source.is_empty:
         return Spool(synthetic_batches(original.model, inputs, count, _SEED, runtime))
     [given] = source.parts(inputs, [count])

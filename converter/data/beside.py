@@ -1,6 +1,7 @@
 """The JSON files that are published beside a model."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,23 @@ from onnxq.io.remote.urls import Location, Url, beside, shown
 from onnxq.passes.core.errors import OnnxqError
 
 _MAX_BYTES = 2**28
-_GRAPHS_FOLDER = "onnx"
+GRAPHS_FOLDER = "onnx"
 
 
 def file_beside(model_file: Location | None, *names: str) -> Location | None:
     """Return the first of `names` in the model's folder, or above it if that is `onnx/`."""
-    if model_file is None:
-        return None
-    path = model_file.absolute() if isinstance(model_file, Path) else Path(shown(model_file))
-    folders = ("", "../") if path.parent.name == _GRAPHS_FOLDER else ("",)
-    files = (beside(model_file, folder + name) for folder in folders for name in names)
-    return next((x for x in files if (is_file(x) if isinstance(x, Url) else x.is_file())), None)
+    return None if model_file is None else file_in(beside(model_file, "."), *names)
+
+
+def file_in(folder: Location, *names: str) -> Location | None:
+    """Return the first of `names` in `folder`, or above it if it is `onnx/`."""
+    if isinstance(folder, Url):
+        above = ["", "../"] if folder.name == GRAPHS_FOLDER else [""]
+        return next(filter(is_file, (folder.joined(x + n) for x in above for n in names)), None)
+    # The folder may be named by `.` or by a link, and may itself link to another disk.
+    paths = Path(os.path.abspath(folder)), folder.resolve()  # noqa: PTH100
+    folders = [folder, *(path.parent for path in paths if path.name == GRAPHS_FOLDER)]
+    return next(filter(Path.is_file, (x / name for x in folders for name in names)), None)
 
 
 def read_object(file: Location) -> dict[str, Any]:

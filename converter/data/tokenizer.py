@@ -8,15 +8,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from onnxq.data.beside import file_beside, file_in
 from onnxq.data.config import is_hub_id
 from onnxq.data.inputs import TOKENIZER_KEY, InputSpec
-from onnxq.io.remote.listings import is_file
 from onnxq.io.remote.stores import read_bytes
-from onnxq.io.remote.urls import Location, Url, beside, located, scrubbed, shown
+from onnxq.io.remote.urls import Location, located, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError
 
 TOKENIZER_FILE = "tokenizer.json"
-_VOCABULARY_FILE, _CONFIG_FILE = "vocab.txt", "tokenizer_config.json"
+VOCABULARY_FILE, _CONFIG_FILE = "vocab.txt", "tokenizer_config.json"
 _MAX_BYTES = 2**28
 # transformers writes 1e30 for a tokenizer that has no limit.
 _NO_LIMIT = 10**9
@@ -48,8 +48,8 @@ def load_tokenizer(given: Any, spec: InputSpec) -> Tokenizer:
         settings = json.loads(texts.get(_CONFIG_FILE, "{}"))
         if TOKENIZER_FILE in texts:
             backend = library.Tokenizer.from_str(texts[TOKENIZER_FILE])
-        elif _VOCABULARY_FILE in texts:
-            backend = _word_pieces(library, texts[_VOCABULARY_FILE], settings)
+        elif VOCABULARY_FILE in texts:
+            backend = _word_pieces(library, texts[VOCABULARY_FILE], settings)
         elif name:
             raise OnnxqError(f"{shown(name)} has no {TOKENIZER_FILE}. {_FIX}")
         else:
@@ -68,30 +68,21 @@ def tokenizer_files(given: Any, spec: InputSpec) -> dict[str, Location]:
     if name and is_hub_id(name) and not (given and Path(name).exists()):
         find = partial(_from_hub, name)
     elif given and (place := located(given)).name.lower().endswith(".json"):
-        settings = _existing(beside(place, _CONFIG_FILE))
+        settings = file_beside(place, _CONFIG_FILE)
         find = {TOKENIZER_FILE: place, _CONFIG_FILE: settings}.get
     elif given:
         if isinstance(place := located(given), Path) and not place.is_dir():
             raise OnnxqError(f"--tokenizer {place} is no folder. {_FIX}")
-        find = partial(_in_folder, place)
-    elif spec.model_file and not name:
-        file = spec.model_file
-        find = partial(_in_folder, file.parent if isinstance(file, Path) else file.joined("../"))
+        find = partial(file_in, place)
+    elif not name:
+        find = partial(file_beside, spec.model_file)
     else:
         return {}
-    for kind in (TOKENIZER_FILE, _VOCABULARY_FILE):
+    for kind in (TOKENIZER_FILE, VOCABULARY_FILE):
         if found := find(kind):
             settings = find(_CONFIG_FILE)
             return {kind: found} | ({_CONFIG_FILE: settings} if settings else {})
     return {}
-
-
-def _in_folder(folder: Location, name: str) -> Location | None:
-    return _existing(folder.joined(name) if isinstance(folder, Url) else folder / name)
-
-
-def _existing(file: Location) -> Location | None:
-    return file if (is_file(file) if isinstance(file, Url) else file.is_file()) else None
 
 
 def _from_hub(repository: str, name: str) -> Path | None:
@@ -100,7 +91,7 @@ def _from_hub(repository: str, name: str) -> Path | None:
         return Path(hub.hf_hub_download(repository, name))
     except Exception as error:  # Those of the hub and of its HTTP client share no other base.
         # Offline, a file that the repository lacks looks like one that cannot be fetched.
-        is_last_try = name == _VOCABULARY_FILE and isinstance(error, FileNotFoundError)
+        is_last_try = name == VOCABULARY_FILE and isinstance(error, FileNotFoundError)
         if isinstance(error, hub.errors.EntryNotFoundError) and not is_last_try:
             return None
         raise OnnxqError(

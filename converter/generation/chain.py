@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from onnxq.data.beside import read_object
+from onnxq.data.beside import GRAPHS_FOLDER, file_in, read_object
 from onnxq.data.features import FEATURES_FILE, Features
 from onnxq.data.tokenizer import TOKENIZER_FILE, Tokenizer, load_tokenizer
 from onnxq.generation.greedy import Greedy
@@ -27,15 +27,17 @@ class Chain:
         self, root: Path, models: Sequence[LoadedModel], has_encoder: bool, tokenizer: Any
     ) -> None:
         """`tokenizer` is what `--tokenizer` gave."""
-        self.root, self.models, self.settings = root, models, Settings(root)
+        is_nested = Path(models[0].label).parent == root / GRAPHS_FOLDER
+        self._folder = root / GRAPHS_FOLDER if is_nested else root
+        self.root, self.models, self.settings = root, models, Settings(self._folder)
         first, heads = models[0], self.settings.head_shape
         self.encoder = EncoderSignature(first.model, first.label) if has_encoder else None
         self.decoders = [DecoderSignature(x.model, x.label, heads) for x in models[has_encoder:]]
         if self.decoders[0].needs_encoder and not has_encoder:
             raise missing(Path(first.label).with_name(ENCODER_FILE), "the encoder")
-        self._tokenizer = tokenizer or root / TOKENIZER_FILE
-        if not tokenizer and not self._tokenizer.exists():
-            raise missing(self._tokenizer, "the tokenizer, unless --tokenizer names another")
+        self._tokenizer = tokenizer or file_in(self._folder, TOKENIZER_FILE)
+        if not self._tokenizer:
+            raise missing(root / TOKENIZER_FILE, "the tokenizer, unless --tokenizer names another")
 
     @property
     def hears(self) -> bool:
@@ -59,11 +61,11 @@ class Chain:
 
     @cached_property
     def features(self) -> Features:
-        if (file := self.root / FEATURES_FILE).exists():
+        if file := file_in(self._folder, FEATURES_FILE):
             return Features.of(read_object(file), str(file))
-        if (genai := self.root / _GENAI_FEATURES_FILE).exists():
+        if genai := file_in(self._folder, _GENAI_FEATURES_FILE):
             return Features.of(_as_whisper_settings(read_object(genai)), str(genai))
-        raise missing(file, "how clips become the model's input")
+        raise missing(self.root / FEATURES_FILE, "how clips become the model's input")
 
     def require_tokens_of(self, other: "Chain") -> None:
         """Two models are fed the same ids, which must mean the same to both."""

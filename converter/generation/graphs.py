@@ -67,8 +67,7 @@ class Graphs:
             is_whole = has_cache(last.model) and not needs_encoder(last.model)
             if not (is_prompts and is_whole and isinstance(file, Path)):
                 return []
-            root = file.parent.parent if file.parent.name == "onnx" else file.parent
-            return [Chain(root, self.models, False, config.tokenizer)]
+            return [Chain(file.parent, self.models, False, config.tokenizer)]
         if len(self.models) == 1 and not needs_encoder(last.model):
             is_arrays = config.data is not None and not (is_prompts or is_folder(config.data))
             if is_arrays or not has_cache(last.model):

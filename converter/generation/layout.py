@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeGuard
 
-from onnxq.data.beside import read_object
+from onnxq.data.beside import GRAPHS_FOLDER, read_object
 from onnxq.io.remote.urls import located
 from onnxq.passes.core.errors import OnnxqError
 
@@ -33,7 +33,7 @@ class Layout:
     def of(cls, root: Path) -> Self:
         if (genai := root / GENAI_FILE).exists():
             return cls._of_genai(genai)
-        for place in (root, root / "onnx"):
+        for place in (root, root / GRAPHS_FOLDER):
             if found := [*_decoders_in(place)]:
                 encoder = place / ENCODER_FILE if (place / ENCODER_FILE).exists() else None
                 return cls(root, tuple((*filter(None, [encoder]), *x) for x in found), encoder)

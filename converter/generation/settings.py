@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from onnxq.data.beside import read_object
+from onnxq.data.beside import file_in, read_object
 from onnxq.generation.layout import CONFIG_FILE, GENAI_FILE
 from onnxq.passes.core.errors import OnnxqError
 
@@ -14,8 +14,8 @@ class Settings:
     """generation_config.json overrules config.json, and that genai_config.json."""
 
     def __init__(self, root: Path) -> None:
-        files = [root / name for name in (GENAI_FILE, CONFIG_FILE, _GENERATION_FILE)]
-        self.files = [file for file in files if file.exists()]
+        files = (file_in(root, name) for name in (GENAI_FILE, CONFIG_FILE, _GENERATION_FILE))
+        self.files = [file for file in files if file]
         self._root, self._values = root, dict[str, Any]()
         for file in self.files:
             found = read_object(file)
