@@ -11,6 +11,7 @@ import numpy as np
 from onnxq.analysis.figures import Figures
 from onnxq.analysis.rubric import Rubric
 from onnxq.data.batches import Batch
+from onnxq.data.stacks import require_readable
 from onnxq.tasks.detection import Detection
 from onnxq.tasks.language_model import LanguageModel
 from onnxq.tasks.metrics import WORST_DB, Error
@@ -23,6 +24,8 @@ _Place = tuple[Batch, int, int]
 _SHOWN_CHANGES = 6
 # An output that the task does not read has a lower bar, but under this nothing of it is left.
 _LOST_DB = 3.0
+# A model that could not read most of a text has not been tried on it.
+_MOST_UNKNOWN = 0.5
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Score(Figures):
     """Outputs of which the original gave no finite value."""
     quality: float | None
     """What the verdict goes by: a percentage, or dB for `signal`."""
+    unknown: float
+    """The share of the samples' text that became the tokenizer's unknown token."""
 
     @property
     def least_db(self) -> float:
@@ -62,11 +67,17 @@ class Score(Figures):
         return min((error.rank for error in self.outputs.values()), default=math.inf)
 
     def cautions(self) -> list[str]:
-        return [
+        cautions = [
             f"The original's output {name} is NaN or infinite throughout, so its figures mean "
             "nothing. Pass --data with inputs that the model is made for."
             for name in self.unchecked
         ]
+        if self.unknown > _MOST_UNKNOWN:
+            cautions.append(
+                f"The tokenizer turns {self.unknown:.0%} of the text into its unknown token, so "
+                "the figures mean little. Pass text that the model knows, or its own --tokenizer."
+            )
+        return cautions
 
 
 class ScoreMeter:
@@ -77,7 +88,7 @@ class ScoreMeter:
         self._tallies, self._changes = Tallies(), list[Change]()
         self._waiting: list[tuple[_Place, Any, Any]] = []
         self.samples = self._batches = self._rows = 0
-        self._is_misshapen = False
+        self._is_misshapen, self._unknown = False, 0.0
 
     def add(self, batch: Batch, expected: Outputs, actual: Outputs) -> None:
         """Outputs are paired by name, or in order if no name is shared."""
@@ -95,6 +106,7 @@ class ScoreMeter:
         self._rows += max(batch.count, min(map(len, tables), default=0))
         self._batches += 1
         self.samples += batch.count
+        self._unknown += batch.unknown
 
     def result(self) -> Score:
         self._tally_waiting(len(self._waiting))
@@ -111,9 +123,12 @@ class ScoreMeter:
         unchecked = [n for n, x in meters.items() if x.errors.skipped and not x.errors.count]
         is_exact = all(error.sqnr_db is None for error in errors.values()) and not unchecked
         figures = self._figures(centered, is_exact and len(errors) == len(kinds))
+        if (unknown := self._unknown / max(self.samples, 1)) > _MOST_UNKNOWN:
+            figures["finding"] += f", but {unknown:.0%} of the text became unknown tokens"
+        is_blind = unchecked or unknown > _MOST_UNKNOWN
         if non_finite:
             figures |= {"verdict": "broken", "finding": f"{non_finite[0]} holds NaN or infinity"}
-        elif self._rubric.is_synthetic or (unchecked and figures["verdict"] == "good"):
+        elif self._rubric.is_synthetic or (is_blind and figures["verdict"] == "good"):
             figures["verdict"] = "unknown"
         noise = self._task.noise(self._tallies.totals) if self._tallies.rows else None
         return Score(
@@ -130,6 +145,7 @@ class ScoreMeter:
             missing=[name for name in kinds if name not in errors],
             non_finite=non_finite,
             unchecked=unchecked,
+            unknown=unknown,
         )
 
     def _figures(self, centered: dict[str, float], is_exact: bool) -> dict[str, Any]:
@@ -196,6 +212,7 @@ class ScoreMeter:
             self._is_misshapen = True
             return
         if self._labels and not (labels is None and task.needs_labels):
+            require_readable(labels if task.needs_labels else None)
             self._labels.add(expected, actual, np.asarray(labels))
         places = [(run.batch, self._batches, row) for row in range(len(expected))]
         if task.block == 1:

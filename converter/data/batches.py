@@ -34,6 +34,8 @@ class Batch:
     """The states that it has from the step before, each with the output that gave it."""
     lead_in: tuple["Batch", ...] = ()
     """The steps just before it, which a model must run to reach it but is not scored on."""
+    unknown: float = 0
+    """The sum of its samples' shares of unknown text."""
 
     def real_rows(self, tensor: Any) -> Any:
         """Return an input or an output, less the rows that only fill the batch."""
@@ -108,8 +110,9 @@ def _joined(samples: list[Sample]) -> Batch:
     first, count = samples[0], len(samples)
     size = _fixed_size(first) or count
     names = tuple(sample.name for sample in samples if sample.name is not None)
+    unknown = sum(sample.unknown for sample in samples)
     if size == 1:
-        return Batch(first.feed, 1, first.labels, names=names)
+        return Batch(first.feed, 1, first.labels, names=names, unknown=unknown)
     if size > count:
         for spec in first.rows:
             check_size(spec, size * max(first.feed[spec.name].size, 1))
@@ -119,4 +122,5 @@ def _joined(samples: list[Sample]) -> Batch:
         for spec in first.rows
     }
     labels = [sample.labels for sample in samples if sample.labels is not None]
-    return Batch(feed, count, np.concatenate(labels) if labels else None, size - count, names)
+    joined = np.concatenate(labels) if labels else None
+    return Batch(feed, count, joined, size - count, names, unknown=unknown)

@@ -10,6 +10,7 @@ from onnxq.data.clips import has_clips, list_clips
 from onnxq.data.config import DataConfig
 from onnxq.data.decoding import IMAGE_SUFFIXES
 from onnxq.data.draw import Draw
+from onnxq.data.file_tables import list_table, share_naming
 from onnxq.data.folders import folder_order, list_folder
 from onnxq.data.images import ImageFile, image_samples
 from onnxq.data.inputs import InputSpec
@@ -18,9 +19,10 @@ from onnxq.data.pickles import read_pickle
 from onnxq.data.samples import array_samples
 from onnxq.data.sounds import sound_samples, takes_sound
 from onnxq.data.stacks import Sample
-from onnxq.data.tables import TABLE_SUFFIXES, read_table, share_naming
+from onnxq.data.tables import TABLE_SUFFIXES
 from onnxq.data.text_files import JSON_SUFFIXES, read_texts
-from onnxq.data.texts import takes_text, text_samples
+from onnxq.data.text_tables import names_text
+from onnxq.data.texts import takes_text, text_samples, text_use
 from onnxq.data.waveforms import SOUND_SUFFIXES
 from onnxq.io.remote.urls import Location, located, shown
 from onnxq.passes.core.errors import OnnxqError
@@ -59,13 +61,15 @@ def file_samples(
         head, suffix = head_of(path), path.suffix.lower()
         if suffix in IMAGE_SUFFIXES:
             return images([ImageFile(source)], draw.order(1))
-        is_text = holds_text(path, inputs)
+        is_text = holds_text(path, where, inputs)
         if suffix in TABLE_SUFFIXES and not is_text:
-            files = read_table(path, source)
-            return images(files, draw.order(len(files)), are_classified=files[0].label is not None)
+            files = list_table(path, source)
+            are_classified = isinstance(files[0].label, int)
+            return images(files, draw.order(len(files)), are_classified=are_classified)
         refuse_labels()
         if is_text:
-            return text_samples(read_texts(path, where, draw), signals, config, where)
+            rows = read_texts(path, where, draw, text_use(signals, config))
+            return text_samples(rows, signals, config, where)
         return array_samples(_read_arrays(path, head), inputs, where, draw)
 
     with reading(source):
@@ -84,11 +88,13 @@ def may_be_text(file: Location) -> bool:
     return file.name.lower().endswith(TABLE_SUFFIXES + JSON_SUFFIXES)
 
 
-def holds_text(file: Path, inputs: Sequence[InputSpec]) -> bool:
-    """A table or a `.txt` that mostly lists images is no text, whatever the model takes."""
+def holds_text(file: Path, where: str, inputs: Sequence[InputSpec]) -> bool:
+    """A table or a `.txt` that mostly lists images is no text, unless it has a column for that."""
     suffix = file.suffix.lower()
     if suffix in TABLE_SUFFIXES:
-        return takes_text(inputs) and share_naming(file, IMAGE_SUFFIXES) < 0.5
+        return takes_text(inputs) and (
+            share_naming(file, where, IMAGE_SUFFIXES) < 0.5 or names_text(file, where)
+        )
     return suffix in JSON_SUFFIXES
 
 
@@ -121,7 +127,8 @@ def _listed(source: Location, inputs: Sequence[InputSpec]) -> list[ImageFile]:
     if not source.name.lower().endswith(TABLE_SUFFIXES):
         return []
     with on_disk(source) as file:
-        return read_table(file, source) if file.is_file() and not holds_text(file, inputs) else []
+        is_listing = file.is_file() and not holds_text(file, shown(source), inputs)
+        return list_table(file, source) if is_listing else []
 
 
 def _read_arrays(path: Path, head: bytes) -> Any:

@@ -1,10 +1,20 @@
 """What a graph reveals about the values and sizes that its inputs may have."""
 
+import re
 from collections.abc import Iterator
+from typing import Literal
 
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import input_at, is_op
+from onnxq.passes.core.graph import input_at, is_op, name_of
+from onnxq.passes.core.record_key import TASK_KEY
+
+TextUse = Literal["pairs", "apart", "joined", "running"]
+"""How a model takes the texts of a row.
+
+A reranker needs `pairs`, and an embedder reads each `apart`. Another encoder gets two `joined` as
+a pair, if there are two. A language model reads them all as `running` text.
+"""
 
 # Operators whose result holds values of their first input, or of any input for Concat.
 _REARRANGING = (
@@ -12,6 +22,16 @@ _REARRANGING = (
     *("Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 )
 _SAME_SHAPE = ("Cast", "DequantizeLinear", "Identity", "QuantizeLinear")
+
+
+def text_use(model: ir.Model) -> TextUse:
+    outputs = model.graph.outputs
+    names = [name_of(output).lower() for output in outputs]
+    task = model.metadata_props.get(TASK_KEY)
+    if task == "embedding" or all(re.search("embed|hidden_state|pooler", name) for name in names):
+        return "apart"
+    is_score = all(x.shape is not None and x.shape.dims[1:] in ((), (1,)) for x in outputs)
+    return "pairs" if is_score or "start_logits" in names else "joined"
 
 
 def table_size(value: ir.Value) -> int | None:

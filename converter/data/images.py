@@ -15,7 +15,7 @@ from onnxq.data.config import FIT, Fit, ReadingConfig, Resize, parse_resize
 from onnxq.data.decoding import decoded
 from onnxq.data.inputs import FIT_KEY, RESIZE_KEY, InputSpec
 from onnxq.data.placement import place
-from onnxq.data.stacks import Sample
+from onnxq.data.stacks import BadLabel, Sample
 from onnxq.io.remote.transfers import read_ahead
 from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError
@@ -30,7 +30,7 @@ class ImageFile:
     """An image on the disk or in a store, and its class if it is known."""
 
     path: Location
-    label: int | None = None
+    label: int | BadLabel | None = None
 
 
 def image_samples(

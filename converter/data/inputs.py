@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.data.config import ONLY_INPUT, ShapeOption, parse_shapes
-from onnxq.data.hints import table_size
+from onnxq.data.hints import TextUse, table_size, text_use
 from onnxq.data.state_names import returning_states
 from onnxq.io.load import file_of
 from onnxq.io.remote.urls import Location
@@ -51,6 +51,7 @@ class InputSpec:
     """The output that gives its next value, if it is a recurrent state. Data may leave it out."""
     features: str | None = field(default=None, repr=False, compare=False)
     """The JSON of a speech model's feature settings, from the metadata."""
+    text_use: TextUse = field(default="joined", compare=False)
 
     def __str__(self) -> str:
         if self.shape is None:
@@ -135,6 +136,7 @@ def _spec(value: ir.Value, model: ir.Model) -> InputSpec:
         table_size=table_size(value) if dtype.is_integer() else None,
         model_file=file_of(model),
         features=model.metadata_props.get(FEATURES_KEY),
+        text_use=text_use(model),
     )
 
 

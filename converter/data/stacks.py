@@ -17,6 +17,19 @@ UNLABELLED = -100
 
 
 @dataclass(frozen=True)
+class BadLabel:
+    """Stands for a label that cannot be read, which is an error only where labels are needed."""
+
+    message: str
+
+
+def require_readable(labels: Array | None) -> None:
+    for label in labels.flat if labels is not None and labels.dtype.kind == "O" else ():
+        if isinstance(label, BadLabel):
+            raise OnnxqError(label.message)
+
+
+@dataclass(frozen=True)
 class Sample:
     """One sample, in the types of the model's inputs."""
 
@@ -28,6 +41,8 @@ class Sample:
     """Its file's name, or its text."""
     fills: dict[str, int] | None = None
     """What pads each input, if it is a row of tokens that may be lengthened."""
+    unknown: float = 0
+    """The share of its text that became the tokenizer's unknown token."""
 
     def padded(self, length: int) -> "Sample":
         def pad(row: Array, fill: int) -> Array:

@@ -1,118 +1,85 @@
-"""Reading a table whose cells hold free text, a row at a time."""
+"""Finding the header of a table of free text, and telling such a table from prose."""
 
-import csv
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import islice
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-from onnxq.data.draw import IN_ORDER, Draw
-from onnxq.data.tables import MAX_TITLE_ROWS, Row
+from onnxq.data.tables import FIRST_ROWS, Row, Table, first_lines, separator_of, split
+from onnxq.data.text_columns import ALONE_HEADERS, OTHER_HEADERS, TEXT_HEADERS
 from onnxq.passes.core.errors import OnnxqError
 
-_MAX_LINE = 1_000_000
-# What UTF-16 and a legacy code page leave, once decoded as UTF-8.
-_NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
-_TAB_CELL = re.compile(r'\t(?: *"((?:[^"]|"")*+)" *(?=\t|$)|([^\t]*))')
+# Up to three words, which do not end as a sentence does.
+_NAME = re.compile(r"(?=.{1,40}$)[^\W\d][^\s,;]*( [^\s,;]+){0,2}(?<=[\w)\]])")
 
 
-@dataclass(frozen=True)
-class TextTable:
-    """A file, read with one row as its header and one character as its separator."""
-
-    file: Path
-    where: str
-    top: Row
-    separator: str
-
-    @cached_property
-    def header(self) -> Row:
-        """The top row, with a cell for each column."""
-        first = (row for row in self.cells(IN_ORDER) if row.filled)
-        return self.top.over([*islice(first, MAX_TITLE_ROWS)])
-
-    def column(self, names: tuple[str, ...]) -> int | None:
-        return self.header.column(names, self.where)
-
-    def rows(self, draw: Draw) -> Iterator[Row]:
-        """Yield the rows under the header, but for empty ones and repeats of the header."""
-        header = self.header
-        for row in self.cells(draw):
-            if not row.filled or row.headers == header.headers:
-                continue
-            place = f"{self.where}, line {row.line}"
-            if max(row.filled) > max(header.filled):
-                raise OnnxqError(
-                    f"{place}: {row.cell(max(row.filled))!r:.80} is in a column with no header. "
-                    f"Name that column, or put quotes round a text with {self.separator!r} in it."
-                )
-            if len(row.cells) <= max(header.filled) and row.cells[-1].startswith('"'):
-                raise OnnxqError(
-                    f"{place} ends inside quotes. With tabs a row is one line, so save texts of "
-                    "several lines as .csv or .jsonl."
-                )
-            yield row
-
-    def cells(self, draw: Draw) -> Iterator[Row]:
-        """Return every row under the header, unchecked."""
-        file, where, above = self.file, self.where, self.top.line
-        records: Iterator[tuple[int, list[str]]]
-        if self.separator == "\t":
-            records = ((n, _tab_cells(x)) for n, x in numbered_lines(file, where, draw, above))
-        else:
-            records = draw.of_rows(partial(_csv_records, file, where, self.separator, above))
-        return (Row(number, [cell.strip() for cell in cells]) for number, cells in records)
+def text_table(file: Path, where: str, *, keeps_indents: bool = False) -> Table | None:
+    """Return None for a `.txt` that is no table."""
+    lines, suffix, tables = first_lines(file, where), file.suffix.lower(), list[Table]()
+    for number, line in lines.items():
+        separator = separator_of(line) or ("," if suffix == ".csv" else "\t")
+        is_spaced, top = f"{separator} " in line, split(number, line, separator)
+        # In a .txt, a line that is typed as `text, label` is prose unless it comes first.
+        if suffix != ".txt" or not (is_spaced and tables):
+            tables.append(Table(file, where, top, separator, keeps_indents and not is_spaced))
+    named = sorted(filter(_known_names, tables), key=_known_names, reverse=True)
+    if suffix == ".txt":
+        tabbed = (x for x in tables[:1] if x.separator == "\t" and _is_header(x, None))
+        found = (x for x in (*named, *tabbed) if _is_no_prose(x, [*lines].index(x.top.line)))
+        return next(found, None)
+    headers = (x for x, above in zip(tables, [None, *tables], strict=False) if _is_header(x, above))
+    if table := next(chain(named, headers), None):
+        return table
+    if tables and len(tables[0].top.cells) == 1 and _has_names(tables[0].top):
+        return tables[0]
+    if tables and _is_regular(tables[0]):
+        return replace(tables[0], top=Row(0, []))
+    raise OnnxqError(
+        f"{where} has no header in its first {FIRST_ROWS} rows. Add one such as text,label, or "
+        "save a sample a line as .txt."
+    )
 
 
-def readings(file: Path, where: str) -> Iterator[list[TextTable]]:
-    """Yield, for each of the first lines that is not empty, the tables that it could head."""
-    separators = ",;\t|" if file.suffix.lower() == ".csv" else "\t,;|"
-    lines = ((n, x) for n, x in enumerate(lines_of(file, where), 1) if x.strip(" \n\t,;|"))
-    for number, line in islice(lines, MAX_TITLE_ROWS):
-        yield [
-            TextTable(file, where, Row(number, [x.strip() for x in line.split(mark)]), mark)
-            for mark in separators
-        ]
+def names_text(file: Path, where: str) -> bool:
+    table = text_table(file, where)
+    return table is not None and not TEXT_HEADERS.isdisjoint(table.top.headers)
 
 
-def lines_of(file: Path, where: str) -> Iterator[str]:
-    with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
-        for number, line in enumerate(iter(partial(stream.readline, _MAX_LINE + 1), ""), 1):
-            if _NOT_UTF8.search(line):
-                raise OnnxqError(f"{where}, line {number} is not UTF-8 text. Save it as UTF-8.")
-            if len(line.rstrip("\n")) > _MAX_LINE:
-                raise OnnxqError(
-                    f"{where}, line {number} is over the limit of {_MAX_LINE:,} characters. "
-                    "Put each sample on a line of its own."
-                )
-            yield line
+def _known_names(table: Table) -> int:
+    """Count them, if they make this row a header wherever it stands."""
+    top = table.top
+    names = {top.headers[c] for c in top.filled if c not in top.index_columns}
+    count = len(names & {*TEXT_HEADERS, *OTHER_HEADERS})
+    return count if names & TEXT_HEADERS and count >= min(len(names), 2) else 0
 
 
-def numbered_lines(file: Path, where: str, draw: Draw, above: int = 0) -> Iterator[tuple[int, str]]:
-    """Draw lines before they are parsed, so that the others cost only their reading."""
-    return draw.of_rows(lambda: islice(enumerate(lines_of(file, where), 1), above, None))
+def _is_header(table: Table, above: Table | None) -> bool:
+    """Other names must look like names, and must not continue the row above."""
+    top = table.top
+    if above and above.top.line == top.line - 1 and above.top.filled == top.filled:
+        return above.separator != table.separator and _is_header(table, None)
+    if TEXT_HEADERS.isdisjoint(top.headers):
+        return len(top.cells) > 1 and _has_names(top) and _is_regular(table)
+    return _has_names(top) or _is_regular(table)
 
 
-def _tab_cells(line: str) -> list[str]:
-    # Corpora leave quotes unescaped, and a CSV reader would join the rows between two.
-    cells = _TAB_CELL.findall("\t" + line.rstrip("\n"))
-    return [quoted.replace('""', '"') or plain for quoted, plain in cells]
+def _has_names(row: Row) -> bool:
+    return all(_NAME.fullmatch(row.cell(column)) for column in row.filled)
 
 
-def _csv_records(
-    file: Path, where: str, separator: str, above: int
-) -> Iterator[tuple[int, list[str]]]:
-    lines = islice(lines_of(file, where), above, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line_number = above + 1
-    try:
-        for cells in reader:
-            yield line_number, cells
-            line_number = above + reader.line_num + 1
-    except csv.Error as error:
-        raise OnnxqError(
-            f"{where}, line {line_number}: {error}. Put quotes round a text that has any, and "
-            'write those inside it as "".'
-        ) from error
+def _is_regular(table: Table) -> bool:
+    """Tell whether most rows under the header have its columns."""
+    header, rows = table.header, table.first_rows
+    columns, width = {*header.filled, 0}, max(header.filled, default=0) + 1
+    fitting = [row for row in rows if len(row.cells) >= width and columns.issuperset(row.filled)]
+    return 3 * len(fitting) > 2 * len(rows)
+
+
+def _is_no_prose(table: Table, lines_above: int) -> bool:
+    """A line of prose may well list such words. The lines round it tell."""
+    top = table.top
+    if len(top.cells) == 1:
+        return not lines_above and top.headers[0] in ALONE_HEADERS and _is_regular(table)
+    if table.separator == "\t" and not lines_above:
+        return True
+    return _is_regular(table) and len(table.first_rows) > lines_above

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxq.data.config import DataConfig
+from onnxq.data.hints import TextUse
 from onnxq.data.inputs import InputSpec, check_size
 from onnxq.data.stacks import UNLABELLED, Sample
 from onnxq.data.text_files import TextRow
@@ -30,6 +31,13 @@ def takes_text(inputs: Sequence[InputSpec]) -> bool:
     return any(spec.dtype.kind == "i" and spec.channel_axis is None for spec in inputs)
 
 
+def text_use(inputs: Sequence[InputSpec], config: DataConfig) -> TextUse:
+    """A task that the user named overrules what the graph suggests."""
+    own = inputs[0].text_use if inputs else "joined"
+    named: dict[Any, TextUse] = {"embedding": "apart", "classification": "joined"}
+    return named.get(getattr(config, "task", None), own)
+
+
 def text_samples(
     rows: Iterable[TextRow], inputs: Sequence[InputSpec], config: DataConfig, where: str
 ) -> Iterator[Sample]:
@@ -37,10 +45,16 @@ def text_samples(
     tokenizer = load_tokenizer(config.tokenizer, specs[_IDS])
     fixed = next((spec.shape[1] for spec in inputs if spec.shape and spec.shape[1]), None)
     check_size(specs[_IDS], fixed or 0)
-    tokenizer.backend.enable_truncation(_max_length(config.max_length, fixed, specs, tokenizer))
+    length = _max_length(config.max_length, fixed, specs, tokenizer)
+    tokenizer.backend.enable_truncation(length, direction=tokenizer.truncation_side)
     fills = {spec.name: tokenizer.pad_id * (role == _IDS) for role, spec in specs.items()}
     for row in rows:
         place = f"{where}, line {row.line}"
+        if length <= (special := tokenizer.backend.num_special_tokens_to_add(len(row.texts) > 1)):
+            raise OnnxqError(
+                f"A length of {length} leaves no room beside the {special} special tokens. "
+                "Raise --max-length or --shape."
+            )
         encoding = _encoded(row, tokenizer, specs[_IDS], place)
         values = {
             _IDS: encoding.ids,
@@ -49,8 +63,9 @@ def text_samples(
             _POSITIONS: range(len(encoding)),
         }
         feed = {s.name: typed(np.array([values[role]]), s, place) for role, s in specs.items()}
-        name = row.content if isinstance(row.content, str) else " ".join(row.content)
-        sample = Sample(feed, _labels(row, encoding), tuple(inputs), name, fills)
+        unknown = tokenizer.unknown_share(encoding.ids, encoding.offsets)
+        name = " | ".join(row.texts)
+        sample = Sample(feed, _labels(row, encoding), tuple(inputs), name, fills, unknown)
         sample = sample.padded(fixed) if fixed else sample
         # Without a mask, padding to the length of another row would change the answer.
         yield sample if _MASK in specs else replace(sample, fills=None)
@@ -86,25 +101,19 @@ def _max_length(
     most = min(filter(None, (fixed, positions, specs[_IDS].max_length)), default=None)
     if asked and most and asked > most:
         raise OnnxqError(f"--max-length is {asked}, but the model takes {most} tokens. Lower it.")
-    length = asked or fixed or min(filter(None, (most, tokenizer.limit)), default=_USUAL_LIMIT)
-    if length <= (special := tokenizer.backend.num_special_tokens_to_add(False)):
-        raise OnnxqError(
-            f"A length of {length} leaves no room beside the {special} special tokens. "
-            "Raise --max-length or --shape."
-        )
-    return length
+    return asked or fixed or min(filter(None, (most, tokenizer.limit)), default=_USUAL_LIMIT)
 
 
 def _encoded(row: TextRow, tokenizer: Tokenizer, spec: InputSpec, place: str) -> Any:
     try:
-        if isinstance(row.content, str):
-            encoding = tokenizer.backend.encode(row.content)
+        if row.words is None:
+            encoding = tokenizer.backend.encode(*row.texts)
         else:  # Byte-level tokenizers take a word with no space before it for a word's end.
-            words = [f" {word}" for word in row.content]
+            words = [f" {word}" for word in row.words]
             encoding = tokenizer.backend.encode(words, is_pretokenized=True)
     except Exception as error:  # The library raises the base class.
         raise OnnxqError(
-            f"{place}: {tokenizer.label} cannot take {row.content!a:.80}: {error}. "
+            f"{place}: {tokenizer.label} cannot take {' | '.join(row.texts)!a:.80}: {error}. "
             "Mend or remove the row, or pass another --tokenizer."
         ) from error
     if not encoding.ids:
@@ -118,8 +127,8 @@ def _encoded(row: TextRow, tokenizer: Tokenizer, spec: InputSpec, place: str) ->
 
 
 def _labels(row: TextRow, encoding: Any) -> Array | None:
-    if row.labels is None or isinstance(row.content, str):
-        return None if row.labels is None else np.array(row.labels)
+    if not isinstance(tags := row.label, list):
+        return None if row.label is None else np.array([row.label])
     words = encoding.word_ids
     pairs = zip(words, [None, *words], strict=False)
-    return np.array([[UNLABELLED if x in (None, before) else row.labels[x] for x, before in pairs]])
+    return np.array([[UNLABELLED if x in (None, before) else tags[x] for x, before in pairs]])

@@ -1,12 +1,14 @@
 """Finding and loading the tokenizer of a text model."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from onnxq.data.beside import file_beside, file_in
 from onnxq.data.config import is_hub_id
@@ -31,6 +33,13 @@ class Tokenizer:
     pad_id: int
     limit: int | None
     """The most tokens that its settings allow."""
+    unknown_id: int | None
+    truncation_side: str
+
+    def unknown_share(self, ids: Sequence[int], offsets: Sequence[tuple[int, int]]) -> float:
+        """Count characters, since one unknown token may stand for a whole sentence."""
+        sizes = np.diff(np.reshape(offsets, (-1, 2)))[:, 0]
+        return float(sizes[np.asarray(ids) == self.unknown_id].sum() / max(sizes.sum(), 1))
 
 
 def load_tokenizer(given: Any, spec: InputSpec) -> Tokenizer:
@@ -114,11 +123,12 @@ def _gist(error: Exception) -> str:
 def _word_pieces(library: Any, vocabulary: str, settings: dict[str, Any]) -> Any:
     """Many BERT models come with only this list of tokens."""
     words = vocabulary.replace("\r\n", "\n").removesuffix("\n").split("\n")
-    return library.BertWordPieceTokenizer(
+    bert = library.BertWordPieceTokenizer(
         {word: number for number, word in enumerate(words)},
         lowercase=settings.get("do_lower_case", True),
         strip_accents=settings.get("strip_accents"),
     )
+    return library.Tokenizer.from_str(bert.to_str())
 
 
 def _with_settings(backend: Any, settings: dict[str, Any], label: str) -> Tokenizer:
@@ -128,4 +138,12 @@ def _with_settings(backend: Any, settings: dict[str, Any], label: str) -> Tokeni
     limits = settings.get("model_max_length"), (backend.truncation or {}).get("max_length")
     limit = next((int(x) for x in limits if x and 0 < x < _NO_LIMIT), None)
     backend.no_padding()
-    return Tokenizer(backend, label, pad_id, limit)
+    side = settings.get("truncation_side") or (backend.truncation or {}).get("direction")
+    side = "left" if side == "left" else "right"
+    return Tokenizer(backend, label, pad_id, limit, _unknown_id(backend), side)
+
+
+def _unknown_id(backend: Any) -> Any:
+    if not hasattr(backend.model, "unk_token"):  # A Unigram model tells it only when it is saved.
+        return json.loads(backend.to_str())["model"].get("unk_id")
+    return backend.token_to_id(token) if (token := backend.model.unk_token) else None

@@ -14,10 +14,10 @@ from onnxq.conversion.pipeline import Pipeline
 from onnxq.data.batches import Batch
 from onnxq.data.clips import has_clips
 from onnxq.data.draw import Draw
+from onnxq.data.file_tables import list_table
 from onnxq.data.folders import list_folder
 from onnxq.data.images import ImageFile, image_samples
 from onnxq.data.split import Samples
-from onnxq.data.tables import read_table
 from onnxq.data.texts import takes_text
 from onnxq.io.remote.urls import Location
 from onnxq.io.spool import Spool
@@ -134,7 +134,7 @@ def _local_images(path: Location | None) -> list[ImageFile] | None:
             if path.is_dir():
                 return list_folder(path)
             if path.suffix.lower() in (".csv", ".tsv") and path.is_file():
-                return read_table(path, path)
+                return list_table(path, path)
     return None
 
 

@@ -3,9 +3,8 @@
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,12 @@ from onnxq.data.batches import Batch
 from onnxq.data.clips import has_clips, list_clips
 from onnxq.data.draw import IN_ORDER, Draw
 from onnxq.data.files import may_be_text
+from onnxq.data.hints import TextUse
 from onnxq.data.inputs import InputSpec
 from onnxq.data.source import DataSource
 from onnxq.data.split import SYNTHETIC_SAMPLES
 from onnxq.data.text_files import read_texts
+from onnxq.data.text_tables import names_text
 from onnxq.generation.chain import Chain
 from onnxq.generation.generator import REPLY, SOURCE, TOKENS, Generator
 from onnxq.generation.self_written import self_written
@@ -98,7 +99,9 @@ class Prompts(DataSource):
                 shape, words = (1, _NAMED_TOKENS), self.chain.tokenizer.backend.get_vocab_size()
                 most = min(words, encoder.source.table_size or words)
                 sources = (random.integers(most, size=shape) for _ in range(wanted))
-            named = ((f"Sample {n}", x, None) for n, x in zip(count(1), sources))
+            named = (
+                Batch({SOURCE: x}, 1, names=(f"Sample {n}",)) for n, x in enumerate(sources, 1)
+            )
             return self._with_replies(named, _LONGEST_MADE_UP_REPLY)
         if len(self._self_written) < wanted:
             self._self_written[:] = self_written(self._original(), wanted, self._length)
@@ -117,58 +120,64 @@ class Prompts(DataSource):
         sessions = [self.runtime.open(x.model, x.label) for x in self.chain.models]
         return Generator(self.chain, sessions)
 
-    def _texts(self, draw: Draw) -> Iterator[str]:
+    def _texts(self, draw: Draw, use: TextUse) -> Iterator[tuple[str, ...]]:
         if self.file is None:
             texts = self.config.data
-            yield from map(texts.__getitem__, draw.order(len(texts)))
+            yield from ((texts[index],) for index in draw.order(len(texts)))
             return
-        if has_clips(self.file):
-            raise OnnxqError(f"{self._where} holds clips, but {self.chain.root} reads text.")
+        refusal = OnnxqError(f"{self._where} holds clips, but {self.chain.root} reads text.")
+        if not may_be_text(self.file):
+            raise refusal
         with reading(self.file), on_disk(self.file) as path:
             head_of(path)
-            for row in read_texts(path, self._where, draw):
-                yield row.content if isinstance(row.content, str) else " ".join(row.content)
+            if has_clips(path) and not names_text(path, self._where):
+                raise refusal
+            yield from (row.texts for row in read_texts(path, self._where, draw, use))
 
     def _windows(self, most: int, draw: Draw) -> Iterator[Batch]:
-        tokenizer, may_shorten = self.chain.tokenizer.backend, not self.config.max_length
-        texts = self._texts(IN_ORDER)
+        tokenizer, may_shorten = self.chain.tokenizer, not self.config.max_length
+        texts = (text for row in self._texts(IN_ORDER, "running") for text in row)
         if not (found := windows_of(texts, tokenizer, self._length, most, may_shorten=may_shorten)):
             raise OnnxqError(f"{self._where} has no text, so no samples. Pass some paragraphs.")
-        return (self._window(found[index]) for index in draw.order(len(found)))
+        return (self._window(*found[index]) for index in draw.order(len(found)))
 
-    def _window(self, tokens: Array) -> Batch:
+    def _window(self, tokens: Array, unknown: float = 0) -> Batch:
         self._require_known(tokens, self.chain.decoders[0].tokens)
         start = " ".join(self.chain.text_of(tokens[0, :_NAMED_TOKENS]).split())
-        return Batch({TOKENS: tokens}, 1, names=(f"{start}…",))
+        return Batch({TOKENS: tokens}, 1, names=(f"{start}…",), unknown=unknown)
 
-    def _sources(self, draw: Draw) -> Iterator[tuple[str, Array, None]]:
+    def _sources(self, draw: Draw) -> Iterator[Batch]:
         assert self.chain.encoder is not None
-        tokenizer = self.chain.tokenizer.backend
-        for text in self._texts(draw):
-            encoding = tokenizer.encode(text, add_special_tokens=False)
-            encoding.truncate(max(self._length - tokenizer.num_special_tokens_to_add(False), 1))
-            tokens = np.array([tokenizer.post_process(encoding).ids], np.int64)
+        tokenizer = self.chain.tokenizer
+        for texts in self._texts(draw, "joined"):
+            special = tokenizer.backend.num_special_tokens_to_add(len(texts) > 1)
+            length = max(self._length, special + len(texts))
+            tokenizer.backend.enable_truncation(length, direction=tokenizer.truncation_side)
+            encoding = tokenizer.backend.encode(*texts)
+            tokenizer.backend.no_truncation()
+            tokens = np.array([encoding.ids], np.int64)
             self._require_known(tokens, self.chain.encoder.source)
             if tokens.size:
-                yield text, tokens, None
+                unknown = tokenizer.unknown_share(encoding.ids, encoding.offsets)
+                yield Batch({SOURCE: tokens}, 1, names=(" | ".join(texts),), unknown=unknown)
 
-    def _clips(self, draw: Draw) -> Iterator[tuple[str, Array, str | None]]:
+    def _clips(self, draw: Draw) -> Iterator[Batch]:
         assert self.file is not None
         features = self.chain.features
-        return ((x.name, features.of_clip(x)[None], x.text) for x in list_clips(self.file, draw))
+        for clip in list_clips(self.file, draw):
+            labels = None if clip.text is None else np.array([clip.text], object)
+            yield Batch({SOURCE: features.of_clip(clip)[None]}, 1, labels, names=(clip.name,))
 
-    def _with_replies(
-        self, sources: Iterator[tuple[str, Array, str | None]], most: int | None = None
-    ) -> Iterator[Batch]:
+    def _with_replies(self, batches: Iterator[Batch], most: int | None = None) -> Iterator[Batch]:
         """Each graph of a folder reads the samples anew, but their replies are written once."""
         most = most or (_LONGEST_TRANSCRIPT if self.chain.hears else _LONGEST_REPLY)
         original, is_empty = None, True
-        for name, source, text in sources:
+        for batch in batches:
+            source, is_empty = batch.feed[SOURCE], False
             if (key := hashlib.sha256(source.tobytes()).digest()) not in self._replies:
                 original = original or self._original()
                 self._replies[key] = original.reply(source, most)
-            labels, is_empty = None if text is None else np.array([text], object), False
-            yield Batch({SOURCE: source, REPLY: self._replies[key]}, 1, labels, names=(name,))
+            yield replace(batch, feed={SOURCE: source, REPLY: self._replies[key]})
         if is_empty:
             raise OnnxqError(f"{self._where} has no text, so no samples. Pass some paragraphs.")
 

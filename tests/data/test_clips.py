@@ -81,10 +81,8 @@ def test_missing_texts_are_pointed_out(table, caplog):
     ("text", "message"),
     [
         ("file,text\na.wav,yes\n\naa.wav,no\n", "line 4: there is no clip 'aa.wav'.*a.wav"),
-        ("file,text\na.wav,Yes, I do.\n", "line 2: 'I do.' is in a column with no header"),
         ("file,text\n,yes\n", "line 2: the file is blank"),
         ("file,text\n", "a header but no samples"),
-        ("a.wav,7,yes\n", "any of 2 columns could be the text"),
         ("Some prose.\n", "lists no clips"),
         ("", "is empty"),
     ],
@@ -92,6 +90,18 @@ def test_missing_texts_are_pointed_out(table, caplog):
 def test_a_bad_table_is_refused_before_any_clip_is_read(table, text, message):
     with pytest.raises(onnxq.OnnxqError, match=message):
         list_clips(table(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,text\na.wav,Yes, I do.\n", "line 2: 'I do.' is in a column with no header"),
+        ("a.wav,7,yes\n", "any of 2 columns could be the text"),
+    ],
+)
+def test_doubtful_transcripts_leave_the_clips_readable(table, text, message):
+    [(name, transcript)] = listed(table(text))
+    assert name == "a.wav" and message in transcript.message
 
 
 def test_other_data_has_no_clips(tmp_path):

@@ -2,11 +2,13 @@
 
 import unicodedata
 
+import numpy as np
 import pytest
 from fixtures.models import save_colour
 
 from onnxq import OnnxqError
-from onnxq.data.tables import read_table
+from onnxq.data.file_tables import list_table
+from onnxq.data.stacks import require_readable
 
 CLEAN = "file,label\nimg/a.png,705\nimg/é b.png,3\n"
 
@@ -19,7 +21,7 @@ def read(tmp_path):
     def rows(content):
         table = tmp_path / "table.csv"
         table.write_bytes(content.encode() if isinstance(content, str) else content)
-        return [(image.path.name, image.label) for image in read_table(table)]
+        return [(image.path.name, image.label) for image in list_table(table, table)]
 
     return rows
 
@@ -51,6 +53,10 @@ SAME = {
     "index and no header": "0,img/a.png,705\n1,img/é b.png,3\n",
     "title and label first": "My photos\n705,img/a.png\n3,img/é b.png\n",
     "title over the second column": ",Photos\nimg/a.png,705\nimg/é b.png,3\n",
+    "spaces": 'label file\n705 img/a.png\n3 "img/é b.png"\n',
+    "spaces and no header": 'img/a.png 705\n"img/é b.png" 3\n',
+    "a space after a quote": 'file,label\n"img/a.png" ,705\n"img/é b.png" ,3\n',
+    "a title that names an image": "From a.png onwards\n" + CLEAN,
     "decimals": "file;label\nimg/a.png;705,00\nimg/é b.png;3,0\n",
     "decimals and no header": "img/a.png;705,00\nimg/é b.png;3,0\n",
     "exponents": "file,label\nimg/a.png,7.05E+02\nimg/é b.png,3.000000000000000000e+00\n",
@@ -98,11 +104,24 @@ def test_missing_labels_get_a_warning(read, caplog, header):
         (CLEAN.replace("705", "1.000"), "line 2: the label is '1.000'"),
         (CLEAN.replace("705", "1,000"), "line 2: '000' is in a column with no header"),
         (CLEAN.replace("705", "cat").replace("3", "Cat"), "line 3: the label 'Cat' is 'cat'"),
-        (CLEAN.replace("a.png", "A.jpg"), r"line 2: there is no image 'img/A\.jpg'.*'a\.png'"),
-        (CLEAN + "Total,708\n", "line 4: there is no image 'Total'"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
         ("file,label,label\nimg/a.png,1,2\n", "two columns are named label"),
         ("img/a.png,1,2\n", "any of 2 columns could be the label"),
+    ],
+)
+def test_odd_labels_are_refused_only_where_they_are_needed(read, content, message):
+    [(name, label), *_] = read(content)
+    assert name == "a.png"
+    with pytest.raises(OnnxqError, match=message):
+        require_readable(np.array([label]))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("a.png", "A.jpg"), r"line 2: there is no image 'img/A\.jpg'.*'a\.png'"),
+        (CLEAN + "Total,708\n", "line 4: there is no image 'Total'"),
+        (CLEAN.replace("705", '"705'), "line 2: a quote is not closed"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
         ("file,label\n", "a header but no samples"),
         ("sentence\tlabel\na fine film\t1\n", "lists no images"),
     ],

@@ -6,8 +6,9 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from fixtures import generative as tiny
 from fixtures.models import joined, labels_of, parsed, random_weight, read_all, save_colour, spec
-from tokenizers import BertWordPieceTokenizer
+from tokenizers import BertWordPieceTokenizer, Tokenizer, models, pre_tokenizers
 
 import onnxq
 from onnxq import OnnxqError
@@ -94,7 +95,7 @@ def test_an_index_is_neither_label_nor_text(read, name, header):
 )
 def test_texts_are_drawn_from_the_whole_file_once_each(tmp_path, tokenizer, name, header, row):
     (tmp_path / name).write_text(header + "".join(map(row.format, range(2100))))
-    drawn = [int(text.content) for text in read_texts(tmp_path / name, name, Draw())]
+    drawn = [int(row.texts[0]) for row in read_texts(tmp_path / name, name, Draw(), "joined")]
     assert sorted(drawn) == list(range(2100))
     source = DataSource(DataConfig.of(data=tmp_path / name, tokenizer=tokenizer))
     [batches] = source.parts([IDS], [32], Draw())
@@ -137,15 +138,15 @@ def test_only_the_first_token_of_a_word_has_its_label(read):
         ("a.txt", "good\n" + "x" * 1_000_001, "line 2 is over the limit"),
         ("a.txt", "\n\n", "no samples"),
         ("a.txt", "cat.jpg\n", "holds images"),
-        ("a.csv", "review,label\ngood,1", "no column named text"),
+        ("a.csv", "size,label\n12,1", "no column of text"),
+        ("a.csv", "one, two. Three\nfour\nfive", "no header"),
         ("a.csv", "text,label\ngood, films,1", "line 2: '1' is in a column with no header"),
         ("a.csv", 'text,label\n"good,1\nbad,0', "line 2: unexpected end"),
-        ("a.tsv", CLEAN + "film\t\n", "line 4: the label is blank"),
+        ("a.tsv", 'id\ttext\n1\t"good\nfilm"', "line 3 ends inside quotes"),
         ("a.tsv", 'text\tlabel\n"good\nfilm"\t1', "line 2 ends inside quotes"),
         ("a.jsonl", '{"text": "good"}\n{"text": ', "line 2 is not JSON"),
         ("a.jsonl", '{"text": 5}', "line 1 has no text"),
         ("a.jsonl", '{"text": "\\ud83d"}', "line 1: the tokenizer .* cannot take"),
-        ("a.jsonl", '{"tokens": ["good"], "labels": [1, 2]}', "line 1 has 1 tokens"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -153,6 +154,55 @@ def test_bad_text_is_refused_with_its_line(read, tmp_path, name, content, messag
     save_colour(tmp_path / "cat.jpg", 0)
     with pytest.raises(OnnxqError, match=f"{name}.*{message}"):
         read(name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.tsv", CLEAN + "film\t\n", "line 4: the label is blank"),
+        ("a.tsv", CLEAN + "film\t0.5\n", "line 4: the label is '0.5'"),
+        ("a.csv", "text,label,label\ngood,1,1\nbad,0,0", "two columns are named label"),
+        ("a.jsonl", '{"text": "good", "labels": [1, 2]}', "line 1: the label is '.1, 2.'"),
+        ("a.jsonl", '{"tokens": ["good"], "labels": [1, 2]}', "line 1 has 1 tokens"),
+    ],
+)
+def test_odd_labels_stop_only_a_task_that_reads_them(tmp_path, tokenizer, name, content, message):
+    (data := tmp_path / name).write_text(content)
+    model = save_model(tokenizer / "m.onnx")
+    assert onnxq.eval(model, data=data, task="signal").samples
+    assert onnxq.convert(model, precision="int8", data=data).size_bytes
+    with pytest.raises(OnnxqError, match=message):
+        onnxq.eval(model, data=data, task="classification")
+
+
+def test_a_table_of_captions_is_text_to_a_text_model(read):
+    [batch] = read("a.csv", "image,text\ncat.jpg,good\ndog.jpg,bad\n")
+    assert batch.names == ("good", "bad")
+
+
+@pytest.mark.parametrize("kind", ["classifier", "decoder", "text-to-text"])
+def test_unknown_text_is_never_good(tmp_path, kind, caplog):
+    if kind == "text-to-text":
+        model = tiny.save_encoder_decoder(tmp_path / "m", hears=False)
+    else:
+        model = tiny.save_language_model(tmp_path / "m")
+    if kind == "classifier":
+        model = save_model(model / "m.onnx", rows=tiny.WORDS)
+    known = tiny.save_text(tmp_path / "known.txt", lines=32)
+    (foreign := tmp_path / "foreign.txt").write_text("今天 天气 很好 我们 出去 走走 w7\n" * 90)
+    assert onnxq.eval(model, model, data=known).models[1].verdict == "good"
+    result = onnxq.compare(model, model, data=foreign, samples=32)
+    assert result.verdict == "unknown" and "unknown tokens" in result.finding
+    assert "into its unknown token" in caplog.text
+
+
+def test_one_unknown_token_counts_for_all_that_it_stands_for(read, tokenizer):
+    unigram = Tokenizer(models.Unigram([("<unk>", 0), ("▁", -1), ("▁good", -1)], 0))
+    unigram.pre_tokenizer = pre_tokenizers.Metaspace()
+    unigram.save(str(tokenizer / "tokenizer.json"))
+    known, foreign = read("a.txt", "good\n今天天气很好我们出去走走", batch_size=1)
+    assert foreign.feed["input_ids"].tolist() == [[1, 0]]
+    assert known.unknown == 0 and foreign.unknown > 0.9
 
 
 def test_the_tokenizer_is_found_in_or_beside_the_model(tmp_path, tokenizer, monkeypatch):

@@ -63,7 +63,7 @@ def feeds_at(
     tracer = Tracer(whole, names, lambda part: runtime.open_part(part, "the uncut model"))
     for batch in batches:
         feed = {name: value for seen in tracer.run(batch.feed) for name, value in seen.items()}
-        yield Batch(feed, batch.count, batch.labels, batch.padding)
+        yield Batch(feed, batch.count, batch.labels, batch.padding, unknown=batch.unknown)
 
 
 class _Finder:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from onnxq.data.stacks import require_readable
 from onnxq.finetuning.config import FinetuneConfig
 from onnxq.finetuning.corpus import Corpus
 from onnxq.finetuning.network.fake_quant import as_array, as_tensor
@@ -130,6 +131,7 @@ def _label_fault(corpus: Corpus, scores: Array | None, label: str) -> str | None
                 "file,label table or an array named `label`."
             )
         try:
+            require_readable(labels)
             # `scores` are the first item's. The others may have more or fewer rows.
             meter.add(np.zeros((len(labels), scores.shape[1])) if index else scores, labels)
         except OnnxqError as error:

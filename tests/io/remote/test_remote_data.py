@@ -63,7 +63,7 @@ def test_a_local_table_may_list_urls_of_which_few_are_fetched(http, tmp_path):
         ("gone.png,1", "the image {}gone.png: it was not found"),
         ("page.png,1", "^{}page.png is empty, or is none of"),
         ("/home/me/cat.png,1", "^{}val.csv names the local path"),
-        ("page.png,", "^{}val.csv, line 3: the label is blank"),
+        (",1", "^{}val.csv, line 3: the file is blank"),
     ],
 )
 def test_a_tables_faults_are_named_by_url(http, tmp_path, row, message):
