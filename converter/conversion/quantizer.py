@@ -119,7 +119,9 @@ class Quantizer:
 
     def run(self) -> Quantized:
         model, scheme, replay = self.float_model, self.scheme, self._replay
-        plan = self._draft()
+        with recorded_warnings() as warnings:
+            plan = self._draft()
+        self.warnings += warnings
         self.rescalings = apply_channel_factors(model, plan)
         apply_channel_offsets(model, plan)
         if replay:

@@ -64,8 +64,6 @@ class ChannelGroup:
     sinks: list[Layer] = field(default_factory=list)
     constants: dict[tuple[ir.Node, int], int] = field(default_factory=dict)
     """Constant operands, each with the number of axes that follow its channel axis."""
-    ceilings: dict[ir.Value, float] = field(default_factory=dict)
-    """Results of a Clip, which commutes only while a channel stays under the ceiling."""
     gates: dict[ir.Node, None] = field(default_factory=dict)
     """Activations that need their input as it was, to gate the rescaled one with."""
     is_plain: bool = True
@@ -136,7 +134,8 @@ class ChannelGroup:
         ends = [*inputs_of(node)[:1], *node.outputs[:1]]
         if is_op(node, "Add") and self._take_addends(node):
             return [node.outputs[0], *(v for v in inputs_of(node) if not is_constant(v))]
-        if is_op(node, "Relu", "LeakyRelu", "PRelu"):
+        # A factor would move a finite ceiling, such as ReLU6's.
+        if is_op(node, "LeakyRelu", "PRelu") or rectifier_ceiling(node) == math.inf:
             return ends
         passed = ends[0] if is_op(node, "HardSwish") else gated_by(node)
         if passed and self._has_the_channels(passed) and rank_of(passed) == rank_of(ends[-1]):
@@ -145,9 +144,6 @@ class ChannelGroup:
             return [passed, ends[-1]]
         if self.axis == -1 and _keeps_channels(node):
             self.is_plain = False
-            return ends
-        if (ceiling := rectifier_ceiling(node) or 0) > 0:
-            self.ceilings[node.outputs[0]] = ceiling
             return ends
         if _is_pool(node) and self.axis == 1 and all(map(self._has_the_channels, ends)):
             return ends

@@ -43,7 +43,6 @@ class Site:
     tensors: list[str]
     readers: list[Layer]
     sources: list[Layer] = field(default_factory=list)
-    ceilings: dict[str, float] = field(default_factory=dict)
     floors: dict[str, float] = field(default_factory=dict)
     """By the input of each gate, the value below which that is shut."""
 
@@ -84,9 +83,8 @@ def _groups(
         )
         if is_fit and not any(node.name in excluded for node in edited):
             floors = {name_of(operand(gate, 0)): reach_of(gate)[0] for gate in group.gates}
-            ceilings = {name_of(value): top for value, top in group.ceilings.items()}
             names = [name_of(value) for value in group.tensors]
-            yield Site("group", group.axis, names, group.sinks, group.sources, ceilings, floors)
+            yield Site("group", group.axis, names, group.sinks, group.sources, floors)
 
 
 def _inputs(layers: list[Layer], plan: Plan) -> Iterator[Site]:
@@ -126,7 +124,7 @@ def choose_channel_factors(
     for site in sites:
         read = {layer.inputs[0].name for layer in site.readers}
         for name in site.tensors:
-            if name in plan.activations or name in site.ceilings or name in read:
+            if name in plan.activations or name in read:
                 seen.profiles[name, site.axis] = ChannelProfile(site.axis)
     observer.profile(model, seen)
 
@@ -191,5 +189,4 @@ def _choose(site: Site, plan: Plan, seen: Statistics, weight_noise: float) -> Ch
             for profile, how in roundings
             if how
         ]
-        ceilings = [(profiles[name], ceiling) for name, ceiling in site.ceilings.items()]
-        return choose_factors(rounded, readers, ceilings, as_integers=bool(site.floors))
+        return choose_factors(rounded, readers, as_integers=bool(site.floors))

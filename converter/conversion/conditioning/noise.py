@@ -24,7 +24,6 @@ _FLOOR_PERCENTILES = (0, 15, 50, 90, 99)
 _FOLDS = (slice(0, None, 2), slice(1, None, 2))
 # A channel that was nearly silent in calibration may not stay so.
 _FAINTEST = 2.0**-8
-_HEADROOM = 1.25
 _STORED_ERROR = 0.007
 
 
@@ -80,11 +79,7 @@ class Rounded:
 
 
 def choose_factors(
-    rounded: Sequence[Rounded],
-    readers: Sequence[Reader],
-    ceilings: Sequence[tuple[ChannelProfile, float]] = (),
-    *,
-    as_integers: bool = False,
+    rounded: Sequence[Rounded], readers: Sequence[Reader], *, as_integers: bool = False
 ) -> Choice:
     """Return the factors with the least noise from the `rounded` tensors and `readers`' weights.
 
@@ -97,11 +92,7 @@ def choose_factors(
     if min(len(tensor.profile.heights) for tensor in rounded) < len(_FOLDS):
         return untouched
     gains = np.sum([reader.gains for reader in readers], 0) if readers else np.ones(channels)
-    lowest = np.zeros(channels)
-    for profile, ceiling in ceilings:
-        lowest = np.maximum(lowest, np.minimum(_HEADROOM * profile.heights.max(0) / ceiling, 1))
-
-    recipes = [_recipes(rounded, runs, gains, lowest) for runs in (slice(None), *_FOLDS)]
+    recipes = [_recipes(rounded, runs, gains) for runs in (slice(None), *_FOLDS)]
     finals, *by_half = [[*map(_storable, x)] for x in recipes] if as_integers else recipes
     noises = np.array([sum(r.weight_noise(factors_of(x)) for r in readers) for x in finals], float)
     for fitted, unseen in zip(by_half, reversed(_FOLDS), strict=True):
@@ -113,7 +104,7 @@ def choose_factors(
     return Choice(finals[noises.argmin()].tolist(), 10 * np.log10(noises[0] / noises.min()))
 
 
-def _recipes(rounded: Sequence[Rounded], runs: slice, gains: Array, lowest: Array) -> list[Array]:
+def _recipes(rounded: Sequence[Rounded], runs: slice, gains: Array) -> list[Array]:
     """Return each recipe's exponents, as fitted on `runs`. The first changes nothing."""
     peaks = [np.maximum(x.profile.depths[runs], x.profile.heights[runs]).max(0) for x in rounded]
     reach = np.max([_relative(peak) for peak in peaks], 0)
@@ -124,7 +115,7 @@ def _recipes(rounded: Sequence[Rounded], runs: slice, gains: Array, lowest: Arra
             shapes.append(np.maximum(reach, floor) ** strength)
             if strength < 1:
                 shapes.append(shapes[-1] / weight ** (1 - strength))
-    octaves = (np.log2(np.maximum(shape / shape.max(), lowest)) for shape in shapes)
+    octaves = (np.log2(shape / shape.max()) for shape in shapes)
     return [np.round(octave * STEPS_PER_OCTAVE).astype(int) for octave in octaves]
 
 

@@ -3,6 +3,7 @@
 What a plan leaves out is decided afresh, and so is what follows from the layers' formats.
 """
 
+import logging
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from onnxq.conversion.replay import schema
 from onnxq.conversion.replay.file import read_plan
 from onnxq.conversion.replay.scales import PinnedScales
 from onnxq.conversion.replay.settings import Sampling, replayed_scheme
+from onnxq.passes.core.channel_groups import ChannelGroup
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
 from onnxq.passes.core.graph import is_op, name_of, nodes_by_name
@@ -25,6 +27,8 @@ from onnxq.passes.core.plan import ChannelFactors, ChannelOffsets, LayerPlan, Pl
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.runtime.named import Named
 from onnxq.targets.shapes import fitting_block_size
+
+logger = logging.getLogger("onnxq")
 
 _EDITED = "set in the plan"
 
@@ -120,7 +124,15 @@ class Replay:
                 )
         plan.embeddings = [name for name in plan.embeddings if name in document.embeddings]
         plan.silent = list(document.silent_tensors)
-        plan.channel_factors = [ChannelFactors(**dict(entry)) for entry in document.channel_factors]
+        exact = [x for x in document.channel_factors if not _moves_a_ceiling(x, layers)]
+        if len(exact) < len(document.channel_factors):
+            # No factor is over 1, so the stored ranges hold the channels without them too.
+            logger.warning(
+                "%s equalizes channels through a Clip, which would change the model's answers. "
+                "Those factors are left out. Convert without --plan for the best ranges.",
+                self._label,
+            )
+        plan.channel_factors = [ChannelFactors(**dict(entry)) for entry in exact]
         plan.channel_offsets = [ChannelOffsets(**dict(entry)) for entry in document.channel_offsets]
         steps = ["equalization" if x.kind == "group" else "smoothing" for x in plan.channel_factors]
         for step in steps + ["centering"] * bool(plan.channel_offsets):
@@ -228,3 +240,12 @@ class Replay:
                 f"{self._label} names the {kind} {name!r}, which the model lacks.{hint} "
                 "Mend the name, or save a plan for this model."
             )
+
+
+def _moves_a_ceiling(entry: schema.Factors, layers: Mapping[str, Layer]) -> bool:
+    """Tell the factors that releases up to 0.3 put on both sides of a Clip, such as ReLU6."""
+    if entry.kind != "group" or not (reader := layers.get(entry.layers[0])) or not reader.weight:
+        return False
+    group = ChannelGroup.before(reader)
+    beside = (node for value in group.tensors for node in (value.producer(), *value.consumers()))
+    return not group.is_closed and any(is_op(node, "Clip") for node in beside)

@@ -30,10 +30,9 @@ def reader_of(weight, profile):
     return Reader(Layer(model.graph[0]), profile, 1.0)
 
 
-def choose(runs, weight=WEIGHT, is_dynamic=False, ceiling=None):
+def choose(runs, weight=WEIGHT, is_dynamic=False):
     profile = profile_of(runs)
-    ceilings = [(profile, ceiling)] if ceiling else []
-    return choose_factors([Rounded(profile, is_dynamic)], [reader_of(weight, profile)], ceilings)
+    return choose_factors([Rounded(profile, is_dynamic)], [reader_of(weight, profile)])
 
 
 def round_columns(weight):
@@ -88,16 +87,6 @@ def test_channels_that_fire_rarely_are_not_stretched_for_looking_quiet(seed):
     assert measured_gain_db(factors_of(choose(seen).exponents), seen, unseen, WEIGHT) > -5
 
 
-def test_no_channel_is_pushed_through_a_ceiling():
-    sizes = np.geomspace(0.02, 10, CHANNELS)
-    runs = (normal() * sizes).clip(0, 6)
-    choice = choose(runs, WEIGHT / sizes[:, None], ceiling=6)
-    peaks = runs.max((0, 1))
-    assert choice.gain_db > 10
-    assert (factors_of(choice.exponents)[peaks == 6] == 1).all()
-    assert (peaks / factors_of(choice.exponents))[peaks < 4].max() < 6 / 1.15
-
-
 @pytest.mark.parametrize(
     ("runs", "weight"),
     [(normal(1) * OUTLIER, WEIGHT), (normal() * OUTLIER, WEIGHT * 0), (normal(), WEIGHT * np.nan)],
@@ -109,13 +98,11 @@ def test_nothing_changes_without_evidence(runs, weight):
     assert (factors_of(choice.exponents) == 1).all() and choice.gain_db == 0
 
 
-@pytest.mark.parametrize(
-    ("step", "middle"), [("equalization", "Clip(a, low, high)"), ("smoothing", "Abs(a)")]
-)
+@pytest.mark.parametrize(("step", "middle"), [("equalization", "Relu(a)"), ("smoothing", "Abs(a)")])
 def test_a_model_with_uneven_channels_converts_better(step, middle):
     sizes = np.geomspace(0.002, 0.5, CHANNELS)
     text = f"(float[N,64] x) => (y) {{a = MatMul(x, u) h = {middle} y = MatMul(h, w)}}"
-    model = build(text, u=WEIGHT.T * sizes, w=WEIGHT / sizes[:, None], low=0.0, high=6.0)
+    model = build(text, u=WEIGHT.T * sizes, w=WEIGHT / sizes[:, None])
     *data, fresh = [{"x": x} for x in normal(34).reshape(17, -1, 64).astype(np.float32)]
 
     def error(is_on):

@@ -23,7 +23,6 @@ CONSTANTS = {
     "tall": (64, 4),
     "column": (4, 1, 1),
     "positive": [0.5, 1.0, 2.0, 4.0],
-    "small": np.random.default_rng(2).normal(size=(4, 4, 1, 1)) / 10,
     "zero": 0.0,
     "one": 1.0,
     "six": 6.0,
@@ -40,7 +39,7 @@ CLOSED = {
     "relu": (IMAGE, "a = Conv(x, k1, v1) h = Relu(a) y = Conv(h, k2, v1)"),
     "no_activation": (IMAGE, "h = Conv(x, k1) y = Conv(h, k2)"),
     "prelu": (IMAGE, "a = Conv(x, k1) b = LeakyRelu(a) h = PRelu(b, column) y = Conv(h, k2)"),
-    "relu6": (IMAGE, "a = Conv(x, small) h = Clip(a, zero, six) y = Conv(h, k2)"),
+    "clip_with_no_ceiling": (IMAGE, "a = Conv(x, k1) h = Clip(a, zero) y = Conv(h, k2)"),
     "into_depthwise": (IMAGE, "h = Conv(x, k1) y = Conv<group=4>(h, depthwise, v1)"),
     "into_multiplier": (IMAGE, "h = Conv(x, k1) y = Conv<group=4>(h, multiplier)"),
     "from_depthwise": (IMAGE, "h = Conv<group=4>(x, depthwise, v1) y = Conv(h, k1)"),
@@ -74,6 +73,11 @@ OPEN = {
     "graph_input": (IMAGE, "h = Relu(x) y = Conv(h, k1)"),
     "graph_output": (IMAGE, "y = Conv(x, k1) h = Relu(y) z = Conv(h, k2)"),
     "sigmoid": (IMAGE, "a = Conv(x, k1) h = Sigmoid(a) y = Conv(h, k2)"),
+    "relu6": (IMAGE, "a = Conv(x, k1) h = Clip(a, zero, six) y = Conv(h, k2)"),
+    "relu6_beside": (
+        IMAGE,
+        "h = Conv(x, k1) y = Conv(h, k2) a = Clip(h, zero, six) z = Conv(a, k3)",
+    ),
     "clip_from_one": (IMAGE, "a = Conv(x, k1) h = Clip(a, one, six) y = Conv(h, k2)"),
     "other_reader": (IMAGE, "h = Conv(x, k1) a = Conv(h, k2) y = Mul(a, h)"),
     "shared_weight": (IMAGE, "h = Conv(x, k1) y = Conv(h, k1)"),
@@ -149,11 +153,6 @@ def test_a_residual_group_has_each_layer_once_on_each_side():
     assert {value.name for value in group.tensors} == {"h", "a", "b"}
     assert sorted(layer.name for layer in group.sources) == ["Conv_0", "Conv_1"]
     assert sorted(layer.name for layer in group.sinks) == ["Conv_1", "Conv_2"]
-
-
-def test_a_group_knows_its_ceilings():
-    group = ChannelGroup.before(graph(*CLOSED["relu6"])[1])
-    assert {value.name: top for value, top in group.ceilings.items()} == {"h": 6}
 
 
 def test_a_layer_can_be_in_two_groups():
