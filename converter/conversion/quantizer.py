@@ -32,7 +32,7 @@ from onnxq.conversion.planning.generative import (
     spare_quiet_tokens,
     watch_tokens,
 )
-from onnxq.conversion.planning.half_precision import fused_biases, plan_half_precision
+from onnxq.conversion.planning.half_precision import half_kernels, plan_half_precision
 from onnxq.conversion.planning.layers import SENSITIVE_REASON, plan_layers, raise_layer
 from onnxq.conversion.planning.other_weights import plan_other_weights, wide_weights
 from onnxq.conversion.planning.revision import attribute_scales, fall_back_parts
@@ -287,7 +287,7 @@ class Quantizer:
         return blocklist
 
     def _cautious(self, quantized: Quantized) -> Mapping[str, str]:
-        kernels = {*quantized.plan.layers, *fused_biases(self.float_model, self.scheme)}
+        kernels = half_kernels(self.float_model, quantized.plan, self.scheme)
         between = [n for n in nodes_by_name(self.float_model) if n not in kernels]
         return dict.fromkeys(between, _CAUTION) | dict(quantized.blocklist)
 

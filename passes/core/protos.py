@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 import onnx
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import name_of, subgraphs_of, values_in
+from onnxq.passes.core.graph import name_of, opset_of, subgraphs_of, values_in
 from onnxq.passes.core.map_types import holds_map, to_proto
+from onnxq.passes.core.schemas import is_runtime_op, result_types
 
 # Shape inference reads smaller tensors, such as the target of a Reshape.
 INLINE_BYTES = 1024
@@ -62,7 +63,25 @@ def flaw_of(model: ir.Model) -> str | None:
 
 
 def infer_types(model: ir.Model) -> None:
-    """Fill in the types and shapes that ONNX can infer. Declared inputs and outputs stay."""
+    """Fill in the types and shapes that can be inferred. Declared inputs and outputs stay."""
+    _infer_with_onnx(model)
+    while _type_by_schemas(model):
+        _infer_with_onnx(model)
+
+
+def _type_by_schemas(model: ir.Model) -> bool:
+    """ONNX stops at the runtime's own operators. Tell whether any of those got a type."""
+    is_past = False
+    for node in model.graph.all_nodes():
+        untyped = [value for value in node.outputs if value.name and value.type is None]
+        if untyped and (is_past or is_runtime_op(node)):
+            found = result_types(node, opset_of(model))
+            for value in filter(found.__contains__, untyped):
+                value.type, is_past = ir.TensorType(found[value]), True
+    return is_past
+
+
+def _infer_with_onnx(model: ir.Model) -> None:
     proto = skeleton(model)
     # An output's declared sizes may be wrong, and must not spread to the tensors made from it.
     computed = {name for node in proto.graph.node for name in node.output}

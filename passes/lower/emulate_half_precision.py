@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass, retype
 from onnxq.passes.core.graph import inputs_of, is_op, subgraphs_of
-from onnxq.passes.core.schemas import has_one_float_type
+from onnxq.passes.core.schemas import is_runtime_op
 
 _FLOAT = ir.DataType.FLOAT
 
@@ -33,7 +33,7 @@ class EmulateHalfPrecision(Pass):
     def _computes_in_half(self, node: ir.Node) -> bool:
         values = [*inputs_of(node), *(value for value in node.outputs if value.name)]
         return (
-            (node.domain == "" or has_one_float_type(node))
+            (node.domain == "" or is_runtime_op(node))
             and any(value.dtype in self._dtypes for value in inputs_of(node))
             and all(isinstance(value.type, ir.TensorType) for value in values)
             and not is_op(node, "Cast", "CastLike", "BitCast")

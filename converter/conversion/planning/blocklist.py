@@ -39,9 +39,9 @@ _CENTERING_OPS = (
 )
 # The operands that are read as whole numbers or as positions.
 _POSITION_INPUTS = {
-    "Ceil": (0,), "Equal": (0, 1), "Floor": (0,), "GridSample": (1,), "MaxRoiPool": (1,),
-    "Mod": (0, 1), "OneHot": (0, 1), "Range": (0, 1, 2), "Resize": (1, 2), "RoiAlign": (1,),
-    "Round": (0,), "Upsample": (1,),
+    "Ceil": (0,), "CropAndResize": (1,), "Equal": (0, 1), "Floor": (0,), "GridSample": (1,),
+    "MaxRoiPool": (1,), "Mod": (0, 1), "OneHot": (0, 1), "Range": (0, 1, 2), "Resize": (1, 2),
+    "RoiAlign": (1,), "Round": (0,), "Upsample": (1,),
 }
 # fmt: on
 # The operands whose smallest values decide the result.

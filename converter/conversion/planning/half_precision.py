@@ -12,6 +12,7 @@ from onnxq.passes.core.graph import (
     computed_floats,
     fed_inputs,
     inputs_of,
+    is_contrib_op,
     is_float32,
     is_op,
     name_of,
@@ -21,6 +22,10 @@ from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import LayerPlan, Plan
 from onnxq.passes.core.schemas import retypable_slots
 from onnxq.targets.shapes import bias_add
+
+# CUDA has no float32 kernel for these, and no 16-bit one for those. Schemas say neither.
+_HALF_ONLY_OPS = ("GroupQueryAttention", "QMoE", "SparseAttention")
+_FLOAT32_ONLY_OPS = ("ConvTransposeWithDynamicPads", "GridSample")
 
 
 def plan_half_precision(
@@ -61,7 +66,8 @@ def plan_half_precision(
             if reason and any(map(is_float32, node.outputs)):
                 plan.float32[name] = reason
             continue
-        if not reason and not retypable_slots(node, opset_of(model), half.onnx_type):
+        slots = retypable_slots(node, opset_of(model), half.onnx_type)
+        if not reason and (not slots or is_contrib_op(node, *_FLOAT32_ONLY_OPS)):
             reason = f"the operator does not take {half.name} here"
         if reason:
             plan.float32[name] = reason
@@ -70,6 +76,12 @@ def plan_half_precision(
         elif not _follows_inputs(node) or _has_half_source(node, in_half):
             in_half.update(node.outputs)
             plan.half_nodes.append(name)
+
+
+def half_kernels(model: ir.Model, plan: Plan, scheme: Scheme) -> set[str]:
+    """Return the nodes that keep a 16-bit float when all that is between layers gives it up."""
+    nodes = (x for x in model.graph.all_nodes() if is_contrib_op(x, *_HALF_ONLY_OPS))
+    return {*plan.layers, *fused_biases(model, scheme), *map(name_of, nodes)}
 
 
 def fused_biases(model: ir.Model, scheme: Scheme) -> dict[str, str]:
