@@ -90,11 +90,66 @@ def test_each_format_is_read_whole_and_refused_when_cut(tmp_path, suffix):
         features(file, RAW)
 
 
-@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFF000])
+@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFF000, 0, 2048])
 def test_a_wav_that_was_written_to_a_pipe_is_whole(tmp_path, size):
     content = saved(file := tmp_path / "a.wav").read_bytes()
     file.write_bytes(content[:40] + size.to_bytes(4, "little") + content[44:])
     assert features(file, RAW).shape == (RATE,)
+
+
+def with_length(content, factor):
+    """Scale the length in the header of a FLAC or an MP3. For 0, take an MP3's header away."""
+    at = 22 if content.startswith(b"fLaC") else content.index(b"Xing") + 8
+    if at != 22 and not factor:
+        return content[content.index(content[:2], at) :]
+    length = int(factor * int.from_bytes(content[at : at + 4]))
+    return content[:at] + length.to_bytes(4) + content[at + 4 :]
+
+
+def loud_then_quiet(seconds, rate=RATE):
+    """The first frames of its MP3 are large, so a length that is guessed from them is short."""
+    sound = chord(seconds, rate)
+    sound[:rate] += np.random.default_rng(0).normal(0, 0.2, rate)
+    return sound
+
+
+@pytest.mark.parametrize("factor", [0, 0.3, 1000])
+@pytest.mark.parametrize(("suffix", "rate"), [("flac", RATE), ("mp3", RATE), ("mp3", 44100)])
+def test_a_clip_is_read_whole_whatever_length_its_header_has(tmp_path, capfd, suffix, rate, factor):
+    file = saved(tmp_path / f"a.{suffix}", loud_then_quiet(10, rate), rate)
+    clean = features(file, RAW)
+    file.write_bytes(b"ID3\4\0\0\0\0\1\0" + bytes(128) + with_length(file.read_bytes(), factor))
+    found = features(file, RAW)
+    # An MP3 with no header keeps the silence that its encoder added.
+    assert len(clean) == 10 * RATE <= len(found) <= 10.1 * RATE
+    assert np.square(found).sum() == pytest.approx(np.square(clean).sum(), rel=0.001)
+    assert not capfd.readouterr().err
+    with pytest.raises(onnxq.OnnxqError, match="over the limit of 2 s"):
+        features(file)
+
+
+@pytest.mark.parametrize("suffix", ["mp3", "ogg"])
+def test_joined_files_are_read_whole(tmp_path, suffix):
+    file = saved(tmp_path / f"a.{suffix}")
+    file.write_bytes(file.read_bytes() * 3)
+    assert len(features(file, RAW)) / RATE == pytest.approx(3, abs=0.3)
+    with pytest.raises(onnxq.OnnxqError, match="over the limit of 2 s"):
+        features(file)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3"])
+@pytest.mark.parametrize("tag", [b"TAG" + bytes(125), b"LIST\4\0\0\0INFO"])
+def test_a_tag_at_the_end_is_no_sound(tmp_path, suffix, tag):
+    clean = features(file := saved(tmp_path / f"a.{suffix}"), RAW)
+    file.write_bytes(file.read_bytes() + tag)
+    np.testing.assert_array_equal(features(file, RAW), clean)
+
+
+def test_a_long_clip_of_unknown_length_is_refused_before_its_end(tmp_path):
+    file = saved(tmp_path / "a.flac", loud_then_quiet(10))
+    file.write_bytes(with_length(file.read_bytes(), 0)[:-999])  # Decoding the end would fail.
+    with pytest.raises(onnxq.OnnxqError, match=r"a\.flac is over the limit of 2 s"):
+        features(file)
 
 
 def test_a_waveform_is_normalized_if_the_settings_say_so(tmp_path):
