@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from onnxq.generation.settings import Settings
-from onnxq.generation.whisper_languages import LANGUAGE_NAMES
+from onnxq.generation.whisper_languages import LANGUAGE_NAMES, OTHER_NAMES
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
@@ -53,25 +53,48 @@ class Greedy:
 
 
 def _whisper_opening(settings: Settings, tokenizer: Any) -> list[list[int]]:
-    """The language is detected, unless the settings name it."""
+    """As transformers starts: `language` or `task` sets all of `forced_decoder_ids` aside."""
     ids = {x.content: number for number, x in tokenizer.get_added_tokens_decoder().items()}
     languages = {token[2:-2]: ids[token] for token in ids if _LANGUAGE.fullmatch(token)}
-    forced = settings.pairs("forced_decoder_ids")
-    if name := settings.get("language"):
-        forced[1] = _language_named(str(name), languages, settings)
-    if (task := settings.get("task")) or forced.get(2) is None:
-        forced[2] = ids.get(f"<|{task or 'transcribe'}|>")
+    language, task = map(settings.of_generation, ("language", "task"))
+    forced = [] if language or task else _forced(settings)
     # The English-only models have these tokens too, at numbers one lower.
-    is_multilingual = settings.get("is_multilingual", ids.get("<|endoftext|>") != 50256)
-    language = [forced[1]] if forced.get(1) else [*languages.values()]
-    steps: list[Sequence[int | None]] = [language, [forced[2]]] if is_multilingual else []
-    steps.append([ids.get("<|notimestamps|>")])
-    return [known for step in steps if (known := [x for x in step if x is not None])]
+    if settings.get("is_multilingual", ids.get("<|endoftext|>") != 50256):
+        # Settings with no table of languages, such as onnxruntime-genai's, leave it to the caller.
+        if language or task or not (forced or settings.get("lang_to_id")):
+            if task not in (None, "transcribe", "translate"):
+                raise OnnxqError(
+                    f"{settings.where} has the task {task!r:.80}. Give transcribe or translate."
+                )
+            named = _language_named(language, languages, settings) if language else None
+            forced = [named, ids.get(f"<|{task or 'transcribe'}|>")]
+        first, *others = forced or [None]
+        steps = [[*languages.values()] if first is None else [first]]
+    else:
+        steps, others = [], forced
+    steps += [[token] for token in others if token is not None]
+    if (last := ids.get("<|notimestamps|>")) is not None and steps[-1:] != [[last]]:
+        steps.append([last])
+    return [step for step in steps if step]
 
 
-def _language_named(name: str, languages: Mapping[str, int], settings: Settings) -> int:
-    """Take a code or an English name. Whisper's tokens are in the order of `LANGUAGE_NAMES`."""
+def _forced(settings: Settings) -> list[int | None]:
+    """They count only if they start at the first step."""
+    forced = settings.pairs("forced_decoder_ids")
+    if next(iter(forced), None) != 1:
+        return []
+    if [*forced] != [*range(1, len(forced) + 1)]:
+        raise OnnxqError(
+            f"{settings.where} has forced_decoder_ids for the steps {[*forced]!r:.80}. Give one "
+            "for each step from 1, or set language and task instead."
+        )
+    return [*forced.values()]
+
+
+def _language_named(name: Any, languages: Mapping[str, int], settings: Settings) -> int:
+    """Take a code, a token or an English name. The tokens are in the order of `LANGUAGE_NAMES`."""
     by_name = dict(zip(LANGUAGE_NAMES, sorted(languages.values()), strict=False))
-    if (token := (by_name | dict(languages)).get(name.strip("<|>").lower())) is None:
+    word = str(name[0] if isinstance(name, list) and len(name) == 1 else name).strip("<|>").lower()
+    if (token := (by_name | dict(languages)).get(OTHER_NAMES.get(word, word))) is None:
         raise OnnxqError(f"{settings.where} has the language {name!r:.80}. Give a code such as en.")
     return token

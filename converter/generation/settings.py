@@ -17,8 +17,10 @@ class Settings:
         files = (file_in(root, name) for name in (GENAI_FILE, CONFIG_FILE, _GENERATION_FILE))
         self.files = [file for file in files if file]
         self._root, self._values = root, dict[str, Any]()
+        self._generation = dict[str, Any]()
         for file in self.files:
             found = read_object(file)
+            self._generation = found if file.name == _GENERATION_FILE else {}
             for section in ("model", "decoder", "text_config"):
                 inner = found.get(section)
                 found = inner | found if isinstance(inner, dict) else found
@@ -26,6 +28,10 @@ class Settings:
 
     def get(self, key: str, default: Any = None) -> Any:
         return self._values.get(key, default)
+
+    def of_generation(self, key: str) -> Any:
+        """Return a setting that transformers takes only from generation_config.json."""
+        return self._generation.get(key)
 
     def numbers(self, *keys: str) -> list[int]:
         """Return the first of these settings that is there: a whole number, or a list of them."""

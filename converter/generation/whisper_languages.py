@@ -13,3 +13,18 @@ _NAMES = """
     sundanese cantonese
 """
 LANGUAGE_NAMES = tuple(name.replace("_", " ") for name in _NAMES.split())
+OTHER_NAMES = {
+    "castilian": "es",
+    "flemish": "nl",
+    "haitian": "ht",
+    "letzeburgesch": "lb",
+    "mandarin": "zh",
+    "moldavian": "ro",
+    "moldovan": "ro",
+    "panjabi": "pa",
+    "pushto": "ps",
+    "sinhalese": "si",
+    "valencian": "ca",
+    "burmese": "my",
+}
+"""With their codes."""
