@@ -47,6 +47,8 @@ class Score(Figures):
     samples: int
     metrics: dict[str, float]
     """Against the labels, if they were asked for. A budget goes by the first."""
+    label_problem: str | None
+    """Why the labels do not fit the original, so that `metrics` cannot show what was lost."""
     noise: float
     """Rises with the harm done, even where too few answers change to show it."""
     changes: list[Change]
@@ -131,15 +133,17 @@ class ScoreMeter:
         elif self._rubric.is_synthetic or (is_blind and figures["verdict"] == "good"):
             figures["verdict"] = "unknown"
         noise = self._task.noise(self._tallies.totals) if self._tallies.rows else None
+        assumptions = self._task.assumption, self._labels.assumption() if self._labels else ""
         return Score(
             **figures,
             task=self._task.name,
-            assumption=self._task.assumption,
+            assumption="; ".join(filter(None, assumptions)),
             sqnr_db=_figure(min(ranks.values())),
             centered_sqnr_db=_figure(min(map(centered.__getitem__, telling))),
             outputs=errors,
             samples=self.samples,
             metrics=self._labels.result() if self._labels else {},
+            label_problem=(self._labels.doubt() or None) if self._labels else None,
             noise=sum(10 ** (-centered[name] / 10) for name in telling) if noise is None else noise,
             changes=self._changes,
             missing=[name for name in kinds if name not in errors],

@@ -46,6 +46,8 @@ class JobResult(Figures):
     original_perplexity: float | None = None
     wer: float | None = None
     original_wer: float | None = None
+    label_problem: str | None = None
+    """Why the labels of `eval_data` do not fit the original."""
 
     def metrics(self) -> dict[str, tuple[float, float]]:
         """Return each metric that was measured, of the original and of the result."""

@@ -50,4 +50,4 @@ def _evaluate(
     figures: Figures = {"samples": result.samples, "verified_on": "eval_data"}
     for key in (*METRICS, "latency_ms"):
         figures |= {key: getattr(after, key), f"original_{key}": getattr(before, key)}
-    return figures | after.figures()
+    return figures | after.figures() | {"label_problem": result.label_problem}

@@ -1,6 +1,6 @@
 """The boxes in one image: a detector's answer, or its labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnxq.passes.core.graph import Array
 
@@ -15,6 +15,8 @@ class Boxes:
     """1 for a label."""
     crowds: Array | None = None
     """Flags the labels that stand for many objects, which COCO's scoring ignores."""
+    layouts: dict[str, "Boxes"] = field(default_factory=dict)
+    """Every way to read a label file whose layout is open. These boxes are the first."""
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -1,6 +1,12 @@
-"""YOLO label files: a row for each object, with its class and then a box or a polygon."""
+"""YOLO label files: a row for each object, with its class and then a box or a polygon.
+
+Nothing in a row says whether its numbers are a polygon, or a box and key points. So a file is read
+in each layout that it could have, and the task takes the one that fits over the whole set.
+"""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,17 +23,19 @@ _MARGIN = 0.25
 
 def read_yolo(file: Location | None) -> Boxes:
     """Return boxes whose corners run from 0 to 1. An image with no file has no objects."""
-    rows = []
-    if file is not None:
-        text = read_bytes(file, "the label file", _MAX_BYTES).decode("utf-8-sig", "replace")
-        lines = enumerate(text.splitlines(), 1)
-        rows = [
-            _row(words, f"{shown(file)}, line {number}")
-            for number, line in lines
-            if (words := _words(line))
-        ]
-    table = np.array(rows, float).reshape(-1, 5)
-    return Boxes(table[:, 1:], table[:, 0].astype(np.int64), np.ones(len(table), np.float32))
+    tables: dict[str, list[list[float]]] = {layout: [] for layout in _LAYOUTS}
+    content = b"" if file is None else read_bytes(file, "the label file", _MAX_BYTES)
+    for number, line in enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1):
+        if words := _words(line):
+            rows = _rows(words, [*tables], f"{shown(file or '')}, line {number}")
+            tables = {layout: tables[layout] for layout in rows}
+            for layout, row in rows.items():
+                tables[layout].append(row)
+    layouts = {}
+    for layout, listed in tables.items():
+        table, scores = np.array(listed, float).reshape(-1, 5), np.ones(len(listed), np.float32)
+        layouts[layout] = Boxes(table[:, 1:], table[:, 0].astype(np.int64), scores)
+    return replace(next(iter(layouts.values())), layouts=layouts)
 
 
 def _words(line: str) -> list[str]:
@@ -38,10 +46,10 @@ def _words(line: str) -> list[str]:
     return re.findall(r"[^\s;|,]+", line)
 
 
-def _row(words: list[str], where: str) -> list[float]:
-    """Return the class and the corners."""
+def _rows(words: list[str], layouts: list[str], where: str) -> dict[str, list[float]]:
+    """Return the class and the corners, by each of `layouts` that the row could have."""
 
-    def refusal(problem: str) -> OnnxqError:
+    def refusal(problem: object) -> OnnxqError:
         return OnnxqError(
             f"{where}: {problem}. A YOLO row is a class number, then the centre's x and y, the "
             "width and the height, or else a polygon's points, all from 0 to 1: 3 0.5 0.5 0.2 0.1. "
@@ -54,16 +62,52 @@ def _row(words: list[str], where: str) -> list[float]:
         label, *numbers = map(float, words)
     except ValueError:
         raise refusal(f"{' '.join(words)!r:.80} is not a row of numbers") from None
-    if len(numbers) < 4 or len(numbers) % 2:
+    if len(numbers) < 4:
         raise refusal(f"there are {len(words)} values")
     if not (label.is_integer() and 0 <= label < _MAX_CLASS):
         raise refusal(f"the class is {words[0]:.20}")
-    if strays := [x for x in numbers if not -_MARGIN <= x <= 1 + _MARGIN]:
-        raise refusal(f"{strays[0]:g} is not a share of the image's side")
-    if len(numbers) > 4:
-        xs, ys = numbers[::2], numbers[1::2]
-        return [label, min(xs), min(ys), max(xs), max(ys)]
-    x, y, width, height = numbers
+    rows, problems = {}, []
+    for layout in layouts:
+        try:
+            rows[layout] = [label, *_LAYOUTS[layout](numbers)]
+        except ValueError as problem:
+            problems.append(problem)
+    if not rows:
+        raise refusal(problems[0])
+    return rows
+
+
+def _polygon(numbers: list[float]) -> list[float]:
+    """An oriented box is one too. A confidence may follow, and plain boxes lie among them."""
+    if len(numbers) < 6:
+        return _box_first(numbers)
+    points = _shares(numbers)[: len(numbers) // 2 * 2]
+    xs, ys = points[::2], points[1::2]
+    return [min(xs), min(ys), max(xs), max(ys)]
+
+
+def _box_first(numbers: list[float]) -> list[float]:
+    """A confidence may follow, or key points, which may lie anywhere. An angle is refused."""
+    x, y, width, height, *_ = _shares(numbers if len(numbers) < 6 else numbers[:4])
     if min(width, height) < 0:
-        raise refusal("the box has a negative size")
-    return [label, x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+        raise ValueError("the box has a negative size")
+    return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+
+
+def _confidence_first(numbers: list[float]) -> list[float]:
+    if len(numbers) != 5:
+        raise ValueError(f"there are {len(numbers) + 1} values")
+    return _box_first([*numbers[1:], numbers[0]])
+
+
+def _shares(numbers: list[float]) -> list[float]:
+    if strays := [x for x in numbers if not -_MARGIN <= x <= 1 + _MARGIN]:
+        raise ValueError(f"{strays[0]:g} is not a share of the image's side")
+    return numbers
+
+
+_LAYOUTS: dict[str, Callable[[list[float]], list[float]]] = {
+    "boxes or polygons": _polygon,
+    "boxes and then key points": _box_first,
+    "a confidence and then a box": _confidence_first,
+}

@@ -29,8 +29,8 @@ class AccuracyMeter:
         self._model_label = model_label
         self._first = self._in_five = 0
 
-    def add(self, scores: Array, labels: Array) -> None:
-        """Take [rows, classes] scores and the labels of those rows."""
+    def add(self, scores: Array, labels: Array) -> Array:
+        """Take [rows, classes] scores and the labels of those rows. Return their class numbers."""
         self.classes = scores.shape[1]
         wanted = self._class_numbers(labels, scores)[:, None]
         own = np.take_along_axis(scores, wanted, axis=1)
@@ -40,6 +40,7 @@ class AccuracyMeter:
         self._first += int(np.sum(places < 1))
         self._in_five += int(np.sum(places < 5))
         self.rows += len(scores)
+        return wanted[:, 0]
 
     def top1(self) -> float | None:
         return 100 * self._first / self.rows if self.rows else None

@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,35 +11,57 @@ import numpy as np
 from onnxq.data.boxes import Boxes
 from onnxq.io.process_state import diverted
 from onnxq.passes.core.graph import Array
+from onnxq.tasks.label_fit import REMEDY, Meetings, other_order
 from onnxq.tasks.overlap import overlaps
+from onnxq.tasks.task import LabelMeter
 
 _MOST_BOXES = 100
+_SURE_SCORE = 0.3
+_LEAST_MET = 1 / 3
 # COCO's 80 classes, by the ids up to 90 that its files and some models keep.
 _COCO_IDS = sorted({*range(1, 91)} - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 
 
-class AveragePrecision:
+class AveragePrecision(LabelMeter):
     def __init__(self) -> None:
         self._found: list[Boxes] = []
-        self._truths: list[Boxes] = []
-        self._meetings = Counter[tuple[int, int]]()
-        """How often a label of one class lies on the original's box of another."""
+        self._originals: list[Boxes] = []
+        self._labels: list[Boxes] = []
 
     def add(self, expected: Sequence[Boxes], actual: Sequence[Boxes], labels: Array) -> None:
         for original, found, truth in zip(expected, actual, labels, strict=False):
             if isinstance(truth, Boxes):
                 self._found.append(found.take(np.arange(len(found))[:_MOST_BOXES]))
-                self._truths.append(truth)
-                sure = original.take(original.scores >= 0.3)
-                label, box = np.nonzero(overlaps(truth.corners, sure.corners) >= 0.5)
-                self._meetings.update(zip(truth.classes[label], sure.classes[box], strict=True))
+                self._originals.append(original.take(np.arange(len(original))[:_MOST_BOXES]))
+                self._labels.append(truth)
+
+    def assumption(self) -> str:
+        layout = self._layout
+        is_usual = not layout or all(layout == next(iter(x.layouts)) for x in self._labels)
+        return "" if is_usual else f"the label files hold {layout}"
+
+    def doubt(self) -> str:
+        if not (labelled := sum(map(len, self._truths))):
+            return ""
+        if other := other_order(self._meetings, self._numbering):
+            return other
+        found = sum(self._meetings[pair] for pair in self._numbering.items())
+        sure = sum(int((x.scores >= _SURE_SCORE).sum()) for x in self._originals)
+        # The labels may cover only some classes, and the model may find only the large objects.
+        if found > _LEAST_MET * min(labelled, sure):
+            return ""
+        return (
+            f"The original finds {found:,} of the {labelled:,} labelled objects, with {sure:,} "
+            "boxes. A YOLO box is a centre and a size, and a COCO box a top left corner and a "
+            f"size. {REMEDY}"
+        )
 
     def result(self) -> dict[str, float]:
         if not any(map(len, self._truths)):
             return {}
         from pycocotools.cocoeval import COCOeval
 
-        truths = _entries(self._truths, self._numbering())
+        truths = _entries(self._truths, lambda x: self._numbering.get(x, -1 - x))
         classes = sorted({entry["category_id"] for entry in truths})
         with diverted("stdout", io.StringIO()):
             sets = (truths, _entries(self._found, int))
@@ -51,7 +74,37 @@ class AveragePrecision:
             {"map": 100 * float(precision[precision >= 0].mean())} if precision.max() >= 0 else {}
         )
 
-    def _numbering(self) -> Callable[[int], int]:
+    @cached_property
+    def _layout(self) -> str:
+        """Of those that every file could have, the one whose boxes lie best on the original's."""
+
+        def fit(layout: str) -> float:
+            pairs = zip(self._labels, self._originals, strict=True)
+            tables = ((overlaps(x.layouts[layout].corners, y.corners), y.scores) for x, y in pairs)
+            return sum((x * (x >= 0.5) * scores).max(1, initial=0).sum() for x, scores in tables)
+
+        first = self._labels[0].layouts if self._labels else {}
+        shared = [layout for layout in first if all(layout in x.layouts for x in self._labels)]
+        return max(shared, key=fit, default="")
+
+    @cached_property
+    def _truths(self) -> list[Boxes]:
+        return [labels.layouts.get(self._layout, labels) for labels in self._labels]
+
+    @cached_property
+    def _meetings(self) -> Meetings:
+        """Each label meets the box that lies best on it, of those that the original is sure of."""
+        meetings: Meetings = Counter()
+        for truth, original in zip(self._truths, self._originals, strict=True):
+            if len(sure := original.take(original.scores >= _SURE_SCORE)):
+                ious = overlaps(truth.corners, sure.corners)
+                met = ious.max(1) >= 0.5
+                labels, classes = truth.classes[met], sure.classes[ious.argmax(1)[met]]
+                meetings.update(zip(labels.tolist(), classes.tolist(), strict=True))
+        return meetings
+
+    @cached_property
+    def _numbering(self) -> dict[int, int]:
         """Models and files count classes from 0, from 1 or as COCO does. The original shows how."""
         used = sorted({int(x) for truth in self._truths for x in truth.classes})
         tables = [
@@ -63,8 +116,7 @@ class AveragePrecision:
                 for start in (0, 1)
             ),
         ]
-        best = max(tables, key=lambda table: sum(self._meetings[pair] for pair in table.items()))
-        return lambda number: best.get(number, -1 - number)
+        return max(tables, key=lambda table: sum(self._meetings[pair] for pair in table.items()))
 
 
 def _entries(images: list[Boxes], numbering: Callable[[int], int]) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Classifiers: one class for each sample."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,6 +10,7 @@ import numpy as np
 from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.accuracy import AccuracyMeter, class_scores
 from onnxq.tasks.embedding import looks_like_embedding
+from onnxq.tasks.label_fit import Meetings, doubt_about_classes
 from onnxq.tasks.probe import Probe, Run, as_rows, is_named_like
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
 
@@ -148,18 +150,26 @@ class Classification(Task):
         return ClassTable(best, np.ones(best.shape, bool) if real is None else real, scores, odds)
 
 
-class _Accuracy:
+class _Accuracy(LabelMeter):
     def __init__(self, model_label: str) -> None:
         self._meter = AccuracyMeter(model_label)
         self._hits = self._picks = 0
+        self._meetings: Meetings = Counter()
 
     def add(self, expected: Sequence[Classes], actual: Sequence[Classes], labels: Array) -> None:
-        assert isinstance(actual, ClassTable)
+        assert isinstance(expected, ClassTable) and isinstance(actual, ClassTable)
         if actual.scores is not None:
-            self._meter.add(actual.scores[:, 0], labels)
-        elif labels.size == len(actual):
+            labels = self._meter.add(actual.scores[:, 0], labels)
+        elif labels.size == len(actual) and labels.dtype.kind in "biuf":
             self._hits += int(np.sum(labels.ravel() == actual.best.ravel()))
             self._picks += len(actual)
+        else:
+            return
+        pairs = zip(labels.ravel().tolist(), expected.best.ravel().tolist(), strict=True)
+        self._meetings.update(pairs)
+
+    def doubt(self) -> str:
+        return doubt_about_classes(self._meetings)
 
     def result(self) -> dict[str, float]:
         top1 = 100 * self._hits / self._picks if self._picks else self._meter.top1()

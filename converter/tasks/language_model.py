@@ -99,7 +99,7 @@ class LanguageModel(Task):
         return Classes(answer.best, np.exp(answer.log_odds.max(1)))
 
 
-class _Perplexity:
+class _Perplexity(LabelMeter):
     """A text is its own label."""
 
     def __init__(self) -> None:

@@ -65,7 +65,7 @@ class OwnTask(Task):
         return _OwnMetric(self) if "metric" in self._names else None
 
 
-class _OwnMetric:
+class _OwnMetric(LabelMeter):
     def __init__(self, task: OwnTask) -> None:
         self._task = task
         self._answers: list[Any] = []

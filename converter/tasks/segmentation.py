@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+import onnx_ir as ir
 
-from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import Array, is_array
+from onnxq.passes.core.graph import Array, is_array, is_op, operand
+from onnxq.tasks.mean_iou import MOST_CLASSES, MeanIoU
 from onnxq.tasks.probe import Probe, Run, is_named_like
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
 
-_MOST_CLASSES = 256
 _LARGEST_STRIDE = 16
+_WHITE = 255
 # The share of all pixels at which a class counts half towards the verdict.
 _HALF_AREA = 0.002
 # Features come in multiples of this, which few sets of classes do.
@@ -26,10 +27,21 @@ class Segmentation(Task):
     units = "pixels"
     good, broken = 95.0, 70.0
 
-    def __init__(self, output: str, axis: int | None, cut: float) -> None:
-        """`axis` has the classes. With none, the output is a mask, or scores to `cut` in two."""
+    def __init__(self, probe: Probe, output: str, axis: int | None) -> None:
+        """`axis` has the classes. With none, the output is class numbers, or is cut in two."""
         super().__init__(output, assumption=f"{output} has a class for each pixel")
-        self._axis, self._cut = axis, cut
+        self._axis, self._cut, first = axis, None, probe.first.outputs[output]
+        self._classes: int | None = 2
+        if axis is not None:
+            self._classes = first.shape[axis]
+        elif probe.last_step(output) == "ArgMax":
+            self._classes = _choices_of(next(x for x in probe.trail(output) if is_op(x, "ArgMax")))
+        elif output in probe.floats:
+            self._cut = 0.5 if probe.is_unit(output) else 0.0
+        elif first.dtype == bool or np.unique(probe.values(output)).tolist() == [0, _WHITE]:
+            self._cut = 0.0
+        else:
+            self._classes = None
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
@@ -41,11 +53,10 @@ class Segmentation(Task):
             planes = {1: shape[2:], 3: shape[1:3]} if output.ndim == 4 else {1: shape[2:]}
             axes = [axis for axis in planes if image and _is_map_of(planes[axis], image[1:])]
             axis = min(axes or planes, key=shape.__getitem__)
-            if shape[axis] > _MOST_CLASSES:
+            if shape[axis] > MOST_CLASSES:
                 continue
             if is_named or (axes and image and _holds_classes(probe, name, shape[axis], image[0])):
-                cut = 0.5 if probe.is_unit(name) else 0.0
-                task = cls(name, axis if shape[axis] > 1 else None, cut)
+                task = cls(probe, name, axis if shape[axis] > 1 else None)
                 # Depth, flow and heat maps have these forms too.
                 is_sure = probe.last_step(name) in _SURE_OPS or is_named_like(name, "mask|seg")
                 task.is_guess = not (is_named or is_sure)
@@ -56,7 +67,7 @@ class Segmentation(Task):
         output = run.outputs[self.reads[0]]
         if self._axis is not None:
             return list(output.argmax(self._axis).astype(np.uint8))
-        masks = output > self._cut if output.dtype.kind == "f" else output
+        masks = output if self._cut is None else output > self._cut
         if masks.ndim == 4:
             masks = masks[:, 0] if masks.shape[1] == 1 else masks[..., 0]
         return list(masks.astype(np.uint8))
@@ -67,63 +78,34 @@ class Segmentation(Task):
         return np.array([np.tile(both, 2), np.concatenate([first + second - both, first])])
 
     def agreement(self, totals: Array) -> Array:
-        return balanced(shares(totals)[..., :_MOST_CLASSES], totals[..., 1, _MOST_CLASSES:], 0)
+        return balanced(shares(totals)[..., :MOST_CLASSES], totals[..., 1, MOST_CLASSES:], 0)
 
     def quality(self, totals: Array) -> Array:
-        areas = totals[..., 1, _MOST_CLASSES:]
+        areas = totals[..., 1, MOST_CLASSES:]
         half = _HALF_AREA * areas.sum(-1, keepdims=True)
-        return balanced(shares(totals)[..., :_MOST_CLASSES], areas, half)
+        return balanced(shares(totals)[..., :MOST_CLASSES], areas, half)
 
     def count(self, totals: Array) -> float:
-        return float(totals[1, _MOST_CLASSES:].sum())
+        return float(totals[1, MOST_CLASSES:].sum())
 
     def in_words(self, agreement: str, totals: Array) -> str:
-        classes = int(np.count_nonzero(totals[1, _MOST_CLASSES:]))
+        classes = int(np.count_nonzero(totals[1, MOST_CLASSES:]))
         return f"the masks of {classes} class{'es' * (classes > 1)} overlap by {agreement} mean IoU"
 
     def label_meter(self, model_label: str) -> LabelMeter:
-        return _MeanIoU()
-
-
-class _MeanIoU:
-    def __init__(self) -> None:
-        self._areas = np.zeros((3, _MOST_CLASSES))
-
-    def add(self, expected: Sequence[Array], actual: Sequence[Array], labels: Array) -> None:
-        if labels.dtype.kind == "O" or labels.ndim < 3:
-            return  # They are boxes, or the classes of whole images.
-        if labels.ndim == 4:  # One plane, or one for each class.
-            axis = 1 if labels.shape[1] < labels.shape[3] else 3
-            labels = labels.argmax(axis) if labels.shape[axis] > 1 else labels.squeeze(axis)
-        is_whole = labels.dtype.kind in "biuf" and (labels == np.round(labels)).all()
-        if not is_whole or labels.shape[:-2] != (len(actual),) or labels.max() >= _MOST_CLASSES:
-            raise OnnxqError(
-                f"The masks are {labels.dtype.name} {list(labels.shape)}. Give each pixel a class "
-                f"number under {_MOST_CLASSES - 1}, or {_MOST_CLASSES - 1} to ignore it."
-            )
-        for mask, truth in zip(actual, labels, strict=True):
-            counted = (truth >= 0) & (truth != _MOST_CLASSES - 1)
-            self._areas += _areas(truth[counted], resized(mask, truth.shape)[counted])
-
-    def result(self) -> dict[str, float]:
-        both, first, second = self._areas
-        unions = first + second - both
-        if not unions.any():
-            return {}
-        return {"miou": 100 * float(np.mean(both[unions > 0] / unions[unions > 0]))}
-
-
-def resized(mask: Array, shape: Sequence[int]) -> Array:
-    """Return the mask at another size, by the nearest pixel."""
-    sides = zip(mask.shape, shape, strict=True)
-    picks = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in sides)
-    return np.asarray(mask[np.ix_(*picks)])
+        return MeanIoU(self._classes)
 
 
 def _areas(first: Array, second: Array) -> Array:
     """Return each class's pixels in both masks, in the first and in the second."""
     parts = (first[first == second], first, second)
-    return np.array([np.bincount(x.ravel().astype(int), minlength=_MOST_CLASSES) for x in parts])
+    return np.array([np.bincount(x.ravel().astype(int), minlength=MOST_CLASSES) for x in parts])
+
+
+def _choices_of(argmax: ir.Node) -> int | None:
+    shape = operand(argmax, 0).shape
+    size = shape[argmax.attributes.get_int("axis", 0)] if shape else None
+    return size if isinstance(size, int) and size <= MOST_CLASSES else None
 
 
 def _is_map_of(plane: Sequence[int], image: Sequence[int]) -> bool:

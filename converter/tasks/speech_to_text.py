@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxq.data.waveforms import speech_library
 from onnxq.passes.core.graph import Array
+from onnxq.tasks.label_fit import LEAST_SKILL, REMEDY
 from onnxq.tasks.probe import Run
 from onnxq.tasks.task import LabelMeter, Task
 
@@ -46,19 +47,25 @@ class SpeechToText(Task):
         return _WordErrorRate()
 
 
-class _WordErrorRate:
+class _WordErrorRate(LabelMeter):
     def __init__(self) -> None:
-        self._errors = self._words = 0
+        self._errors = self._originals_errors = self._words = 0
 
     def add(self, expected: Sequence[str], actual: Sequence[str], labels: Array) -> None:
-        for label, transcript in zip(labels.ravel(), actual, strict=False):
+        for label, original, transcript in zip(labels.ravel(), expected, actual, strict=False):
             if isinstance(label, str):
                 errors, words = word_errors(label, transcript)
                 self._errors += errors
+                self._originals_errors += word_errors(label, original)[0]
                 self._words += words
 
     def result(self) -> dict[str, float]:
         return {"wer": 100 * self._errors / self._words} if self._words else {}
+
+    def doubt(self) -> str:
+        if not self._words or (rate := self._originals_errors / self._words) <= 1 - LEAST_SKILL:
+            return ""
+        return f"The original has a word error rate of {rate:.0%} on the transcripts. {REMEDY}"
 
 
 def word_errors(reference: str, transcript: str) -> tuple[int, int]:

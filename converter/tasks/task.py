@@ -1,7 +1,8 @@
 """What every task does: recognize a model, decode its outputs, and count what two agree on."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -10,14 +11,24 @@ from onnxq.tasks.probe import Probe, Run
 from onnxq.tasks.verdict import Verdict
 
 
-class LabelMeter(Protocol):
+class LabelMeter(ABC):
     """Scores a model's answers against labels."""
 
+    @abstractmethod
     def add(self, expected: Sequence[Any], actual: Sequence[Any], labels: Array) -> None:
         """Take one batch. `expected` are the original's answers, which show what labels mean."""
 
+    @abstractmethod
     def result(self) -> dict[str, float]:
         """Return the metrics in percent, the one that a budget goes by first."""
+
+    def assumption(self) -> str:
+        """Say how the labels were read, unless that is as they stand."""
+        return ""
+
+    def doubt(self) -> str:
+        """Say why the labels do not fit the original's answers, if they do not."""
+        return ""
 
 
 class Task:

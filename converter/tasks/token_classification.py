@@ -1,5 +1,6 @@
 """Taggers: one class for each token."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
@@ -8,6 +9,7 @@ from onnxq.passes.core.graph import Array
 from onnxq.tasks.accuracy import AccuracyMeter
 from onnxq.tasks.classification import SCORE_NAMES, SCORE_OPS, Classes, Classification, ClassTable
 from onnxq.tasks.embedding import looks_like_embedding
+from onnxq.tasks.label_fit import Meetings, doubt_about_classes
 from onnxq.tasks.probe import Probe, Run, is_named_like
 from onnxq.tasks.task import LabelMeter
 
@@ -39,12 +41,14 @@ class TokenClassification(Classification):
         return _TokenAccuracy(model_label)
 
 
-class _TokenAccuracy:
+class _TokenAccuracy(LabelMeter):
     def __init__(self, model_label: str) -> None:
         self._meter, self._model_label = AccuracyMeter(model_label), model_label
+        self._meetings: Meetings = Counter()
 
     def add(self, expected: Sequence[Classes], actual: Sequence[Classes], labels: Array) -> None:
-        assert isinstance(actual, ClassTable) and actual.scores is not None
+        assert isinstance(expected, ClassTable) and isinstance(actual, ClassTable)
+        assert actual.scores is not None
         rows, tokens = actual.best.shape
         if labels.size == rows and tokens > 1:
             return  # They are about whole texts.
@@ -56,7 +60,11 @@ class _TokenAccuracy:
             )
         labels = labels.reshape(rows, tokens)
         if (counted := (labels >= 0) & actual.real).any():
-            self._meter.add(actual.scores[counted], labels[counted])
+            tags = self._meter.add(actual.scores[counted], labels[counted])
+            self._meetings.update(zip(tags.tolist(), expected.best[counted].tolist(), strict=True))
+
+    def doubt(self) -> str:
+        return doubt_about_classes(self._meetings)
 
     def result(self) -> dict[str, float]:
         return {} if (top1 := self._meter.top1()) is None else {"top1": top1}

@@ -89,7 +89,7 @@ def test_labels_of_a_sideways_file_turn_with_it(root, orientation, undo):
         [5, 0, 10, 10]
     ]
     [mask] = annotated(root, fit="stretch", labels=root / "masks").labels
-    assert (mask[:10, 5:10] == -1).all() and (mask == -1).sum() == 50
+    assert (mask[:10, 5:10] == 255).all() and (mask == 255).sum() == 50
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import pytest
 from fixtures.detectors import FORMS, corners_of, laid_out, pictures, replaying, scene
 from fixtures.judged import judged
 from fixtures.models import parsed
+from PIL import Image
 
 import onnxq
 from onnxq.data.boxes import Boxes
@@ -157,3 +158,56 @@ def test_suppression_keeps_what_a_plain_loop_keeps(seed):
 
 def test_the_option_offers_every_layout():
     assert tuple(LAYOUTS) == LAYOUT_NAMES
+
+
+def _points(x, y, width, height):
+    return [(x + dx * width, y + dy * height) for dx, dy in ((0, -0.2), (0.1, 0), (-0.1, 0.2))]
+
+
+def _outline(x, y, width, height):
+    return [x - width / 2, y, x, y - height / 2, x + width / 2, y, x, y + height / 2]
+
+
+YOLO_ROWS = {
+    "boxes": lambda *box: box,
+    "confidence last": lambda *box: [*box, 0.9],
+    "confidence first": lambda *box: [0.9, *box],
+    "oriented": _outline,
+    "oriented, confidence": lambda *box: [*_outline(*box), 0.9],
+    "polygons among boxes": lambda *box: box if box[0] < 0.5 else [*_outline(*box), *box[:2]],
+    "one key point": lambda *box: [*box, *box[:2]],
+    "pose of two numbers": lambda *box: [*box, *np.ravel(_points(*box)), 0, 0],
+    "pose of three": lambda *box: [*box, *np.ravel([(*x, 2) for x in _points(*box)])],
+    "pose, all occluded": lambda *box: [*box, *np.ravel([(*x, 1) for x in _points(*box)[:2]])],
+}
+
+
+def yolo_set(root, row_of, numbering=int):
+    for folder in ("images", "labels"):
+        (root / folder).mkdir()
+    for number, sample in enumerate(labelled()):
+        picture, [truth] = sample["input"][0], sample["label"]
+        Image.fromarray(picture.transpose(1, 2, 0)).save(root / f"images/{number:02}.png")
+        starts, ends = np.hsplit(truth.corners / picture.shape[-1], 2)
+        boxes = zip(truth.classes, np.hstack([(starts + ends) / 2, ends - starts]), strict=True)
+        rows = (" ".join(map(str, [numbering(kind), *row_of(*box)])) for kind, box in boxes)
+        (root / f"labels/{number:02}.txt").write_text("\n".join(rows))
+    return root / "images"
+
+
+@pytest.mark.parametrize("form", YOLO_ROWS)
+def test_each_kind_of_yolo_row_gives_its_box(tmp_path, form):
+    score = judged(detector("yolov8"), detector("yolov8"), yolo_set(tmp_path, YOLO_ROWS[form]))
+    assert (score.metrics["map"], score.label_problem) == (pytest.approx(100), None)
+
+
+@pytest.mark.parametrize(
+    ("row_of", "numbering", "cause"),
+    [
+        (lambda x, y, w, h: [x - w / 2, y - h / 2, w, h], int, "a centre and a size"),
+        (YOLO_ROWS["boxes"], lambda kind: {0: 1, 1: 0}.get(kind, kind), "another order"),
+    ],
+)
+def test_boxes_that_the_original_does_not_fit_are_doubted(tmp_path, row_of, numbering, cause):
+    result = onnxq.eval(detector("yolov8"), data=yolo_set(tmp_path, row_of, numbering))
+    assert cause in result.label_problem

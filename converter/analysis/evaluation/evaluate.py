@@ -14,7 +14,6 @@ import onnx_ir as ir
 
 from onnxq.analysis.config import EvalConfig
 from onnxq.analysis.evaluation.result import Evaluation, ModelScore
-from onnxq.analysis.figures import ERROR_METRICS
 from onnxq.analysis.rubric import Answered, Rubric, first_answers
 from onnxq.analysis.score import Score, ScoreMeter
 from onnxq.analysis.scoring import outputs_of, sessions_for, worst_of
@@ -38,7 +37,6 @@ from onnxq.runtime.providers import CPU, short_name
 from onnxq.runtime.session import Runtime
 from onnxq.tasks.accuracy import class_scores
 from onnxq.tasks.metrics import WORST_DB
-from onnxq.tasks.probe import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +44,6 @@ logger = logging.getLogger(__name__)
 _TURN_S = 1.0
 _TURN_BYTES = 2**26
 _TURN_BATCHES = 256
-_ENOUGH_ROWS_TO_DOUBT = 20
-_LEAST_SOUND_METRIC = 5.0
 _USUAL_WINDOWS = 64
 
 
@@ -107,7 +103,7 @@ def evaluate(
     del loaded  # The sessions hold their own weights.
 
     scores = _score(runs, rubric, itertools.chain(earliest, answers))
-    _doubt_labels(runs[0].label, scores[0], timed, earliest[0][1])
+    _doubt_labels(runs[0].label, scores[0], timed)
     classes = None if chain else class_scores(runs[0].sessions[0].run(timed.feed))
     rows = timed.count + timed.padding if classes is None else len(classes)
     paces = paces_of([run.runners[0] for run in runs], timed.feed)
@@ -115,7 +111,8 @@ def evaluate(
         run.result(run.with_texts(score, runs[0]), pace, rows)
         for run, score, pace in zip(runs, scores, paces, strict=True)
     )
-    return Evaluation(tuple(figures), scores[0].samples, rows, short_name(runtime.provider))
+    provider = short_name(runtime.provider)
+    return Evaluation(tuple(figures), scores[0].samples, rows, provider, scores[0].label_problem)
 
 
 class _ModelRun:
@@ -260,27 +257,14 @@ def _take_turn(answers: Iterator[Answered]) -> list[Answered]:
     return turn
 
 
-def _doubt_labels(label: str, score: Score, batch: Batch, outputs: Outputs) -> None:
-    if not score.metrics:
-        if batch.labels is not None:
-            logger.warning(
-                "The labels are unused: %s is judged by the task %s, which has no metric for them.",
-                label,
-                score.task,
-            )
-        return
-    (metric, reached), *_ = score.metrics.items()
-    scores = class_scores(list(outputs.values()))
-    chance = _LEAST_SOUND_METRIC if scores is None else 100 / scores.shape[1]
-    is_share = metric not in ("metric", *ERROR_METRICS)
-    is_low = is_share and reached <= max(chance, _LEAST_SOUND_METRIC)
-    if is_low and score.samples >= _ENOUGH_ROWS_TO_DOUBT:
+def _doubt_labels(label: str, score: Score, batch: Batch) -> None:
+    if score.label_problem:
+        logger.warning("Check that the labels fit %s. %s", label, score.label_problem)
+    elif not score.metrics and batch.labels is not None:
         logger.warning(
-            "%s scores only %.1f%%. Check that the labels number its classes from 0, and that "
-            "samples are prepared as it expects. Class names are numbered in sorted order, so none "
-            "may be missing.",
+            "The labels are unused: %s is judged by the task %s, which has no metric for them.",
             label,
-            reached,
+            score.task,
         )
 
 

@@ -38,6 +38,8 @@ class Evaluation:
     batch_size: int
     """The rows in the batch that was timed."""
     provider: str = "CPU"
+    label_problem: str | None = None
+    """Why the labels do not fit the first model. Its rivals' metrics then say nothing."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"models": [asdict(model) for model in self.models]}

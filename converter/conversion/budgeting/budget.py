@@ -91,6 +91,11 @@ class Fold:
                 f"score them. The task is {baseline.task}. Pass labelled data, or use "
                 "--min-agreement or --min-sqnr, which need none."
             )
+        if baseline.label_problem:
+            raise OnnxqError(
+                f"--max-drop cannot be checked on these labels. {baseline.label_problem} Or use "
+                "--min-agreement, which needs none."
+            )
         self._baseline = next(iter(baseline.metrics.values()), None)
         if budget.metric:
             self._baseline = self._own_metric(scorer.answers)

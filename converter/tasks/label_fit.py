@@ -1,0 +1,63 @@
+"""Whether labels fit the original's answers. Those that do not cannot show what a model loses."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+Meetings = Counter[tuple[int, int]]
+"""How often a label falls on each of the original's classes, by (label, class)."""
+
+# Of the way from a guess's score to a perfect one. Models in use go a third of it or more.
+LEAST_SKILL = 0.1
+# On few samples a guess can be that lucky. More is then asked, but no more than a weak model has.
+_LEAST_DEVIATIONS, _CLEAR_SKILL = 2, 0.25
+# A rare class can be missed a few times by a sound model, which then scores as a guess does.
+_FEWEST_MISSES = 8
+# Any label meets some class once or twice, so a new number must gain more than that.
+_LUCKY_MEETINGS = 2
+_LEAST_GAIN = 0.1
+_SHIFTS = {1: "Add 1 to them", -1: "Subtract 1 from them"}
+
+REMEDY = "Check that they belong to these samples, and that those are prepared as it expects."
+
+
+def doubt_about_classes(meetings: Meetings) -> str:
+    """Return why labels that are taken for the model's class numbers do not fit it, if so."""
+    rows, labels, picks = meetings.total(), Counter[int](), Counter[int]()
+    for (label, pick), count in meetings.items():
+        labels[label] += count
+        picks[pick] += count
+    hits = {shift: sum(meetings[x, x + shift] for x in labels) for shift in (0, *_SHIFTS)}
+    if rows - hits[0] < min(_FEWEST_MISSES, max(rows / 2, 1)):
+        return ""
+    reached = f"The original has {hits[0]:,} of {rows:,} labels right"
+    shift = max(_SHIFTS, key=hits.__getitem__)
+    if len(labels) > 2 and hits[shift] > max(hits[0] + _LUCKY_MEETINGS, rows / 2):
+        return f"{reached}, and {hits[shift]:,} if they are off by one. {_SHIFTS[shift]}."
+    if other := other_order(meetings, {x: x for x in labels}):
+        return f"{other} Class names are numbered in sorted order, so none may be missing."
+    chance = sum(count * picks[label] for label, count in labels.items()) / rows
+    luck = _LEAST_DEVIATIONS * math.sqrt(chance * (1 - chance / rows))
+    room = rows - chance
+    if hits[0] - chance <= min(max(luck, LEAST_SKILL * room), _CLEAR_SKILL * room):
+        return f"{reached}, where guessing gets {chance:,.0f}. {REMEDY}"
+    return ""
+
+
+def other_order(meetings: Meetings, numbering: Mapping[int, int]) -> str:
+    """Say so if the labels fit clearly better in another order than `numbering` gives them."""
+    order, taken = dict[int, int](), set[int]()
+    for label, kind in sorted(meetings, key=lambda x: (-meetings[x], numbering.get(x[0]) != x[1])):
+        if label not in order and kind not in taken:
+            order[label] = kind
+            taken.add(kind)
+    moved = [(label, kind) for label, kind in order.items() if numbering.get(label) != kind]
+    before, after = (sum(meetings[pair] for pair in x.items()) for x in (numbering, order))
+    lucky = sum(min(meetings[pair], _LUCKY_MEETINGS) for pair in moved)
+    if after - before - lucky <= _LEAST_GAIN * meetings.total():
+        return ""
+    pairs = ", ".join(f"{label} is its class {kind}" for label, kind in moved[:3])
+    return (
+        f"The labels number the classes in another order than the original does: the label "
+        f"{pairs}. Number them as the model was trained."
+    )
