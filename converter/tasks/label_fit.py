@@ -54,7 +54,9 @@ def other_order(meetings: Meetings, numbering: Mapping[int, int]) -> str:
     moved = [(label, kind) for label, kind in order.items() if numbering.get(label) != kind]
     before, after = (sum(meetings[pair] for pair in x.items()) for x in (numbering, order))
     lucky = sum(min(meetings[pair], _LUCKY_MEETINGS) for pair in moved)
-    if after - before - lucky <= _LEAST_GAIN * meetings.total():
+    # Where one class is most of the labels, the others' order shows only among the misses.
+    most_misses = max((meetings.total() - before) / 2, _FEWEST_MISSES)
+    if after - before - lucky <= min(_LEAST_GAIN * meetings.total(), most_misses):
         return ""
     pairs = ", ".join(f"{label} is its class {kind}" for label, kind in moved[:3])
     return (

@@ -39,6 +39,11 @@ def test_a_gate_on_the_drop_passes_only_what_any_labels_would(project):
         assert project.statuses(set={"fail_over_drop": limit}) == {"m.int4_weight.onnx": status}
 
 
+def test_rare_tags_in_another_order_show_beside_a_common_one():
+    assert "1 is its class 2" in doubt_about_classes(Counter({(0, 0): 950, (1, 2): 30, (2, 1): 20}))
+    assert not doubt_about_classes(Counter({(0, 0): 950, (1, 1): 30, (2, 0): 20}))
+
+
 def doubted(classes, rows, accuracy, rarity=0.0):
     """Return how often the labels of a model that is otherwise guessing are doubted."""
     rng, count = np.random.default_rng(0), 0
