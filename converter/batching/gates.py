@@ -19,10 +19,10 @@ KEYS = tuple(key for key, _ in _GATES.values())
 def missed_gates(settings: Mapping[str, Any], job: JobResult) -> str | None:
     """Return how the job's figures fall short, if they do."""
     limits = Limits(**{limit: settings.get(key) for limit, (key, _) in _GATES.items()})
-    if job.label_problem and limits.max_drop is not None:
-        # Whatever the true labels are, top-1 falls by no more than the answers that changed.
-        if job.top1 is None or 100 - (job.agreement or 0) > limits.max_drop:
-            return f"fail_over_drop cannot be checked on eval_data's labels. {job.label_problem}"
+    # Whatever the true labels are, top-1 falls by no more than the answers that changed.
+    worst_drop = 100 - (0 if job.top1 is None else job.agreement or 0)
+    if job.label_problem and limits.max_drop is not None and worst_drop > limits.max_drop:
+        return f"fail_over_drop cannot be checked on eval_data's labels. {job.label_problem}"
     drop = next((drop_of(key, *pair) for key, pair in job.metrics().items()), None)
     misses = []
     for limit, figure in limits.missed(job, drop, job.top1).items():

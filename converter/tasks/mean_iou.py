@@ -14,6 +14,11 @@ from onnxq.tasks.task import LabelMeter
 
 MOST_CLASSES = 256
 _LARGEST_VALUE = 2**16 - 1
+_THUMBNAIL = (32, 32)
+_TURNS = (
+    *("as they are", "turned left", "turned by half", "turned right"),
+    *("transposed", "flipped upside down", "transposed and turned by half", "mirrored"),
+)
 
 
 class MeanIoU(LabelMeter):
@@ -23,6 +28,7 @@ class MeanIoU(LabelMeter):
         self._expected: Areas = defaultdict(partial(np.zeros, self._width))
         self._actual: Areas = defaultdict(partial(np.zeros, self._width))
         self._meetings: Meetings = Counter()
+        self._strays = np.zeros(len(_TURNS))
         self._most_tones = 0
         """The values beside 0 in one mask."""
 
@@ -46,6 +52,7 @@ class MeanIoU(LabelMeter):
             # A region meets the original's if their IoU is over a half, as in panoptic quality.
             met = np.argwhere(3 * table > table.sum(0) + table.sum(1, keepdims=True)).tolist()
             self._meetings.update((values[row], kind) for row, kind in met)
+            self._strays += _strays(truth, original)
             self._most_tones = max(self._most_tones, int(is_present[1:].sum()))
 
     def result(self) -> dict[str, float]:
@@ -59,6 +66,11 @@ class MeanIoU(LabelMeter):
     def doubt(self) -> str:
         if not (reading := self._reading) or not (table := reading.confusion(self._expected)).any():
             return ""
+        if 2 * self._strays.min() + _THUMBNAIL[0] < self._strays[0]:
+            return (
+                f"The masks fit the original's better when they are {_TURNS[self._strays.argmin()]}"
+                ". Save them as their images lie."
+            )
         guessed = np.outer(table.sum(1), table.sum(0)) / table.sum()
         reached, chance = (float(ious(x).mean()) for x in (table, guessed))
         if reached - chance >= LEAST_SKILL * (1 - chance):
@@ -86,6 +98,18 @@ def resized(mask: Array, shape: Sequence[int]) -> Array:
     sides = zip(mask.shape, shape, strict=True)
     picks = (((np.arange(new) + 0.5) * old / new).astype(int) for old, new in sides)
     return np.asarray(mask[np.ix_(*picks)])
+
+
+def _strays(truth: Array, answer: Array) -> Array:
+    """Count, for each of `_TURNS`, the pixels that are not of their region's commonest class."""
+    truth, answer = (resized(x, _THUMBNAIL).astype(np.intp) for x in (truth, answer))
+    values, regions = np.unique(truth, return_inverse=True)
+    regions, width = regions.reshape(_THUMBNAIL), int(answer.max()) + 1
+    counts = []
+    for turned in (np.rot90(x, turns) for x in (regions, regions.T) for turns in range(4)):
+        table = np.bincount((turned * width + answer).ravel(), minlength=len(values) * width)
+        counts.append(answer.size - table.reshape(-1, width).max(1).sum())
+    return np.array(counts)
 
 
 def _masks(labels: Array, rows: int) -> Array:

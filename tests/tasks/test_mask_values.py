@@ -155,7 +155,16 @@ def test_masks_that_cannot_be_told_are_refused(saved, classes, mask_of, message)
         onnxq.eval(segmenter(classes), data=saved(classes, mask_of))
 
 
-@pytest.mark.parametrize("mask_of", [np.zeros_like, lambda x: np.roll(x, 14, 0)])
-def test_masks_of_something_else_hold_no_budget(saved, mask_of):
-    with pytest.raises(onnxq.OnnxqError, match=r"--max-drop cannot be checked.*guessing gets"):
+@pytest.mark.parametrize(
+    ("mask_of", "cause"),
+    [
+        (np.zeros_like, "guessing gets"),
+        (lambda x: np.roll(x, 14, 0), "guessing gets"),
+        (np.transpose, "they are transposed[.]"),
+        (np.flipud, "they are flipped upside down"),
+        (np.rot90, "they are turned right"),
+    ],
+)
+def test_masks_of_something_else_hold_no_budget(saved, mask_of, cause):
+    with pytest.raises(onnxq.OnnxqError, match=f"--max-drop cannot be checked.*{cause}"):
         onnxq.convert(segmenter(5), precision="fp16", data=saved(5, mask_of), max_drop=1)
