@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from onnxq.analysis.inspection.result import Inspection, Port
 
 _MOST_NAMES = 3
-_STYLES = {"refused": "bold red", "slow": "yellow"}
+_STYLES = {"refused": "bold red", "wrong": "bold red", "slow": "yellow"}
 
 
 @click.command()
@@ -27,7 +27,7 @@ def inspect(model: Location, as_json: bool, **settings: Any) -> None:
     """Show a model's layers, sizes and cost, without running it.
 
     It ends with whether the model runs on each runtime. With --target it lists that one's
-    problems instead, and the exit status is 1 if it would refuse the model.
+    problems instead, and the exit status is 1 if it would refuse the model or answer wrongly.
 
     \b
     Examples:
@@ -46,7 +46,7 @@ def inspect(model: Location, as_json: bool, **settings: Any) -> None:
         _print_facts(result)
         console.say()
         (_print_problems if result.target else _print_runtimes)(result)
-    if result.is_refused:
+    if result.is_refused or result.answers_wrongly:
         sys.exit(1)
 
 

@@ -231,8 +231,7 @@ class Pipeline:
         plan.model = next((file.name for file in self._source.files), "")
         plan.fingerprint = self.fingerprint
         plan.settings = recorded_settings(scheme, plan, self.sampler.record)
-        if not scheme.target.is_onnx_runtime:
-            warnings += check_rules(self.original.model, self.original.label, model, scheme.target)
+        warnings += check_rules(self.original.model, self.original.label, model, scheme.target)
         speed = speed_of(model, plan, scorer) if is_last else Speed()
         evidence = Evidence.of(score, speed, verified_on, self.runtime.provider)
         if verified_on == "synthetic" and not self.data.is_empty and is_last:

@@ -22,7 +22,6 @@ from onnxq.passes.lower.plain_products import PlainProducts, has_packed_kernel
 from onnxq.passes.lower.prune_rows import PruneRows
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
 from onnxq.passes.lower.shape_biases import ShapeBiases
-from onnxq.passes.lower.shield_float_layers import ShieldFloatLayers
 from onnxq.targets.rates import Rates, Work
 from onnxq.targets.target import PRODUCTS, Target, words
 
@@ -65,7 +64,6 @@ def _lowering(plan: Plan) -> list[Pass]:
         IntegerOperands(plan.integer_nodes),
         QuantizeBiases(),
         ShapeBiases(shaped),
-        ShieldFloatLayers(),
         GuardFusions(),
         JoinProducts(packed if plan.decodes else ()),
     ]
@@ -96,6 +94,7 @@ TARGET = Target(
     title="ONNX Runtime's CPU provider",
     provider="CPU",
     lowering=_lowering,
+    has_ort_optimizer=True,
     wanted_opset=_wanted_opset,
     fp16_fallbacks=words("fp8 fp8_weight"),
     # Zero points cost MatMulNBits a tenth of its time for one token.

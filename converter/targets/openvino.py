@@ -1,13 +1,14 @@
 """Intel's OpenVINO. It picks the type of float nodes for each device, so they stay float32."""
 
 from onnxq.passes.lower.fold_recurrent_weights import FoldRecurrentWeights
+from onnxq.passes.lower.guard_fusions import GuardFusions
 from onnxq.targets.target import FNUZ_TYPES, Target, words
 
 TARGET = Target(
     name="openvino",
     title="OpenVINO",
     provider="OpenVINO",
-    lowering=lambda _: [FoldRecurrentWeights()],
+    lowering=lambda _: [FoldRecurrentWeights(), GuardFusions()],
     refused_ops=words("""
         Bernoulli BitCast CausalConvWithState CumProd DequantizePacked Det Expm1 GeGLU
         GroupedMatMul ImageDecoder LinearAttention Log1p LogCumSumExp MelWeightMatrix Optional

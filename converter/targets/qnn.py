@@ -3,6 +3,7 @@
 The operators and their limits are those that its simulator ran with no fallback to the CPU.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +16,7 @@ from onnxq.passes.core.graph import (
     is_constant,
     is_float,
     is_op,
+    maker_of,
     operand,
     rank_of,
     scalar_of,
@@ -22,7 +24,7 @@ from onnxq.passes.core.graph import (
     static_shape,
     stored_input,
 )
-from onnxq.passes.core.layers import kernel_output
+from onnxq.passes.core.layers import LAYER_OPS, kernel_output
 from onnxq.passes.core.operands import BIASED_OPS, rounded_operands
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import PRECISIONS
@@ -39,7 +41,7 @@ from onnxq.passes.simplify.fuse_layer_norm import FuseLayerNorm
 from onnxq.passes.simplify.matmul_to_gemm import MatMulToGemm
 from onnxq.passes.simplify.pad_with_zeros import PadWithZeros
 from onnxq.passes.simplify.pair_operands import PairOperands
-from onnxq.passes.simplify.pick_nearest import PickNearest
+from onnxq.passes.simplify.pick_nearest import PickNearest, nearest_picks
 from onnxq.passes.simplify.split_batch_norm import SplitBatchNorm
 from onnxq.passes.simplify.split_clips import SplitClips
 from onnxq.passes.simplify.widen_booleans import WidenBooleans
@@ -72,6 +74,14 @@ _OF_FIVE_AXES = words("""
 """)
 _WITHOUT_BOOLEANS = words("Equal Gather GatherElements GatherND Slice Split")
 _OTHER_TYPES = (_T.DOUBLE, _T.FLOAT16, _T.BFLOAT16, _T.STRING)
+# How a nearest Resize rounds in each system of coordinates, whatever its `nearest_mode`.
+_NEAREST_MODES = {
+    "align_corners": "round_prefer_ceil",
+    "asymmetric": "floor",
+    "half_pixel": "round_prefer_ceil",
+    "pytorch_half_pixel": "round_prefer_floor",
+}
+_CLIP_FUSING_OPS = ("Add", "Mul", "Sub", *LAYER_OPS)
 # Once the inputs are static, ONNX Runtime computes these as it loads the model.
 _FOLDED_OPS = words("Constant ConstantOfShape Mod Range Shape Size")
 
@@ -92,16 +102,75 @@ def _lack(node: ir.Node) -> str:
         "of booleans": dtype == _T.BOOL and op in ("Pad", *_WITHOUT_BOOLEANS),
         "with dilations": is_dilated and not is_flat_conv,
         "in groups": is_grouped and not is_flat_conv,
-        "with a partial last window": op == "AveragePool" and _has_partial_window(node),
         "with indices": op == "MaxPool" and len(node.outputs) > 1,
         "by a weight, of 5 axes": op == "MatMul" and rank == 5 and rank_of(operand(node, 1)) == 2,
         "over several axes": op == "LayerNormalization" and axis not in (-1, rank - 1),
         "of an empty tensor": any(0 in (x.shape or ()) for x in rounded_operands(node).values()),
         "in reverse": op == "CumSum" and settings.get_int("reverse"),
         "by the 1-norm": op == "LpNormalization" and settings.get_int("p") == 1,
-        "that crops, filters or gives no whole size": op == "Resize" and _resizes_oddly(node),
+        "that crops or filters": op == "Resize" and _resizes_oddly(node),
+        "of 16 bits": op == "LRN" and _grid_of(operand(node, 0)) == _T.UINT16,
     }
     return next((f"{op} {form}" for form, is_found in forms.items() if is_found), "")
+
+
+def _misread_form(node: ir.Node) -> str:
+    """Return what the NPU gets wrong on any grid, and no pass rewrites."""
+    if is_op(node, "AveragePool") and _has_partial_window(node):
+        return "AveragePool with a partial last window"
+    is_fractional = is_op(node, "Resize") and _is_fractional(node)
+    return "Resize whose scales give no whole size" if is_fractional else ""
+
+
+def _misreadings(node: ir.Node) -> Iterator[str]:
+    """Yield what the simulator runs with no error, and gets wrong."""
+    if not node.inputs or not node.inputs[0] or not (grid := _grid_of(source := operand(node, 0))):
+        return
+    if form := _misread_form(node):
+        yield f"misreads any {form}"
+    elif is_op(node, "Resize") and _picks_otherwise(node):
+        yield "ignores the nearest_mode of a Resize"
+    elif is_op(node, "Pad") and (fill := scalar_of(input_at(node, 2))) is not None:
+        low, high = _range_of(maker_of(source))
+        if math.isfinite(fill) and not low <= fill <= high:
+            yield "cannot pad with a number outside the input's range"
+    elif is_op(node, "Clip") and grid == _T.UINT16 and _is_ignored(node):
+        yield "ignores a 16-bit Clip behind arithmetic, and trusts the result's range"
+    elif is_op(node, "CumSum") and grid == _T.UINT8 and not _is_along_rows(node):
+        yield "misreads an 8-bit CumSum on any axis but the last"
+
+
+def _is_along_rows(total: ir.Node) -> bool:
+    return scalar_of(operand(total, 1)) in (-1, (rank_of(operand(total, 0)) or 0) - 1)
+
+
+def _picks_otherwise(resize: ir.Node) -> bool:
+    system = resize.attributes.get_string("coordinate_transformation_mode", "half_pixel")
+    own, taken = nearest_picks(resize), nearest_picks(resize, _NEAREST_MODES.get(system))
+    return not all(np.array_equal(own[axis], taken[axis]) for axis in own)
+
+
+def _is_ignored(clip: ir.Node) -> bool:
+    value, quantizer = operand(clip, 0), sole_consumer(clip.outputs[0])
+    for op_types in (["DequantizeLinear"], ["QuantizeLinear"], _CLIP_FUSING_OPS):
+        if not (sole_consumer(value) and is_op(maker := value.producer(), *op_types)):
+            return False
+        value = operand(maker, 0)
+    if not is_op(quantizer, "QuantizeLinear"):
+        return False
+    (low, high), step = _range_of(quantizer), scalar_of(operand(quantizer, 1)) or 0
+    least, most = (scalar_of(input_at(clip, index)) for index in (1, 2))
+    return (least is not None and low + 2 * step < least) or (
+        most is not None and high - 2 * step > most
+    )
+
+
+def _range_of(node: ir.Node) -> tuple[float, float]:
+    """Return what rounds to the grid of a QuantizeLinear or a DequantizeLinear."""
+    scale, zero = scalar_of(operand(node, 1)), input_at(node, 2)
+    if scale is None or zero is None or zero.dtype is None or (offset := scalar_of(zero)) is None:
+        return -math.inf, math.inf
+    return (zero.dtype.min - offset - 0.5) * scale, (zero.dtype.max - offset + 0.5) * scale
 
 
 def _has_partial_window(pool: ir.Node) -> bool:
@@ -114,10 +183,15 @@ def _has_partial_window(pool: ir.Node) -> bool:
 
 
 def _resizes_oddly(node: ir.Node) -> bool:
+    mode = node.attributes.get_string("coordinate_transformation_mode")
+    is_filtered = bool(node.attributes.get_int("antialias"))
+    return is_filtered or mode in ("half_pixel_symmetric", "tf_crop_and_resize")
+
+
+def _is_fractional(node: ir.Node) -> bool:
     settings, sizes, scales = node.attributes, static_shape(node.inputs[0]), stored_input(node, 2)
-    mode = settings.get_string("coordinate_transformation_mode")
-    if settings.get_int("antialias") or mode in ("half_pixel_symmetric", "tf_crop_and_resize"):
-        return True
+    if settings.get_string("coordinate_transformation_mode") == "align_corners":
+        return False  # It takes no account of the scales.
     if sizes is None or scales is None or not scales.size:
         return False
     exact = np.take(sizes, settings.get_ints("axes") or range(len(sizes))) * scales
@@ -134,7 +208,7 @@ def _is_strided_view(node: ir.Node) -> bool:
 
 
 def _obstacle(node: ir.Node, precision: str) -> str:
-    if lack := node.op_type if node.domain else _lack(node):
+    if lack := node.op_type if node.domain else _lack(node) or _misread_form(node):
         return f"{_TITLE} has no {lack}"
     if _is_strided_view(node):
         return f"{_TITLE} aborts on the Gather of as_strided"
@@ -192,6 +266,8 @@ def _breaches(node: ir.Node) -> Iterator[Breach]:
         faults.append(f"has no {lack}")
     elif node.op_type not in _FOLDED_OPS and not _is_quantized(node):
         faults.append("needs every operator quantized")
+    else:
+        yield from (Breach(f"{_TITLE} {x}. {_REMEDY}", "wrong") for x in _misreadings(node))
     yield from (Breach(f"{_TITLE} {fault}. {_REMEDY}", falls_back=True) for fault in faults)
 
 

@@ -21,7 +21,8 @@ def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-Severity = Literal["refused", "slow"]
+Severity = Literal["refused", "wrong", "slow"]
+"""`wrong` is for what the runtime runs with no error, and answers wrongly."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ class Target:
     rules: Sequence[Callable[[ir.Node], Iterable[Breach]]] = ()
     """Those of its own, beyond what the fields here say."""
     file_rules: Sequence[Callable[[ir.Model], Iterable[Breach]]] = ()
+    has_ort_optimizer: bool = False
+    """Whether ONNX Runtime's default optimizations run first, with all their hazards."""
     lacking_precisions: Mapping[str, str] = field(default_factory=dict)
     """Why `convert` writes none of these for it."""
     obstacle: Callable[[ir.Node, str], str] = lambda *_: ""

@@ -17,6 +17,7 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import is_layer
 from onnxq.passes.lower.fold_casts import FoldCasts
+from onnxq.passes.lower.guard_fusions import GuardFusions
 from onnxq.passes.simplify.bound_masks import BoundMasks
 from onnxq.targets.target import FNUZ_TYPES, PRODUCTS, Breach, Target, Worthwhile, words
 
@@ -142,7 +143,7 @@ TARGET = Target(
     provider="Tensorrt",
     # A mask that stayed float32 would put two Casts into each attention.
     preparation=lambda: [BoundMasks(for_half=True)],
-    lowering=lambda _: [FoldCasts()],
+    lowering=lambda _: [FoldCasts(), GuardFusions()],
     # It is strongly typed: what a file leaves float32 runs in float32.
     fp16_fallbacks=words("fp8 fp8_weight int8 int8_weight int4_weight"),
     formats={"uint8": "int8", "int4": "int4_symmetric"},

@@ -36,7 +36,6 @@ from onnxq.passes.lower.prune_rows import PruneRows
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
 from onnxq.passes.lower.replace_sums import ReplaceSums
 from onnxq.passes.lower.shape_biases import ShapeBiases
-from onnxq.passes.lower.shield_float_layers import ShieldFloatLayers
 from onnxq.passes.lower.state_kernels import StateKernels
 from onnxq.passes.lower.widen_int4 import WidenInt4
 from onnxq.targets import cpu
@@ -100,7 +99,6 @@ def _lowering(plan: Plan) -> list[Pass]:
         IntegerOperands(plan.integer_nodes),
         QuantizeBiases(),
         ShapeBiases(shaped),
-        ShieldFloatLayers(),
         GuardFusions(),
         ReplaceSums(),
     ]
@@ -222,6 +220,7 @@ TARGET = Target(
     provider="WebGpu",
     preparation=lambda: [ReplaceSums(), StateKernels()],
     lowering=_lowering,
+    has_ort_optimizer=True,
     fastest_opset=_NEWEST_GPU_OPSET,
     rules=[_build_rule, _placement_rule],
     file_rules=[_file_rule],

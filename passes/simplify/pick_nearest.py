@@ -32,12 +32,12 @@ _PLAIN = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor
 class PickNearest(Pass):
     def edit(self, editor: Editor) -> None:
         for node in editor.nodes():
-            if is_op(node, "Resize") and (picks := _picks(node)):
+            if is_op(node, "Resize") and (picks := nearest_picks(node)):
                 _rewrite(editor, node, picks)
 
 
-def _picks(node: ir.Node) -> dict[int, Array]:
-    """Return, for each axis that changes, the place that each value comes from."""
+def nearest_picks(node: ir.Node, mode: str | None = None) -> dict[int, Array]:
+    """Return each value's source on each axis that changes, by its own or this `nearest_mode`."""
     before, after = static_shape(node.inputs[0]), static_shape(node.outputs[0])
     settings = node.attributes
     locate = _COORDINATES.get(settings.get_string("coordinate_transformation_mode", "half_pixel"))
@@ -46,7 +46,7 @@ def _picks(node: ir.Node) -> dict[int, Array]:
     scales = np.divide(after, before, dtype=np.float32)
     if (given := stored_input(node, 2)) is not None and given.size:
         scales[list(settings.get_ints("axes") or range(len(before)))] = given
-    rounding = _ROUNDINGS[settings.get_string("nearest_mode", "round_prefer_floor")]
+    rounding = _ROUNDINGS[mode or settings.get_string("nearest_mode", "round_prefer_floor")]
     return {
         axis: rounding(locate(np.arange(new, dtype=np.float32), scales[axis], old, new))
         .clip(0, old - 1)

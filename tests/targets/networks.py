@@ -20,6 +20,20 @@ def residual_network():
     return parsed(text, bias=(24,), head_b=(10,), **weights), normal_feeds(32, x=(1, 3, 6, 6))
 
 
+def plain_network():
+    """Each layer has a bias and one reader, so that a runtime can fuse all of them."""
+    text = """g (float[1,24,8,8] x) => (float[1,24] y) {
+        a = Conv(x, first_w, bias)  r = Relu(a)  p = MaxPool <kernel_shape = [2,2]> (r)
+        b = Conv(p, second_w, bias)  c = Clip(b, zero, six)  d = Conv(c, third_w, bias)
+        e = Conv(d, fourth_w, bias)  m = GlobalAveragePool(e)  f = Flatten(m)
+        g = Gemm(f, hidden_w, bias)  u = Relu(g)  y = Gemm(u, head_w, bias)
+    }"""
+    weights = dict.fromkeys(("first_w", "second_w", "third_w", "fourth_w"), (24, 24, 1, 1))
+    weights |= {"hidden_w": (24, 24), "head_w": (24, 24), "bias": (24,)}
+    weights |= {"zero": np.array(0, np.float32), "six": np.array(6, np.float32)}
+    return parsed(text, **weights), normal_feeds(32, x=(1, 24, 8, 8))
+
+
 def transformer():
     """An embedding table, attention and a feed-forward block, on any number of tokens."""
     text = """g (int64[1,T] ids) => (float[1,T,64] y) {

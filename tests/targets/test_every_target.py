@@ -8,7 +8,7 @@ import onnx_ir as ir
 import pytest
 from graphs.judging import MIN_SQNR_DB, parsed, worst_sqnr
 from graphs.random_graphs import random_case
-from targets.networks import residual_network, transformer
+from targets.networks import plain_network, residual_network, transformer
 
 import onnxq
 from onnxq.conversion.advice import cautions
@@ -49,8 +49,31 @@ def test_a_random_graph_is_converted_to_what_the_target_takes(seed, target):
     taken = [name for name in QUANTIZED if name not in target_named(target).lacking_precisions]
     precision = taken[(seed + len(target)) % len(taken)]
     result, _ = check_accepted(model, feeds, target, precision)
-    # Only the CPU's files are guarded against ONNX Runtime's fusions.
-    assert worst_sqnr(model, result.model, feeds[-8:], target == "cpu") >= MIN_SQNR_DB[precision]
+    assert worst_sqnr(model, result.model, feeds[-8:]) >= MIN_SQNR_DB[precision]
+    assert onnxq.inspect(result.model).runtimes[0].status == "runs"
+
+
+def _pairs():
+    for name in TARGETS:
+        lacking = {"fp32", "bf16", *target_named(name).lacking_precisions}
+        for precision in (x for x in PRECISIONS if x not in lacking):
+            if (name, precision) != ("tensorrt", "w8a16"):
+                marks = () if precision == "fp8" else pytest.mark.sweep
+                yield pytest.param(name, precision, marks=marks)
+
+
+@pytest.mark.parametrize(("target", "precision"), list(_pairs()))
+@pytest.mark.parametrize("network", [residual_network, transformer, plain_network])
+def test_every_file_is_right_in_a_default_session(network, target, precision):
+    model, feeds = network()
+    shape = {name: x.shape for name, x in feeds[0].items()}
+    flags = {"precision": precision, "target": target, "shape": shape, "gptq": False}
+    converted = onnxq.convert(model, data=feeds[:-8], **flags).model
+    as_written, default = (worst_sqnr(model, converted, feeds[-8:], x) for x in (False, True))
+    # MatMulNBits rounds its input to 8 bits, which leaves about 35 dB.
+    assert default > max(min(as_written - 3, 30), MIN_SQNR_DB[precision])
+    fits = {fit.target: fit.status for fit in onnxq.inspect(converted).runtimes}
+    assert fits["cpu"] == "runs" and fits[target].startswith("runs")
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -2,11 +2,19 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 from fixtures.digits import DIGITS, pixels, sqnr_db
 from fixtures.openvino import compiled, layer_types
 from graphs.judging import MIN_SQNR_DB, normal_feeds, parsed, session
-from targets.networks import residual_network, roundings, stored, transformer, wide_layers
+from targets.networks import (
+    plain_network,
+    residual_network,
+    roundings,
+    stored,
+    transformer,
+    wide_layers,
+)
 
 import onnxq
 
@@ -121,3 +129,26 @@ def test_a_recurrent_layer_compiles_beside_an_integer_one(op, gates):
     model = parsed(text, w=(1, gates * 32, 32), r=(1, gates * 32, 32), v=(32, 32))
     result, _ = check_on_openvino(model, normal_feeds(24, x=(4, 2, 32)), "int8")
     assert result.size_bytes < 0.4 * model.ByteSize()
+
+
+def test_onnx_runtimes_guards_cost_no_kernel():
+    model, feeds = plain_network()
+    flags = {"precision": "fp8", "target": "openvino", "data": feeds, "gptq": False}
+    guarded = onnxq.convert(model, **flags).model
+    assert "Sum" in {node.op_type for node in guarded.graph.node}
+    plain = ir.from_proto(guarded)
+    for guard in [node for node in plain.graph if node.op_type == "Sum"]:
+        guard.outputs[0].replace_all_uses_with(guard.inputs[0])
+        plain.graph.remove(guard, safe=True)
+    first, second = map(compiled, (guarded, ir.to_proto(plain)))
+    kernels = (x.get_runtime_model().get_ordered_ops() for x in (first, second))
+    assert len({tuple(x.get_rt_info()["layerType"].astype(str) for x in k) for k in kernels}) == 1
+    np.testing.assert_array_equal(first(feeds[0])[0], second(feeds[0])[0])
+
+
+def test_what_inspect_calls_wrong_is_misread():
+    model = one_layer("MatMul(x, w)", (4, 18), (18, 8))
+    odd = onnxq.convert(model, precision="int4_weight", block_size=9, max_opset=21).model
+    assert onnxq.inspect(odd, target="openvino").answers_wrongly
+    [feed] = normal_feeds(1, x=(4, 18))
+    assert sqnr_db(session(odd).run(None, feed)[0], compiled(odd)(feed)[0]) < 10

@@ -400,3 +400,44 @@ def test_inspect_finds_each_breach(nodes, message, status):
     model = parsed(f"g (float[2,2] x) => (float[2,2] y) {{{nodes}}}", 21, **constants)
     assert any(message in x.message for x in onnxq.inspect(model, target="qnn").problems)
     assert {x.target: x.status for x in onnxq.inspect(model).runtimes}["qnn"] == status
+
+
+_NEAREST = 'Resize <coordinate_transformation_mode = "{}", nearest_mode = "{}"> (a, , {})'
+_SUMMED = "s = Add(a, a)  " + rounded("s", "b")
+# The nodes, the grid, and whether the simulator is wrong.
+FORMS = [
+    ("h = " + _NEAREST.format("half_pixel", "floor", "twice"), "narrow", True),
+    ("h = " + _NEAREST.format("half_pixel", "round_prefer_floor", "twice"), "narrow", False),
+    ("h = " + _NEAREST.format("asymmetric", "floor", "fraction"), "narrow", True),
+    ("h = " + _NEAREST.format("align_corners", "ceil", "twice"), "narrow", True),
+    ('h = Resize <mode = "linear"> (a, , fraction)', "narrow", True),
+    ("h = AveragePool <kernel_shape = [3,3], strides = [2,2], ceil_mode = 1> (a)", "narrow", True),
+    ("h = Pad(a, pads, one)", "narrow", False),
+    ("h = Pad(a, pads, nine)", "narrow", True),
+    ("h = CumSum(a, first)", "narrow", True),
+    ("h = CumSum(a, last)", "narrow", False),
+    ("h = CumSum(a, first)", "wide", False),
+    (_SUMMED + "h = Clip(b, nought, one)", "wide", True),
+    (_SUMMED + "h = Clip(b, nought, one)", "narrow", False),
+    ("h = Clip(a, nought, one)", "wide", False),
+]
+
+
+@needs_htp
+@pytest.mark.sweep
+def test_inspect_foresees_what_the_simulator_gets_wrong():
+    constants = {"nought": number(0), "one": number(1), "nine": number(9), "first": np.array(1)}
+    constants |= {"twice": number([1, 1, 2, 2]), "fraction": number([1, 1, 1.4, 1.4])}
+    constants |= {"pads": ints(0, 0, 1, 1, 0, 0, 1, 1), "last": np.array(3)}
+    feeds, models = normal_feeds(1, x=(1, 4, 6, 6)), []
+    for nodes, width, _ in FORMS:
+        zero = np.array(2**15, UINT16) if width == "wide" else np.array(2**7, UINT8)
+        steps = {"step": number(4 / zero), "coarse": number(10 / zero), "wide": zero}
+        text = rounded("x", "a") + f"{nodes}  " + rounded("h", "y", "coarse")
+        text = f"g (float[1,4,6,6] x) => (float[A,B,C,D] y) {{{text}}}"
+        models.append(onnx.shape_inference.infer_shapes(parsed(text, 21, **constants, **steps)))
+    results = run_on_htp(*((model, feeds) for model in models))
+    for (nodes, _, is_wrong), model, got in zip(FORMS, models, results, strict=True):
+        assert (decibels([session(model, False).run(None, feeds[0])], got) < 15) == is_wrong, nodes
+        found = [x.severity for x in onnxq.inspect(model, target="qnn").problems]
+        assert found == ["wrong"] * is_wrong, nodes

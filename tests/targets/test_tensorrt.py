@@ -129,7 +129,9 @@ def test_only_the_ends_are_cast_and_nothing_is_amiss(network, ends, precision):
     assert casts(result.model) == ends
     assert not onnxq.inspect(result.model, target="tensorrt").problems
     assert all(np.float16(x.scale) == x.scale for x in result.plan.activations.values())
-    assert not {"Sum", "LeakyRelu"} & {node.op_type for node in result.model.graph.node}
+    # TensorRT drops the Sums that guard float8 against ONNX Runtime.
+    guards = {"Sum", "LeakyRelu"} & {node.op_type for node in result.model.graph.node}
+    assert guards == ({"Sum"} if precision == "fp8" else set())
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8"])

@@ -32,7 +32,8 @@ def inspect(
     """Describe `model`, a file, a folder or an `onnx.ModelProto`, without running it.
 
     The keywords are the flags of `onnxq inspect`. A refusal by `target` raises nothing: it is in
-    the result's `problems`, and sets `is_refused`. With no `target`, `runtimes` says where it runs.
+    the result's `problems`, and sets `is_refused`, as a wrong answer sets `answers_wrongly`.
+    With no `target`, `runtimes` says where it runs.
     """
     config = InspectConfig.of(target=target, shape=shape)
     rules = target_named(config.target) if config.target else None

@@ -1,4 +1,4 @@
-"""What a target's rules forbid."""
+"""What a target would refuse, or answer wrongly."""
 
 from collections.abc import Iterator
 
@@ -14,9 +14,11 @@ from onnxq.passes.core.graph import (
     is_op,
     operand,
     opset_of,
+    static_shape,
 )
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
+from onnxq.passes.lower.hazards import hazards_at
 from onnxq.targets.shapes import is_padded_matrix
 from onnxq.targets.target import Breach, Target
 
@@ -53,9 +55,16 @@ def refusals(source: ir.Model, flat: ir.Model, target: Target) -> Iterator[Findi
 
 
 def breaches(flat: ir.Model, target: Target) -> Iterator[tuple[ir.Node, Breach]]:
-    """Yield what the target's own rules find."""
-    for node in flat.graph.all_nodes() if target.rules else ():
+    """Yield what the target's own rules find, and what it gets wrong."""
+    for node in flat.graph.all_nodes():
         yield from ((node, breach) for rule in target.rules for breach in rule(node))
+        if target.needs_even_blocks and _has_odd_blocks(node):
+            text = f"{target.title} misreads int4 in blocks of an odd size. {reconversion(target)}"
+            yield node, Breach(text, "wrong")
+        for hazard in hazards_at(node, flat) if target.has_ort_optimizer else ():
+            if fault := hazard.fault():
+                text = f"ONNX Runtime's optimizer {fault.text}. {reconversion(target)}"
+                yield node, Breach(text, "wrong" if fault.is_silent else "refused")
 
 
 def findings(
@@ -119,10 +128,15 @@ def _rounding(node: ir.Node, target: Target) -> Iterator[str]:
         faults.append(f"does not quantize to {type_name(grid)}")
     if target.needs_whole_blocks and _has_partial_block(node):
         faults.append("needs a block size that divides the weight")
-    is_packed = grid is not None and grid in (_T.INT4, _T.UINT4)
-    if target.needs_even_blocks and is_packed and node.attributes.get_int("block_size", 0) % 2:
-        faults.append("misreads int4 in blocks of an odd size")
     yield from (f"{target.title} {fault}. {reconversion(target)}" for fault in faults)
+
+
+def _has_odd_blocks(node: ir.Node) -> bool:
+    is_packed = is_op(node, "DequantizeLinear") and operand(node, 0).dtype in (_T.INT4, _T.UINT4)
+    if not (is_packed and node.attributes.get_int("block_size", 0) % 2):
+        return False
+    scales, axis = static_shape(operand(node, 1)), node.attributes.get_int("axis", 1)
+    return not scales or scales[axis] > 1
 
 
 def _has_partial_block(node: ir.Node) -> bool:

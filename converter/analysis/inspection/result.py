@@ -8,7 +8,9 @@ from typing import Any
 from onnxq.generation.graphs import prefixed
 from onnxq.targets.target import Severity
 
-RUNS, RUNS_PARTLY, DOES_NOT_LOAD = _STATUSES = ("runs", "runs partly on the CPU", "does not load")
+# From the best to the worst.
+STATUSES = ("runs", "runs partly on the CPU", "answers wrongly", "does not load")
+RUNS, RUNS_PARTLY, ANSWERS_WRONGLY, DOES_NOT_LOAD = STATUSES
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class LayerFacts:
 
 @dataclass(frozen=True)
 class Problem:
-    """One thing that a target would refuse or run slowly, with every node that shows it."""
+    """One thing that a target would refuse, get wrong or run slowly, with its nodes."""
 
     severity: Severity
     message: str
@@ -102,7 +104,7 @@ class Inspection:
                 for x in part.problems
             ],
             runtimes=[
-                max(by_graph, key=lambda x: _STATUSES.index(x.status))
+                max(by_graph, key=lambda x: STATUSES.index(x.status))
                 for by_graph in zip(*fits, strict=True)
             ],
         )
@@ -110,6 +112,10 @@ class Inspection:
     @property
     def is_refused(self) -> bool:
         return any(problem.severity == "refused" for problem in self.problems)
+
+    @property
+    def answers_wrongly(self) -> bool:
+        return any(problem.severity == "wrong" for problem in self.problems)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `onnxq inspect --json` prints."""

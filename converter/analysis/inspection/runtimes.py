@@ -5,7 +5,14 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from onnxq.analysis.inspection.refusals import findings
-from onnxq.analysis.inspection.result import DOES_NOT_LOAD, RUNS, RUNS_PARTLY, RuntimeFit
+from onnxq.analysis.inspection.result import (
+    ANSWERS_WRONGLY,
+    DOES_NOT_LOAD,
+    RUNS,
+    RUNS_PARTLY,
+    STATUSES,
+    RuntimeFit,
+)
 from onnxq.passes.core.graph import name_of
 from onnxq.targets.names import TARGETS, target_named
 from onnxq.targets.target import Breach
@@ -23,12 +30,17 @@ def _fit(target: str, found: Iterable[tuple[ir.Node | None, Breach]]) -> Runtime
     fit = RuntimeFit(target, RUNS)
     try:
         for node, breach in found:
-            reason = breach.message.partition(". ")[0].removesuffix(".")
-            cause = f"{reason}.", name_of(node) if node else None
-            if breach.severity == "refused" and not breach.falls_back:
-                return RuntimeFit(target, DOES_NOT_LOAD, *cause)
-            if breach.falls_back and fit.status == RUNS:
-                fit = RuntimeFit(target, RUNS_PARTLY, *cause)
+            if STATUSES.index(status := _status(breach)) > STATUSES.index(fit.status):
+                reason = breach.message.partition(". ")[0].removesuffix(".")
+                fit = RuntimeFit(target, status, f"{reason}.", name_of(node) if node else None)
+            if status == DOES_NOT_LOAD:
+                break
     except MALFORMED:
         return RuntimeFit(target, DOES_NOT_LOAD, MALFORMED_REASON)
     return fit
+
+
+def _status(breach: Breach) -> str:
+    if breach.falls_back:
+        return RUNS_PARTLY
+    return {"refused": DOES_NOT_LOAD, "wrong": ANSWERS_WRONGLY, "slow": RUNS}[breach.severity]

@@ -77,7 +77,7 @@ def test_the_cpu_refuses_what_onnx_runtime_does_not_load():
         (transformer, {"precision": "int8"}, "tensorrt", "refused", "DynamicQuantizeLinear"),
         (transformer, {"precision": "int8"}, "openvino", "slow", "kernel for MatMulInteger"),
         (transformer, DYNAMIC_QDQ, "openvino", "slow", "measured at run time"),
-        (transformer, ODD_BLOCKS, "openvino", "refused", "odd"),
+        (transformer, ODD_BLOCKS, "openvino", "wrong", "odd"),
         (residual_network, {"precision": "fp8"}, "tensorrt", "slow", "under 17 channels"),
         (residual_network, {"precision": "fp8"}, "cpu", "slow", "fp8 is no faster"),
         (residual_network, {"precision": "int8"}, "tensorrt", "slow", "cannot fold a residual"),

@@ -21,10 +21,13 @@ BREACHES = {
     "Abs": Breach("It dawdles. Hurry it.", "slow"),
     "Neg": Breach("It has no Neg. Do without.", falls_back=True),
     "Sin": Breach("It has no Sin. Do without.", falls_back=True),
+    "Tan": Breach("It misreads Tan. Do without.", "wrong"),
     "Cos": Breach("It fails on Cos. Do without."),
 }
 PICKY = replace(
-    target_named("cpu"), rules=[lambda node: filter(None, [BREACHES.get(node.op_type)])]
+    target_named("cpu"),
+    provider="Picky",
+    rules=[lambda node: filter(None, [BREACHES.get(node.op_type)])],
 )
 
 
@@ -38,7 +41,8 @@ def chain(*ops):
     [
         ("Relu Abs", ("runs", None, None)),
         ("Abs Neg Sin", ("runs partly on the CPU", "It has no Neg.", "neg")),
-        ("Neg Cos", ("does not load", "It fails on Cos.", "cos")),
+        ("Neg Tan Sin", ("answers wrongly", "It misreads Tan.", "tan")),
+        ("Neg Tan Cos", ("does not load", "It fails on Cos.", "cos")),
     ],
 )
 def test_the_worst_breach_decides_and_the_first_is_named(ops, expected, monkeypatch):
@@ -83,3 +87,9 @@ def test_verification_fails_a_new_breach_of_a_targets_own_rules():
     check_rules(refused, "the model", refused, PICKY)
     with pytest.raises(VerificationError, match=r"at neg.*It has no Neg\. Undo"):
         check_rules(plain, "the model", refused, PICKY)
+
+
+def test_verification_fails_a_wrong_answer_that_the_original_gives_too():
+    model = ir.from_proto(chain("Tan"))
+    with pytest.raises(VerificationError, match=r"at tan.*It misreads Tan"):
+        check_rules(model, "the model", model, PICKY)

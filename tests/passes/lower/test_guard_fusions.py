@@ -28,7 +28,7 @@ def check_in_a_default_session(model, expected, tolerance=1e-5):
 @pytest.mark.parametrize(
     ("nodes", "expected"),
     [
-        ("h = Relu(x)", "LeakyRelu"),
+        ("h = Relu(x)", "Relu Sum"),
         ("r = Relu(x) h = Transpose(r)", "Relu Transpose Sum"),
         ("r = Relu(x) h = MaxPool<kernel_shape=[1,2]>(r)", "Relu MaxPool Sum"),
     ],
@@ -39,12 +39,12 @@ def test_a_relu_before_float8_survives(nodes, expected):
 
 def test_a_relu_in_a_subgraph_survives():
     model = graph("y = " + branch(f"h = Relu(x) {rounded('h', 't')}"))
-    check_in_a_default_session(model, f"If LeakyRelu {ROUND} Neg")
+    check_in_a_default_session(model, f"If Relu Sum {ROUND} Neg")
 
 
 @pytest.mark.parametrize(
     ("after", "expected"),
-    [("", "Sum"), ("Transpose(h)", "Transpose Sum"), ("Relu(h)", "LeakyRelu")],
+    [("", "Sum"), ("Transpose(h)", "Transpose Sum"), ("Relu(h)", "Relu Sum")],
 )
 @pytest.mark.parametrize(
     ("op", "shape", "weight"),
@@ -116,17 +116,28 @@ def test_a_float32_norm_between_float16_nodes_keeps_its_types(centre, expected):
     check_in_a_default_session(model, f"Cast Sum{expected} {rest}", tolerance=2e-3)
 
 
+@pytest.mark.parametrize("step", ["", "Transpose"])
+def test_a_float_layer_between_integer_ones_stays_float(step):
+    nodes = f"{rounded('x', 'd')} t = {step or 'Identity'}(d) h = Conv(t, w) {rounded('h', 'y')}"
+    # One scale for both channels would round the quiet one away.
+    weight = np.float32([[1, 0.001], [0.003, 0.0035]]).reshape(2, 2, 1, 1) * 9
+    model = graph(nodes, "2,2,2,2", np.uint8(128), w=weight)
+    check_in_a_default_session(model, f"{ROUND} {step or 'Identity'} Sum Conv {ROUND}")
+
+
 @pytest.mark.parametrize(
     ("nodes", "zero"),
     [
         ("h = Relu(x)", np.uint8(0)),
         ("h = Conv(x, w, b)", np.int8(0)),
         ("h = Conv(x, w)", FLOAT8),
+        (f"{rounded('x', 'd')} k = DequantizeLinear(ones, s) h = Conv(d, k, b)", np.uint8(128)),
         ("r = Relu(x) h = Tanh(r)", FLOAT8),
         ("n = Cast<to=10>(x) r = Cast<to=1>(n) h = Tanh(r)", FLOAT8),
     ],
 )
 def test_leaves_what_the_runtime_gets_right(nodes, zero):
-    model = graph(f"{nodes} {rounded('h', 'y')}", zero=zero, w=(4, 4, 1, 1), b=(4,))
+    constants = {"w": (4, 4, 1, 1), "b": [0.0, 0.2, 0.4, 1], "ones": np.ones((4, 4, 1, 1), "i1")}
+    model = graph(f"{nodes} {rounded('h', 'y')}", zero=zero, **constants)
     check_untouched(GuardFusions(), model)
-    assert_same_outputs(model, model, optimize=True)
+    assert_same_outputs(model, model, tolerance=0.03 if "ones" in nodes else 1e-5, optimize=True)
