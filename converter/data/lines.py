@@ -18,7 +18,9 @@ def lines_of(file: Path, where: str) -> Iterator[str]:
     with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
         for number, line in enumerate(iter(partial(stream.readline, _MAX_LINE + 1), ""), 1):
             if _NOT_UTF8.search(line):
-                raise OnnxqError(f"{where}, line {number} is not UTF-8 text. Save it as UTF-8.")
+                raise OnnxqError(
+                    f"{where}, line {number} is not UTF-8 text, or has a NUL. Save it as UTF-8."
+                )
             if len(line.rstrip("\n")) > _MAX_LINE:
                 raise OnnxqError(
                     f"{where}, line {number} is over the limit of {_MAX_LINE:,} characters. "

@@ -96,7 +96,7 @@ def _table_rows(table: Table, use: TextUse) -> _Rows:
         for row in table.rows(draw):
             table.check_width(row, header)
             is_open = len(row.cells) <= header.filled[-1] and row.cells[-1].startswith('"')
-            if table.separator == "\t" and (is_open or len(row.cells) <= min(columns)):
+            if table.separator == "\t" and (is_open or len(row.cells) <= max(columns)):
                 raise OnnxqError(
                     f"{where}, line {row.line} ends inside quotes, or before its text. With tabs "
                     "a row is one line, so save texts of several lines as .csv or .jsonl."

@@ -9,8 +9,10 @@ from onnxq.data.tables import FIRST_ROWS, Row, Table, first_lines, separator_of,
 from onnxq.data.text_columns import ALONE_HEADERS, OTHER_HEADERS, TEXT_HEADERS
 from onnxq.passes.core.errors import OnnxqError
 
+_NO_SEPARATOR = "\x1f"
 # Up to three words, which do not end as a sentence does.
 _NAME = re.compile(r"(?=.{1,40}$)[^\W\d][^\s,;]*( [^\s,;]+){0,2}(?<=[\w)\]])")
+_TABBED_NAMES = re.compile(r'\t?"?\w+"?(\t"?\w+"?)+$')
 
 
 def text_table(file: Path, where: str, *, keeps_indents: bool = False) -> Table | None:
@@ -24,12 +26,16 @@ def text_table(file: Path, where: str, *, keeps_indents: bool = False) -> Table 
             tables.append(Table(file, where, top, separator, keeps_indents and not is_spaced))
     named = sorted(filter(_known_names, tables), key=_known_names, reverse=True)
     if suffix == ".txt":
-        tabbed = (x for x in tables[:1] if x.separator == "\t" and _is_header(x, None))
+        tabbed = (
+            x for x in tables[:1] if _TABBED_NAMES.match(lines[x.top.line]) and _is_regular(x)
+        )
         found = (x for x in (*named, *tabbed) if _is_no_prose(x, [*lines].index(x.top.line)))
         return next(found, None)
     headers = (x for x, above in zip(tables, [None, *tables], strict=False) if _is_header(x, above))
     if table := next(chain(named, headers), None):
-        return table
+        # With one column nothing is to be set apart, so a spreadsheet may leave commas unquoted.
+        is_whole = table.separator == "," and len(table.header.cells) == 1
+        return replace(table, separator=_NO_SEPARATOR) if is_whole else table
     if tables and len(tables[0].top.cells) == 1 and _has_names(tables[0].top):
         return tables[0]
     if tables and _is_regular(tables[0]):

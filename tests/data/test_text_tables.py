@@ -78,6 +78,15 @@ def test_pairs_need_no_header(read):
     assert read("\n".join(map(json.dumps, PAIRS)), "jsonl") == PAIRS
 
 
+def test_one_column_needs_no_quotes(read):
+    assert read('text\nYes, I do.\n"No,\nnever."\n') == [("Yes, I do.",), ("No,\nnever.",)]
+
+
+def test_a_passage_of_several_lines_between_tabs_is_refused(read):
+    with pytest.raises(OnnxqError, match="line 3 ends inside quotes"):
+        read(table(["query", "passage"], [("who", "Nobody\nknows.")], "tsv"), "tsv")
+
+
 def test_text_without_spaces_is_text(read):
     pairs = [("猫是什么", "猫是一种小型的哺乳动物。"), ("北京在哪里", "北京位于中国的北部。")]
     assert read(table(["问题", "段落"], pairs)) == pairs
@@ -162,6 +171,13 @@ def test_prose_is_no_table(read, line, place):
     lines = ["It rains.", "Well, yes.", "So it goes.", "One, two, three.", "Stop.", "No, never."]
     lines.insert(place, line)
     assert read("\n".join(lines), "txt") == [(line,) for line in lines]
+
+
+@pytest.mark.parametrize(
+    "text", ["\tpass\n\treturn\n\tbreak\n", "Ann\tGood day\nBo\tHello\nAnn\tBye\n"]
+)
+def test_tabs_alone_make_no_table(read, text):
+    assert "".join(line for (line,) in read(text, "txt", "running")) == text
 
 
 def test_a_txt_may_be_a_table_under_a_title(read):
