@@ -88,4 +88,7 @@ def _is_no_prose(table: Table, lines_above: int) -> bool:
         return not lines_above and top.headers[0] in ALONE_HEADERS and _is_regular(table)
     if table.separator == "\t" and not lines_above:
         return True
-    return _is_regular(table) and len(table.first_rows) > lines_above
+    # Rows that are all too wide have commas without quotes, which reading them will report.
+    is_wide = not lines_above and all(len(x.cells) >= len(top.cells) for x in table.first_rows)
+    fits = is_wide or _is_regular(table)
+    return fits and _has_names(top) and len(table.first_rows) > lines_above

@@ -141,6 +141,7 @@ def test_only_the_first_token_of_a_word_has_its_label(read):
         ("a.csv", "size,label\n12,1", "no column of text"),
         ("a.csv", "one, two. Three\nfour\nfive", "no header"),
         ("a.csv", "text,label\ngood, films,1", "line 2: '1' is in a column with no header"),
+        ("a.txt", "text,label\ngood, films,1", "line 2: '1' is in a column with no header"),
         ("a.csv", 'text,label\n"good,1\nbad,0', "line 2: unexpected end"),
         ("a.tsv", 'id\ttext\n1\t"good\nfilm"', "line 3 ends inside quotes"),
         ("a.tsv", 'text\tlabel\n"good\nfilm"\t1', "line 2 ends inside quotes"),
