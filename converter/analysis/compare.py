@@ -26,8 +26,10 @@ from onnxq.data.tokenizer import TOKENIZER_FILE, VOCABULARY_FILE
 from onnxq.generation.graphs import Graphs
 from onnxq.generation.prompts import Prompts
 from onnxq.generation.seat import Seat
-from onnxq.io.atomic import check_outputs, write_whole
+from onnxq.io.atomic import expect_outputs, write_whole
+from onnxq.io.ledger import keeping_ledger
 from onnxq.io.load import LoadedModel, ModelSource, file_of
+from onnxq.io.reads import note_read
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
@@ -41,6 +43,7 @@ logger = logging.getLogger("onnxq")
 _SEED = 2
 
 
+@keeping_ledger()
 def compare(
     origin: ModelSource,
     converted: ModelSource,
@@ -88,7 +91,8 @@ def compare(
     pairs, runtime = _paired(first, second), Runtime.of(config)
     chain = next(iter(first.chains(config)), None)
     reports = [first.file_for(graph, config.html) for graph in pairs if config.html is not None]
-    check_outputs(reports, [*first.files, *second.files, *config.files("read", "code")])
+    note_read(*config.files("read", "code"))
+    expect_outputs(reports)
     count = SYNTHETIC_SAMPLES if samples is None and config.data is None else config.samples
     *_, (original, rival) = pairs.items()
     rivals = {graph.label: other.model for graph, other in pairs.items()}

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,12 +18,14 @@ from onnxq.batching.run import Run
 from onnxq.batching.worker import run_here
 from onnxq.batching.workspace import Workspace
 from onnxq.io.atomic import check_output, write_whole
+from onnxq.io.ledger import keeping_ledger
 from onnxq.io.remote.urls import Name, file_name, located
 from onnxq.passes.core.errors import OnnxqError
 
 logger = logging.getLogger(__name__)
 
 
+@keeping_ledger()
 def batch(
     file: Name,
     *,
@@ -33,6 +36,7 @@ def batch(
     dry_run: bool = False,
     csv: Name | None = None,
     work_dir: Name | None = None,
+    force: bool = False,
 ) -> Batch:
     """Run the jobs in `file` that have changed since they last ran.
 
@@ -42,10 +46,18 @@ def batch(
     if not isinstance(file, str | os.PathLike):
         raise OnnxqError(f"A jobs file is a path or a URL, not {type(file).__name__}.")
     config = BatchConfig.of(
-        jobs=jobs, scheduler=scheduler, timeout=timeout, dry_run=dry_run, csv=csv, work_dir=work_dir
+        jobs=jobs,
+        scheduler=scheduler,
+        timeout=timeout,
+        dry_run=dry_run,
+        csv=csv,
+        work_dir=work_dir,
+        force=force,
     )
     workspace = _workspace_for(file, config.work_dir)
     listed = expand(read_entries(file, set), workspace)
+    if config.force:
+        listed = [replace(job, settings=job.settings | {"force": True}) for job in listed]
     table = next(iter(config.files("written")), None)
     checks.check_files(listed, workspace, located(file), table)
     checks.check_evaluations(listed, workspace)

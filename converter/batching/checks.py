@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from onnxq.batching import gates, keys
@@ -10,7 +9,9 @@ from onnxq.batching.job import Job
 from onnxq.batching.naming import is_of_folder
 from onnxq.batching.sources import is_named_source
 from onnxq.batching.workspace import Workspace
+from onnxq.generation.client_files import CLIENT_FILES
 from onnxq.io.identity import resolved
+from onnxq.io.marks import may_be_output
 from onnxq.io.remote import stores
 from onnxq.io.remote.urls import Location, Url, is_url, shown
 from onnxq.passes.core.errors import OnnxqError
@@ -31,8 +32,6 @@ def check_files(
         if key in job.settings
     ]
     written += [("--csv", table)] if table else []
-    if any(_may_be_weights(place) for _, place in written):
-        readers |= _external_data(jobs, workspace)
     writers: dict[str, str] = {}
     folders = {workspace.place(x.output) for x in jobs if is_of_folder(x.settings, workspace)}
     for role, place in written:
@@ -48,6 +47,11 @@ def check_files(
             raise OnnxqError(
                 f"{shown(place)} is {role} and also {readers[identity]}. Inputs are never changed, "
                 "and jobs run in any order: choose another path, or use two jobs files."
+            )
+        if isinstance(place, Path) and _is_foreign(place):
+            raise OnnxqError(
+                f"{place} is {role}, but onnxq did not write the file that is there, and a job may "
+                "read it. Choose another path, or remove the file."
             )
         if identity in writers:
             roles = f"{writers[identity]} and {role}"
@@ -99,21 +103,13 @@ def files_read(job: Job) -> Iterator[tuple[str, str]]:
     yield from keys.paths_in(job.settings, *keys.READ, *keys.CODE)
 
 
-def _may_be_weights(output: Location) -> bool:
-    is_usual = output.name.lower().endswith((".onnx", ".json", ".html", ".csv"))
-    return not is_usual and isinstance(output, Path) and os.path.isfile(resolved(output))  # noqa: PTH113
+def _is_foreign(output: Path) -> bool:
+    """Tell a file that some job may open without naming it, as it does weights and settings.
 
-
-def _external_data(jobs: Sequence[Job], workspace: Workspace) -> dict[str, str]:
-    """Only the models name it, and they are too slow to read for every batch."""
-    from onnxq.io.load import load_model
-
-    readers = {}
-    for model, job in {workspace.place(job.origin): job for job in jobs}.items():
-        with suppress(OnnxqError):  # The job itself will say what is wrong.
-            for file in load_model(model).files[1:] if isinstance(model, Path) else ():
-                readers[_identity(file)] = f"the external data of the model of {job.where}"
-    return readers
+    Each job guards what it reads from its own outputs, but cannot from those of the others.
+    """
+    file = Path(resolved(output))
+    return os.path.isfile(file) and (file.name in CLIENT_FILES or not may_be_output(file))  # noqa: PTH113
 
 
 def _identity(place: Location) -> str:

@@ -26,8 +26,8 @@ from filelock import FileLock, Timeout
 
 from onnxq.batching.job import Step, without_secrets
 from onnxq.batching.records import Record, Records
-from onnxq.batching.task import Outcome, Task
-from onnxq.io import logs, progress, user_code
+from onnxq.batching.task import BrokenJobError, Outcome, Task
+from onnxq.io import logs, progress
 from onnxq.io.logs import recorded_warnings
 from onnxq.io.remote.urls import scrubbed
 from onnxq.passes.core.errors import OnnxqError
@@ -76,6 +76,9 @@ def _outcome_of(task: Task) -> Outcome:
             for step in task.steps:
                 outcome.add(_record_of(step, task, outcome))
         return outcome
+    except BrokenJobError as error:
+        reason = str(error)
+        outcome.figures |= error.figures
     except OnnxqError as error:
         reason = str(error)
     except MemoryError:
@@ -94,7 +97,7 @@ def _outcome_of(task: Task) -> Outcome:
 def _record_of(step: Step, task: Task, outcome: Outcome) -> Record:
     """Do the step, unless its record still holds."""
     # Imported late, so that the process ends with the batch even while these load.
-    from onnxq.batching import inputs, steps
+    from onnxq.batching import steps
     from onnxq.runtime import sharing
 
     # Jobs on one source share its export: the first makes it, and the others wait.
@@ -106,14 +109,9 @@ def _record_of(step: Step, task: Task, outcome: Outcome) -> Record:
         outcome.is_cached = False
         logger.info("%s %s", step.kind, json.dumps(without_secrets(step.options)))
         sharing.folder.set(Path(task.statistics) if task.statistics else None)
-        modules = set(sys.modules)
-        user_code.imported.set(set())
-        files = records.fingerprints(step, inputs.files_read(step))
-        with recorded_warnings() as warnings:
+        with records.watching(step) as files, recorded_warnings() as warnings:
             figures = steps.do_step(step) | {"warnings": warnings}
-        files |= records.fingerprints(step, inputs.files_written(step))
-        if task.runs_users_code:
-            files = records.fingerprints(step, inputs.own_modules(modules)) | files
+        files |= records.fingerprints(step, steps.files_written(step))
         logger.info("%s is done. %s", step.kind, json.dumps(figures))
         return records.save(step, files, figures, time.perf_counter() - started)
 

@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
-from onnxq.batching.contents import onnxq_version
 from onnxq.batching.task import Outcome, Task
+from onnxq.batching.toolchain import onnxq_version
 from onnxq.batching.worker import Outcomes, Worker
 from onnxq.io.remote.urls import scrubbed
 from onnxq.passes.core.errors import OnnxqError

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from onnxq.config.base import Config
+from onnxq.config.base import Config, ForceConfig
 from onnxq.config.options import Count, File, Number, Switch, Text, decibels, percentage, seconds
 
 
-class BatchConfig(Config):
+class BatchConfig(ForceConfig):
     jobs: Annotated[int | None, Count("Run N jobs at once.  [default: 1]", least=1, short="-j")] = (
         None
     )

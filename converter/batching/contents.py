@@ -1,42 +1,45 @@
 """Fingerprints of the content of files, folders and URLs."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import cache
-from importlib import metadata
+from importlib import import_module
 from pathlib import Path
 
-import onnxq.passes
 from onnxq.batching.job import digest_of
 from onnxq.io.fingerprints import Fingerprint, file_digest, file_fingerprint
+from onnxq.io.reads import HUB_SCHEME
+from onnxq.io.remote.drivers import MissingError
 from onnxq.io.remote.listings import version_of
 from onnxq.io.remote.transfers import Copies
 from onnxq.io.remote.urls import Location, Url
 from onnxq.passes.core.errors import OnnxqError
 
+_ABSENT = Fingerprint("absent")
+
 
 def fingerprint(place: Location, known: Fingerprint | None = None) -> Fingerprint:
     """Return `known` for a file that has not been touched since, and read any other."""
     try:
+        if isinstance(place, Url) and place.scheme == HUB_SCHEME:
+            return Fingerprint(_commit_of(place))
         if isinstance(place, Url):
             return Fingerprint(version_of(place) or _downloaded_digest(place))
         if place.is_dir():
             return Fingerprint(_listing_digest(place))
-        return file_fingerprint(place, known)
+        return file_fingerprint(place, known) if place.exists() else _ABSENT
+    except MissingError:
+        return _ABSENT
     except (OSError, OnnxqError):
         return Fingerprint(None)
 
 
-@cache
-def onnxq_version() -> str:
-    """Return the version, with a digest of the code: installs from git share a version."""
-    digest = hashlib.sha256()
-    for package in (onnxq, onnxq.passes):
-        for file in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(file.read_bytes())
-    return f"{metadata.version('onnxq')}+{digest.hexdigest()[:12]}"
+def _commit_of(file: Url) -> str | None:
+    """Return the commit that a load would take: the hub's newest, or offline the cached one."""
+    repository, _, name = file.partition("://")[2].rpartition("/")
+    with suppress(Exception):  # Those of the hub and of its HTTP client share no other base.
+        return Path(import_module("huggingface_hub").hf_hub_download(repository, name)).parent.name
+    return None
 
 
 def _downloaded_digest(url: Url) -> str:

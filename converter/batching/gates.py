@@ -24,14 +24,15 @@ def missed_gates(settings: Mapping[str, Any], job: JobResult) -> str | None:
     if job.label_problem and limits.max_drop is not None and worst_drop > limits.max_drop:
         return f"fail_over_drop cannot be checked on eval_data's labels. {job.label_problem}"
     drop = next((drop_of(key, *pair) for key, pair in job.metrics().items()), None)
-    misses = []
+    broken, misses = f"The model is broken: {job.finding}.", []
     for limit, figure in limits.missed(job, drop, job.top1).items():
         if limit == "verdict":
-            return f"The model is broken: {job.finding}."
+            return broken
         key, sentence = _GATES[limit]
         if figure is None:
             lack = "answers to count" if limit == "min_agreement" else "labels in eval_data"
             misses.append(f"{key} needs a task that has this figure, and {lack}.")
         else:
             misses.append(f"{sentence.format(figure)}, and {key} is {settings[key]:g}.")
-    return " ".join(misses) or None
+    is_broken = job.verdict == "broken" and not settings.get("force")
+    return " ".join(misses) or (broken if is_broken else None)

@@ -91,6 +91,8 @@ def _file_table(written: Any, where: str, file: Name) -> Table:
                 f"{where}: {key} names code to run, which a file from a URL may not. "
                 "Pass it with --set, or download the file and read it first."
             )
+        if any(table.get("force", ())):
+            raise OnnxqError(f"{where}: a file from a URL may not set force. Pass --force.")
     _move_paths(table, lambda key, name: _written_in(file, key, name))
     return table
 

@@ -40,7 +40,7 @@ _FIRST_LABELS = (
 _TELLING = [
     key
     for key in dict.fromkeys((*_FIRST_LABELS, *keys.CONVERT, *keys.EXPORT))
-    if key not in ("precision", *keys.WRITTEN)
+    if key not in ("precision", "force", *keys.WRITTEN)
 ]
 _UNSET = {key: ConvertConfig.model_fields[key].default for key in ("target", "activations")}
 

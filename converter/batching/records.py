@@ -1,16 +1,21 @@
 """What a finished step read, wrote and measured, so that it is not done twice."""
 
 import json
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from onnxq.batching.contents import fingerprint, onnxq_version
+from onnxq.batching.contents import fingerprint
 from onnxq.batching.job import Step, without_secrets
+from onnxq.batching.toolchain import toolchain
 from onnxq.batching.workspace import Workspace
 from onnxq.io.atomic import write_whole
 from onnxq.io.fingerprints import Fingerprint
+from onnxq.io.ledger import Ledger, keeping_ledger
 from onnxq.io.remote.urls import Location, Url, is_url, shown
 
 VERSION = 1
@@ -22,9 +27,10 @@ Files = dict[str, Fingerprint]
 @dataclass(frozen=True)
 class Record:
     onnxq: str
+    """The `toolchain` that did the step."""
     options: dict[str, Any]
     files: Files
-    """Inputs as they were before the step, and outputs as it left them."""
+    """Inputs as they were when the step looked for them, and outputs as it left them."""
     figures: dict[str, Any]
     seconds: float
 
@@ -38,6 +44,9 @@ class Records:
         """Return the step's record, if doing the step again would change nothing."""
         record = self._stored(step)
         if not record or (record.onnxq, record.options) != _stamp(step):
+            return None
+        is_broken = step.kind == "convert" and record.figures.get("verdict") == "broken"
+        if is_broken and not step.options.get("force"):
             return None
         places = {name: self._place_of(name, step) for name in record.files}
         self._look_at({places[name]: known for name, known in record.files.items()})
@@ -56,6 +65,27 @@ class Records:
             return Record(files=files, **content) if content.pop("version") == VERSION else None
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return None
+
+    @contextmanager
+    def watching(self, step: Step) -> Iterator[Files]:
+        """Yield what is filled, at the end, with all that the step has read or looked for."""
+        files: Files = {}
+        asked: dict[str, Future[Fingerprint]] = {}
+
+        def take(place: Location) -> None:
+            # One entry stands for all that was looked for in a folder that is absent.
+            while isinstance(place, Path) and not os.path.lexists(place.parent):
+                place = place.parent
+            if (name := self._name_of(place, step)) in files or name in asked:
+                return
+            if isinstance(place, Url):
+                asked[name] = pool.submit(fingerprint, place)
+            else:
+                files[name] = fingerprint(place)
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool, keeping_ledger(Ledger(take)):
+            yield files
+        files |= {name: answer.result() for name, answer in asked.items()}
 
     def fingerprints(self, step: Step, places: Iterable[Location]) -> Files:
         unknown = dict.fromkeys(places)
@@ -96,7 +126,8 @@ class Records:
 
 
 def _stamp(step: Step) -> tuple[str, dict[str, Any]]:
-    return onnxq_version(), without_secrets(step.options)
+    options = {key: value for key, value in step.options.items() if key != "force"}
+    return toolchain(), without_secrets(options)
 
 
 def _urls_of(step: Step) -> dict[str, Url]:

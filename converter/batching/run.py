@@ -84,10 +84,10 @@ class Run:
         workspace, outcome = self._workspace, self._outcomes[job.name]
         model = job.origin if is_named_source(job.origin) else shown(workspace.place(job.origin))
         known: dict[str, Any] = {key: job.settings.get(key) for key in ("precision", "loss")}
-        output = shown(workspace.place(job.output))
         if not outcome:
-            return JobResult(output, "pending", model, **known)
+            return JobResult(shown(workspace.place(job.output)), "pending", model, **known)
         known |= outcome.figures | {"seconds": round(outcome.seconds, 2)}
+        output = shown(workspace.place(known.pop("output", job.output)))
         known["log"] = str(workspace.log(job.name))
         result = JobResult(output, "cached" if outcome.is_cached else "done", model, **known)
         error = outcome.error or missed_gates(job.settings, result)

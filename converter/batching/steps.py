@@ -1,17 +1,25 @@
 """A job's steps as calls of the API."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from onnxq.analysis.evaluation.evaluate import evaluate
 from onnxq.analysis.figures import METRICS
+from onnxq.batching import keys
 from onnxq.batching.job import Step
 from onnxq.batching.result import JobResult
+from onnxq.batching.task import BrokenJobError
 from onnxq.conversion.config import ConvertConfig
-from onnxq.conversion.convert import convert
+from onnxq.conversion.folders.run import convert_graphs, expect_result
 from onnxq.conversion.planning.scheme import Scheme
+from onnxq.conversion.result import BrokenError, Conversion
 from onnxq.exporting.export import export
+from onnxq.io.data_files import SavedData
+from onnxq.io.manifest import files_in
+from onnxq.io.reads import note_read
+from onnxq.io.remote.urls import Location, located, shown
 
 Figures = dict[str, Any]
 
@@ -28,17 +36,36 @@ def check_step(step: Step) -> None:
 def do_step(step: Step) -> Figures:
     calls: dict[str, Callable[..., Figures]]
     calls = {"export": _export, "convert": _convert, "evaluate": _evaluate}
+    note_read(*(name for _, name in keys.paths_in(step.options, *keys.READ, *keys.CODE)))
     return calls[step.kind](**step.options)
 
 
+def files_written(step: Step) -> Iterator[Location]:
+    for place in map(located, step.files_written):
+        if isinstance(place, Path) and place.is_dir():
+            yield from (place / name for name in files_in(place))
+        else:
+            yield from (place, *SavedData(place).files)
+
+
 def _export(source: str, output: str, **options: Any) -> Figures:
-    export(source, **options).save(output)
+    export(source, **options).save(output, force=True)  # It lies in the batch's own folder.
     return {}
 
 
 def _convert(model: str, output: str, **options: Any) -> Figures:
-    result = convert(model, **options)
-    result.save(output)
+    config = ConvertConfig.of(**options)
+    expect_result(model, output, config)
+    result = convert_graphs(model, config)
+    try:
+        result.save(output)
+    except BrokenError as error:
+        figures = _columns_of(result) | {"output": shown(error.output)}
+        raise BrokenJobError(str(error), figures) from error
+    return _columns_of(result)
+
+
+def _columns_of(result: Conversion) -> Figures:
     return {key: figure for key, figure in result.to_dict().items() if key in _COLUMNS}
 
 

@@ -9,6 +9,7 @@ from onnxq.batching.job import Step
 from onnxq.batching.records import Record
 from onnxq.batching.workspace import Workspace
 from onnxq.io.scratch import remove_abandoned
+from onnxq.passes.core.errors import OnnxqError
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,14 @@ class Task:
         folders = {place.parent for place in written if isinstance(place, Path)}
         for folder in (*folders, workspace.record("convert", self.name).parent):
             remove_abandoned(folder)
+
+
+class BrokenJobError(OnnxqError):
+    """The job has failed, and its `figures` say how, and where its result is."""
+
+    def __init__(self, message: str, figures: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.figures = figures
 
 
 @dataclass

@@ -10,15 +10,13 @@ from onnxq.analysis.config import ScoringConfig
 from onnxq.config.options import File, is_unset
 from onnxq.config.toml import checked, entries, read_toml
 from onnxq.conversion.config import ArgumentsConfig, ConvertConfig, RecordsConfig
-from onnxq.io.remote.trust import check_remotely_named
+from onnxq.io.remote.trust import check_remotely_named, is_other_kind
 from onnxq.io.remote.urls import Location, is_url, named_in, shown
 from onnxq.passes.core.errors import OnnxqError
 
 logger = logging.getLogger("onnxq")
 
 CONFIG_NAME = "onnxq.toml"
-CONFIG_KEY = "onnxq.config"
-"""Where click's context keeps the file that was read, as a list."""
 _MAX_BYTES = 2**24
 _OPTIONS = ArgumentsConfig.options() | ConvertConfig.options()
 # finetune has no use for these, but they do not change the model.
@@ -36,26 +34,41 @@ def apply_config(context: click.Context, _: click.Parameter, path: Location | No
     """Make the file's values the defaults of the running command, so that flags win."""
     if context.resilient_parsing or (path is None and not Path(CONFIG_NAME).exists()):
         return
+    is_trusted = path is not None and not is_url(path)
     path, command = path or Path(CONFIG_NAME), context.command.name or ""
-    context.meta[CONFIG_KEY] = [path]
     table = read_toml(path, "the config", _MAX_BYTES, 'A line looks like precision = "int8".')
     found = [*entries(table, _OPTIONS, shown(path), ", outside any [table]")]
     found = [entry for entry in found if not is_unset(entry[1], _OPTIONS[entry[0]])]
-    code = ConvertConfig.file_options("code")
-    for key, value, _is_negated in found if is_url(path) else ():
-        if value and key in code and code[key].paths(_value(key, value, False, Path())):
-            raise OnnxqError(
-                f"{shown(path)} sets {key!r}, and a config from a URL may not name code to run. "
-                "Give that as a flag, or download the config and read it first."
-            )
     taken = _KEYS_OF.get(command) or [parameter.name for parameter in context.command.params]
     idle = ", ".join(sorted(key for key, *_ in found if key not in (*taken, *_EVIDENCE_KEYS)))
     if idle and command == "finetune":
         logger.warning("finetune ignores these keys of %s: %s.", shown(path), idle)
     defaults = {key: _value(key, x, negated, path) for key, x, negated in found if key in taken}
+    if not is_trusted:
+        _refuse_harm(defaults, path)
     if "eval_data" in defaults:  # Calibration data would flatter the model.
         defaults["data"] = defaults.pop("eval_data")
     context.default_map = defaults
+
+
+def _refuse_harm(values: dict[str, Any], path: Location) -> None:
+    """A config from a URL, or one that was only found here, may have come from anyone."""
+    fix = "download it and name the copy" if is_url(path) else f"pass --config {CONFIG_NAME}"
+    kind = "a config from a URL" if is_url(path) else "a config that was found, not named,"
+    for key, value in values.items():
+        option = _OPTIONS[key]
+        names = option.paths(value) if isinstance(option, File) else []
+        if key in ConvertConfig.file_options("code") and names:
+            harm = "name code to run"
+        elif key == "force" and value:
+            harm = "overrule the protection of your files"
+        elif any(is_other_kind(key, name) and Path(name).is_file() for name in names):
+            harm = "replace a file of another kind"
+        else:
+            continue
+        raise OnnxqError(
+            f"{shown(path)} sets {key!r}, and {kind} may not {harm}. If you trust it, {fix}."
+        )
 
 
 def _value(key: str, written: Any, is_negated: bool, path: Location) -> Any:

@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from onnxq.cli import console, options
 from onnxq.conversion.config import ConvertConfig, precision_in_plan
 from onnxq.io.remote.stores import default_output
-from onnxq.io.remote.urls import Location, shown
+from onnxq.io.remote.urls import Location
 
 
 @click.command()
@@ -42,8 +42,8 @@ def convert(
       onnxq convert origin.onnx --precision fp8 --fp8-params F143,F143,-3,-3 --skip Conv_0,Gemm_0
     """
     from onnxq.cli.discovery import only_original_in
-    from onnxq.cli.summary import print_summary
-    from onnxq.conversion.folders.run import convert_graphs
+    from onnxq.cli.summary import save_and_print
+    from onnxq.conversion.folders.run import convert_graphs, expect_result
 
     if model is None:
         model = only_original_in(Path())
@@ -51,31 +51,18 @@ def convert(
     source = click.get_current_context().get_parameter_source("save_plan")
     if settings["plan"] and source == ParameterSource.DEFAULT_MAP:
         settings["save_plan"] = None  # onnxq.toml's is likely the plan that is being replayed.
-    # Before the work, which may take minutes.
     config = ConvertConfig.of(**settings)
-    place = _checked_output(output, model, config)
-    result = convert_graphs(model, config)
-    result.save(place)
-    if as_json:
-        console.print_json({"model": shown(model), "output": shown(place), **result.to_dict()})
-    else:
-        print_summary(result, shown(model), shown(place))
+    place = _output_of(model, output, config)
+    expect_result(model, place, config)
+    save_and_print(convert_graphs(model, config), model, place, as_json=as_json)
 
 
-def _checked_output(output: Location | None, model: Location, config: ConvertConfig) -> Location:
+def _output_of(model: Location, given: Location | None, config: ConvertConfig) -> Location:
     from onnxq.generation.layout import is_folder
-    from onnxq.io.atomic import check_outputs
-    from onnxq.io.whole_folder import check_output_folder
 
     precision = config.precision or precision_in_plan(config.plan)
-    read, written = [model, *config.files("read", "code")], config.files("written")
     if is_folder(model):
         whole = Path(os.path.abspath(model))  # noqa: PTH100
-        place = output or Path(os.path.relpath(f"{whole}.{precision}"))
-        check_output_folder(place, read, written)
-        return place
-    name = f"{PurePath(model.name).stem}.{precision}.onnx"
+        return given or Path(os.path.relpath(f"{whole}.{precision}"))
     options.require_file()
-    place = output or default_output(model, name)
-    check_outputs([place, *written], read)
-    return place
+    return given or default_output(model, f"{PurePath(model.name).stem}.{precision}.onnx")

@@ -1,6 +1,5 @@
 """`onnxq export`."""
 
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import onnxq
 from onnxq.cli import console
 from onnxq.cli.options import FILE_OR_FOLDER, flags_of, json_option, require_file
 from onnxq.exporting.config import ExportConfig
-from onnxq.io.remote.urls import Location, is_url, scrubbed, shown
+from onnxq.io.remote.urls import Location, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError
 
 _FILE, _FOLDER = "origin.onnx", "origin"
@@ -51,8 +50,7 @@ def export(source: str, output: Location | None, as_json: bool, **options: Any) 
       onnxq export yolox.onnx -o origin.onnx --std 1/255 --fit letterbox-corner --bgr
       onnxq export hf:HuggingFaceTB/SmolLM2-135M-Instruct --cache -o lm
     """
-    check = _checked_folder if options["cache"] else _checked_file
-    place = check(output, source, options["checkpoint"])
+    place = _checked_output(output, ExportConfig.of(**options))
     result = onnxq.export(source, **options)
     size_bytes = result.save(place)
     names = {"source": scrubbed(source), "output": shown(place)}
@@ -63,28 +61,20 @@ def export(source: str, output: Location | None, as_json: bool, **options: Any) 
         _print_summary(report)
 
 
-def _checked_file(output: Location | None, source: str, checkpoint: Location | None) -> Location:
-    from onnxq.io.atomic import check_output
+def _checked_output(output: Location | None, config: ExportConfig) -> Location:
+    from onnxq.io.atomic import expect_outputs
+    from onnxq.io.whole_folder import OutputFolder
 
-    require_file()
-    place = output or Path(_FILE)
-    is_file = is_url(source) or os.path.lexists(source)
-    check_output(place, filter(None, [source if is_file else None, checkpoint]))
-    return place
-
-
-def _checked_folder(output: Location | None, source: str, checkpoint: Location | None) -> Location:
-    from onnxq.io.whole_folder import check_output_folder
-
+    if not config.cache:
+        require_file()
+        expect_outputs([place := output or Path(_FILE)])
+        return place
     place = output or Path(_FOLDER)
     if place.name.lower().endswith(".onnx"):
         raise OnnxqError(
             f"--cache writes a folder, and {shown(place)} names a file. Leave out the .onnx."
         )
-    saved = Path(source.partition(":")[2].strip()).expanduser()
-    check_output_folder(
-        place, filter(None, [saved if saved.name and saved.is_dir() else None, checkpoint])
-    )
+    OutputFolder(place, "export", config.force).expect()
     return place
 
 

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from onnxq.cli import console, options
 from onnxq.finetuning.config import FinetuneConfig
-from onnxq.io.remote.urls import Location, shown
+from onnxq.io.remote.urls import Location
 
 if TYPE_CHECKING:
     from onnxq.finetuning.result import Score, Training
@@ -32,10 +32,11 @@ def finetune(model: Location, output: Location, as_json: bool, **settings: Any) 
       onnxq finetune origin.onnx -o small.onnx --precision int4_weight --data images/ --resume
       torchrun --nproc-per-node 2 -m onnxq finetune origin.onnx -o small.onnx ...
     """
-    from onnxq.cli.summary import print_summary
-    from onnxq.finetuning.checkpoints import files_in
+    from onnxq.cli.summary import save_and_print
+    from onnxq.finetuning.checkpoints import files_in, may_be_own
     from onnxq.finetuning.finetune import finetune as run
-    from onnxq.io.atomic import check_outputs
+    from onnxq.io.atomic import expect_outputs
+    from onnxq.io.reads import note_read
 
     # Huge pages for torch: mapping each step's tensors afresh costs a CPU a sixth of its time.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
@@ -51,13 +52,19 @@ def finetune(model: Location, output: Location, as_json: bool, **settings: Any) 
     if isinstance(output, Path) and config.checkpoints.resolve().is_relative_to(output.resolve()):
         raise click.UsageError("The output is also the folder of --checkpoints. Rename one.")
     written = [output, *config.files("written"), *files_in(config.checkpoints)]
-    check_outputs(written, [model, *config.files("read", "code")])
+    note_read(model, *config.files("read", "code"))
+    expect_outputs(written, may_be_own)
     result = run(model, **settings)
-    result.save(output)
-    if result.writes and as_json:
-        console.print_json({"model": shown(model), "output": shown(output), **result.to_dict()})
-    elif result.writes:
-        print_summary(result.conversion, model, output, _training_lines(result.training))
+    if result.writes:
+        lines = _training_lines(result.training)
+        save_and_print(
+            result.conversion,
+            model,
+            output,
+            as_json=as_json,
+            training=lines,
+            figures=result.to_dict,
+        )
 
 
 def _training_lines(training: "Training") -> list[str]:

@@ -15,7 +15,7 @@ import click
 
 from onnxq.cli import console, options
 from onnxq.io import logs
-from onnxq.io.atomic import check_output, explained, write_whole
+from onnxq.io.atomic import expect_outputs, explained, write_whole
 from onnxq.io.identity import FileSet, placed
 from onnxq.io.remote.urls import Location, Url, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError
@@ -53,7 +53,7 @@ def with_log_file(command: click.Command) -> click.Command:
 def _logging_to(file: Location, others: list[Location]) -> Iterator[None]:
     if file in FileSet(others):
         raise OnnxqError(f"--log-file is {shown(file)}, which the command also uses. Name another.")
-    check_output(file)
+    expect_outputs([file], lambda _: True)  # `_opened` tells a log.
 
     def give_up(error: OSError) -> None:
         console.notify(

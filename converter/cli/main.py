@@ -19,6 +19,7 @@ from onnxq.cli.export import export
 from onnxq.cli.finetune import finetune
 from onnxq.cli.inspect import inspect
 from onnxq.cli.log_file import with_log_file
+from onnxq.io.ledger import keeping_ledger
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 
 _CHECK_FAILED = 1
@@ -34,7 +35,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         console.attach()
         # The log outlasts the command so as to hold its failure, and closing it can fail too.
-        with _explained(), ExitStack() as ctx.obj, _explained():
+        with keeping_ledger(), _explained(), ExitStack() as ctx.obj, _explained():
             return super().invoke(ctx)
 
 

@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 import click
 from click.shell_completion import CompletionItem
 
-from onnxq.cli.config_file import CONFIG_KEY, apply_config
+from onnxq.cli.config_file import apply_config
 from onnxq.config.base import Config
 from onnxq.config.options import Choice, File, Option, Switch, flag_of
-from onnxq.io.atomic import refuse_input
 from onnxq.io.remote.urls import Url, located, shown
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -33,7 +32,6 @@ class _Output(_PathOrUrl):
             if not (ctx and self is FILE_OR_FOLDER):
                 raise refusal
             ctx.meta[_FOLDER_REFUSAL] = refusal
-        refuse_input(value, ctx.meta.get(CONFIG_KEY, ()) if ctx else ())
         return super().convert(value, param, ctx)
 
 

@@ -1,27 +1,51 @@
 """What `onnxq convert` and `onnxq finetune` print."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from onnxq.cli import console
 from onnxq.conversion.advice import place_of
 from onnxq.conversion.folders.result import FolderConversion
 from onnxq.conversion.islands import FloatIsland
-from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
+from onnxq.conversion.result import BrokenError, BudgetOutcome, Conversion, Evidence
 from onnxq.io.remote.urls import Name, shown
 from onnxq.passes.core.errors import some_of
 from onnxq.passes.core.plan import Plan
 from onnxq.targets.names import target_named
 
+_MOST_LEFT = 30
 _SAMPLE_KINDS = {
     "held-out": "that calibration did not see",
     "synthetic": "of synthetic input",
 }
 
 
-def print_summary(
-    result: Conversion, source: Name, output: Name, training: Sequence[str] = ()
+def save_and_print(
+    result: Conversion,
+    source: Name,
+    output: Name,
+    *,
+    as_json: bool,
+    training: Sequence[str] = (),
+    figures: Callable[[], dict[str, Any]] | None = None,
 ) -> None:
+    """The evidence on a broken model is printed too, before the command fails."""
+    refusal = None
+    try:
+        result.save(output)
+    except BrokenError as error:
+        refusal, output = error, error.output
+    if as_json:
+        names = {"model": shown(source), "output": shown(output)}
+        console.print_json(names | (figures or result.to_dict)())
+    else:
+        _print_summary(result, source, output, training)
+    if refusal:
+        raise refusal
+
+
+def _print_summary(result: Conversion, source: Name, output: Name, training: Sequence[str]) -> None:
     plan = result.plan
     before, after = result.original_size_bytes, result.size_bytes
     counts = Counter(layer.precision for layer in plan.layers.values())
@@ -38,7 +62,8 @@ def print_summary(
         "Weights": _storage_lines(plan),
         "Steps": [", ".join(steps)] if steps else [],
         "Training": training,
-        "Size": [sizes, *_wide_lines(result), *_copied_lines(result)],
+        "Size": [sizes, *_wide_lines(result)],
+        "Left": _left_lines(result),
         "Accuracy": _accuracy_lines(result.evidence, plan),
         "Budget": _budget_lines(result.budget),
         "Latency": _latency_lines(result.evidence),
@@ -92,10 +117,12 @@ def _wide_lines(result: Conversion) -> list[str]:
     ]
 
 
-def _copied_lines(result: Conversion) -> list[str]:
-    files = result.copied if isinstance(result, FolderConversion) else []
-    large = [file.name for file in files if file.stat().st_size > result.size_bytes / 8 > 2**20]
-    return [f"not counted, and copied as they are: {some_of(large)}"] if large else []
+def _left_lines(result: Conversion) -> list[str]:
+    names = result.left_behind if isinstance(result, FolderConversion) else []
+    rest = f" and {len(names) - _MOST_LEFT} more" if len(names) > _MOST_LEFT else ""
+    return (
+        [f"behind, as no client reads them: {', '.join(names[:_MOST_LEFT])}{rest}"] if names else []
+    )
 
 
 def _accuracy_lines(evidence: Evidence, plan: Plan) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 from functools import cache
 from inspect import get_annotations
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -74,3 +74,10 @@ class Config(BaseModel):
             else:
                 return None
         return flags
+
+
+class ForceConfig(Config):
+    force: Annotated[
+        bool,
+        Switch("Save a broken model, and replace checkpoints or any folder. Never an input."),
+    ] = False

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import model_validator
 
 from onnxq.analysis.figures import Limits
-from onnxq.config.base import Config
+from onnxq.config.base import Config, ForceConfig
 from onnxq.config.options import (
     Choice,
     Count,
@@ -210,7 +210,7 @@ class BudgetConfig(Config):
         return Limits(self.min_sqnr, self.min_agreement, self.max_drop)
 
 
-class RecordsConfig(Config):
+class RecordsConfig(ForceConfig):
     save_plan: Annotated[
         Any, File("Write each layer's format, scales and reason as JSON.", role="written")
     ] = None

@@ -65,6 +65,7 @@ def convert(
     bias_correction: bool = True,
     embeddings: bool = True,
     bias_shaping: bool = True,
+    force: bool = False,
 ) -> Conversion:
     """Convert `model`, a file, a folder, a URL or an `onnx.ModelProto`, which is never changed.
 
@@ -118,5 +119,6 @@ def convert(
         bias_correction=bias_correction,
         embeddings=embeddings,
         bias_shaping=bias_shaping,
+        force=force,
     )
     return convert_graphs(model, config)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,7 +33,6 @@ from onnxq.conversion.preparation.admission import admit, admit_to_target
 from onnxq.conversion.preparation.prepare import pin_shapes
 from onnxq.conversion.prompt_sampling import PromptSampler, Stage
 from onnxq.conversion.quantizer import Quantized, Quantizer
-from onnxq.conversion.replay.file import write_plan
 from onnxq.conversion.replay.fingerprint import fingerprint_of
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.replay.settings import recorded_settings
@@ -45,11 +44,9 @@ from onnxq.conversion.verification.rules import check_rules
 from onnxq.conversion.verification.verify import LABEL, Speed, speed_of, verify
 from onnxq.data.source import DataSource
 from onnxq.data.split import HELD_OUT_SAMPLES, Origin, Samples
-from onnxq.io.atomic import check_outputs, write_whole
+from onnxq.io.atomic import write_whole
 from onnxq.io.fingerprints import Unchanged
-from onnxq.io.identity import FileSet
 from onnxq.io.load import LoadedModel, ModelSource, load_model
-from onnxq.io.remote.urls import Location, located
 from onnxq.io.save import saved_size
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.runtime.named import Named
@@ -97,9 +94,6 @@ class Pipeline:
         self._fallback = "fp32" if self.scheme.is_cast else self.scheme.fallback
         passes = [*map(load_pass, config.passes)]
         self._source = model if isinstance(model, LoadedModel) else load_model(model)
-        read, written = config.files("read", "code"), config.files("written")
-        check_outputs(written, [*self._source.files, *read])
-        self._protected = FileSet([*self._source.files, *read, *written])
         self._source_data = Unchanged(self._source.files[1:])
         is_edited = passes or config.inputs or config.outputs
         if not is_edited:
@@ -138,10 +132,6 @@ class Pipeline:
         """Take the same model with other weights as the original."""
         self.named = named
         self.original = replace(self.original, model=named.model.clone(), label=label)
-
-    def protect(self, files: Iterable[Location]) -> None:
-        """Name further files that the result must not be saved over."""
-        self._protected.update(files)
 
     def scorer_on(self, samples: Samples) -> Scorer:
         return Scorer(
@@ -255,14 +245,11 @@ class Pipeline:
             write_whole(
                 config.html, self._report(model, scorer, score, verified_on, skipped).encode()
             )
-        if config.save_plan is not None:
-            write_plan(plan, located(config.save_plan))
         quantizer = chosen.quantizer
         prepared = quantizer.float_model
         has_islands = plan.integer_layers and scheme.has_integer_kernels and not plan.node_formats
         return Conversion(
             self._source,
-            self._protected,
             self._source_data,
             model,
             plan,
@@ -271,6 +258,8 @@ class Pipeline:
             outcome,
             wide_weights_of(prepared, plan),
             float_islands(prepared, plan, quantizer.sizes) if has_islands else [],
+            is_broken=evidence.verdict == "broken" and not may_differ,
+            force=self._asked.force,
         )
 
     def _report(

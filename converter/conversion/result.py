@@ -19,9 +19,12 @@ from onnxq.conversion.verification.verify import Speed
 from onnxq.data.split import Origin
 from onnxq.io.atomic import check_output
 from onnxq.io.fingerprints import Unchanged
-from onnxq.io.identity import FileSet
+from onnxq.io.ledger import current_ledger, keeping_ledger
 from onnxq.io.load import LoadedModel
-from onnxq.io.save import save_model, saved_size, whole_proto, write_model
+from onnxq.io.marks import is_converted
+from onnxq.io.remote.urls import Location, Name, beside, located, shown
+from onnxq.io.save import needs_data_file, save_model, saved_size, whole_proto, write_model
+from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.passes.core.graph import opset_of
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import stored_bytes
@@ -70,13 +73,20 @@ class BudgetOutcome:
     attempts: int
 
 
+class BrokenError(VerificationError):
+    """A broken result was saved under another name, which is `output`."""
+
+    def __init__(self, message: str, output: Name) -> None:
+        super().__init__(message)
+        self.output = output
+
+
 class Conversion:
     """A converted model that passed verification. Nothing is written until `save`."""
 
     def __init__(
         self,
         source: LoadedModel,
-        inputs: FileSet,
         source_data: Unchanged,
         model: ir.Model,
         plan: Plan,
@@ -85,14 +95,17 @@ class Conversion:
         budget: BudgetOutcome | None = None,
         wide_weights: Sequence[WideWeights] = (),
         float_islands: Sequence[FloatIsland] = (),
+        *,
+        is_broken: bool,
+        force: bool,
     ) -> None:
-        self.float_islands = float_islands
+        self.float_islands, self.is_broken, self.force = float_islands, is_broken, force
         self.wide_weights, self.opset = wide_weights, opset_of(model)
         self.oldest_onnxruntime = oldest_runtime(model)
         self.plan, self.evidence, self.warnings, self.budget = plan, evidence, warnings, budget
         self.original_size_bytes = source.size_bytes
         self.graph, self._is_external = model, source.has_external_data
-        self._inputs, self.source_data = inputs, source_data
+        self._ledger, self.source_data = current_ledger(), source_data
 
     @cached_property
     def model(self) -> onnx.ModelProto:
@@ -105,23 +118,52 @@ class Conversion:
         """Estimated to within a few bytes for each weight, and exact once saved as one file."""
         return saved_size(self.graph, external=self._is_external)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, whole or not at all. Its weights go beside it if the original's did."""
-        check_output(path, self._inputs)
-        written = save_model(
-            self.graph,
-            path,
-            external=self._is_external,
-            inputs=self._inputs,
-            source=self.source_data,
+    @property
+    def needs_data_file(self) -> bool:
+        return needs_data_file(self.graph, self._is_external)
+
+    def save(self, path: Name, *, force: bool = False) -> None:
+        """Write the model, whole or not at all. Its weights go beside it if the original's did.
+
+        Without `force`, here or in `convert`, a broken model goes to NAME.broken.onnx, and
+        `OnnxqError` is raised.
+        """
+        force = force or self.force
+        with keeping_ledger(self._ledger):
+            if force or not self.is_broken:
+                return self._write(path, force)
+            refusal = (
+                f"The model is broken: {self.evidence.finding}. {shown(path)} was not written."
+            )
+            try:
+                self._write_aside(aside := self._broken_name(path))
+            except OnnxqError as error:
+                raise VerificationError(f"{refusal} Nor could it be set aside: {error}") from error
+        raise BrokenError(
+            f"{refusal} The result is in {shown(aside)}, where `onnxq compare` shows what was "
+            "lost. Pass --force to take it as it is.",
+            aside,
         )
+
+    def _broken_name(self, path: Name) -> Name:
+        return broken_name(path, ".onnx")
+
+    def _write_aside(self, path: Name) -> None:
+        """The user did not choose this name, so only an earlier result gives way."""
+        if os.path.isfile(path) and not is_converted(located(path)):  # noqa: PTH113
+            raise OnnxqError(f"{shown(path)} exists, and onnxq did not write it.")
+        self._write(path, force=False)
+
+    def _write(self, path: Name, force: bool) -> None:
+        check_output(path)
+        written = save_model(self.graph, path, external=self._is_external, source=self.source_data)
         if written >= stored_bytes(self.graph):
             self.size_bytes = written
 
-    def write(self, path: Path, data_name: str) -> None:
+    def write(self, path: Path, data: Path | None) -> None:
         """Write the model as a part of a folder."""
         with self.source_data:
-            self.size_bytes = write_model(self.graph, path, data_name, external=self._is_external)
+            self.size_bytes = write_model(self.graph, path, data)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `onnxq convert --json` prints."""
@@ -147,3 +189,10 @@ class Conversion:
             "budget": self.budget and asdict(self.budget),
             "warnings": self.warnings,
         }
+
+
+def broken_name(name: Name, suffix: str) -> Location:
+    """Return NAME.broken.onnx for NAME.onnx."""
+    stem = located(name).name
+    stem = stem[: -len(suffix)] if stem.lower().endswith(suffix) else stem
+    return beside(name, f"{stem}.broken{suffix}")

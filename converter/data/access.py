@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from onnxq.io.reads import note_read
 from onnxq.io.remote.listings import is_folder
 from onnxq.io.remote.transfers import Copies
 from onnxq.io.remote.urls import Location, Url, shown
@@ -13,6 +14,7 @@ from onnxq.passes.core.errors import OnnxqError, did_you_mean
 @contextmanager
 def reading(source: Location) -> Iterator[None]:
     """Name the data in what the system refuses."""
+    note_read(source)
     try:
         yield
     except OSError as error:

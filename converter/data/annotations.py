@@ -1,12 +1,11 @@
 """Finding the boxes or the mask that belong to each image."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import filterfalse, product
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -18,8 +17,9 @@ from onnxq.data.decoding import Turn
 from onnxq.data.masks import read_mask
 from onnxq.data.placement import Placement
 from onnxq.data.yolo_labels import read_yolo
-from onnxq.io.remote.listings import is_file
-from onnxq.io.remote.urls import Location, Url, located, shown
+from onnxq.io.reads import note_listed
+from onnxq.io.remote.stores import is_there
+from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
@@ -45,9 +45,9 @@ class LabelFolder:
             return None
         stem = PurePosixPath(image.name).stem
         if isinstance(folder, Url):
-            return file if is_file(file := folder.joined(stem + self.suffix)) else None
+            return file if is_there(file := folder.joined(stem + self.suffix)) else None
         files = (folder / (stem + suffix) for suffix in (self.suffix, self.suffix.upper()))
-        return next(filter(os.path.isfile, files), None)
+        return next(filter(is_there, files), None)
 
     def __call__(self, image: Location, placement: Placement, turn: Turn) -> Array:
         file = self.file_of(image)
@@ -76,23 +76,13 @@ def annotator(images: Sequence[Location], labels: Location | None) -> Annotator 
             f"--labels {shown(labels)} {problem}. Pass a folder of YOLO label files, a COCO .json "
             "file or a folder of PNG masks."
         )
-    if found is not None and found.suffix == _YOLO:
+    if found is not None:
         one_a_folder = {tuple(_folder_names(image)): image for image in images}
-        folders = map(found.folder_of, one_a_folder.values())
-        if absent := next((x for x in folders if isinstance(x, Path) and not x.is_dir()), None):
+        folders = [x for x in map(found.folder_of, one_a_folder.values()) if isinstance(x, Path)]
+        note_listed([file for folder in folders for file in folder.glob(f"*{found.suffix}")])
+        if found.suffix == _YOLO and (absent := next(filterfalse(Path.is_dir, folders), None)):
             logger.warning("There is no %s, so its images count as having no objects.", absent)
     return found
-
-
-def label_files(images: Sequence[Location], labels: str | None, count: int | None) -> set[Location]:
-    """Return the files of the first images, and the folders whose listing shows a new one."""
-    if labels and labels.lower().endswith(".json"):
-        return set()
-    if (found := _label_folder(images, located(labels) if labels else None)) is None:
-        return set()
-    folders = {found.folder_of(image) for image in images[:count]}
-    files = {file for image in images[:count] if (file := found.file_of(image))}
-    return files | {folder for folder in folders if isinstance(folder, Path) and folder.is_dir()}
 
 
 def _label_folder(images: Sequence[Location], labels: Location | None) -> LabelFolder | None:

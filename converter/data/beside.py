@@ -2,11 +2,11 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from onnxq.io.remote.listings import is_file
-from onnxq.io.remote.stores import read_bytes
+from onnxq.io.remote.stores import is_there, read_bytes
 from onnxq.io.remote.urls import Location, Url, beside, shown
 from onnxq.passes.core.errors import OnnxqError
 
@@ -21,13 +21,17 @@ def file_beside(model_file: Location | None, *names: str) -> Location | None:
 
 def file_in(folder: Location, *names: str) -> Location | None:
     """Return the first of `names` in `folder`, or above it if it is `onnx/`."""
+    return next(filter(is_there, places_in(folder, names)), None)
+
+
+def places_in(folder: Location, names: Sequence[str]) -> list[Location]:
     if isinstance(folder, Url):
         above = ["", "../"] if folder.name == GRAPHS_FOLDER else [""]
-        return next(filter(is_file, (folder.joined(x + n) for x in above for n in names)), None)
+        return [folder.joined(x + name) for x in above for name in names]
     # The folder may be named by `.` or by a link, and may itself link to another disk.
     paths = Path(os.path.abspath(folder)), folder.resolve()  # noqa: PTH100
     folders = [folder, *(path.parent for path in paths if path.name == GRAPHS_FOLDER)]
-    return next(filter(Path.is_file, (x / name for x in folders for name in names)), None)
+    return [x / name for x in folders for name in names]
 
 
 def read_object(file: Location) -> dict[str, Any]:

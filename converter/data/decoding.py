@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from onnxq.data.placement import MAX_PIXELS
+from onnxq.io.reads import note_read
 from onnxq.passes.core.errors import OnnxqError
 
 _SUFFIXES_BY_FORMAT = {
@@ -44,6 +45,8 @@ def decoded(source: Path | io.BytesIO, mode: str, path: str) -> tuple[Image.Imag
 @contextmanager
 def opened(source: Path | io.BytesIO, path: str) -> Iterator[Image.Image]:
     too_large = OnnxqError(f"{path} is over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
+    if isinstance(source, Path):
+        note_read(source)
     try:
         # Pillow warns of sizes that are checked here, and of harmless flaws in metadata.
         with (

@@ -15,6 +15,7 @@ from onnxq.data.decoding import IMAGE_SUFFIXES
 from onnxq.data.images import ImageFile
 from onnxq.data.stacks import BadLabel
 from onnxq.data.tables import SEPARATORS, Row, Table, first_lines, separator_of, split
+from onnxq.io.reads import note_listed
 from onnxq.io.remote.urls import Location, Url, is_url, named_in, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
@@ -72,6 +73,7 @@ def entries_of(file: Path, origin: Location, listed: Listed) -> tuple[list[Entry
     if (column := table.header.column(listed.file_headers, table.where)) is None:
         column = next(iter(_file_columns(rows[0], listed)), 0)
     files = [_listed_file(row, column, origin, listed) for row in rows]
+    note_listed(files)
     try:
         labels, fault = _labels(table, rows, column, listed), None
     except OnnxqError as error:

@@ -98,37 +98,11 @@ def holds_text(file: Path, where: str, inputs: Sequence[InputSpec]) -> bool:
     return suffix in JSON_SUFFIXES
 
 
-def images_listed_in(source: Location, inputs: Sequence[InputSpec]) -> list[Location]:
-    """Return the images or clips of a folder or a table, in their own order."""
-    if _holds_sound(source, inputs):
-        return [clip.file for clip in list_clips(source)]
-    return [image.path for image in _listed(source, inputs)]
-
-
-def images_drawn_from(source: Location, inputs: Sequence[InputSpec]) -> Iterator[Location]:
-    """Return the same files in the order that a conversion draws them."""
-    if _holds_sound(source, inputs):
-        return (clip.file for clip in list_clips(source, Draw()))
-    files, draw = _listed(source, inputs), Draw()
-    order = folder_order(files, draw) if is_data_folder(source) else draw.order(len(files))
-    return (files[index].path for index in order)
-
-
 def _holds_sound(source: Location, inputs: Sequence[InputSpec]) -> bool:
     """For another kind of model, a `file,text` table is text, and a folder has only images."""
     return source.name.lower().endswith(SOUND_SUFFIXES) or (
         takes_sound(inputs) and has_clips(source)
     )
-
-
-def _listed(source: Location, inputs: Sequence[InputSpec]) -> list[ImageFile]:
-    if is_data_folder(source):
-        return list_folder(source)
-    if not source.name.lower().endswith(TABLE_SUFFIXES):
-        return []
-    with on_disk(source) as file:
-        is_listing = file.is_file() and not holds_text(file, shown(source), inputs)
-        return list_table(file, source) if is_listing else []
 
 
 def _read_arrays(path: Path, head: bytes) -> Any:

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from onnxq.data.decoding import IMAGE_SUFFIXES
 from onnxq.data.draw import GOLDEN_RATIO, Draw, in_turns
 from onnxq.data.images import ImageFile
+from onnxq.io.reads import note_listed
 from onnxq.io.remote.listings import files_under
 from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError
@@ -77,7 +78,11 @@ def _inside(folder: Location, name: str) -> Location:
 
 
 def _contents(folder: Location, suffixes: Collection[str]) -> _Contents:
-    return _on_disk(folder, suffixes) if isinstance(folder, Path) else _in_store(folder, suffixes)
+    loose, subfolders = (
+        _on_disk(folder, suffixes) if isinstance(folder, Path) else _in_store(folder, suffixes)
+    )
+    note_listed([*chain(loose, *subfolders.values())])
+    return loose, subfolders
 
 
 def _on_disk(folder: Path, suffixes: Collection[str]) -> _Contents:

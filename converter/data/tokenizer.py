@@ -13,6 +13,7 @@ import numpy as np
 from onnxq.data.beside import file_beside, file_in
 from onnxq.data.config import is_hub_id
 from onnxq.data.inputs import TOKENIZER_KEY, InputSpec
+from onnxq.io.reads import note_hub_file
 from onnxq.io.remote.stores import read_bytes
 from onnxq.io.remote.urls import Location, located, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError
@@ -72,21 +73,12 @@ def load_tokenizer(given: Any, spec: InputSpec) -> Tokenizer:
 
 def tokenizer_files(given: Any, spec: InputSpec) -> dict[str, Location]:
     """Return the files that are read, by their usual names. Those of a hub are downloaded."""
-    name = given or spec.tokenizer
-    find: Callable[[str], Location | None]
-    if name and is_hub_id(name) and not (given and Path(name).exists()):
-        find = partial(_from_hub, name)
-    elif given and (place := located(given)).name.lower().endswith(".json"):
-        settings = file_beside(place, _CONFIG_FILE)
-        find = {TOKENIZER_FILE: place, _CONFIG_FILE: settings}.get
-    elif given:
-        if isinstance(place := located(given), Path) and not place.is_dir():
-            raise OnnxqError(f"--tokenizer {place} is no folder. {_FIX}")
-        find = partial(file_in, place)
-    elif not name:
-        find = partial(file_beside, spec.model_file)
+    if given:
+        find = finder_of(given)
+    elif spec.tokenizer:
+        find = partial(_from_hub, spec.tokenizer)
     else:
-        return {}
+        find = partial(file_beside, spec.model_file)
     for kind in (TOKENIZER_FILE, VOCABULARY_FILE):
         if found := find(kind):
             settings = find(_CONFIG_FILE)
@@ -94,10 +86,28 @@ def tokenizer_files(given: Any, spec: InputSpec) -> dict[str, Location]:
     return {}
 
 
+def finder_of(given: Any) -> Callable[[str], Location | None]:
+    """Return what finds a file of `--tokenizer` by its usual name."""
+    if is_hub_id(given) and not Path(given).exists():
+        return partial(_from_hub, given)
+    if (place := located(given)).name.lower().endswith(".json"):
+        return partial(_with_named_file, place)
+    if isinstance(place, Path) and not place.is_dir():
+        raise OnnxqError(f"--tokenizer {place} is no folder. {_FIX}")
+    return partial(file_in, place)
+
+
+def _with_named_file(file: Location, name: str) -> Location | None:
+    """A file with a name of its own may lie among those of other tokenizers."""
+    if name == TOKENIZER_FILE:
+        return file
+    return file_beside(file, name) if name == _CONFIG_FILE or file.name == TOKENIZER_FILE else None
+
+
 def _from_hub(repository: str, name: str) -> Path | None:
     hub = _library("huggingface_hub")
     try:
-        return Path(hub.hf_hub_download(repository, name))
+        file = Path(hub.hf_hub_download(repository, name))
     except Exception as error:  # Those of the hub and of its HTTP client share no other base.
         # Offline, a file that the repository lacks looks like one that cannot be fetched.
         is_last_try = name == VOCABULARY_FILE and isinstance(error, FileNotFoundError)
@@ -107,6 +117,8 @@ def _from_hub(repository: str, name: str) -> Path | None:
             f"The tokenizer {repository} is no folder here, and cannot be downloaded: "
             f"{_gist(error)}. {_FIX}"
         ) from None
+    note_hub_file(repository, name)
+    return file
 
 
 def _library(name: str) -> Any:

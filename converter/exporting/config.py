@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+from onnxq.config.base import ForceConfig
 from onnxq.config.options import Choice, File, Switch, Text
 from onnxq.data.config import FIT, Fit
 from onnxq.exporting.flags import parse_numbers, parse_size
@@ -12,7 +13,7 @@ def _numbers(text: str) -> Text:
     return Text(text, "R,G,B", parse=parse_numbers, is_list=True)
 
 
-class ExportConfig(LibraryConfig):
+class ExportConfig(LibraryConfig, ForceConfig):
     mean: Annotated[str | None, _numbers("Subtract this; for pixels of 0-1 or of 0-255.")] = None
     std: Annotated[str | None, _numbers("Then divide by this; on the same scale as --mean.")] = None
     size: Annotated[

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -17,8 +18,9 @@ from onnxq.exporting.normalization import white_level
 from onnxq.exporting.result import ExportResult
 from onnxq.exporting.sources import load_folder, load_network
 from onnxq.exporting.wrap import wrap
-from onnxq.io.identity import FileSet
+from onnxq.io.ledger import keeping_ledger
 from onnxq.io.load import ModelSource
+from onnxq.io.reads import note_read
 from onnxq.io.remote.transfers import Copies
 from onnxq.io.remote.urls import Location, Url, scrubbed
 from onnxq.passes.core.errors import OnnxqError
@@ -27,6 +29,7 @@ from onnxq.passes.core.protos import weights_of
 from onnxq.runtime.session import Runtime
 
 
+@keeping_ledger()
 def export(
     source: ModelSource,
     *,
@@ -39,6 +42,7 @@ def export(
     checkpoint: str | os.PathLike[str] | None = None,
     custom_ops: Sequence[str | os.PathLike[str]] = (),
     cache: bool = False,
+    force: bool = False,
 ) -> ExportResult:
     """Make an ONNX model that takes raw uint8 pixels, or tokens, and check it against its source.
 
@@ -56,7 +60,9 @@ def export(
         checkpoint=checkpoint,
         custom_ops=custom_ops,
         cache=cache,
+        force=force,
     )
+    note_read(*config.files("read", "code"))
     if config.cache:
         _refuse_beside_cache(config)
     means, stds = parse_numbers(config.mean, "--mean"), parse_numbers(config.std, "--std")
@@ -66,7 +72,7 @@ def export(
     with _on_disk(weights) as file:
         request = Request(label, input_size, file, Runtime(config.custom_ops))
         if config.cache:
-            return load_folder(source, request)
+            return replace(load_folder(source, request), force=config.force)
         network = load_network(source, request)
     if network.image is not None:
         model, pixels, check = wrap(network, request, means, stds, config)
@@ -79,13 +85,12 @@ def export(
         pixels, feed = None, network.probe
         model, check = check_export(network.model, network, feed, feed, request.runtime, label)
     _read_external_weights(model)
-    return ExportResult(
-        check, pixels, model, FileSet([*network.files, *config.files("read", "code")])
-    )
+    return ExportResult(check, pixels, model)
 
 
 def _refuse_beside_cache(config: ExportConfig) -> None:
-    if flags := [flag_of(key) for key in config.changed() if key not in ("cache", "checkpoint")]:
+    keys = (key for key in config.changed() if key not in ("cache", "checkpoint", "force"))
+    if flags := [*map(flag_of, keys)]:
         raise OnnxqError(
             "--cache writes a model that takes tokens or sound and has only standard operators. "
             f"Leave out {', '.join(flags)}."

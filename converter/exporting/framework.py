@@ -6,11 +6,16 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
+from onnxq.generation.client_files import CLIENT_FILES
 from onnxq.io.process_state import diverted, shared, unwarned
+from onnxq.io.reads import note_read
 from onnxq.passes.core.errors import OnnxqError
 
 _MAX_GIST = 400
+
+_WEIGHT_FILES = ("*.safetensors*", "*.bin*", "*.pth")
 
 
 @contextmanager
@@ -51,3 +56,9 @@ def _gist(error: BaseException) -> str:
     paragraph = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().split("\n\n")[0]
     text = " ".join(paragraph.split())[:_MAX_GIST].rstrip(".")
     return f"{type(error).__name__}: {text}." if text else f"{type(error).__name__}."
+
+
+def note_saved_model(folder: Path) -> None:
+    """A framework opens these files by itself: the settings, and the weights with their index."""
+    weights = (file for pattern in _WEIGHT_FILES for file in folder.glob(pattern))
+    note_read(folder, *filter(Path.exists, (folder / name for name in CLIENT_FILES)), *weights)

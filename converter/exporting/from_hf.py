@@ -10,10 +10,11 @@ import transformers
 
 from onnxq.exporting import hf_inputs
 from onnxq.exporting.checkpoint import read_checkpoint, refuse_misfit, without_prefixes
-from onnxq.exporting.framework import explained_as, unlogged
+from onnxq.exporting.framework import explained_as, note_saved_model, unlogged
 from onnxq.exporting.hf_metadata import sound_entries, task_entry, tokenizer_entries
 from onnxq.exporting.network import Network, Request
 from onnxq.exporting.trace import IMAGE_NAME, trace, trace_image_model
+from onnxq.io.reads import note_hub_file
 from onnxq.passes.core.errors import OnnxqError
 
 logger = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ _OPTIONS = {"dtype": torch.float32, "attn_implementation": "eager"}
 
 def load(name: str, request: Request) -> Network:
     """Load the architecture that the config names, and trace one pass of it with no cache."""
-    name, files = locate(name)
+    name = locate(name)
     module = pretrained(name, request)
     if is_encoder := _needs_decoder_inputs(module):
         logger.info("%s is an encoder and a decoder; exporting the encoder.", request.label)
@@ -38,11 +39,11 @@ def load(name: str, request: Request) -> Network:
 
     if module.main_input_name == IMAGE_NAME:
         config = hf_inputs.image_config(name, module.config)
-        network = trace_image_model(module, config, request, call, files)
+        network = trace_image_model(module, config, request, call)
     else:
         traced, probe, axes = hf_inputs.sequences(module, request.label)
         model, reference = trace(module, call, traced, axes, request.label)
-        network = Network(model, "torch", reference, probe, image=None, files=files)
+        network = Network(model, "torch", reference, probe, image=None)
     if not is_encoder:
         network.model.metadata_props.update(task_entry(module, outputs))
     if module.main_input_name == "input_ids":
@@ -52,15 +53,17 @@ def load(name: str, request: Request) -> Network:
     return network
 
 
-def locate(name: str) -> tuple[str, tuple[Path, ...]]:
-    """Return the name as transformers takes it, and the files that it has if it is a folder."""
+def locate(name: str) -> str:
+    """Return the name as transformers takes it."""
     if (folder := Path(name).expanduser()).is_dir():
-        return str(folder), tuple(folder.iterdir())
+        note_saved_model(folder)
+        return str(folder)
     if name.startswith((".", "/", "~")):
         raise OnnxqError(
             f"{folder} is not a folder. hf: takes a hub id, or a saved model's folder."
         )
-    return name, ()
+    note_hub_file(name, "config.json")
+    return name
 
 
 def pretrained(name: str, request: Request) -> Any:

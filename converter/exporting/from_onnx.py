@@ -54,7 +54,7 @@ def load(source: ModelSource, request: Request) -> Network:
         name_of(value): _ones(value, [1] * (rank_of(value) or 0)) for value in fed_inputs(model)
     }
     probe[name_of(image)] = _ones(image, [sizes[axis] for axis in layout_of(image)])
-    return Network(model, "the original", reference, probe, name_of(image), files=loaded.files)
+    return Network(model, "the original", reference, probe, name_of(image))
 
 
 def _ones(value: ir.Value, defaults: list[int]) -> Array:

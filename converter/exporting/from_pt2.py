@@ -12,6 +12,7 @@ from onnxq.exporting.framework import explained_as, silenced
 from onnxq.exporting.image_input import find_image, fixed_size, pin_size
 from onnxq.exporting.network import BATCH_AXIS, CHECKED_BATCH, Network, Request
 from onnxq.exporting.trace import run_in_torch, to_onnx
+from onnxq.io.reads import note_read
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed, all_values, fed_inputs, name_of
 
@@ -21,6 +22,7 @@ _RESAVE = "Write it with torch.export.save(torch.export.export(model.eval(), inp
 def load(name: str, request: Request) -> Network:
     """Translate a saved program. The inputs that it was saved with give the shapes to check."""
     path, label = Path(name), request.label
+    note_read(path)
     with explained_as(f"Cannot read {label}", _RESAVE), silenced():
         zipfile.ZipFile(path).close()  # Its error is plainer than torch's.
         program = torch.export.load(path)
@@ -48,7 +50,7 @@ def load(name: str, request: Request) -> Network:
         return list(run_in_torch(call, [feed[name] for name in probe], label).values())
 
     image_name = None if image is None else name_of(image)
-    return Network(model, "torch", reference, probe, image_name, files=(path,))
+    return Network(model, "torch", reference, probe, image_name)
 
 
 def _name_batch_axis(model: ir.Model) -> None:

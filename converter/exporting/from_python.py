@@ -16,6 +16,7 @@ from onnxq.exporting.framework import explained_as
 from onnxq.exporting.from_timm import image_config
 from onnxq.exporting.network import ImageConfig, Network, Request
 from onnxq.exporting.trace import trace_image_model
+from onnxq.io.reads import note_read
 from onnxq.io.user_code import Imports
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 
@@ -43,8 +44,8 @@ def load(name: str, request: Request) -> Network:
             apply_checkpoint(module, state, request.label, request.checkpoint)
         timm_config = getattr(module, "pretrained_cfg", None)
         config = image_config(timm_config) if timm_config else ImageConfig()
-        files = (Path(code.__file__),) if code.__file__ else ()
-        network = trace_image_model(module, config, request, files=files)
+        note_read(*filter(None, [code.__file__]))  # It may have been imported long before.
+        network = trace_image_model(module, config, request)
     # A module's `forward` may import too.
     return replace(network, reference=imports.active()(network.reference))
 

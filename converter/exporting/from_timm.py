@@ -1,6 +1,7 @@
 """`timm:NAME`: a model of timm, with its pretrained weights or a checkpoint."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -8,10 +9,11 @@ import timm
 from onnxq.data.config import Fit
 from onnxq.exporting.checkpoint import apply_checkpoint, class_count, read_checkpoint
 from onnxq.exporting.flags import Size
-from onnxq.exporting.framework import explained_as
+from onnxq.exporting.framework import explained_as, note_saved_model
 from onnxq.exporting.network import ImageConfig, Network, Request
 from onnxq.exporting.normalization import Normalization
 from onnxq.exporting.trace import trace_image_model
+from onnxq.io.reads import note_hub_file
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.record_key import TASK_KEY
 
@@ -37,6 +39,10 @@ def load(name: str, request: Request) -> Network:
         if request.size and request.size.channels:
             options["in_chans"] = request.size.channels
         module = timm.create_model(name, pretrained=request.checkpoint is None, **options)
+        if name.startswith("local-dir:"):
+            note_saved_model(Path(name.partition(":")[2]))
+        elif (hub_id := module.pretrained_cfg.get("hf_hub_id")) and not request.checkpoint:
+            note_hub_file(hub_id, "config.json")
         if request.checkpoint:
             state = read_checkpoint(request.checkpoint)
             if classes := class_count(state, module):

@@ -10,7 +10,6 @@ import onnx_ir as ir
 from onnxq.data.config import Fit
 from onnxq.exporting.flags import Size
 from onnxq.exporting.normalization import Normalization
-from onnxq.io.remote.urls import Location
 from onnxq.passes.core.graph import Feed
 from onnxq.runtime.session import Runtime
 
@@ -58,5 +57,3 @@ class Network:
     image: str | None
     """The input that takes images, if any does."""
     config: ImageConfig = field(default_factory=ImageConfig)
-    files: tuple[Location, ...] = ()
-    """The files that it was read from."""

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -13,9 +12,9 @@ import onnx_ir as ir
 from onnxq.exporting.check import Check
 from onnxq.exporting.wrap import Pixels
 from onnxq.io.atomic import check_output
-from onnxq.io.identity import FileSet
+from onnxq.io.ledger import Ledger, current_ledger, keeping_ledger
 from onnxq.io.save import save_model
-from onnxq.io.whole_folder import replacing_folder
+from onnxq.io.whole_folder import OutputFolder
 from onnxq.passes.core.graph import fed_inputs, name_of
 from onnxq.passes.core.map_types import to_proto
 from onnxq.passes.core.record_key import TASK_KEY
@@ -29,17 +28,19 @@ class ExportResult:
     pixels: Pixels | None
     """None for a model that takes no images."""
     _model: ir.Model
-    _inputs: FileSet
+    force: bool = field(default=False, kw_only=True)
+    _ledger: Ledger = field(default_factory=current_ledger, kw_only=True)
 
     @cached_property
     def model(self) -> onnx.ModelProto:
         """The model with its weights inside it."""
         return to_proto(self._model)
 
-    def save(self, path: str | os.PathLike[str]) -> int:
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> int:
         """Write one file, or past 2 GB a data file too, and return the size of the model file."""
-        check_output(path, self._inputs)
-        return save_model(self._model, path, inputs=self._inputs)
+        with keeping_ledger(self._ledger):
+            check_output(path)
+            return save_model(self._model, path)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -58,16 +59,16 @@ class FolderResult(ExportResult):
     _graphs: Mapping[str, ir.Model]
     _files: Mapping[str, bytes]
     """The tokenizer and the settings."""
-    _sources: tuple[Path, ...]
 
-    def save(self, path: str | os.PathLike[str]) -> int:
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> int:
         """Write the folder whole or not at all, and return the size of everything in it."""
-        with replacing_folder(path, self._sources) as folder:
+        output = OutputFolder(path, "export", force or self.force)
+        with keeping_ledger(self._ledger), output.replacing() as folder:
             for name, graph in self._graphs.items():
                 save_model(graph, folder / name)
             for name, content in self._files.items():
                 (folder / name).write_bytes(content)
-            return sum(file.stat().st_size for file in folder.iterdir())
+        return output.size_bytes
 
     def to_dict(self) -> dict[str, Any]:
         graphs = {name: _interface(graph) for name, graph in self._graphs.items()}

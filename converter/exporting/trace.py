@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,6 @@ def trace_image_model(
     config: ImageConfig,
     request: Request,
     call: Call = lambda module, inputs: module(inputs[IMAGE_NAME]),
-    files: tuple[Path, ...] = (),
 ) -> Network:
     """Trace a module that takes a batch of NCHW images."""
     size = request.size or config.size
@@ -70,7 +68,7 @@ def trace_image_model(
         for batch in (TRACED_BATCH, CHECKED_BATCH)
     )
     model, reference = trace(module, call, traced, [BATCH_AXIS], request.label)
-    return Network(model, "torch", reference, probe, IMAGE_NAME, config, files)
+    return Network(model, "torch", reference, probe, IMAGE_NAME, config)
 
 
 def trace(

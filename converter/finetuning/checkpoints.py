@@ -13,6 +13,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from onnxq.config.options import flag_of
 from onnxq.io.atomic import replacing
+from onnxq.io.marks import may_be_output
 from onnxq.io.remote.urls import Name
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
@@ -93,13 +94,25 @@ class Checkpoint:
                 change = f"{flag_of(key)} {'on' if was else 'off'}"
             raise OnnxqError(
                 f"The checkpoint {self.label} was made with {change}. Repeat the first command "
-                "with --resume added, or leave --resume out to start again."
+                "with --resume added, or start again with --force in its place."
             )
 
 
 def files_in(folder: Name | None) -> list[Path]:
     """Return what a run writes in its checkpoint folder."""
     return [] if folder is None else [Path(folder, name) for name in (LAST, BEST, METRICS)]
+
+
+def may_be_own(file: Path) -> bool:
+    return file.name in (LAST, BEST) or may_be_output(file)
+
+
+def refuse_earlier_run(folder: Name | None) -> None:
+    if earlier := next(filter(Path.exists, files_in(folder)), None):
+        raise OnnxqError(
+            f"{earlier} exists, and a new run would delete it. Pass --resume to continue that run, "
+            "--checkpoints with another folder, or --force to start again."
+        )
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
+from onnxq.config.base import ForceConfig
 from onnxq.config.options import Choice, Count, File, Number, Switch, Text, flag_of
 from onnxq.conversion.config import ConvertConfig, FormatConfig, ScopeConfig, SelectionConfig
 from onnxq.data.config import DATA_FORMS, DataConfig
@@ -28,7 +29,9 @@ def _step(text: str) -> Count:
     return Count(text, "STEP")
 
 
-class FinetuneConfig(FormatConfig, DataConfig, ScopeConfig, TaskConfig, SelectionConfig):
+class FinetuneConfig(
+    FormatConfig, DataConfig, ScopeConfig, TaskConfig, SelectionConfig, ForceConfig
+):
     precision: Annotated[str | None, Choice("One of {}.", words=_TRAINED)] = None
     # More than `convert` takes: beside training they cost little, and GPTQ gains from them.
     samples: Annotated[int, Count("Calibrate on N samples.", least=1)] = 1024

@@ -9,16 +9,20 @@ from onnxq.conversion.editing.user_passes import Passes
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.data.batches import Data
 from onnxq.data.config import ShapeOption
-from onnxq.finetuning.checkpoints import files_in
+from onnxq.finetuning.checkpoints import files_in, may_be_own, refuse_earlier_run
 from onnxq.finetuning.config import FinetuneConfig
 from onnxq.finetuning.result import Finetuning
-from onnxq.io.atomic import check_outputs
+from onnxq.io.atomic import expect_outputs
+from onnxq.io.ledger import current_ledger, keeping_ledger
 from onnxq.io.load import ModelSource
 from onnxq.io.process_state import unwarned
+from onnxq.io.reads import note_read
+from onnxq.io.remote.urls import Location
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.plan import Plan
 
 
+@keeping_ledger()
 def finetune(
     model: ModelSource,
     *,
@@ -68,6 +72,7 @@ def finetune(
     amp: bool = False,
     workers: int = 2,
     profile: str | os.PathLike[str] | None = None,
+    force: bool = False,
 ) -> Finetuning:
     """Train `model`, a path, a URL or an `onnx.ModelProto`, which is never changed.
 
@@ -121,6 +126,7 @@ def finetune(
         amp=amp,
         workers=workers,
         profile=profile,
+        force=force,
     )
     _require_extra()
     import torch
@@ -128,10 +134,10 @@ def finetune(
     from onnxq.finetuning.ranks import joined
     from onnxq.finetuning.run import FinetuningRun
 
+    note_read(*config.files("read", "code"))
     pipeline = Pipeline(model, config.conversion())
     config = config.but(precision=pipeline.scheme.precision.name)  # A plan may have given it.
     written = [*files_in(config.checkpoints), *config.files("written")]
-    read = [*pipeline.original.files, *config.files("read", "code")]
     with (
         # onnx2pytorch indexes in ways that torch warns of, which a user can do nothing about.
         unwarned(),
@@ -140,10 +146,16 @@ def finetune(
         torch.enable_grad(),
         joined(as_word(config.device)) as ranks,
     ):
-        if ranks.writes:
-            check_outputs(written, read)
-        pipeline.protect([*written, *read])
-        return FinetuningRun(pipeline, config, ranks).run()
+        ranks.shared(lambda: _expect(written, config))
+        result = FinetuningRun(pipeline, config, ranks).run()
+    current_ledger().inputs.update(written)  # So that `save` replaces none of them.
+    return result
+
+
+def _expect(written: Sequence[Location], config: FinetuneConfig) -> None:
+    expect_outputs(written, may_be_own)
+    if not (config.resume or config.force):
+        refuse_earlier_run(config.checkpoints)
 
 
 def _require_extra() -> None:

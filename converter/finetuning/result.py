@@ -55,10 +55,10 @@ class Finetuning:
     def plan(self) -> Plan:
         return self.conversion.plan
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the model, whole or not at all. Of several processes, only rank 0 does."""
         if self.writes:
-            self.conversion.save(path)
+            self.conversion.save(path, force=force)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `onnxq finetune --json` prints."""

@@ -45,7 +45,7 @@ def open_store(
     )
     older = pipeline.scheme.before_half_kernels()
     if config.resume:
-        store.resume(pipeline.original.label, older.fallback)
+        store.resume(pipeline.original.label, older.fallback, force=config.force)
     if not store.knows_half_kernels:
         pipeline.scheme = older
     if store.cpu_kind is None:

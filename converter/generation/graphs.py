@@ -2,15 +2,21 @@
 
 import os
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any, TypeVar, cast
 
+from onnxq.data.beside import places_in
 from onnxq.data.config import DataConfig
 from onnxq.generation.chain import Chain
+from onnxq.generation.client_files import CLIENT_FILES, client_files
 from onnxq.generation.layout import CONFIG_FILE, Layout, is_folder, missing
 from onnxq.generation.prompts import holds_prompts
 from onnxq.generation.signature import has_cache, needs_encoder
+from onnxq.io.ledger import current_ledger
 from onnxq.io.load import LoadedModel, ModelSource, load_model
+from onnxq.io.manifest import MANIFEST
+from onnxq.io.reads import note_listed
 from onnxq.io.remote.urls import Location, Name, beside, located
 from onnxq.passes.core.errors import OnnxqError
 
@@ -29,11 +35,21 @@ class Graphs:
         if label and not self.models[0].files:
             self.models = [replace(self.models[0], label=label)]
         self.label = os.fspath(self.layout.root) if self.layout else self.models[0].label
+        if self.layout:
+            current_ledger().protect([self.layout.root])
+        # These are parts of the model, even where this call has no use for them.
+        for file in self.files[:1]:
+            note_listed(places_in(beside(file, "."), CLIENT_FILES))
 
     @property
     def files(self) -> list[Location]:
-        own = (file for model in self.models for file in model.files)
-        return [*dict.fromkeys([*own, *(self.layout.files() if self.layout else ())])]
+        """The graphs with their external data, which some may share."""
+        return [*dict.fromkeys(file for model in self.models for file in model.files)]
+
+    @cached_property
+    def client_files(self) -> dict[str, Path]:
+        found = client_files(self.layout) if self.layout else {}
+        return {name: file for name, file in found.items() if file not in self.files}
 
     @property
     def preferred(self) -> list[LoadedModel]:
@@ -42,10 +58,11 @@ class Graphs:
 
     @property
     def size_bytes(self) -> int:
-        files = {file for model in self.preferred for file in model.files}
-        # Graphs may share a file of weights.
-        sizes = (file.stat().st_size for file in files if isinstance(file, Path))
-        return sum(sizes) if self.layout else self.models[0].size_bytes
+        """Of a folder, it leaves out what no client reads, such as a framework's weights."""
+        if not self.layout:
+            return self.models[0].size_bytes
+        files = [*map(Path, self.files), *self.client_files.values(), self.layout.root / MANIFEST]
+        return sum(file.stat().st_size for file in files if file.exists())
 
     def prefix_of(self, model: LoadedModel) -> str:
         """Return what tells the layers of one graph from those of the others."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self, TypeGuard
 
 from onnxq.data.beside import GRAPHS_FOLDER, read_object
+from onnxq.io.remote.stores import is_there
 from onnxq.io.remote.urls import located
 from onnxq.passes.core.errors import OnnxqError
 
@@ -31,13 +32,13 @@ class Layout:
 
     @classmethod
     def of(cls, root: Path) -> Self:
-        if (genai := root / GENAI_FILE).exists():
+        if is_there(genai := root / GENAI_FILE):
             return cls._of_genai(genai)
         for place in (root, root / GRAPHS_FOLDER):
             if found := [*_decoders_in(place)]:
-                encoder = place / ENCODER_FILE if (place / ENCODER_FILE).exists() else None
+                encoder = place / ENCODER_FILE if is_there(place / ENCODER_FILE) else None
                 return cls(root, tuple((*filter(None, [encoder]), *x) for x in found), encoder)
-            if any((place / name).exists() for name in (ENCODER_FILE, _LATER_STEPS_FILE)):
+            if any(is_there(place / name) for name in (ENCODER_FILE, _LATER_STEPS_FILE)):
                 raise missing(place / MERGED_FILE, "the decoder")
         others = sorted(path.relative_to(root).as_posix() for path in root.glob("**/*.onnx"))
         raise OnnxqError(
@@ -72,14 +73,6 @@ class Layout:
         """Every graph once: the encoder first, and the preferred decoder last."""
         return [*dict.fromkeys(graph for chain in self.chains[::-1] for graph in chain)]
 
-    def files(self) -> list[Path]:
-        """Return every file but the hidden ones, which are a tool's own, as .git is."""
-        found = []
-        for place, folders, names in os.walk(self.root):
-            folders[:] = [name for name in folders if not name.startswith(".")]
-            found += [Path(place, name) for name in names if not name.startswith(".")]
-        return sorted({*filter(Path.is_file, found), *self.graphs})
-
 
 def missing(file: Path, what: str) -> OnnxqError:
     return OnnxqError(
@@ -90,5 +83,5 @@ def missing(file: Path, what: str) -> OnnxqError:
 
 def _decoders_in(place: Path) -> Iterator[tuple[Path, ...]]:
     for names in ([MERGED_FILE], [MODEL_FILE], [_FIRST_STEP_FILE, _LATER_STEPS_FILE]):
-        if (place / names[0]).exists():
-            yield tuple(place / name for name in names if (place / name).exists())
+        if is_there(place / names[0]):
+            yield tuple(place / name for name in names if is_there(place / name))

@@ -1,59 +1,48 @@
 """Output files that appear whole or not at all, and never over an input."""
 
-import mimetypes
 import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from fnmatch import fnmatch
 from pathlib import Path
 
 from onnxq.io.identity import FileSet, placed, resolved
+from onnxq.io.ledger import current_ledger
+from onnxq.io.marks import may_be_output
 from onnxq.io.remote.transfers import Copies, check_upload, local_name, upload
 from onnxq.io.remote.urls import Location, Name, Url, located, shown
 from onnxq.io.scratch import scratch_in
 from onnxq.passes.core.errors import OnnxqError
 
-# Like images, these are read without an option that names them, and onnxq writes none.
-_ONLY_READ = {
-    "*.py": "Python code",
-    "*.toml": "a config",
-    "tokenizer*.json": "a tokenizer",
-    "vocab.txt": "a tokenizer",
-}
 
-
-def check_output(name: Name, inputs: FileSet | Iterable[Name] = ()) -> None:
-    """Refuse, before any work is done, a path or URL that cannot or must not be written."""
+def check_output(name: Name, is_own: Callable[[Path], bool] = may_be_output) -> None:
+    """Refuse an output that cannot be written, is an input, or is a file of another kind."""
     path = located(name)
     with explained(path):
-        may_exist = isinstance(path, Url) or _is_file(path)
-        refuse_input(path, inputs)
-        if may_exist and (kind := _only_read_kind(path.name.lower())):
-            raise OnnxqError(f"The output {shown(path)} would replace {kind}. Choose another path.")
         if isinstance(path, Url):
+            current_ledger().refuse(path)
             check_upload(path)
             return
+        exists = _is_file(path)
+        current_ledger().refuse(path)
+        if exists and not is_own(Path(resolved(path))):
+            raise OnnxqError(
+                f"The output {path} would replace a file that onnxq did not write. Choose another "
+                "path, or remove the file."
+            )
         with scratch_in(next(filter(Path.exists, placed(path).parents))) as probe:
             probe.touch()
 
 
-def check_outputs(names: Sequence[Name], inputs: Sequence[Name]) -> None:
-    """Check several outputs, of which no two may be one file."""
+def expect_outputs(names: Sequence[Name], is_own: Callable[[Path], bool] = may_be_output) -> None:
+    """Check outputs before any work, and against whatever is read later. No two may be one file."""
     for index, name in enumerate(names):
-        check_output(name, inputs)
+        check_output(name, is_own)
+        current_ledger().expect(name)
         if name in FileSet(names[:index]):
             raise OnnxqError(f"Two outputs are named {shown(name)}. Give each a path of its own.")
-
-
-def refuse_input(output: Name, inputs: FileSet | Iterable[Name]) -> None:
-    if output in (inputs if isinstance(inputs, FileSet) else FileSet(inputs)):
-        raise OnnxqError(
-            f"The output {shown(output)} is also an input, and inputs are never changed. "
-            "Choose another output path."
-        )
 
 
 def _is_file(output: Path) -> bool:
@@ -67,12 +56,6 @@ def _is_file(output: Path) -> bool:
     if not stat.S_ISREG(mode):
         raise OnnxqError(f"The output {output} is not a regular file. Choose another path.")
     return True
-
-
-def _only_read_kind(name: str) -> str | None:
-    if (mimetypes.guess_type(name)[0] or "").startswith("image/"):
-        return "an image"
-    return next((kind for pattern, kind in _ONLY_READ.items() if fnmatch(name, pattern)), None)
 
 
 @contextmanager
@@ -91,12 +74,17 @@ def publish(scratch: Path, path: Path, like: Path | None = None) -> None:
     """Give a finished file its name, and the mode and group of `like` or of what it replaces."""
     with scratch.open("rb+") as file:
         os.fsync(file.fileno())
+    keep_mode(scratch, like or path)
+    scratch.replace(path)
+
+
+def keep_mode(new: Path, earlier: Path) -> None:
     # There may be no such file, and not every disk or user can set these.
     with suppress(OSError):
-        shutil.copymode(like or path, scratch)
-        if sys.platform != "win32":
-            os.chown(scratch, -1, (like or path).stat().st_gid)
-    scratch.replace(path)
+        if new.is_dir() == earlier.is_dir():
+            shutil.copymode(earlier, new)
+            if sys.platform != "win32":
+                os.chown(new, -1, earlier.stat().st_gid)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from onnxq.io.identity import FileSet
+from onnxq.io.ledger import Ledger, current_ledger, keeping_ledger
 from onnxq.io.remote.listings import sizes_in
 from onnxq.io.remote.stores import read_bytes
 from onnxq.io.remote.transfers import remove
@@ -48,8 +48,9 @@ class SavedData:
             self.files = [file for file in candidates if os.fsencode(file.name) in content]
         self._model_bytes = len(content)
 
-    def retire(self, inputs: FileSet, but: Location | None) -> None:
+    def retire(self, but: Location | None) -> None:
         """Once the model is replaced, remove the data that no model in the folder points to."""
+        inputs = current_ledger().inputs
         if unused := [file for file in self.files if file != but and file not in inputs]:
             time.sleep(_GRACE_S)
             with suppress(OnnxqError, OSError), turn_at(self._model):
@@ -79,7 +80,8 @@ def _sizes_beside(model: Location, pattern: str) -> dict[Location, int]:
 
 def _content_of(model: Location) -> bytes:
     if isinstance(model, Url):
-        return read_bytes(model, "the model", 2**31)
+        with keeping_ledger(Ledger()):  # It is an earlier output, and no input.
+            return read_bytes(model, "the model", 2**31)
     with suppress(FileNotFoundError):
         return model.read_bytes()
     return b""

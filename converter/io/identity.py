@@ -34,6 +34,13 @@ def placed(file: Path) -> Path:
     return Path(os.path.realpath(file.parent), file.name)
 
 
+def is_within(path: Path, folder: Path) -> bool:
+    """Compare by identity, since a disk may ignore case or be mounted twice."""
+    if not folder.exists():
+        return path.is_relative_to(folder)
+    return any(os.path.exists(x) and x.samefile(folder) for x in (path, *path.parents))  # noqa: PTH110
+
+
 def _marks_of(name: Name) -> set[object]:
     if isinstance(place := resolved(name), Path):
         with suppress(OSError):

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
+from onnxq.io.reads import note_read
 from onnxq.io.remote.transfers import Copies
 from onnxq.io.remote.urls import Location, Url, located, shown
 from onnxq.io.structure import check_claimed_sizes, check_nesting, sort_nodes
@@ -66,10 +67,13 @@ def file_of(model: ir.Model) -> Location | None:
 
 def _local(path: Path) -> LoadedModel:
     """Hugging Face's cache links a graph and its weights to files that lie side by side."""
+    note_read(path)
     proto, real = _parse(path), path.resolve()
     links = follow_links(proto, path.parent, real.parent) if path.is_symlink() else []
     loaded = _checked(proto, str(path), real if links else path)
-    return replace(loaded, files=(path, *links)) if links else loaded
+    loaded = replace(loaded, files=(path, *links)) if links else loaded
+    note_read(*loaded.files)
+    return loaded
 
 
 def _downloaded(url: Url) -> LoadedModel:

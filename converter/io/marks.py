@@ -1,8 +1,10 @@
-"""Telling a model that convert wrote, from a few bytes of it and without importing onnx."""
+"""Telling what onnxq wrote, from a few bytes of it and without importing onnx."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 from onnxq.io.remote.drivers import connected
@@ -14,6 +16,18 @@ _METADATA_TAG = 14 << 3 | 2
 _ENTRY_START = bytes([1 << 3 | 2, len(RECORD_KEY)]) + RECORD_KEY.encode()
 _MOST_FIELDS = 100_000
 _REMOTE_BLOCK_BYTES = 2**16
+# How a model, a plan, a report and a table of results start.
+_OUTPUT_START = re.compile(
+    rb'\x08[\x01-\x1f][\x12:]|\{\s*"|(?i:<!doctype html)|(\xef..)?output,|\Z'
+)
+
+
+def may_be_output(file: Path) -> bool:
+    """Tell whether a file is of a kind that onnxq writes, by its name or else by its content."""
+    if file.suffix.lower() in (".onnx", ".json", ".html", ".csv"):
+        return True
+    with file.open("rb") as content:
+        return _OUTPUT_START.match(content.read(16)) is not None
 
 
 def is_converted(model: Location) -> bool:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxq.io.atomic import explained, publish, write_whole
 from onnxq.io.data_files import SavedData, data_name, turn_at
 from onnxq.io.fingerprints import Unchanged, file_digest
-from onnxq.io.identity import FileSet, placed
+from onnxq.io.identity import placed
 from onnxq.io.remote.transfers import Copies, upload
 from onnxq.io.remote.urls import Name, Url, located
 from onnxq.io.scratch import scratch_in
@@ -31,20 +31,19 @@ def save_model(
     name: Name,
     *,
     external: bool = False,
-    inputs: FileSet | None = None,
     source: Unchanged | None = None,
 ) -> int:
     """Write `model` whole, or leave an earlier model at `name` and its data as they were.
 
-    The earlier data is then removed, unless it is among `inputs` or another model's. `source`
+    The earlier data is then removed, unless it is an input or another model's. `source`
     guards the files that the weights are read from. Returns the model file's size.
     """
-    inputs, source = inputs or FileSet(), source or Unchanged()
+    source = source or Unchanged()
     if isinstance(path := located(name), Url):
-        return _upload(model, path, external, inputs, source)
+        return _upload(model, path, external, source)
     with explained(path), scratch_in((place := placed(path)).parent) as scratch:
         with source:
-            is_split = _is_split(model, external)
+            is_split = needs_data_file(model, external)
             proto = write_weights(model, scratch) if is_split else whole_proto(model)
         data = _name_data(proto, scratch, place) if is_split else None
         content = proto.SerializeToString(deterministic=True)
@@ -52,13 +51,12 @@ def save_model(
             earlier = SavedData(place)
             with _data_first(scratch, data, place):
                 write_whole(path, content)
-    earlier.retire(inputs, but=data)
+    earlier.retire(but=data)
     return len(content)
 
 
-def write_model(model: ir.Model, path: Path, data_name: str, *, external: bool) -> int:
+def write_model(model: ir.Model, path: Path, data: Path | None) -> int:
     """Write into a folder that is not in place yet, and return the size of model and data."""
-    data = path.with_name(data_name) if _is_split(model, external) else None
     proto = write_weights(model, data) if data else whole_proto(model)
     size = path.write_bytes(proto.SerializeToString(deterministic=True))
     return size + (data.stat().st_size if data else 0)
@@ -67,7 +65,7 @@ def write_model(model: ir.Model, path: Path, data_name: str, *, external: bool) 
 def saved_size(model: ir.Model, *, external: bool = False) -> int:
     """Return the bytes that `save_model` writes, to within a few for each weight."""
     gaps = [-tensor.nbytes % _ALIGNMENT for _, tensor in weights_of(model)[:-1]]
-    padding = sum(gaps) if _is_split(model, external) else 0
+    padding = sum(gaps) if needs_data_file(model, external) else 0
     return int(skeleton(model).ByteSize()) + stored_bytes(model) + padding
 
 
@@ -99,11 +97,11 @@ def write_weights(model: ir.Model, data: Path) -> onnx.ModelProto:
         return with_external_weights(model, append)
 
 
-def _is_split(model: ir.Model, external: bool) -> bool:
+def needs_data_file(model: ir.Model, external: bool) -> bool:
     return stored_bytes(model) > (0 if external else _MAX_INLINE_BYTES)
 
 
-def _upload(model: ir.Model, url: Url, external: bool, inputs: FileSet, source: Unchanged) -> int:
+def _upload(model: ir.Model, url: Url, external: bool, source: Unchanged) -> int:
     earlier, uploaded = SavedData(url), None
     with explained(url), closing(Copies()) as copies:
         file = copies.folder / url.name
@@ -112,7 +110,7 @@ def _upload(model: ir.Model, url: Url, external: bool, inputs: FileSet, source: 
         for data in SavedData(file).files:
             upload(Path(data), uploaded := url.joined(f"../{data.name}"))
         upload(file, url)
-    earlier.retire(inputs, but=uploaded)
+    earlier.retire(but=uploaded)
     return size
 
 

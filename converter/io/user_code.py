@@ -1,24 +1,32 @@
 """Running a user's Python file, with its failures put into words."""
 
 import importlib
+import os
 import runpy
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from onnxq.io.process_state import diverted
+from onnxq.io.remote.stores import is_there
 from onnxq.passes.core.errors import OnnxqError
 
 MODULE = "onnxq_user"
 
-imported: ContextVar[set[ModuleType] | None] = ContextVar("imported", default=None)
-"""If set, gets the user's modules as they leave `sys.modules`."""
+# What is installed, or made up by the system, is none of the user's files.
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_SYSTEM_FOLDERS = (sysconfig.get_path("stdlib"), "/dev", "/proc", "/sys")
+
+_written: ContextVar[set[Path] | None] = ContextVar("written", default=None)
+"""Set while a user's file runs: what it has opened for writing."""
 
 
 class Imports:
@@ -30,16 +38,21 @@ class Imports:
     def __init__(self, *folders: Path) -> None:
         self._folders = [folder.absolute() for folder in folders]
         self._modules: dict[str, ModuleType] = {}
+        self._written: set[Path] = set()
         importlib.invalidate_caches()
+        if folders:
+            _watch_opens()
 
     @contextmanager
     def active(self) -> Iterator[None]:
         known = set(sys.modules)
         sys.modules.update({k: x for k, x in self._modules.items() if _top(k) not in known})
         sys.path[:0] = entries = [*map(str, self._folders)]
+        token = _written.set(self._written)
         try:
             yield
         finally:
+            _written.reset(token)
             loaded = sys.modules.copy()
             self._withdraw({k: loaded[k] for k in loaded.keys() - known if _top(k) not in known})
             for entry in filter(sys.path.__contains__, entries):
@@ -52,8 +65,6 @@ class Imports:
         for name in (name for name in new if _top(name) in own):
             sys.modules.pop(name, None)
             self._modules[name] = new[name]
-        if (listed := imported.get()) is not None:
-            listed.update(self._modules.values())
 
     def _holds(self, module: ModuleType) -> bool:
         spec = getattr(module, "__spec__", None)
@@ -82,6 +93,34 @@ def explained(failure: str, file: str | None = None) -> Iterator[None]:
         where = f" at line {lines[-1]}" if lines else ""
         kind = "" if isinstance(error, OnnxqError) else f"{type(error).__name__}: "
         raise OnnxqError(f"{failure}{where}: {kind}{str(error).rstrip('.')}.") from error
+
+
+@cache
+def _watch_opens() -> None:
+    """A hook cannot be removed, so it is added only once a user's file is to run."""
+    sys.addaudithook(_note_opened)
+
+
+def _note_opened(event: str, arguments: tuple[Any, ...]) -> None:
+    """The modules and files that a user's code reads are inputs too."""
+    if event not in ("open", "import") or (written := _written.get()) is None:
+        return
+    # Only a compiled module has its file in the event; the source of another is opened.
+    name, flags = (arguments[0], arguments[2]) if event == "open" else (arguments[1], os.O_RDONLY)
+    if not isinstance(name, str | bytes | os.PathLike):
+        return
+    file = Path(os.fsdecode(name)).absolute()
+    if _LIBRARY_FOLDERS & {*file.parts} or any(map(file.is_relative_to, _SYSTEM_FOLDERS)):
+        return
+    if flags & (os.O_WRONLY | os.O_RDWR):
+        written.add(file)
+    elif file not in written and not os.path.isdir(file):  # noqa: PTH112
+        token = _written.set(None)  # Noting a file may open it.
+        try:
+            is_cached = file.parent.name == "__pycache__"
+            is_there(file.parent.with_name(f"{_top(file.name)}.py") if is_cached else file)
+        finally:
+            _written.reset(token)
 
 
 def _top(name: str) -> str:

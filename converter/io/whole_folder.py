@@ -2,131 +2,132 @@
 
 import ctypes
 import os
-import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from stat import S_IMODE, S_IRWXU
 
-from onnxq.io.atomic import explained
-from onnxq.io.identity import resolved
-from onnxq.io.remote.urls import Name, Url, shown
+from onnxq.io.atomic import explained, keep_mode
+from onnxq.io.identity import is_within, placed, resolved
+from onnxq.io.ledger import current_ledger
+from onnxq.io.manifest import MANIFEST, Command, files_in, losses, write_manifest
+from onnxq.io.remote.urls import Location, Name, Url, located, shown
 from onnxq.io.scratch import locked, scratch_in
 from onnxq.passes.core.errors import OnnxqError
 
-# What Optimum's layout and onnxruntime-genai's hold, and what a file manager adds by itself.
-_MODEL_FILE = re.compile(
-    r"""(onnx/)?((en|de)coder_(with_past_)?)?model(_merged)?\.onnx
-    | ((genai|generation|preprocessor|processor|tokenizer)_)?config\.json
-    | (added_tokens|normalizer|special_tokens_map|tokenizer|vocab)\.json
-    | (merges|vocab)\.txt | (sentencepiece\.bpe|spiece|tokenizer)\.model | (source|target)\.spm
-    | chat_template\.(jinja|json) | additional_chat_templates/[^/]+\.jinja
-    | (.*/)?(\.DS_Store|Thumbs\.db)""",
-    re.VERBOSE,
-)
-_WEIGHTS_SUFFIX = re.compile(r"(?<=\.onnx)(\.[0-9a-f]+)?[._]data(_\d+)?$")
 # The entries of a scratch folder.
 _NEW, _EARLIER = "new", "earlier"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def check_output_folder(
-    name: Name, inputs: Iterable[Name] = (), outputs: Iterable[Name] = ()
-) -> None:
-    """Refuse, before any work is done, a folder that cannot or must not be replaced.
+@dataclass(frozen=True)
+class OutputFolder:
+    name: Name
+    command: Command
+    force: bool = False
+    source: Path | None = None
+    """The folder that files are copied from."""
 
-    An existing one may hold only a model's usual files, and namesakes of an input folder's.
-    """
-    path = _local(name)
-    sources = [place for place in map(resolved, inputs) if isinstance(place, Path)]
-    with explained(path):
-        if path.exists() and not path.is_dir():
-            raise OnnxqError(f"The output {shown(name)} is a file. Name a folder for this model.")
-        if _is_within(Path.cwd(), path):
+    @property
+    def path(self) -> Path:
+        """A link is replaced, as for a file, and what it leads to stays."""
+        if isinstance(place := located(self.name), Url):
             raise OnnxqError(
-                f"The output {shown(name)} is replaced whole, so it cannot be or hold the current "
-                "folder. Name a new folder."
+                f"The output {shown(place)} is a URL, where a folder cannot be replaced in one "
+                "step. Write a local folder, and upload that."
             )
-        for source in sources:
-            if _is_within(source, path) or _is_within(path, source):
+        return placed(place) if place.is_symlink() else Path(resolved(place))
+
+    @property
+    def size_bytes(self) -> int:
+        return sum((self.path / name).stat().st_size for name in files_in(self.path))
+
+    def expect(self, other_outputs: Iterable[Name] = ()) -> None:
+        """Check it before any work, and against whatever is read later."""
+        for output in map(resolved, other_outputs):
+            if isinstance(output, Path) and is_within(output, Path(resolved(self.path))):
                 raise OnnxqError(
-                    f"The output {shown(name)} overlaps the input {source}, and inputs are never "
-                    "changed. Name a folder outside it."
-                )
-        for output in map(resolved, outputs):
-            if isinstance(output, Path) and _is_within(output, path):
-                raise OnnxqError(
-                    f"The output {shown(name)} is replaced whole, which would lose {output}. "
+                    f"The output {shown(self.name)} is replaced whole, which would lose {output}. "
                     "Write that outside it."
                 )
-        _refuse_other_files(path, name, sources)
-        with scratch_in(next(filter(Path.exists, path.parents))) as probe:
-            probe.touch()
+        self._check()
+        current_ledger().expect(self.name)
+
+    @contextmanager
+    def replacing(self) -> Iterator[Path]:
+        """Yield an empty folder to fill, which then takes this one's place in one step."""
+        self._check()
+        with explained(path := self.path):
+            _clear_abandoned(path.parent)
+            with scratch_in(path.parent) as scratch:
+                try:
+                    scratch.mkdir(mode=0o700)  # The files get their own modes only at the end.
+                    (new := scratch / _NEW).mkdir()
+                    yield new
+                    write_manifest(new, self.command)
+                    _flush(new)
+                    self._set_modes(new)
+                    # The user may have put something there meanwhile.
+                    self._refuse_losses(self.source or new)
+                    _put_in_place(scratch, path)
+                finally:
+                    _clear(scratch)
+
+    def _check(self) -> None:
+        with explained(path := self.path):
+            if path.exists() and not path.is_dir():
+                raise OnnxqError(
+                    f"The output {shown(self.name)} is a file. Name a folder for this model."
+                )
+            if is_within(Path.cwd(), path):
+                raise OnnxqError(
+                    f"The output {shown(self.name)} is replaced whole, so it cannot be or hold the "
+                    "current folder. Name a new folder."
+                )
+            current_ledger().refuse_inside_inputs(self.name)
+            current_ledger().refuse(self.name)
+            self._refuse_losses(self.source)
+            with scratch_in(next(filter(Path.exists, path.parents))) as probe:
+                probe.touch()
+
+    def _refuse_losses(self, twin: Path | None) -> None:
+        if self.force or (path := self.path).is_symlink() or not path.exists():
+            return
+        if loss := next(losses(path, self.command, twin), None):
+            raise OnnxqError(
+                f"The output {shown(self.name)} is replaced whole, which would lose {loss}. Name "
+                "another folder, or pass --force to delete all that is in this one."
+            )
+
+    def _set_modes(self, new: Path) -> None:
+        """Each entry keeps the mode of the one that it replaces, so private stays private."""
+        keep_private(new / MANIFEST, new.rglob("*.onnx"))
+        for entry in (new, *new.rglob("*")):
+            name = entry.relative_to(new)
+            if self.source:
+                keep_private(entry, [self.source / name])
+            keep_mode(entry, self.path / name)
 
 
-@contextmanager
-def replacing_folder(name: Name, inputs: Iterable[Name] = ()) -> Iterator[Path]:
-    """Yield an empty folder to fill, which then replaces the folder `name` in one step."""
-    check_output_folder(name, inputs)
-    with explained(path := _local(name)):
-        _clear_abandoned(path.parent)
-        with scratch_in(path.parent) as scratch:
-            try:
-                (new := scratch / _NEW).mkdir(parents=True)
-                yield new
-                _flush(new)
-                # The user may have put something there meanwhile.
-                _refuse_other_files(path, name, [new])
-                _put_in_place(scratch, path)
-            finally:
-                _clear(scratch)
-
-
-def _local(name: Name) -> Path:
-    if isinstance(path := resolved(name), Url):
-        raise OnnxqError(
-            f"The output {shown(name)} is a URL, where a folder cannot be replaced in one step. "
-            "Write a local folder, and upload that."
-        )
-    return path
-
-
-def _is_within(path: Path, folder: Path) -> bool:
-    """Compare by identity, since a disk may ignore case or be mounted twice."""
-    if not folder.exists():
-        return path.is_relative_to(folder)
-    return any(place.exists() and place.samefile(folder) for place in (path, *path.parents))
-
-
-def _files_in(folder: Path) -> Iterator[Path]:
-    return (entry for entry in folder.rglob("*") if entry.is_symlink() or not entry.is_dir())
-
-
-def _refuse_other_files(path: Path, name: Name, namesakes_in: Sequence[Path]) -> None:
-    for file in _files_in(path):
-        entry = file.relative_to(path).as_posix()
-        owner = _WEIGHTS_SUFFIX.sub("", entry)
-        if _MODEL_FILE.fullmatch(owner) or any((f / owner).exists() for f in namesakes_in):
-            continue
-        raise OnnxqError(
-            f"The output {shown(name)} is replaced whole, which would lose {entry}: it is none of "
-            "the model's graphs, weights, tokenizer or settings. Move it, or name another folder."
-        )
+def keep_private(new: Path, originals: Iterable[Location]) -> None:
+    """Give group and others no right that they lack on any original."""
+    for original in (x for x in originals if isinstance(x, Path)):
+        with suppress(OSError):  # There may be no such file, and not every disk has modes.
+            new.chmod(S_IMODE(new.stat().st_mode) & (original.stat().st_mode | S_IRWXU))
 
 
 def _flush(folder: Path) -> None:
-    for path in _files_in(folder):
-        # A copy of a read-only file cannot be opened for writing, which Windows needs here.
-        with suppress(PermissionError), path.open("rb+" if sys.platform == "win32" else "rb") as f:
-            os.fsync(f.fileno())
+    for name in files_in(folder):
+        with (folder / name).open("rb+") as file:
+            os.fsync(file.fileno())
 
 
 def _put_in_place(scratch: Path, path: Path) -> None:
     new = scratch / _NEW
-    if path.exists():
-        with suppress(OSError):  # Not every disk has modes.
-            shutil.copymode(path, new)
+    if os.path.lexists(path):
         if _exchange(new, path):
             return
         (scratch / _EARLIER).mkdir()

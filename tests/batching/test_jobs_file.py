@@ -27,6 +27,7 @@ def test_a_job_takes_every_option_of_convert_and_export():
     flags = {p.name for p in cli.commands["convert"].params if p.expose_value} - {"as_json"}
     assert flags == {"model", *keys.CONVERT}
     assert set(inspect.signature(onnxq.export).parameters) == {
+        "force",
         "source",
         *keys.EXPORT,
         "custom_ops",

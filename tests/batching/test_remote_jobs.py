@@ -7,8 +7,8 @@ import pytest
 from fixtures.models import linear, random_weight, save_split
 
 import onnxq
-from onnxq.batching.inputs import files_written
 from onnxq.batching.job import Job
+from onnxq.batching.steps import files_written
 
 
 def statuses(file, **options):

@@ -115,7 +115,7 @@ def test_a_listing_sees_through_links(tmp_path):
 def test_no_output_replaces_a_jobs_external_data(project, is_table):
     weights = project.folder / "split/weights.bin"
     write_jobs(project, plain={} if is_table else {"output": "new/../split/weights.bin"})
-    with pytest.raises(onnxq.OnnxqError, match="also the external data of the model of"):
+    with pytest.raises(onnxq.OnnxqError, match="onnxq did not write the file that is there"):
         onnxq.batch(project.file, csv=weights if is_table else None)
 
 
@@ -133,7 +133,7 @@ def test_only_the_job_with_a_changed_option_is_redone(project):
 
 
 def test_another_version_of_onnxq_redoes_everything(project, monkeypatch):
-    monkeypatch.setattr(records, "onnxq_version", lambda: "9.9")
+    monkeypatch.setattr(records, "toolchain", lambda: "9.9")
     assert pending(project) == set(JOBS)
 
 
@@ -142,7 +142,7 @@ def test_a_record_keeps_the_layout_of_version_1(project):
     record = json.loads(file.read_text())
     assert list(record) == ["version", "onnxq", "options", "files", "figures", "seconds"]
     assert record["version"] == 1
-    assert list(record["files"]) == ["a.onnx", "calib.npz", "out/plain.onnx"]
+    assert sorted(record["files"]) == ["a.onnx", "calib.npz", "out/plain.onnx"]
 
 
 def test_a_run_with_nothing_to_do_imports_nothing_slow(project):

@@ -57,7 +57,8 @@ def test_key_is_the_flag_where_the_parameter_has_another_name(settings):
     @options.config_option
     def convert(**_): ...
 
-    assert settings('pass = ["a.py"]', command=convert)["passes"] == ("a.py",)
+    got = settings('pass = ["a.py"]', "--config", "onnxq.toml", command=convert)
+    assert got["passes"] == ("a.py",)
 
 
 @pytest.mark.parametrize(
@@ -79,3 +80,15 @@ def test_refusal_names_the_cause(settings, config, message):
 def test_named_config_must_exist(settings):
     with pytest.raises(OnnxqError, match=r"Cannot read the config absent\.toml"):
         settings("", "--config", "absent.toml")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ['pass = "a.py"', 'task = "a.py"', 'custom_ops = "a.so"', "force = true", 'html = "a.py"'],
+)
+def test_a_config_that_was_only_found_can_do_no_harm(settings, line):
+    Path("a.py").touch()
+    with pytest.raises(OnnxqError, match=r"pass --config onnxq\.toml"):
+        settings(line, command=cli.commands["convert"])
+    assert settings(line, "--config", "onnxq.toml", command=cli.commands["convert"])
+    assert settings(line, command=cli.commands["inspect"])

@@ -22,7 +22,7 @@ def made(tmp_path_factory):
 
 
 def contents(folder):
-    return {x.relative_to(folder).as_posix(): x.read_bytes() for x in folder.rglob("*.*")}
+    return {x.relative_to(folder).as_posix(): x.read_bytes() for x in folder.rglob("[!.]*.*")}
 
 
 def kernels(file, tmp_path):
@@ -39,7 +39,7 @@ def test_every_file_keeps_its_name_and_the_tied_table_is_stored_once(made, tmp_p
     before, after = contents(made / "lm"), contents(tmp_path / "out")
     assert after.keys() == before.keys()
     assert after["tokenizer.json"] == before["tokenizer.json"]
-    assert result.size_bytes == len(after["model.onnx"] + after["model.onnx_data"])
+    assert result.size_bytes == sum(x.stat().st_size for x in (tmp_path / "out").iterdir())
     weights = onnx.load(tmp_path / "out/model.onnx").graph.initializer
     assert [sorted(x.dims) for x in weights].count([tiny.WIDTH, tiny.WORDS]) == 1
     evidence = result.evidence
@@ -83,7 +83,7 @@ def test_a_layer_with_loud_tokens_rounds_only_its_weight(tmp_path):
 
     folder, text = tiny.save_language_model(tmp_path / "m", edit=edit), tmp_path / "t.txt"
     result = onnxq.convert(folder, precision="int8", data=tiny.save_text(text))
-    result.save(tmp_path / "o")
+    result.save(tmp_path / "o", force=True)
     spared = [x for x in result.plan.layers.values() if "loud tokens" in x.reason]
     packed = [x for x in kernels(tmp_path / "o/model.onnx", tmp_path) if x.op_type == "MatMulNBits"]
     assert len(packed) >= len(spared) > 0
@@ -168,8 +168,11 @@ def test_a_speech_folder_from_the_command_line(made, tmp_path, onnxq_cli):
     result, out = json.loads(done.stdout), tmp_path / "speech.int8"
     assert contents(out).keys() == contents(made / "speech").keys()
     assert (result["task"], result["samples"]) == ("speech-to-text", 10)
-    assert result["size_bytes"] == sum(x.stat().st_size for x in out.glob("onnx/*"))
-    assert result["size_bytes"] < 0.4 * result["original_size_bytes"]
+    assert result["size_bytes"] == sum(x.stat().st_size for x in out.rglob("*.*"))
+    graphs = result["graphs"].values()
+    assert sum(x["size_bytes"] for x in graphs) < 0.4 * sum(
+        x["original_size_bytes"] for x in graphs
+    )
     assert {x["alias"].partition(":")[0] for x in result["layers"]} == {
         "encoder_model",
         "decoder_model_merged",

@@ -5,11 +5,11 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from fixtures.batch import noted
 from fixtures.models import PIXELS, joined, labels_of, save_colour, spec
 
 from onnxq.data.config import DataConfig
 from onnxq.data.draw import Draw
-from onnxq.data.files import images_drawn_from
 from onnxq.data.source import DataSource
 
 NUMBERS = np.arange(1000, dtype=np.float32)[:, None]
@@ -90,8 +90,9 @@ def test_images_are_drawn_from_throughout(tmp_path, source):
         save_colour(folder / name, number // 10)
     (folder / "table.csv").write_text("\n".join(names))
     save_colour(tmp_path / "classes/rare/black.png", None)
-    [batches] = parts(tmp_path / source, [6], PIXELS)
+    with noted() as read:
+        [batches] = parts(tmp_path / source, [6], PIXELS)
     colours = {tuple(pixel) for pixel in joined(batches, "input")[:, :, 0, 0]}
     assert len(colours) == (4 if source == "classes" else 3)
-    watched = islice(images_drawn_from(tmp_path / source, [PIXELS]), 6)  # By `onnxq batch`.
-    assert [path.name for path in watched] == [batch.names[0] for batch in batches]
+    # `onnxq batch` watches just these.
+    assert [x.name for x in read if x.suffix == ".png"] == [batch.names[0] for batch in batches]

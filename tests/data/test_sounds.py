@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fixtures.batch import noted
 from fixtures.models import labels_of, read_all, spec
 from fixtures.sound import RAW, WHISPER, chord, saved
 
 import onnxq
-from onnxq.data.files import images_drawn_from, images_listed_in
 
 
 @pytest.fixture
@@ -79,6 +79,6 @@ def test_a_model_that_clips_cannot_feed_is_refused(read, inputs, options, messag
 
 @pytest.mark.parametrize("data", ["clips", "t.csv"])
 def test_a_batch_can_watch_the_clips(read, tmp_path, data):
-    clips, inputs = sorted((tmp_path / "clips").iterdir()), [spec(shape=(None, None))]
-    assert images_listed_in(tmp_path / data, inputs) == clips
-    assert sorted(images_drawn_from(tmp_path / data, inputs)) == clips
+    with noted() as files:
+        read((1, None), data=data)
+    assert {x for x in files if x.suffix == ".wav"} == {*(tmp_path / "clips").iterdir()}

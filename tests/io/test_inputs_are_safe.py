@@ -1,20 +1,30 @@
 """No output replaces an input, and what is saved is what was verified."""
 
 import os
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
 from fixtures.batch import contents
-from fixtures.models import linear, parsed, random_weight, save_split
+from fixtures.models import (
+    colour_classifier,
+    linear,
+    parsed,
+    random_weight,
+    save_colour,
+    save_split,
+)
+from fixtures.sound import save_recognizer, saved, spoken
 
 import onnxq
 from onnxq import OnnxqError
 from onnxq.cli import console
 from onnxq.cli.main import cli
-from onnxq.io import save
+from onnxq.io import marks, save
 
 CONVERT = "convert m.onnx --precision fp16"
 FINETUNE = "finetune m.onnx --precision int8 --data x.npy"
@@ -36,6 +46,7 @@ def folder(tmp_path, monkeypatch):
         f"{CONVERT} -o onnxq.toml",
         f"{CONVERT} --config settings -o new/../settings",
         f"{CONVERT} --config settings -o onnxq.toml",
+        f"{CONVERT} -o x.npy",
         f"{CONVERT} --html new/../weights.bin",
         f"{CONVERT} --save-plan new/../onnxq.toml",
         f"{CONVERT} --save-plan a.json --html ../link/new/../a.json",
@@ -110,3 +121,43 @@ def test_weights_that_change_during_a_conversion_end_it(folder):
 
     with pytest.raises(OnnxqError, match=r"weights\.bin was changed"):
         onnxq.convert("m.onnx", precision="fp32", data=samples())
+
+
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [
+        ("convert ctc/m.onnx --data clips --samples 1 -o", "clips/7.wav"),
+        ("convert ctc/m.onnx --data clips.csv --samples 1 --html", "clips/7.wav"),
+        ("convert ctc/m.onnx --data clips --save-plan", "ctc/vocab.json"),
+        ("convert ctc/m.onnx --save-plan", "ctc/preprocessor_config.json"),
+        ("convert m.onnx --pass edit.py --save-plan", "rules.json"),
+        ("convert c.onnx --data images.csv --samples 1 -o", "images/7.png"),
+        ("compare c.onnx c.onnx --data images --samples 1 --html", "images/7.png"),
+        ("convert c.onnx --data images --labels labels --max-drop 1 --html", "labels/7.txt"),
+    ],
+)
+def test_a_file_that_no_option_names_is_safe_too(folder, monkeypatch, command, file):
+    monkeypatch.setattr(console, "attach", lambda: None)
+    monkeypatch.setattr(marks, "_OUTPUT_START", re.compile(b""))  # Any content may be replaced.
+    save_recognizer(folder / "ctc/m.onnx")
+    onnx.save(colour_classifier(), "c.onnx")
+    (folder / "labels").mkdir()
+    for number in range(60):
+        saved(folder / f"clips/{number}.wav", spoken("AB"))
+        save_colour(folder / f"images/{number}.png", 0)
+        (folder / f"labels/{number}.txt").touch()
+    for name in ("clips", "images"):
+        (folder / f"{name}.csv").write_text("\n".join(map(str, Path(name).iterdir())))
+    (folder / "rules.json").write_text("{}")
+    (folder / "edit.py").write_text("def transform(graph): open('rules.json').close()")
+    before, flags = (folder / file).read_bytes(), ["--precision", "int8_weight", "--force"]
+    words = [*command.split(), file, *(flags if "convert" in command else [])]
+    done = CliRunner().invoke(cli, words, catch_exceptions=False)
+    assert done.exit_code == 2 and "also an input" in done.output, done.output
+    assert (folder / file).read_bytes() == before
+
+
+def test_outputs_of_any_name_can_be_written_again(folder):
+    for _ in range(2):
+        onnxq.convert("m.onnx", precision="fp16", save_plan="plan", html="report").save("model")
+    assert onnxq.convert("m.onnx", plan="plan").plan.precision == "fp16"

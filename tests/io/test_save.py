@@ -21,8 +21,10 @@ import pytest
 from fixtures.models import linear, parsed, random_weight, save_split
 
 from onnxq import OnnxqError
+from onnxq.generation.graphs import Graphs
 from onnxq.io import data_files
 from onnxq.io.atomic import check_output, replacing, write_whole
+from onnxq.io.ledger import keeping_ledger
 from onnxq.io.load import load_model
 from onnxq.io.save import save_model, saved_size
 
@@ -278,8 +280,8 @@ def test_interrupt_at_the_last_moment_leaves_the_new_model_whole(tmp_path, monke
         ("folder/here/origin.onnx", "also an input"),
         ("folder/here/new/../weights.bin", "also an input"),
         ("new/../folder", "is a folder"),
-        ("new/../helper.py", "would replace Python code"),
-        ("tokenizer.json", "would replace a tokenizer"),
+        ("new/../helper.py", "would replace a file that onnxq did not write"),
+        ("tokenizer.json", "also an input"),
         ("loop", "symbolic links"),
         ("weights.bin", "also an input"),
         ("folder", "is a folder"),
@@ -294,9 +296,10 @@ def test_unusable_output_is_refused_beforehand(tmp_path, output, message):
     (tmp_path / "folder/here").symlink_to(tmp_path)
     (tmp_path / "loop").symlink_to("loop")
     for name in ("helper.py", "tokenizer.json"):
-        (tmp_path / name).touch()
-    with pytest.raises(OnnxqError, match=message):
-        check_output(tmp_path / output, load_model(source).files)
+        (tmp_path / name).write_text("own")
+    with pytest.raises(OnnxqError, match=message), keeping_ledger():
+        Graphs(source)
+        check_output(tmp_path / output)
 
 
 def test_checking_an_output_leaves_nothing_behind(tmp_path):

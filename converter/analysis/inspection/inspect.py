@@ -1,6 +1,7 @@
 """`onnxq.inspect`: the facts of a model, and its problems on a target."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -41,7 +42,7 @@ def inspect(
     if config.shape and len(graphs.preferred) > 1:
         raise OnnxqError(f"--shape is for one graph, and {graphs.label} has several. Name one.")
     parts = {graphs.prefix_of(x): _checked(x, rules, config.shape) for x in graphs.preferred}
-    return Inspection.of_graphs(parts)
+    return replace(Inspection.of_graphs(parts), size_bytes=graphs.size_bytes)
 
 
 def _checked(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> Inspection:

@@ -11,7 +11,7 @@ from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.runtime.named import named_copy
 
 _SELECTIONS = {"skip": names_in, "only": names_in, "skip_op": types_in}
-_FILES = ("plan", "save_plan", "html")
+_FILES = ("plan", "html")
 
 
 def options_by_graph(graphs: Graphs, config: ConvertConfig) -> list[ConvertConfig]:

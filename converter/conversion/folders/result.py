@@ -1,34 +1,37 @@
 """What `onnxq.convert` returns for a folder."""
 
-import os
 import shutil
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from onnxq.conversion.accounting import WideWeights
+from onnxq.conversion.folders.contents import contents_of
 from onnxq.conversion.result import BudgetOutcome, Conversion
+from onnxq.generation.client_files import left_behind
 from onnxq.generation.graphs import Graphs, prefixed
-from onnxq.io.identity import FileSet
-from onnxq.io.remote.urls import Location
-from onnxq.io.whole_folder import replacing_folder
+from onnxq.generation.layout import CONFIG_FILE
+from onnxq.io.load import LoadedModel
+from onnxq.io.manifest import manifest_bytes
+from onnxq.io.remote.urls import Name
+from onnxq.io.whole_folder import OutputFolder, keep_private
 from onnxq.passes.core.plan import Plan
 
 
 class FolderConversion(Conversion):
     """The evidence is of the whole folder. `model` is the decoder that runtimes prefer."""
 
-    def __init__(self, graphs: Graphs, parts: list[Conversion], read: Sequence[Location]) -> None:
+    def __init__(self, graphs: Graphs, parts: list[Conversion], tokenizer: Any) -> None:
         assert graphs.layout is not None
-        self._root, self._read = graphs.layout.root, read
-        self._parts = list(zip(graphs.models, parts, strict=True))
-        self._loaded = [part for graph, part in self._parts if graph in graphs.preferred]
-        last, named = parts[-1], {graphs.prefix_of(graph): part for graph, part in self._parts}
+        root = graphs.layout.root
+        self._root = root.absolute()
+        self._parts = dict(zip(graphs.models, parts, strict=True))
+        self._names = {x: Path(x.files[0]).relative_to(root).as_posix() for x in graphs.models}
+        loaded = [self._parts[graph] for graph in graphs.preferred]
+        last, named = parts[-1], {graphs.prefix_of(x): part for x, part in self._parts.items()}
         super().__init__(
             replace(graphs.models[-1], size_bytes=graphs.size_bytes),
-            FileSet(),
             last.source_data,
             last.graph,
             _joined_plan(named) if len(parts) > 1 else last.plan,
@@ -37,42 +40,63 @@ class FolderConversion(Conversion):
             _joined_budget(named),
             _joined_wide_weights(parts),
             [island for part in parts for island in part.float_islands],
+            is_broken=last.is_broken,
+            force=last.force,
         )
-        newest = max(self._loaded, key=lambda part: (part.opset, part.oldest_onnxruntime or ""))
+        newest = max(loaded, key=lambda part: (part.opset, part.oldest_onnxruntime or ""))
         self.opset, self.oldest_onnxruntime = newest.opset, newest.oldest_onnxruntime
-        self.size_bytes = sum(part.size_bytes for part in self._loaded)
-        own = {file for graph in graphs.models for file in graph.files}
-        self.copied = [file for file in graphs.layout.files() if file not in own]
-        """The tokenizer, the settings and whatever else the folder holds."""
+        split = [graph for graph, part in self._parts.items() if part.needs_data_file]
+        self._contents = contents_of(graphs, tokenizer, [Path(x.files[0]) for x in split])
+        is_for_web = isinstance(self._contents.get(CONFIG_FILE), bytes)
+        self._data = {graph: _data_name(graph, graphs, is_for_web) for graph in split}
+        taken = {*graphs.client_files.values(), *map(Path, graphs.files)}
+        self.left_behind = [*left_behind(root, taken)]
+        """What the original's folder holds, and no client reads."""
+        names = [*self._contents, *self._names.values(), *self._data.values()]
+        sizes = (
+            len(x) if isinstance(x, bytes) else x.stat().st_size for x in self._contents.values()
+        )
+        self.size_bytes = sum(x.size_bytes for x in parts) + sum(sizes)
+        self.size_bytes += manifest_bytes("convert", names)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the folder, whole or not at all. Every file keeps its name."""
-        with replacing_folder(path, [self._root, *self._read]) as folder:
+    def _broken_name(self, path: Name) -> Name:
+        return f"{Path(path)}.broken"
 
-            def place_of(file: Location) -> Path:
-                place = folder / Path(file).relative_to(self._root)
-                place.parent.mkdir(parents=True, exist_ok=True)
-                return place
-
-            for file in self.copied:
-                shutil.copyfile(file, place_of(file))
-            readers = Counter(file for graph, _ in self._parts for file in graph.files)
-            for graph, part in self._parts:
-                place, data = place_of(graph.files[0]), graph.files[1:]
-                is_own = len(data) == 1 and readers[data[0]] == 1
-                part.write(place, data[0].name if is_own else f"{place.name}_data")
-        self.size_bytes = sum(part.size_bytes for part in self._loaded)
+    def _write(self, path: Name, force: bool) -> None:
+        output = OutputFolder(path, "convert", force, self._root)
+        with output.replacing() as folder:
+            for name in (*self._contents, *self._names.values()):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            for name, content in self._contents.items():
+                if isinstance(content, bytes):
+                    (folder / name).write_bytes(content)
+                else:
+                    keep_private(shutil.copyfile(content, folder / name), [content])
+            for graph, part in self._parts.items():
+                file = folder / self._names[graph]
+                data = file.with_name(self._data[graph]) if graph in self._data else None
+                part.write(file, data)
+                for written in filter(None, (file, data)):
+                    keep_private(written, graph.files)
+        self.size_bytes = output.size_bytes
 
     def to_dict(self) -> dict[str, Any]:
         graphs = {
-            Path(graph.label).relative_to(self._root).as_posix(): {
+            self._names[graph]: {
                 "size_bytes": part.size_bytes,
                 "original_size_bytes": part.original_size_bytes,
                 "opset": part.opset,
             }
-            for graph, part in self._parts
+            for graph, part in self._parts.items()
         }
-        return super().to_dict() | {"graphs": graphs}
+        return super().to_dict() | {"graphs": graphs, "left_behind": self.left_behind}
+
+
+def _data_name(graph: LoadedModel, graphs: Graphs, is_for_web: bool) -> str:
+    """Weights keep their file's name if it is theirs alone. transformers.js knows only one."""
+    file, *data = graph.files
+    is_own = len(data) == 1 and sum(data[0] in other.files for other in graphs.models) == 1
+    return data[0].name if is_own and not is_for_web else f"{file.name}_data"
 
 
 def _joined_plan(parts: Mapping[str, Conversion]) -> Plan:

@@ -1,6 +1,8 @@
 """A conversion for each graph of a model. Each is scored with those converted before it."""
 
 import logging
+import os
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -10,14 +12,20 @@ from onnxq.conversion.folders.result import FolderConversion
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.prompt_sampling import Stage
-from onnxq.conversion.result import Conversion
+from onnxq.conversion.replay.file import write_plan
+from onnxq.conversion.result import Conversion, broken_name
 from onnxq.data.split import SYNTHETIC_SAMPLES
 from onnxq.generation.chain import Chain
 from onnxq.generation.graphs import Graphs
+from onnxq.generation.layout import is_folder
 from onnxq.generation.prompts import Prompts
 from onnxq.generation.seat import Seat
-from onnxq.io.atomic import check_outputs
+from onnxq.io.atomic import check_output, expect_outputs
+from onnxq.io.ledger import current_ledger, keeping_ledger
 from onnxq.io.load import LoadedModel, ModelSource
+from onnxq.io.reads import note_read
+from onnxq.io.remote.urls import Name
+from onnxq.io.whole_folder import OutputFolder
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.runtime.session import Runtime
@@ -30,16 +38,41 @@ logger = logging.getLogger("onnxq")
 _SELF_WRITTEN_SAMPLES = 40
 
 
+def expect_result(model: Name, output: Name, config: ConvertConfig) -> None:
+    """Refuse an output that could not be saved before the work, which may take minutes."""
+    note_read(*config.files("read", "code"))
+    current_ledger().protect([model])
+    if is_folder(model):
+        folder = OutputFolder(output, "convert", config.force, Path(model))
+        folder.expect(config.files("written"))
+    else:
+        expect_outputs([output, *config.files("written")])
+
+
+@keeping_ledger()
 def convert_graphs(source: ModelSource, config: ConvertConfig) -> Conversion:
     if config.plan is None:  # Refuse what the target cannot take, before any file is read.
         Scheme.of(config, may_write_data=True)
+    note_read(*config.files("read", "code"))
     graphs = Graphs(source)
-    check_outputs(config.files("written"), graphs.files)
+    written = [graphs.file_for(x, name) for name in config.files("written") for x in graphs.models]
+    expect_outputs(written)
+    if graphs.layout:
+        note_read(*graphs.client_files.values())
     if chains := graphs.chains(config):
         parts = _generative_parts(graphs, chains, config)
     else:
         parts = [Pipeline(graphs.models[0], config).run()]
-    return FolderConversion(graphs, parts, config.files("read")) if graphs.layout else parts[0]
+    result = FolderConversion(graphs, parts, config.tokenizer) if graphs.layout else parts[0]
+    if (plan := config.save_plan) is not None:
+        # The plan of an earlier result stays with it.
+        if result.is_broken and not config.force and os.path.exists(plan):  # noqa: PTH110
+            check_output(plan := broken_name(plan, ".json"))
+            logger.warning("The plan of the broken model goes to %s.", plan)
+        for graph, part in zip(graphs.models, parts, strict=True):
+            write_plan(part.plan, graphs.file_for(graph, plan))
+    current_ledger().inputs.update(written)  # So that `save` replaces none of them.
+    return result
 
 
 def _generative_parts(

@@ -1,6 +1,5 @@
 """`hf:ID --cache`: a model of transformers that generates, as a checked folder."""
 
-from pathlib import Path
 from typing import Any
 
 from onnxq.exporting import hf_inputs
@@ -14,7 +13,6 @@ from onnxq.exporting.generative.reference import generate
 from onnxq.exporting.generative.settings import as_json, settings_files
 from onnxq.exporting.network import CHECKED_BATCH, TRACED_BATCH, Request
 from onnxq.exporting.result import FolderResult
-from onnxq.io.identity import FileSet
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.record_key import TASK_KEY
 
@@ -26,7 +24,7 @@ _SOUND = ("input_features", "input_values")
 
 
 def load(name: str, request: Request) -> FolderResult:
-    name, own_files = locate(name)
+    name = locate(name)
     module, label = pretrained(name, request), request.label
     _refuse_other_models(module, label)
     has_encoder = module.config.is_encoder_decoder
@@ -52,10 +50,7 @@ def load(name: str, request: Request) -> FolderResult:
         decoder.metadata_props[TASK_KEY] = "speech-to-text" if has_encoder else "language-model"
 
     check = check_generations(encoder, decoder, checked, request.runtime, label)
-    sources = tuple(
-        filter(None, [Path(name).absolute() if own_files else None, request.checkpoint])
-    )
-    return FolderResult(check, None, decoder, FileSet(), graphs, files, sources)
+    return FolderResult(check, None, decoder, graphs, files)
 
 
 def _refuse_other_models(module: Any, label: str) -> None:

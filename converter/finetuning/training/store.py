@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxq.data.draw import Draw
 from onnxq.finetuning import checkpoints
-from onnxq.finetuning.checkpoints import LAST, METRICS, Arrays, Checkpoint, Header
+from onnxq.finetuning.checkpoints import BEST, LAST, METRICS, Arrays, Checkpoint, Header
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.training.journal import Journal
 from onnxq.io.atomic import explained, write_whole
@@ -32,10 +32,10 @@ class Store:
         self.cpu_kind: str | None = cpu_kind()
         self.knows_half_kernels = True
 
-    def resume(self, label: str, older_fallback: str) -> None:
+    def resume(self, label: str, older_fallback: str, *, force: bool) -> None:
         """Read what an earlier run of the same command left, perhaps with an earlier release."""
         assert self._folder is not None
-        self.last = read_checkpoint(self._folder / LAST, self._ranks, may_be_absent=True)
+        self.last = self._read(LAST)
         if self.last:
             self.last.require_model(self._fingerprint, label)
             self.knows_half_kernels = self.last.header.knows_half_kernels
@@ -45,7 +45,14 @@ class Store:
             self.cpu_kind = self.last.header.cpu_kind
             logger.info("Resuming after step %d.", self.last.header.steps_done)
         else:
+            # Without the last, the best may be of this run's first evaluation, or of another run.
+            if not force and (best := self._read(BEST)):
+                best.require_model(self._fingerprint, label)
+                best.require_run(self._run)
             logger.info("There is no %s yet, so training starts at step 0.", self._folder / LAST)
+
+    def _read(self, name: str) -> Checkpoint | None:
+        return read_checkpoint(Path(self._folder or "", name), self._ranks, may_be_absent=True)
 
     def clear(self) -> None:
         """Remove an earlier run's files, so that none is taken for this one's."""

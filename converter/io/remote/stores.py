@@ -5,8 +5,9 @@ import os
 from contextlib import closing
 from pathlib import Path
 
+from onnxq.io.reads import note_absent, note_read
 from onnxq.io.remote.drivers import store_of
-from onnxq.io.remote.listings import files_matching
+from onnxq.io.remote.listings import files_matching, is_file
 from onnxq.io.remote.transfers import Copies, local_name
 from onnxq.io.remote.urls import Location, Name, Url, located
 from onnxq.passes.core.errors import OnnxqError
@@ -17,6 +18,7 @@ def read_bytes(name: Name, what: str, limit: int) -> bytes:
     if isinstance(place := located(name), Url):
         with closing(Copies()) as copies:
             return copies.fetch(place, what, limit=limit).read_bytes()
+    note_read(place)
     try:
         with place.open("rb") as file:
             content = file.read(limit + 1)
@@ -27,6 +29,13 @@ def read_bytes(name: Name, what: str, limit: int) -> bytes:
             f"{place} is over the limit of {limit:,} bytes for {what}. Check the path."
         )
     return content
+
+
+def is_there(place: Location) -> bool:
+    """Look for a file that is used if it exists."""
+    is_found = is_file(place) if isinstance(place, Url) else os.path.isfile(place)  # noqa: PTH113
+    note_read(place) if is_found else note_absent(place)
+    return is_found
 
 
 def matches(pattern: Name) -> list[Location]:

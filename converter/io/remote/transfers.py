@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from onnxq.io.reads import note_download, note_read
 from onnxq.io.remote.drivers import connected, store_of
 from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError
@@ -34,6 +35,7 @@ class Copies:
         """Download `url`, under its own name unless another is given."""
         file = self.folder / (name or local_name(url))
         self._origins[str(file)] = url
+        note_download(url, file)
         fetch(url, file, what, limit)
         return file
 
@@ -98,6 +100,7 @@ def read_ahead(urls: Iterable[Url], what: str) -> Iterator[bytes]:
     waiting: deque[Future[bytes]] = deque()
     try:
         for url in urls:
+            note_read(url)
             waiting.append(pool.submit(read, url))
             if len(waiting) == _READ_AHEAD:
                 yield waiting.popleft().result()

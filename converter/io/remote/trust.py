@@ -8,9 +8,13 @@ from onnxq.passes.core.errors import OnnxqError
 _SUFFIXES = {"output": ".onnx", "save_plan": ".json", "html": ".html"}
 
 
+def is_other_kind(key: str, name: str) -> bool:
+    """An output of any other kind than its own could replace a script, and so be code to run."""
+    return key in _SUFFIXES and not name.lower().endswith(_SUFFIXES[key])
+
+
 def check_remotely_named(file: Name, key: str, name: str) -> None:
-    """An output of any other kind could replace a script, and so be code to run."""
-    if key in _SUFFIXES and not name.lower().endswith(_SUFFIXES[key]):
+    if is_other_kind(key, name):
         raise OnnxqError(
             f"{shown(file)} sets {key} to {shown(name)}, but a file from a URL may only name an "
             f"{_SUFFIXES[key]} file there. Rename it, or download the file and read it first."

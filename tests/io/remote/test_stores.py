@@ -16,6 +16,8 @@ from fixtures.remote import LOOPBACK, USERS, free_ports, serving
 
 from onnxq import OnnxqError
 from onnxq.io.atomic import check_output, write_whole
+from onnxq.io.ledger import keeping_ledger
+from onnxq.io.reads import note_read
 from onnxq.io.remote import drivers, stores
 from onnxq.io.remote.listings import version_of
 from onnxq.io.remote.urls import Url
@@ -181,12 +183,12 @@ def test_an_output_is_checked_without_being_written(s3):
         s3.url("folder"): "is a folder",
         s3.url("other/"): "is a folder",
         s3.url("folder/../in.onnx"): "also an input",
-        s3.url("cat.png"): "image",
         "s3://no-such-bucket/m.onnx": "Cannot write",
     }
     for url, message in refusals.items():
-        with pytest.raises(OnnxqError, match=message):
-            check_output(url, [s3.url("in.onnx")])
+        with pytest.raises(OnnxqError, match=message), keeping_ledger():
+            note_read(s3.url("in.onnx"))
+            check_output(url)
     s3.log_in("reader")
     with pytest.raises(OnnxqError, match=r"Cannot write .*new.onnx: access was denied"):
         check_output(s3.url("new.onnx"))

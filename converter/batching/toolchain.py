@@ -1,0 +1,50 @@
+"""What decides a job's result besides its options and its files: the code, and the processor."""
+
+import hashlib
+import os
+import platform
+import re
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import onnxq.passes
+from onnxq.batching.job import digest_of
+
+_LIBRARIES = (
+    *("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "onnxsim"),
+    *("pillow", "soundfile", "soxr", "tokenizers"),
+    *("onnxscript", "timm", "torch", "torchvision", "transformers"),
+)
+# The instruction sets that decide which kernels run, as Linux names them on x86 and on Arm.
+_VECTOR_FLAG = re.compile(r"\b(?:avx|amx|fma|f16c|asimd|sve|sme|i8mm|bf16)\w*")
+
+
+@cache
+def onnxq_version() -> str:
+    """Return the version, with a digest of the code: installs from git share a version."""
+    digest = hashlib.sha256()
+    for package in (onnxq, onnxq.passes):
+        for file in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(file.read_bytes())
+    return f"{metadata.version('onnxq')}+{digest.hexdigest()[:12]}"
+
+
+@cache
+def toolchain() -> str:
+    parts = [_processor()]
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            parts.append(f"{library} {metadata.version(library)}")
+    return f"{onnxq_version()}.{digest_of(parts)}"
+
+
+def _processor() -> str:
+    """`cpu_kind` asks NumPy, which a batch with nothing to do does not wait for."""
+    try:
+        features = sorted({*_VECTOR_FLAG.findall(Path("/proc/cpuinfo").read_text())})
+    except OSError:
+        features = [platform.processor()]
+    masks = (os.environ.get(f"NPY_{word}_CPU_FEATURES", "") for word in ("ENABLE", "DISABLE"))
+    return ",".join([platform.machine(), *features, *masks])

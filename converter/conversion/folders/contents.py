@@ -1,0 +1,58 @@
+"""What a converted folder holds beside its graphs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from onnxq.data.beside import GRAPHS_FOLDER, file_in, read_object
+from onnxq.data.tokenizer import TOKENIZER_FILE, finder_of
+from onnxq.generation.client_files import TOKENIZER_FILES, for_transformers_js
+from onnxq.generation.graphs import Graphs
+from onnxq.generation.layout import CONFIG_FILE
+from onnxq.io.remote.stores import read_bytes
+from onnxq.io.remote.urls import Location, shown
+from onnxq.passes.core.errors import OnnxqError
+
+Contents = dict[str, Path | bytes]
+"""By its name in the result, a file to copy or the content to write."""
+
+_MAX_BYTES = 2**28
+
+
+def contents_of(graphs: Graphs, tokenizer: Any, split: list[Path]) -> Contents:
+    """`tokenizer` is what `--tokenizer` gave, and `split` the graphs that get external data."""
+    assert graphs.layout is not None
+    contents: Contents = {name: file.absolute() for name, file in graphs.client_files.items()}
+    if tokenizer:
+        named = dict(_files_of(tokenizer))
+        # The verdict is about the named tokenizer, so no client may find the folder's own first.
+        replaced = {TOKENIZER_FILE, *named}
+        contents = {k: x for k, x in contents.items() if Path(k).name not in replaced} | named
+    if (config := graphs.client_files.get(CONFIG_FILE)) and _has_variants(graphs, config):
+        contents[CONFIG_FILE] = for_transformers_js(config, {graph.name: 1 for graph in split})
+    return contents
+
+
+def _files_of(tokenizer: Any) -> Iterator[tuple[str, Path | bytes]]:
+    find, found = finder_of(tokenizer), dict[str, Location]()
+    for name in TOKENIZER_FILES:
+        try:
+            found |= {name: file} if (file := find(name)) else {}
+        except OnnxqError:  # Offline, or on a store that hides what is absent.
+            if not found:
+                raise
+    if not found:
+        raise OnnxqError(f"--tokenizer {shown(tokenizer)} has no {TOKENIZER_FILE}. Name another.")
+    for name, file in found.items():
+        is_local = isinstance(file, Path)
+        yield name, Path(file).absolute() if is_local else read_bytes(file, name, _MAX_BYTES)
+
+
+def _has_variants(graphs: Graphs, config: Path) -> bool:
+    """Tell a folder that was published for transformers.js."""
+    assert graphs.layout is not None
+    graph = graphs.layout.graphs[-1]
+    if graph.parent != graphs.layout.root / GRAPHS_FOLDER:
+        return False
+    variant = file_in(graph.parent, f"{graph.stem}_quantized.onnx")
+    return bool(variant) or "transformers.js_config" in read_object(config)

@@ -1,0 +1,113 @@
+"""The files that a client reads beside a folder's graphs. No others go into a result."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from onnxq.data.beside import GRAPHS_FOLDER, file_in, read_object
+from onnxq.generation.layout import CONFIG_FILE, GENAI_FILE, Layout
+from onnxq.io.reads import note_absent, note_read
+from onnxq.io.remote.stores import is_there, read_bytes
+from onnxq.passes.core.errors import OnnxqError
+
+# What transformers, transformers.js, sentence-transformers and onnxruntime-genai ask for by name.
+TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", "normalizer.json", "bpe.codes", "tekken.json"),
+    *("tokenizer.model", "spiece.model", "spm.model", "sentencepiece.bpe.model", "tiktoken.model"),
+    *("sentencepiece.model", "source.spm", "target.spm", "target_vocab.json", "qwen.tiktoken"),
+    *("chat_template.jinja", "chat_template.json"),
+)
+_MODULES_FILE, _MODULE_SETTINGS = "modules.json", "sentence_bert_config.json"
+CLIENT_FILES = (
+    *(CONFIG_FILE, GENAI_FILE, "generation_config.json", *TOKENIZER_FILES),
+    *("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"),
+    *("audio_processor_config.json", "alphabet.json"),
+    *(_MODULES_FILE, _MODULE_SETTINGS, "config_sentence_transformers.json"),
+)
+_CLIENT_FOLDERS = {"additional_chat_templates": "*.jinja", "language_model": "*"}
+_MODULE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_MAX_BYTES = 2**24
+
+
+def client_files(layout: Layout) -> dict[str, Path]:
+    """Return each file by its name in a result. Links are followed."""
+    root = layout.root
+    files = {name: file for name in CLIENT_FILES if isinstance(file := file_in(root, name), Path)}
+    graphs = [graph.relative_to(root).as_posix() for graph in layout.graphs]
+    names = [*(f"{graph}.json" for graph in graphs), *_in_client_folders(root)]
+    if (root / GRAPHS_FOLDER) in layout.graphs[0].parents:
+        names += (f"{GRAPHS_FOLDER}/{name}" for name in CLIENT_FILES)
+    files |= _existing(root, names)
+    unread = [*files]
+    while unread:
+        named = _named_in(files[unread.pop()])
+        new = _existing(root, [x for x in named if x not in files and x not in graphs])
+        files |= new
+        unread += new
+    return files
+
+
+def left_behind(folder: Path, taken: Collection[Path]) -> Iterator[str]:
+    """Yield the other files, and each folder that is left whole. Hidden ones are a tool's own."""
+    for entry in sorted(x for x in folder.iterdir() if x not in taken and x.name[0] != "."):
+        if any(entry in file.parents for file in taken):
+            yield from (f"{entry.name}/{name}" for name in left_behind(entry, taken))
+        else:
+            yield entry.name + "/" * entry.is_dir()
+
+
+def for_transformers_js(config: Path, data_files: dict[str, int]) -> bytes:
+    """Return config.json, set so that the client takes the graphs that have no suffix.
+
+    It would otherwise ask for the publisher's own `*_quantized.onnx`, or another such variant.
+    """
+    own = {"dtype": "fp32", "use_external_data_format": data_files}
+    content = read_object(config) | {"transformers.js_config": own}
+    return f"{json.dumps(content, indent=2)}\n".encode()
+
+
+def _existing(root: Path, names: list[str]) -> dict[str, Path]:
+    """A downloaded file may name any path, and only those in its own folder are taken."""
+    paths = (path for path in map(PurePosixPath, names) if not path.is_absolute())
+    inside = (path for path in paths if not re.search(r"(^|/)\.|[\\:\0]", str(path)))
+    return {str(path): root / path for path in inside if is_there(root / path)}
+
+
+def _in_client_folders(root: Path) -> Iterator[str]:
+    for name, pattern in _CLIENT_FOLDERS.items():
+        note_read(root / name) if (root / name).is_dir() else note_absent(root / name)
+        yield from (f"{name}/{file.name}" for file in sorted((root / name).glob(pattern)))
+
+
+def _named_in(file: Path) -> Iterator[str]:
+    """Yield the further files that a client reads because this one names them."""
+    if file.suffix == ".py":
+        code = read_bytes(file, "the code", _MAX_BYTES).decode(errors="replace")
+        yield from (f"{name}.py" for name in re.findall(r"^\s*from\s+\.(\w+)", code, re.MULTILINE))
+    elif file.suffix == ".onnx":
+        yield from (f"{file.name}{suffix}" for suffix in (".data", "_data"))
+    elif file.name.endswith(("config.json", _MODULES_FILE)):
+        # What a client cannot parse names nothing.
+        with suppress(OnnxqError, ValueError, RecursionError):
+            yield from _names_under(json.loads(read_bytes(file, "the settings", _MAX_BYTES)))
+
+
+def _names_under(value: Any, key: str = "") -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _names_under(item, key)
+    elif isinstance(value, dict):
+        # A module of sentence-transformers. The weights of its Transformer are the graph's.
+        if value.get("path") and isinstance(kind := value.get("type"), str):
+            weights = () if kind.endswith("Transformer") else _MODULE_WEIGHTS
+            yield from (f"{value['path']}/{name}" for name in (*CLIENT_FILES, *weights))
+        for name, item in value.items():
+            yield from _names_under(item, key if key == "auto_map" else name)
+    elif isinstance(value, str) and key == "auto_map":
+        yield f"{value.rpartition('.')[0]}.py"
+    elif isinstance(value, str) and key.endswith("filename"):
+        yield value

@@ -1,0 +1,21 @@
+"""What onnxq owes its users' files, by the checker beside the shared data."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.sweep
+def test_no_file_is_lost_leaked_or_misread(shared, warm_python, tmp_path):
+    (command := tmp_path / "onnxq").write_text(f'#!/bin/sh\nexec "{warm_python}" -m onnxq "$@"\n')
+    command.chmod(0o700)
+    done = subprocess.run(
+        [sys.executable, "-B", shared / "cases" / "check_files.py"],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
