@@ -7,11 +7,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from onnxq.batching import keys
-from onnxq.batching.job import Job, digest_of
+from onnxq.batching.job import Job, digest_of, name_for
 from onnxq.batching.sources import is_named_source, stem_of
 from onnxq.batching.workspace import Workspace
 from onnxq.config.options import Choice
 from onnxq.conversion.config import ConvertConfig, StepsConfig, precision_in_plan
+from onnxq.io.atomic import check_unnamed
+from onnxq.io.marks import is_converted
 from onnxq.io.remote import stores
 from onnxq.io.remote.urls import Url, file_name, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
@@ -60,6 +62,10 @@ def with_file_names(jobs: Sequence[Job], workspace: Workspace) -> list[Job]:
             name += "" if is_of_folder(one, workspace) else ".onnx"
             is_named = is_named_source(origin)
             one["output"] = name if is_named else str(stores.default_output(origin, name))
+            # An output that was damaged since has lost its mark, but not its record.
+            if not workspace.record("convert", name_for(one["output"])).exists():
+                place = workspace.place(one["output"])
+                check_unnamed(place, is_converted, "Move it, or give the job an output.")
     return [Job(job.where, one) for job, one in zip(jobs, settings, strict=True)]
 
 

@@ -9,6 +9,8 @@ from click.core import ParameterSource
 
 from onnxq.cli import console, options
 from onnxq.conversion.config import ConvertConfig, precision_in_plan
+from onnxq.io.atomic import check_unnamed
+from onnxq.io.marks import is_converted
 from onnxq.io.remote.stores import default_output
 from onnxq.io.remote.urls import Location
 
@@ -65,4 +67,7 @@ def _output_of(model: Location, given: Location | None, config: ConvertConfig) -
         whole = Path(os.path.abspath(model))  # noqa: PTH100
         return given or Path(os.path.relpath(f"{whole}.{precision}"))
     options.require_file()
-    return given or default_output(model, f"{PurePath(model.name).stem}.{precision}.onnx")
+    place = given or default_output(model, f"{PurePath(model.name).stem}.{precision}.onnx")
+    if not (given or config.force):
+        check_unnamed(place, is_converted, "Name the output with -o.")
+    return place

@@ -62,12 +62,15 @@ def export(source: str, output: Location | None, as_json: bool, **options: Any) 
 
 
 def _checked_output(output: Location | None, config: ExportConfig) -> Location:
-    from onnxq.io.atomic import expect_outputs
+    from onnxq.io.atomic import check_unnamed, expect_outputs
+    from onnxq.io.marks import is_exported
     from onnxq.io.whole_folder import OutputFolder
 
     if not config.cache:
         require_file()
         expect_outputs([place := output or Path(_FILE)])
+        if not (output or config.force):
+            check_unnamed(place, is_exported, "Name the output with -o.")
         return place
     place = output or Path(_FOLDER)
     if place.name.lower().endswith(".onnx"):

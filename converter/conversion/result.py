@@ -1,6 +1,5 @@
 """What `onnxq.convert` returns: the model, the plan behind it and the evidence."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -17,7 +16,7 @@ from onnxq.conversion.accounting import WideWeights
 from onnxq.conversion.islands import FloatIsland
 from onnxq.conversion.verification.verify import Speed
 from onnxq.data.split import Origin
-from onnxq.io.atomic import check_output
+from onnxq.io.atomic import check_output, check_unnamed
 from onnxq.io.fingerprints import Unchanged
 from onnxq.io.ledger import current_ledger, keeping_ledger
 from onnxq.io.load import LoadedModel
@@ -136,7 +135,8 @@ class Conversion:
                 f"The model is broken: {self.evidence.finding}. {shown(path)} was not written."
             )
             try:
-                self._write_aside(aside := self._broken_name(path))
+                check_unnamed(aside := self._broken_name(path), is_converted, "Move it.")
+                self._write(aside, force=False)
             except OnnxqError as error:
                 raise VerificationError(f"{refusal} Nor could it be set aside: {error}") from error
         raise BrokenError(
@@ -145,14 +145,8 @@ class Conversion:
             aside,
         )
 
-    def _broken_name(self, path: Name) -> Name:
+    def _broken_name(self, path: Name) -> Location:
         return broken_name(path, ".onnx")
-
-    def _write_aside(self, path: Name) -> None:
-        """The user did not choose this name, so only an earlier result gives way."""
-        if os.path.isfile(path) and not is_converted(located(path)):  # noqa: PTH113
-            raise OnnxqError(f"{shown(path)} exists, and onnxq did not write it.")
-        self._write(path, force=False)
 
     def _write(self, path: Name, force: bool) -> None:
         check_output(path)

@@ -11,6 +11,7 @@ from pathlib import Path
 from onnxq.io.identity import FileSet, placed, resolved
 from onnxq.io.ledger import current_ledger
 from onnxq.io.marks import may_be_output
+from onnxq.io.remote.listings import is_file
 from onnxq.io.remote.transfers import Copies, check_upload, local_name, upload
 from onnxq.io.remote.urls import Location, Name, Url, located, shown
 from onnxq.io.scratch import scratch_in
@@ -43,6 +44,17 @@ def expect_outputs(names: Sequence[Name], is_own: Callable[[Path], bool] = may_b
         current_ledger().expect(name)
         if name in FileSet(names[:index]):
             raise OnnxqError(f"Two outputs are named {shown(name)}. Give each a path of its own.")
+
+
+def check_unnamed(output: Location, is_own: Callable[[Location], bool], fix: str) -> None:
+    """An output whose name the user did not choose replaces only an earlier result."""
+    try:
+        is_taken = is_file(output) if isinstance(output, Url) else os.path.isfile(output)  # noqa: PTH113
+        is_foreign = is_taken and not is_own(output)
+    except OnnxqError:  # The right to write to a store does not bring the right to read it.
+        return
+    if is_foreign:
+        raise OnnxqError(f"{shown(output)} exists, and is no earlier result of this command. {fix}")
 
 
 def _is_file(output: Path) -> bool:

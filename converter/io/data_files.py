@@ -20,8 +20,7 @@ from onnxq.passes.core.errors import OnnxqError
 _DIGEST_LENGTH = 8
 # Whoever has just read the earlier model needs a moment to open its data, or to finish a copy.
 _GRACE_S = 0.5
-# A copy that was edited may have grown. A much larger model has its weights inside it.
-_MOST_GROWTH_BYTES = 2**20
+_MOST_MODEL_BYTES = 2**31
 
 
 def data_name(model_name: str, digest: str) -> str:
@@ -62,8 +61,9 @@ class SavedData:
     def _possible_users(self) -> Iterator[Location]:
         """Yield what may be a copy of the earlier model, or the same model saved again."""
         for file, size in _sizes_beside(self._model, "*").items():
-            growth = size - self._model_bytes
-            if not growth or (".onnx" in file.name.lower() and growth <= _MOST_GROWTH_BYTES):
+            name = file.name.lower()
+            is_model = ".onnx" in name and not name.endswith("data") and size < _MOST_MODEL_BYTES
+            if is_model or size == self._model_bytes:
                 yield file
 
 
@@ -81,7 +81,7 @@ def _sizes_beside(model: Location, pattern: str) -> dict[Location, int]:
 def _content_of(model: Location) -> bytes:
     if isinstance(model, Url):
         with keeping_ledger(Ledger()):  # It is an earlier output, and no input.
-            return read_bytes(model, "the model", 2**31)
+            return read_bytes(model, "the model", _MOST_MODEL_BYTES)
     with suppress(FileNotFoundError):
         return model.read_bytes()
     return b""

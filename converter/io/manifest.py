@@ -1,7 +1,6 @@
 """Knowing which files of a folder onnxq wrote, and that they have not changed since."""
 
 import json
-import mmap
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -9,8 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from onnxq.io.fingerprints import file_digest, file_fingerprint
-from onnxq.io.marks import is_converted
-from onnxq.passes.core.record_key import TASK_KEY
+from onnxq.io.marks import holds, is_converted, is_exported
 
 MANIFEST = ".onnxq.json"
 VERSION = 1
@@ -18,8 +16,6 @@ Command = Literal["convert", "export"]
 
 _FILE_MANAGERS_OWN = (".DS_Store", "Thumbs.db")
 _MAX_BYTES = 2**24
-# The decoder of an export names its task, or has the branch that keeps an encoder's cache.
-_EXPORT_MARKS = (TASK_KEY.encode(), b"past_key_values.0.encoder.key/empty")
 _EXPORTED = (["model.onnx"], ["decoder_model_merged.onnx", "encoder_model.onnx"])
 
 
@@ -78,7 +74,7 @@ def _read(file: Path) -> tuple[str, dict[str, str | None]] | None:
 def _as_of_0_3(folder: Path, command: Command, twin: Path | None) -> dict[str, str | None]:
     """Make the manifest that 0.3.0 did not write. Its graphs have marks; the rest are copies."""
     if command == "export":
-        found = (x for x in _EXPORTED if any(_holds(folder / x[0], y) for y in _EXPORT_MARKS))
+        found = (names for names in _EXPORTED if is_exported(folder / names[0]))
         graphs = [name for name in next(found, []) if not is_converted(folder / name)]
     else:
         paths = twin.rglob("*.onnx") if twin else ()
@@ -88,18 +84,8 @@ def _as_of_0_3(folder: Path, command: Command, twin: Path | None) -> dict[str, s
     for name in files_in(folder) if graphs else ():
         file = os.fsencode(name.rpartition("/")[2])
         reference = b"location\x12" + bytes([len(file)]) + file  # As protobuf writes it.
-        if twin is None or name in graphs or any(_holds(folder / x, reference) for x in graphs):
+        if twin is None or name in graphs or any(holds(folder / x, reference) for x in graphs):
             digests[name] = None
         elif digest := file_fingerprint(twin / name).digest:
             digests[name] = digest
     return digests
-
-
-def _holds(file: Path, part: bytes) -> bool:
-    with (
-        suppress(OSError, ValueError),
-        file.open("rb") as opened,
-        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
-        return content.find(part) >= 0
-    return False

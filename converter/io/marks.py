@@ -1,5 +1,6 @@
 """Telling what onnxq wrote, from a few bytes of it and without importing onnx."""
 
+import mmap
 import os
 import re
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ _METADATA_TAG = 14 << 3 | 2
 _ENTRY_START = bytes([1 << 3 | 2, len(RECORD_KEY)]) + RECORD_KEY.encode()
 _MOST_FIELDS = 100_000
 _REMOTE_BLOCK_BYTES = 2**16
+# An export has the uint8 wrapper, our metadata, or the branch that keeps an encoder's cache.
+_EXPORT_MARKS = (b"pixels/to_float", b"onnxq.", b"past_key_values.0.encoder.key/empty")
 # How a model, a plan, a report and a table of results start.
 _OUTPUT_START = re.compile(
     rb'\x08[\x01-\x1f][\x12:]|\{\s*"|(?i:<!doctype html)|(\xef..)?output,|\Z'
@@ -40,6 +43,20 @@ def is_converted(model: Location) -> bool:
             return _ENTRY_START in _metadata_starts(file)
     with suppress(OSError), model.open("rb") as file:
         return _ENTRY_START in _metadata_starts(file)
+    return False
+
+
+def is_exported(model: Location) -> bool:
+    return not is_converted(model) and any(holds(Path(model), mark) for mark in _EXPORT_MARKS)
+
+
+def holds(file: Path, part: bytes) -> bool:
+    with (
+        suppress(OSError, ValueError),
+        file.open("rb") as opened,
+        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        return content.find(part) >= 0
     return False
 
 

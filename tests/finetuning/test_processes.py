@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 from finetuning.fixtures import ENVIRONMENT, metrics_in, samples, tensors_in, write_inputs
+from fixtures.batch import contents
 
 import onnxq
 from onnxq.conversion import sampling
@@ -99,7 +100,20 @@ def test_a_run_that_calibrated_on_the_first_samples_resumes_on_them(tmp_path, mo
         release.setattr(sampling, "Draw", lambda _: Draw(0))
         first = in_this_process(tmp_path, "run", **keywords)
     assert in_this_process(tmp_path, "run", resume=True, **keywords).model == first.model
-    assert in_this_process(tmp_path, "run", **keywords).model != first.model
+    assert in_this_process(tmp_path, "run", force=True, **keywords).model != first.model
+
+
+def test_no_run_deletes_the_checkpoints_of_another_unasked(tmp_path):
+    write_inputs(tmp_path)
+    keywords, folder = {"precision": "int8", "steps": 2}, tmp_path / "run.checkpoints"
+    in_this_process(tmp_path, "run", **keywords)
+    (folder / "last.npz").unlink()
+    before = contents(folder)
+    with pytest.raises(onnxq.OnnxqError, match=r"best\.npz exists.*--resume.*--force"):
+        in_this_process(tmp_path, "run", **keywords)
+    with pytest.raises(onnxq.OnnxqError, match="--seed 0, and this run has 1"):
+        in_this_process(tmp_path, "run", resume=True, seed=1, **keywords)
+    assert contents(folder) == before
 
 
 def test_resuming_another_run_is_refused(tmp_path):

@@ -161,3 +161,23 @@ def test_outputs_of_any_name_can_be_written_again(folder):
     for _ in range(2):
         onnxq.convert("m.onnx", precision="fp16", save_plan="plan", html="report").save("model")
     assert onnxq.convert("m.onnx", plan="plan").plan.precision == "fp16"
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (CONVERT, "m.fp16.onnx"),
+        ("export c.onnx --mean 0 --std 1", "origin.onnx"),
+        ("batch j", "m.fp16.onnx"),
+    ],
+)
+@pytest.mark.usefixtures("warm_start")
+def test_a_default_name_replaces_only_an_earlier_result(folder, monkeypatch, command, name):
+    monkeypatch.setattr(console, "attach", lambda: None)
+    onnx.save(parsed("g (float[N,3,8,8] x) => (float[N,3,8,8] y) { y = Neg(x) }"), "c.onnx")
+    Path("j").write_text('[[job]]\nmodel = "m.onnx"\nprecision = "fp16"')
+    shutil.copy("c.onnx", name)
+    assert "is no earlier result" in CliRunner().invoke(cli, command.split()).output
+    assert Path(name).read_bytes() == Path("c.onnx").read_bytes()
+    Path(name).unlink()
+    assert [CliRunner().invoke(cli, command.split()).exit_code for _ in range(2)] == [0, 0]

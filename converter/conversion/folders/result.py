@@ -59,8 +59,8 @@ class FolderConversion(Conversion):
         self.size_bytes = sum(x.size_bytes for x in parts) + sum(sizes)
         self.size_bytes += manifest_bytes("convert", names)
 
-    def _broken_name(self, path: Name) -> Name:
-        return f"{Path(path)}.broken"
+    def _broken_name(self, path: Name) -> Path:
+        return Path(f"{Path(path)}.broken")
 
     def _write(self, path: Name, force: bool) -> None:
         output = OutputFolder(path, "convert", force, self._root)
