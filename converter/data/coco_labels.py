@@ -42,10 +42,10 @@ class CocoLabels:
             with self._entry(f"images[{index}]", image, _IMAGE):
                 parts = _parts(image["file_name"])
                 size = int(image.get("width") or 0), int(image.get("height") or 0)
-                self._images[parts[-1]].append((parts, str(image["id"]), size))
+                self._images[parts[-1]].append((parts, _identity(image["id"]), size))
         for index, annotation in enumerate(annotations):
             with self._entry(f"annotations[{index}]", annotation, _ANNOTATION):
-                self._rows[str(annotation["image_id"])].append(_row(annotation))
+                self._rows[_identity(annotation["image_id"])].append(_row(annotation))
 
     def boxes(self, image: Location, size: Size, turn: Turn) -> Boxes:
         """Return boxes whose corners run from 0 to 1 in the upright image, which has `size`."""
@@ -112,6 +112,11 @@ def _row(annotation: dict[str, Any]) -> list[float]:
     if not (np.isfinite(box).all() and min(width, height) >= 0 and category.is_integer()):
         raise ValueError
     return [left, top, left + width, top + height, category, int(annotation.get("iscrowd") or 0)]
+
+
+def _identity(value: Any) -> str:
+    """7, "7" and pandas' 7.0 are one image."""
+    return str(value).removesuffix(".0")
 
 
 def _parts(path: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 Meetings = Counter[tuple[int, int]]
 """How often a label falls on each of the original's classes, by (label, class)."""
@@ -17,6 +17,8 @@ _FEWEST_MISSES = 8
 _LUCKY_MEETINGS = 2
 _LEAST_GAIN = 0.1
 _SHIFTS = {1: "Add 1 to them", -1: "Subtract 1 from them"}
+_FEWEST_SHIFTED = 3
+_SORTED = "Class names are numbered in sorted order, so none may be missing."
 
 REMEDY = "Check that they belong to these samples, and that those are prepared as it expects."
 
@@ -27,19 +29,22 @@ def doubt_about_classes(meetings: Meetings) -> str:
     for (label, pick), count in meetings.items():
         labels[label] += count
         picks[pick] += count
-    hits = {shift: sum(meetings[x, x + shift] for x in labels) for shift in (0, *_SHIFTS)}
-    if rows - hits[0] < min(_FEWEST_MISSES, max(rows / 2, 1)):
+    hits = sum(meetings[x, x] for x in labels)
+    if rows - hits < min(_FEWEST_MISSES, max(rows / 2, 1)):
         return ""
-    reached = f"The original has {hits[0]:,} of {rows:,} labels right"
-    shift = max(_SHIFTS, key=hits.__getitem__)
-    if len(labels) > 2 and hits[shift] > max(hits[0] + _LUCKY_MEETINGS, rows / 2):
-        return f"{reached}, and {hits[shift]:,} if they are off by one. {_SHIFTS[shift]}."
+    reached = f"The original has {hits:,} of {rows:,} labels right"
+    gain, first, shift = max(_shifted_ends(meetings, labels), default=(0, 0, 0))
+    if gain:
+        return (
+            f"{reached}, and {hits + gain:,} if those from {first} on are off by one. "
+            f"{_SHIFTS[shift]}. {_SORTED}"
+        )
     if other := other_order(meetings, {x: x for x in labels}):
-        return f"{other} Class names are numbered in sorted order, so none may be missing."
+        return f"{other} {_SORTED}"
     chance = sum(count * picks[label] for label, count in labels.items()) / rows
     luck = _LEAST_DEVIATIONS * math.sqrt(chance * (1 - chance / rows))
     room = rows - chance
-    if hits[0] - chance <= min(max(luck, LEAST_SKILL * room), _CLEAR_SKILL * room):
+    if hits - chance <= min(max(luck, LEAST_SKILL * room), _CLEAR_SKILL * room):
         return f"{reached}, where guessing gets {chance:,.0f}. {REMEDY}"
     return ""
 
@@ -63,3 +68,18 @@ def other_order(meetings: Meetings, numbering: Mapping[int, int]) -> str:
         f"The labels number the classes in another order than the original does: the label "
         f"{pairs}. Number them as the model was trained."
     )
+
+
+def _shifted_ends(meetings: Meetings, labels: Counter[int]) -> Iterator[tuple[int, int, int]]:
+    """Yield the gain, the first label and the shift, where the last labels fit only when shifted.
+
+    A class that is missing moves all those after it, which may each have a single sample.
+    """
+    for shift in _SHIFTS:
+        rows = right = shifted = classes = 0
+        for label in sorted(labels, reverse=True):
+            rows, right = rows + labels[label], right + meetings[label, label]
+            shifted += (met := meetings[label, label + shift])
+            classes += bool(met)
+            if classes >= _FEWEST_SHIFTED and 2 * (shifted - right) > rows:
+                yield shifted - right, label, shift

@@ -66,6 +66,12 @@ def test_boxes_and_masks_land_where_the_pixels_do(root, fit):
     assert (mask == -1).sum() == (200 if "letterbox" in fit else 0)
 
 
+@pytest.mark.parametrize("identity", ["7", 7.0])
+def test_an_image_id_may_be_text_or_a_float(root, identity):
+    [boxes] = annotated(root, labels=coco(root, image_id=identity)).labels
+    assert boxes.corners.tolist() == [WHITE_BOX["crop"]]
+
+
 def test_the_stored_fit_holds_until_a_flag_replaces_it_and_its_resize(root):
     stored = replace(INPUT, fit="stretch", resize="40")
     assert annotated(root, model_input=stored).labels[0].corners.tolist() == [[5, 0, 15, 10]]

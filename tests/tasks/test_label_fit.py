@@ -44,6 +44,11 @@ def test_rare_tags_in_another_order_show_beside_a_common_one():
     assert not doubt_about_classes(Counter({(0, 0): 950, (1, 1): 30, (2, 0): 20}))
 
 
+def test_a_class_that_is_missing_among_many_shows():
+    meetings = Counter({(x, x + (x >= 80)): 1 for x in range(100)})
+    assert "those from 80 on are off by one. Add 1" in doubt_about_classes(meetings)
+
+
 def doubted(classes, rows, accuracy, rarity=0.0):
     """Return how often the labels of a model that is otherwise guessing are doubted."""
     rng, count = np.random.default_rng(0), 0
