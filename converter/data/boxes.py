@@ -17,6 +17,8 @@ class Boxes:
     """Flags the labels that stand for many objects, which COCO's scoring ignores."""
     layouts: dict[str, "Boxes"] = field(default_factory=dict)
     """Every way to read a label file whose layout is open. These boxes are the first."""
+    refusals: dict[str, str] = field(default_factory=dict)
+    """Why the file cannot have each of the other layouts."""
 
     def __len__(self) -> int:
         return len(self.scores)

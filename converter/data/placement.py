@@ -54,7 +54,8 @@ class Placement:
         corners = corners.clip(self.window[:2] * 2, self.window[2:] * 2).astype(np.float32)
         is_visible = np.asarray((corners[:, 2:] > corners[:, :2]).all(axis=1))
         layouts = {name: self.boxes(other) for name, other in shares.layouts.items()}
-        return replace(replace(shares, corners=corners).take(is_visible), layouts=layouts)
+        moved = replace(shares, corners=corners).take(is_visible)
+        return replace(moved, layouts=layouts, refusals=shares.refusals)
 
 
 def place(image: Size, wanted: FreeSize, fit: Fit, side: Resize, path: str) -> Placement:

@@ -19,23 +19,32 @@ _MAX_BYTES = 2**24
 _MAX_CLASS = 2**31
 # Tools write boxes that reach a little past the edge. Pixels would be far larger.
 _MARGIN = 0.25
+_BOX_FIRST = "boxes and then key points"
 
 
 def read_yolo(file: Location | None) -> Boxes:
     """Return boxes whose corners run from 0 to 1. An image with no file has no objects."""
     tables: dict[str, list[list[float]]] = {layout: [] for layout in _LAYOUTS}
+    refusals: dict[str, str] = {}
     content = b"" if file is None else read_bytes(file, "the label file", _MAX_BYTES)
     for number, line in enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1):
-        if words := _words(line):
-            rows = _rows(words, [*tables], f"{shown(file or '')}, line {number}")
-            tables = {layout: tables[layout] for layout in rows}
-            for layout, row in rows.items():
-                tables[layout].append(row)
+        if not (words := _words(line)):
+            continue
+        where = f"{shown(file or '')}, line {number}"
+        label, *numbers = _numbers(words, where)
+        for layout in [*tables]:
+            try:
+                tables[layout].append([label, *_LAYOUTS[layout](numbers)])
+            except ValueError as problem:
+                refusals[layout] = _refusal(where, problem)
+                del tables[layout]
+        if not tables:
+            raise OnnxqError(refusals[_BOX_FIRST])
     layouts = {}
     for layout, listed in tables.items():
         table, scores = np.array(listed, float).reshape(-1, 5), np.ones(len(listed), np.float32)
         layouts[layout] = Boxes(table[:, 1:], table[:, 0].astype(np.int64), scores)
-    return replace(next(iter(layouts.values())), layouts=layouts)
+    return replace(next(iter(layouts.values())), layouts=layouts, refusals=refusals)
 
 
 def _words(line: str) -> list[str]:
@@ -46,35 +55,27 @@ def _words(line: str) -> list[str]:
     return re.findall(r"[^\s;|,]+", line)
 
 
-def _rows(words: list[str], layouts: list[str], where: str) -> dict[str, list[float]]:
-    """Return the class and the corners, by each of `layouts` that the row could have."""
-
-    def refusal(problem: object) -> OnnxqError:
-        return OnnxqError(
-            f"{where}: {problem}. A YOLO row is a class number, then the centre's x and y, the "
-            "width and the height, or else a polygon's points, all from 0 to 1: 3 0.5 0.5 0.2 0.1. "
-            "Mend or remove the row."
-        )
-
+def _numbers(words: list[str], where: str) -> list[float]:
     if "\0" in "".join(words) or "\ufffd" in "".join(words):
         raise OnnxqError(f"{where} is not UTF-8 text. Save the file as UTF-8.")
     try:
-        label, *numbers = map(float, words)
+        numbers = [*map(float, words)]
     except ValueError:
-        raise refusal(f"{' '.join(words)!r:.80} is not a row of numbers") from None
-    if len(numbers) < 4:
-        raise refusal(f"there are {len(words)} values")
-    if not (label.is_integer() and 0 <= label < _MAX_CLASS):
-        raise refusal(f"the class is {words[0]:.20}")
-    rows, problems = {}, []
-    for layout in layouts:
-        try:
-            rows[layout] = [label, *_LAYOUTS[layout](numbers)]
-        except ValueError as problem:
-            problems.append(problem)
-    if not rows:
-        raise refusal(problems[0])
-    return rows
+        problem = f"{' '.join(words)!r:.80} is not a row of numbers"
+        raise OnnxqError(_refusal(where, problem)) from None
+    if len(numbers) < 5:
+        raise OnnxqError(_refusal(where, f"there are {len(words)} values"))
+    if not (numbers[0].is_integer() and 0 <= numbers[0] < _MAX_CLASS):
+        raise OnnxqError(_refusal(where, f"the class is {words[0]:.20}"))
+    return numbers
+
+
+def _refusal(where: str, problem: object) -> str:
+    return (
+        f"{where}: {problem}. A YOLO row is a class number, then the centre's x and y, the width, "
+        "the height and any key points, or else a polygon's points, all from 0 to 1: "
+        "3 0.5 0.5 0.2 0.1. Mend or remove the row."
+    )
 
 
 def _polygon(numbers: list[float]) -> list[float]:
@@ -108,6 +109,6 @@ def _shares(numbers: list[float]) -> list[float]:
 
 _LAYOUTS: dict[str, Callable[[list[float]], list[float]]] = {
     "boxes or polygons": _polygon,
-    "boxes and then key points": _box_first,
+    _BOX_FIRST: _box_first,
     "a confidence and then a box": _confidence_first,
 }

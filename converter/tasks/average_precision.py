@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxq.data.boxes import Boxes
 from onnxq.io.process_state import diverted
+from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.label_fit import REMEDY, Meetings, other_order
 from onnxq.tasks.overlap import overlaps
@@ -84,16 +85,20 @@ class AveragePrecision(LabelMeter):
 
     @cached_property
     def _layout(self) -> str:
-        """Of those that every file could have, the one whose boxes lie best on the original's."""
+        """The one whose boxes lie best on the original's. Every file must then have it."""
 
-        def fit(layout: str) -> float:
-            pairs = zip(self._labels, self._originals, strict=True)
-            tables = ((overlaps(x.layouts[layout].corners, y.corners), y.scores) for x, y in pairs)
-            return sum((x * (x >= 0.5) * scores).max(1, initial=0).sum() for x, scores in tables)
+        def fit(layout: str) -> tuple[float, bool]:
+            total = 0.0
+            for labels, original in zip(self._labels, self._originals, strict=True):
+                if layout in labels.layouts:
+                    ious = overlaps(labels.layouts[layout].corners, original.corners)
+                    total += (ious * (ious >= 0.5) * original.scores).max(1, initial=0).sum()
+            return total, all(layout in x.layouts for x in self._labels)
 
-        first = self._labels[0].layouts if self._labels else {}
-        shared = [layout for layout in first if all(layout in x.layouts for x in self._labels)]
-        return max(shared, key=fit, default="")
+        best = max({layout: 0 for x in self._labels for layout in x.layouts}, key=fit, default="")
+        if refusal := next((x.refusals[best] for x in self._labels if best in x.refusals), None):
+            raise OnnxqError(refusal)
+        return best
 
     @cached_property
     def _truths(self) -> list[Boxes]:

@@ -211,3 +211,10 @@ def test_each_kind_of_yolo_row_gives_its_box(tmp_path, form):
 def test_boxes_that_the_original_does_not_fit_are_doubted(tmp_path, row_of, numbering, cause):
     result = onnxq.eval(detector("yolov8"), data=yolo_set(tmp_path, row_of, numbering))
     assert cause in result.label_problem
+
+
+def test_a_bad_point_among_polygons_is_named_and_not_taken_for_a_key_point(tmp_path):
+    data = yolo_set(tmp_path, _outline)
+    (tmp_path / "labels/05.txt").write_text("1 0.1 0.1 0.2 0.1 40 0.3")
+    with pytest.raises(onnxq.OnnxqError, match=r"05\.txt, line 1: 40 is not a share"):
+        judged(detector("yolov8"), detector("yolov8"), data)
