@@ -30,7 +30,7 @@ _FILE, _FOLDER = "origin.onnx", "origin"
 def export(source: str, output: Location | None, as_json: bool, **options: Any) -> None:
     """Make an ONNX model that takes raw uint8 pixels, or tokens, and check it against SOURCE.
 
-    Mean, std, size and fit come from the source's own config unless flags give them.
+    Mean, std, size and fit are measured on the source's own image processor unless flags give them.
 
     \b
     SOURCE is one of:
@@ -81,17 +81,25 @@ def _checked_output(output: Location | None, config: ExportConfig) -> Location:
     return place
 
 
-def _fitting(fit: str | None, resize: int | None) -> str:
-    if resize:
-        first = "stretch" if fit == "stretch" else "shorter side"
-        return f"{first} to {resize}, then crop the centre"
-    return {
-        "crop": "cover the input, then crop the centre",
-        "stretch": "stretch to the input",
-        "letterbox": "letterbox: fit inside the input, at its centre",
-        "letterbox-corner": "letterbox: fit inside the input, at its top left corner",
-        None: "not known, so commands crop the centre; set it with --fit",
+def _resizing(pixels: dict[str, Any]) -> str:
+    fit, frame = pixels["fit"], pixels["frame"]
+    if fit is None:
+        return "not known, so commands crop the centre; set it with --fit"
+    goal = "{}×{}".format(*frame) if frame else "the input"
+    steps = {
+        "crop": f"cover {goal}, then crop the centre",
+        "stretch": f"stretch to {goal}" + (", then crop the centre" if frame else ""),
+        "letterbox": f"letterbox: fit inside {goal}, at its centre",
+        "letterbox-corner": f"letterbox: fit inside {goal}, at its top left corner",
     }[fit]
+    if pixels["resize"]:
+        first = "stretch" if fit == "stretch" else "shorter side"
+        steps = f"{first} to {pixels['resize']}, then crop the centre"
+    if "letterbox" in fit:
+        steps += f", on {list(pixels['padding'])}"
+    turn = "turn to the input's orientation, then " if pixels["rotate"] else ""
+    aliased = "" if pixels["antialias"] else " with no antialiasing"
+    return f"{turn}{steps}; {pixels['interpolation']}{aliased}"
 
 
 def _print_tensors(title: str, tensors: list[dict[str, Any]]) -> None:
@@ -119,7 +127,7 @@ def _print_summary(report: dict[str, Any]) -> None:
         mean, std = (", ".join(f"{x:g}" for x in pixels[key]) for key in ("mean", "std"))
         swap = "RGB to BGR, then " if pixels["bgr"] else ""
         console.say(f"Pixels  {swap}(x - [{mean}]) / [{std}], {pixels['layout'].upper()}")
-        console.say(f"Resize  {_fitting(pixels['fit'], pixels['resize'])}")
+        console.say(f"Resize  {_resizing(pixels)}")
     if report["task"]:
         console.say(f"Task    {report['task']}")
     check = report["check"]
@@ -130,3 +138,5 @@ def _print_summary(report: dict[str, Any]) -> None:
     if "cached_steps" in check:
         tried += f", with {check['cached_steps']} cached steps"
     console.say(f"Check   against {check['against']} on {tried}: {closeness}")
+    if pixels and pixels["sqnr_db"] is not None:
+        console.say(f"Check   against its image processor: SQNR {pixels['sqnr_db']:.1f} dB")

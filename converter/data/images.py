@@ -5,24 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import tee
 from pathlib import Path
-from typing import cast
 
 import numpy as np
-from PIL import Image
 
 from onnxq.data.annotations import Annotator
-from onnxq.data.config import FIT, Fit, ReadingConfig, Resize, parse_resize
+from onnxq.data.config import ReadingConfig
 from onnxq.data.decoding import decoded
-from onnxq.data.inputs import FIT_KEY, RESIZE_KEY, InputSpec
-from onnxq.data.placement import place
+from onnxq.data.inputs import InputSpec
+from onnxq.data.resizing import MODE_BY_CHANNELS, Resizing
 from onnxq.data.stacks import BadLabel, Sample
 from onnxq.io.remote.transfers import read_ahead
 from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError
-
-_MODE_BY_CHANNELS = {1: "L", 3: "RGB", 4: "RGBA"}
-# The grey that YOLO models are trained with.
-_PADDING = 114
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,16 +37,17 @@ def image_samples(
     """Yield one sample an image, decoding each when it is asked for."""
     spec, shape, channel_axis = _image_input(inputs, where)
     height, width = (shape[a] for a in range(len(shape) - 3, len(shape)) if a != channel_axis)
-    mode = _MODE_BY_CHANNELS[shape[channel_axis] or 3]
-    fit, side = _fitting(spec, config)
+    mode = MODE_BY_CHANNELS[shape[channel_axis] or 3]
+    resizing = Resizing.of(spec, config)
     files, ahead = tee(files)
     downloads = read_ahead((f.path for f in ahead if isinstance(f.path, Url)), "the image")
     for file in files:
         source = file.path if isinstance(file.path, Path) else io.BytesIO(next(downloads))
         image, turn = decoded(source, mode, shown(file.path))
         is_ready = config.resize is None and image.size == (width, height)
-        at = place(image.size, (width, height), fit, None if is_ready else side, shown(file.path))
-        pixels = at.pixels(image, Image.Resampling.BICUBIC, _PADDING)
+        chosen = resizing.with_resize(None) if is_ready else resizing
+        at = chosen.place(image.size, (width, height), shown(file.path))
+        pixels = chosen.pixels(image, at)
         if channel_axis != len(shape) - 1:
             pixels = pixels.transpose(2, 0, 1)
         labels = None if file.label is None else np.array([file.label])
@@ -62,16 +57,6 @@ def image_samples(
             yield Sample({spec.name: pixels.copy()}, labels, name=file.path.name)
         else:
             yield Sample({spec.name: pixels[None].copy()}, labels, (spec,), file.path.name)
-
-
-def _fitting(spec: InputSpec, config: ReadingConfig) -> tuple[Fit, Resize]:
-    """A flag wins over the model's metadata, whose resize holds only for its own fit."""
-    entry = "The model's metadata entry"
-    stored = cast(Fit, FIT.check(spec.fit or "crop", f"{entry} {FIT_KEY}"))
-    fit, side = config.fit or stored, parse_resize(config.resize)
-    if side is None and fit == stored:
-        side = parse_resize(spec.resize, f"{entry} {RESIZE_KEY}")
-    return fit, side
 
 
 def _image_input(

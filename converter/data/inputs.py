@@ -17,6 +17,7 @@ from onnxq.passes.core.graph import fed_inputs, name_of
 
 RESIZE_KEY = "onnxq.resize"
 FIT_KEY = "onnxq.fit"
+RESIZING_KEY = "onnxq.resizing"
 TOKENIZER_KEY = "onnxq.tokenizer"
 MAX_LENGTH_KEY = "onnxq.max_length"
 FEATURES_KEY, VOCABULARY_KEY = "onnxq.features", "onnxq.vocabulary"
@@ -40,6 +41,8 @@ class InputSpec:
     """The shorter image side that the model's metadata asks for."""
     fit: str | None = None
     """How the metadata says that images are brought to the input's size."""
+    resizing: str | None = None
+    """The JSON of the metadata's other settings for images, such as the interpolation."""
     tokenizer: str | None = field(default=None, repr=False, compare=False)
     """A hub id or a tokenizer's JSON, from the metadata."""
     max_length: int | None = None
@@ -131,6 +134,7 @@ def _spec(value: ir.Value, model: ir.Model) -> InputSpec:
         is_sequence=isinstance(kind, ir.SequenceType),
         resize=model.metadata_props.get(RESIZE_KEY),
         fit=model.metadata_props.get(FIT_KEY),
+        resizing=model.metadata_props.get(RESIZING_KEY),
         tokenizer=model.metadata_props.get(TOKENIZER_KEY),
         max_length=int(limit) if limit.isdecimal() and len(limit) < 10 else None,
         table_size=table_size(value) if dtype.is_integer() else None,

@@ -70,7 +70,9 @@ def export(
     label = scrubbed(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
     weights, input_size = next(iter(config.files("read")), None), parse_size(config.size)
     with _on_disk(weights) as file:
-        request = Request(label, input_size, file, Runtime(config.custom_ops))
+        request = Request(
+            label, input_size, file, Runtime(config.custom_ops), frozenset(config.changed())
+        )
         if config.cache:
             return replace(load_folder(source, request), force=config.force)
         network = load_network(source, request)

@@ -43,7 +43,7 @@ def load(name: str, request: Request) -> Network:
             state = read_checkpoint(request.checkpoint)
             apply_checkpoint(module, state, request.label, request.checkpoint)
         timm_config = getattr(module, "pretrained_cfg", None)
-        config = image_config(timm_config) if timm_config else ImageConfig()
+        config = image_config(timm_config, request) if timm_config else ImageConfig()
         note_read(*filter(None, [code.__file__]))  # It may have been imported long before.
         network = trace_image_model(module, config, request)
     # A module's `forward` may import too.

@@ -5,19 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import timm
+from PIL import Image
+from torchvision.transforms.functional import to_tensor
 
-from onnxq.data.config import Fit
 from onnxq.exporting.checkpoint import apply_checkpoint, class_count, read_checkpoint
-from onnxq.exporting.flags import Size
 from onnxq.exporting.framework import explained_as, note_saved_model
 from onnxq.exporting.network import ImageConfig, Network, Request
-from onnxq.exporting.normalization import Normalization
+from onnxq.exporting.processor import measure
 from onnxq.exporting.trace import trace_image_model
 from onnxq.io.reads import note_hub_file
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.passes.core.graph import Array
 from onnxq.passes.core.record_key import TASK_KEY
-
-_FIT_BY_CROP_MODE: dict[str, Fit] = {"squash": "stretch", "border": "letterbox"}
 
 
 def load(name: str, request: Request) -> Network:
@@ -48,19 +47,19 @@ def load(name: str, request: Request) -> Network:
             if classes := class_count(state, module):
                 module = timm.create_model(name, num_classes=classes, **options)
             apply_checkpoint(module, state, request.label, request.checkpoint)
-    network = trace_image_model(module, image_config(module.pretrained_cfg), request)
+    network = trace_image_model(module, image_config(module.pretrained_cfg, request), request)
     network.model.metadata_props[TASK_KEY] = "classification" if module.num_classes else "embedding"
     return network
 
 
-def image_config(config: Mapping[str, Any]) -> ImageConfig:
-    """Read one of timm's `pretrained_cfg` tables."""
+def image_config(config: Mapping[str, Any], request: Request) -> ImageConfig:
+    """Measure the transform that timm builds from one of its `pretrained_cfg` tables."""
     resolved = timm.data.resolve_data_config(pretrained_cfg=dict(config))
-    channels, height, width = resolved["input_size"]
-    fit = _FIT_BY_CROP_MODE.get(resolved["crop_mode"], "crop")
-    return ImageConfig(
-        Normalization.of_unit_pixels(resolved["mean"], resolved["std"]),
-        Size(height, width, channels),
-        resize=min(height, width) / resolved["crop_pct"] if fit != "letterbox" else None,
-        fit=fit,
-    )
+    transform = timm.data.create_transform(**resolved)
+
+    def processor(picture: Image.Image | Array) -> Any:
+        if not isinstance(picture, Image.Image):
+            picture = to_tensor(picture)
+        return transform(picture)[None].numpy()
+
+    return measure(processor, resolved["input_size"][0], request)

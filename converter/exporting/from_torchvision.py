@@ -5,10 +5,9 @@ import logging
 from torchvision import models
 
 from onnxq.exporting.checkpoint import apply_checkpoint, class_count, read_checkpoint
-from onnxq.exporting.flags import Size
 from onnxq.exporting.framework import explained_as
-from onnxq.exporting.network import ImageConfig, Network, Request
-from onnxq.exporting.normalization import Normalization
+from onnxq.exporting.network import DEFAULT_CHANNELS, Network, Request
+from onnxq.exporting.processor import measure
 from onnxq.exporting.trace import trace_image_model
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.record_key import TASK_KEY
@@ -48,12 +47,7 @@ def load(name: str, request: Request) -> Network:
             )
 
     preset = weights.transforms()
-    config = ImageConfig(
-        Normalization.of_unit_pixels(preset.mean, preset.std),
-        Size(preset.crop_size[0], preset.crop_size[-1]),
-        resize=min(preset.resize_size),
-        fit="crop",
-    )
+    config = measure(lambda picture: preset(picture)[None].numpy(), DEFAULT_CHANNELS, request)
     network = trace_image_model(module, config, request)
     network.model.metadata_props[TASK_KEY] = "classification"
     return network

@@ -1,19 +1,28 @@
 """What a model of transformers takes, by the kind of its main input."""
 
 import inspect
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import transformers
+from PIL import Image
 
-from onnxq.data.config import Fit
 from onnxq.exporting import from_timm
 from onnxq.exporting.flags import Size
 from onnxq.exporting.framework import explained_as
-from onnxq.exporting.network import BATCH_AXIS, CHECKED_BATCH, TRACED_BATCH, ImageConfig
-from onnxq.exporting.normalization import Normalization
+from onnxq.exporting.network import (
+    BATCH_AXIS,
+    CHECKED_BATCH,
+    DEFAULT_CHANNELS,
+    TRACED_BATCH,
+    ImageConfig,
+    Request,
+)
+from onnxq.exporting.processor import measure
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import Feed
+from onnxq.passes.core.graph import Array, Feed
 
 _LENGTH_AXIS = "length"
 # The sizes to trace at, and to check at.
@@ -21,7 +30,6 @@ _TOKENS = (8, 13)
 _AUDIO_SAMPLES = (16_000, 20_000)
 # Whisper's stem halves the frames before it adds its fixed table of positions.
 _FRAMES_PER_POSITION = 2
-_CONVNEXT_STRETCHES_FROM = 384
 
 
 def sequences(module: Any, label: str) -> tuple[Feed, Feed, list[str]]:
@@ -47,43 +55,37 @@ def sequences(module: Any, label: str) -> tuple[Feed, Feed, list[str]]:
     return traced, probe, axes
 
 
-def image_config(name: str, config: Any) -> ImageConfig:
-    """Read the model's image processor; without one, only the size is known."""
+def image_config(name: str, config: Any, request: Request) -> ImageConfig:
+    """Measure the model's image processor; without one, only the size is known."""
     if timm_config := getattr(config, "pretrained_cfg", None):
-        return from_timm.image_config(timm_config)
+        return from_timm.image_config(timm_config, request)
     channels = getattr(config, "num_channels", None)
+    sides = np.ravel(getattr(config, "image_size", None) or []).tolist()
+    size = Size(sides[0], sides[-1], channels) if sides else None
     with explained_as(f"Cannot read the image processor of {name}", "Mend or remove its config."):
         try:
             processor = transformers.AutoImageProcessor.from_pretrained(
                 name, trust_remote_code=False
             )
         except OSError:
-            sides = _sides(getattr(config, "image_size", None))
-            return ImageConfig(size=sides and Size(*sides, channels))
-
-    resized = _sides(processor.size) or _sides(getattr(config, "image_size", None))
-    cropped = _sides(processor.crop_size) if processor.do_center_crop else None
-    sides = cropped or resized
-    fit, resize = _fit(processor), None
-    if resized and (cropped or fit == "crop"):
-        resize = min(resized) / (getattr(processor, "crop_pct", None) or 1)
-    bgr = bool(getattr(processor, "do_flip_channel_order", False))
-    return ImageConfig(
-        _normalization(processor), sides and Size(*sides, channels), resize, fit, bgr
-    )
+            return ImageConfig(size=size)
+    measured = measure(partial(_processed, processor), channels or DEFAULT_CHANNELS, request)
+    return replace(measured, size=measured.size or size)
 
 
-def _fit(processor: Any) -> Fit:
-    size, has_share = processor.size or {}, getattr(processor, "crop_pct", None)
-    if size.get("height"):
-        return "stretch"
-    if processor.do_center_crop:
-        return "crop"
-    if has_share:
-        return "crop" if (size.get("shortest_edge") or 0) < _CONVNEXT_STRETCHES_FROM else "stretch"
-    # It keeps the whole image and its proportions, and pads a batch at the right and the bottom.
-    # A model that is told of that padding by a mask has never seen any, and the export has no mask.
-    return "stretch" if "pixel_mask" in processor.model_input_names else "letterbox-corner"
+def _processed(processor: Any, picture: Image.Image | Array) -> Array:
+    options = {}
+    boxes = inspect.signature(processor.preprocess).parameters.get("boxes")
+    if boxes and boxes.default is boxes.empty:
+        # A pose model is given the box of one person, which here is the whole picture.
+        options["boxes"] = [[[0, 0, *np.shape(picture)[1::-1]]]]
+    result = processor(picture, return_tensors="pt", **options)
+    values: Array = result["pixel_values"].float().numpy()
+    if "pixel_mask" not in result:
+        return values
+    # The model never sees padding that a mask hides, and an export has no mask.
+    mask = result["pixel_mask"][0].numpy()
+    return values[..., mask.any(axis=1), :][..., mask.any(axis=0)]
 
 
 def _tokens(module: Any, batch: int, length: int) -> Feed:
@@ -101,23 +103,3 @@ def _tokens(module: Any, batch: int, length: int) -> Feed:
         feed["token_type_ids"] = ids % 2
     accepted = inspect.signature(module.forward).parameters
     return {name: array for name, array in feed.items() if name in accepted}
-
-
-def _normalization(processor: Any) -> Normalization:
-    scale = processor.rescale_factor if processor.do_rescale else 1
-    mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
-    means, stds = (tuple((np.atleast_1d(figures) / scale).tolist()) for figures in (mean, std))
-    return Normalization(means, stds)
-
-
-def _sides(size: Any) -> tuple[int, int] | None:
-    """Return the height and width, from any of the forms that configs give them in."""
-    if not size:
-        return None
-    if isinstance(size, int):
-        return size, size
-    if isinstance(size, list | tuple):
-        return size[0], size[-1]
-    if size.get("height"):
-        return size["height"], size["width"]
-    return _sides(size.get("shortest_edge"))

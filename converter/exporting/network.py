@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxq.data.config import Fit
+from onnxq.data.resizing import Resizing
 from onnxq.exporting.flags import Size
 from onnxq.exporting.normalization import Normalization
 from onnxq.passes.core.graph import Feed
@@ -29,18 +29,21 @@ class Request:
     size: Size | None
     checkpoint: Path | None
     runtime: Runtime
+    given: frozenset[str]
+    """The keys of the options that the user set."""
 
 
 @dataclass(frozen=True)
 class ImageConfig:
-    """How a source says that its images are prepared."""
+    """How a source prepares its images."""
 
     normalization: Normalization | None = None
     size: Size | None = None
-    resize: float | None = None
-    """The shorter side of an image before the centre crop to `size`."""
-    fit: Fit | None = None
+    resizing: Resizing = field(default_factory=Resizing)
+    """To `size`."""
     bgr: bool = False
+    sqnr_db: float | None = None
+    """How close all of this comes to the source's processor, on the worst picture."""
 
 
 @dataclass(frozen=True)

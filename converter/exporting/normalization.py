@@ -21,11 +21,6 @@ class Normalization:
     mean: Channels
     std: Channels
 
-    @classmethod
-    def of_unit_pixels(cls, mean: Channels, std: Channels) -> "Normalization":
-        """Take figures that are meant for pixels from 0 to 1."""
-        return cls(tuple(WHITE * m for m in mean), tuple(WHITE * s for s in std))
-
 
 def white_level(mean: Channels | None, std: Channels | None) -> int:
     """Return the value of a white pixel that the flags assume: 1 or 255."""

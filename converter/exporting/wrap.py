@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.data.config import Fit
-from onnxq.data.inputs import FIT_KEY, RESIZE_KEY
+from onnxq.data.config import Fit, Resize
+from onnxq.data.placement import Rounding, Size
+from onnxq.data.resizing import Interpolation, Resizing
 from onnxq.exporting.batch import fixed_batch, with_dynamic_batch
 from onnxq.exporting.check import Check, check_export
 from onnxq.exporting.config import ExportConfig
 from onnxq.exporting.image_input import layout_of
-from onnxq.exporting.network import Network, Request
+from onnxq.exporting.network import ImageConfig, Network, Request
 from onnxq.exporting.normalization import Channels, choose_normalization
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, fed_inputs, name_of
@@ -37,12 +38,21 @@ class Pixels:
     mean: Channels
     std: Channels
     """Both are for pixels from 0 to 255."""
-    resize: int | None
+    resize: Resize
     """The shorter side that the source resizes images to, before the centre crop."""
     fit: Fit | None
     """None if neither the source nor a flag tells."""
     bgr: bool
     """Whether the graph turns RGB into BGR, which is then the order of `mean` and `std`."""
+    frame: Size | None
+    rotate: bool
+    rounding: tuple[Rounding, Rounding]
+    interpolation: Interpolation
+    antialias: bool
+    padding: tuple[int, ...]
+    """These six are as in `Resizing`."""
+    sqnr_db: float | None
+    """Against the source's processor. None where there is none, or the export departs from it."""
 
 
 def wrap(
@@ -57,16 +67,21 @@ def wrap(
     own_layout = layout_of(image)
     sizes = dict(zip(own_layout, network.probe[name_of(image)].shape, strict=True))
     chosen = choose_normalization(mean, std, network.config.normalization, sizes["c"])
-    fit, bgr = config.fit or network.config.fit, config.bgr or network.config.bgr
+    own = network.config
+    bgr = config.bgr or own.bgr
     if bgr and sizes["c"] not in (3, 4):
         raise OnnxqError(
             f"--bgr swaps red and blue, but the images of {request.label} have {sizes['c']} "
             "channel(s). Leave it out."
         )
-    resize = _resize(network, min(sizes["h"], sizes["w"])) if fit == network.config.fit else None
-    pixels = Pixels(config.layout, chosen.mean, chosen.std, resize, fit, bgr)
-    entries = {RESIZE_KEY: resize, FIT_KEY: fit}
-    network.model.metadata_props.update({key: str(x) for key, x in entries.items() if x})
+    size = sizes["w"], sizes["h"]
+    resizing = _scaled_to(size, own).with_fit(config.fit)
+    is_own = (chosen, resizing, bgr) == (own.normalization, own.resizing, own.bgr)
+    sqnr_db = own.sqnr_db if is_own and request.size in (None, own.size) else None
+    pixels = Pixels(
+        config.layout, chosen.mean, chosen.std, bgr=bgr, sqnr_db=sqnr_db, **dict(resizing)
+    )
+    network.model.metadata_props.update(resizing.entries())
 
     batch = fixed_batch(network)
     if batch is not None:
@@ -87,12 +102,21 @@ def wrap(
     return model, pixels, check
 
 
-def _resize(network: Network, side: int) -> int | None:
-    config = network.config
-    if config.resize is None or config.size is None:
-        return None
-    # Under --size, the crop keeps the same share of the image.
-    return math.floor(config.resize * side / min(config.size.height, config.size.width))
+def _scaled_to(size: Size, config: ImageConfig) -> Resizing:
+    """Under --size, a crop keeps the same share of the image."""
+    resizing, own = config.resizing, config.size
+    if own is None or size == (own.width, own.height):
+        return resizing
+    if isinstance(resizing.resize, int):
+        width, height = (resizing.resize * x // min(own.width, own.height) for x in size)
+        if width == height or resizing.fit == "stretch":
+            return resizing.but(resize=min(width, height))
+        # No one shorter side covers such an input for images of both orientations.
+        return resizing.but(resize=None, frame=(width, height))
+    if frame := resizing.frame:
+        width, height = frame[0] * size[0] / own.width, frame[1] * size[1] / own.height
+        return resizing.but(frame=(math.ceil(width), math.ceil(height)))
+    return resizing
 
 
 def _wrap_and_check(

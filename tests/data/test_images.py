@@ -8,6 +8,8 @@ from fixtures.models import PIXELS, joined, labels_of, read_all, save_colour, sp
 from PIL import ExifTags, Image
 
 from onnxq import OnnxqError
+from onnxq.data.boxes import Boxes
+from onnxq.data.resizing import Resizing
 
 PATTERN = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
 
@@ -64,6 +66,19 @@ def test_shorter_side_is_resized_then_cropped(photo, flag, metadata, size):
     left, top = ((side - 8) // 2 for side in size)
     got = pixels_of(photo, replace(PIXELS, resize=metadata), resize=flag)
     np.testing.assert_allclose(got, whole[top : top + 8, left : left + 8], atol=1)
+
+
+def test_stored_interpolation_and_padding_outlast_another_fit(photo):
+    stored = '{"interpolation": "nearest", "padding": [1, 2, 3], "frame": [16, 16]}'
+    got = pixels_of(photo, replace(PIXELS, fit="crop", resizing=stored), fit="letterbox-corner")
+    np.testing.assert_array_equal(got[:5], Image.fromarray(PATTERN).resize((8, 5), Image.NEAREST))
+    assert (got[5:] == (1, 2, 3)).all()
+
+
+@pytest.mark.parametrize("stored", ["{", '{"padding": [300]}', '{"frame": [0, 8]}', '{"new": 1}'])
+def test_damaged_resizing_is_refused(photo, stored):
+    with pytest.raises(OnnxqError, match=r"onnxq\.resizing is damaged or from a newer"):
+        pixels_of(photo, replace(PIXELS, resizing=stored))
 
 
 def test_layout_follows_the_input(photo):
@@ -126,3 +141,14 @@ def test_loose_images_have_no_labels(photo):
 def test_folder_without_images_is_refused(tmp_path):
     with pytest.raises(OnnxqError, match="has no images"):
         read_all(tmp_path, PIXELS)
+
+
+def test_boxes_turn_with_their_image():
+    image = Image.new("L", (40, 20))
+    image.paste(255, (4, 2, 12, 8))
+    resizing = Resizing(fit="stretch", rotate=True)
+    placement = resizing.place(image.size, (20, 40), "")
+    box = Boxes(np.array([[0.1, 0.1, 0.3, 0.4]]), np.array([0]), np.array([False]))
+    turned = Image.fromarray(resizing.pixels(image, placement)[..., 0])
+    assert turned.getbbox() == (12, 4, 18, 12)
+    np.testing.assert_allclose(placement.boxes(box).corners, [turned.getbbox()], atol=1e-5)

@@ -189,24 +189,6 @@ def test_hf_image_model_reads_its_processor(torch, tmp_path):
     assert result.to_dict()["task"] == "classification"
 
 
-def test_hf_processors_tell_how_they_fit_images(torch, tmp_path):
-    import transformers
-
-    from onnxq.exporting.hf_inputs import image_config
-
-    expected = {
-        "Detr": ("stretch", None, False),
-        "CLIP": ("crop", 224, False),
-        "DeiT": ("stretch", 256, False),
-        "ConvNext": ("stretch", None, False),
-        "MobileViT": ("crop", 224, True),
-    }
-    for name, fitting in expected.items():
-        getattr(transformers, f"{name}ImageProcessor")().save_pretrained(tmp_path / name)
-        config = image_config(str(tmp_path / name), None)
-        assert (config.fit, config.resize, config.bgr) == fitting
-
-
 def test_hf_text_model_carries_its_tokenizer_and_no_path(torch, tmp_path):
     import transformers
 
