@@ -27,9 +27,11 @@ Process = Callable[[Image.Image], Array]
 
 _RAMPS = ((600, 200), (200, 600))
 _ODD_SIZES = [size for n in range(20) for size in ((401 + 7 * n, 300), (250, 379 + 11 * n))]
-# In levels, as a root mean square. Another filter leaves less than 1, and a crop that is 4% off
-# more than 10.
+# In levels, as a root mean square. At 224 pixels, another filter leaves less than 1, and a crop
+# that is 1% off leaves 7.
 _MAX_MISMATCH = 2.0
+# Past this, no rounding or filter can help, so none is tried.
+_HOPELESS_MISMATCH = 20.0
 _FILTERS: list[tuple[Interpolation, bool]] = [
     *((name, True) for name in get_args(Interpolation)),
     ("bilinear", False),
@@ -81,6 +83,8 @@ def find_resizing(process: Process, mode: str) -> tuple[Resizing, float | None, 
     # A model whose processor follows the image's shape has seen whole images, and no padding.
     candidates = [Resizing(fit="stretch")]
     for candidate in _candidates(process, mode) if is_fixed else candidates:
+        if trials[0].mismatch(candidate) > _HOPELESS_MISMATCH:
+            continue
         rounded = _best_rounding(candidate, process, trials[0].canvas, mode)
         filters = (rounded.but(interpolation=x, antialias=y) for x, y in _FILTERS)
         resizing = _closest(filters, trials[:3])

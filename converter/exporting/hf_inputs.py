@@ -78,7 +78,7 @@ def _processed(processor: Any, picture: Image.Image | Array) -> Array:
     boxes = inspect.signature(processor.preprocess).parameters.get("boxes")
     if boxes and boxes.default is boxes.empty:
         # A pose model is given the box of one person, which here is the whole picture.
-        options["boxes"] = [[[0, 0, *np.shape(picture)[1::-1]]]]
+        options["boxes"] = [[[0, 0, *np.asarray(picture).shape[1::-1]]]]
     result = processor(picture, return_tensors="pt", **options)
     values: Array = result["pixel_values"].float().numpy()
     if "pixel_mask" not in result:

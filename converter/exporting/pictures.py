@@ -1,5 +1,7 @@
 """Pictures to try an image processor on. They are drawn here, the same every time."""
 
+from functools import cache
+
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -7,7 +9,7 @@ from onnxq.data.placement import Size
 
 RAMP_RISE = 112
 """How much brighter a ramp gets from left to right, and again from top to bottom."""
-_DISCS = 2000
+_SIDE, _DISCS = 1500, 2000
 _GRAIN = 6
 
 
@@ -28,14 +30,20 @@ def ramp(size: Size, mode: str) -> Image.Image:
 
 
 def photo(size: Size, mode: str) -> Image.Image:
-    """Overlap discs of every size, which gives the edges, flat areas and spectrum of a photo."""
-    random = np.random.default_rng(size)
-    picture = Image.new("RGB", size, "olive")
+    """Return a picture with the edges, the flat areas and the grain of a photo."""
+    grain = np.random.default_rng(0).integers(-_GRAIN, _GRAIN + 1, (size[1], size[0], 1), np.int16)
+    side = max(size)
+    discs = _dead_leaves().resize((side, side), Image.Resampling.NEAREST).crop((0, 0, *size))
+    return Image.fromarray((np.asarray(discs) + grain).clip(0, 255).astype(np.uint8)).convert(mode)
+
+
+@cache
+def _dead_leaves() -> Image.Image:
+    """Overlap discs of every size, which is the usual model of natural images."""
+    random = np.random.default_rng(0)
+    picture = Image.new("RGB", (_SIDE, _SIDE), "olive")
     draw = ImageDraw.Draw(picture)
-    for rank in range(_DISCS):
-        centre, colour = random.uniform(0, size), random.integers(0, 256, 3)
-        draw.circle(centre.tolist(), min(size) / 3 / (rank + 1) ** 0.6, tuple(colour.tolist()))
-    grain = random.integers(-_GRAIN, _GRAIN + 1, (size[1], size[0], 1), np.int16)
-    return Image.fromarray((np.asarray(picture) + grain).clip(0, 255).astype(np.uint8)).convert(
-        mode
-    )
+    centres, colours = random.uniform(0, _SIDE, (_DISCS, 2)), random.integers(0, 256, (_DISCS, 3))
+    for rank, (centre, colour) in enumerate(zip(centres.tolist(), colours.tolist(), strict=True)):
+        draw.circle(centre, _SIDE / 3 / (rank + 1) ** 0.6, tuple(colour))
+    return picture

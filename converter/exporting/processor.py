@@ -49,8 +49,8 @@ def measure(processor: Processor, channels: int, request: Request) -> ImageConfi
         if missing := [flag_of(key) for key in needed if key not in request.given]:
             raise OnnxqError(
                 f"onnxq cannot reproduce the image processor of {request.label}. {error} Nothing "
-                f"was written. Pass {', '.join(missing)} to say what comes closest. For exact "
-                "inputs, give the other commands prepared pixels in an .npz."
+                f"was written. Pass {', '.join(missing)} to say what comes closest. The other "
+                "commands also take pixels that you have resized yourself, in an .npz."
             ) from error
         return config
     if not is_fixed and not request.given & {"size", "fit"}:
@@ -81,14 +81,14 @@ class _Probe:
 
     def run(self, picture: Image.Image | Array) -> Array:
         """Return [height, width, channels]."""
-        with explained_as("It does not run on one picture", ""), unlogged():
+        with explained_as("It fails", "onnxq gives it one picture alone."), unlogged():
             batch = np.asarray(self.processor(picture), np.float32)
         if batch.ndim != 4 or batch.shape[:2] != (1, self.channels):
             raise OnnxqError(
                 f"It turns one picture into {list(batch.shape)}, and the model's input is "
                 f"[1, {self.channels}, height, width]."
             )
-        return batch[0].transpose(1, 2, 0)
+        return batch.squeeze(0).transpose(1, 2, 0)
 
     def flat(self, size: Size, colour: int | Array) -> Array:
         pixels = np.full((size[1], size[0], self.channels), colour, np.uint8)

@@ -114,8 +114,8 @@ def _scaled_to(size: Size, config: ImageConfig) -> Resizing:
         # No one shorter side covers such an input for images of both orientations.
         return resizing.but(resize=None, frame=(width, height))
     if frame := resizing.frame:
-        width, height = frame[0] * size[0] / own.width, frame[1] * size[1] / own.height
-        return resizing.but(frame=(math.ceil(width), math.ceil(height)))
+        scaled = frame[0] * size[0] / own.width, frame[1] * size[1] / own.height
+        return resizing.but(frame=tuple(map(math.ceil, scaled)))
     return resizing
 
 

@@ -148,7 +148,7 @@ def test_boxes_turn_with_their_image():
     image.paste(255, (4, 2, 12, 8))
     resizing = Resizing(fit="stretch", rotate=True)
     placement = resizing.place(image.size, (20, 40), "")
-    box = Boxes(np.array([[0.1, 0.1, 0.3, 0.4]]), np.array([0]), np.array([False]))
+    box = Boxes(np.array([[0.1, 0.1, 0.3, 0.4]]), np.array([0]), np.ones(1))
     turned = Image.fromarray(resizing.pixels(image, placement)[..., 0])
     assert turned.getbbox() == (12, 4, 18, 12)
     np.testing.assert_allclose(placement.boxes(box).corners, [turned.getbbox()], atol=1e-5)
