@@ -6,13 +6,25 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from onnxq.passes.core.editor import run_passes
-from onnxq.passes.core.graph import all_values, is_constant
+from onnxq.passes.core.graph import (
+    all_values,
+    input_at,
+    is_constant,
+    is_contrib_op,
+    operand,
+    opset_of,
+)
 from onnxq.passes.core.metadata import read_record
 from onnxq.passes.core.protos import infer_types
 from onnxq.passes.lower.join_products import PartProducts
 from onnxq.passes.simplify.name_nodes import NameNodes
 from onnxq.passes.simplify.store_constants import StoreConstants
 from onnxq.runtime.support import lower_to_runnable_opset
+
+CONTRIB = "onnxq.contrib"
+"""The key, in a node's `meta`, that marks a standard operator in place of ONNX Runtime's own."""
+_PER_AXIS_OPSET = 13
+_BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 
 
 @dataclass(frozen=True)
@@ -35,10 +47,20 @@ def named_copy(source: ir.Model, label: str) -> Named:
         run_passes(model, InlinePass())
     if (record := read_record(model, label)) and record.lowered.joined:
         run_passes(model, PartProducts(record.lowered.joined))
+    _standardize_quantizers(model)
     naming = NameNodes()
     run_passes(model, naming, StoreConstants())
     infer_afresh(model)
     return Named(model, naming.aliases | (record.aliases if record else {}))
+
+
+def _standardize_quantizers(model: ir.Model) -> None:
+    """ONNX Runtime's own Q/DQ compute what the standard ones do, which take 8 bits at any opset."""
+    for node in model.graph.all_nodes() if opset_of(model) >= _PER_AXIS_OPSET else ():
+        if not is_contrib_op(node, "DequantizeLinear", "QuantizeLinear"):
+            continue
+        if (input_at(node, 2) or operand(node, 0)).dtype in (None, *_BYTES):
+            node.domain, node.meta[CONTRIB] = "", True
 
 
 def infer_afresh(model: ir.Model) -> None:

@@ -33,6 +33,8 @@ class Breach:
     severity: Severity = "refused"
     falls_back: bool = False
     """Whether the runtime can leave the node to the CPU."""
+    is_avoidable: bool = False
+    """Whether it is the fault of one backend, so that the file is right on the runtime's others."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class Target:
     # What it takes
     rules: Sequence[Callable[[ir.Node], Iterable[Breach]]] = ()
     """Those of its own, beyond what the fields here say."""
+    graph_rules: Sequence[Callable[[ir.Model], Iterable[tuple[ir.Node, Breach]]]] = ()
+    """Those that need to see how nodes follow each other."""
     file_rules: Sequence[Callable[[ir.Model], Iterable[Breach]]] = ()
     has_ort_optimizer: bool = False
     """Whether ONNX Runtime's default optimizations run first, with all their hazards."""

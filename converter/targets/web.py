@@ -13,6 +13,7 @@ from onnxq.passes.core.editor import Pass
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import (
     has_type,
+    input_at,
     inputs_of,
     is_constant,
     is_float,
@@ -22,12 +23,15 @@ from onnxq.passes.core.graph import (
     opset_of,
     rank_of,
     sole_consumer,
+    static_shape,
 )
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.schemas import definition_version
 from onnxq.passes.core.weights import constants_of, final_reads, size_of
+from onnxq.passes.lower.dequantize_on_cpu import DequantizeOnCpu, is_misread
 from onnxq.passes.lower.fold_restorations import FoldRestorations
 from onnxq.passes.lower.fuse_gelu import FuseGelu
+from onnxq.passes.lower.fuse_shared_products import FuseSharedProducts
 from onnxq.passes.lower.guard_fusions import GuardFusions
 from onnxq.passes.lower.integer_operands import IntegerOperands
 from onnxq.passes.lower.integer_products import IntegerProducts
@@ -38,9 +42,12 @@ from onnxq.passes.lower.replace_sums import ReplaceSums
 from onnxq.passes.lower.shape_biases import ShapeBiases
 from onnxq.passes.lower.state_kernels import StateKernels
 from onnxq.passes.lower.widen_int4 import WidenInt4
+from onnxq.passes.lower.widen_tables import WidenTables
+from onnxq.runtime.named import CONTRIB
 from onnxq.targets import cpu
 from onnxq.targets.rates import Rates, Work
-from onnxq.targets.target import Breach, Target, words
+from onnxq.targets.target import Breach, Severity, Target, words
+from onnxq.targets.uploads import early_uploads
 
 _T = ir.DataType
 _TITLE = "onnxruntime-web"
@@ -75,8 +82,6 @@ _OPS_OF_GPU_BUILD = words("""
     ScatterElements Softplus Swish TopK
 """)
 _ANY_GPU_OPS = {"": _GPU_OPS | _OPS_OF_GPU_BUILD, "com.microsoft": _GPU_CONTRIB_OPS}
-# The runtime removes these, or they only read a shape.
-_IDLE_OPS = ("Constant", "Dropout", "Identity", "Shape")
 _INTEGER_OPS = ("ConvInteger", "DynamicQuantize", "MatMulInteger", "QGemm", "QLinear", "Quantize")
 _GPU_TYPES = (None, _T.FLOAT, _T.FLOAT16, _T.INT32, _T.UINT32, _T.BOOL)
 _UNPACKED_TYPES = (_T.INT8, _T.UINT8, _T.INT32)
@@ -96,11 +101,14 @@ def _lowering(plan: Plan) -> list[Pass]:
         *([FuseGelu(), PruneRows()] if plan.integer_layers else []),
         FoldRestorations(partial(_stays_narrow, plan)),
         WidenInt4(),
+        WidenTables(),
         IntegerOperands(plan.integer_nodes),
         QuantizeBiases(),
         ShapeBiases(shaped),
         GuardFusions(),
         ReplaceSums(),
+        FuseSharedProducts(),
+        DequantizeOnCpu(),
     ]
 
 
@@ -124,8 +132,7 @@ def _file_rule(model: ir.Model) -> Iterator[Breach]:
     if sum(x.const_value.nbytes for x in constants_of(model) if x.const_value) > _MEMORY_BYTES:
         yield Breach(f"{_TITLE} has 4 GB of memory, too little for the weights. Try int4_weight.")
     opset = opset_of(model)
-    used = {node.op_type for node in model.graph.all_nodes() if not node.domain} & _GPU_OPS
-    if late := sorted(x for x in used if (definition_version(x, opset) or 0) > _NEWEST_GPU_OPSET):
+    if late := sorted({x.op_type for x in model.graph.all_nodes() if _is_too_new(x, model)}):
         yield _on_cpu(
             f"WebGPU has {', '.join(late)} up to opset {_NEWEST_GPU_OPSET}, and this is {opset}. "
             f"Convert with --target web, or with --max-opset {_NEWEST_GPU_OPSET} to see what "
@@ -134,29 +141,74 @@ def _file_rule(model: ir.Model) -> Iterator[Breach]:
 
 
 def _build_rule(node: ir.Node) -> Iterator[Breach]:
-    """What one of the builds fails on, though WASM in the default one runs it."""
-    convert, settings = "or convert the float32 original with --target web.", node.attributes
     if is_op(node, "Cast") and operand(node, 0).dtype in (_T.INT4, _T.UINT4):
-        yield Breach(f"{_GPU_BUILD} loads no Cast of int4. Import {_TITLE}, {convert}", "slow")
-    fault = ""
-    if node.op_type == "MatMulNBits" and settings.get_int("bits", 4) == 8:
-        fault = "an 8-bit MatMulNBits"
-    elif node.op_type == "MatMulNBits" and settings.get_int("block_size") not in _BLOCK_SIZES:
-        fault = "blocks of over 32 weights, and raises no error"
-    elif is_op(node, "Conv") and "kernel_shape" not in settings:
-        fault = "a Conv with no kernel_shape" * bool({"dilations", "pads", "strides"} - {*settings})
-    if fault:
-        yield Breach(f"{_OLDER_GPU} fails on {fault}. Import {_GPU_BUILD}, {convert}", "slow")
+        remedy = f"Import {_TITLE}, or convert the float32 original with --target web."
+        yield Breach(f"{_GPU_BUILD} loads no Cast of int4. {remedy}")
+
+
+def _older_gpu_rule(model: ir.Model) -> Iterator[tuple[ir.Node, Breach]]:
+    """What WebGPU in the default build fails on or gets wrong, of the nodes that it takes."""
+
+    def breach(fault: str, severity: Severity) -> Breach:
+        text = f"{_OLDER_GPU} {fault}. Use WASM, or import {_GPU_BUILD}."
+        return Breach(text, severity, is_avoidable=True)
+
+    for graph in model.graphs():
+        is_on_gpu = {
+            node: not (any(_placement_rule(node)) or _is_too_new(node, model))
+            for node in graph
+            if not _takes_no_kernel(node)
+        }
+        for node in filter(is_on_gpu.__getitem__, is_on_gpu):
+            if form := _failing_form(node):
+                yield node, breach(f"fails on {form}", "refused")
+            elif form := _misread_form(node):
+                yield node, breach(f"misreads {form}", "wrong")
+        for node in early_uploads(graph, is_on_gpu):
+            yield node, breach("overwrites a tensor with a result from the CPU", "wrong")
+
+
+def _failing_form(node: ir.Node) -> str:
+    op, settings, is_packed = node.op_type, node.attributes, node.op_type == "MatMulNBits"
+    ranks = [rank_of(value) for value in inputs_of(node)]
+    zero_points = static_shape(input_at(node, 3)) if is_packed else None
+    is_stated = "kernel_shape" in settings or {"dilations", "pads", "strides"} <= {*settings}
+    forms = {
+        "an 8-bit MatMulNBits": is_packed and settings.get_int("bits", 4) == 8,
+        "zero points that fill no whole word": zero_points and zero_points[-1] % 4,
+        "a Conv with no kernel_shape": op == "Conv" and not is_stated,
+        "a MatMul with a vector": op == "MatMul" and 1 in ranks,
+        f"a 3-D {op}": op.endswith(("Pool", "ConvTranspose")) and ranks[0] == 5,
+    }
+    return next((form for form, is_found in forms.items() if is_found), "")
+
+
+def _misread_form(node: ir.Node) -> str:
+    settings = node.attributes
+    if node.op_type == "MatMulNBits" and settings.get_int("block_size") not in _BLOCK_SIZES:
+        return "blocks of over 32 weights"
+    if is_op(node, "Conv") and settings.get_int("group", 1) > 1 and rank_of(operand(node, 0)) == 5:
+        return "a grouped 3-D Conv"
+    return "an 8-bit DequantizeLinear with one scale or a zero point" if is_misread(node) else ""
+
+
+def _is_too_new(node: ir.Node, model: ir.Model) -> bool:
+    is_known = not node.domain and node.op_type in _GPU_OPS
+    return is_known and (definition_version(node.op_type, opset_of(model)) or 0) > _NEWEST_GPU_OPSET
+
+
+def _takes_no_kernel(node: ir.Node) -> bool:
+    return is_op(node, "Constant", "Shape") or _is_folded(node) or _computes_sizes(node)
 
 
 def _placement_rule(node: ir.Node) -> Iterator[Breach]:
-    if is_op(node, *_IDLE_OPS) or _is_folded(node) or _computes_sizes(node):
+    if is_op(node, "Dropout", "Identity") or _takes_no_kernel(node):
         return
     name = node.op_type
-    if name.startswith(_INTEGER_OPS):
+    if name.startswith(_INTEGER_OPS) or _is_own_dequantizer(node):
         yield _on_cpu(
             "WebGPU has no integer arithmetic, which is for WASM. "
-            f"{_OLDER_GPU} may even answer wrongly: choose fp16, int8_weight or int4_weight."
+            "For a GPU, choose fp16, int8_weight or int4_weight."
         )
     elif name not in _ANY_GPU_OPS.get(node.domain, ()):
         remedy = "Convert with --target web" if name == "Sum" else "Replace it in the exporter"
@@ -170,6 +222,10 @@ def _placement_rule(node: ir.Node) -> Iterator[Breach]:
         yield _on_cpu(f"WebGPU has no {name} of {dtype.name.lower()}.{risk}")
     elif is_op(node, *_OPS_OF_GPU_BUILD):
         yield _on_cpu(f"{_OLDER_GPU} has no {name}. Import {_GPU_BUILD}.")
+
+
+def _is_own_dequantizer(node: ir.Node) -> bool:
+    return node.op_type == "DequantizeLinear" and (bool(node.domain) or CONTRIB in node.meta)
 
 
 def _looks_up_bytes(node: ir.Node) -> bool:
@@ -223,6 +279,7 @@ TARGET = Target(
     has_ort_optimizer=True,
     fastest_opset=_NEWEST_GPU_OPSET,
     rules=[_build_rule, _placement_rule],
+    graph_rules=[_older_gpu_rule],
     file_rules=[_file_rule],
     lacking_precisions={
         **dict.fromkeys(("fp8", "fp8_weight"), "WebGPU has no float8, and WASM only emulates it"),

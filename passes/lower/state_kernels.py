@@ -1,18 +1,22 @@
-"""State the kernel shape of each Conv, which ONNX lets a runtime take from the weight.
+"""State the kernel shape of each Conv and the bias of each layer norm, which ONNX lets one omit.
 
-Without it, one of onnxruntime-web's WebGPU builds fills in no default dilations, strides or pads,
-and fails. Does nothing where the weight's shape is unknown.
+One of onnxruntime-web's WebGPU builds fails without them. Does nothing where the weight's shape is
+unknown.
 """
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import is_op, operand
+from onnxq.passes.core.graph import input_at, is_constant, is_op, operand
 
 
 class StateKernels(Pass):
     def edit(self, editor: Editor) -> None:
         for node in editor.nodes():
+            is_bare = is_op(node, "LayerNormalization") and input_at(node, 2) is None
+            if is_bare and is_constant(gain := operand(node, 1)):
+                editor.set_input(node, 2, editor.derived(node, [gain], np.zeros_like))
             if not is_op(node, "Conv", "ConvTranspose") or "kernel_shape" in node.attributes:
                 continue
             if (shape := operand(node, 1).shape) and shape.is_static():

@@ -279,7 +279,7 @@ def test_narrow_weights_run_on_webgpu(gpu_pages, network, on_cpu, precision):
 def test_inspect_foresees_what_webgpu_leaves_to_the_cpu(gpu_pages, nodes, settings, falls_back):
     model = one_node(nodes, **settings)
     assert tuple(bool(page.left_to_cpu(model)) for page in gpu_pages.values()) == falls_back
-    problems = onnxq.inspect(model, target="web").problems
+    problems = [x for x in onnxq.inspect(model, target="web").problems if x.severity != "wrong"]
     assert [(x.severity, x.falls_back) for x in problems] == [("slow", True)] * falls_back[0]
 
 
@@ -309,6 +309,99 @@ def test_inspect_foresees_what_one_build_fails_on(gpu_pages, nodes, weights, bui
     assert web.Session(other, model, "webgpu").run(None, feed)[0].any()
     with pytest.raises(RuntimeError):
         web.Session(gpu_pages[build], model, "webgpu").run(None, feed)
+
+
+def three_tables():
+    text = """g (int64[1,T] ids) => (float[1,T,64] y) {
+        a = Gather(words, ids) b = Gather(kinds, ids) c = Gather(places, ids) s = Add(a, b)
+        t = Add(s, c) n = LayerNormalization(t, gain) y = MatMul(n, w)
+    }"""
+    tables = dict.fromkeys(("kinds", "places"), (1024, 64))
+    return parsed(text, words=(1100, 64), gain=(64,), w=(64, 64), **tables), transformer()[1]
+
+
+def web_status(model):
+    return {fit.target: fit.status for fit in onnxq.inspect(model).runtimes}["web"]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("network", [digits, transformer, three_tables])
+def test_int8_is_right_on_every_backend(gpu_pages, network):
+    model = converted(network(), "int8")
+    assert web_status(model).startswith("runs")
+    for page in gpu_pages.values():
+        for provider in ("wasm", "webgpu"):
+            check_on(page, network(), model, "int8", provider)
+
+
+def cpu_file(network):
+    model, feeds = network()
+    flags = {"precision": "int8", "data": feeds, "full_integer": network is digits}
+    return onnxq.convert(model, max_opset=21, gptq=False, **flags).model, feeds[0]
+
+
+def small_file(nodes, shape=(1, 2, 4, 64), **weights):
+    text = f"g (float{list(shape)} x) => (float[{','.join('?' * len(shape))}] y) {{{nodes}}}"
+    model = parsed(text, 21, **weights)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    return model, normal_feeds(1, x=shape)[0]
+
+
+_PACKED = "y = com.microsoft.MatMulNBits<K=64, N=4, bits=4, block_size={}>(x, w, s)"
+_POINTS, _CUBE = np.arange(128, dtype=np.uint8), (1, 2, 3, 3, 3)
+OLDER_GPU_FILES = {
+    "stored ranges": (True, lambda: cpu_file(digits)),
+    "a shared input": (True, lambda: cpu_file(transformer)),
+    "two uploads": (
+        True,
+        lambda: small_file("a = Round(x) b = Sign(x) c = Sin(a) d = Cos(b) y = Add(c, d)"),
+    ),
+    "uploads in turn": (
+        False,
+        lambda: small_file("a = Round(x) b = Sin(a) c = Sign(b) y = Cos(c)"),
+    ),
+    "large blocks": (
+        True,
+        lambda: small_file(_PACKED.format(64), w=_POINTS.reshape(4, 1, 32), s=(4, 1)),
+    ),
+    "small blocks": (
+        False,
+        lambda: small_file(_PACKED.format(32), w=_POINTS.reshape(4, 2, 16), s=(4, 2)),
+    ),
+    "groups in 3-D": (
+        True,
+        lambda: small_file(
+            "y = Conv<group=2, kernel_shape=[2,2,2]>(x, w)", _CUBE, w=(4, 1, 2, 2, 2)
+        ),
+    ),
+}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", OLDER_GPU_FILES)
+def test_inspect_foresees_what_the_default_build_gets_wrong(gpu_pages, name):
+    is_wrong, make = OLDER_GPU_FILES[name]
+    model, feed = make()
+    [want] = session(model).run(None, feed)
+    [got] = web.Session(gpu_pages[DEFAULT_BUILD], model, "webgpu").run(None, feed)
+    assert (np.abs(got - want).mean() > 0.1 * np.abs(want).mean()) == is_wrong
+    assert (web_status(model) == "answers wrongly") == is_wrong
+
+
+def test_a_fault_of_one_backend_that_no_form_avoids_is_a_warning():
+    model, _ = OLDER_GPU_FILES["groups in 3-D"][1]()
+    [warning] = onnxq.convert(model, precision="fp32", target="web").warnings
+    assert "default build misreads a grouped 3-D Conv" in warning
+
+
+@pytest.mark.parametrize("network", [digits, transformer, three_tables])
+def test_the_forms_for_webgpu_compare_layer_by_layer(network):
+    model, feeds = network()
+    result = converted(network(), "int8")
+    assert web_status(result).startswith("runs")
+    comparison = onnxq.compare(model, result, data=feeds[-4:])
+    assert not comparison.unmatched
+    assert min(x.isolated.sqnr_db for x in comparison.layers if x.precision == "int8") > 20
 
 
 @pytest.mark.sweep

@@ -65,6 +65,7 @@ def breaches(flat: ir.Model, target: Target) -> Iterator[tuple[ir.Node, Breach]]
             if fault := hazard.fault():
                 text = f"ONNX Runtime's optimizer {fault.text}. {reconversion(target)}"
                 yield node, Breach(text, "wrong" if fault.is_silent else "refused")
+    yield from (found for rule in target.graph_rules for found in rule(flat))
 
 
 def findings(

@@ -1,0 +1,54 @@
+"""Dequantize all but one of the int8 tables of each width whole, which a runtime does as it loads.
+
+WebGPU leaves a look-up in bytes to the CPU, and its older backend overwrites one such result with
+the next of the same shape. The largest table stays narrow in memory too.
+"""
+
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.graph import has_type, inputs_of, is_constant, is_op, operand, shape_of
+
+
+class _Lookup(NamedTuple):
+    table: ir.Value
+    scales: ir.Value
+    indices: ir.Value
+
+
+class WidenTables(Pass):
+    def edit(self, editor: Editor) -> None:
+        lookups = {node: found for node in editor.nodes() if (found := _lookup(node))}
+        tables = sorted((x.table for x in reversed(lookups.values())), key=shape_of)
+        largest = {shape_of(table)[1:]: table for table in tables}
+        widened: dict[tuple[ir.Value, ir.Value], ir.Value] = {}
+        for node, (table, scales, indices) in lookups.items():
+            if table is largest[shape_of(table)[1:]]:
+                continue
+            if (table, scales) not in widened:
+                assert table.graph is not None
+                first, wish, dtype = table.graph[0], f"{table.name}/wide", scales.dtype
+                points = editor.before(first, "Cast", [table], wish, dtype, to=dtype)
+                widened[table, scales] = editor.before(first, "Mul", [points, scales], wish, dtype)
+            editor.change(node, "Gather", [widened[table, scales], indices])
+
+
+def _lookup(node: ir.Node) -> _Lookup | None:
+    """Read the Mul of rows of a stored int8 table, and of their scales."""
+    if not is_op(node, "Mul") or not is_op(cast := operand(node, 0).producer(), "Cast"):
+        return None
+    rows, factors = operand(cast, 0).producer(), operand(node, 1).producer()
+    if not (is_op(rows, "Gather") and is_op(factors, "Gather")):
+        return None
+    (table, indices), (scales, same) = inputs_of(rows), inputs_of(factors)
+    is_plain = (
+        has_type(table, ir.DataType.INT8)
+        and indices is same
+        and is_constant(table)
+        and is_constant(scales)
+        and shape_of(scales) == (shape_of(table)[0], 1)
+        and not any(x.attributes.get_int("axis", 0) for x in (rows, factors))
+    )
+    return _Lookup(table, scales, indices) if is_plain else None
