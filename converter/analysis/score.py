@@ -51,6 +51,8 @@ class Score(Figures):
     """Why the labels do not fit the original, so that `metrics` cannot show what was lost."""
     noise: float
     """Rises with the harm done, even where too few answers change to show it."""
+    sample_noises: list[float]
+    """Each batch's share of the outputs' noise over their signal."""
     changes: list[Change]
     missing: list[str]
     """Outputs of the original that the model lacks."""
@@ -87,6 +89,7 @@ class ScoreMeter:
         self._rubric, self._task = rubric, rubric.task
         self._labels = self._task.label_meter(label) if uses_labels else None
         self._outputs: dict[str, OutputMeter] = {}
+        self._noises_so_far: list[dict[str, float]] = []
         self._tallies, self._changes = Tallies(), list[Change]()
         self._waiting: list[tuple[_Place, Any, Any]] = []
         self.samples = self._batches = self._rows = 0
@@ -100,6 +103,8 @@ class ScoreMeter:
         for name in (name for name in self._rubric.kinds if name in expected and name in actual):
             meter = self._outputs.setdefault(name, OutputMeter(self._rubric.kinds[name]))
             meter.add(expected[name], actual[name], run.tokens)
+        meters = self._outputs.items()
+        self._noises_so_far.append({n: x.errors.result().mse * x.errors.count for n, x in meters})
         if not (isinstance(self._task, Signal) or run.is_empty):
             with np.errstate(all="ignore"):
                 self._add_answers(run, Run(batch, actual, run.tokens))
@@ -145,12 +150,21 @@ class ScoreMeter:
             metrics=self._labels.result() if self._labels else {},
             label_problem=(self._labels.doubt() or None) if self._labels else None,
             noise=sum(10 ** (-centered[name] / 10) for name in telling) if noise is None else noise,
+            sample_noises=self._sample_noises(errors),
             changes=self._changes,
             missing=[name for name in kinds if name not in errors],
             non_finite=non_finite,
             unchecked=unchecked,
             unknown=unknown,
         )
+
+    def _sample_noises(self, errors: dict[str, Error]) -> list[float]:
+        noises = np.zeros(self._batches)
+        for name, error in errors.items():
+            own = np.diff([0, *(totals.get(name, 0) for totals in self._noises_so_far)])
+            shares = own / own.sum() if 0 < own.sum() < math.inf else 1 / self._batches
+            noises += shares * 10 ** (-error.rank / 10)
+        return [*map(float, noises)]
 
     def _figures(self, centered: dict[str, float], is_exact: bool) -> dict[str, Any]:
         task, tallies = self._task, self._tallies

@@ -22,7 +22,6 @@ from onnxq.conversion.budgeting.keeping import keep_in_fp16
 from onnxq.conversion.budgeting.mixed_precision import BudgetSearch
 from onnxq.conversion.budgeting.raising import raise_sensitive_layers
 from onnxq.conversion.budgeting.skipping import best_skip
-from onnxq.conversion.clipping import best_clipping
 from onnxq.conversion.config import ConvertConfig, RecordsConfig
 from onnxq.conversion.coverage.gaps import data_warnings
 from onnxq.conversion.editing.edit import Edited
@@ -38,6 +37,7 @@ from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.replay.settings import recorded_settings
 from onnxq.conversion.result import BudgetOutcome, Conversion, Evidence
 from onnxq.conversion.sampling import Sampler
+from onnxq.conversion.trials import without_losing_steps
 from onnxq.conversion.tuning import fastest_sound, rival_schemes
 from onnxq.conversion.verification.ends import check_samples
 from onnxq.conversion.verification.rules import check_rules
@@ -117,7 +117,7 @@ class Pipeline:
             admit_to_target(self.named, self.original.label, self.inputs, self.scheme, self.runtime)
 
     def run(self) -> Conversion:
-        samples, confirmations = self.sampler.take(self._budget)
+        samples, confirmations = self.sampler.take(self._budget, has_trials=not self.scheme.is_cast)
         scorer = self.scorer_on(samples)
         fold = self._budget and Fold(scorer, self._budget)
         best = self.quantize(self.named, samples, scorer)
@@ -162,7 +162,7 @@ class Pipeline:
         quantizer = Quantizer(named, label, scheme, samples, self.runtime, self.replay)
         quantized = quantizer.run()
         if not self.replay:
-            quantized = best_clipping(quantizer, quantized, scorer)
+            quantizer, quantized = without_losing_steps(quantizer, quantized, scorer)
             quantized = raise_sensitive_layers(quantizer, quantized, scorer)
         wanted, kept = self.config.keep_fp16, self.replay.kept_in_fp16 if self.replay else 0
         if isinstance(wanted, int) and wanted > kept:
@@ -220,7 +220,7 @@ class Pipeline:
         model, plan = chosen.quantized.model, chosen.quantized.plan
         plan.model = next((file.name for file in self._source.files), "")
         plan.fingerprint = self.fingerprint
-        plan.settings = recorded_settings(scheme, plan, self.sampler.record)
+        plan.settings = recorded_settings(chosen.quantizer.scheme, plan, self.sampler.record)
         warnings += check_rules(self.original.model, self.original.label, model, scheme.target)
         speed = speed_of(model, plan, scorer) if is_last else Speed()
         evidence = Evidence.of(score, speed, verified_on, self.runtime.provider)

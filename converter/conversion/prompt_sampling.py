@@ -37,13 +37,15 @@ class PromptSampler(Sampler):
         super().__init__(stage.prompts, model, uncut, runtime, samples, replayed)
         self._stage = stage
 
-    def take(self, budget: Budget | None) -> tuple[Samples, list[Spool[Batch]]]:
+    def take(
+        self, budget: Budget | None, *, has_trials: bool = False
+    ) -> tuple[Samples, list[Spool[Batch]]]:
         if (prompts := self._stage.prompts).is_empty:
             stops = [self._samples, self._samples + SYNTHETIC_SAMPLES]
             calibration, verification = up_to(prompts.made_up(stops[-1]), stops)
             samples, folds = Samples(calibration, verification, "synthetic"), list[Spool[Batch]]()
         else:
-            samples, folds = super().take(budget)
+            samples, folds = super().take(budget, has_trials=has_trials)
         return replace(samples, traced=self._stage.seat.feeds(samples.calibration)), folds
 
     def _completed(

@@ -1,7 +1,7 @@
 """The stages between a prepared float model and a quantized one."""
 
 from collections.abc import Collection, Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -36,13 +36,13 @@ from onnxq.conversion.planning.half_precision import half_kernels, plan_half_pre
 from onnxq.conversion.planning.layers import SENSITIVE_REASON, plan_layers, raise_layer
 from onnxq.conversion.planning.other_weights import plan_other_weights, wide_weights
 from onnxq.conversion.planning.revision import attribute_scales, fall_back_parts
-from onnxq.conversion.planning.scheme import Scheme
+from onnxq.conversion.planning.scheme import CONDITIONING_STEPS, WEIGHT_STEPS, Scheme
 from onnxq.conversion.planning.selection import excluded_nodes
 from onnxq.conversion.planning.signal import offset_nodes, spare_faint_signals
 from onnxq.conversion.planning.sizes import Sizes, head_counts
 from onnxq.conversion.preparation.prepare import prepare
 from onnxq.conversion.replay.replay import Replay
-from onnxq.conversion.rewrite import rewrite
+from onnxq.conversion.rewrite import quantizing_passes, rewrite
 from onnxq.conversion.verification.ends import check_ends, ranges_of_ends
 from onnxq.data.config import DATA_FORMS
 from onnxq.data.split import Samples
@@ -60,7 +60,7 @@ from onnxq.runtime.exposed import with_layers_of
 from onnxq.runtime.named import Named
 from onnxq.runtime.session import Runtime
 
-_RANKING_SAMPLES = 16
+_RANKING_SAMPLES, _QUICK_SAMPLES = 16, 32
 _CAUTION = "only layers are narrow, since the whole graph proved inaccurate"
 
 
@@ -107,45 +107,37 @@ class Quantizer:
                 max_opset=scheme.max_opset,
                 target=scheme.target,
             )
-        self.float_model = self._prepared.model
-        self._ties = {} if scheme.is_first_release else shared_weights(self.float_model)
-        self._statistics = Statistics()
-        self.rescalings: list[Rescaling] = []
-        self.costs: CostModel | None = None
+        self._start_from(self._prepared.model)
 
     @cached_property
     def sizes(self) -> Sizes:
         return Sizes.of(self.float_model, self.samples.feeds[0].feed)
 
     def run(self) -> Quantized:
-        model, scheme, replay = self.float_model, self.scheme, self._replay
-        with recorded_warnings() as warnings:
-            plan = self._draft()
-        self.warnings += warnings
-        self.rescalings = apply_channel_factors(model, plan)
-        apply_channel_offsets(model, plan)
-        if replay:
-            replay.scales.check_names(model)
-        plan_activations(model, plan, scheme, self._excluded)
-        if scheme.dynamic_layers:
-            plan.head_counts = head_counts(model, self.samples.feeds[0].feed)
-        blocklist = self._observe(plan)
-        if not replay:
-            spare_quiet_tokens(model, plan, self._statistics)
-        self._settle(plan, blocklist)
-        is_all_integer = scheme.config.full_integer or scheme.is_integer_only
-        may_spare = not (replay or is_all_integer or scheme.is_first_release)
-        if may_spare and spare_faint_signals(model, plan, self._statistics):
-            self._settle(plan, blocklist)
+        plan, blocklist = self._calibrate()
         plan.other_weights = self._other_weights(plan)
-        self.fitted = fit_weights(model, plan, scheme, self._statistics, self._ties)
-        fit_other_weights(model, plan, scheme, self._ties, self.fitted)
-        if replay:
+        self._fit(plan)
+        if replay := self._replay:
             replay.apply_fallbacks(plan)
             self._settle(plan, blocklist)
-            if scheme.activation_scale is None:
+            if self.scheme.activation_scale is None:
                 replay.scales.require_all(plan, self._statistics.token_ranges)
         return self._rewrite(plan, blocklist)
+
+    def without_conditioning(self) -> "Quantizer":
+        """Return one that is yet to run, as with `--no-equalization` and the like."""
+        other = copy(self)
+        other.scheme, other.warnings = self.scheme.without(CONDITIONING_STEPS), [*self.warnings]
+        other._start_from(self._unconditioned.clone())
+        return other
+
+    def run_on_activations(self) -> ir.Model:
+        """In place of `run`, return a quick model from few samples, whose weights stay float."""
+        self.scheme = self.scheme.without(WEIGHT_STEPS)
+        self._observer = self._observer.spread(_QUICK_SAMPLES)
+        plan, _ = self._calibrate()
+        run_passes(self.float_model, *quantizing_passes(plan, Fitted()))
+        return self.float_model
 
     def with_fallback(
         self, quantized: Quantized, names: Collection[str], precision: str, reason: str
@@ -174,6 +166,13 @@ class Quantizer:
         plan = replace(deepcopy(quantized.plan), clipping_cost=cost)
         return self._revised(plan, quantized.blocklist)
 
+    def with_nearest_weights(self, quantized: Quantized) -> tuple["Quantizer", Quantized]:
+        """Return the model again with weights that no data has shaped, after its quantizer."""
+        other, plan = copy(self), deepcopy(quantized.plan)
+        other.scheme = self.scheme.without(WEIGHT_STEPS)
+        other._fit(plan)
+        return other, other._rewrite(plan, quantized.blocklist)
+
     def with_only_layers_in_half(self, quantized: Quantized) -> Quantized:
         """Return the model again, with everything between the layers back in float32."""
         return self._revised(deepcopy(quantized.plan), self._cautious(quantized))
@@ -201,6 +200,39 @@ class Quantizer:
         comparer = LayerComparer(original, converted, read_record(converted, ""), self._runtime)
         batches = self.samples.feeds.spread(_RANKING_SAMPLES)
         return worst_first(comparer.measure(batches, cumulative=False))
+
+    def _start_from(self, model: ir.Model) -> None:
+        self._prepared = Named(model, self._prepared.aliases)
+        self.float_model = self._unconditioned = model
+        self._ties = {} if self.scheme.is_first_release else shared_weights(model)
+        self._statistics = Statistics()
+        self.rescalings: list[Rescaling] = []
+        self.costs: CostModel | None = None
+
+    def _calibrate(self) -> tuple[Plan, Mapping[str, str]]:
+        """Condition the float model. Return a plan with its activations, and the blocklist."""
+        model, scheme, replay = self.float_model, self.scheme, self._replay
+        with recorded_warnings() as warnings:
+            plan = self._draft()
+        self.warnings += warnings
+        if plan.channel_factors or plan.channel_offsets:
+            self._unconditioned = model.clone()
+        self.rescalings = apply_channel_factors(model, plan)
+        apply_channel_offsets(model, plan)
+        if replay:
+            replay.scales.check_names(model)
+        plan_activations(model, plan, scheme, self._excluded)
+        if scheme.dynamic_layers:
+            plan.head_counts = head_counts(model, self.samples.feeds[0].feed)
+        blocklist = self._observe(plan)
+        if not replay:
+            spare_quiet_tokens(model, plan, self._statistics)
+        self._settle(plan, blocklist)
+        is_all_integer = scheme.config.full_integer or scheme.is_integer_only
+        may_spare = not (replay or is_all_integer or scheme.is_first_release)
+        if may_spare and spare_faint_signals(model, plan, self._statistics):
+            self._settle(plan, blocklist)
+        return plan, blocklist
 
     def _draft(self) -> Plan:
         """Return a plan with the layers' formats and the changes to channels."""
@@ -257,6 +289,11 @@ class Quantizer:
 
         return plan_other_weights(model, plan, scheme, self._excluded, self._ties, sqnr_db)
 
+    def _fit(self, plan: Plan) -> None:
+        model, scheme = self.float_model, self.scheme
+        self.fitted = fit_weights(model, plan, scheme, self._statistics, self._ties)
+        fit_other_weights(model, plan, scheme, self._ties, self.fitted)
+
     def _observe(self, plan: Plan) -> Mapping[str, str]:
         """Gather the statistics, and return the blocklist."""
         model, scheme, seen = self.float_model, self.scheme, self._statistics
@@ -268,7 +305,7 @@ class Quantizer:
             watch_activations(seen, model, plan)
             if scheme.minds_tokens:
                 watch_tokens(seen, plan)
-            if scheme.steps & {"gptq", "bias_correction"}:
+            if scheme.steps.intersection(WEIGHT_STEPS):
                 runs, correlations = len(self.samples.feeds), "gptq" in scheme.steps
                 watch_layer_inputs(seen, model, plan, runs, correlations=correlations)
         if self._takes_all_weights:

@@ -25,8 +25,10 @@ from onnxq.data.split import (
     Samples,
     count_of,
     held_back,
+    lacking_for_trials,
     made_up_samples,
     made_up_to_verify,
+    moved,
     parted,
     share_of,
     up_to,
@@ -63,6 +65,7 @@ class Sampler:
         self.inputs = data.inputs_of(model)
         self.draw = Draw(replayed.drawn_from if replayed else None)
         self._held_back = replayed.held_back if replayed else 0
+        self._for_trials = replayed.trial_samples if replayed else 0
         self._carried = list(replayed.carried) if replayed else []
 
     @property
@@ -72,17 +75,25 @@ class Sampler:
     @property
     def record(self) -> Sampling:
         return Sampling(
-            held_back=self._held_back, drawn_from=self.draw.span or 0, carried=tuple(self._carried)
+            held_back=self._held_back,
+            trial_samples=self._for_trials,
+            drawn_from=self.draw.span or 0,
+            carried=tuple(self._carried),
         )
 
-    def take(self, budget: Budget | None) -> tuple[Samples, list[Spool[Batch]]]:
-        """Also return the folds that confirm a budget."""
+    def take(
+        self, budget: Budget | None, *, has_trials: bool = False
+    ) -> tuple[Samples, list[Spool[Batch]]]:
+        """Also return the folds that confirm a budget. For trials, calibration may give some up."""
         if self._data.is_empty:
             return made_up_samples(self._model, self.inputs, self._runtime), []
         count = self.calibration_count
         scored = count + (samples_wanted(budget) if budget else HELD_OUT_SAMPLES)
         (calibration, rest, spare), stream = self._read([count, scored, scored + TRIAL_SAMPLES])
         calibration, held_out = self._hold_out(calibration, rest, budget)
+        if has_trials and not self._is_replay:
+            self._for_trials = lacking_for_trials(calibration, spare)
+        calibration, spare = moved(calibration, spare, self._for_trials)
         samples, folds = Samples(calibration, held_out, "held-out"), list[Spool[Batch]]()
         if budget:
             samples, folds = share_out(calibration, held_out, budget)

@@ -28,7 +28,7 @@ class Samples:
     verified_on: Origin
     """Only a budget's search uses calibration samples, and others then confirm it."""
     spare: Spool[Batch] | None = None
-    """What the data has beyond those."""
+    """Neither calibration nor the verdict sees these."""
     traced: Spool[Batch] | None = None
     """What the graph is fed for the calibration samples, if those are prompts."""
 
@@ -36,8 +36,13 @@ class Samples:
     def feeds(self) -> Spool[Batch]:
         return self.calibration if self.traced is None else self.traced
 
+    @property
+    def unseen(self) -> Spool[Batch]:
+        """Samples to check fitted steps on. Only a handful of data leaves calibration's alone."""
+        return (self.spare or self.calibration).spread(TRIAL_SAMPLES)
+
     def for_trials(self, count: int = TRIAL_SAMPLES) -> Spool[Batch]:
-        """Return samples to choose between models on, which leaves the verdict's unseen."""
+        """Return samples to rank layers or models on, which leaves the verdict's unseen."""
         spare = self.spare or Spool()
         return (spare if count_of(spare) >= TRIAL_SAMPLES else self.calibration).spread(count)
 
@@ -71,7 +76,20 @@ def held_back(
     while (lacking > 0 or kept > most) and kept > 1:
         kept -= 1
         lacking -= calibration[kept].count
-    if kept == len(calibration):
+    return moved(calibration, rest, len(calibration) - kept)
+
+
+def lacking_for_trials(calibration: Spool[Batch], spare: Spool[Batch]) -> int:
+    """Return how many batches calibration gives up for trials, which get an eighth at most."""
+    share = min(count_of(calibration) // 8, TRIAL_SAMPLES)
+    return len(calibration) - len(held_back(calibration, spare, share, 0)[0])
+
+
+def moved(
+    calibration: Spool[Batch], rest: Spool[Batch], count: int
+) -> tuple[Spool[Batch], Spool[Batch]]:
+    """Return both again, with so many of the last calibration batches moved over, but never all."""
+    if (kept := max(len(calibration) - count, 1)) >= len(calibration):
         return calibration, rest
     return Spool(islice(calibration, kept)), Spool(chain(islice(calibration, kept, None), rest))
 

@@ -17,7 +17,7 @@ from onnxq.data.draw import Draw
 from onnxq.data.file_tables import list_table
 from onnxq.data.folders import list_folder
 from onnxq.data.images import ImageFile, image_samples
-from onnxq.data.split import Samples
+from onnxq.data.split import TRIAL_SAMPLES, Samples
 from onnxq.data.texts import takes_text
 from onnxq.io.remote.urls import Location
 from onnxq.io.spool import Spool
@@ -110,7 +110,8 @@ def split(corpus: Corpus, calibration_count: int, draw: Draw) -> Split:
             "holds some out. Pass a few hundred or more."
         )
     held = min(max(total // 10, min(_FEWEST_HELD_OUT, total // 4)), _MOST_HELD_OUT)
-    drawn = list(islice(draw.order(total, corpus.classes), calibration_count + held))
+    wanted = calibration_count + held + TRIAL_SAMPLES
+    drawn = list(islice(draw.order(total, corpus.classes), wanted))
     spared = drawn[:calibration_count] if 2 * calibration_count <= total else []
     others = np.delete(np.arange(total), spared)
     # At random, since data often comes sorted by class, or in turns. This stream never changes.
@@ -118,13 +119,14 @@ def split(corpus: Corpus, calibration_count: int, draw: Draw) -> Split:
     training = np.delete(np.arange(total), held_out).tolist()
     calibration: Spool[Batch] = Spool()
     taken = 0
-    for index in (index for index in drawn if index not in held_out):
+    for index in (unheld := (index for index in drawn if index not in held_out)):
         calibration.append(item := corpus.read(index))
         if (taken := taken + item.count) >= calibration_count:
             break
-    return Split(
-        training, held_out, Samples(calibration, Spool(map(corpus.read, held_out)), "held-out")
+    verification, spare = (
+        Spool(map(corpus.read, x)) for x in (held_out, islice(unheld, TRIAL_SAMPLES))
     )
+    return Split(training, held_out, Samples(calibration, verification, "held-out", spare))
 
 
 def _local_images(path: Location | None) -> list[ImageFile] | None:

@@ -58,10 +58,10 @@ def test_other_weights_or_samples_are_gathered_anew(shared_in, caplog):
 @pytest.mark.parametrize("network", ["convolutions", "attention"])
 def test_precisions_take_what_they_can_from_each_other(shared_in, monkeypatch, network):
     model = attention() if network == "attention" else DIGITS
-    data = samples_for(model) if network == "attention" else {"input": pixels()[:24]}
+    data = samples_for(model) if network == "attention" else {"input": pixels()[:44]}
 
     def is_same(precision, **options):
-        options |= {"precision": precision, "data": data, "centering": False}
+        options |= {"precision": precision, "data": data, "samples": 8, "centering": False}
         alone = onnxq.convert(model, **options).model.SerializeToString()
         with monkeypatch.context() as patch:
             if precision not in ("fp8_weight", "fp8"):

@@ -24,6 +24,12 @@ def convert(**settings):
     return onnxq.convert(DIGITS, **{"data": CALIBRATION, "samples": 32} | settings)
 
 
+@pytest.fixture
+def every_step_stays(monkeypatch):
+    """Some steps lose on this network, and a trial would drop them."""
+    monkeypatch.setattr("onnxq.conversion.pipeline.without_losing_steps", lambda *given: given[:2])
+
+
 def precisions(result):
     return {layer.alias: layer.precision for layer in result.plan.layers.values()}
 
@@ -169,7 +175,7 @@ def test_skip_only_and_fallback_choose_the_layers():
 
 
 @pytest.mark.parametrize("precision", ["fp8", "int8"])
-def test_keep_fp16_takes_the_layer_that_costs_most_alone(precision):
+def test_keep_fp16_takes_the_layer_that_costs_most_alone(precision, every_step_stays):
     flags = {"precision": precision, "data": {"input": pixels()[:176]}, "samples": 128}
     kept = convert(keep_fp16=1, **flags)
     alone = {
@@ -189,8 +195,9 @@ def test_keep_fp16_auto_stays_within_a_tenth_of_the_arithmetic():
 
 
 @pytest.mark.parametrize("step", ["equalization", "range_search", "gptq", "bias_correction"])
-def test_a_step_is_recorded_and_can_be_turned_off(step):
-    with_it, without = convert(precision="int8"), convert(precision="int8", **{step: False})
+def test_a_step_is_recorded_and_can_be_turned_off(step, every_step_stays):
+    flags = {"precision": "int8", "data": {"input": pixels()[:112]}, "samples": 64}
+    with_it, without = convert(**flags), convert(**flags, **{step: False})
     assert with_it.plan.steps[step]
     assert step not in without.plan.steps
     assert with_it.model.graph != without.model.graph

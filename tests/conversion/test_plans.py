@@ -197,7 +197,7 @@ def test_a_plan_of_version_1_keeps_opening():
 def test_a_budget_is_never_confirmed_on_the_samples_that_made_the_plan():
     feeds = normal_feeds(8, x=(2, 4))
     first = onnxq.convert(two_products(), precision="int8", data=feeds * 2, samples=8)
-    with pytest.raises(OnnxqError, match="beyond the 8 that the plan is calibrated on"):
+    with pytest.raises(OnnxqError, match="beyond the 7 that the plan is calibrated on"):
         onnxq.convert(two_products(), plan=first.plan, data=feeds, min_sqnr=10)
     with pytest.raises(OnnxqError, match="--samples 4 contradicts"):
         onnxq.convert(two_products(), plan=first.plan, data=feeds, min_sqnr=10, samples=4)

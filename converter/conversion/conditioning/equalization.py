@@ -126,7 +126,9 @@ def choose_channel_factors(
         for name in site.tensors:
             if name in plan.activations or name in read:
                 seen.profiles[name, site.axis] = ChannelProfile(site.axis)
-    observer.profile(model, seen)
+    # Factors line up the peaks of the samples that they see. Ranges from only those would be too
+    # tight for any other, so calibration keeps half of its samples from them.
+    observer.spread(max(len(observer.batches) // 2, 2)).profile(model, seen)
 
     weight_noise = _NOISE_AFTER_GPTQ if "gptq" in scheme.steps else 1.0
     choices = {

@@ -1,5 +1,6 @@
 """The quantization scheme: what a config comes to on its target."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,6 +14,8 @@ from onnxq.targets.names import target_named
 from onnxq.targets.rates import Rates
 from onnxq.targets.target import Target
 
+CONDITIONING_STEPS = ("equalization", "smoothing", "centering")
+WEIGHT_STEPS = ("gptq", "bias_correction")
 _HALF_SCALES_OPSET = 19
 # Float arithmetic is the more accurate, so it gets the cases that are too close to call.
 _HANDICAP = 1.1
@@ -89,6 +92,9 @@ class Scheme:
         _check_target(scheme)
         scheme.require_opset(scheme.opset)
         return scheme
+
+    def without(self, steps: Collection[str]) -> Self:
+        return replace(self, steps=self.steps.difference(steps))
 
     def for_generating(self, *, decodes: bool) -> Self:
         formats = self.target.decoder_formats if decodes else {}

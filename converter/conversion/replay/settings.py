@@ -15,7 +15,7 @@ from onnxq.conversion.config import (
     ScopeConfig,
     StepsConfig,
 )
-from onnxq.conversion.planning.scheme import Scheme
+from onnxq.conversion.planning.scheme import WEIGHT_STEPS, Scheme
 from onnxq.data.config import ReadingConfig
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.plan import Plan
@@ -27,7 +27,6 @@ _FIRST_KEYS = (
     *("gptq", "bias_correction", "embeddings", "bias_shaping", "samples", "held_back", "resize"),
     *("shape", "inputs", "outputs"),
 )
-_WEIGHT_STEPS = ("gptq", "bias_correction")
 # A flag may change these. It may repeat the others, as onnxq.toml will.
 _FREE_KEYS = (*ReadingConfig.options(), "inputs", "outputs")
 
@@ -37,6 +36,8 @@ class Sampling(Config):
 
     held_back: Annotated[int, Field(ge=0)] = 0
     """Of the `samples`, the last ones that were held out to score on."""
+    trial_samples: Annotated[int, Field(ge=0)] = 0
+    """Of the others, the last batches that were held back to check the steps on."""
     drawn_from: Annotated[int, Field(ge=0, le=sys.maxsize)] = 0
     """The length of the data that they were drawn from, or 0 if they were its first."""
     carried: tuple[str, ...] = ()
@@ -57,7 +58,7 @@ def recorded_settings(scheme: Scheme, plan: Plan, sampling: Sampling) -> dict[st
     given = {key: getattr(scheme.config, key) for key in Settings.options()}
     given |= {key: getattr(scheme, key) for key in ("fallback", "loss", "block_size")}
     for step in StepsConfig.options():
-        given[step] = step in (plan.steps if step in _WEIGHT_STEPS else scheme.steps)
+        given[step] = step in (plan.steps if step in WEIGHT_STEPS else scheme.steps)
     taken = dict(sampling) | {"self_written": scheme.writes_data}
     return Settings.of(**given, **taken).model_dump()
 
@@ -90,7 +91,7 @@ def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Sc
                 f"{recorded[key]!r}. Leave the flag out, in onnxq.toml too, or convert without "
                 "--plan."
             )
-    if not scheme.has_data and (steps := [step for step in _WEIGHT_STEPS if recorded[step]]):
+    if not scheme.has_data and (steps := [step for step in WEIGHT_STEPS if recorded[step]]):
         raise OnnxqError(
             f"{label} fits the weights to data, by {' and '.join(steps)}. Pass the same --data, "
             "or set that to false in its settings."
