@@ -23,6 +23,7 @@ from onnxq.passes.core.graph import (
     operand,
     opset_of,
     rank_of,
+    rectifier_ceiling,
     scalar_of,
     sole_consumer,
     static_shape,
@@ -118,10 +119,13 @@ def _rounded_bias(quantizer: ir.Node) -> Fault | None:
     with np.errstate(all="ignore"):  # It divides in the scales' type, and float16 may overflow.
         steps = second.ravel() * second.dtype.type(first)
         counts = np.rint(numbers / steps).astype(np.float64)
-        is_held = np.abs(counts) <= np.iinfo(np.int32).max
-        errors = np.where(is_held, counts * steps, np.inf) - numbers
+        # On x86, a count that does not fit becomes the lowest one.
+        errors = np.where(np.abs(counts) < 2**31, counts, -(2**31)) * steps - numbers
+    if rectifier_ceiling(_only_for(quantizer, *_CROSSED_OPS)):
+        # Such a bias is far below all that the products can add, and so is what it becomes.
+        errors[numbers < -(2.0**31) * steps.astype(np.float64)] = 0
     tolerance = max(_COARSE * np.abs(numbers).max(initial=0), scalar_of(operand(quantizer, 1)) or 0)
-    is_lost = (np.abs(errors[numbers != 0]) > tolerance).any()
+    is_lost = (np.abs(errors) > tolerance).any()
     return Fault("rounds a float bias to int32 steps that cannot hold it") if is_lost else None
 
 

@@ -77,6 +77,11 @@ CASES = {
     "bias": (WRONG, before_quantizing(CONV)),
     "bias, int8": (WRONG, before_quantizing(CONV, INT8)),
     "bias that fits": (RUNS, before_quantizing(CONV, small=0.003)),
+    "bias of a dead channel": (RUNS, before_quantizing(CONV, small=1e-9, b=[1e-6] * 4)),
+    "bias far below a relu": (
+        RUNS,
+        before_quantizing(layer("g = Conv(d, w, b) h = Relu(g)", "filters"), INT8, b=[-1] * 4),
+    ),
     "bias past float16": (WRONG, before_quantizing(CONV, INT8, small=0.003, half=True)),
     "bias, last": (RUNS, graph(layer("y = Conv(d, w, b)", "filters"))),
     "bias of a product": (WRONG, before_quantizing(layer(PRODUCT, "matrix"), shape="2,3,4")),
