@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from operator import contains
 from statistics import fmean
 
 from onnxq.data.class_labels import LABEL_HEADERS
@@ -20,7 +21,7 @@ _SECOND = (
 )
 TEXT_HEADERS = {*ALONE_HEADERS, *_FIRST, *_SECOND}
 # A `target` may be a class or a translation, so its values decide.
-OTHER_HEADERS = {"id", "idx", *LABEL_HEADERS} - {"target"}
+OTHER_HEADERS = {"id", "idx", "date", "labeltext", "labelname", *LABEL_HEADERS} - {"target"}
 # Thai, Japanese and Chinese have no spaces, so two of their characters count as a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]{{1,2}}|[^\W\d_][^\s{_UNSPACED}]*")
@@ -31,21 +32,31 @@ _SENTENCES, _PHRASES, _WORDS = 3, 1.5, 0.5
 _FIX = "Name one column text, and for a pair the other text_pair."
 
 
-def text_columns(header: Row, rows: Sequence[Row], use: TextUse, where: str) -> list[int]:
-    """Go by the usual names, and then by the values. A pair is in the order that models take."""
+def text_columns(
+    header: Row, rows: Sequence[Row], use: TextUse, where: str, nested: Collection[int] = ()
+) -> list[int]:
+    """Go by the usual names, and then by the values. A pair is in the order that models take.
+
+    The `nested` columns hold JSON's lists or objects.
+    """
     names = header.headers
-    first = header.column((*_FIRST, *ALONE_HEADERS), where)
-    left = (x for x in (*_SECOND, *ALONE_HEADERS) if first is None or x != names[first])
-    named = [column for column in (first, header.column(left, where)) if column is not None]
+    cells = [[row.cell(column) for row in rows] for column in range(len(names))]
+    idle = _idle_names(names, cells, use, nested)
+    first = header.column((x for x in (*_FIRST, *ALONE_HEADERS) if x not in idle), where)
+    used = idle if first is None else {*idle, names[first]}
+    second = header.column((x for x in (*_SECOND, *ALONE_HEADERS) if x not in used), where)
+    named = [column for column in (first, second) if column is not None]
     taken = {*named, *header.index_columns}
     others = (c for c, name in enumerate(names) if c not in taken and name not in OTHER_HEADERS)
-    words = {column: _mean_words([row.cell(column) for row in rows]) for column in others}
+    words = {column: _mean_words(cells[column]) for column in others}
 
     is_alone = len(named) == 1 and names[named[0]] in ALONE_HEADERS
-    bars: tuple[float, ...] = (_PHRASES, _SENTENCES, _WORDS)
+    # A query's list of passages is chosen, and so refused. Other lists describe the text.
+    may_nest = named and not is_alone and use != "running"
+    free = [c for c in words if names[c] not in idle and (may_nest or c not in nested)]
+    choices = [[c for c in free if words[c] >= bar] for bar in (_PHRASES, _SENTENCES, _WORDS)]
     if len(named) == 2 or is_alone:
-        bars = (_SENTENCES,) if is_alone and use == "pairs" else (float("inf"),)
-    choices = [[column for column, count in words.items() if count >= bar] for bar in bars]
+        choices = [choices[1] if is_alone and use == "pairs" and len(choices[1]) == 1 else []]
     counts = {"pairs": [2], "joined": [1, 2]}.get(use, range(1, len(names) + 1))
     found = next((x for x in choices if len(named + x) in counts), choices[0] or choices[-1])
     columns = found + named if first is None else named + found
@@ -61,7 +72,8 @@ def text_columns(header: Row, rows: Sequence[Row], use: TextUse, where: str) -> 
             f"a pair. {_FIX}"
         )
     is_half = use == "pairs" and len(columns) == 1
-    if unread := [c for c, x in words.items() if c not in columns and (x >= _PHRASES or is_half)]:
+    notable = (c for c, x in words.items() if x >= _PHRASES or is_half or names[c] in TEXT_HEADERS)
+    if unread := [column for column in notable if column not in columns]:
         message = "%s: the text is read from %s, and not from %s. Is that wrong? %s"
         logger.warning(message, where, listing(columns), listing(unread), _FIX)
     elif found:
@@ -69,8 +81,29 @@ def text_columns(header: Row, rows: Sequence[Row], use: TextUse, where: str) -> 
     return sorted(columns) if use == "running" or is_alone else columns
 
 
+def _idle_names(
+    names: list[str], cells: list[list[str]], use: TextUse, nested: Collection[int]
+) -> set[str]:
+    """Return the usual names that are no half of a pair with `text` or `sentence`."""
+    if {"text", "textpair"} <= {*names}:
+        return {*_FIRST}
+    worded = (c for c, x in enumerate(cells) if c not in nested and any(map(_words, x)))
+    texts = {names[column]: cells[column] for column in worded}
+    if (alone := next((x for x in ALONE_HEADERS if x in texts), None)) is None:
+        return set()
+    if use == "running":  # A set of instructions has their parts, and then the whole as `text`.
+        texts = {name: x for name, x in texts.items() if not all(map(contains, texts[alone], x))}
+    return TEXT_HEADERS - {alone, *texts}
+
+
+def _words(cell: str) -> int:
+    start = cell[:_PEEKED_CHARACTERS]
+    return 0 if _IDENTIFIER.fullmatch(start) else len(_WORD.findall(start))
+
+
 def _mean_words(cells: list[str]) -> float:
-    """Identifiers count as none, and so do single words that repeat, as classes do."""
-    starts = (cell[:_PEEKED_CHARACTERS] for cell in cells)
-    mean = fmean([0 if _IDENTIFIER.fullmatch(x) else len(_WORD.findall(x)) for x in starts] or [0])
-    return 0 if mean < _PHRASES and 2 * len({*cells}) <= len(cells) else mean
+    """Words that repeat are classes. So are such phrases, unless a reranker lacks its query."""
+    mean, filled = fmean([*map(_words, cells)] or [0]), [*filter(None, cells)]
+    if mean < _SENTENCES and 2 * len({*filled}) <= len(filled):
+        return 0 if mean < _PHRASES else _WORDS
+    return mean

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -117,8 +118,10 @@ def _json_rows(file: Path, where: str, use: TextUse) -> _Rows:
 
     @cache
     def text_keys(*keys: str) -> list[str]:
-        values = [Row(0, [str(fields.get(key) or "") for key in keys]) for fields in first]
-        return [keys[column] for column in text_columns(Row(1, [*keys]), values, use, where)]
+        values = [Row(0, [_as_text(fields.get(key)) for key in keys]) for fields in first]
+        kinds = ({type(fields.get(key)) for fields in first} for key in keys)
+        nested = [column for column, found in enumerate(kinds) if found & {list, dict}]
+        return [keys[c] for c in text_columns(Row(1, [*keys]), values, use, where, nested)]
 
     def rows(draw: Draw) -> Iterator[tuple[TextRow, str | None]]:
         for number, fields in _objects(file, where, draw):
@@ -132,14 +135,14 @@ def _json_rows(file: Path, where: str, use: TextUse) -> _Rows:
             if words == [] and "text" not in fields:
                 continue
             keys = text_keys(*usual, *sorted(fields.keys() - usual))
-            texts = ["" if fields[key] is None else fields[key] for key in keys if key in fields]
-            if not texts or not all(isinstance(text, str) for text in texts):
+            texts = [fields[key] for key in keys if key in fields]
+            if not texts or any(_as_text(x) and not isinstance(x, str) for x in texts):
                 raise OnnxqError(
                     f"{place} has no text. Expected a string under {some_of(keys)}, as in "
                     f"{_EXAMPLE}."
                 )
             label = _first(fields, (key for key in LABEL_HEADERS if key not in keys))
-            yield TextRow(number, tuple(texts)), "" if label is None else str(label).strip()
+            yield TextRow(number, tuple(map(_as_text, texts))), _as_text(label).strip()
 
     return rows
 
@@ -160,6 +163,11 @@ def _objects(file: Path, where: str, draw: Draw) -> Iterator[tuple[int, dict[str
             row = {"text": row[0], "text_pair": row[1]}
         entries = row if isinstance(row, dict) else {"text": row}
         yield number, dict(zip(Row(number, [*entries]).headers, entries.values(), strict=True))
+
+
+def _as_text(value: Any) -> str:
+    """pandas has NaN for a blank."""
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
 
 
 def _first(fields: dict[str, Any], keys: Iterable[str]) -> Any:

@@ -11,8 +11,8 @@ from onnxq.passes.core.errors import OnnxqError
 
 _NO_SEPARATOR = "\x1f"
 # Up to three words, which do not end as a sentence does.
-_NAME = re.compile(r"(?=.{1,40}$)[^\W\d][^\s,;]*( [^\s,;]+){0,2}(?<=[\w)\]])")
-_TABBED_NAMES = re.compile(r'\t?"?\w+"?(\t"?\w+"?)+$')
+_NAME = re.compile(r"(?=.{1,40}$)(#\d* ?)?[^\W\d][^\s,;]*( [^\s,;]+){0,2}(?<=[\w)\]])")
+_TABBED_NAMES = re.compile(r'\t?"?\w+"?(\t"?(#\d* ?)?\w+"?)+$')
 
 
 def text_table(file: Path, where: str, *, keeps_indents: bool = False) -> Table | None:
@@ -26,9 +26,7 @@ def text_table(file: Path, where: str, *, keeps_indents: bool = False) -> Table 
             tables.append(Table(file, where, top, separator, keeps_indents and not is_spaced))
     named = sorted(filter(_known_names, tables), key=_known_names, reverse=True)
     if suffix == ".txt":
-        tabbed = (
-            x for x in tables[:1] if _TABBED_NAMES.match(lines[x.top.line]) and _is_regular(x)
-        )
+        tabbed = (x for x in tables[:1] if _TABBED_NAMES.match(lines[x.top.line]) and _heads(x))
         found = (x for x in (*named, *tabbed) if _is_no_prose(x, [*lines].index(x.top.line)))
         return next(found, None)
     headers = (x for x, above in zip(tables, [None, *tables], strict=False) if _is_header(x, above))
@@ -65,8 +63,14 @@ def _is_header(table: Table, above: Table | None) -> bool:
     if above and above.top.line == top.line - 1 and above.top.filled == top.filled:
         return above.separator != table.separator and _is_header(table, None)
     if TEXT_HEADERS.isdisjoint(top.headers):
-        return len(top.cells) > 1 and _has_names(top) and _is_regular(table)
+        return len(top.cells) > 1 and _has_names(top) and _heads(table)
     return _has_names(top) or _is_regular(table)
+
+
+def _heads(table: Table) -> bool:
+    """A cell that comes again in its column is a class or a speaker, and no name."""
+    top, rows = table.header, table.first_rows
+    return _is_regular(table) and all(x.cell(c) != top.cell(c) for x in rows for c in top.filled)
 
 
 def _has_names(row: Row) -> bool:

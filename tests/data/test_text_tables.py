@@ -87,13 +87,68 @@ def test_a_passage_of_several_lines_between_tabs_is_refused(read):
         read(table(["query", "passage"], [("who", "Nobody\nknows.")], "tsv"), "tsv")
 
 
+@pytest.mark.parametrize("form", ["tsv", "txt"])
+def test_the_header_of_mrpc_is_no_sample(read, form):
+    header = ["Quality", "#1 ID", "#2 ID", "#1 String", "#2 String"]
+    assert read(table(header, [(1, 702, 703, *pair) for pair in PAIRS], form), form) == PAIRS
+
+
+def test_a_short_first_row_is_no_header(read):
+    content = "Great film\tgood\nI left half way\tbad\nWe all loved it\tgood\nYes sir\tgood\n"
+    assert len(read(content, "tsv")) == 4
+    play = "ANN\tHello\nBO\tGood day to you\nANN\tIt is late\n"
+    assert "".join(line for (line,) in read(play, "txt", "running")) == play
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("document", "a_1"),
+        ("sentence", 7),
+        ("question", 12),
+        ("query", ""),
+        ("query", "NO_QUERY"),
+    ],
+)
+def test_a_usual_name_over_no_words_is_not_half_of_a_pair(read, name, value, form, caplog):
+    content = table([name, "text"], [(value, text) for _, text in PAIRS], form)
+    assert read(content, form) == [(text,) for _, text in PAIRS]
+    assert f"not from '{name}'" in caplog.text
+
+
+@pytest.mark.parametrize("use", ["pairs", "apart", "joined", "running"])
+@pytest.mark.parametrize("name", ["text", "content"])
+def test_lists_and_objects_beside_a_text_are_not_read(read, name, use):
+    rows = [(text, {"source": "the open web"}, ["MIT or BSD", "GPL"]) for _, text in PAIRS]
+    content = table([name, "meta", "licenses"], rows, "jsonl")
+    assert read(content, "jsonl", use) == [row[:1] for row in rows]
+
+
+def test_json_may_have_nan_for_a_blank(read):
+    assert read(table(["text"], [("1984",), (float("nan"),)], "jsonl"), "jsonl") == [("1984",)]
+
+
+def test_a_language_model_reads_no_part_twice(read):
+    rows = [(a, b, f"Q: {a} A: {b}") for a, b in PAIRS]
+    content = table(["question", "context", "text"], rows)
+    assert read(content, use="running") == [row[2:] for row in rows]
+
+
+def test_text_and_text_pair_always_choose(read):
+    assert read(table(["query", "text", "text_pair"], [("why so", *x) for x in PAIRS])) == PAIRS
+    content = table(["text", "title", "summary"], [(b, a, a) for a, b in PAIRS])
+    assert read(content, use="pairs") == [(text,) for _, text in PAIRS]
+
+
 def test_text_without_spaces_is_text(read):
     pairs = [("猫是什么", "猫是一种小型的哺乳动物。"), ("北京在哪里", "北京位于中国的北部。")]
     assert read(table(["问题", "段落"], pairs)) == pairs
 
 
-def test_a_class_is_not_half_of_a_pair(read):
-    rows = [(text, "positive") for _, text in PAIRS]
+@pytest.mark.parametrize("name", ["positive", "very positive"])
+def test_a_class_is_not_half_of_a_pair(read, name):
+    rows = [(text, name) for _, text in PAIRS]
     assert read(table(["review", "sentiment"], rows)) == [(text,) for text, _ in rows]
 
 
