@@ -26,6 +26,7 @@ _MARGIN_DB = 0.5
 _SHARE_OF_MISSES = 0.5
 # Percentages of whole counts differ from the typed ones in their last digits.
 ROUNDING = 1e-9
+UNKNOWN_TEXT = "of the text became unknown tokens"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,10 @@ class Figures:
     def rank(self) -> float:
         """`sqnr_db` as a number that can be compared."""
         return math.inf if self.sqnr_db is None else self.sqnr_db
+
+    @property
+    def is_text_unknown(self) -> bool:
+        return self.finding.endswith(UNKNOWN_TEXT)
 
     def figures(self) -> dict[str, Any]:
         """Return these fields alone, to make another result from."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxq.analysis.figures import Figures
+from onnxq.analysis.figures import UNKNOWN_TEXT, Figures
 from onnxq.analysis.rubric import Rubric
 from onnxq.data.batches import Batch
 from onnxq.data.stacks import require_readable
@@ -49,6 +49,8 @@ class Score(Figures):
     """Against the labels, if they were asked for. A budget goes by the first."""
     label_problem: str | None
     """Why the labels do not fit the original, so that `metrics` cannot show what was lost."""
+    may_be_weak: bool
+    """Whether right labels and a weak classifier could be the cause of that."""
     noise: float
     """Rises with the harm done, even where too few answers change to show it."""
     sample_noises: list[float]
@@ -131,7 +133,7 @@ class ScoreMeter:
         is_exact = all(error.sqnr_db is None for error in errors.values()) and not unchecked
         figures = self._figures(centered, is_exact and len(errors) == len(kinds))
         if (unknown := self._unknown / max(self.samples, 1)) > _MOST_UNKNOWN:
-            figures["finding"] += f", but {unknown:.0%} of the text became unknown tokens"
+            figures["finding"] += f", but {unknown:.0%} {UNKNOWN_TEXT}"
         is_blind = unchecked or unknown > _MOST_UNKNOWN
         if non_finite:
             figures |= {"verdict": "broken", "finding": f"{non_finite[0]} holds NaN or infinity"}
@@ -149,6 +151,7 @@ class ScoreMeter:
             samples=self.samples,
             metrics=self._labels.result() if self._labels else {},
             label_problem=(self._labels.doubt() or None) if self._labels else None,
+            may_be_weak=bool(self._labels and self._labels.may_be_weak()),
             noise=sum(10 ** (-centered[name] / 10) for name in telling) if noise is None else noise,
             sample_noises=self._sample_noises(errors),
             changes=self._changes,

@@ -146,7 +146,9 @@ VERDICT_STYLES = {"good": "bold green", "degraded": "bold yellow", "broken": "bo
 def verdict_lines(figures: Figures, is_synthetic: bool) -> list[str]:
     """Return the verdict in words, and the task that it holds for."""
     lines = [f"{figures.verdict}: {figures.finding}"]
-    if figures.verdict == "unknown":
+    if figures.verdict == "unknown" and figures.is_text_unknown:
+        lines.append("it takes text that the model knows, or the model's own --tokenizer")
+    elif figures.verdict == "unknown":
         cause = "the samples are synthetic" if is_synthetic else "the samples are too few to tell"
         lines.append(f"{cause}; it takes more real ones, with --data")
     return [*lines, ": ".join(filter(None, (f"task {figures.task}", figures.assumption)))]

@@ -55,7 +55,7 @@ class AveragePrecision(LabelMeter):
                 f"{len(met)} classes that it finds. Number them as the model was trained."
             )
         found = sum(self._meetings[pair] for pair in self._numbering.items())
-        sure = sum(int((x.scores >= _SURE_SCORE).sum()) for x in self._originals)
+        sure = sum(map(len, self._sure))
         # The labels may cover only some classes, and the model may find only the large objects.
         if found > _LEAST_MET * min(labelled, sure):
             return ""
@@ -105,11 +105,17 @@ class AveragePrecision(LabelMeter):
         return [labels.layouts.get(self._layout, labels) for labels in self._labels]
 
     @cached_property
+    def _sure(self) -> list[Boxes]:
+        """The original's best boxes. Some models' scores are low throughout."""
+        highest = max(x.scores.max(initial=0) for x in self._originals)
+        return [x.take(x.scores >= min(_SURE_SCORE, highest / 2)) for x in self._originals]
+
+    @cached_property
     def _meetings(self) -> Meetings:
         """Each label meets the box that lies best on it, of those that the original is sure of."""
         meetings: Meetings = Counter()
-        for truth, original in zip(self._truths, self._originals, strict=True):
-            if len(sure := original.take(original.scores >= _SURE_SCORE)):
+        for truth, sure in zip(self._truths, self._sure, strict=True):
+            if len(sure):
                 ious = overlaps(truth.corners, sure.corners)
                 met = ious.max(1) >= 0.5
                 labels, classes = truth.classes[met], sure.classes[ious.argmax(1)[met]]

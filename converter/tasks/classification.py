@@ -10,7 +10,7 @@ import numpy as np
 from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.accuracy import AccuracyMeter, class_scores
 from onnxq.tasks.embedding import looks_like_embedding
-from onnxq.tasks.label_fit import Meetings, doubt_about_classes
+from onnxq.tasks.label_fit import Meetings, doubt_about_classes, may_be_weak
 from onnxq.tasks.probe import Probe, Run, as_rows, is_named_like
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
 
@@ -170,6 +170,9 @@ class _Accuracy(LabelMeter):
 
     def doubt(self) -> str:
         return doubt_about_classes(self._meetings)
+
+    def may_be_weak(self) -> bool:
+        return may_be_weak(self._meetings)
 
     def result(self) -> dict[str, float]:
         top1 = 100 * self._hits / self._picks if self._picks else self._meter.top1()

@@ -29,24 +29,44 @@ def doubt_about_classes(meetings: Meetings) -> str:
     for (label, pick), count in meetings.items():
         labels[label] += count
         picks[pick] += count
-    hits = sum(meetings[x, x] for x in labels)
+    hits = _hits(meetings)
     if rows - hits < min(_FEWEST_MISSES, max(rows / 2, 1)):
         return ""
-    reached = f"The original has {hits:,} of {rows:,} labels right"
-    gain, first, shift = max(_shifted_ends(meetings, labels), default=(0, 0, 0))
-    if gain:
-        return (
-            f"{reached}, and {hits + gain:,} if those from {first} on are off by one. "
-            f"{_SHIFTS[shift]}. {_SORTED}"
-        )
-    if other := other_order(meetings, {x: x for x in labels}):
-        return f"{other} {_SORTED}"
+    if misnumbering := _misnumbering(meetings):
+        return f"{misnumbering} {_SORTED}"
     chance = sum(count * picks[label] for label, count in labels.items()) / rows
+    if len(labels) == 1:  # As at the start of sorted data. Any model's picks would be its chance.
+        chance = rows / max(len(picks), 2)
     luck = _LEAST_DEVIATIONS * math.sqrt(chance * (1 - chance / rows))
     room = rows - chance
     if hits - chance <= min(max(luck, LEAST_SKILL * room), _CLEAR_SKILL * room):
-        return f"{reached}, where guessing gets {chance:,.0f}. {REMEDY}"
+        return (
+            f"The original has {hits:,} of {rows:,} labels right, where guessing gets "
+            f"{chance:,.0f}. {REMEDY}"
+        )
     return ""
+
+
+def may_be_weak(meetings: Meetings) -> bool:
+    """With few samples, few classes or rare ones, a model in use can score as a guess does."""
+    hits = _hits(meetings)
+    best_case = hits + _LEAST_DEVIATIONS * math.sqrt(hits + 1)
+    return best_case >= _CLEAR_SKILL * meetings.total() and not _misnumbering(meetings)
+
+
+def _hits(meetings: Meetings) -> int:
+    return sum(count for (label, pick), count in meetings.items() if label == pick)
+
+
+def _misnumbering(meetings: Meetings) -> str:
+    labels, hits = Counter(label for label, _ in meetings.elements()), _hits(meetings)
+    gain, first, shift = max(_shifted_ends(meetings, labels), default=(0, 0, 0))
+    if gain:
+        return (
+            f"The original has {hits:,} of {meetings.total():,} labels right, and "
+            f"{hits + gain:,} if those from {first} on are off by one. {_SHIFTS[shift]}."
+        )
+    return other_order(meetings, {x: x for x in labels})
 
 
 def other_order(meetings: Meetings, numbering: Mapping[int, int]) -> str:

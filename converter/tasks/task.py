@@ -30,6 +30,10 @@ class LabelMeter(ABC):
         """Say why the labels do not fit the original's answers, if they do not."""
         return ""
 
+    def may_be_weak(self) -> bool:
+        """Tell whether a weak classifier would raise that doubt on right labels too."""
+        return False
+
 
 class Task:
     """A tally is [2, k] for each row: what the model kept, and what there was to keep.

@@ -9,7 +9,7 @@ from onnxq.passes.core.graph import Array
 from onnxq.tasks.accuracy import AccuracyMeter
 from onnxq.tasks.classification import SCORE_NAMES, SCORE_OPS, Classes, Classification, ClassTable
 from onnxq.tasks.embedding import looks_like_embedding
-from onnxq.tasks.label_fit import Meetings, doubt_about_classes
+from onnxq.tasks.label_fit import Meetings, doubt_about_classes, may_be_weak
 from onnxq.tasks.probe import Probe, Run, is_named_like
 from onnxq.tasks.task import LabelMeter
 
@@ -65,6 +65,9 @@ class _TokenAccuracy(LabelMeter):
 
     def doubt(self) -> str:
         return doubt_about_classes(self._meetings)
+
+    def may_be_weak(self) -> bool:
+        return may_be_weak(self._meetings)
 
     def result(self) -> dict[str, float]:
         return {} if (top1 := self._meter.top1()) is None else {"top1": top1}

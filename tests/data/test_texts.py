@@ -12,6 +12,7 @@ from tokenizers import BertWordPieceTokenizer, Tokenizer, models, pre_tokenizers
 
 import onnxq
 from onnxq import OnnxqError
+from onnxq.cli.console import verdict_lines
 from onnxq.data.config import DataConfig
 from onnxq.data.draw import Draw
 from onnxq.data.source import DataSource
@@ -195,6 +196,14 @@ def test_unknown_text_is_never_good(tmp_path, kind, caplog):
     result = onnxq.compare(model, model, data=foreign, samples=32)
     assert result.verdict == "unknown" and "unknown tokens" in result.finding
     assert "into its unknown token" in caplog.text
+    assert "--tokenizer" in verdict_lines(result, False)[1]
+
+
+def test_your_own_metric_gets_no_label_that_could_not_be_read(tmp_path):
+    model = save_model(tiny.save_language_model(tmp_path / "m") / "m.onnx", rows=tiny.WORDS)
+    (data := tmp_path / "a.csv").write_text("text,label\n" + "w7 w8,3.8\n" * 16)
+    with pytest.raises(OnnxqError, match=r"the label is '3\.8'"):
+        onnxq.convert(model, precision="fp16", data=data, metric=lambda _: 1, max_drop=1)
 
 
 def test_one_unknown_token_counts_for_all_that_it_stands_for(read, tokenizer):

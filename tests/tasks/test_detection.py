@@ -218,3 +218,9 @@ def test_a_bad_point_among_polygons_is_named_and_not_taken_for_a_key_point(tmp_p
     (tmp_path / "labels/05.txt").write_text("1 0.1 0.1 0.2 0.1 40 0.3")
     with pytest.raises(onnxq.OnnxqError, match=r"05\.txt, line 1: 40 is not a share"):
         judged(detector("yolov8"), detector("yolov8"), data)
+
+
+def test_a_detector_with_low_scores_fits_its_labels():
+    shy = detector("yolov5", objectness=0.25)
+    score = judged(shy, shy, labelled(lambda classes: classes + 1), task="detection")
+    assert (score.metrics["map"], score.label_problem) == (pytest.approx(100), None)

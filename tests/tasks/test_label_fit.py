@@ -28,6 +28,32 @@ def test_a_budget_refuses_them_with_the_cause(cause):
         onnxq.convert(linear(WEIGHT), precision="int8", data=data, samples=32, max_drop=50)
 
 
+def test_where_the_model_may_only_be_weak_each_changed_answer_counts_as_lost(caplog):
+    # A rare class, with many false alarms: the hits are hardly above a guess's.
+    weight = WEIGHT[:, :2]
+    towards = weight[:, 1] - weight[:, 0]
+    rows = ROWS - 0.7 * towards / np.linalg.norm(towards)
+    margins = rows @ towards
+    data = {"x": rows, "label": (margins > np.quantile(margins, 0.99)).astype(int)}
+    options = {"precision": "int4_weight", "task": "classification", "samples": 32}
+    result = onnxq.convert(linear(weight), data=data, max_drop=50, **options)
+    assert 0 < result.budget.drop == pytest.approx(100 - result.evidence.agreement)
+    assert "counts as lost" in caplog.text
+
+
+def test_samples_of_one_class_are_no_cause_for_doubt():
+    assert not doubt_about_classes(Counter({(0, 0): 110, (0, 1): 18}))
+    assert "guessing" in doubt_about_classes(Counter({(0, 0): 66, (0, 1): 62}))
+
+
+def test_your_own_metric_reads_labels_in_its_own_way():
+    def hits(runs):
+        return np.mean([np.mean(x["y"].argmax(1) + 1 == labels) for _, x, labels in runs])
+
+    options = {"precision": "fp16", "samples": 32, "metric": hits, "max_drop": 0.1}
+    assert onnxq.convert(linear(WEIGHT), data={"x": ROWS, "label": PICKS + 1}, **options).budget
+
+
 def test_a_gate_on_the_drop_passes_only_what_any_labels_would(project):
     onnx.save(linear(WEIGHT), project.folder / "m.onnx")
     np.savez(project.folder / "val.npz", x=ROWS, label=MISFITS["Add 1"])

@@ -1,5 +1,6 @@
 """How much accuracy a conversion may lose, and what a model reaches on one fold of the samples."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ from onnxq.analysis.figures import ROUNDING, Limits, drop_of
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer, outputs_of
 from onnxq.conversion.verification.verify import LABEL, verify
+from onnxq.data.stacks import require_readable
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.tasks.probe import Outputs
+
+logger = logging.getLogger(__name__)
 
 Metric = Callable[[Iterator[tuple[dict[str, Any], dict[str, Any], Any]]], float]
 """It gets the inputs, outputs and labels of each batch."""
@@ -91,13 +95,21 @@ class Fold:
                 f"score them. The task is {baseline.task}. Pass labelled data, or use "
                 "--min-agreement or --min-sqnr, which need none."
             )
-        if baseline.label_problem:
+        self._doubts_labels = bool(baseline.label_problem)
+        if self._doubts_labels and baseline.may_be_weak:
+            logger.warning(
+                "%s For --max-drop, each answer that changes on these samples counts as lost.",
+                baseline.label_problem,
+            )
+        elif self._doubts_labels:
             raise OnnxqError(
                 f"--max-drop cannot be checked on these labels. {baseline.label_problem} Or use "
                 "--min-agreement, which needs none."
             )
         self._baseline = next(iter(baseline.metrics.values()), None)
         if budget.metric:
+            for batch in scorer.batches:
+                require_readable(batch.labels)
             self._baseline = self._own_metric(scorer.answers)
         if self._baseline is not None and not math.isfinite(self._baseline):
             raise OnnxqError(f"metric gave {self._baseline} for the original, not a finite number.")
@@ -106,6 +118,8 @@ class Fold:
         score = verify(model, self.scorer)
         if self._baseline is None:
             return Trial(score, None)
+        if self._doubts_labels:  # No labels could make top-1 fall further.
+            return Trial(score, 100 - (score.agreement or 0))
         metric, reached = next(iter(score.metrics.items()), ("", 0.0))
         if self.budget.metric:
             runner = self.scorer.runner(self.scorer.open(model, LABEL))
