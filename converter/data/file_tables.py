@@ -111,6 +111,10 @@ def _table(file: Path, where: str, listed: Listed) -> Table:
         listing and not _file_columns(split(start, lines[start], ","), listed)
     )
     separator = separator_of(*listing.values()) or separator_of(listing.get(start, ""))
+    if separator:  # Each label may hold a rarer one, as in `a.jpg,cat|dog`.
+        cuts = (separator, *SEPARATORS)
+        fitting = (x for x in cuts if _file_columns(split(start, lines[start], x), listed))
+        separator = next(fitting, separator)
     separator = separator or (" " if is_spaced else ",")
     for number, line in reversed(above.items()):
         top = split(number, line, own := separator_of(line) or separator)

@@ -52,7 +52,7 @@ def _after_tags(content: bytes) -> int:
 
 
 def _wav(content: bytes) -> bytes:
-    """The sound runs to the end of the file, unless a chunk or a tag follows it."""
+    """The sound runs to the end of the file, unless a chunk, a tag or padding follows it."""
 
     def end_of(chunk: int) -> int:
         return chunk + 8 + int.from_bytes(content[chunk + 4 : chunk + 8], "little")
@@ -68,6 +68,8 @@ def _wav(content: bytes) -> bytes:
         data = end_of(data) + end_of(data) % 2
     end = end_of(data)
     if end + 8 > len(content) or is_chunk(end) or is_chunk(end + end % 2):
+        return content
+    if _PADDING.fullmatch(content, end):
         return content
     riff, size = (x.to_bytes(4, "little") for x in (len(content) - 8, len(content) - data - 8))
     return b"RIFF" + riff + content[8 : data + 4] + size + content[data + 8 :]

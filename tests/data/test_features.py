@@ -138,7 +138,7 @@ def test_joined_files_are_read_whole(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", ["wav", "flac", "mp3"])
-@pytest.mark.parametrize("tag", [b"TAG" + bytes(125), b"LIST\4\0\0\0INFO"])
+@pytest.mark.parametrize("tag", [b"TAG" + bytes(125), b"LIST\4\0\0\0INFO", bytes(16)])
 def test_a_tag_at_the_end_is_no_sound(tmp_path, suffix, tag):
     clean = features(file := saved(tmp_path / f"a.{suffix}"), RAW)
     file.write_bytes(file.read_bytes() + tag)

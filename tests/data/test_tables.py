@@ -57,6 +57,7 @@ SAME = {
     "spaces and no header": 'img/a.png 705\n"img/é b.png" 3\n',
     "a space after a quote": 'file,label\n"img/a.png" ,705\n"img/é b.png" ,3\n',
     "a title that names an image": "From a.png onwards\n" + CLEAN,
+    "bars in every row": "photo,label,tags\nimg/a.png,705,x|y\nimg/é b.png,3,x|z\n",
     "decimals": "file;label\nimg/a.png;705,00\nimg/é b.png;3,0\n",
     "decimals and no header": "img/a.png;705,00\nimg/é b.png;3,0\n",
     "exponents": "file,label\nimg/a.png,7.05E+02\nimg/é b.png,3.000000000000000000e+00\n",
