@@ -26,7 +26,7 @@ from harness.process import Command, CommandError, run, say
 from harness.report import AGREEMENT, MODEL, SIZE, SQNR, Column, Report, Row
 from harness.scoring import Array, Sample, Session, read_samples
 
-MODELS = ("mobilenetv3", "efficientnet", "yolox_nano")
+MODELS = ("mobilenetv2", "mobilenetv3", "efficientnet", "yolox_nano")
 PRECISIONS = {8: "int8", 16: "w8a16"}
 OWN, BUDGETED = "onnxq", "onnxq-min-agreement"
 # Each peer's call, and its way to calibrate each width. Clipping gains nothing at 16 bits.
@@ -51,6 +51,7 @@ COLUMNS = (
     Column("bits", "Bits", "d"),
     Column("tool", "Tool"),
     SQNR,
+    Column("worst_db", "Worst sample (dB)", ".1f"),
     AGREEMENT,
     Column("lead_db", "Lead (dB)", "+.1f"),
     Column("htp_sqnr_db", "HTP SQNR (dB)", ".1f"),
@@ -94,6 +95,8 @@ class OnTheHtp(Contest):
         for name in (name for name in self._files if name != FLOAT32):
             with self._attempt(name, Exception) as row:
                 row.update(self._figures(name, "cpu", len(self._samples)))
+                if self._options.no_htp:
+                    continue
                 try:
                     found = self._figures(name, "htp", few)
                 except CommandError as error:
@@ -197,6 +200,7 @@ def main() -> None:
     parser.add_names("--tools", (OWN, BUDGETED, *PEERS))
     parser.add_sample_counts("all")
     parser.add_count("--htp-samples", 4, "samples to score on the simulator, at seconds each")
+    parser.add_argument("--no-htp", action="store_true", help="score on the CPU provider alone")
     parser.add_count("--soc-model", None, "QNN's number for the chip to simulate, such as 57")
     parser.add_count("--iterations", 300, "AdaRound's steps for each layer")
     parser.add_argument("--keep-converted", action="store_true", help="reuse onnxq's files too")

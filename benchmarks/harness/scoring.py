@@ -86,6 +86,7 @@ class Score:
         self._is_language_model, self._is_yolox = is_language_model, is_yolox
         self._signal: dict[str, float] = defaultdict(float)
         self._noise: dict[str, float] = defaultdict(float)
+        self._ratios: list[float] = []
         self._agrees: list[bool] = []
         self._is_right: list[bool] = []
         self._losses: list[float] = []
@@ -95,8 +96,10 @@ class Score:
             want, got = (_without_padding(o[name], sample) for o in (expected, actual))
             if not np.isfinite(got).all():
                 raise ValueError(f"The output {name} holds NaN or infinity.")
-            self._signal[name] += float(np.square(want).sum(dtype=np.float64))
-            self._noise[name] += float(np.square(want - got).sum(dtype=np.float64))
+            signal, noise = (float(np.square(x).sum(dtype=np.float64)) for x in (want, want - got))
+            self._signal[name] += signal
+            self._noise[name] += noise
+            self._ratios += [signal / noise] if signal and noise else []
         (name, first), *others = expected.items()
         if self._is_language_model:
             self._losses.append(_next_token_loss(actual[name][0], sample.feed["input_ids"][0]))
@@ -111,6 +114,8 @@ class Score:
         figures = {}
         if ratios := [self._signal[name] / noise for name, noise in self._noise.items() if noise]:
             figures["sqnr_db"] = 10 * math.log10(min(ratios))
+        if self._ratios:
+            figures["worst_db"] = 10 * math.log10(min(self._ratios))
         if self._agrees:
             figures["agreement"] = 100 * statistics.fmean(self._agrees)
         if self._is_right:

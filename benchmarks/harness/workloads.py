@@ -16,8 +16,8 @@ from onnxq.data.draw import Draw
 
 Kind = Literal["cnn", "transformer", "language"]
 
-# 128 to calibrate on, and 32 that onnxq holds out to verify its result.
-CALIBRATION_FILE_SAMPLES = 160
+# 128 to calibrate on, 32 that onnxq holds out to verify its result, and 16 for its trials.
+CALIBRATION_FILE_SAMPLES = 176
 _RECIPES = Path(__file__).resolve().parents[2] / "models"
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -64,6 +64,7 @@ _IMAGENET = ("imagenet_calib", "imagenet_val")
 _EXPORTED = {
     "resnet18": _Exported("timm:resnet18.a1_in1k", "cnn", *_IMAGENET, 200),
     "resnet50": _Exported("timm:resnet50.a1_in1k", "cnn", *_IMAGENET, 200),
+    "mobilenetv2": _Exported("timm:mobilenetv2_100.ra_in1k", "cnn", *_IMAGENET, 500),
     "mobilenetv3": _Exported("timm:mobilenetv3_large_100.ra_in1k", "cnn", *_IMAGENET, 500),
     "efficientnet": _Exported("timm:efficientnet_b0.ra_in1k", "cnn", *_IMAGENET, 500),
     "distilbert": _Exported(f"hf:{_DISTILBERT}", "transformer", "sst2_calib", "sst2_dev", 872),
