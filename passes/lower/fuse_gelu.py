@@ -13,7 +13,8 @@ from onnxq.passes.core.graph import is_op, opset_of
 from onnxq.passes.core.pointwise import Pointwise
 
 _OPSET = 20
-_X = np.concatenate([np.linspace(-8, 8, 65), [-1e4, -50, 50, 1e4]])
+# The far points show a Clip among the nodes, which the operator would lose.
+_X = np.concatenate([np.linspace(-8, 8, 65), [-1e38, -1e4, -50, 50, 1e4, 1e38]])
 _CURVES = {
     "none": _X * (1 + np.array([math.erf(x / math.sqrt(2)) for x in _X])) / 2,
     "tanh": _X * (1 + np.tanh(math.sqrt(2 / math.pi) * (_X + 0.044715 * _X**3))) / 2,

@@ -1,20 +1,20 @@
 """Write a Pad with a stored number as one with zeros, between a Sub and an Add of that number.
 
-Every grid holds zero, where the input's may not hold the number. An infinite one stays, since it
-stands for the end of any grid.
+Every grid holds zero, where the input's may not hold the number. A huge or infinite one stays,
+since it stands for the end of any grid, and taking it off would cost the input its digits.
 """
-
-import math
 
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import input_at, is_float32, is_op, operand, scalar_of
+
+_HUGE = 1e4
 
 
 class PadWithZeros(Pass):
     def edit(self, editor: Editor) -> None:
         for node in (node for node in editor.nodes() if is_op(node, "Pad")):
             number = scalar_of(fill := input_at(node, 2))
-            if fill and is_float32(fill) and number and math.isfinite(number):
+            if fill and is_float32(fill) and number and abs(number) < _HUGE:
                 source = operand(node, 0)
                 shifted = editor.before(node, "Sub", [source, fill], f"{node.name}/shifted")
                 editor.set_input(node, 0, shifted)

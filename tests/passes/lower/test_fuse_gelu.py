@@ -40,3 +40,8 @@ def test_a_step_that_others_read_stays():
 @pytest.mark.parametrize("change", [{"opset": 19}, {"root": 1.5}, {"half": 0.51}], ids=str)
 def test_leaves_another_curve_and_an_older_opset(change):
     check_untouched(FuseGelu(), graph(f"{ERF} p = Mul(x, s) y = Mul(p, half)", **change))
+
+
+def test_a_far_ceiling_behind_it_stays():
+    model = graph(f"{ERF} p = Mul(x, s) g = Mul(p, half) y = Clip(g, , top)", top=65504.0)
+    check(FuseGelu(), model, "Gelu Clip")

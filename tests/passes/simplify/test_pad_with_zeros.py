@@ -13,6 +13,6 @@ def test_the_number_is_taken_off_and_added_back():
     check(PadWithZeros(), pad(-2.0), "Sub Pad Add")
 
 
-@pytest.mark.parametrize("fill", [0.0, -np.inf])
-def test_zero_and_infinity_stay(fill):
+@pytest.mark.parametrize("fill", [0.0, -np.inf, -1e9, np.finfo(np.float32).min])
+def test_zero_and_what_would_swamp_the_input_stay(fill):
     check_untouched(PadWithZeros(), pad(fill))
