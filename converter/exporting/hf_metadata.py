@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 
 from onnxq.data.inputs import FEATURES_KEY, MAX_LENGTH_KEY, TOKENIZER_KEY, VOCABULARY_KEY
-from onnxq.data.tokenizer import TOKENIZER_FILE
+from onnxq.data.tokenizer import TOKENIZER_FILE, finder_of
 from onnxq.exporting.framework import explained_as, unlogged
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.record_key import TASK_KEY
@@ -26,6 +26,9 @@ _TASK_BY_HEAD = {
     "SemanticSegmentation": "segmentation",
 }
 _EMBEDDINGS = {"last_hidden_state", "pooler_output", "image_embeds", "text_embeds"}
+_NO_LIMIT = 2**31
+# Case, accents, other scripts, digits and spaces are what a tokenizer's settings change.
+_SAMPLE = (" Café NAÏVE, don't  stop: 東京 ﬁ① 2048!\n\tNext line.  \n", "a second Text")
 
 
 def task_entry(module: Any, outputs: Collection[str]) -> dict[str, str]:
@@ -63,7 +66,7 @@ def load_tokenizer(name: str) -> Any:
 
 
 def tokenizer_entries(name: str, config: Any) -> dict[str, str]:
-    """Name a hub's tokenizer. Store any other whole, so that the model can be moved."""
+    """Name a hub's tokenizer if that is exact. Store any other whole, so the model can be moved."""
     try:
         with (
             explained_as(f"{name} has no tokenizer to store", "Text needs --tokenizer."),
@@ -71,17 +74,30 @@ def tokenizer_entries(name: str, config: Any) -> dict[str, str]:
         ):
             tokenizer = load_tokenizer(name)
             backend = tokenizer.backend_tokenizer
-            is_named = not Path(name).is_dir() and transformers.utils.cached_file(
-                name, TOKENIZER_FILE, _raise_exceptions_for_missing_entries=False
-            )
+            is_named = not Path(name).is_dir() and _is_published_as_is(name, tokenizer)
     except OnnxqError as error:
         logger.info("%s", error)
         return {}
     if tokenizer.pad_token is not None:
         backend.enable_padding(pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token)
-    backend.no_truncation()
+    limit = int(min(tokenizer.model_max_length, _NO_LIMIT))
+    backend.enable_truncation(limit, direction=tokenizer.truncation_side)
     entries = {TOKENIZER_KEY: name if is_named else backend.to_str()}
     if (positions := getattr(config.get_text_config(), "max_position_embeddings", None) or 0) > 0:
         # RoBERTa's table has two rows that no token may take, which only its tokenizer tells.
         entries[MAX_LENGTH_KEY] = str(int(min(positions, tokenizer.model_max_length)))
     return entries
+
+
+def _is_published_as_is(name: str, tokenizer: Any) -> bool:
+    """transformers builds a tokenizer anew from its settings, which may overrule the file."""
+    try:
+        file = finder_of(name)(TOKENIZER_FILE)
+    except OnnxqError:
+        return False
+    if file is None:
+        return False
+    published = type(tokenizer.backend_tokenizer).from_file(str(file))
+    published.no_padding()
+    texts = (_SAMPLE[:1], _SAMPLE[1:], _SAMPLE)
+    return all(published.encode(*x).ids == tokenizer(*x).input_ids for x in texts)

@@ -204,6 +204,27 @@ def test_hf_text_model_carries_its_tokenizer_and_no_path(torch, tmp_path):
     assert onnxq.eval(result.model, data=tmp_path / "a.txt", batch_size=2).samples == 2
 
 
+@pytest.mark.parametrize("is_overruled", [False, True])
+def test_hf_tokenizer_is_named_only_if_its_file_is_exact(
+    torch, tmp_path, monkeypatch, is_overruled
+):
+    import tokenizers
+    import transformers
+
+    from onnxq.exporting import hf_metadata
+
+    words = {x: n for n, x in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "text"])}
+    transformers.BertTokenizer(words).save_pretrained(tmp_path)
+    own = transformers.BertTokenizer(words, do_lower_case=not is_overruled, truncation_side="left")
+    monkeypatch.setattr(hf_metadata, "load_tokenizer", lambda _: own)
+    monkeypatch.setattr(hf_metadata, "finder_of", lambda _: tmp_path.joinpath)
+    entry = hf_metadata.tokenizer_entries("a/b", transformers.BertConfig())["onnxq.tokenizer"]
+    assert (entry == "a/b") != is_overruled
+    if is_overruled:
+        stored = tokenizers.Tokenizer.from_str(entry)
+        assert (stored.encode("Text").ids, stored.truncation["direction"]) == ([2, 1, 3], "left")
+
+
 def test_hf_ctc_model_carries_its_features_and_its_vocabulary(torch, tmp_path):
     import transformers
     from fixtures.sound import saved
