@@ -55,9 +55,10 @@ def batch(
         force=force,
     )
     workspace = _workspace_for(file, config.work_dir)
-    listed = expand(read_entries(file, set), workspace)
+    entries = read_entries(file, set)
     if config.force:
-        listed = [replace(job, settings=job.settings | {"force": True}) for job in listed]
+        entries = [replace(entry, table=entry.table | {"force": [True]}) for entry in entries]
+    listed = expand(entries, workspace)
     table = next(iter(config.files("written")), None)
     checks.check_files(listed, workspace, located(file), table)
     checks.check_evaluations(listed, workspace)

@@ -25,6 +25,8 @@ class Step:
     name: str
     """With the kind, it names the step's record."""
     options: dict[str, Any]
+    evaluation: dict[str, Any] | None = None
+    """Of a conversion, the options of the step that evaluates it."""
 
     @property
     def files_written(self) -> list[str]:
@@ -64,12 +66,13 @@ class Job:
             name = f"{_safe(stem_of(self.origin))}-{digest_of(options)}"
             model = f"{exports}/{name}{'' if options.get('cache') else '.onnx'}"
             steps.append(Step("export", name, options | {"output": model}))
-        steps.append(Step("convert", self.name, {"model": model, **self._picked(*keys.CONVERT)}))
-        if "eval_data" in self.settings:
-            options = {"model": model, "converted": self.output, "data": self.settings["eval_data"]}
-            options |= self._picked("eval_samples", *ScoringConfig.options().keys() - {"data"})
-            steps.append(Step("evaluate", self.name, options))
-        return steps
+        conversion = {"model": model, **self._picked(*keys.CONVERT)}
+        if "eval_data" not in self.settings:
+            return [*steps, Step("convert", self.name, conversion)]
+        options = {"model": model, "converted": self.output, "data": self.settings["eval_data"]}
+        options |= self._picked("eval_samples", *ScoringConfig.options().keys() - {"data"})
+        steps.append(Step("convert", self.name, conversion, options))
+        return [*steps, Step("evaluate", self.name, options)]
 
     def _picked(self, *names: str) -> dict[str, Any]:
         return {key: self.settings[key] for key in names if key in self.settings}

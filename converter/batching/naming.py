@@ -63,7 +63,8 @@ def with_file_names(jobs: Sequence[Job], workspace: Workspace) -> list[Job]:
             is_named = is_named_source(origin)
             one["output"] = name if is_named else str(stores.default_output(origin, name))
             # An output that was damaged since has lost its mark, but not its record.
-            if not workspace.record("convert", name_for(one["output"])).exists():
+            record = workspace.record("convert", name_for(one["output"]))
+            if not (one.get("force") or record.exists()):
                 place = workspace.place(one["output"])
                 check_unnamed(place, is_converted, "Move it, or give the job an output.")
     return [Job(job.where, one) for job, one in zip(jobs, settings, strict=True)]

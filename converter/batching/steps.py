@@ -1,7 +1,9 @@
 """A job's steps as calls of the API."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import fields
+from contextlib import closing
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +18,18 @@ from onnxq.conversion.folders.run import convert_graphs, expect_result
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.result import BrokenError, Conversion
 from onnxq.exporting.export import export
+from onnxq.exporting.framework import unlogged
 from onnxq.io.data_files import SavedData
+from onnxq.io.ledger import Ledger, keeping_ledger
 from onnxq.io.manifest import files_in
 from onnxq.io.reads import note_read
+from onnxq.io.remote.transfers import Copies
 from onnxq.io.remote.urls import Location, located, shown
 
 Figures = dict[str, Any]
 
 _COLUMNS = {column.name for column in fields(JobResult)} - {"loss", "warnings"}
+_TRIAL_SAMPLES = 256
 
 
 def check_step(step: Step) -> None:
@@ -35,7 +41,11 @@ def check_step(step: Step) -> None:
 
 def do_step(step: Step) -> Figures:
     calls: dict[str, Callable[..., Figures]]
-    calls = {"export": _export, "convert": _convert, "evaluate": _evaluate}
+    calls = {
+        "export": _export,
+        "convert": partial(_convert, step.evaluation),
+        "evaluate": _evaluate,
+    }
     note_read(*(name for _, name in keys.paths_in(step.options, *keys.READ, *keys.CODE)))
     return calls[step.kind](**step.options)
 
@@ -53,16 +63,34 @@ def _export(source: str, output: str, **options: Any) -> Figures:
     return {}
 
 
-def _convert(model: str, output: str, **options: Any) -> Figures:
+def _convert(evaluation: dict[str, Any] | None, model: str, output: str, **options: Any) -> Figures:
     config = ConvertConfig.of(**options)
     expect_result(model, output, config)
     result = convert_graphs(model, config)
+    replaces = isinstance(place := located(output), Path) and place.exists()
+    if evaluation and replaces and not (config.force or result.is_broken):
+        _try_out(result, Path(output), evaluation)
     try:
         result.save(output)
     except BrokenError as error:
         figures = _columns_of(result) | {"output": shown(error.output)}
         raise BrokenJobError(str(error), figures) from error
     return _columns_of(result)
+
+
+def _try_out(result: Conversion, output: Path, evaluation: dict[str, Any]) -> None:
+    """A model that only `eval_data` shows to be broken must not replace an earlier one either."""
+    samples = min(evaluation.get("eval_samples", _TRIAL_SAMPLES), _TRIAL_SAMPLES)
+    with closing(Copies()) as copies:
+        result.save(trial := copies.folder / output.name)
+        options: dict[str, Any] = evaluation | {"converted": trial, "eval_samples": samples}
+        # What this reads and warns of belongs to the evaluation's record.
+        with keeping_ledger(Ledger()), unlogged():
+            figures = _evaluate(**options)
+    if figures["verdict"] == "broken":
+        own = {field.name for field in fields(result.evidence)} & figures.keys()
+        result.evidence = replace(result.evidence, **{key: figures[key] for key in own})
+        result.is_broken = True
 
 
 def _columns_of(result: Conversion) -> Figures:

@@ -16,7 +16,7 @@ import click
 from onnxq.cli import console, options
 from onnxq.io import logs
 from onnxq.io.atomic import expect_outputs, explained, write_whole
-from onnxq.io.identity import FileSet, placed
+from onnxq.io.identity import FileSet, is_within, placed, resolved
 from onnxq.io.remote.urls import Location, Url, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError
 
@@ -35,6 +35,7 @@ def with_log_file(command: click.Command) -> click.Command:
         # Of the processes that torchrun starts, only the first writes.
         is_silent = command.name == "finetune" and os.environ.get("RANK", "0") != "0"
         if (file := context.meta.get(_OPTION)) and not is_silent:
+            _refuse_inside(file, parameters.get("output"))
             context.obj.enter_context(_logging_to(file, [*_files_in(parameters)]))
         return run(**parameters)
 
@@ -47,6 +48,15 @@ def with_log_file(command: click.Command) -> click.Command:
         callback=lambda context, _, file: context.meta.update({_OPTION: file}),
         help="Also add all that is printed to this file, with the time of each line.",
     )(command)
+
+
+def _refuse_inside(file: Location, output: Location | None) -> None:
+    """Once it lay there, the folder would be refused to later runs too."""
+    log, folder = resolved(file), output and resolved(output)
+    if isinstance(log, Path) and isinstance(folder, Path) and is_within(log.parent, folder):
+        raise OnnxqError(
+            f"The output {output} is replaced whole, which would lose {file}. Log outside it."
+        )
 
 
 @contextmanager

@@ -16,8 +16,9 @@ from onnxq.conversion.accounting import WideWeights
 from onnxq.conversion.islands import FloatIsland
 from onnxq.conversion.verification.verify import Speed
 from onnxq.data.split import Origin
-from onnxq.io.atomic import check_output, check_unnamed
+from onnxq.io.atomic import check_output, check_unnamed, keep_private
 from onnxq.io.fingerprints import Unchanged
+from onnxq.io.identity import resolved
 from onnxq.io.ledger import current_ledger, keeping_ledger
 from onnxq.io.load import LoadedModel
 from onnxq.io.marks import is_converted
@@ -105,6 +106,7 @@ class Conversion:
         self.original_size_bytes = source.size_bytes
         self.graph, self._is_external = model, source.has_external_data
         self._ledger, self.source_data = current_ledger(), source_data
+        self._originals = [*map(resolved, source.files)]
 
     @cached_property
     def model(self) -> onnx.ModelProto:
@@ -150,7 +152,13 @@ class Conversion:
 
     def _write(self, path: Name, force: bool) -> None:
         check_output(path)
-        written = save_model(self.graph, path, external=self._is_external, source=self.source_data)
+        written = save_model(
+            self.graph,
+            path,
+            external=self._is_external,
+            source=self.source_data,
+            originals=self._originals,
+        )
         if written >= stored_bytes(self.graph):
             self.size_bytes = written
 
@@ -158,6 +166,8 @@ class Conversion:
         """Write the model as a part of a folder."""
         with self.source_data:
             self.size_bytes = write_model(self.graph, path, data)
+        for file in filter(None, (path, data)):
+            keep_private(file, self._originals)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `onnxq convert --json` prints."""

@@ -92,6 +92,10 @@ class TokenizerSource(File):
     def is_path(self, value: Any) -> bool:
         return super().is_path(value) and (not is_hub_id(value) or Path(value).exists())
 
+    def paths(self, value: Any) -> list[Any]:
+        """A folder is no input as a whole: it may be the model's, or hold the outputs."""
+        return [path for path in super().paths(value) if not Path(path).is_dir()]
+
     def moved(self, value: Any, move: Callable[[str], str]) -> Any:
         return move(value) if self.is_path(value) or Path(move(value)).exists() else value
 

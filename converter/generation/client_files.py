@@ -22,13 +22,14 @@ TOKENIZER_FILES = (
     *("chat_template.jinja", "chat_template.json"),
 )
 _MODULES_FILE, _MODULE_SETTINGS = "modules.json", "sentence_bert_config.json"
+_ALPHABET_FILE = "alphabet.json"
 CLIENT_FILES = (
     *(CONFIG_FILE, GENAI_FILE, "generation_config.json", *TOKENIZER_FILES),
     *("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"),
-    *("audio_processor_config.json", "alphabet.json"),
+    *("audio_processor_config.json", _ALPHABET_FILE),
     *(_MODULES_FILE, _MODULE_SETTINGS, "config_sentence_transformers.json"),
 )
-_CLIENT_FOLDERS = {"additional_chat_templates": "*.jinja", "language_model": "*"}
+_TEMPLATES = "additional_chat_templates"
 _MODULE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _MAX_BYTES = 2**24
 
@@ -38,7 +39,9 @@ def client_files(layout: Layout) -> dict[str, Path]:
     root = layout.root
     files = {name: file for name in CLIENT_FILES if isinstance(file := file_in(root, name), Path)}
     graphs = [graph.relative_to(root).as_posix() for graph in layout.graphs]
-    names = [*(f"{graph}.json" for graph in graphs), *_in_client_folders(root)]
+    names = [*(f"{graph}.json" for graph in graphs), *_listed(root, _TEMPLATES, "*.jinja")]
+    if _ALPHABET_FILE in files:  # A recognizer's n-gram model. Elsewhere it is a framework's.
+        names += _listed(root, "language_model", "*")
     if (root / GRAPHS_FOLDER) in layout.graphs[0].parents:
         names += (f"{GRAPHS_FOLDER}/{name}" for name in CLIENT_FILES)
     files |= _existing(root, names)
@@ -77,10 +80,9 @@ def _existing(root: Path, names: list[str]) -> dict[str, Path]:
     return {str(path): root / path for path in inside if is_there(root / path)}
 
 
-def _in_client_folders(root: Path) -> Iterator[str]:
-    for name, pattern in _CLIENT_FOLDERS.items():
-        note_read(root / name) if (root / name).is_dir() else note_absent(root / name)
-        yield from (f"{name}/{file.name}" for file in sorted((root / name).glob(pattern)))
+def _listed(root: Path, name: str, pattern: str) -> list[str]:
+    note_read(root / name) if (root / name).is_dir() else note_absent(root / name)
+    return [f"{name}/{file.name}" for file in sorted((root / name).glob(pattern))]
 
 
 def _named_in(file: Path) -> Iterator[str]:
@@ -92,22 +94,31 @@ def _named_in(file: Path) -> Iterator[str]:
         yield from (f"{file.name}{suffix}" for suffix in (".data", "_data"))
     elif file.name.endswith(("config.json", _MODULES_FILE)):
         # What a client cannot parse names nothing.
-        with suppress(OnnxqError, ValueError, RecursionError):
-            yield from _names_under(json.loads(read_bytes(file, "the settings", _MAX_BYTES)))
+        with suppress(OnnxqError, ValueError, RecursionError, TypeError, LookupError):
+            content = json.loads(read_bytes(file, "the settings", _MAX_BYTES))
+            if file.name == _MODULES_FILE:
+                yield from (name for module in content for name in _of_module(module))
+            elif file.name == GENAI_FILE:
+                yield from (x for key, x in _texts_in(content) if key.endswith("filename"))
+            else:
+                classes = (x for key, x in _texts_in(content) if key == "auto_map")
+                yield from (f"{name.rpartition('.')[0]}.py" for name in classes)
 
 
-def _names_under(value: Any, key: str = "") -> Iterator[str]:
+def _of_module(module: Any) -> list[str]:
+    """A module of sentence-transformers. The weights of its Transformer are the graph's."""
+    weights = () if str(module["type"]).endswith("Transformer") else _MODULE_WEIGHTS
+    names = (*CLIENT_FILES, *weights) if module["path"] else ()
+    return [f"{module['path']}/{name}" for name in names]
+
+
+def _texts_in(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each string with its key. All in an `auto_map` have that one."""
     if isinstance(value, list):
         for item in value:
-            yield from _names_under(item, key)
+            yield from _texts_in(item, key)
     elif isinstance(value, dict):
-        # A module of sentence-transformers. The weights of its Transformer are the graph's.
-        if value.get("path") and isinstance(kind := value.get("type"), str):
-            weights = () if kind.endswith("Transformer") else _MODULE_WEIGHTS
-            yield from (f"{value['path']}/{name}" for name in (*CLIENT_FILES, *weights))
         for name, item in value.items():
-            yield from _names_under(item, key if key == "auto_map" else name)
-    elif isinstance(value, str) and key == "auto_map":
-        yield f"{value.rpartition('.')[0]}.py"
-    elif isinstance(value, str) and key.endswith("filename"):
-        yield value
+            yield from _texts_in(item, key if key == "auto_map" else name)
+    elif isinstance(value, str):
+        yield key, value

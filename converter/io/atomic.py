@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -90,6 +90,13 @@ def publish(scratch: Path, path: Path, like: Path | None = None) -> None:
     scratch.replace(path)
 
 
+def keep_private(new: Path, originals: Iterable[Location]) -> None:
+    """Give group and others no right that they lack on any original."""
+    for original in (x for x in originals if isinstance(x, Path)):
+        with suppress(OSError):  # There may be no such file, and not every disk has modes.
+            new.chmod(stat.S_IMODE(new.stat().st_mode) & (original.stat().st_mode | stat.S_IRWXU))
+
+
 def keep_mode(new: Path, earlier: Path) -> None:
     # There may be no such file, and not every disk or user can set these.
     with suppress(OSError):
@@ -107,8 +114,8 @@ def replacing(path: Path) -> Iterator[Path]:
         publish(scratch, place)
 
 
-def write_whole(name: Name, content: bytes) -> None:
-    """Replace a path or URL with `content` in one step."""
+def write_whole(name: Name, content: bytes, originals: Iterable[Location] = ()) -> None:
+    """Replace a path or URL with `content` in one step. A new file is as private as `originals`."""
     if isinstance(path := located(name), Url):
         with explained(path), closing(Copies()) as staging:
             file = staging.folder / local_name(path)
@@ -117,3 +124,4 @@ def write_whole(name: Name, content: bytes) -> None:
         return
     with replacing(path) as scratch:
         scratch.write_bytes(content)
+        keep_private(scratch, originals)

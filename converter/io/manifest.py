@@ -58,7 +58,8 @@ def losses(folder: Path, command: Command, twin: Path | None) -> Iterator[str]:
         if name not in digests or (folder / name).is_symlink():
             yield f"{name}, which onnxq did not write"
         elif (known := digests[name]) and known != file_fingerprint(folder / name).digest:
-            yield f"{name}, which has changed since onnxq wrote it"
+            since = "onnxq wrote it" if manifest else "0.3.0 wrote it, there or in the original"
+            yield f"{name}, which has changed since {since}"
 
 
 def _read(file: Path) -> tuple[str, dict[str, str | None]] | None:
@@ -77,8 +78,9 @@ def _as_of_0_3(folder: Path, command: Command, twin: Path | None) -> dict[str, s
         found = (names for names in _EXPORTED if is_exported(folder / names[0]))
         graphs = [name for name in next(found, []) if not is_converted(folder / name)]
     else:
-        paths = twin.rglob("*.onnx") if twin else ()
-        names = (path.relative_to(twin or "").as_posix() for path in paths)
+        names = (
+            x for x in files_in(folder) if twin and x.endswith(".onnx") and (twin / x).exists()
+        )
         graphs = [name for name in names if is_converted(folder / name)]
     digests: dict[str, str | None] = {}
     for name in files_in(folder) if graphs else ():

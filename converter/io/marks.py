@@ -19,9 +19,9 @@ _MOST_FIELDS = 100_000
 _REMOTE_BLOCK_BYTES = 2**16
 # An export has the uint8 wrapper, our metadata, or the branch that keeps an encoder's cache.
 _EXPORT_MARKS = (b"pixels/to_float", b"onnxq.", b"past_key_values.0.encoder.key/empty")
-# How a model, a plan, a report and a table of results start.
+# How a model (its IR version, then any field up to the graph), a plan, a report and a table start.
 _OUTPUT_START = re.compile(
-    rb'\x08[\x01-\x1f][\x12:]|\{\s*"|(?i:<!doctype html)|(\xef..)?output,|\Z'
+    rb'\x08[\x01-\x1f][\x12\x1a"(2:]|\s*\{\s*"|(?i:<!doctype html)|(\xef..)?output,|\Z'
 )
 
 

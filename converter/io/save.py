@@ -1,18 +1,18 @@
 """Writing a model, with its weights inside it or in one file beside it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
-from onnxq.io.atomic import explained, publish, write_whole
+from onnxq.io.atomic import explained, keep_private, publish, write_whole
 from onnxq.io.data_files import SavedData, data_name, turn_at
 from onnxq.io.fingerprints import Unchanged, file_digest
 from onnxq.io.identity import placed
 from onnxq.io.remote.transfers import Copies, upload
-from onnxq.io.remote.urls import Name, Url, located
+from onnxq.io.remote.urls import Location, Name, Url, located
 from onnxq.io.scratch import scratch_in
 from onnxq.io.structure import nodes_and_graphs
 from onnxq.passes.core.errors import OnnxqError
@@ -32,11 +32,13 @@ def save_model(
     *,
     external: bool = False,
     source: Unchanged | None = None,
+    originals: Sequence[Location] = (),
 ) -> int:
     """Write `model` whole, or leave an earlier model at `name` and its data as they were.
 
     The earlier data is then removed, unless it is an input or another model's. `source`
-    guards the files that the weights are read from. Returns the model file's size.
+    guards the files that the weights are read from. New files are as private as `originals`.
+    Returns the model file's size.
     """
     source = source or Unchanged()
     if isinstance(path := located(name), Url):
@@ -46,11 +48,12 @@ def save_model(
             is_split = needs_data_file(model, external)
             proto = write_weights(model, scratch) if is_split else whole_proto(model)
         data = _name_data(proto, scratch, place) if is_split else None
+        keep_private(scratch, originals)
         content = proto.SerializeToString(deterministic=True)
         with turn_at(place):
             earlier = SavedData(place)
             with _data_first(scratch, data, place):
-                write_whole(path, content)
+                write_whole(path, content, originals)
     earlier.retire(but=data)
     return len(content)
 

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from stat import S_IMODE, S_IRWXU
 
-from onnxq.io.atomic import explained, keep_mode
+from onnxq.io.atomic import explained, keep_mode, keep_private
 from onnxq.io.identity import is_within, placed, resolved
 from onnxq.io.ledger import current_ledger
 from onnxq.io.manifest import MANIFEST, Command, files_in, losses, write_manifest
-from onnxq.io.remote.urls import Location, Name, Url, located, shown
+from onnxq.io.remote.urls import Name, Url, located, shown
 from onnxq.io.scratch import locked, scratch_in
 from onnxq.passes.core.errors import OnnxqError
 
@@ -110,13 +109,6 @@ class OutputFolder:
             if self.source:
                 keep_private(entry, [self.source / name])
             keep_mode(entry, self.path / name)
-
-
-def keep_private(new: Path, originals: Iterable[Location]) -> None:
-    """Give group and others no right that they lack on any original."""
-    for original in (x for x in originals if isinstance(x, Path)):
-        with suppress(OSError):  # There may be no such file, and not every disk has modes.
-            new.chmod(S_IMODE(new.stat().st_mode) & (original.stat().st_mode | S_IRWXU))
 
 
 def _flush(folder: Path) -> None:

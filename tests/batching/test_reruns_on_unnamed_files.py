@@ -76,6 +76,7 @@ def finished(tmp_path_factory):
         ("out/lm/config.json", {"lm"}),
         ("lm/README.md", set()),
         ("out/lm/README.md", set()),
+        ("words/model.fp16.onnx", set()),
         ("runs.txt", set()),
     ],
 )

@@ -69,3 +69,17 @@ def test_a_job_fails_unless_forced(folder):
     assert project.statuses(force=True) == {"o.onnx": "done"}
     assert project.statuses(force=True) == {"o.onnx": "cached"}
     assert project.statuses(dry_run=True) == {"o.onnx": "pending"}
+
+
+@pytest.mark.usefixtures("warm_start")
+@pytest.mark.parametrize(("model", "aside"), [("m/model.onnx", "o.broken.onnx"), ("m", "o.broken")])
+def test_a_job_that_is_broken_on_eval_data_keeps_the_earlier_result(folder, model, aside):
+    job, project = {"model": model, "output": "o", "eval_data": "x.npz"}, Project(folder)
+    for samples in (8, 9):
+        project.write(job | {"precision": "fp32", "samples": samples})
+        assert project.statuses() == {"o": "done"}
+    assert project.statuses() == {"o": "cached"}
+    project.write(job | {"precision": "int4_weight"})
+    [job] = onnxq.batch(project.file).failed
+    assert (job.verdict, job.output) == ("broken", str(folder / aside))
+    assert onnxq.compare(model, "o", data="x.npz").verdict == "good"

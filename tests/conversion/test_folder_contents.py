@@ -119,3 +119,38 @@ def test_force_never_costs_an_input(lm, tmp_path):
     with pytest.raises(onnxq.OnnxqError, match="overlaps the input"):
         converted(speech, data="t.csv", force=True)
     assert len([*files_in(tmp_path / "out")]) == 2
+
+
+def test_only_a_clients_own_settings_name_files(lm):
+    settings = {"train_filename": "train.txt", "resume": {"path": "run", "type": "local"}}
+    add(lm, {"config.json": json.loads((lm / "config.json").read_text()) | settings})
+    add(lm, dict.fromkeys(["train.txt", "run/model.safetensors", "language_model/lm.bin"], ""))
+    assert {*files_in(converted(lm))} == OWN
+    add(lm, {"alphabet.json": {}})
+    assert {*files_in(converted(lm))} == OWN | {"alphabet.json", "language_model/lm.bin"}
+
+
+def test_a_result_of_0_3_is_known_when_the_graphs_lie_behind_a_link(lm, tmp_path):
+    (tmp_path / "disk").mkdir()
+    for file in lm.glob("model.onnx*"):
+        file.rename(tmp_path / "disk" / file.name)
+    (lm / "onnx").symlink_to("../disk")
+    (converted(lm) / MANIFEST).unlink()
+    assert (converted(lm) / MANIFEST).exists()
+
+
+def test_the_tokenizers_folder_may_hold_the_output(lm, tmp_path):
+    (lm / "tokenizer.json").rename(tmp_path / "tokenizer.json")
+    assert {*files_in(converted(lm, tokenizer="."))} == OWN
+
+
+def test_a_log_in_the_output_folder_is_refused_before_it_is_made(lm, onnxq_cli):
+    done = onnxq_cli("convert", "lm", "-o", "out", "--log-file", "out/run.log", status=2)
+    assert "would lose" in done.stderr
+    assert not lm.with_name("out").exists()
+
+
+def test_a_private_file_converts_to_a_private_one(lm, tmp_path):
+    (lm / "model.onnx_data").chmod(0o600)
+    onnxq.convert(lm / "model.onnx", precision="fp16").save("m.onnx")
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.glob("m.onnx*")] == [0o600] * 2

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import shutil
 import sys
 
 import numpy as np
@@ -16,6 +17,7 @@ from PIL import Image
 
 import onnxq
 from onnxq.data.draw import Draw
+from onnxq.io.atomic import check_output
 
 pytestmark = pytest.mark.hub
 
@@ -413,6 +415,7 @@ def test_under_torchrun_each_process_takes_its_own_gpu(monkeypatch):
 
 def test_the_profile_is_a_chrome_trace(tmp_path):
     finetune(steps=2, profile=tmp_path / "trace.json")
+    check_output(shutil.copy(tmp_path / "trace.json", tmp_path / "any.name"))  # It is ours.
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert "aten::convolution_backward" in {event["name"] for event in events}
 

@@ -157,7 +157,11 @@ def test_a_file_that_no_option_names_is_safe_too(folder, monkeypatch, command, f
     assert (folder / file).read_bytes() == before
 
 
-def test_outputs_of_any_name_can_be_written_again(folder):
+@pytest.mark.parametrize("header", [{}, {"model_version": 2}, {"doc_string": "Mine"}])
+def test_outputs_of_any_name_can_be_written_again(folder, header):
+    model = onnx.load("m.onnx")
+    model.MergeFrom(onnx.ModelProto(**header))
+    onnx.save(model, "m.onnx")
     for _ in range(2):
         onnxq.convert("m.onnx", precision="fp16", save_plan="plan", html="report").save("model")
     assert onnxq.convert("m.onnx", plan="plan").plan.precision == "fp16"
@@ -179,5 +183,6 @@ def test_a_default_name_replaces_only_an_earlier_result(folder, monkeypatch, com
     shutil.copy("c.onnx", name)
     assert "is no earlier result" in CliRunner().invoke(cli, command.split()).output
     assert Path(name).read_bytes() == Path("c.onnx").read_bytes()
+    assert CliRunner().invoke(cli, [*command.split(), "--force"]).exit_code == 0
     Path(name).unlink()
     assert [CliRunner().invoke(cli, command.split()).exit_code for _ in range(2)] == [0, 0]

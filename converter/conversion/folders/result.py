@@ -12,10 +12,11 @@ from onnxq.conversion.result import BudgetOutcome, Conversion
 from onnxq.generation.client_files import left_behind
 from onnxq.generation.graphs import Graphs, prefixed
 from onnxq.generation.layout import CONFIG_FILE
+from onnxq.io.atomic import keep_private
 from onnxq.io.load import LoadedModel
 from onnxq.io.manifest import manifest_bytes
 from onnxq.io.remote.urls import Name
-from onnxq.io.whole_folder import OutputFolder, keep_private
+from onnxq.io.whole_folder import OutputFolder
 from onnxq.passes.core.plan import Plan
 
 
@@ -76,8 +77,6 @@ class FolderConversion(Conversion):
                 file = folder / self._names[graph]
                 data = file.with_name(self._data[graph]) if graph in self._data else None
                 part.write(file, data)
-                for written in filter(None, (file, data)):
-                    keep_private(written, graph.files)
         self.size_bytes = output.size_bytes
 
     def to_dict(self) -> dict[str, Any]:
