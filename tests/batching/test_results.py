@@ -106,7 +106,8 @@ def test_a_gate_without_its_figure_fails_but_an_exact_model_passes():
 
 def test_a_broken_model_fails_any_gate_and_a_drop_is_in_the_tasks_own_metric():
     broken = replace(FIGURES, verdict="broken", finding="0% of 9 boxes agree")
-    assert missed_gates({}, broken) is None
+    assert missed_gates({"force": True}, broken) is None
+    assert "is broken" in missed_gates({}, broken)
     assert "broken: 0% of 9 boxes" in missed_gates({"fail_under_sqnr": 1}, broken)
     detector = replace(BARE, map=30.0, original_map=33.0)
     assert "fell by 3.00" in missed_gates({"fail_over_drop": 2}, detector)
