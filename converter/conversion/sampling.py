@@ -90,10 +90,14 @@ class Sampler:
         count = self.calibration_count
         scored = count + (samples_wanted(budget) if budget else HELD_OUT_SAMPLES)
         (calibration, rest, spare), stream = self._read([count, scored, scored + TRIAL_SAMPLES])
+        drawn = len(calibration)
         calibration, held_out = self._hold_out(calibration, rest, budget)
         if has_trials and not self._is_replay:
             self._for_trials = lacking_for_trials(calibration, spare)
         calibration, spare = moved(calibration, spare, self._for_trials)
+        if len(calibration) < drawn:
+            kept = count_of(calibration)
+            logger.info("Only %d samples calibrate, which leaves some to score on.", kept)
         samples, folds = Samples(calibration, held_out, "held-out"), list[Spool[Batch]]()
         if budget:
             samples, folds = share_out(calibration, held_out, budget)
@@ -123,8 +127,7 @@ class Sampler:
         wanted = fewest_held_out(total) if budget else (share_of(total), 1)
         kept, rest = held_back(calibration, rest, *wanted)
         if len(kept) < len(calibration):
-            self._held_back = self._samples - (count := count_of(kept))
-            logger.info("Only %d samples calibrate, which leaves some to score on.", count)
+            self._held_back = self._samples - count_of(kept)
         return kept, rest
 
     def _read(self, stops: list[int]) -> tuple[list[Spool[Batch]], Spool[Batch] | None]:
