@@ -138,5 +138,5 @@ def _print_summary(report: dict[str, Any]) -> None:
     if "cached_steps" in check:
         tried += f", with {check['cached_steps']} cached steps"
     console.say(f"Check   against {check['against']} on {tried}: {closeness}")
-    if pixels and pixels["sqnr_db"] is not None:
-        console.say(f"Check   against its image processor: SQNR {pixels['sqnr_db']:.1f} dB")
+    if pixels and pixels["mismatch"] is not None:
+        console.say(f"Check   against its image processor: {pixels['mismatch']:.2f} levels apart")

@@ -20,7 +20,6 @@ from onnxq.exporting.normalization import WHITE
 from onnxq.exporting.pictures import RAMP_RISE, photo, photos, ramp
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.metrics import decibels
 
 Process = Callable[[Image.Image], Array]
 """Returns the processor's result as [height, width, channels], in levels from 0 to 255."""
@@ -76,8 +75,8 @@ class _Trial:
         return float(np.sqrt(np.mean((expected - expected.clip(low, high)) ** 2)))
 
 
-def find_resizing(process: Process, mode: str) -> tuple[Resizing, float | None, bool]:
-    """Return it, its SQNR on the worst picture, and whether all pictures come out at one size."""
+def find_resizing(process: Process, mode: str) -> tuple[Resizing, float | None]:
+    """Return it and its worst mismatch, which is None if pictures come out at several sizes."""
     trials = [_Trial(picture, process(picture)) for picture in photos(mode)]
     is_fixed = len({trial.canvas for trial in trials}) == 1
     # A model whose processor follows the image's shape has seen whole images, and no padding.
@@ -88,12 +87,8 @@ def find_resizing(process: Process, mode: str) -> tuple[Resizing, float | None, 
         rounded = _best_rounding(candidate, process, trials[0].canvas, mode)
         filters = (rounded.but(interpolation=x, antialias=y) for x, y in _FILTERS)
         resizing = _closest(filters, trials[:3])
-        if all(trial.mismatch(resizing) <= _MAX_MISMATCH for trial in trials):
-            signal, noise = max(
-                ((float(x.expected.var()), x.noise(resizing)) for x in trials),
-                key=lambda pair: pair[1] / pair[0],
-            )
-            return resizing, decibels(signal, noise), is_fixed
+        if (mismatch := max(trial.mismatch(resizing) for trial in trials)) <= _MAX_MISMATCH:
+            return resizing, mismatch if is_fixed else None
     raise OnnxqError("It resizes, crops or pads pictures in a way that no --fit does.")
 
 

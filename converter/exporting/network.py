@@ -42,8 +42,8 @@ class ImageConfig:
     resizing: Resizing = field(default_factory=Resizing)
     """To `size`."""
     bgr: bool = False
-    sqnr_db: float | None = None
-    """How close all of this comes to the source's processor, on the worst picture."""
+    mismatch: float | None = None
+    """How far all of this is from the source's processor on the worst picture, in levels."""
 
 
 @dataclass(frozen=True)

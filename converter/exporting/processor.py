@@ -42,7 +42,7 @@ def measure(processor: Processor, channels: int, request: Request) -> ImageConfi
         config = replace(config, normalization=colours.normalization, bgr=colours.bgr)
         if channels not in MODE_BY_CHANNELS:  # No image file has as many, so nothing is resized.
             return config
-        resizing, sqnr_db, is_fixed = find_resizing(
+        resizing, mismatch = find_resizing(
             lambda picture: colours.undone(probe.run(picture)), MODE_BY_CHANNELS[channels]
         )
     except OnnxqError as error:
@@ -53,13 +53,13 @@ def measure(processor: Processor, channels: int, request: Request) -> ImageConfi
                 "commands also take pixels that you have resized yourself, in an .npz."
             ) from error
         return config
-    if not is_fixed and not request.given & {"size", "fit"}:
+    if mismatch is None and not request.given & {"size", "fit"}:
         logger.warning(
             "The processor of %s gives each image a size of its own, but an export has one size, "
             "so images are stretched. Pass --size HEIGHT,WIDTH in the proportions of yours.",
             request.label,
         )
-    return replace(config, resizing=resizing, sqnr_db=sqnr_db if is_fixed else None)
+    return replace(config, resizing=resizing, mismatch=mismatch)
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,8 @@ class Pixels:
     antialias: bool
     padding: tuple[int, ...]
     """These six are as in `Resizing`."""
-    sqnr_db: float | None
-    """Against the source's processor. None where there is none, or the export departs from it."""
+    mismatch: float | None
+    """Levels from the source's processor. None if it has none, or the export departs from it."""
 
 
 def wrap(
@@ -77,9 +77,9 @@ def wrap(
     size = sizes["w"], sizes["h"]
     resizing = _scaled_to(size, own).with_fit(config.fit)
     is_own = (chosen, resizing, bgr) == (own.normalization, own.resizing, own.bgr)
-    sqnr_db = own.sqnr_db if is_own and request.size in (None, own.size) else None
+    mismatch = own.mismatch if is_own and request.size in (None, own.size) else None
     pixels = Pixels(
-        config.layout, chosen.mean, chosen.std, bgr=bgr, sqnr_db=sqnr_db, **dict(resizing)
+        config.layout, chosen.mean, chosen.std, bgr=bgr, mismatch=mismatch, **dict(resizing)
     )
     network.model.metadata_props.update(resizing.entries())
 

@@ -72,7 +72,7 @@ def test_the_resizing_is_found(name):
     config = measured(resize)
     assert config.resizing == expected
     assert (config.normalization.mean, config.normalization.std, config.bgr) == (MEAN, STD, False)
-    assert config.sqnr_db > 30
+    assert config.mismatch < 0.5
 
 
 def test_bgr_has_its_figures_in_the_order_of_the_network():
@@ -93,7 +93,7 @@ def test_bands_that_no_image_file_has_get_only_their_figures():
 
 def test_a_size_that_follows_the_picture_is_stretched_and_said_to_be(caplog):
     config = measured(lambda x: ImageOps.cover(x, (64, 64)))
-    assert (config.size, config.resizing.fit, config.sqnr_db) == (Size(64, 64, 3), "stretch", None)
+    assert (config.size, config.resizing.fit, config.mismatch) == (Size(64, 64, 3), "stretch", None)
     assert "a size of its own" in caplog.text
 
 
@@ -112,7 +112,7 @@ def test_other_geometry_is_refused_unless_a_fit_is_given(resize):
     with pytest.raises(OnnxqError, match=r"no --fit does.*Pass --fit to say"):
         measured(resize)
     config = measured(resize, given=["fit"])
-    assert (config.normalization.std, config.sqnr_db) == (STD, None)
+    assert (config.normalization.std, config.mismatch) == (STD, None)
 
 
 @pytest.mark.parametrize(

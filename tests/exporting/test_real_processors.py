@@ -88,7 +88,7 @@ def test_flags_win_and_the_rest_is_still_measured(tmp_path, photos):
     pixels = onnxq.export(f"hf:{tmp_path}", mean=0, fit="crop").pixels
     assert pixels.std == pytest.approx([58.395] * 3)
     assert (pixels.mean, pixels.fit, pixels.interpolation) == ((0, 0, 0), "crop", "bilinear")
-    assert pixels.sqnr_db is None
+    assert pixels.mismatch is None
 
 
 def test_an_oblong_size_takes_photos_of_both_orientations(tmp_path, photos):
