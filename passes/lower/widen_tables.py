@@ -1,7 +1,8 @@
 """Dequantize all but one of the int8 tables of each width whole, which a runtime does as it loads.
 
 WebGPU leaves a look-up in bytes to the CPU, and its older backend overwrites one such result with
-the next of the same shape. The largest table stays narrow in memory too.
+the next of the same shape. The largest table stays narrow in memory too. Its scales are looked up on
+the GPU by int32 indices, which cannot overwrite another input's int64 ones.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,17 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import has_type, inputs_of, is_constant, is_op, operand, shape_of
+from onnxq.passes.core.graph import (
+    has_type,
+    inputs_of,
+    is_constant,
+    is_op,
+    maker_of,
+    operand,
+    shape_of,
+)
+
+_T = ir.DataType
 
 
 class _Lookup(NamedTuple):
@@ -26,6 +37,10 @@ class WidenTables(Pass):
         widened: dict[tuple[ir.Value, ir.Value], ir.Value] = {}
         for node, (table, scales, indices) in lookups.items():
             if table is largest[shape_of(table)[1:]]:
+                if has_type(indices, _T.INT64):
+                    reader, wish = maker_of(operand(node, 1)), f"{indices.name}/int32"
+                    narrow = editor.before(reader, "Cast", [indices], wish, _T.INT32, to=_T.INT32)
+                    editor.set_input(reader, 1, narrow)
                 continue
             if (table, scales) not in widened:
                 assert table.graph is not None
@@ -44,7 +59,7 @@ def _lookup(node: ir.Node) -> _Lookup | None:
         return None
     (table, indices), (scales, same) = inputs_of(rows), inputs_of(factors)
     is_plain = (
-        has_type(table, ir.DataType.INT8)
+        has_type(table, _T.INT8)
         and indices is same
         and is_constant(table)
         and is_constant(scales)

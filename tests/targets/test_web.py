@@ -312,12 +312,16 @@ def test_inspect_foresees_what_one_build_fails_on(gpu_pages, nodes, weights, bui
 
 
 def three_tables():
-    text = """g (int64[1,T] ids) => (float[1,T,64] y) {
-        a = Gather(words, ids) b = Gather(kinds, ids) c = Gather(places, ids) s = Add(a, b)
+    """The embeddings of BERT, as PyTorch exports them."""
+    text = """g (int64[1,T] ids, int64[1,T] parts) => (float[1,T,64] y) {
+        length = Shape<start=1>(parts) positions = Slice(counting, start, length)
+        a = Gather(words, ids) b = Gather(kinds, parts) c = Gather(places, positions) s = Add(a, b)
         t = Add(s, c) n = LayerNormalization(t, gain) y = MatMul(n, w)
     }"""
     tables = dict.fromkeys(("kinds", "places"), (1024, 64))
-    return parsed(text, words=(1100, 64), gain=(64,), w=(64, 64), **tables), transformer()[1]
+    tables |= {"words": (1100, 64), "counting": np.arange(16), "start": np.array([0])}
+    feeds = [feed | {"parts": feed["ids"] % 2} for feed in transformer()[1]]
+    return parsed(text, gain=(64,), w=(64, 64), **tables), feeds
 
 
 def web_status(model):

@@ -49,7 +49,7 @@ def test_only_the_largest_table_of_a_width_stays_narrow():
     )
     text = f"(int64[3] ids) => (y) {{{' '.join(lookups)} y = Add(mlong, mshort)}}"
     model = build(text, long=POINTS, short=POINTS[1:], long_scales=(6, 1), short_scales=(5, 1))
-    check(WidenTables(), model, "Cast Mul Gather Cast Gather Mul Gather Add")
+    check(WidenTables(), model, "Cast Mul Gather Cast Cast Gather Mul Gather Add")
 
 
 def test_a_layer_norm_gets_a_bias():
