@@ -3,7 +3,7 @@
 import os
 import re
 from importlib import import_module
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import onnx
@@ -13,6 +13,7 @@ from onnxq.exporting.framework import explained_as
 from onnxq.exporting.network import Network, Request
 from onnxq.exporting.result import FolderResult
 from onnxq.io.load import ModelSource
+from onnxq.io.reads import note_read
 from onnxq.io.remote.trust import refuse_remote_code
 from onnxq.io.remote.urls import Url, located, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
@@ -53,6 +54,8 @@ def load_folder(source: ModelSource, request: Request) -> FolderResult:
             "hf:ID or hf:FOLDER, or leave --cache out."
         )
     _check_checkpoint(request)
+    if (saved := Path(name).expanduser()).is_dir():
+        note_read(saved)  # Importing torch takes long, and an output inside is refused at once.
     result: FolderResult = _load_with_torch("generative.from_hf", name, request)
     return result
 

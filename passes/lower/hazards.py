@@ -144,9 +144,14 @@ def _rounded_weight(node: ir.Node) -> Fault | None:
     is_between = _is_quantized_next(node, "Clip", "Relu") and _dequantizer(operand(node, 0))
     if not (is_between and is_op(node, *_BIASED_OPS) and layer.weight and is_float32(layer.weight)):
         return None
-    peaks = np.abs(layer.as_matrix(array_of(layer.weight))).max(-1, initial=0)
+    matrix = layer.as_matrix(array_of(layer.weight))
+    peaks = np.abs(matrix).max(-1, initial=0)
     if np.median(peaks) < _COARSE * peaks.max(initial=0):
         return Fault("quantizes a float weight between Q/DQ, with one scale for unlike channels")
+    # Two neighbours from one outer quarter of int8 overflow the 16 bits that they are summed in.
+    low, high = matrix.min(initial=0), matrix.max(initial=0)
+    if matrix.size and abs(np.median(matrix) - (low + high) / 2) > (high - low) / 4:
+        return Fault("quantizes a lopsided float weight between Q/DQ, which overflows without VNNI")
     return None
 
 

@@ -1,8 +1,8 @@
 """Dequantize all but one of the int8 tables of each width whole, which a runtime does as it loads.
 
 WebGPU leaves a look-up in bytes to the CPU, and its older backend overwrites one such result with
-the next of the same shape. The largest table stays narrow in memory too. Its scales are looked up on
-the GPU by int32 indices, which cannot overwrite another input's int64 ones.
+the next of the same shape. The largest table stays narrow in memory too. Its scales are looked up
+on the GPU by int32 indices, which cannot overwrite another input's int64 ones.
 """
 
 from typing import NamedTuple

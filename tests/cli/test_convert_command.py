@@ -105,7 +105,7 @@ def test_help_has_examples_and_loads_nothing_heavy(command):
     ("flags", "message"),
     [
         (["-o", "new/"], "is a folder"),
-        (["-o", "cat.jpg"], "would replace an image"),
+        (["-o", "cat.jpg"], "would replace a file that onnxq did not write"),
         (["-o", "same", "--save-plan", "same"], "Two outputs"),
     ],
 )

@@ -200,7 +200,7 @@ def test_failure_changes_no_file(onnxq_cli, source, tmp_path):
     (tmp_path / "origin.onnx").write_bytes(b"earlier")
     (tmp_path / "cut.onnx").write_bytes(source.read_bytes()[:40])
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert "cut.onnx" in onnxq_cli("export", "cut.onnx", status=2).stderr
+    assert "cut.onnx" in onnxq_cli("export", "cut.onnx", "-o", "origin.onnx", status=2).stderr
     assert "also an input" in onnxq_cli("export", source, "-o", source, status=2).stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 

@@ -87,7 +87,10 @@ CASES = {
     "bias of a product": (WRONG, before_quantizing(layer(PRODUCT, "matrix"), shape="2,3,4")),
     "bias, any batch": (RUNS, before_quantizing(layer(PRODUCT, "matrix"), shape="N,3,4")),
     "unlike channels": (WRONG, before_quantizing(FLOAT_CONV, UINT8, k=UNLIKE)),
-    "like channels": (RUNS, before_quantizing(FLOAT_CONV, UINT8, k=UNLIKE > 0)),
+    "like channels": (
+        RUNS,
+        before_quantizing(FLOAT_CONV, UINT8, k=np.diag([1, -1] * 2)[..., None, None]),
+    ),
     "int8, moved": (FAILS, graph(rounded("x", "d") + "y = Transpose(d)", INT8)),
     "int8, moved, opset 19": (RUNS, graph(rounded("x", "d") + "y = Transpose(d)", INT8, opset=19)),
     "int8, merged": (FAILS, graph(layer(PRODUCT, "matrix", "s") + " y = Neg(h)", INT8, "2,3,4")),
@@ -120,6 +123,12 @@ def test_inspect_foresees_the_outcome_and_a_guard_mends_it(name):
     assert (outcome(model, model), status(model)) == (expected, expected)
     GuardFusions()(guarded := model.clone())
     assert (outcome(guarded, model), status(guarded)) == (RUNS, RUNS)
+
+
+def test_a_weight_that_some_cpus_overflow_on_is_called_wrong_and_guarded():
+    model = before_quantizing(FLOAT_CONV, UINT8, k=UNLIKE > 0)
+    GuardFusions()(guarded := model.clone())
+    assert (status(model), outcome(guarded, model), status(guarded)) == (WRONG, RUNS, RUNS)
 
 
 @pytest.mark.parametrize(("order", "expected"), [("1,0,2", FAILS), ("2,1,0", RUNS)])

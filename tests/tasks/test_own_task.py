@@ -70,13 +70,14 @@ def test_configs_and_jobs_find_it_beside_them_and_notice_a_change(onnxq_cli, tmp
         == "signs"
     )
 
-    def job():
-        [found] = json.loads(onnxq_cli("batch", "sub/jobs.toml", "--json").stdout)["jobs"]
+    def job(status=0):
+        done = onnxq_cli("batch", "sub/jobs.toml", "--json", status=status)
+        [found] = json.loads(done.stdout)["jobs"]
         return found["task"], found["verdict"], found["status"]
 
     assert job() == ("signs", "good", "done")
     (folder / "signs.py").write_text("def agree(expected, actual): return False")
-    assert job() == ("signs", "broken", "done")
+    assert job(status=1) == ("signs", "broken", "failed")
 
 
 def test_it_is_never_taken_from_a_url():
