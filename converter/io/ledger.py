@@ -23,6 +23,7 @@ class Ledger:
         self._folders: list[Path] = []
         self._listings: list[tuple[Path, Sequence[Location]]] = []
         self._outputs: list[Name] = []
+        self.output_folders: list[Name] = []
 
     def read(self, name: Name) -> None:
         if (place := located(name)) not in self._seen:
@@ -41,6 +42,8 @@ class Ledger:
         self.inputs.update(places := [*map(resolved, names)])
         self._folders += (x for x in places if isinstance(x, Path) and os.path.isdir(x))  # noqa: PTH112
         self.add_listing(places)
+        for output in self.output_folders:
+            self.refuse_inside_inputs(output)
 
     def add_listing(self, files: Sequence[Location]) -> None:
         self._listings.append(listing := (Path.cwd(), files))

@@ -54,6 +54,7 @@ class OutputFolder:
                 )
         self._check()
         current_ledger().expect(self.name)
+        current_ledger().output_folders.append(self.name)
 
     @contextmanager
     def replacing(self) -> Iterator[Path]:
