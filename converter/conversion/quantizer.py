@@ -54,7 +54,8 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import all_values, name_of, nodes_by_name
 from onnxq.passes.core.metadata import Rescaling, read_record
-from onnxq.passes.core.plan import FittedWeight, Plan, WeightPlan
+from onnxq.passes.core.plan import Plan, WeightPlan
+from onnxq.passes.core.quantization import FittedWeight
 from onnxq.passes.core.weights import shared_weights
 from onnxq.runtime.exposed import with_layers_of
 from onnxq.runtime.named import Named

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import name_of
-from onnxq.passes.core.plan import FittedWeight
+from onnxq.passes.core.quantization import FittedWeight
 from onnxq.passes.core.weights import constants_of
 
 Narrow = FittedWeight | ir.DataType

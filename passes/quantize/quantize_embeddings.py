@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import Array, array_of, is_float32, name_of, operand, shape_of
-from onnxq.passes.core.plan import FittedWeight
+from onnxq.passes.core.quantization import FittedWeight
 
 _GRID = FORMATS["int8"]
 _BYTE = _GRID.onnx_type

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.layers import Layer, layers_of
-from onnxq.passes.core.plan import FittedWeight
+from onnxq.passes.core.quantization import FittedWeight
 
 
 class QuantizeWeights(Pass):

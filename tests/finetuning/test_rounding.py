@@ -5,7 +5,7 @@ import pytest
 from fixtures.passes import build, run
 
 from onnxq.passes.core.formats import FORMATS
-from onnxq.passes.core.plan import FittedWeight
+from onnxq.passes.core.quantization import FittedWeight
 
 pytestmark = pytest.mark.hub
 torch = pytest.importorskip("torch")

@@ -9,8 +9,9 @@ from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, NumberFormat, casts_int4
 from onnxq.passes.core.graph import Array, array_of, name_of, nodes_by_name, operand
 from onnxq.passes.core.layers import layers_of
-from onnxq.passes.core.plan import FittedWeight, Plan
+from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.passes.core.quantization import FittedWeight
 from onnxq.passes.core.weights import Ties, constants_of, final_reads
 from onnxq.passes.quantize.narrow_constants import Narrow
 

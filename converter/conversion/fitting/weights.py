@@ -20,8 +20,9 @@ from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import Array, array_of, is_op, name_of
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.operands import BIASED_OPS
-from onnxq.passes.core.plan import FittedWeight, Plan
+from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.passes.core.quantization import FittedWeight
 from onnxq.passes.core.weights import Tie, Ties
 from onnxq.passes.quantize.narrow_constants import Narrow
 from onnxq.runtime.cores import workers

@@ -12,7 +12,7 @@ from onnxq.finetuning.running.library import Tensor
 from onnxq.passes.core.formats import NumberFormat
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import Layer
-from onnxq.passes.core.plan import FittedWeight
+from onnxq.passes.core.quantization import FittedWeight
 
 _FLOAT8_TYPES = {
     "e4m3fn": torch.float8_e4m3fn,

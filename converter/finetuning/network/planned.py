@@ -31,7 +31,8 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.operands import read_format, rounded_operands
-from onnxq.passes.core.plan import FittedWeight, Plan
+from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.quantization import FittedWeight
 from onnxq.passes.quantize.quantize_activations import rounded_reads
 from onnxq.passes.quantize.quantize_embeddings import round_table
 

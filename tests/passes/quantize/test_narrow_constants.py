@@ -3,7 +3,7 @@ import onnx_ir as ir
 import pytest
 from fixtures.passes import branch, build, check, check_untouched
 
-from onnxq.passes.core.plan import FittedWeight
+from onnxq.passes.core.quantization import FittedWeight
 from onnxq.passes.quantize.narrow_constants import NarrowConstants
 
 POINTS = np.arange(-6, 6, dtype=np.int8).reshape(3, 4)

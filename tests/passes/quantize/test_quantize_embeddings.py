@@ -3,7 +3,7 @@ import pytest
 from fixtures.passes import branch, build, check, check_untouched, run
 
 from onnxq.passes.core.formats import FORMATS
-from onnxq.passes.core.plan import FittedWeight
+from onnxq.passes.core.quantization import FittedWeight
 from onnxq.passes.quantize.quantize_embeddings import QuantizeEmbeddings
 
 LOOK_UP = "Gather Cast Gather Mul"
