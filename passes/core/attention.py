@@ -1,12 +1,15 @@
-"""Finding scaled dot-product attention that is spelled out in float32."""
+"""Finding attention that is decomposed into a Softmax and the products on either side of it."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from onnxq.passes.core.graph import (
+    MOVING_OPS,
     inputs_of,
+    is_constant,
     is_float32,
     is_op,
     operand,
@@ -14,16 +17,21 @@ from onnxq.passes.core.graph import (
     scalar_of,
     sole_consumer,
 )
+from onnxq.passes.core.masks import DEEP_MASK
 from onnxq.passes.core.pointwise import number_of
 
-# Adding this to a score gives the same as writing it in the score's place.
-_LEAST_FILL = -1e9
 HEADS_FIRST = [0, 2, 1, 3]
+# What scales, caps, masks, moves or quantizes the scores between a product and the Softmax.
+SCORE_OPS = (
+    *("Add", "Cast", "Div", "Mul", "Sub", "Sum", "Tanh", "QuantizeLinear", "DequantizeLinear"),
+    *MOVING_OPS,
+)
+_REACH = 8
 
 
 @dataclass(frozen=True)
 class Attention:
-    """Its tensors have the axes batch, head, token and channel."""
+    """The scaled dot-product form, in float32. Its axes are batch, head, token and channel."""
 
     scoring: ir.Node
     mixing: ir.Node
@@ -41,9 +49,19 @@ class Attention:
         return operand(self.mixing, 1)
 
 
+def products_around(softmax: ir.Node) -> tuple[list[ir.Node], list[ir.Node]]:
+    """Return the products of two computed tensors before a Softmax, and after it, nearest first."""
+    return _products(softmax, ir.Node.predecessors), _products(softmax, ir.Node.successors)
+
+
+def attention_products(model: ir.Model) -> set[ir.Node]:
+    """Return the products around every Softmax, whatever form the attention has."""
+    return {node for x in _softmaxes(model) for side in products_around(x) for node in side}
+
+
 def attentions_of(model: ir.Model) -> list[Attention]:
-    softmaxes = (node for node in model.graph.all_nodes() if is_op(node, "Softmax"))
-    return [found for node in softmaxes if (found := _around(node))]
+    """Return those that the Attention operator can compute."""
+    return [found for node in _softmaxes(model) if (found := _scaled_dot_product(node))]
 
 
 def swaps_heads(node: ir.Node | None) -> bool:
@@ -51,9 +69,23 @@ def swaps_heads(node: ir.Node | None) -> bool:
     return is_op(node, "Transpose") and [*node.attributes.get_ints("perm", ())] == HEADS_FIRST
 
 
-def _around(softmax: ir.Node) -> Attention | None:
+def _softmaxes(model: ir.Model) -> list[ir.Node]:
+    return [node for node in model.graph.all_nodes() if is_op(node, "Softmax")]
+
+
+def _products(start: ir.Node, neighbours: Callable[[ir.Node], Sequence[ir.Node]]) -> list[ir.Node]:
+    near, front = list[ir.Node](), [start]
+    for _ in range(_REACH):
+        near += (step := dict.fromkeys(x for node in front for x in neighbours(node)))
+        front = [node for node in step if is_op(node, *SCORE_OPS)]
+    products = (node for node in dict.fromkeys(near) if is_op(node, "MatMul", "Gemm"))
+    return [node for node in products if not any(map(is_constant, node.inputs[:2]))]
+
+
+def _scaled_dot_product(softmax: ir.Node) -> Attention | None:
+    scorings, mixings = products_around(softmax)
     scores, mixing = operand(softmax, 0), sole_consumer(softmax.outputs[0])
-    if not is_op(mixing, "MatMul") or mixing.inputs[0] is not softmax.outputs[0]:
+    if mixing not in mixings or mixing.inputs[0] is not softmax.outputs[0]:
         return None
     if not is_float32(scores) or softmax.attributes.get_int("axis", -1) not in (-1, 3):
         return None
@@ -61,9 +93,9 @@ def _around(softmax: ir.Node) -> Attention | None:
     sides = _sides_of(masking) if is_op(masking, "Add", "Where") else []
     for side in sides or [scores]:
         product, scale = _unscaled(side)
-        if not is_op(scoring := _private_maker(product), "MatMul"):
+        if (scoring := _private_maker(product)) not in scorings:
             continue
-        (query, first), (keys, second) = map(_unscaled, inputs_of(scoring))
+        (query, first), (keys, second) = map(_unscaled, inputs_of(scoring)[:2])
         transpose, scale = keys.producer(), scale * first * second
         is_plain = 0 < scale < math.inf and _line_up(query, keys, operand(mixing, 1))
         if is_plain and is_op(transpose, "Transpose") and "perm" in transpose.attributes:
@@ -80,7 +112,7 @@ def _sides_of(masking: ir.Node) -> list[ir.Value]:
     if is_op(masking, "Add"):
         return [first, second]
     pairs = ((first, second), (second, first))
-    return [side for side, fill in pairs if (scalar_of(fill) or 0) <= _LEAST_FILL]
+    return [side for side, fill in pairs if (scalar_of(fill) or 0) <= DEEP_MASK]
 
 
 def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:

@@ -133,6 +133,15 @@ class Editor:
         node.attributes.clear()
         node.attributes.update((attribute.name, attribute) for attribute in attributes)
 
+    def chain(
+        self, node: ir.Node, first: ir.Value, steps: Sequence[tuple[str, ir.Value]], wish: str
+    ) -> None:
+        """Make `node` the end of a chain, in which each step is an operator and its other input."""
+        for op_type, other in steps[:-1]:
+            first = self.before(node, op_type, [first, other], wish, node.outputs[0].dtype)
+        op_type, *others = steps[-1] if steps else ("Identity",)
+        self.change(node, op_type, [first, *others])
+
     def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
         if index >= len(node.inputs):
             node.resize_inputs(index + 1)

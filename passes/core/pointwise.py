@@ -1,4 +1,4 @@
-"""Functions of one tensor that are spelled out in several nodes, such as SiLU or Gelu."""
+"""Functions of one tensor that are decomposed into several nodes, such as SiLU or Gelu."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Write spelled-out attention as the Attention operator, with the nodes that part its heads.
+"""Write decomposed attention as the Attention operator, with the nodes that part its heads.
 
 The new node has the name of the second product. Does nothing below opset 23.
 """
@@ -19,11 +19,10 @@ from onnxq.passes.core.graph import (
     sole_consumer,
     stored_input,
 )
+from onnxq.passes.core.masks import LOWEST_MASK
 from onnxq.passes.core.metadata import lowered_forms
 
 ATTENTION_OPSET = 23
-# Where float32's lowest masks a whole row, ONNX Runtime would give zeros and Softmax the mean.
-_LOWEST_MASK = -1e30
 
 
 class FuseAttention(Pass):
@@ -76,7 +75,7 @@ class FuseAttention(Pass):
         if kind not in self._masks:
             is_whole, wish = list(mask.shape or ())[-2:] == sizes, f"{mask.name}/additive"
             zero, lowest = (
-                editor.constant(node, wish, np.array([x], np.float32)) for x in (0, _LOWEST_MASK)
+                editor.constant(node, wish, np.array([x], np.float32)) for x in (0, LOWEST_MASK)
             )
             rank = max(len(mask.shape or ()), 2)
             if is_op(masking, "Where"):

@@ -1,4 +1,4 @@
-"""Write a spelled-out Gelu as the operator, in whichever order its exporter multiplied.
+"""Write a decomposed Gelu as the operator, in whichever order its exporter multiplied.
 
 It is told by its curve. Does nothing below opset 20.
 """

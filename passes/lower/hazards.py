@@ -219,7 +219,7 @@ def _repacked_weight(product: ir.Node, model: ir.Model) -> Iterator[Hazard]:
 
 
 def _casts_in_norm(cast: ir.Node) -> bool:
-    """The runtime fuses a Cast at the start of a spelled-out norm, or within it."""
+    """The runtime fuses a Cast at the start of a decomposed norm, or within it."""
     source, result = operand(cast, 0), cast.outputs[0]
     if not (
         is_float(source) and is_float(result) and {source.dtype, result.dtype} & {*_HALF_TYPES}

@@ -16,15 +16,11 @@ class ReplaceSums(Pass):
     def edit(self, editor: Editor) -> None:
         for node in (node for node in editor.nodes() if is_op(node, "Sum")):
             total, *terms = (_parted(editor, node, value) for value in inputs_of(node))
-            for term in terms[:-1]:
-                wish = f"{node.outputs[0].name}/partial"
-                total = editor.before(node, "Add", [total, term], wish, total.dtype)
-            if terms:
-                editor.change(node, "Add", [total, terms[-1]])
-            elif total.dtype in _PARTING_TYPES:
-                editor.change(node, "LeakyRelu", [total], ir.AttrFloat32("alpha", 1.0))
+            if terms or total.dtype not in _PARTING_TYPES:
+                steps = [("Add", term) for term in terms]
+                editor.chain(node, total, steps, f"{node.outputs[0].name}/partial")
             else:
-                editor.change(node, "Identity", [total])
+                editor.change(node, "LeakyRelu", [total], ir.AttrFloat32("alpha", 1.0))
 
 
 def _parted(editor: Editor, reader: ir.Node, term: ir.Value) -> ir.Value:

@@ -20,9 +20,9 @@ from onnxq.passes.core.graph import (
     operand,
     reachable,
 )
+from onnxq.passes.core.masks import HALF_MASK_DEPTH, MASK_LEVEL
+from onnxq.passes.core.masks import MASK_DEPTH as MASK_DEPTH
 
-MASK_DEPTH = 1000
-_SHALLOWEST, _HALF_DEPTH = 10_000, 10_000
 _FLAG_OPS = ("Add", "Cast", "Neg", "Sub", *MOVING_OPS)
 _MASKING_OPS = ("Div", "Max", "Min", "Mul", "Softmax", *_FLAG_OPS)
 
@@ -46,10 +46,10 @@ class BoundMasks(Pass):
     def _is_deep(self, mask: Array) -> Array:
         if self._for_half:
             return np.asarray(np.isfinite(mask) & (np.abs(mask) > np.finfo(np.float16).max))
-        return np.asarray(np.abs(mask) >= _SHALLOWEST)
+        return np.asarray(np.abs(mask) >= -MASK_LEVEL)
 
     def _bounded(self, mask: Array) -> Array:
-        depth = _HALF_DEPTH if self._for_half else MASK_DEPTH
+        depth = HALF_MASK_DEPTH if self._for_half else MASK_DEPTH
         return np.where(self._is_deep(mask), np.copysign(depth, mask), mask)
 
 

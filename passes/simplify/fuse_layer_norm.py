@@ -1,4 +1,4 @@
-"""Write a spelled-out norm over the last axis as LayerNormalization, with its gain and bias.
+"""Write a decomposed norm over the last axis as LayerNormalization, with its gain and bias.
 
 Its squares and its variance span too much for integers. Does nothing below opset 17.
 """

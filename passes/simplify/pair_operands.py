@@ -23,9 +23,4 @@ def _chain(editor: Editor, node: ir.Node) -> None:
     if is_op(node, "Mean"):
         share = np.array(1 / len(node.inputs), np.float32)
         steps.append(("Mul", editor.constant(node, f"{node.name}/share", share)))
-    for op_type, other in steps[:-1]:
-        total = editor.before(node, op_type, [total, other], f"{node.name}/partial")
-    if steps:
-        editor.change(node, steps[-1][0], [total, steps[-1][1]])
-    else:
-        editor.change(node, "Identity", [total])
+    editor.chain(node, total, steps, f"{node.name}/partial")

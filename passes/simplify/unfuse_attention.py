@@ -21,10 +21,10 @@ from onnxq.passes.core.graph import (
     rank_of,
     shape_of,
 )
+from onnxq.passes.core.masks import DEEP_MASK
 
 _FIRST_OPSET_WITH_RANGE = 11
 _MASK, _PAST, _BIAS = 3, 4, 5
-_HIDDEN = -1e9
 
 
 class UnfuseAttention(Pass):
@@ -103,7 +103,7 @@ class _Writer:
             scores = self._op("Add", scores, self._op("Where", is_seen, 0.0, penalty))
         if attributes.get_int("unidirectional", 0):
             is_later = self._op("Greater", positions, self._op("Reshape", positions, [-1, 1]))
-            scores = self._op("Where", is_later, _HIDDEN, scores)
+            scores = self._op("Where", is_later, DEEP_MASK, scores)
         return scores
 
     def _op(

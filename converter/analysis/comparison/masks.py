@@ -6,8 +6,8 @@ The mask's huge values would pass for a strong signal, and hide the loss of ever
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.data.padding import HIDING_VALUE
 from onnxq.passes.core.graph import Array, is_op, sole_consumer
+from onnxq.passes.core.masks import MASK_LEVEL
 
 
 def softmax_axis(value: ir.Value) -> int | None:
@@ -17,7 +17,7 @@ def softmax_axis(value: ir.Value) -> int | None:
 
 
 def holds_mask(values: Array) -> bool:
-    return values.dtype.kind == "f" and bool((values <= HIDING_VALUE).any())
+    return values.dtype.kind == "f" and bool((values <= MASK_LEVEL).any())
 
 
 def as_they_count(expected: Array, actual: Array, axis: int | None) -> tuple[Array, Array]:
@@ -26,8 +26,8 @@ def as_they_count(expected: Array, actual: Array, axis: int | None) -> tuple[Arr
         return expected, actual
     if axis is not None:
         return _softmax(expected, axis), _softmax(actual, axis)
-    if holds_mask(expected) and not expected[expected > HIDING_VALUE].any():
-        is_hidden = (expected <= HIDING_VALUE) & (actual <= HIDING_VALUE)
+    if holds_mask(expected) and not expected[expected > MASK_LEVEL].any():
+        is_hidden = (expected <= MASK_LEVEL) & (actual <= MASK_LEVEL)
         return np.where(is_hidden, 0, expected), np.where(is_hidden, 0, actual)
     return expected, actual
 

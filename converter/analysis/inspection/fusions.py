@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnxq.analysis.inspection.refusals import Finding, reconversion
 from onnxq.analysis.kernels import is_fixed
 from onnxq.analysis.precisions import dequantizer_of, precision_of
+from onnxq.passes.core.attention import SCORE_OPS, products_around
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import (
     MOVING_OPS,
@@ -23,10 +24,7 @@ from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.targets.shapes import are_alike, bias_add, lack_of_gain
 from onnxq.targets.target import Target
 
-_SCORE_OPS = ("Add", "Cast", "Div", "Mul", "Sub", "Sum", "Tanh", *MOVING_OPS)
-_ROUNDING_OPS = ("QuantizeLinear", "DequantizeLinear")
 _POOLS = ("AveragePool", "GlobalAveragePool", "MaxPool")
-_ATTENTION_REACH = 8
 
 
 def unfused(model: ir.Model, target: Target) -> Iterator[Finding]:
@@ -38,7 +36,7 @@ class _Fusions:
     def __init__(self, nodes: list[ir.Node], target: Target) -> None:
         self._nodes, self._target = nodes, target
         self._precisions = {node: precision_of(node) for node in nodes if is_layer(node)}
-        # The layers that have both operands rounded.
+        # The layers that have both operands quantized.
         self._quantized = {
             node: name
             for node, name in self._precisions.items()
@@ -66,21 +64,21 @@ class _Fusions:
     def _around_layer(self, layer: ir.Node) -> Iterator[str]:
         operands = inputs_of(layer)[:2]
         makers = [value.producer() for value in operands]
-        if any(is_op(maker, "Cast") and _is_restored(operand(maker, 0)) for maker in makers):
+        if any(is_op(maker, "Cast") and _is_dequantized(operand(maker, 0)) for maker in makers):
             yield "does not fuse a DequantizeLinear into a layer across a Cast"
-        rounded = [x for x in operands if _is_restored(x) and not is_fixed(x)]
+        rounded = [x for x in operands if _is_dequantized(x) and not is_fixed(x)]
         if rounded and layer not in self._quantized and not self._is_shared(rounded[0], layer):
             yield "runs a layer in float unless both of its operands are quantized"
         result = layer.outputs[0]
         reader = sole_consumer(result)
         if is_op(reader, "Cast") and bias_add(reader.outputs[0], is_fixed):
             yield "does not fuse a bias into its product across a Cast"
-        restored = [*_restorations(result)]
+        dequantized = [*_dequantized_forms(result)]
         if add := bias_add(result, is_fixed):
-            restored += _restorations(add.outputs[0])
-            if any(_is_restored(value) and is_fixed(value) for value in inputs_of(add)):
+            dequantized += _dequantized_forms(add.outputs[0])
+            if any(_is_dequantized(value) and is_fixed(value) for value in inputs_of(add)):
                 yield "fuses a bias only if it is a float"
-        if not all(map(_is_wanted, restored)):
+        if not all(map(_is_wanted, dequantized)):
             yield "wants Q/DQ on a layer's inputs, and not on its output"
 
     def _is_shared(self, value: ir.Value, layer: ir.Node) -> bool:
@@ -91,7 +89,7 @@ class _Fusions:
         if any(map(is_fixed, ends)) or not are_alike(*ends):
             return None
         bare = [x.producer() for x in ends if is_op(x.producer(), "Conv") and sole_consumer(x)]
-        rounded = [conv for x in ends if (conv := _rounded_conv(x)) in self._quantized]
+        rounded = [conv for x in ends if (conv := _quantized_conv(x)) in self._quantized]
         if rounded and not bare:
             return rounded[0], "cannot fold a residual Add into a Conv whose result is rounded"
         is_quantized = bare and all(conv in self._quantized for conv in bare)
@@ -100,8 +98,8 @@ class _Fusions:
         return None
 
     def _attention(self, softmax: ir.Node) -> Iterator[tuple[ir.Node, str]]:
-        products = [_nearest_product(softmax, is_onward=x) for x in (False, True)]
-        if not (found := [node for node in products if node])[1:]:
+        found = [node for side in products_around(softmax) for node in _weightless(side)[:1]]
+        if len(found) < 2:
             return
         if not (wide := [node for node in found if node not in self._quantized]):
             return
@@ -115,45 +113,38 @@ class _Fusions:
 
 def _makers(node: ir.Node) -> list[ir.Node | None]:
     """Those on the short way from a projection to an attention's product."""
-    is_passed = is_layer(node) or is_op(node, "Neg", *_SCORE_OPS, *_ROUNDING_OPS)
+    is_passed = is_layer(node) or is_op(node, "Neg", *SCORE_OPS)
     floats = (x for x in inputs_of(node) if is_float(x) or is_op(node, "DequantizeLinear"))
     return [value.producer() for value in floats] if is_passed else []
 
 
-def _nearest_product(softmax: ir.Node, *, is_onward: bool) -> ir.Node | None:
-    """Return the product of two computed tensors just before a Softmax, or just after it."""
-    front = [softmax]
-    for _ in range(_ATTENTION_REACH):
-        near = [x for n in front for x in (n.successors() if is_onward else n.predecessors())]
-        for node in near:
-            if is_op(node, "MatMul") and not any(map(is_fixed, inputs_of(node))):
-                return node
-        front = [node for node in dict.fromkeys(near) if is_op(node, *_SCORE_OPS, *_ROUNDING_OPS)]
-    return None
+def _weightless(products: list[ir.Node]) -> list[ir.Node]:
+    """A quantized weight looks computed."""
+    return [node for node in products if not any(map(is_fixed, inputs_of(node)[:2]))]
 
 
-def _is_restored(value: ir.Value) -> bool:
+def _is_dequantized(value: ir.Value) -> bool:
     return is_op(value.producer(), "DequantizeLinear")
 
 
-def _restorations(value: ir.Value) -> Iterator[ir.Value]:
-    """Yield what DequantizeLinear makes of `value` once it is rounded."""
+def _dequantized_forms(value: ir.Value) -> Iterator[ir.Value]:
+    """Yield what DequantizeLinear makes of `value` once it is quantized."""
     for rounding in (node for node in value.consumers() if is_op(node, "QuantizeLinear")):
         yield from (x.outputs[0] for x in rounding.successors() if is_op(x, "DequantizeLinear"))
 
 
-def _is_wanted(restored: ir.Value) -> bool:
-    """Tell whether a rounded tensor is the input of a node with a quantized kernel."""
+def _is_wanted(dequantized: ir.Value) -> bool:
+    """Tell whether a quantized tensor is the input of a node with a quantized kernel."""
 
     def gains(node: ir.Node) -> bool:
         is_sum = is_op(node, "Add") and not any(map(is_fixed, inputs_of(node)))
         return is_sum or is_layer(node) or is_op(node, "Attention", *_POOLS, *MOVING_OPS)
 
-    return any(map(gains, restored.consumers()))
+    return any(map(gains, dequantized.consumers()))
 
 
-def _rounded_conv(value: ir.Value) -> ir.Node | None:
-    """Return the Conv whose result is rounded for the one reader of `value`."""
+def _quantized_conv(value: ir.Value) -> ir.Node | None:
+    """Return the Conv whose result is quantized for the one reader of `value`."""
     for op_type in ("DequantizeLinear", "QuantizeLinear", "Conv"):
         if not (sole_consumer(value) and is_op(maker := value.producer(), op_type)):
             return None

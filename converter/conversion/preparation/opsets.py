@@ -8,6 +8,7 @@ import onnx.inliner
 import onnx.version_converter
 import onnx_ir as ir
 
+from onnxq.io.structure import nodes_and_graphs
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import input_at, is_op, name_of, opset_of
 from onnxq.passes.core.map_types import from_proto
@@ -68,17 +69,29 @@ def converted(model: ir.Model, opset: int) -> ir.Model:
     return result
 
 
-def spelled_out(model: ir.Model, op_types: Collection[str]) -> ir.Model:
+def decomposed(model: ir.Model, op_types: Collection[str]) -> ir.Model:
     """Return `model`, or a successor with these operators written as ONNX defines them."""
     # The other definitions use CastLike, whose own needs the types that they give.
     for op_type in sorted(op_types, key=lambda op: (op == "CastLike", op)):
         if any(is_op(node, op_type) for node in model.graph.all_nodes()):
             with suppress(RuntimeError):  # It stays where a type is unknown.
-                proto = onnx.inliner.inline_selected_functions(
-                    skeleton(model), [("", op_type)], inline_schema_functions=True
-                )
-                infer_types(model := successor(model, proto))
+                infer_types(model := successor(model, _inlined(skeleton(model), op_type)))
     return model
+
+
+spelled_out = decomposed
+
+
+def _inlined(proto: onnx.ModelProto, op_type: str) -> onnx.ModelProto:
+    # The inliner looks for every type in the main graph.
+    main, *inner = nodes_and_graphs(proto)[1]
+    own = len(main.value_info)
+    main.value_info.extend(x for g in inner for x in (*g.value_info, *g.input, *g.output))
+    proto = onnx.inliner.inline_selected_functions(
+        proto, [("", op_type)], inline_schema_functions=True
+    )
+    del proto.graph.value_info[own:]
+    return proto
 
 
 def successor(model: ir.Model, changed: onnx.ModelProto) -> ir.Model:

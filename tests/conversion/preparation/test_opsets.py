@@ -2,7 +2,7 @@ import pytest
 from fixtures.passes import assert_same_outputs, branch, build, ops
 
 from onnxq import OnnxqError
-from onnxq.conversion.preparation.opsets import with_opset
+from onnxq.conversion.preparation.opsets import decomposed, with_opset
 from onnxq.passes.core.protos import flaw_of
 
 
@@ -78,3 +78,11 @@ def test_a_node_that_would_change_its_meaning_is_refused(own, node, reason):
     model = build(text, own, mixed=[1.0, 1.0, 2.0, 0.5], two=(2,))
     with pytest.raises(OnnxqError, match=f"m has opset {own}, .* needs 21.*{reason}"):
         with_opset(model, 21, "m")
+
+
+def test_an_operator_is_decomposed_in_subgraphs_too():
+    inner = branch("n = Neg(x) t = Selu(n)")
+    model = build(f"(float[4] x, bool c) => (float[4] y) {{b = {inner} y = Selu(b)}}")
+    result = decomposed(model.clone(), ["Selu"])
+    assert "Selu" not in ops(result)
+    assert_same_outputs(result, model)

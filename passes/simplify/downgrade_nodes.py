@@ -1,4 +1,4 @@
-"""Spell each node as an older opset does, from 13 on. ONNX's converter has few ways down.
+"""Write each node as an older opset does, from 13 on. ONNX's converter has few ways down.
 
 - An attribute that the opset lacks goes, if it has the value that was once implied.
 - A reduction's stored axes become an attribute.
@@ -17,7 +17,7 @@ from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import input_at, is_op, operand, opset_of, stored_input
 from onnxq.passes.core.schemas import definition_version
 
-FIRST_SPELLED_OPSET = 13
+OLDEST_DOWNGRADE = 13
 # What went without saying before the attribute came, where that is not its default.
 _IMPLIED = {("RoiAlign", "coordinate_transformation_mode"): "output_half_pixel"}
 # The first counts only for empty tensors. The others count only for types that came with them.
@@ -25,7 +25,7 @@ _IDLE = ("allowzero", "round_mode", "saturate")
 _OLD_MODES = {"linear": "bilinear", "cubic": "bicubic"}
 
 
-class SpellForOpset(Pass):
+class DowngradeNodes(Pass):
     def __init__(self, opset: int) -> None:
         self._opset = opset
 

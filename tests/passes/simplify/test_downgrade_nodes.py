@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from fixtures.passes import assert_same_outputs, build, check_untouched, ops
 
-from onnxq.passes.simplify.spell_for_opset import SpellForOpset, misfit_of
+from onnxq.passes.simplify.downgrade_nodes import DowngradeNodes, misfit_of
 
 CASES = [
     ("a, b, y = Split<axis=1, num_outputs=3>(x)", 18, "Split"),
@@ -24,8 +24,8 @@ def graph(nodes):
 @pytest.mark.parametrize(("nodes", "since", "expected"), CASES)
 def test_the_node_runs_alike_in_the_opset_before_its_attribute(nodes, since, expected):
     model = graph(nodes)
-    check_untouched(SpellForOpset(since), model)
-    assert SpellForOpset(since - 1)(model).modified
+    check_untouched(DowngradeNodes(since), model)
+    assert DowngradeNodes(since - 1)(model).modified
     assert not any(misfit_of(node, 21, since - 1) for node in model.graph)
     model.opset_imports[""] = since - 1
     assert ops(model) == expected
@@ -42,5 +42,5 @@ def test_the_node_runs_alike_in_the_opset_before_its_attribute(nodes, since, exp
     ],
 )
 def test_a_meaning_that_the_opset_lacks_is_kept_and_named(nodes, lacking):
-    check_untouched(SpellForOpset(15), model := graph(nodes))
+    check_untouched(DowngradeNodes(15), model := graph(nodes))
     assert f"has no {lacking}," in misfit_of(model.graph[-1], 21, 15)
