@@ -16,7 +16,7 @@ from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
 from onnxq.passes.core.protos import infer_types
 
 FUSED_LAYER_OPS = ("FusedConv", "FusedGemm", "FusedMatMul")
-_RESTORING_OPS = (
+_DEQUANTIZING_OPS = (
     *("DequantizeLinear", "QuantizeLinear", "Cast", "Gather", "Mul", "Sub", "Sum", "Transpose"),
 )
 _TWO_OPERANDS = ("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul")
@@ -51,13 +51,13 @@ def is_fixed(value: ir.Value, depth: int = 8) -> bool:
     """Whether `value` is a constant, or a narrow one being widened."""
     if is_constant(value):
         return True
-    if not depth or not is_op(maker := value.producer(), *_RESTORING_OPS):
+    if not depth or not is_op(maker := value.producer(), *_DEQUANTIZING_OPS):
         return False
     return all(is_fixed(source, depth - 1) for source in inputs_of(maker))
 
 
 def stored_behind(value: ir.Value) -> ir.Value | None:
-    """Return the constant that a fixed `value` is restored from."""
+    """Return the constant that a fixed `value` is dequantized from."""
     if not is_fixed(value):
         return None
     while not is_constant(value):

@@ -1,31 +1,21 @@
-"""Number formats, as records, so that no pass branches on their names."""
+"""Number formats: the arithmetic of each element type, and the types that nodes compute in."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.passes.core.element_types import ELEMENT_TYPES, ElementType
 from onnxq.passes.core.graph import Array
 
 
 @dataclass(frozen=True)
-class NumberFormat:
-    """A grid of numbers that QuantizeLinear can round to."""
-
-    name: str
-    onnx_type: ir.DataType
-    lowest: float
-    highest: float
-    opset: int
-    """The first opset that has it with a scale for each channel or block."""
-    is_symmetric: bool = True
-    """Whether its zero point is fixed, rather than fitted to the range."""
-    has_signed_scale: bool = False
-    """Whether a scale's sign turns the longer end towards the peak."""
+class NumberFormat(ElementType):
+    """An element type, with its arithmetic."""
 
     @property
-    def is_float(self) -> bool:
-        return self.onnx_type.is_floating_point()
+    def onnx_type(self) -> ir.DataType:
+        return ir.DataType[self.onnx_name]
 
     @property
     def is_wide(self) -> bool:
@@ -55,34 +45,20 @@ class NumberFormat:
         """Return grid points in the type that the file holds."""
         return np.asarray(grid_points).astype(self.onnx_type.numpy())
 
+    def quantize(self, values: Array, scale: Array | float, zero_point: Array | int) -> Array:
+        """Return what QuantizeLinear makes of `values`, as float32."""
+        # Ties go to even before the zero point is added, which matters where that is odd.
+        steps = values / scale if self.is_symmetric else np.rint(values / scale)
+        return self.round(steps + zero_point)
+
     def fake_quantize(
         self, values: Array, scale: Array | float, zero_point: Array | int = 0
     ) -> Array:
         """Return what QuantizeLinear and then DequantizeLinear make of `values`."""
-        # Ties go to even before the zero point is added, which matters where that is odd.
-        steps = values / scale if self.is_symmetric else np.rint(values / scale)
-        restored: Array = (self.round(steps + zero_point) - zero_point) * scale
-        return restored
+        return np.asarray((self.quantize(values, scale, zero_point) - zero_point) * scale)
 
 
-_T = ir.DataType
-FORMATS = {
-    number_format.name: number_format
-    for number_format in (
-        NumberFormat("uint8", _T.UINT8, 0, 255, 13, is_symmetric=False),
-        NumberFormat("uint16", _T.UINT16, 0, 65535, 21, is_symmetric=False),
-        NumberFormat("int8", _T.INT8, -127, 127, 13),
-        # x86 without VNNI adds two uint8 × int8 products in 16 bits, which this cannot overflow.
-        NumberFormat("int7", _T.INT8, -63, 63, 13),
-        NumberFormat("int4", _T.INT4, -8, 7, 21, is_symmetric=False),
-        NumberFormat("int4_symmetric", _T.INT4, -7, 7, 21),
-        NumberFormat("int4_signed", _T.INT4, -8, 7, 21, has_signed_scale=True),
-        NumberFormat("e4m3fn", _T.FLOAT8E4M3FN, -448, 448, 19),
-        NumberFormat("e4m3fnuz", _T.FLOAT8E4M3FNUZ, -240, 240, 19),
-        NumberFormat("e5m2", _T.FLOAT8E5M2, -57344, 57344, 19),
-        NumberFormat("e5m2fnuz", _T.FLOAT8E5M2FNUZ, -57344, 57344, 19),
-    )
-}
+FORMATS = {name: NumberFormat(**vars(record)) for name, record in ELEMENT_TYPES.items()}
 
 
 def casts_int4(max_opset: int | None) -> bool:
@@ -103,8 +79,18 @@ class FloatType:
 FLOAT_TYPES = {
     float_type.name: float_type
     for float_type in (
-        FloatType("fp32", _T.FLOAT, 7),
-        FloatType("fp16", _T.FLOAT16, 7),
-        FloatType("bf16", _T.BFLOAT16, 22),
+        FloatType("fp32", ir.DataType.FLOAT, 7),
+        FloatType("fp16", ir.DataType.FLOAT16, 7),
+        FloatType("bf16", ir.DataType.BFLOAT16, 22),
     )
 }
+_NAMES = {kind.onnx_type: name for name, kind in (FORMATS | FLOAT_TYPES).items()}
+
+
+def format_of(dtype: ir.DataType) -> NumberFormat:
+    """Return the whole range of a type, which other tools use and onnxq's int8 does not."""
+    if dtype.is_floating_point():
+        highest = float(dtype.max)
+        return NumberFormat(_NAMES.get(dtype, dtype.name.lower()), dtype.name, -highest, highest, 0)
+    lowest, highest = int(dtype.min), int(dtype.max)
+    return NumberFormat(dtype.name.lower(), dtype.name, lowest, highest, 0, is_symmetric=False)

@@ -48,8 +48,13 @@ class Layer:
         return is_op(self.node, "MatMul", "Gemm")
 
     @property
+    def is_scaled(self) -> bool:
+        """Whether it is a Gemm with a factor on its product or its bias."""
+        return any(self.node.attributes.get_float(name, 1.0) != 1 for name in ("alpha", "beta"))
+
+    @property
     def weight(self) -> ir.Value | None:
-        """The stored right operand. A stored left one is rounded as an input is."""
+        """The stored right operand. A stored left one is quantized as an input is."""
         return value if is_constant(value := operand(self.node, 1)) else None
 
     @property
@@ -132,9 +137,8 @@ class Layer:
             return None
         if not is_op(self.node, "MatMul"):
             bias = input_at(self.node, 2)
-            is_scaled = any(self.node.attributes.get_float(a, 1.0) != 1 for a in ("alpha", "beta"))
             is_plain = bias is None or self._is_channel_vector(bias)
-            return (self.node, 2) if is_plain and not is_scaled else None
+            return (self.node, 2) if is_plain and not self.is_scaled else None
         if not is_op(add := sole_consumer(self.output), "Add"):
             return None
         index = 1 - add.inputs.index(self.output)

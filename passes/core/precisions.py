@@ -1,9 +1,11 @@
 """The precisions that users ask for, as records, so that no code branches on their names.
 
-Light enough for `--help` to import. The number formats that they name are in `formats.py`.
+Light enough for `--help` to import.
 """
 
 from dataclasses import dataclass
+
+from onnxq.passes.core.element_types import ELEMENT_TYPES
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,6 @@ class Precision:
     name: str
     weights: str | None = None
     activations: str | None = None
-    is_float8: bool = False
     block_size: int | None = None
     """How many weights share a scale, if not a whole channel."""
 
@@ -24,7 +25,12 @@ class Precision:
 
     @property
     def has_integer_weights(self) -> bool:
-        return self.is_quantized and not self.is_float8
+        return self.weights is not None and not ELEMENT_TYPES[self.weights].is_float
+
+    @property
+    def is_float8(self) -> bool:
+        element = ELEMENT_TYPES.get(self.weights or "")
+        return element is not None and element.is_float and element.bits == 8
 
     @property
     def is_integer(self) -> bool:
@@ -37,7 +43,8 @@ class Precision:
         others = [p for p in PRECISIONS.values() if p.weights and not p.activations and p != self]
         if self.activations:
             return [other.name for other in others if other.weights == self.weights]
-        return [x.name for x in others if self.has_integer_weights and x.has_integer_weights]
+        alike = [x.name for x in others if x.has_integer_weights == self.has_integer_weights]
+        return alike if self.is_quantized else []
 
 
 PRECISIONS = {
@@ -46,8 +53,8 @@ PRECISIONS = {
         Precision("fp32"),
         Precision("fp16"),
         Precision("bf16"),
-        Precision("fp8", "e4m3fn", "e4m3fn", is_float8=True),
-        Precision("fp8_weight", "e4m3fn", is_float8=True),
+        Precision("fp8", "e4m3fn", "e4m3fn"),
+        Precision("fp8_weight", "e4m3fn"),
         Precision("int8", "int8", "uint8"),
         Precision("w8a16", "int8", "uint16"),
         Precision("int8_weight", "int8"),

@@ -1,15 +1,135 @@
-"""How a tensor is quantized, and the result."""
+"""The quantization spec: what QuantizeLinear and DequantizeLinear compute, and their nodes."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
+import onnx_ir as ir
 
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.editor import Editor
+from onnxq.passes.core.formats import NumberFormat, format_of
+from onnxq.passes.core.graph import (
+    Array,
+    input_at,
+    is_float32,
+    is_op,
+    operand,
+    stored_input,
+)
+
+QUANTIZING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear")
+
+
+def broadcast(
+    numbers: Array,
+    shape: Sequence[int],
+    axis: int | None,
+    block_size: int | None = None,
+    repeat: Callable[[Any, int, int], Array] = np.repeat,
+) -> Array:
+    """Return stored scales or zero points, so that they broadcast against a tensor of `shape`.
+
+    With torch's `repeat_interleave` for `repeat`, `numbers` may be a tensor with a gradient.
+    """
+    if axis is None:
+        return numbers
+    if not block_size:
+        return numbers.reshape(-1, *[1] * (len(shape[axis:]) - 1))
+    repeated = repeat(numbers, min(block_size, shape[axis]), axis)
+    return repeated[tuple(map(slice, shape))]
+
+
+@dataclass(frozen=True, eq=False)
+class QuantSpec:
+    """An element type, and a scale for the tensor, for each index of `axis` or for each block."""
+
+    format: NumberFormat
+    scale: Array | None
+    """float32. None for dynamic quantization, where each sample gets its own."""
+    zero_point: Array | None = None
+    axis: int | None = None
+    block_size: int | None = None
+
+    @classmethod
+    def unscaled(cls, dtype: ir.DataType) -> Self:
+        """Return the spec of a Cast."""
+        return cls(format_of(dtype), np.ones((), np.float32))
+
+    @classmethod
+    def of(cls, node: ir.Node) -> Self | None:
+        """Read a QuantizeLinear or one of its kin. None if its scale or zero point is computed."""
+        if is_op(node, "DynamicQuantizeLinear"):
+            return cls(format_of(ir.DataType.UINT8), None)
+        scale, zero_point = stored_input(node, 1), stored_input(node, 2)
+        if scale is None or (zero_point is None and input_at(node, 2)):
+            return None
+        narrow = node.outputs[0] if node.op_type == "QuantizeLinear" else operand(node, 0)
+        return cls(
+            format_of((input_at(node, 2) or narrow).dtype or ir.DataType.UINT8),
+            scale.astype(np.float32),
+            zero_point,
+            node.attributes.get_int("axis", 1) if scale.ndim else None,
+            node.attributes.get_int("block_size", 0) or None,
+        )
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether some stored zero point is other than zero."""
+        return self.zero_point is not None and bool(self.zero_point.astype(np.float32).any())
+
+    def parameters_for(self, values: Array) -> tuple[Array, Array]:
+        """Return the scale and the zero point as float32, to broadcast against `values`."""
+        if self.scale is None:
+            low, high = values.min(initial=0), values.max(initial=0)
+            scale = np.asarray((high - low) / self.format.highest or 1, np.float32)
+            return scale, np.rint(-low / scale)
+        stored = self.scale, np.asarray(0 if self.zero_point is None else self.zero_point, "f4")
+        scale, zero_point = (
+            broadcast(x, values.shape, self.axis, self.block_size) if x.size > 1 else x.reshape(())
+            for x in stored
+        )
+        return scale, zero_point
+
+    def quantize(self, values: Array) -> Array:
+        """Return the grid points, in the type that the file holds."""
+        return self.format.store(self.format.quantize(values, *self.parameters_for(values)))
+
+    def dequantize(self, points: Array) -> Array:
+        scale, zero_point = self.parameters_for(points)
+        return np.asarray((points.astype(np.float32) - zero_point) * scale)
+
+    def write_quantize(
+        self, editor: Editor, anchor: ir.Node, operands: Sequence[ir.Value], wish: str
+    ) -> ir.Value:
+        dtype, granularity = self.format.onnx_type, self._attributes
+        return editor.before(anchor, "QuantizeLinear", operands, wish, dtype, **granularity)
+
+    def write_dequantize(
+        self, editor: Editor, anchor: ir.Node, operands: Sequence[ir.Value], wish: str
+    ) -> ir.Value:
+        return editor.before(anchor, "DequantizeLinear", operands, wish, **self._attributes)
+
+    def write_broadcast(
+        self, editor: Editor, anchor: ir.Node, numbers: ir.Value, wish: str, shape: Sequence[int]
+    ) -> ir.Value:
+        """Cast `numbers` to float32 in the graph, and repeat those of blocks along the axis."""
+        if not is_float32(numbers):
+            numbers = editor.before(anchor, "Cast", [numbers], f"{wish}/wide", to=ir.DataType.FLOAT)
+        if self.axis is None or not self.block_size:
+            return numbers
+        blocks = np.arange(shape[self.axis], dtype=np.int32) // self.block_size
+        indices = editor.constant(anchor, f"{wish}/blocks", blocks)
+        return editor.before(anchor, "Gather", [numbers, indices], f"{wish}/spread", axis=self.axis)
+
+    @property
+    def _attributes(self) -> dict[str, Any]:
+        return {"axis": self.axis, "block_size": self.block_size}
 
 
 @dataclass(frozen=True)
 class FittedWeight:
-    """A rounded weight. Too large for the plan, it travels beside it."""
+    """A quantized constant, as the file holds it. Too large for the plan, it travels beside it."""
 
     values: Array
     scale: Array
@@ -17,14 +137,33 @@ class FittedWeight:
     axis: int | None
     block_size: int | None = None
 
+    @classmethod
+    def of(cls, spec: QuantSpec, points: Array) -> Self:
+        assert spec.scale is not None
+        store = spec.format.store
+        zero_point = None if spec.zero_point is None else store(spec.zero_point)
+        return cls(store(points), spec.scale, zero_point, spec.axis, spec.block_size)
+
+    @property
+    def spec(self) -> QuantSpec:
+        """Its format has the whole range of the stored type."""
+        stored = format_of(ir.DataType.from_numpy(self.values.dtype))
+        return QuantSpec(stored, self.scale, self.zero_point, self.axis, self.block_size)
+
     @property
     def parts(self) -> dict[str, Array]:
         """The operands of its DequantizeLinear, by what their names end in."""
         parts = {"quantized": self.values, "scale": self.scale}
         return parts if self.zero_point is None else parts | {"zero_point": self.zero_point}
 
+    def dequantize(self) -> Array:
+        return self.spec.dequantize(self.values)
+
+    def write_parts(self, editor: Editor, near: ir.Node, name: str | None) -> list[ir.Value]:
+        return [editor.constant(near, f"{name}/{part}", x) for part, x in self.parts.items()]
+
     def transposed(self) -> "FittedWeight":
-        """Return the same rounding of the transposed matrix."""
+        """Return the same quantization of the transposed matrix."""
         values, scale = (np.asarray(x.T, order="C") for x in (self.values, self.scale))
         zero_point = None if self.zero_point is None else np.asarray(self.zero_point.T, order="C")
         axis = None if self.axis is None else 1 - self.axis

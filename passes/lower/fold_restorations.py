@@ -1,29 +1,26 @@
-"""Restore with a Cast and a Mul the weights that no kernel takes in their narrow form.
+"""Dequantize with a Cast and a Mul the weights that no kernel takes in their narrow form.
 
 ONNX Runtime computes those once, as it loads the model, and then runs the layer as fast as in
 float32. It would run a DequantizeLinear at every call. Does nothing where the scale is 16-bit.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import (
     array_of,
-    input_at,
-    is_constant,
     is_float32,
     is_op,
     name_of,
     operand,
-    rank_of,
     shape_of,
+    static_shape,
 )
+from onnxq.passes.core.quantization import QuantSpec, broadcast
 from onnxq.passes.core.weights import is_stored
-
-_FLOAT = ir.DataType.FLOAT
 
 
 class FoldRestorations(Pass):
@@ -33,35 +30,28 @@ class FoldRestorations(Pass):
 
     def edit(self, editor: Editor) -> None:
         for node in editor.nodes():
-            if not is_op(node, "DequantizeLinear") or not is_stored(operand(node, 0)):
-                continue
-            scale = operand(node, 1)
-            if is_constant(scale) and is_float32(scale) and not self._is_kept(node):
-                _fold(editor, node)
+            is_weight = is_op(node, "DequantizeLinear") and is_stored(operand(node, 0))
+            spec = QuantSpec.of(node) if is_weight and is_float32(node.inputs[1]) else None
+            if spec and not self._is_kept(node):
+                _fold(editor, node, spec)
 
 
-def _fold(editor: Editor, node: ir.Node) -> None:
-    points, zero_point = operand(node, 0), input_at(node, 2)
-    wide = editor.before(node, "Cast", [points], f"{points.name}/wide", to=_FLOAT)
-    if zero_point and array_of(zero_point).astype(np.float32).any():
-        offset = _spread(editor, node, zero_point)
+def _fold(editor: Editor, node: ir.Node, spec: QuantSpec) -> None:
+    points = operand(node, 0)
+    wide = editor.before(node, "Cast", [points], f"{points.name}/wide", to=ir.DataType.FLOAT)
+    if spec.has_offset:
+        offset = _parameter(editor, node, 2, spec)
         wide = editor.before(node, "Sub", [wide, offset], f"{points.name}/centered")
-    editor.change(node, "Mul", [wide, _spread(editor, node, operand(node, 1))])
+    editor.change(node, "Mul", [wide, _parameter(editor, node, 1, spec)])
 
 
-def _spread(editor: Editor, node: ir.Node, numbers: ir.Value) -> ir.Value:
-    """Return scales or zero points as floats that broadcast against the weight."""
-    points, wish = operand(node, 0), name_of(numbers)
-    axis, block = node.attributes.get_int("axis", 1), node.attributes.get_int("block_size", 0)
-    if rank_of(numbers) and not block:
-        shaped = array_of(numbers).reshape(-1, *[1] * ((rank_of(points) or 2) - 1 - axis))
-        numbers = editor.constant(node, wish, shaped)
-    is_blocked = block and shape_of(numbers)[axis] > 1
-    if not is_float32(numbers):
-        numbers = editor.before(node, "Cast", [numbers], f"{wish}/wide", to=_FLOAT)
-    if not is_blocked:
-        return numbers
-    assert points.shape is not None
-    blocks = np.arange(points.shape.numpy()[axis], dtype=np.int32) // block
-    indices = editor.constant(node, f"{wish}/blocks", blocks)
-    return editor.before(node, "Gather", [numbers, indices], f"{wish}/spread", axis=axis)
+def _parameter(editor: Editor, node: ir.Node, index: int, spec: QuantSpec) -> ir.Value:
+    """Return the scales or the zero points as floats that broadcast against the weight."""
+    numbers, shape = operand(node, index), static_shape(operand(node, 0))
+    wish = name_of(numbers)
+    assert shape is not None
+    if spec.axis is not None and not spec.block_size:
+        numbers = editor.constant(node, wish, broadcast(array_of(numbers), shape, spec.axis))
+    elif spec.axis is not None and shape_of(numbers)[spec.axis] == 1:
+        spec = replace(spec, block_size=None)
+    return spec.write_broadcast(editor, node, numbers, wish, shape)

@@ -1,7 +1,7 @@
-"""Write the rounded nodes between integer layers with the Add and Mul that have integer kernels.
+"""Write the quantized nodes between integer layers with the Add and Mul that have integer kernels.
 
 Stored numbers become integers. A HardSigmoid reads its input at a smaller scale
-and adds a number, and rounding then clips the sum. A HardSwish multiplies its input by that.
+and adds a number, and quantizing then clips the sum. A HardSwish multiplies its input by that.
 """
 
 from collections.abc import Collection
@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.gates import GATE_SUFFIX
 from onnxq.passes.core.graph import (
     Array,
@@ -23,8 +24,10 @@ from onnxq.passes.core.graph import (
     scalar_of,
     sole_consumer,
 )
+from onnxq.passes.core.quantization import FittedWeight, QuantSpec
 
-_STEPS = 255
+_BYTES = FORMATS["uint8"]
+_STEPS = _BYTES.highest
 _MOST_REPEATED = 2**13
 
 
@@ -38,7 +41,7 @@ class IntegerOperands(Pass):
                 _store_numbers(editor, node)
             elif is_op(node, "HardSwish"):
                 editor.change(node, "Mul", [operand(node, 0), _gate(editor, node)])
-            elif is_op(node, "HardSigmoid") and _is_clipped_by_rounding(node):
+            elif is_op(node, "HardSigmoid") and _is_clipped_by_quantizer(node):
                 alpha = node.attributes.get_float("alpha", 0.2)
                 beta = node.attributes.get_float("beta", 0.5)
                 editor.change(node, "Add", _terms(editor, node, alpha, beta))
@@ -66,15 +69,14 @@ def _for_a_row(factors: Array, image: ir.Value) -> Array:
 def _integers(editor: Editor, near: ir.Node, wish: str, numbers: Array) -> ir.Value:
     """`numbers` is one number, or positive factors that were chosen to lie on the grid."""
     step, zero_point = np.abs(numbers).max() / _STEPS or 1, _STEPS * (numbers.min() < 0)
-    points = np.asarray(np.rint(numbers / step) + zero_point, np.uint8)
-    parts = points, np.array(step, np.float32), np.array(zero_point, np.uint8)
+    spec = QuantSpec(_BYTES, np.array(step, np.float32), np.array(zero_point))
+    parts = FittedWeight.of(spec, spec.quantize(numbers)).parts.values()
     stored = [editor.constant(near, wish, part) for part in parts]
-    return editor.before(near, "DequantizeLinear", stored, f"{wish}/dequantized")
+    return spec.write_dequantize(editor, near, stored, f"{wish}/dequantized")
 
 
 def _terms(editor: Editor, node: ir.Node, alpha: float, beta: float) -> list[ir.Value]:
-    restoring = maker_of(operand(node, 0))
-    points, scale, zero_point = inputs_of(restoring)
+    points, scale, zero_point = inputs_of(maker_of(operand(node, 0)))
     wish = f"{node.name}/slope"
     smaller = editor.constant(node, wish, np.asarray(array_of(scale) * np.float32(alpha)))
     sloped = editor.before(node, "DequantizeLinear", [points, smaller, zero_point], wish)
@@ -82,17 +84,18 @@ def _terms(editor: Editor, node: ir.Node, alpha: float, beta: float) -> list[ir.
 
 
 def _gate(editor: Editor, node: ir.Node) -> ir.Value:
-    wish, grid = f"{node.name}{GATE_SUFFIX}", (np.float32(1 / _STEPS), np.uint8(0))
+    wish, scale = f"{node.name}{GATE_SUFFIX}", np.array(1 / _STEPS, np.float32)
     total = editor.before(node, "Add", _terms(editor, node, 1 / 6, 0.5), wish)
-    stored = [editor.constant(node, f"{node.name}/grid", np.asarray(part)) for part in grid]
-    points = editor.before(node, "QuantizeLinear", [total, *stored], wish, ir.DataType.UINT8)
-    return editor.before(node, "DequantizeLinear", [points, *stored], wish)
+    spec = QuantSpec(_BYTES, scale, zero_point := np.zeros((), np.uint8))
+    stored = [editor.constant(node, f"{node.name}/grid", part) for part in (scale, zero_point)]
+    points = spec.write_quantize(editor, node, [total, *stored], wish)
+    return spec.write_dequantize(editor, node, [points, *stored], wish)
 
 
-def _is_clipped_by_rounding(node: ir.Node) -> bool:
+def _is_clipped_by_quantizer(node: ir.Node) -> bool:
     """Training, or an edit of the plan, may have given it a range beyond 0 and 1."""
-    rounding = sole_consumer(node.outputs[0])
-    if not is_op(rounding, "QuantizeLinear") or node.attributes.get_float("alpha", 0.2) <= 0:
+    quantizer = sole_consumer(node.outputs[0])
+    if not is_op(quantizer, "QuantizeLinear") or node.attributes.get_float("alpha", 0.2) <= 0:
         return False
-    scale, zero_point = map(scalar_of, rounding.inputs[1:])
+    scale, zero_point = map(scalar_of, quantizer.inputs[1:])
     return zero_point == 0 and (scale or 1) * _STEPS < 1 + 0.5 / _STEPS

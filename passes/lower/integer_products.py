@@ -1,7 +1,7 @@
-"""Write a product with a measured range as MatMulInteger, whose kernel then adds the bias too.
+"""Write a product with dynamic quantization as MatMulInteger, whose kernel then adds the bias too.
 
 A factor that follows, such as a layer scale, goes into the weight's scales and the bias. Does
-nothing to a product with a stored range, or without a stored matrix.
+nothing to a product with static quantization, or without a stored matrix.
 """
 
 from collections.abc import Collection

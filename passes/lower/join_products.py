@@ -41,9 +41,9 @@ class JoinProducts(Pass):
     def edit(self, editor: Editor) -> None:
         groups: dict[object, list[ir.Node]] = defaultdict(list)
         for node in (x for x in editor.nodes() if x.name in self._names and _is_joinable(x)):
-            restoring = maker_of(operand(node, 1))
-            kinds = tuple((part.dtype, rank_of(part)) for part in inputs_of(restoring))
-            block = restoring.attributes.get_int("block_size", 0)
+            dequantizer = maker_of(operand(node, 1))
+            kinds = tuple((part.dtype, rank_of(part)) for part in inputs_of(dequantizer))
+            block = dequantizer.attributes.get_int("block_size", 0)
             groups[node.inputs[0], node.graph, kinds, block].append(node)
         for nodes in groups.values():
             weights = sum(size_of(_parts_of(node)[0]) for node in nodes)
@@ -113,9 +113,9 @@ def _part(editor: Editor, product: ir.Node, split: ir.Node, names: Sequence[str]
 
 
 def _product(editor: Editor, like: ir.Node, parts: list[ir.Value], wish: str) -> ir.Value:
-    restoring = maker_of(operand(like, 1))
-    settings = {name: x.value for name, x in restoring.attributes.items()}
-    dtype = restoring.outputs[0].dtype
+    dequantizer = maker_of(operand(like, 1))
+    settings = {name: x.value for name, x in dequantizer.attributes.items()}
+    dtype = dequantizer.outputs[0].dtype
     weight = editor.before(like, "DequantizeLinear", parts, f"{wish}/weight", dtype, **settings)
     return editor.before(like, "MatMul", [operand(like, 0), weight], wish, dtype)
 

@@ -24,6 +24,7 @@ from onnxq.passes.core.graph import (
     rank_of,
     shape_of,
 )
+from onnxq.passes.core.layers import Layer
 from onnxq.passes.core.weights import is_stored
 
 _BLOCK_SIZES = (16, 32, 64, 128, 256)
@@ -51,10 +52,10 @@ class PackProducts(Pass):
         packed: dict[_Part, ir.Value] = {}
         scaled: dict[tuple[_Part, ir.DataType], ir.Value] = {}
         for node in editor.nodes():
-            if (restoring := _restoring(node)) is None:
+            if (dequantizer := _dequantizer(node)) is None:
                 continue
-            points, scales, *zeros = (_part_of(node, value) for value in inputs_of(restoring))
-            block, dtype = restoring.attributes["block_size"].as_int(), operand(node, 1).dtype
+            points, scales, *zeros = (_part_of(node, value) for value in inputs_of(dequantizer))
+            block, dtype = dequantizer.attributes["block_size"].as_int(), operand(node, 1).dtype
             outputs, blocks = scales.shape
             zero_bytes = outputs * math.ceil(blocks / 2)
             if dtype is None or (zeros and zero_bytes % _WORD_BYTES):
@@ -73,7 +74,7 @@ class PackProducts(Pass):
                     _unpack(editor, reader, pairs)
 
 
-def _restoring(node: ir.Node) -> ir.Node | None:
+def _dequantizer(node: ir.Node) -> ir.Node | None:
     """Return the DequantizeLinear of a product that MatMulNBits can stand for."""
     if not is_op(node, "MatMul", "Gemm") or rank_of(operand(node, 0)) == 1:
         return None
@@ -84,7 +85,7 @@ def _restoring(node: ir.Node) -> ir.Node | None:
         return None
     is_plain = (
         not settings.get_int("transA", 0)
-        and all(settings.get_float(name, 1.0) == 1 for name in ("alpha", "beta"))
+        and not Layer(node).is_scaled
         and maker.attributes.get_int("block_size", 0) in _BLOCK_SIZES
         and maker.attributes.get_int("axis", 1) == settings.get_int("transB", 0)
         and all(is_stored(value) and rank_of(value) == 2 for value in inputs_of(maker))
@@ -101,7 +102,7 @@ def _packed(editor: Editor, part: _Part, shape: list[int], zeros: list[_Part]) -
     outputs, count = part.shape
 
     def pack(content: Array, *zero_points: Array) -> Array:
-        # What fills a last block restores to zero, since WebGPU multiplies it too.
+        # What fills a last block dequantizes to zero, since WebGPU multiplies it too.
         filler = zeros[0].rows(zero_points[0])[:, -1:].astype(np.int8) if zeros else 0
         points = np.full((outputs, 2 * math.prod(shape) // outputs), filler, np.int8)
         points[:, :count] = part.rows(content).astype(np.int8)

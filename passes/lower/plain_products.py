@@ -22,6 +22,7 @@ from onnxq.passes.core.graph import (
     shape_of,
     sole_consumer,
 )
+from onnxq.passes.core.layers import Layer
 
 _SHORTEST_BLOCK = 16
 
@@ -42,25 +43,25 @@ class PlainProducts(Pass):
                 editor.append_to(node.outputs[0], "Sum", suffix="product")
 
 
-def has_packed_kernel(restoring: ir.Node) -> bool:
+def has_packed_kernel(dequantizer: ir.Node) -> bool:
     """Tell whether MatMulNBits takes the weight behind this DequantizeLinear."""
-    points, product = operand(restoring, 0), sole_consumer(restoring.outputs[0])
+    points, product = operand(dequantizer, 0), sole_consumer(dequantizer.outputs[0])
     if not is_op(product, "MatMul", "Gemm") or is_float(points) or rank_of(points) != 2:
         return False
     if product.attributes.get_int("transA", 0) or product.attributes.get_int("transB", 0):
         return False
-    if block := restoring.attributes.get_int("block_size", 0):
+    if block := dequantizer.attributes.get_int("block_size", 0):
         return block >= _SHORTEST_BLOCK and block.bit_count() == 1
     return points.shape is not None and points.shape.numpy()[0] >= _SHORTEST_BLOCK
 
 
-def _bring_inside(editor: Editor, restoring: ir.Node) -> None:
-    for index, value in enumerate(inputs_of(restoring)):
-        if is_constant(value) and value.graph is not restoring.graph and rank_of(value):
+def _bring_inside(editor: Editor, dequantizer: ir.Node) -> None:
+    for index, value in enumerate(inputs_of(dequantizer)):
+        if is_constant(value) and value.graph is not dequantizer.graph and rank_of(value):
             wish, order = f"{value.name}/local", [*range(len(shape_of(value)))]
-            local = editor.before(restoring, "Transpose", [value], wish, value.dtype, perm=order)
+            local = editor.before(dequantizer, "Transpose", [value], wish, value.dtype, perm=order)
             local.shape = value.shape
-            editor.set_input(restoring, index, local)
+            editor.set_input(dequantizer, index, local)
 
 
 def write_as_matmul(editor: Editor, node: ir.Node) -> bool:
@@ -69,10 +70,9 @@ def write_as_matmul(editor: Editor, node: ir.Node) -> bool:
     is_transposed = attributes.get_int("transB", 0)
     if not is_op(right, "DequantizeLinear") or rank_of(operand(right, 0)) not in (None, 2):
         return False
-    is_scaled = any(attributes.get_float(name, 1.0) != 1 for name in ("alpha", "beta"))
     if node.op_type == "MatMul":
         return True
-    if is_scaled or attributes.get_int("transA", 0) != 0:
+    if Layer(node).is_scaled or attributes.get_int("transA", 0) != 0:
         return False
     if is_transposed:
         matrices = [v for v in right.inputs if v and (v is right.inputs[0] or rank_of(v) == 2)]
@@ -87,13 +87,9 @@ def write_as_matmul(editor: Editor, node: ir.Node) -> bool:
     return True
 
 
-def _is_own(value: ir.Value) -> bool:
-    return is_constant(value) and len(value.uses()) == 1
-
-
 def _transposed(editor: Editor, reader: ir.Node, weight: ir.Value) -> ir.Value:
     """A weight that others read stays stored once."""
-    if _is_own(weight):
+    if is_constant(weight) and len(weight.uses()) == 1:
         return editor.derived(reader, [weight], np.transpose, shape=shape_of(weight)[::-1])
     if is_op(maker := weight.producer(), "Transpose"):
         return operand(maker, 0)

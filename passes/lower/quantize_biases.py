@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import Array, is_op, operand, stored_input
+from onnxq.passes.core.quantization import FittedWeight
 
 _INT32_LIMIT = 2**31 - 1
 _INTEGERS = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.UINT16)
@@ -32,15 +33,10 @@ class QuantizeBiases(Pass):
                 steps = np.rint(bias.astype(np.float64) / scale)
             if not (np.abs(steps) <= _INT32_LIMIT).all():
                 continue
-            name = operand(node, 2).name
-            operands = [
-                editor.constant(node, f"{name}/quantized", steps.astype(np.int32)),
-                editor.constant(node, f"{name}/scale", scale),
-            ]
-            restored = editor.before(
-                node, "DequantizeLinear", operands, f"{name}/dequantized", axis=0
-            )
-            editor.set_input(node, 2, restored)
+            name, fitted = operand(node, 2).name, FittedWeight(steps.astype("i4"), scale, None, 0)
+            stored = fitted.write_parts(editor, node, name)
+            wide = fitted.spec.write_dequantize(editor, node, stored, f"{name}/dequantized")
+            editor.set_input(node, 2, wide)
 
 
 def _integer_scale(value: ir.Value) -> Array | None:

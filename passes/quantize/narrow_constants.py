@@ -1,9 +1,10 @@
-"""Store the named constants narrow, and restore them for the nodes that still read them.
+"""Store the named constants narrow, and widen them for the nodes that still read them.
 
 A fitted weight goes behind a DequantizeLinear, and one that is given a 16-bit type behind a Cast.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -22,24 +23,21 @@ class NarrowConstants(Pass):
 
     def edit(self, editor: Editor) -> None:
         for value in [x for x in constants_of(editor.model) if x.name in self._forms and x.uses()]:
-            uses, restored = (
-                list(value.uses()),
-                _restored(editor, value, self._forms[name_of(value)]),
-            )
-            restored.shape = value.shape
+            uses, wide = list(value.uses()), _store(editor, value, self._forms[name_of(value)])
+            wide.shape = value.shape
             for node, index in uses:
-                editor.set_input(node, index, restored)
+                editor.set_input(node, index, wide)
 
 
-def _restored(editor: Editor, value: ir.Value, form: Narrow) -> ir.Value:
+def _store(editor: Editor, value: ir.Value, form: Narrow) -> ir.Value:
+    """Return the tensor that the readers get."""
     assert value.graph is not None
     first, wish, own = value.graph[0], f"{value.name}/restored", value.dtype
     if isinstance(form, ir.DataType):
         stored = editor.derived(first, [value], np.asarray, dtype=form)
     else:
-        parts = {"quantized": form.values, "scale": form.scale}
-        operands = [editor.constant(first, f"{value.name}/{part}", parts[part]) for part in parts]
-        stored = editor.before(first, "DequantizeLinear", operands, wish, axis=form.axis)
-    return (
-        stored if stored.dtype == own else editor.before(first, "Cast", [stored], wish, own, to=own)
-    )
+        operands = replace(form, zero_point=None).write_parts(editor, first, value.name)
+        stored = form.spec.write_dequantize(editor, first, operands, wish)
+    if stored.dtype == own:
+        return stored
+    return editor.before(first, "Cast", [stored], wish, own, to=own)

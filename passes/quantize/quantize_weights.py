@@ -33,14 +33,6 @@ def _store(editor: Editor, layers: list[Layer], fitted: FittedWeight) -> None:
     outer = weight.graph if is_one_constant else editor.model.graph
     home = graphs.pop() if len(graphs) == 1 else outer
     assert home is not None
-    stored = [editor.constant(home[0], f"{weight.name}/{p}", x) for p, x in fitted.parts.items()]
-    for layer in layers:
-        restored = editor.before(
-            layer.node,
-            "DequantizeLinear",
-            stored,
-            f"{weight.name}/dequantized",
-            axis=fitted.axis,
-            block_size=fitted.block_size,
-        )
-        editor.set_input(layer.node, 1, restored)
+    stored, wish = fitted.write_parts(editor, home[0], weight.name), f"{weight.name}/dequantized"
+    for node in (layer.node for layer in layers):
+        editor.set_input(node, 1, fitted.spec.write_dequantize(editor, node, stored, wish))

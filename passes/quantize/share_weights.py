@@ -1,7 +1,7 @@
 """Store once the large constants that are equal, or as matrices each other's transpose.
 
 A runtime folds a Transpose of integers and still fuses the layer behind it. Narrow floats are
-transposed once they are restored, as are integers without `transposes_int8`.
+transposed once they are dequantized, as are integers without `transposes_int8`.
 """
 
 import onnx_ir as ir
@@ -28,7 +28,7 @@ class ShareWeights(Pass):
                 value.replace_all_uses_with(source)
             elif is_plain:
                 _transpose_before(editor, value, source)
-            elif all(map(_restores_channels, value.consumers())):
+            elif all(map(_dequantizes_channels, value.consumers())):
                 _transpose_after(editor, value, source)
             else:
                 continue
@@ -51,7 +51,7 @@ def _transpose_before(editor: Editor, value: ir.Value, source: ir.Value) -> None
         editor.set_input(node, index, turned[node.graph])
 
 
-def _restores_channels(node: ir.Node) -> bool:
+def _dequantizes_channels(node: ir.Node) -> bool:
     return is_op(node, "DequantizeLinear") and (rank_of(operand(node, 1)) or 0) < 2
 
 

@@ -1,10 +1,12 @@
 """Rounding in PyTorch, against ONNX Runtime's and against torch's own LSQ."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
+from fixtures.fp4 import FP4, fp4_probes, nearest_fp4
 from fixtures.passes import build, run
 
-from onnxq.passes.core.formats import FORMATS
+from onnxq.passes.core.formats import FORMATS, format_of
 from onnxq.passes.core.quantization import FittedWeight
 
 pytestmark = pytest.mark.hub
@@ -89,3 +91,35 @@ def test_a_weight_is_what_the_runtime_restores_from_its_stored_form(axis, block)
         z=stored.zero_point,
     )
     np.testing.assert_array_equal(weight.value(learns_scale=False).detach(), run(model, {})[0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_fp4_activation_rounds_to_floats_and_passes_the_gradient_inside_its_range(seed):
+    steps = fp4_probes(seed)
+    x = torch.tensor(steps / 4, requires_grad=True)
+    fake_quant = rounding.FakeQuantActivation(FP4, rounding.Scale(0.25, CPU, is_half=False), 0)
+    rounded = fake_quant(x, learns=False)
+    rounded.sum().backward()
+    np.testing.assert_array_equal(rounded.detach(), nearest_fp4(steps) / 4)
+    np.testing.assert_array_equal(x.grad, np.abs(steps) < 6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_fp4_weight_trains_on_the_values_that_it_stores(seed):
+    steps = fp4_probes(seed)[:1000].reshape(10, 100)
+    scale = np.random.default_rng(seed).uniform(1, 2, (10, 4)).astype(np.float32)
+    start = FittedWeight(FP4.store(0 * steps), scale, None, axis=1, block_size=32)
+    weight = rounding.FakeQuantWeight(start, FP4, rounding.Scale(scale, CPU, is_half=False))
+    weight.points.data += torch.tensor(steps)
+    weight.keep_on_grid()
+    expected = nearest_fp4(steps) * scale[:, np.arange(100) // 32]
+    np.testing.assert_array_equal(weight.value(learns_scale=False).detach(), expected)
+    np.testing.assert_array_equal(weight.fitted().dequantize(), expected)
+
+
+def test_a_float_format_rounds_as_a_cast_does():
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[1:] + halves[:-1]) / 2
+    x = np.concatenate([halves, -ties, np.nextafter(ties, 0), np.nextafter(ties, 1e9)])
+    rounded = rounding.nearest(torch.tensor(x), format_of(ir.DataType.FLOAT16))
+    np.testing.assert_array_equal(rounded, x.astype(np.float16))

@@ -19,9 +19,10 @@ from onnxq.passes.core.graph import (
     nodes_by_name,
     sole_consumer,
 )
+from onnxq.passes.core.quantization import QUANTIZING_OPS
 from onnxq.runtime.named import Named
 
-_ROUNDING_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_QDQ_OPS = (*QUANTIZING_OPS, "DequantizeLinear")
 # What tools put before a layer: smoothing factors, and casts or shapes that suit a kernel.
 _RESHAPING_OPS = ("Flatten", "Reshape")
 _ADDED_OPS = ("Cast", "Div", "Identity", "Mul", *_RESHAPING_OPS)
@@ -60,8 +61,8 @@ class Alignment:
             while (reader := sole_consumer(twin)) and self._was_folded(reader):
                 twin = reader.outputs[0]
             readers = result.consumers()
-            restored = [node.outputs[0] for node in readers if is_op(node, "DequantizeLinear")]
-            for value in restored if restored and not is_fixed(result) else [result]:
+            floats = [node.outputs[0] for node in readers if is_op(node, "DequantizeLinear")]
+            for value in floats if floats and not is_fixed(result) else [result]:
                 if is_float(value) == is_float(twin) or None in (value.dtype, twin.dtype):
                     names[value] = name_of(twin)
         return names
@@ -77,7 +78,7 @@ class Alignment:
                     self._anchors.setdefault(result, original)
                     if not is_reshaped:
                         self._results[result] = original
-        elif sources and (node.op_type in _ROUNDING_OPS or is_op(node, *_ADDED_OPS)):
+        elif sources and (node.op_type in _QDQ_OPS or is_op(node, *_ADDED_OPS)):
             self._anchors.setdefault(node.outputs[0], self._anchors[sources[0]])
             is_new = node.outputs[0] not in self._named
             if is_new and (is_reshaped or is_op(node, *_RESHAPING_OPS)):
@@ -138,7 +139,7 @@ class Alignment:
         result = (tail or [node])[-1].outputs[0]
         if not (node.op_type in _TAKE_NO_BIAS and is_any_layer(twin) and input_at(twin, 2)):
             return result
-        while (reader := sole_consumer(result)) and reader.op_type in _ROUNDING_OPS:
+        while (reader := sole_consumer(result)) and reader.op_type in _QDQ_OPS:
             result = reader.outputs[0]
         if reader is None or family_of(reader) != "Add":
             return None

@@ -1,74 +1,18 @@
-"""The grid that a tensor is rounded to, as a file states it, and how values fall on it."""
+"""How the values of a tensor fall on the grid that it is quantized to."""
 
 import math
-from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx_ir as ir
 
-from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, NumberFormat
-from onnxq.passes.core.graph import Array, array_of, input_at, is_constant, is_op, operand
+from onnxq.passes.core.formats import NumberFormat, format_of
+from onnxq.passes.core.graph import Array
+from onnxq.passes.core.quantization import QuantSpec as Grid
+
+__all__ = ["Grid", "Spread", "format_of"]
 
 _BINS = 128
 # How far a histogram goes past the grid: a share of an integer range, or octaves.
 _MARGIN, _MARGIN_OCTAVES = 0.25, 3
-_NAMES = {kind.onnx_type: name for name, kind in (FORMATS | FLOAT_TYPES).items()}
-
-
-def format_of(dtype: ir.DataType) -> NumberFormat:
-    """Return the whole range of a type, which other tools use and onnxq's int8 does not."""
-    if dtype.is_floating_point():
-        highest = float(dtype.max)
-        return NumberFormat(_NAMES.get(dtype, dtype.name.lower()), dtype, -highest, highest, 0)
-    lowest, highest = int(dtype.min), int(dtype.max)
-    return NumberFormat(dtype.name.lower(), dtype, lowest, highest, 0, is_symmetric=False)
-
-
-@dataclass(frozen=True)
-class Grid:
-    format: NumberFormat
-    scale: Array | None
-    """None where each sample gets its own."""
-    zero_point: Array
-    axis: int = 1
-    block_size: int = 0
-
-    @classmethod
-    def unscaled(cls, dtype: ir.DataType) -> "Grid":
-        return cls(format_of(dtype), np.ones((), np.float32), np.zeros((), np.float32))
-
-    @classmethod
-    def of(cls, node: ir.Node) -> "Grid | None":
-        """Read a QuantizeLinear or one of its kin. None if its scale or zero point is computed."""
-        if is_op(node, "DynamicQuantizeLinear"):
-            return replace(cls.unscaled(ir.DataType.UINT8), scale=None)
-        scale, zero = operand(node, 1), input_at(node, 2)
-        narrow = node.outputs[0] if node.op_type == "QuantizeLinear" else operand(node, 0)
-        if not is_constant(scale) or (zero and not is_constant(zero)):
-            return None
-        return cls(
-            format_of((zero or narrow).dtype or ir.DataType.UINT8),
-            array_of(scale).astype(np.float32),
-            (array_of(zero) if zero else np.zeros(())).astype(np.float32),
-            node.attributes.get_int("axis", 1),
-            node.attributes.get_int("block_size", 0),
-        )
-
-    def parameters_for(self, values: Array) -> tuple[Array, Array]:
-        """Return the scale and the zero point, shaped to go with `values`."""
-        if self.scale is not None:
-            return self._spread(self.scale, values), self._spread(self.zero_point, values)
-        low, high = values.min(initial=0), values.max(initial=0)
-        scale = np.asarray((high - low) / self.format.highest or 1, np.float32)
-        return scale, np.rint(-low / scale)
-
-    def _spread(self, parameter: Array, values: Array) -> Array:
-        if parameter.size == 1:
-            return parameter.reshape(())
-        if self.block_size:
-            blocks = np.arange(values.shape[self.axis]) // self.block_size
-            return parameter.take(blocks, self.axis)
-        return parameter.reshape(-1, *[1] * (values.ndim - 1 - self.axis % values.ndim))
 
 
 class Spread:

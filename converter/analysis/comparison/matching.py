@@ -12,9 +12,9 @@ import onnx_ir as ir
 from onnxq.analysis.comparison.pairing import Pairing
 from onnxq.analysis.kernels import is_any_layer, is_fixed
 from onnxq.passes.core.graph import inputs_of, is_constant, is_op, sole_consumer, subgraphs_of
+from onnxq.passes.core.quantization import QUANTIZING_OPS
 
 _LONGEST_WALK = 16
-_ROUNDINGS = ("QuantizeLinear", "DynamicQuantizeLinear")
 _RECTIFIERS = ("Relu", "Clip", "LeakyRelu")
 
 Names = Mapping[ir.Value, str]
@@ -52,11 +52,11 @@ def _our_end(layer: ir.Node, pairing: Pairing) -> End | None:
         if value in names and not is_op(value.producer(), *_RECTIFIERS):
             end = value, names[value]
         elif not end and value not in names and (name := pairing.name_before_rounding(value)):
-            # Where only subgraphs read the rounded result, each restores it under a new name.
+            # Where only subgraphs read the rounded result, each dequantizes it under a new name.
             end = value, name
-        restorers = [n for n in value.consumers() if n.outputs[0] in names]
-        is_rounded = is_op(value.producer(), "QuantizeLinear") and restorers
-        reader = restorers[0] if is_rounded else sole_consumer(value)
+        dequantizers = [n for n in value.consumers() if n.outputs[0] in names]
+        is_rounded = is_op(value.producer(), "QuantizeLinear") and dequantizers
+        reader = dequantizers[0] if is_rounded else sole_consumer(value)
         if reader is None or not _continues(value, reader, names):
             break
         value = reader.outputs[0]
@@ -146,7 +146,7 @@ class _Walk:
         start, dequantizer = value, value.producer()
         if is_op(dequantizer, "DequantizeLinear"):
             rounding = inputs_of(dequantizer)[0].producer()
-            if is_op(rounding, *_ROUNDINGS):
+            if is_op(rounding, *QUANTIZING_OPS):
                 start = inputs_of(rounding)[0]
                 self._nodes |= {rounding: None, dequantizer: None}
         self._starts[start] = self._names[value]

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.analysis.comparison.activations import View
-from onnxq.analysis.comparison.grids import Grid, Spread
+from onnxq.analysis.comparison.grids import Spread
 from onnxq.analysis.comparison.masks import as_they_count, holds_mask, softmax_axis
 from onnxq.analysis.comparison.pairing import Pairing
 from onnxq.analysis.comparison.probes import Measured, ReferenceTensors
@@ -25,10 +25,10 @@ from onnxq.passes.core.graph import (
     rectifier_ceiling,
     sole_consumer,
 )
+from onnxq.passes.core.quantization import QUANTIZING_OPS, QuantSpec
 from onnxq.runtime.support import HALF_TYPES
 from onnxq.tasks.metrics import Error, ErrorMeter
 
-_ROUNDING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear")
 _CHANGES: dict[str, np.ufunc] = {"Mul": np.multiply, "Sub": np.subtract}
 
 
@@ -57,7 +57,12 @@ class Rounding:
     """Rounds the original's tensor `name`, after any `change`, as the converted model would."""
 
     def __init__(
-        self, name: str, change: _Change | None, grid: Grid, axis: int | None, view: View | None
+        self,
+        name: str,
+        change: _Change | None,
+        grid: QuantSpec,
+        axis: int | None,
+        view: View | None,
     ) -> None:
         self.name, self.names, self.grid, self.spread = name, [name], grid, Spread(grid.format)
         self._change, self._softmax_axis, self._view = change, axis, view
@@ -106,14 +111,14 @@ class Roundings:
         self.untraced: list[str] = []
         """Nodes that round a tensor which the original does not have."""
         for node in converted.graph.all_nodes():
-            if node.op_type in _ROUNDING_OPS and not is_fixed(source := operand(node, 0)):
-                grid = Grid.of(node)
+            if node.op_type in QUANTIZING_OPS and not is_fixed(source := operand(node, 0)):
+                grid = QuantSpec.of(node)
                 is_inner = pairing.is_ours and GATE_SUFFIX in name_of(source)
                 if not (is_inner or (grid and self._add(source, node.outputs[0], grid))):
                     self.untraced.append(name_of(node))
         for value in (value for layer in layers for value in operands_of(layer)):
             if value.dtype in HALF_TYPES and not is_fixed(value) and not dequantizer_of(value):
-                self._add(value, value, Grid.unscaled(value.dtype))
+                self._add(value, value, QuantSpec.unscaled(value.dtype))
 
     def __iter__(self) -> Iterator[Rounding]:
         return iter(self._distinct.values())
@@ -127,12 +132,12 @@ class Roundings:
         found = (self._by_result.get(node.outputs[0]) for node in nodes)
         return list(dict.fromkeys(filter(None, found)))
 
-    def _add(self, source: ir.Value, result: ir.Value, grid: Grid) -> bool:
+    def _add(self, source: ir.Value, result: ir.Value, grid: QuantSpec) -> bool:
         name, change = self._trace(source, grid)
         if name is None or is_constant(self._pairing.known[name]):
             return False
         # A grid that starts at zero does the work of the rectifier that follows.
-        is_clipping = grid.format.lowest == 0 == np.max(grid.zero_point) and not change
+        is_clipping = grid.format.lowest == 0 and not (grid.has_offset or change)
         reader = sole_consumer(self._pairing.known[name])
         if is_clipping and reader and rectifier_ceiling(reader) and source.name == name:
             name = name_of(reader.outputs[0])
@@ -146,7 +151,7 @@ class Roundings:
         self._by_result[result] = self._distinct[key]
         return True
 
-    def _trace(self, value: ir.Value, grid: Grid) -> tuple[str | None, _Change | None]:
+    def _trace(self, value: ir.Value, grid: QuantSpec) -> tuple[str | None, _Change | None]:
         """Return the original's tensor that `value` is, and what was done to it."""
         change, ignores_shape = None, grid.scale is None or grid.scale.size == 1
         while not (name := self._pairing.name_before_rounding(value)):

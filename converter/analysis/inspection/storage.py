@@ -52,7 +52,7 @@ def size_by_type(model: ir.Model) -> dict[str, int]:
 
 
 def count_parameters(model: ir.Model) -> int:
-    """Count the stored real numbers, however narrow, but not the scales that restore them."""
+    """Count the stored real numbers, however narrow, but not the scales that dequantize them."""
     stored = [value for graph in model.graphs() for value in graph.initializers.values()]
     if RECORD_KEY in model.metadata_props:
         stored = [value for value in stored if not _CONDITIONING.search(name_of(value))]
@@ -77,7 +77,7 @@ def _count(reader: ir.Node, index: int) -> int:
     # A scalar is a constant of a formula, such as an epsilon.
     if tensor is None or not tensor.shape.rank() or index not in slots:
         return 0
-    if _makes_scale(reader) or _restores_another(operand(reader, index), reader):
+    if _makes_scale(reader) or _dequantizes_another(operand(reader, index), reader):
         return 0
     if reader.op_type == "MatMulNBits" and index == 1:
         return reader.attributes.get_int("K", 0) * reader.attributes.get_int("N", 0)
@@ -97,7 +97,7 @@ def _makes_scale(node: ir.Node) -> bool:
     return any(_is_int8_rows(value) for product in products for value in inputs_of(product))
 
 
-def _restores_another(constant: ir.Value, reader: ir.Node) -> bool:
+def _dequantizes_another(constant: ir.Value, reader: ir.Node) -> bool:
     """Tell whether `constant` is among the scales and zero points of a narrow weight."""
     end = reader.outputs[0]
     while (follower := sole_consumer(end)) and is_fixed(follower.outputs[0]):

@@ -39,13 +39,13 @@ def round_by_gptq(
         return np.asarray(split.reshape(len(products), width, -1)[batch, order])
 
     feedback = _feedback(products, order, rows)
-    restored = np.empty((len(products), width, matrix.shape[1]), matrix.dtype)
+    points = np.empty((len(products), width, matrix.shape[1]), matrix.dtype)
     count = max(_WEIGHTS_AT_ONCE // (len(products) * width), 1)
     for outputs in (slice(start, start + count) for start in range(0, matrix.shape[1], count)):
         weights, steps = np.array(by_column(matrix[:, outputs], 0)), by_column(scale[:, outputs], 1)
         offsets = by_column(zero[:, outputs], 0)
-        restored[batch, order, outputs] = _round_in_turn(weights, steps, offsets, grid, feedback)
-    return restored.reshape(groups, blocks * width, -1)[:, : matrix.shape[-1]].swapaxes(1, 2)
+        points[batch, order, outputs] = _round_in_turn(weights, steps, offsets, grid, feedback)
+    return points.reshape(groups, blocks * width, -1)[:, : matrix.shape[-1]].swapaxes(1, 2)
 
 
 def _feedback(products: Array, order: Array, rows: int) -> Array:

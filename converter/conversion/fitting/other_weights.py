@@ -1,4 +1,4 @@
-"""Rounding the weights that are no layer's own. One that is tied to a layer takes its rounding."""
+"""Quantizing the weights that are no layer's own. One that is tied to a layer shares its values."""
 
 import numpy as np
 import onnx_ir as ir
@@ -29,7 +29,7 @@ def fit_other_weights(
         if name in fitted.weights and layer.weight in ties
     }
 
-    def tied_rounding(value: ir.Value) -> FittedWeight | None:
+    def tied_weight(value: ir.Value) -> FittedWeight | None:
         if value not in ties or ties[value].source not in of_layers:
             return None
         weight, is_transposed = of_layers[ties[value].source]
@@ -37,33 +37,32 @@ def fit_other_weights(
 
     nodes = nodes_by_name(model)
     for table in {operand(nodes[name], 0) for name in plan.embeddings}:
-        weight = tied_rounding(table)
+        weight = tied_weight(table)
         if weight and _suits_lookups(weight, plan):
             fitted.tables[name_of(table)] = weight
     entries = plan.other_weights or {}
     for value in (value for value in constants_of(model) if value.name in entries):
         if (precision := entries[name_of(value)].precision) != "fp32":
-            tied = tied_rounding(value) if PRECISIONS[precision].is_quantized else None
-            is_plain = tied and not (tied.block_size or np.any(tied.zero_point))
+            tied = tied_weight(value) if PRECISIONS[precision].is_quantized else None
+            is_plain = tied and not (tied.block_size or tied.spec.has_offset)
             form = tied if is_plain else None
             fitted.others[name_of(value)] = form or narrow_form(value, precision, plan, scheme)
 
 
 def _suits_lookups(weight: FittedWeight, plan: Plan) -> bool:
-    if weight.block_size:
-        return weight.axis == 1 and casts_int4(plan.max_opset)
+    if weight.block_size:  # A look-up casts the table to int8.
+        return weight.axis == 1 and not weight.spec.format.is_float and casts_int4(plan.max_opset)
     return weight.values.dtype == np.int8 and weight.axis in (0, None)
 
 
 def as_restored(model: ir.Model, fitted: Fitted) -> dict[str, Array]:
-    """Return the rounded weights that no layer has, as the converted model will read them."""
-    of_layers, restored = {layer.weight for layer in layers_of(model).values()}, {}
-    for value in set(constants_of(model)) - of_layers:
-        if isinstance(form := fitted.others.get(name_of(value)), FittedWeight):
-            trailing = 0 if form.axis is None else form.values.ndim - 1 - form.axis
-            floats = form.values.astype(np.float32) * form.scale.reshape(-1, *[1] * trailing)
-            restored[name_of(value)] = floats.astype(array_of(value).dtype)
-    return restored
+    """Return the quantized weights that no layer has, as the converted model will read them."""
+    of_layers = {layer.weight for layer in layers_of(model).values()}
+    return {
+        name_of(value): form.dequantize().astype(array_of(value).dtype)
+        for value in set(constants_of(model)) - of_layers
+        if isinstance(form := fitted.others.get(name_of(value)), FittedWeight)
+    }
 
 
 def narrow_form(value: ir.Value, precision: str, plan: Plan, scheme: Scheme) -> Narrow:
@@ -72,10 +71,10 @@ def narrow_form(value: ir.Value, precision: str, plan: Plan, scheme: Scheme) -> 
     is_float8 = PRECISIONS[precision].is_float8
     grid = FORMATS[str(scheme.weight_format if is_float8 else PRECISIONS[precision].weights)]
     is_half = not {node.name for node, _ in final_reads(value)}.isdisjoint(plan.half_nodes)
-    return _rounded(array_of(value).astype(np.float32, copy=False), grid, is_half)
+    return _quantized(array_of(value).astype(np.float32, copy=False), grid, is_half)
 
 
-def _rounded(weight: Array, grid: NumberFormat, is_half: bool) -> FittedWeight:
+def _quantized(weight: Array, grid: NumberFormat, is_half: bool) -> FittedWeight:
     """The scales lie along the axis on which the ranges differ most."""
 
     def noise(choice: Granularity) -> float:
@@ -83,7 +82,5 @@ def _rounded(weight: Array, grid: NumberFormat, is_half: bool) -> FittedWeight:
 
     axes = (a for a, size in enumerate(weight.shape) if size * _FEWEST_TO_A_SCALE <= weight.size)
     chosen = min((Granularity(weight.shape, axis) for axis in (None, *axes)), key=noise)
-    scale, zero = search_scales(chosen.rows(weight), grid, None, is_half=is_half)
-    trailing = 0 if chosen.axis is None else weight.ndim - 1 - chosen.axis
-    points = grid.store(grid.round(weight / scale.reshape(-1, *[1] * trailing)))
-    return FittedWeight(points, chosen.stored(scale), grid.store(chosen.stored(zero)), chosen.axis)
+    spec = chosen.spec(grid, *search_scales(chosen.rows(weight), grid, None, is_half=is_half))
+    return FittedWeight.of(spec, spec.quantize(weight))

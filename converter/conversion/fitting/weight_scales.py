@@ -11,6 +11,7 @@ from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.passes.core.formats import NumberFormat
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import SHORTEST_BLOCK, Layer
+from onnxq.passes.core.quantization import QuantSpec, broadcast
 
 _VALUES_AT_ONCE = 2**16
 # Each has a few float64 numbers for every range that is tried.
@@ -19,7 +20,7 @@ _ROWS_AT_ONCE = 2**18
 
 @dataclass(frozen=True)
 class Granularity:
-    """Which values of a weight share a scale, in DequantizeLinear's terms."""
+    """The values of a weight that share a scale, as the rows that the search takes."""
 
     shape: tuple[int, ...]
     axis: int | None = None
@@ -53,12 +54,15 @@ class Granularity:
     def for_matrix(self, by_row: Array, layer: Layer) -> Array:
         """Return one number for each row, shaped to broadcast against `layer.as_matrix`."""
         groups, outputs, _ = layer.matrix_shape
-        if self.axis is None:
-            return np.broadcast_to(by_row, (groups, outputs, 1))
         if self.block_size is None:
-            return by_row.reshape(groups, outputs, 1)
-        block_of = np.arange(self.shape[self.axis]) // self.block_size
-        return layer.as_matrix(self.stored(by_row).take(block_of, self.axis))
+            return np.broadcast_to(by_row, groups * outputs).reshape(groups, outputs, 1)
+        stored = self.stored(by_row)
+        return layer.as_matrix(broadcast(stored, self.shape, self.axis, self.block_size))
+
+    def spec(self, grid: NumberFormat, scale: Array, zero: Array | None) -> QuantSpec:
+        """Return the spec with this scale and zero point for each row."""
+        zero_point = None if zero is None else self.stored(zero)
+        return QuantSpec(grid, self.stored(scale), zero_point, self.axis, self.block_size)
 
 
 def search_scales(

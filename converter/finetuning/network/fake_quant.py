@@ -1,26 +1,22 @@
 """Rounding that gradients pass through, with scales that can be learned."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 import torch
 
 from onnxq.conversion.fitting.saturation import Neighbours
 from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.finetuning.running.library import Tensor
-from onnxq.passes.core.formats import NumberFormat
+from onnxq.passes.core.formats import NumberFormat, format_of
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import Layer
-from onnxq.passes.core.quantization import FittedWeight
+from onnxq.passes.core.quantization import FittedWeight, broadcast
 
-_FLOAT8_TYPES = {
-    "e4m3fn": torch.float8_e4m3fn,
-    "e4m3fnuz": torch.float8_e4m3fnuz,
-    "e5m2": torch.float8_e5m2,
-    "e5m2fnuz": torch.float8_e5m2fnuz,
-}
-_HALF = torch.finfo(torch.float16)
+_HALF = format_of(ir.DataType.FLOAT16)
+_EXPONENT_BITS = 0x7F800000
 _SMALLEST_HALF = 2.0**-24
 _TINY = torch.finfo(torch.float32).tiny
 # How far each observed batch moves a range.
@@ -40,8 +36,13 @@ class _StraightThrough(torch.autograd.Function):  # type: ignore[misc]
     """Rounds, and hands the gradient on as if it had not."""
 
     @staticmethod
-    def forward(context: object, x: Tensor, dtype: torch.dtype | None) -> Tensor:
-        return x.round() if dtype is None else x.to(dtype).float()
+    def forward(context: object, x: Tensor, grid: NumberFormat) -> Tensor:
+        if not grid.is_float:
+            return x.round()
+        # PyTorch cannot cast to every narrow float. Within an octave, the points are evenly spaced.
+        octave = (x.float().view(torch.int32) & _EXPONENT_BITS).view(torch.float32)
+        step = octave.clamp_(min=float(grid.onnx_type.tiny)).mul_(float(grid.onnx_type.eps))
+        return (x / step).round_().mul_(step)
 
     @staticmethod
     def backward(context: object, gradient: Tensor) -> tuple[Tensor, None]:
@@ -50,7 +51,7 @@ class _StraightThrough(torch.autograd.Function):  # type: ignore[misc]
 
 def nearest(steps: Tensor, grid: NumberFormat) -> Tensor:
     """Return the nearest grid points of values that lie within the grid."""
-    return _StraightThrough.apply(steps, _FLOAT8_TYPES.get(grid.name))
+    return _StraightThrough.apply(steps, grid)
 
 
 class _LearnedStep(torch.autograd.Function):  # type: ignore[misc]
@@ -89,9 +90,7 @@ class Scale:
 
     def value(self, *, learns: bool = False) -> Tensor:
         scale = self.base * (self.growth if learns else self.growth.detach()).exp()
-        if self.is_half:
-            return _StraightThrough.apply(scale.clamp(_SMALLEST_HALF, _HALF.max), torch.float16)
-        return scale
+        return nearest(scale.clamp(_SMALLEST_HALF, _HALF.highest), _HALF) if self.is_half else scale
 
 
 class FakeQuantActivation:
@@ -104,8 +103,8 @@ class FakeQuantActivation:
         self.offset = torch.tensor(float(zero_point), device="cpu")
         """The zero point before rounding, which would swallow an observer's small moves."""
         # QuantizeLinear saturates at the ends of the type, which for int8 is -128.
-        ends = None if grid.is_float else np.iinfo(grid.onnx_type.numpy())
-        self._ends = (grid.lowest, grid.highest) if ends is None else (ends.min, ends.max)
+        whole = format_of(grid.onnx_type)
+        self._ends = whole.lowest, whole.highest
 
     def __call__(self, x: Tensor, *, learns: bool) -> Tensor:
         ends = tuple(float(end) - round(float(self.offset)) for end in self._ends)
@@ -177,8 +176,8 @@ class FakeQuantWeight:
     def value(self, *, learns_scale: bool) -> Tensor:
         points = nearest(self.points, self._grid)
         if not self._grid.is_symmetric:
-            points = points - self._for_each_point(self.zero_point)
-        return points * self._for_each_point(self.scale.value(learns=learns_scale))
+            points = points - self._broadcast(self.zero_point)
+        return points * self._broadcast(self.scale.value(learns=learns_scale))
 
     def keep_on_grid(self) -> None:
         self.points.data.clamp_(self._grid.lowest, self._grid.highest)
@@ -195,23 +194,16 @@ class FakeQuantWeight:
         self.points.data += as_tensor(layer.from_matrix(after - before), self.points.device)
 
     def fitted(self) -> FittedWeight:
-        return FittedWeight(
-            self._grid.store(as_array(nearest(self.points, self._grid))),
-            as_array(self.scale.value()),
-            self._grid.store(as_array(self.zero_point)),
-            self._fitted.axis,
-            self._fitted.block_size,
+        return replace(
+            self._fitted,
+            values=self._grid.store(as_array(nearest(self.points, self._grid))),
+            scale=as_array(self.scale.value()),
+            zero_point=self._grid.store(as_array(self.zero_point)),
         )
 
-    def _for_each_point(self, numbers: Tensor) -> Tensor:
-        axis, block, shape = self._fitted.axis, self._fitted.block_size, self.points.shape
-        if axis is None:
-            return numbers
-        if block is None:
-            return numbers.reshape(-1, *[1] * (len(shape) - 1 - axis))
-        repeated = (*numbers.shape[: axis + 1], min(block, shape[axis]), *numbers.shape[axis + 1 :])
-        blocks = numbers.unsqueeze(axis + 1).expand(repeated)
-        return blocks.flatten(axis, axis + 1).narrow(axis, 0, shape[axis])
+    def _broadcast(self, numbers: Tensor) -> Tensor:
+        axis, block_size = self._fitted.axis, self._fitted.block_size
+        return broadcast(numbers, self.points.shape, axis, block_size, torch.repeat_interleave)
 
 
 def fake_quantize_bias(
@@ -219,5 +211,5 @@ def fake_quantize_bias(
 ) -> Tensor:
     """An integer kernel adds its bias in whole steps of its products."""
     step = source.step * weight.scale.value()
-    restored = (bias.detach().double() / step).round().float() * step
-    return bias + (restored - bias.detach()).nan_to_num(0, 0, 0)
+    dequantized = (bias.detach().double() / step).round().float() * step
+    return bias + (dequantized - bias.detach()).nan_to_num(0, 0, 0)

@@ -34,7 +34,7 @@ from onnxq.passes.core.operands import read_format, rounded_operands
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.quantization import FittedWeight
 from onnxq.passes.quantize.quantize_activations import rounded_reads
-from onnxq.passes.quantize.quantize_embeddings import round_table
+from onnxq.passes.quantize.quantize_embeddings import quantize_table
 
 Slot = tuple[ir.Node, int]
 FakeQuant = FakeQuantActivation | NumberFormat
@@ -150,9 +150,9 @@ class FakeQuantization:
                 self.biases[node, 2] = self.conversions.get((node, 0), source), weight
 
     def _add_tables(self, model: ir.Model, plan: Plan) -> None:
-        nodes, restored = nodes_by_name(model), {}
+        nodes, tables = nodes_by_name(model), {}
         for node in (nodes[name] for name in plan.embeddings):
-            if (table := operand(node, 0)) not in restored:
-                points, scales = round_table(array_of(table))
-                restored[table] = as_tensor(points * scales, self._device)
-            self.tables[node, 0] = restored[table]
+            if (table := operand(node, 0)) not in tables:
+                rows = quantize_table(array_of(table)).dequantize()
+                tables[table] = as_tensor(rows, self._device)
+            self.tables[node, 0] = tables[table]

@@ -2,18 +2,22 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 import pytest
+from fixtures.fp4 import FP4, FP4_POINTS, fp4_probes, nearest_fp4
 from fixtures.passes import build
 from onnx.reference import ReferenceEvaluator
 
 from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.conversion.fitting.weight_scales import search_scales
+from onnxq.passes.core.element_types import ELEMENT_TYPES
 from onnxq.passes.core.formats import FORMATS
-from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.passes.core.precisions import PRECISIONS, Precision
 
-every_format = pytest.mark.parametrize("grid", FORMATS.values(), ids=FORMATS)
+every_format = pytest.mark.parametrize("grid", [*FORMATS.values(), FP4], ids=lambda x: x.name)
 
 
 def points_of(grid):
+    if grid is FP4:
+        return np.union1d(-FP4_POINTS, FP4_POINTS)
     if not grid.is_float:
         return np.arange(grid.lowest, grid.highest + 1, dtype=np.float32)
     decoded = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, f"float8_{grid.name}"))
@@ -51,7 +55,7 @@ def test_saturates(grid):
 def test_simulates_the_reference_operators(grid, scale):
     zero, scale = 0 if grid.is_symmetric else 3, np.float32(scale)
     text = "(float[N] x) => (y) {q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)}"
-    model = build(text, s=scale, z=grid.store(zero))
+    model = build(text, 23, s=scale, z=grid.store(zero))
     x = (probes(grid) - zero) * scale
     (expected,) = ReferenceEvaluator(ir.to_proto(model)).run(None, {"x": x})
     np.testing.assert_array_equal(grid.fake_quantize(x, scale, zero), expected)
@@ -83,8 +87,32 @@ def test_every_precision_has_its_formats():
     named = {name for p in PRECISIONS.values() for name in (p.weights, p.activations)}
     assert named - {None} <= set(FORMATS)
     for precision in (p for p in PRECISIONS.values() if p.weights):
-        assert precision.is_float8 == FORMATS[precision.weights].is_float
+        dtype = FORMATS[precision.weights].onnx_type
+        assert precision.is_float8 == dtype.name.startswith("FLOAT8")
+        assert precision.has_integer_weights == dtype.is_integer()
         assert precision.alternatives or not precision.activations
+
+
+@every_format
+def test_a_record_reads_its_type_as_onnx_does(grid):
+    assert grid.is_float == grid.onnx_type.is_floating_point()
+    assert grid.bits == grid.onnx_type.bitwidth
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fp4_rounds_to_the_nearest_point_and_ties_to_the_even_code(seed):
+    values = fp4_probes(seed)
+    np.testing.assert_array_equal(FP4.round(values), nearest_fp4(values))
+
+
+def test_a_precision_of_fp4_is_neither_integer_nor_float8(monkeypatch):
+    monkeypatch.setitem(ELEMENT_TYPES, FP4.name, FP4)
+    whole, weight_only = Precision("w4a4", "e2m1", "e2m1"), Precision("w4", "e2m1", block_size=32)
+    for precision in (whole, weight_only):
+        assert not (precision.is_integer or precision.has_integer_weights or precision.is_float8)
+    assert weight_only.alternatives == ["fp8_weight"]
+    assert PRECISIONS["int4_weight"].alternatives == ["int8_weight"]
+    assert not (PRECISIONS["fp8_weight"].alternatives or PRECISIONS["fp16"].alternatives)
 
 
 def test_a_signed_scale_gives_the_peak_the_longer_end():
