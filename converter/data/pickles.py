@@ -5,14 +5,12 @@ from checked parts: NumPy's own unpickling functions can be made to read bytes a
 """
 
 import math
-import pickle
 import re
-import struct
 from typing import IO, Any
 
 import numpy as np
 
-from onnxq.data.unpickler import Call, InertUnpickler
+from onnxq.data.unpickler import Call, unpickle
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
@@ -25,8 +23,7 @@ TORCH_ADVICE = (
 )
 
 _OBJECT_BYTES = 64
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, struct.error)
-_PLAIN_REASONS = {EOFError: "it claims more bytes than it has", KeyError: "a byte is no opcode"}
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 _ALLOWED = {
     "numpy": {"dtype", "ndarray", "memmap", "matrix"},
     "numpy.core.multiarray": {"_reconstruct", "scalar"},
@@ -43,7 +40,7 @@ _ALLOWED = {
 def read_pickle(file: IO[bytes], end: int, where: str) -> Any:
     """Return what lies between the file's position and `end`; several pickles make a list."""
 
-    def check_name(module: str, name: str) -> None:
+    def find(module: str, name: str) -> Call:
         if module.partition(".")[0] == "torch":
             raise OnnxqError(f"{where} holds torch tensors. {TORCH_ADVICE}")
         if name not in _ALLOWED.get(module, ()):
@@ -52,18 +49,18 @@ def read_pickle(file: IO[bytes], end: int, where: str) -> Any:
                 "only NumPy arrays and plain containers. None of it was run. Save a dict of "
                 "{input name: NumPy array} instead."
             )
+        return Call(name)
 
     size = end - file.tell()
     try:
         parsed = []
         while file.tell() < end:
-            parsed.append(InertUnpickler(file, end, check_name).load())
+            parsed.append(unpickle(file, end, find))
         return _Builder(size, where).build(parsed if len(parsed) > 1 else parsed[0], 0)[0]
-    except (pickle.UnpicklingError, EOFError, *_MALFORMED) as error:
-        reason = _PLAIN_REASONS.get(type(error), str(error))
+    except _MALFORMED as error:
         raise OnnxqError(
             f"{where} is truncated, or is not a pickle of NumPy arrays and plain containers "
-            f"({reason[:100]}). Copy it again, or save it with pickle.dump or np.savez."
+            f"({error!s:.100}). Copy it again, or save it with pickle.dump or np.savez."
         ) from error
 
 

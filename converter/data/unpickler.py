@@ -1,13 +1,23 @@
-"""Python's unpickler, made to give containers and inert records. It imports and calls nothing."""
+"""Following a pickle's opcodes to containers and inert records. It imports and calls nothing.
+
+`pickle.Unpickler` has no hook for keys or lengths: a crafted key can crash it, and one damaged byte
+can make it fill gigabytes.
+"""
 
 import pickle
-from collections.abc import Callable
+import pickletools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
-_MOST_ARGUMENTS = 5
-_TUPLES = (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3)
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
+# The endings of the opcodes whose argument is their value, such as BININT2 and SHORT_BINBYTES.
+_LITERALS = ("INT", "LONG", "FLOAT", "STRING", "UNICODE", "BYTES")
+# What an opcode takes off the stack: all since the last mark, or so many.
+_TO_MARK = ("TUPLE", "LIST", "DICT", "FROZENSET", "APPENDS", "ADDITEMS", "SETITEMS")
+_TAKEN = {"APPEND": 1, "BUILD": 1, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+_TAKEN |= {"REDUCE": 2, "SETITEM": 2, "STACK_GLOBAL": 2}
 
 
 @dataclass(eq=False)
@@ -20,60 +30,75 @@ class Call:
     state: Any = None
     entries: dict[Any, Any] = field(default_factory=dict)
 
-    def __call__(self, *arguments: Any) -> "Call":
-        if self.arguments is not None or len(arguments) > _MOST_ARGUMENTS:
-            raise ValueError(f"it calls {self.name} as no array or container does")
-        return Call(self.name, arguments)
 
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self.entries[key] = value
-
-
-class NestedTuple(tuple[Any, ...]):
-    """It can be no key: hashing one can take exponential time, or overflow the C stack."""
-
-    __slots__ = ()
-    __hash__ = None  # type: ignore[assignment]
-
-
-def _marking_nested(load: Callable[[Any], None]) -> Callable[[Any], None]:
-    def load_tuple(unpickler: Any) -> None:
-        load(unpickler)
-        if any(isinstance(part, tuple) for part in unpickler.stack[-1]):
-            unpickler.stack[-1] = NestedTuple(unpickler.stack[-1])
-
-    return load_tuple
-
-
-_LOAD: dict[bytes, Any] = {bytes([code]): f for code, f in pickle._Unpickler.dispatch.items()}
-_LOAD |= {
-    **{code: _marking_nested(_LOAD[code]) for code in _TUPLES},
-    # Protocol 5 stores arrays as bytearrays. Reading them as bytes spares a copy of all the data.
-    pickle.BYTEARRAY8: _LOAD[pickle.BINBYTES8],
-    pickle.EMPTY_SET: _LOAD[pickle.EMPTY_LIST],
-    pickle.ADDITEMS: _LOAD[pickle.APPENDS],
-    pickle.FROZENSET: _LOAD[pickle.LIST],
-}
+def unpickle(file: IO[bytes], end: int, find: Callable[[str, str], Call]) -> Any:
+    """Read one pickle. `find` gives the record for a module's name. Sets become lists."""
+    stack, outer, memo = list[Any](), list[list[Any]](), dict[int, Any]()
+    for opcode, argument in _instructions(file, end):
+        if opcode in _TO_MARK:
+            taken, stack = stack, outer.pop()
+        else:
+            taken = [stack.pop() for _ in range(_TAKEN.get(opcode, 0))][::-1]
+        match opcode:
+            case "MARK":
+                outer.append(stack)
+                stack = []
+            case "MEMOIZE" | "PUT" | "BINPUT" | "LONG_BINPUT":
+                memo[len(memo) if argument is None else argument] = stack[-1]
+            case "GET" | "BINGET" | "LONG_BINGET":
+                stack.append(memo[argument])
+            case "APPEND" | "APPENDS" | "ADDITEMS":
+                stack[-1].extend(taken)
+            case "SETITEM" | "SETITEMS":
+                getattr(stack[-1], "entries", stack[-1]).update(_dict_of(taken))
+            case "BUILD":
+                stack[-1].state = taken[0]
+            case "GLOBAL" | "STACK_GLOBAL":
+                stack.append(find(*(taken or argument.split(" "))))
+            case _ if opcode not in ("PROTO", "FRAME"):
+                stack.append(_value_of(opcode, argument, taken))
+    return stack.pop()
 
 
-class InertUnpickler(pickle._Unpickler):
-    """The C version has no hook for tuples, and one damaged byte can make it fill gigabytes."""
+def _value_of(opcode: str, argument: Any, taken: list[Any]) -> Any:
+    match opcode.removeprefix("EMPTY_").rstrip("12348"), taken:
+        case kind, _ if kind.endswith(_LITERALS) or kind in _CONSTANTS:
+            return _CONSTANTS.get(kind, argument)
+        case "TUPLE", _:
+            return tuple(taken)
+        case (("LIST" | "SET" | "FROZENSET"), _):
+            return taken
+        case "DICT", _:
+            return _dict_of(taken)
+        case "REDUCE", [Call(name, None), tuple(arguments)]:
+            return Call(name, arguments)
+        case "EXT", _:
+            raise ValueError("it names a function by a number")
+    raise ValueError(f"it uses {opcode} as no array or container does")
 
-    dispatch: ClassVar = {code[0]: load for code, load in _LOAD.items()}
 
-    def __init__(self, file: IO[bytes], end: int, check_name: Callable[[str, str], None]) -> None:
+def _dict_of(items: list[Any]) -> dict[Any, Any]:
+    # Hashing one can take exponential time, or overflow the C stack.
+    if any(isinstance(x, tuple) for key in items[::2] if isinstance(key, tuple) for x in key):
+        raise ValueError("a key is a nested tuple")
+    return dict(zip(items[::2], items[1::2], strict=True))
+
+
+def _instructions(file: IO[bytes], end: int) -> Iterator[tuple[str, Any]]:
+    def read(size: int) -> bytes:
         # A read allocates the length that an opcode merely claims.
-        bounded = SimpleNamespace(read=lambda n: file.read(min(n, end)), readline=file.readline)
-        super().__init__(bounded, encoding="latin-1")
-        self._check_name = check_name
+        if size > end or len(content := file.read(size)) < size:
+            raise ValueError("it claims more bytes than it has")
+        return content
 
-    def find_class(self, module: str, name: str) -> Call:
-        self._check_name(module, name)
-        return Call(name)
-
-    def get_extension(self, code: int) -> None:
-        """This way to a function can bypass `find_class`."""
-        raise ValueError("it names a function by a number")
+    bounded: Any = SimpleNamespace(read=read, readline=file.readline)
+    decoded = pickletools.genops(bounded)
+    while (code := read(1)) != pickle.STOP:
+        if code == pickle.BYTEARRAY8:  # Protocol 5's arrays, which pickletools would copy.
+            yield "BYTES", read(int.from_bytes(read(8), "little"))
+        elif code == pickle.STRING:  # Python 2's bytes, which pickletools takes for ASCII.
+            yield "STRING", file.readline()[1:-2].decode("unicode_escape")
+        else:
+            file.seek(-1, 1)
+            opcode, argument, _ = next(decoded)
+            yield opcode.name, argument

@@ -31,6 +31,16 @@ def as_numpy_1(file):
     file.write(content.replace(b"numpy._core", b"numpy.core"))
 
 
+def as_python_2(file):
+    """Its default protocol writes an array's bytes as an escaped string."""
+    for row, label in zip(*NAMED.values(), strict=True):
+        file.write(
+            b"(dp0\nS'x'\ncnumpy.core.multiarray\n_reconstruct\n(cnumpy\nndarray\n(I0\ntS'b'\ntR"
+            b"(I1\n(L3L\ntcnumpy\ndtype\n(S'f4'\nI0\nI1\ntR(I3\nS'<'\nNNNI-1\nI-1\nI0\ntbI00\n"
+            b"S%s\ntbsS'label'\nI%d\ns." % (repr(row.tobytes())[1:].encode(), label)
+        )
+
+
 def one_pickle_a_sample(file):
     for row, label in zip(*NAMED.values(), strict=True):
         pickle.dump({"x": row, "label": label}, file)
@@ -45,6 +55,7 @@ def written(path, write):
 FORMS = {
     **{f"protocol{number}.pickle": pickled(NAMED, number) for number in range(6)},
     "numpy1.pkl": as_numpy_1,
+    "python2.pkl": as_python_2,
     "appended.pkl": one_pickle_a_sample,
     "ordered.pkl": pickled(collections.OrderedDict(NAMED)),
     "fortran.pkl": pickled(NAMED | {"x": np.asfortranarray(ROWS)}, 5),
@@ -62,6 +73,17 @@ def test_every_form_gives_the_same_samples(tmp_path, name):
     batches = read_all(written(tmp_path / name, FORMS[name]))
     np.testing.assert_array_equal(joined(batches), ROWS, strict=True)
     assert labels_of(batches) == [3, 1, 0, 2]
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_plain_values_are_read_as_python_reads_them(protocol):
+    numbers = [0, 255, 256, -1, 2**31, 2**3000, -0.5, True, False, None]
+    texts = ["", "é\n\\ x", "a" * 300, b"", b"\xff\n", b"a" * 300]
+    tuples = [tuple(range(size)) for size in range(5)]
+    many = [[number] for number in range(1100)]
+    plain = {"a": numbers, (1, "b"): texts, 3: [tuples, {}, {1: []}, many, many[-1]]}
+    content = pickle.dumps([plain, {1}, frozenset([2]), bytearray(b"x")], protocol)
+    assert repr(read_pickle(io.BytesIO(content), len(content), "")) == repr([plain, [1], [2], b"x"])
 
 
 def test_npy_feeds_the_only_input(tmp_path):
@@ -128,7 +150,7 @@ def vast_header(file):
         (pickled(doubling(24)), "would expand"),
         (lambda f: f.write(b"\x80\x04\x8e" + (2**50).to_bytes(8, "little")), "claims"),
         (lambda f: f.write(b"\x80\x05\x96" + (2**50).to_bytes(8, "little")), "claims"),
-        (pickled({((1,),): ROWS}), "NestedTuple"),
+        (pickled({((1,),): ROWS}), "a key is a nested tuple"),
         (lambda f: f.write(b"\x80\x02\x82\x01)R."), "names a function by a number"),
         (vast_header, "claims float32"),
         (lambda f: None, "is empty"),
