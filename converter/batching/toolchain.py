@@ -3,7 +3,6 @@
 import hashlib
 import os
 import platform
-import re
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -11,14 +10,13 @@ from pathlib import Path
 
 import onnxq.passes
 from onnxq.batching.job import digest_of
+from onnxq.runtime.cores import vector_flags
 
 _LIBRARIES = (
     *("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "onnxsim"),
     *("pillow", "soundfile", "soxr", "tokenizers"),
     *("onnxscript", "timm", "torch", "torchvision", "transformers"),
 )
-# The instruction sets that decide which kernels run, as Linux names them on x86 and on Arm.
-_VECTOR_FLAG = re.compile(r"\b(?:avx|amx|fma|f16c|asimd|sve|sme|i8mm|bf16)\w*")
 
 
 @cache
@@ -42,9 +40,6 @@ def toolchain() -> str:
 
 def _processor() -> str:
     """`cpu_kind` asks NumPy, which a batch with nothing to do does not wait for."""
-    try:
-        features = sorted({*_VECTOR_FLAG.findall(Path("/proc/cpuinfo").read_text())})
-    except OSError:
-        features = [platform.processor()]
+    features = vector_flags() or [platform.processor()]
     masks = (os.environ.get(f"NPY_{word}_CPU_FEATURES", "") for word in ("ENABLE", "DISABLE"))
     return ",".join([platform.machine(), *features, *masks])

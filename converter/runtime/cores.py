@@ -1,11 +1,13 @@
-"""How many of the machine's cores a piece of work may use, and threads for NumPy on them."""
+"""The machine's cores: what they can do, how many a piece of work may use, and threads on them."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
@@ -15,6 +17,16 @@ share: ContextVar[int | None] = ContextVar("share", default=None)
 _MOST_WORKERS = 8
 # The limit holds for the whole process and only its own thread can lift it, so calls take turns.
 _BLAS_TURN = threading.RLock()
+# The instruction sets that decide which kernels run, as Linux names them on x86 and on Arm.
+_VECTOR_FLAG = re.compile(r"\b(?:avx|amx|fma|f16c|asimd|sve|sme|i8mm|bf16)\w*")
+
+
+def vector_flags() -> list[str]:
+    """Only Linux tells them."""
+    try:
+        return sorted({*_VECTOR_FLAG.findall(Path("/proc/cpuinfo").read_text())})
+    except OSError:
+        return []
 
 
 def available() -> int:

@@ -1,15 +1,25 @@
 """Calls onnxsim: `python -m onnxq.runtime.onnxsim_process FILE [OPTIMIZER...]` rewrites FILE."""
 
+import io
 import sys
+from contextlib import redirect_stdout, suppress
 
 import onnx
 import onnxsim
-from onnxsim import onnxsim_cpp2py_export as core
+
+
+def _listed(kind: str) -> list[str]:
+    """Only onnxsim's command line tells the names of its optimizers."""
+    sys.argv[1:] = [f"--list-{kind}-optimizers"]
+    with redirect_stdout(names := io.StringIO()), suppress(SystemExit):
+        onnxsim.main()
+    return names.getvalue().split()
+
 
 if __name__ == "__main__":
     _, path, *wanted = sys.argv
     # onnxsim takes only a list to skip. Listing the others also registers its own optimizers.
-    every = [*core._list_other_optimizers(), *core._list_optimizers()]
+    every = [*_listed("other"), *_listed("default")] if wanted else []
     model, _ = onnxsim.simplify(
         onnx.load(path),
         perform_optimization=bool(wanted),
