@@ -1,7 +1,7 @@
 """The process that runs jobs, one after another, as they arrive on its standard input.
 
-It answers in a file, and its output goes to the job's log, so nothing that a job prints can be
-taken for an answer. It ends when its input does, so it never outlives the batch.
+It answers on the standard output that it started with. A job's own goes to its log, so nothing that
+it prints can be taken for an answer. It ends when its input does, so it never outlives the batch.
 """
 
 import faulthandler
@@ -26,7 +26,7 @@ from filelock import FileLock, Timeout
 
 from onnxq.batching.job import Step, without_secrets
 from onnxq.batching.records import Record, Records
-from onnxq.batching.task import BrokenJobError, Outcome, Task
+from onnxq.batching.task import ANSWER, BrokenJobError, Outcome, Task
 from onnxq.io import logs, progress
 from onnxq.io.logs import recorded_warnings
 from onnxq.io.remote.urls import scrubbed
@@ -38,10 +38,14 @@ logger = logging.getLogger("onnxq")
 T = TypeVar("T")
 
 
-def serve(answer: Path, threads: int) -> None:
-    tasks, source = SimpleQueue[Task](), os.fdopen(os.dup(0), "rb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=_listen, args=(source, tasks, answer.parent), daemon=True).start()
+def serve(temporary: Path, threads: int) -> None:
+    tasks = SimpleQueue[Task]()
+    source, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    for stream in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    if sys.platform != "win32":  # The batch knows of this process's death by the end of the pipe.
+        os.register_at_fork(after_in_child=answers.close)
+    threading.Thread(target=_listen, args=(source, tasks, temporary), daemon=True).start()
     faulthandler.enable()
     logger.handlers, logger.propagate = [logs.handler_for(sys.stderr)], False
     logger.setLevel(logging.INFO)
@@ -50,8 +54,8 @@ def serve(answer: Path, threads: int) -> None:
     cores.share.set(threads or None)
     while True:
         outcome = _outcome_of(tasks.get())
-        (draft := answer.with_suffix(".part")).write_text(json.dumps(asdict(outcome)))
-        draft.replace(answer)
+        answers.write(ANSWER + json.dumps(asdict(outcome)).encode() + b"\n")
+        answers.flush()
 
 
 def _listen(source: BinaryIO, tasks: SimpleQueue[Task], temporary: Path) -> None:

@@ -22,11 +22,6 @@ def runs_code(name: str) -> bool:
     return name.lower().startswith("py:") or is_program(name)
 
 
-def local_part(name: str) -> str:
-    """Return what follows the prefix. For `hf:` that may be a folder."""
-    return name.partition(":")[2].strip()
-
-
 def stem_of(name: str) -> str:
     """Return what stands for `{model}` in a template."""
     if is_named_source(name):

@@ -11,6 +11,9 @@ from onnxq.batching.workspace import Workspace
 from onnxq.io.scratch import remove_abandoned
 from onnxq.passes.core.errors import OnnxqError
 
+ANSWER = b"outcome: "
+"""Starts an outcome on the process's standard output, where Python's start-up may print too."""
+
 
 @dataclass(frozen=True)
 class Task:

@@ -12,19 +12,19 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import suppress
 from pathlib import Path
 from queue import LifoQueue
+from threading import TIMEOUT_MAX
+from typing import Any
 
-from onnxq.batching.task import Outcome, Task
+from onnxq.batching.task import ANSWER, Outcome, Task
 from onnxq.io.logs import line_of
 from onnxq.runtime import cores
 
-_POLL_S = 0.01
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 Outcomes = Generator[tuple[Task, Outcome], None, None]
 
@@ -36,7 +36,7 @@ def _threads_for(at_once: int) -> int | None:
 
 def run_here(tasks: Sequence[Task], at_once: int) -> Outcomes:
     """Yield each task as it ends. Closing the generator kills those that have not."""
-    stop, idle = threading.Event(), LifoQueue[Worker]()
+    stop, idle = Future[Any](), LifoQueue[Worker]()
     for _ in range(at_once):
         idle.put(Worker(_threads_for(at_once), stop))
 
@@ -51,7 +51,7 @@ def run_here(tasks: Sequence[Task], at_once: int) -> Outcomes:
     try:
         yield from (done.result() for done in as_completed([pool.submit(run, t) for t in tasks]))
     finally:
-        stop.set()
+        stop.set_result(None)
         pool.shutdown(cancel_futures=True)
         while not idle.empty():
             idle.get().close()
@@ -60,8 +60,8 @@ def run_here(tasks: Sequence[Task], at_once: int) -> Outcomes:
 class Worker:
     """Its process goes on to the next job, to spare the imports, unless one may have hurt it."""
 
-    def __init__(self, threads: int | None, stop: threading.Event | None = None) -> None:
-        self._threads, self._stop = threads, stop or threading.Event()
+    def __init__(self, threads: int | None, stop: Future[Any] | None = None) -> None:
+        self._threads, self._stop = threads, stop or Future()
         self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, task: Task) -> Outcome:
@@ -69,57 +69,68 @@ class Worker:
         if self._process and (self._process.poll() is not None or task.runs_users_code):
             self.close()
         process = self._process = self._process or self._start()
-        assert process.stdin
-        with suppress(BrokenPipeError):  # Its status will tell.
-            process.stdin.write(pickle.dumps(task))
-            process.stdin.flush()
-        while not self._answer.exists():
-            seconds = time.monotonic() - started
-            if reason := self._reason_to_give_up(process.poll(), task, seconds):
-                self.close()
-                _tidy_up_after(task, reason)
-                return Outcome(seconds=seconds, error=reason)
-            self._stop.wait(_POLL_S)
-        outcome = Outcome(**json.loads(self._answer.read_text()))
-        self._answer.unlink()
+        with ThreadPoolExecutor(1) as asking:
+            answer = asking.submit(_ask, process, task)
+            try:
+                limit = min(task.timeout or TIMEOUT_MAX, TIMEOUT_MAX)
+                wait([answer, self._stop], limit, FIRST_COMPLETED)
+            finally:
+                if is_late := not answer.done():
+                    _kill(process)
+        outcome = answer.result()
+        if is_late or outcome is None:
+            reason = _cause_of_death(process.wait())
+            if self._stop.done():
+                reason = "The batch was interrupted."
+            elif is_late:
+                reason = f"Timed out after {task.timeout:g} s. Its log shows at which stage."
+            self.close()
+            _tidy_up_after(task, reason)
+            return Outcome(seconds=time.monotonic() - started, error=reason)
         if outcome.error or task.runs_users_code:
             self.close()
         return outcome
 
     def close(self) -> None:
-        if not self._process:
-            return
-        if sys.platform != "win32":
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()
-        self._process.communicate()
-        self._process = None
-        shutil.rmtree(self._answer.parent, ignore_errors=True)
+        if self._process:
+            _kill(self._process)
+            self._process.communicate()
+            self._process = None
+            shutil.rmtree(self._temporary, ignore_errors=True)
 
     def _start(self) -> subprocess.Popen[bytes]:
-        temporary, threads = tempfile.mkdtemp(prefix="onnxq-job-"), self._threads
-        self._answer = Path(temporary, "answer.json")
+        self._temporary, threads = tempfile.mkdtemp(prefix="onnxq-job-"), self._threads
         variables = dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else {}
         # With this process's import path, it runs the same onnxq.
         variables["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         return subprocess.Popen(
-            [sys.executable, "-Pum", "onnxq.batching.child", self._answer, str(threads or 0)],
+            [sys.executable, "-Pum", "onnxq.batching.child", self._temporary, str(threads or 0)],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            env=os.environ | variables | {"TMPDIR": temporary},
+            stdout=subprocess.PIPE,
+            env=os.environ | variables | {"TMPDIR": self._temporary},
             # In a group of its own, it can be killed along with whatever a job has started.
             start_new_session=True,
         )
 
-    def _reason_to_give_up(self, status: int | None, task: Task, seconds: float) -> str | None:
-        if self._stop.is_set():
-            return "The batch was interrupted."
-        if status is not None:
-            return _cause_of_death(status)
-        if task.timeout and seconds > task.timeout:
-            return f"Timed out after {task.timeout:g} s. Its log shows at which stage."
-        return None
+
+def _ask(process: subprocess.Popen[bytes], task: Task) -> Outcome | None:
+    """Return the answer, or None once the process has ended without one."""
+    assert process.stdin and process.stdout
+    with suppress(BrokenPipeError):  # Its status will tell.
+        process.stdin.write(pickle.dumps(task))
+        process.stdin.flush()
+    for line in process.stdout:
+        if ANSWER in line and line.endswith(b"\n"):
+            return Outcome(**json.loads(line.partition(ANSWER)[2]))
+    process.wait()
+    return None
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
 
 
 def _cause_of_death(status: int) -> str:

@@ -38,6 +38,21 @@ def test_bad_jobs_harm_no_other(project):
     assert project.statuses(dry_run=True)["broken.fp16.onnx"] == "pending"
 
 
+def test_a_death_is_seen_while_a_fork_of_the_job_lives(project):
+    (project.folder / "fork.py").write_text(
+        "import os, time\ndef transform(graph): os._exit(3) if os.fork() else time.sleep(600)"
+    )
+    project.write({"model": "a.onnx", "precision": "fp16", "pass": "fork.py"})
+    assert "ended with status 3" in onnxq.batch(project.file, timeout=120).jobs[0].error
+
+
+def test_what_python_prints_as_it_starts_is_no_answer(project, tmp_path_factory, monkeypatch):
+    (site := tmp_path_factory.mktemp("site") / "sitecustomize.py").write_text("print(end='hello')")
+    monkeypatch.syspath_prepend(site.parent)
+    project.write({"model": "a.onnx", "precision": "fp16"})
+    assert project.statuses(timeout=1e300) == {"a.fp16.onnx": "done"}
+
+
 def test_a_job_past_its_time_is_killed_and_the_next_one_runs(project):
     project.hold()
     slow = {"model": "a.onnx", "pass": "wait.py", "timeout": 1.5}
