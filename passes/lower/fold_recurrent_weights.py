@@ -1,6 +1,6 @@
 """Dequantize the int8 weight of an LSTM or a GRU with a Cast and a Div, which OpenVINO folds.
 
-In a model with rounded activations it keeps a DequantizeLinear, or a Cast and a Mul, for its
+In a model with quantized activations it keeps a DequantizeLinear, or a Cast and a Mul, for its
 integer kernels, and then refuses the layer, whose weight must be a constant. Does nothing where
 there is a zero point.
 """
@@ -9,14 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import (
-    array_of,
-    has_type,
-    input_at,
-    is_op,
-    name_of,
-    operand,
-)
+from onnxq.passes.core.graph import array_of, has_type, input_at, is_op, name_of, operand
 from onnxq.passes.core.quantization import QuantSpec, broadcast
 from onnxq.passes.core.weights import final_reads, is_stored
 

@@ -10,15 +10,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import (
-    array_of,
-    is_float32,
-    is_op,
-    name_of,
-    operand,
-    shape_of,
-    static_shape,
-)
+from onnxq.passes.core.graph import array_of, is_float32, is_op, name_of, operand, static_shape
 from onnxq.passes.core.quantization import QuantSpec, broadcast
 from onnxq.passes.core.weights import is_stored
 
@@ -52,6 +44,6 @@ def _parameter(editor: Editor, node: ir.Node, index: int, spec: QuantSpec) -> ir
     assert shape is not None
     if spec.axis is not None and not spec.block_size:
         numbers = editor.constant(node, wish, broadcast(array_of(numbers), shape, spec.axis))
-    elif spec.axis is not None and shape_of(numbers)[spec.axis] == 1:
+    elif spec.axis is not None and spec.block_size and shape[spec.axis] <= spec.block_size:
         spec = replace(spec, block_size=None)
     return spec.write_broadcast(editor, node, numbers, wish, shape)

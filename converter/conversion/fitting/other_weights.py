@@ -38,7 +38,7 @@ def fit_other_weights(
     nodes = nodes_by_name(model)
     for table in {operand(nodes[name], 0) for name in plan.embeddings}:
         weight = tied_weight(table)
-        if weight and _suits_lookups(weight, plan):
+        if weight and _suits_lookups(weight, plan.max_opset):
             fitted.tables[name_of(table)] = weight
     entries = plan.other_weights or {}
     for value in (value for value in constants_of(model) if value.name in entries):
@@ -49,9 +49,9 @@ def fit_other_weights(
             fitted.others[name_of(value)] = form or narrow_form(value, precision, plan, scheme)
 
 
-def _suits_lookups(weight: FittedWeight, plan: Plan) -> bool:
+def _suits_lookups(weight: FittedWeight, max_opset: int | None) -> bool:
     if weight.block_size:  # A look-up casts the table to int8.
-        return weight.axis == 1 and not weight.spec.format.is_float and casts_int4(plan.max_opset)
+        return weight.axis == 1 and not weight.spec.format.is_float and casts_int4(max_opset)
     return weight.values.dtype == np.int8 and weight.axis in (0, None)
 
 
