@@ -3,7 +3,8 @@
 import logging
 import os
 from dataclasses import replace
-from itertools import zip_longest
+from functools import partial
+from itertools import starmap, zip_longest
 
 from onnxq.analysis.comparison.gate import gated, passing
 from onnxq.analysis.comparison.models import ModelComparer
@@ -24,8 +25,8 @@ from onnxq.data.streams import with_states
 from onnxq.data.synthetic import synthetic_batches
 from onnxq.data.tokenizer import TOKENIZER_FILE, VOCABULARY_FILE
 from onnxq.generation.graphs import Graphs
+from onnxq.generation.program import ONE_FILE, Generation
 from onnxq.generation.prompts import Prompts
-from onnxq.generation.seat import Seat
 from onnxq.io.atomic import expect_outputs, write_whole
 from onnxq.io.ledger import keeping_ledger
 from onnxq.io.load import LoadedModel, ModelSource, file_of
@@ -96,7 +97,8 @@ def compare(
     count = SYNTHETIC_SAMPLES if samples is None and config.data is None else config.samples
     *_, (original, rival) = pairs.items()
     rivals = {graph.label: other.model for graph, other in pairs.items()}
-    seats = [Seat(chain, graph, rivals, runtime, open_guarded) for graph in pairs] if chain else []
+    open_ = partial(open_guarded, runtime)
+    programs = {x: Generation(chain, x, rivals, open_) if chain else ONE_FILE for x in pairs}
     if chain:
         for other in second.chains(config)[:1] if second.layout else ():
             other.require_tokens_of(chain)
@@ -104,15 +106,15 @@ def compare(
     else:
         batches = _batches(DataSource(config), original, rival, count, runtime)
 
-    is_synthetic, seat = config.data is None, seats[-1] if seats else None
-    scorer = Scorer(original, batches, runtime, config, is_synthetic=is_synthetic, seat=seat)
+    is_synthetic, last = config.data is None, programs[original]
+    scorer = Scorer(original, batches, runtime, config, is_synthetic=is_synthetic, program=last)
     if config.min_agreement is not None:
         scorer.rubric.require_agreement()
     score = scorer.with_texts(scorer.score(rival.model, rival.label), rival.model, rival.label)
     for warning in score.cautions():
         logger.warning("%s", warning)
     limits, results = Limits(config.min_sqnr, config.min_agreement), {}
-    for own, report in zip_longest([*map(scorer.seated, seats)] or [scorer], reports):
+    for own, report in zip_longest(starmap(scorer.for_graph, programs.items()), reports):
         feeds = own.feeds(len(batches))
         comparer = ModelComparer(own, pairs[own.original], score, feeds, all_tensors=config.all)
         results[first.prefix_of(own.original)] = result = gated(comparer.result, score, limits)

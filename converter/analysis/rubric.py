@@ -49,7 +49,7 @@ class Rubric:
         if chain is None or config.task not in (None, chain.task):
             task = task_of(probe, config)
         else:
-            task = SpeechToText(TEXT) if chain.hears else LanguageModel(LOGITS)
+            task = SpeechToText(TEXT) if chain.takes_sound else LanguageModel(LOGITS)
         ignored = task.ignores | ({TEXT} if chain else set())
         kinds = {name: x for name, x in output_kinds(probe).items() if name not in ignored}
         return cls(task, kinds, masks, is_synthetic)

@@ -15,12 +15,9 @@ import onnx_ir as ir
 
 from onnxq.analysis.rubric import Rubric, first_answers
 from onnxq.analysis.score import Score, ScoreMeter
-from onnxq.analysis.speed import Runner
 from onnxq.analysis.texts import with_texts
 from onnxq.data.batches import Batch
-from onnxq.data.streams import Stream
-from onnxq.generation.generator import Generator
-from onnxq.generation.seat import Seat
+from onnxq.generation.program import ONE_FILE, Program, Runner
 from onnxq.io import progress
 from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
@@ -97,16 +94,15 @@ class Scorer:
         *,
         is_synthetic: bool = False,
         uses_labels: bool = False,
-        seat: Seat | None = None,
+        program: Program = ONE_FILE,
     ) -> None:
-        """Given a `seat`, the batches are prompts, and a model is scored by its chain's words."""
-        self.seat = seat
+        """A model is scored by the answers of the whole `program`, in the original's place."""
+        self.program = program
         self.original, self.runtime, self._uses_labels = original, runtime, uses_labels
         self._of_original, self._of_rival = Recent(), Recent()
         self._answer(batches)
         first = first_answers(zip(batches, self.answers, strict=True))
-        chain = seat.chain if seat else None
-        self.rubric = Rubric.of(original.model, first, config, is_synthetic, chain)
+        self.rubric = Rubric.of(original.model, first, config, is_synthetic, program.chain)
 
     def on(self, batches: Spool[Batch]) -> Self:
         """Return a scorer against the same original and task, on other samples."""
@@ -114,10 +110,10 @@ class Scorer:
         other._answer(batches)
         return other
 
-    def seated(self, seat: Seat) -> Self:
-        """Return a scorer with the same answers, for another graph of the chain."""
+    def for_graph(self, graph: LoadedModel, program: Program) -> Self:
+        """Return a scorer with the same answers, for another graph of the program."""
         other = copy(self)
-        other.seat, other.original = seat, seat.graph
+        other.original, other.program = graph, program
         return other
 
     def recent(self, model: ir.Model) -> Recent:
@@ -128,27 +124,19 @@ class Scorer:
         open_ = _openers(model, label, self.runtime)[_DEFAULT]
         return self.recent(model).get(model, _DEFAULT, open_)
 
-    def runner(self, session: Session, *, is_original: bool = False) -> Runner:
-        if self.seat is None:
-            return Stream(session)
-        return self.seat.generator(session, is_original=is_original)
-
     def feeds(self, count: int) -> Spool[Batch]:
         """Return what the original graph is fed, for at most so many of the samples."""
-        few = self.batches.spread(count)
-        return self.seat.feeds(few) if self.seat else few
+        return self.program.feeds(self.batches.spread(count))
 
     def with_texts(self, score: Score, model: ir.Model, label: str) -> Score:
         """Add to the score of `model` both models' words, if the task has any."""
 
-        def generator(is_original: bool) -> Generator:
-            assert self.seat is not None
+        def runner(is_original: bool) -> Runner:
             graph = (self.original.model, self.original.label) if is_original else (model, label)
-            return self.seat.generator(self.open(*graph), is_original=is_original)
+            return self.program.runner(self.open(*graph), is_original=is_original)
 
         # A large original would not fit beside the rounded weights.
-        chain = self.seat.chain if self.seat else None
-        return with_texts(score, chain, None if is_large(model) else generator)
+        return with_texts(score, self.program.chain, None if is_large(model) else runner)
 
     def score(self, model: ir.Model, label: str, *, gives_up_db: float = -math.inf) -> Score:
         """Below `gives_up_db` the score may be from one session, and so higher than the worst.
@@ -164,7 +152,7 @@ class Scorer:
 
     def score_in(self, session: Session) -> Score:
         runs = progress.track(self.batches, "Checking the outputs", len(self.batches))
-        runner = self.runner(session)
+        runner = self.program.runner(session)
         return self._score_of(outputs_of(runner, batch) for batch in runs)
 
     def baseline(self) -> Score:
@@ -175,14 +163,14 @@ class Scorer:
         """The jobs of a batch run the original once, if its answers are small arrays."""
         self.batches, model = batches, self.original.model
         sharing = shelf_for(model, batches, (self.runtime, "answers"))
-        with nullcontext() if self.seat else sharing as shelf:
+        with sharing if self.program.is_alone else nullcontext() as shelf:
             numbers = [str(number) for number in range(len(batches))]
             names = [name_of(value) for value in model.graph.outputs]
             if shelf and len(found := shelf.take(numbers)) == len(numbers):
                 rows = (found[number].values() for number in numbers)
                 self.answers = Spool[Outputs](dict(zip(names, x, strict=True)) for x in rows)
                 return
-            runner = self.runner(self.open(model, self.original.label), is_original=True)
+            runner = self.program.runner(self.open(model, self.original.label), is_original=True)
             runs = progress.track(batches, "Running the original", len(batches))
             self.answers = Spool(outputs_of(runner, batch) for batch in runs)
             if shelf and all(_is_small(x, names, len(batches)) for x in self.answers):

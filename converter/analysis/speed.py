@@ -7,11 +7,10 @@ from functools import partial
 
 from onnxq.data.streams import Stream
 from onnxq.generation.generator import REPLY, Generator, tokens_of
+from onnxq.generation.program import Runner
 from onnxq.generation.signature import STATES
 from onnxq.passes.core.graph import Feed
 from onnxq.runtime.timing import latency_ms
-
-Runner = Stream | Generator
 
 _USUAL_REPLY = 32
 

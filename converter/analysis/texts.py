@@ -8,13 +8,14 @@ import numpy as np
 from onnxq.analysis.score import Change, Score
 from onnxq.generation.chain import Chain
 from onnxq.generation.generator import REPLY, Generator, tokens_of
+from onnxq.generation.program import Runner
 from onnxq.tasks.classification import Classes
 
 _SHOWN, _LEAD_TOKENS, _WRITTEN_TOKENS = 3, 24, 12
 
 
 def with_texts(
-    score: Score, chain: Chain | None, generators: Callable[[bool], Generator] | None
+    score: Score, chain: Chain | None, generators: Callable[[bool], Runner] | None
 ) -> Score:
     """`generators` opens the original, given True, or else the model that was scored.
 
@@ -58,7 +59,8 @@ def _lead_of(change: Change, chain: Chain) -> str:
     return f"{_name_of(change)} → {lead}" if REPLY in change.batch.feed else f"…{lead}"
 
 
-def _continuations(generator: Generator, changes: list[Change]) -> list[str]:
+def _continuations(generator: Runner, changes: list[Change]) -> list[str]:
+    assert isinstance(generator, Generator)
     return [
         generator.continuation(x.batch.feed, _place_in(x) + 1, _WRITTEN_TOKENS) for x in changes
     ]

@@ -46,10 +46,10 @@ def save_and_print(
 
 
 def _print_summary(result: Conversion, source: Name, output: Name, training: Sequence[str]) -> None:
-    plan = result.plan
+    plan, facts = result.plan, result.to_dict()
     before, after = result.original_size_bytes, result.size_bytes
-    counts = Counter(layer.precision for layer in plan.layers.values())
-    steps = [f"{step.replace('_', ' ')} ({len(names)})" for step, names in plan.steps.items()]
+    counts = Counter(facts["layer_counts"])
+    steps = [f"{step.replace('_', ' ')} ({len(names)})" for step, names in facts["steps"].items()]
     sizes = f"{console.file_size(before)} -> {console.file_size(after)} ({after / before:.0%})"
     rows = {
         "Verdict": console.verdict_lines(
@@ -57,9 +57,9 @@ def _print_summary(result: Conversion, source: Name, output: Name, training: Seq
         ),
         "Differs": console.text_lines(result.evidence),
         "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
-        "Fallback": _fallback_lines(plan),
+        "Fallback": _fallback_lines(facts["layers"], facts["float32_nodes"]),
         "In float": _island_lines(result.float_islands),
-        "Weights": _storage_lines(plan),
+        "Weights": _storage_lines(facts["other_weights"]),
         "Steps": [", ".join(steps)] if steps else [],
         "Training": training,
         "Size": [sizes, *_wide_lines(result)],
@@ -79,13 +79,13 @@ def _print_summary(result: Conversion, source: Name, output: Name, training: Seq
             console.say(f"  {'' if index else title:<10}{line}", style)
 
 
-def _fallback_lines(plan: Plan) -> list[str]:
+def _fallback_lines(layers: list[dict[str, str]], float32_nodes: dict[str, str]) -> list[str]:
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for layer in plan.layers.values():
-        if layer.reason:
-            groups[layer.precision, layer.reason].append(layer.alias)
-    for name, reason in plan.float32.items():
-        if name not in plan.layers:
+    for layer in (layer for layer in layers if layer["reason"]):
+        groups[layer["precision"], layer["reason"]].append(layer["alias"])
+    listed = {layer["name"] for layer in layers}
+    for name, reason in float32_nodes.items():
+        if name not in listed:
             groups["fp32", reason].append(name)
     return [f"{some_of(names)}: {kind}, {reason}" for (kind, reason), names in groups.items()]
 
@@ -101,11 +101,11 @@ def _island_lines(islands: Sequence[FloatIsland]) -> list[str]:
     ]
 
 
-def _storage_lines(plan: Plan) -> list[str]:
+def _storage_lines(precisions: dict[str, str]) -> list[str]:
     groups: dict[str, list[str]] = defaultdict(list)
-    for name, weight in (plan.other_weights or {}).items():
-        if weight.precision != "fp32":
-            groups[weight.precision.removesuffix("_weight")].append(name)
+    for name, precision in precisions.items():
+        if precision != "fp32":
+            groups[precision.removesuffix("_weight")].append(name)
     return [f"{some_of(x)}: stored as {kind}, and restored for use" for kind, x in groups.items()]
 
 

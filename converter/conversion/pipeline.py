@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 
 import onnx_ir as ir
@@ -30,7 +29,7 @@ from onnxq.conversion.islands import float_islands
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.preparation.admission import admit, admit_to_target
 from onnxq.conversion.preparation.prepare import pin_shapes
-from onnxq.conversion.prompt_sampling import PromptSampler, Stage
+from onnxq.conversion.prompt_sampling import PromptSampler
 from onnxq.conversion.quantizer import Quantized, Quantizer
 from onnxq.conversion.replay.fingerprint import fingerprint_of
 from onnxq.conversion.replay.replay import Replay
@@ -44,6 +43,8 @@ from onnxq.conversion.verification.rules import check_rules
 from onnxq.conversion.verification.verify import LABEL, Speed, speed_of, verify
 from onnxq.data.source import DataSource
 from onnxq.data.split import HELD_OUT_SAMPLES, Origin, Samples
+from onnxq.generation.program import ONE_FILE, Program
+from onnxq.generation.prompts import Prompts
 from onnxq.io.atomic import write_whole
 from onnxq.io.fingerprints import Unchanged
 from onnxq.io.load import LoadedModel, ModelSource, load_model
@@ -74,22 +75,28 @@ class Pipeline:
     """Making one refuses bad input. `run` does the slow work, whose steps fine-tuning uses too."""
 
     def __init__(
-        self, model: ModelSource | LoadedModel, config: ConvertConfig, stage: Stage | None = None
+        self,
+        model: ModelSource | LoadedModel,
+        config: ConvertConfig,
+        program: Program = ONE_FILE,
+        prompts: Prompts | None = None,
     ) -> None:
-        """A graph that generates comes with its `stage`."""
         self._asked = config
         self.replay = None if config.plan is None else Replay(config)
-        writes = stage is not None and stage.seat.chain.encoder is None
+        writes = program.writes_samples
         self.scheme = (
             self.replay.scheme if self.replay else Scheme.of(config, may_write_data=writes)
         )
         self.config = config = self.scheme.config
-        if stage:
-            self.scheme = self.scheme.for_generating(decodes=not stage.seat.is_encoder)
-            stage = replace(stage, prompts=replace(stage.prompts, config=config))
+        if prompts:
+            self.scheme = self.scheme.for_generating(decodes=program.decodes)
         self._budget = Budget(config.limits, config.metric) if config.limits else None
-        self._seat = stage.seat if stage else None
-        self.data = stage.prompts if stage else DataSource(config, config.max_drop is not None)
+        self._program = program
+        self.data = (
+            replace(prompts, config=config)
+            if prompts
+            else DataSource(config, config.max_drop is not None)
+        )
         self.runtime = Runtime.of(config)
         self._fallback = "fp32" if self.scheme.is_cast else self.scheme.fallback
         passes = [*map(load_pass, config.passes)]
@@ -106,9 +113,9 @@ class Pipeline:
         if self.replay:
             self.replay.require_model(self.fingerprint, self.original.label)
         replayed = self.replay.sampling if self.replay else None
-        sampler = partial(PromptSampler, stage) if stage else partial(Sampler, self.data)
+        sampler = PromptSampler if prompts else Sampler
         self.sampler = sampler(
-            self.original.model, edited.uncut, self.runtime, config.samples, replayed
+            self.data, self.original.model, edited.uncut, self.runtime, config.samples, replayed
         )
         self.inputs = self.sampler.inputs
         if config.shape:
@@ -118,6 +125,7 @@ class Pipeline:
 
     def run(self) -> Conversion:
         samples, confirmations = self.sampler.take(self._budget, has_trials=not self.scheme.is_cast)
+        samples = replace(samples, traced=self._program.feeds(samples.calibration))
         scorer = self.scorer_on(samples)
         fold = self._budget and Fold(scorer, self._budget)
         best = self.quantize(self.named, samples, scorer)
@@ -141,7 +149,7 @@ class Pipeline:
             self.config,
             is_synthetic=samples.verified_on == "synthetic",
             uses_labels=bool(self._budget and self._budget.uses_labels),
-            seat=self._seat,
+            program=self._program,
         )
 
     def quantize(self, named: Named, samples: Samples, scorer: Scorer) -> Candidate:
@@ -213,7 +221,7 @@ class Pipeline:
         self._source_data.check()
         config, scheme = self.config, self.scheme
         # The verdict and the speed are the whole chain's, once its last graph is converted.
-        is_last, score = self._seat is None or self._seat.is_last, chosen.score
+        is_last, score = self._program.is_last, chosen.score
         if is_last or config.html is not None:
             score = scorer.with_texts(score, chosen.quantized.model, LABEL)
         warnings = [*advice.frozen_inputs(self._source.model), *self._effect_of_passes(scorer)]
@@ -235,7 +243,9 @@ class Pipeline:
         if not is_last:
             logger.info("With the graphs after it as they were, %s.", score.finding)
         elif advice.is_poor(score) and not may_differ:
-            if searches := not self._seat:  # Each probe would decode, which is dear for advice.
+            if (
+                searches := self._program.is_alone
+            ):  # Each probe would decode, which is dear for advice.
                 skip = best_skip(chosen.quantizer, chosen.quantized, score, scorer, self._fallback)
             warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches))
         for warning in warnings:

@@ -1,6 +1,6 @@
 """What `onnxq.convert` returns: the model, the plan behind it and the evidence."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -16,6 +16,7 @@ from onnxq.conversion.accounting import WideWeights
 from onnxq.conversion.islands import FloatIsland
 from onnxq.conversion.verification.verify import Speed
 from onnxq.data.split import Origin
+from onnxq.generation.graphs import prefixed
 from onnxq.io.atomic import check_output, check_unnamed, keep_private
 from onnxq.io.fingerprints import Unchanged
 from onnxq.io.identity import resolved
@@ -103,6 +104,8 @@ class Conversion:
         self.wide_weights, self.opset = wide_weights, opset_of(model)
         self.oldest_onnxruntime = oldest_runtime(model)
         self.plan, self.evidence, self.warnings, self.budget = plan, evidence, warnings, budget
+        self.plans = {"": plan}
+        """By what the names of a graph's layers start with, such as `encoder_model:`."""
         self.original_size_bytes = source.size_bytes
         self.graph, self._is_external = model, source.has_external_data
         self._ledger, self.source_data = current_ledger(), source_data
@@ -171,7 +174,11 @@ class Conversion:
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `onnxq convert --json` prints."""
-        layers = self.plan.layers.values()
+        plans, steps = self.plans.items(), defaultdict[str, list[str]](list)
+        layers = [prefixed(x, prefix) for prefix, plan in plans for x in plan.layers.values()]
+        for prefix, plan in plans:
+            for step, names in plan.steps.items():
+                steps[step] += (prefix + name for name in names)
         fields = ("name", "alias", "op", "precision", "reason")
         return {
             "precision": self.plan.precision,
@@ -181,15 +188,19 @@ class Conversion:
             **asdict(self.evidence),
             "layer_counts": dict(Counter(layer.precision for layer in layers)),
             "layers": [{field: getattr(layer, field) for field in fields} for layer in layers],
-            "float32_nodes": self.plan.float32,
+            "float32_nodes": {
+                p + name: why for p, plan in plans for name, why in plan.float32.items()
+            },
             "other_weights": {
-                name: x.precision for name, x in (self.plan.other_weights or {}).items()
+                p + name: x.precision
+                for p, plan in plans
+                for name, x in (plan.other_weights or {}).items()
             },
             "wide_weights": [asdict(group) for group in self.wide_weights],
             "float_islands": [asdict(island) for island in self.float_islands],
             "opset": self.opset,
             "oldest_onnxruntime": self.oldest_onnxruntime,
-            "steps": self.plan.steps,
+            "steps": dict(steps),
             "budget": self.budget and asdict(self.budget),
             "warnings": self.warnings,
         }

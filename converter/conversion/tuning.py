@@ -33,7 +33,7 @@ def fastest_sound(models: Sequence[ir.Model], scorer: Scorer) -> int:
     """Return its place; if none is sound, that of the most accurate."""
     sessions = [scorer.runtime.open(model, LABEL, is_timed=True) for model in models]
     scores = [scorer.score_in(session) for session in sessions]
-    paces = paces_of([*map(scorer.runner, sessions)], scorer.batches[0].feed)
+    paces = paces_of([*map(scorer.program.runner, sessions)], scorer.batches[0].feed)
     times = [pace.latency_ms for pace in paces]
     for place, (score, time) in enumerate(zip(scores, times, strict=True), 1):
         logger.info("Candidate %d takes %.3g ms, and is %s.", place, time, score.verdict)

@@ -8,6 +8,7 @@ from typing import Any
 
 from onnxq.data.beside import GRAPHS_FOLDER, file_in, read_object
 from onnxq.data.features import FEATURES_FILE, Features
+from onnxq.data.inputs import InputSpec
 from onnxq.data.tokenizer import TOKENIZER_FILE, Tokenizer, load_tokenizer
 from onnxq.generation.greedy import Greedy
 from onnxq.generation.layout import ENCODER_FILE, missing
@@ -38,14 +39,13 @@ class Chain:
         self._tokenizer = tokenizer or file_in(self._folder, TOKENIZER_FILE)
         if not self._tokenizer:
             raise missing(root / TOKENIZER_FILE, "the tokenizer, unless --tokenizer names another")
-
-    @property
-    def hears(self) -> bool:
-        return self.encoder is not None and not self.encoder.takes_text
+        self.takes_sound = False
+        if self.encoder and not self.encoder.takes_text:
+            self.takes_sound, self.features = True, self._sound_features(self.encoder.source)
 
     @property
     def task(self) -> str:
-        return "speech-to-text" if self.hears else "language-model"
+        return "speech-to-text" if self.takes_sound else "language-model"
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -59,14 +59,6 @@ class Chain:
             return Greedy.of_replies(self.settings, self.tokenizer.backend)
         return Greedy.of_decoder(self.settings)
 
-    @cached_property
-    def features(self) -> Features:
-        if file := file_in(self._folder, FEATURES_FILE):
-            return Features.of(read_object(file), str(file))
-        if genai := file_in(self._folder, _GENAI_FEATURES_FILE):
-            return Features.of(_as_whisper_settings(read_object(genai)), str(genai))
-        raise missing(self.root / FEATURES_FILE, "how clips become the model's input")
-
     def require_tokens_of(self, other: "Chain") -> None:
         """Two models are fed the same ids, which must mean the same to both."""
         own, others = (chain.tokenizer.backend.get_vocab() for chain in (self, other))
@@ -79,7 +71,23 @@ class Chain:
 
     def text_of(self, tokens: Iterable[int]) -> str:
         text: str = self.tokenizer.backend.decode([*map(int, tokens)])
-        return text.strip() if self.hears else text
+        return text.strip() if self.takes_sound else text
+
+    def _sound_features(self, source: InputSpec) -> Features:
+        """An encoder of floats takes sound only if the folder's settings say so."""
+        if file := file_in(self._folder, FEATURES_FILE):
+            settings = read_object(file)
+        elif file := file_in(self._folder, _GENAI_FEATURES_FILE):
+            settings = _as_whisper_settings(read_object(file))
+        else:
+            raise missing(self.root / FEATURES_FILE, "how samples become the encoder's input")
+        if "sampling_rate" not in settings:
+            raise OnnxqError(
+                f"The encoder of {self.root} takes {source.name!r} ({source}), and {file} has no "
+                "sampling_rate, so that is neither text nor sound. Convert each graph as a single "
+                "file, with its inputs as arrays."
+            )
+        return Features.of(settings, str(file))
 
 
 def _as_whisper_settings(processor: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxq.data.batches import Batch
 from onnxq.generation.chain import Chain
+from onnxq.generation.recorder import Recorder
 from onnxq.generation.signature import Context
 from onnxq.passes.core.graph import Array, Feed
 from onnxq.runtime.session import Session
@@ -26,7 +27,7 @@ _FURTHER_TOKENS = 16
 @dataclass(frozen=True, eq=False)
 class Generator:
     chain: Chain
-    sessions: Sequence[Session]
+    sessions: Sequence[Session | Recorder]
     """One for each graph of the chain."""
 
     def run(self, batch: Batch) -> dict[str, Any]:
@@ -88,12 +89,12 @@ class Generator:
         logits, own = [], None
         for step, (token, following) in enumerate(pairwise(reply)):
             logits.append((context := self.advance(context, np.array([[token]]))).logits)
-            is_first_change = own is None and self.chain.hears
+            is_first_change = own is None and self.chain.takes_sound
             if is_first_change and self.chain.greedy.choose(logits[-1][0, -1], step) != following:
                 most = 2 * len(reply) + _FURTHER_TOKENS - step
                 own = [*reply[: step + 1], *islice(self.write(context), most)]
         text = {TEXT: np.array([self.chain.text_of(own or reply)], object)}
-        return {LOGITS: np.concatenate(logits, 1)} | (text if self.chain.hears else {})
+        return {LOGITS: np.concatenate(logits, 1)} | (text if self.chain.takes_sound else {})
 
 
 def tokens_of(prompt: Feed) -> Array:

@@ -55,15 +55,15 @@ class Prompts(DataSource):
 
     def __post_init__(self) -> None:
         data, most = self.config.data, self.chain.settings.context_length
-        if data is not None and not self.chain.hears and not holds_prompts(data):
+        if data is not None and not self.chain.takes_sound and not holds_prompts(data):
             if isinstance(self.file, Path) and not self.file.exists():
                 head_of(self.file)  # It names the nearest file that does.
             raise OnnxqError(
                 f"{self.chain.root} reads text. Pass --data with a .txt, a .jsonl or a table with "
                 "a text column."
             )
-        if data is not None and self.chain.hears and not self.file:
-            raise OnnxqError(f"{self.chain.root} hears sound. Pass a folder or a table of clips.")
+        if data is not None and self.chain.takes_sound and not self.file:
+            raise OnnxqError(f"{self.chain.root} takes sound. Pass a folder or a table of clips.")
         if most and (self.config.max_length or 0) > most:
             raise OnnxqError(
                 f"--max-length is {self.config.max_length}, but the model takes {most} tokens. "
@@ -85,13 +85,13 @@ class Prompts(DataSource):
             return self.made_up(stops[-1])
         if not self.chain.encoder:
             return self._windows(stops[-1] * (1 if draw is IN_ORDER else _BREADTH), draw)
-        sources = self._clips(draw) if self.chain.hears else self._sources(draw)
+        sources = self._clips(draw) if self.chain.takes_sound else self._sources(draw)
         return self._with_replies(sources)
 
     def made_up(self, wanted: int = SYNTHETIC_SAMPLES) -> Iterator[Batch]:
         if encoder := self.chain.encoder:
             random = np.random.default_rng(0)
-            if self.chain.hears:
+            if self.chain.takes_sound:
                 features = self.chain.features
                 noises = random.normal(0, 0.1, (wanted, features.rate)).astype(np.float32)
                 sources = (features.of_waveform(noise)[None] for noise in noises)
@@ -170,7 +170,7 @@ class Prompts(DataSource):
 
     def _with_replies(self, batches: Iterator[Batch], most: int | None = None) -> Iterator[Batch]:
         """Each graph of a folder reads the samples anew, but their replies are written once."""
-        most = most or (_LONGEST_TRANSCRIPT if self.chain.hears else _LONGEST_REPLY)
+        most = most or (_LONGEST_TRANSCRIPT if self.chain.takes_sound else _LONGEST_REPLY)
         original, is_empty = None, True
         for batch in batches:
             source, is_empty = batch.feed[SOURCE], False

@@ -208,10 +208,10 @@ def test_eval_gives_the_word_error_rate(made, tmp_path):
 
 
 @pytest.mark.parametrize("has_data", [True, False])
-@pytest.mark.parametrize("hears", [True, False])
-def test_separate_decoders_convert_and_replay(made, tmp_path, hears, has_data):
-    folder = tiny.save_encoder_decoder(tmp_path / "m", hears=hears, is_merged=False)
-    data = made / ("clips" if hears else "text.txt") if has_data else None
+@pytest.mark.parametrize("takes_sound", [True, False])
+def test_separate_decoders_convert_and_replay(made, tmp_path, takes_sound, has_data):
+    folder = tiny.save_encoder_decoder(tmp_path / "m", takes_sound=takes_sound, is_merged=False)
+    data = made / ("clips" if takes_sound else "text.txt") if has_data else None
     plan = tmp_path / "plan.json"
     result = onnxq.convert(folder, precision="int8_weight", data=data, samples=8, save_plan=plan)
     assert len(result.to_dict()["graphs"]) == 3
@@ -231,8 +231,16 @@ def test_separate_decoders_convert_and_replay(made, tmp_path, hears, has_data):
     ],
 )
 def test_layers_are_named_in_one_graph_or_in_all(made, options, expected):
-    layers = onnxq.convert(made / "speech", precision="int8_weight", **options).plan.layers
-    assert {x.alias for x in layers.values() if x.precision == "fp32"} == expected
+    result = onnxq.convert(made / "speech", precision="int8_weight", **options)
+    assert {x["alias"] for x in result.to_dict()["layers"] if x["precision"] == "fp32"} == expected
+    assert [*result.plans] == ["encoder_model:", "decoder_model_merged:"]
+
+
+def test_an_encoder_of_pictures_is_not_taken_for_one_of_sound(tmp_path):
+    folder = tiny.save_encoder_decoder(tmp_path / "m")
+    (folder / "preprocessor_config.json").write_text('{"image_processor_type": "ViT", "size": 8}')
+    with pytest.raises(onnxq.OnnxqError, match=r"neither text nor sound\. Convert each graph"):
+        onnxq.convert(folder, precision="int8_weight")
 
 
 @pytest.mark.parametrize(

@@ -185,7 +185,7 @@ def test_a_table_of_captions_is_text_to_a_text_model(read):
 @pytest.mark.parametrize("kind", ["classifier", "decoder", "text-to-text"])
 def test_unknown_text_is_never_good(tmp_path, kind, caplog):
     if kind == "text-to-text":
-        model = tiny.save_encoder_decoder(tmp_path / "m", hears=False)
+        model = tiny.save_encoder_decoder(tmp_path / "m", takes_sound=False)
     else:
         model = tiny.save_language_model(tmp_path / "m")
     if kind == "classifier":

@@ -11,8 +11,8 @@ from onnxq.data.config import DataConfig
 from onnxq.generation.generator import Generator
 from onnxq.generation.graphs import Graphs
 from onnxq.generation.greedy import Greedy
+from onnxq.generation.program import Generation
 from onnxq.generation.prompts import Prompts
-from onnxq.generation.seat import Seat
 from onnxq.generation.settings import Settings
 from onnxq.io.spool import Spool
 from onnxq.runtime.session import Runtime
@@ -67,7 +67,7 @@ def test_a_decoder_is_fed_its_encoders_results_on_the_prompt_and_on_cached_steps
     generator, prompts = opened(folder, data=clips)
     [batch], chain = prompts.batches(), generator.chain
     first, *later = (
-        x.feed for x in Seat(chain, chain.models[1], {}, Runtime()).feeds(Spool([batch]))
+        x.feed for x in Generation(chain, chain.models[1], {}, Runtime().open).feeds(Spool([batch]))
     )
     encoder = ort.InferenceSession(folder / "encoder_model.onnx")
     [states] = encoder.run(None, {"input_features": batch.feed["source"]})

@@ -178,7 +178,7 @@ def test_a_language_model_runs_with_its_cache(node, tmp_path, precision):
 
 @pytest.mark.sweep
 def test_attention_is_spelled_out_in_the_branches_of_a_merged_decoder(node, tmp_path):
-    folder = save_encoder_decoder(tmp_path / "float", hears=False)
+    folder = save_encoder_decoder(tmp_path / "float", takes_sound=False)
     flags = {"data": save_text(tmp_path / "text.txt"), "samples": 2}
     result = onnxq.convert(folder, precision="fp32", target="web", **flags)
     result.save(tmp_path / "web")

@@ -93,7 +93,7 @@ class ModelComparer:
     def _better_without_fusion(self, scorer: Scorer) -> dict[str, Error]:
         """Return the outputs of the graph as written, if they beat a default session's."""
         # Unfused, every cached step would restore every weight.
-        if self.score.rank >= _SOUND_DB or scorer.seat:
+        if self.score.rank >= _SOUND_DB or not scorer.program.is_alone:
             return {}
         session = scorer.runtime.open_as_written(self.converted.model, self.converted.label)
         unfused = scorer.score_in(session)

@@ -17,7 +17,7 @@ from onnxq.analysis.evaluation.result import Evaluation, ModelScore
 from onnxq.analysis.rubric import Answered, Rubric, first_answers
 from onnxq.analysis.score import Score, ScoreMeter
 from onnxq.analysis.scoring import outputs_of, sessions_for, worst_of
-from onnxq.analysis.speed import Pace, Runner, paces_of
+from onnxq.analysis.speed import Pace, paces_of
 from onnxq.analysis.texts import with_texts
 from onnxq.data.batches import Batch, Data
 from onnxq.data.config import ShapeOption
@@ -27,6 +27,7 @@ from onnxq.data.streams import Stream, with_states
 from onnxq.generation.chain import Chain
 from onnxq.generation.generator import Generator
 from onnxq.generation.graphs import Graphs
+from onnxq.generation.program import Runner
 from onnxq.generation.prompts import Prompts
 from onnxq.io import progress
 from onnxq.io.load import LoadedModel, ModelSource

@@ -122,7 +122,7 @@ class Fold:
             return Trial(score, 100 - (score.agreement or 0))
         metric, reached = next(iter(score.metrics.items()), ("", 0.0))
         if self.budget.metric:
-            runner = self.scorer.runner(self.scorer.open(model, LABEL))
+            runner = self.scorer.program.runner(self.scorer.open(model, LABEL))
             reached = self._own_metric(outputs_of(runner, batch) for batch in self.scorer.batches)
         return Trial(score, drop_of(metric, self._baseline, reached))
 

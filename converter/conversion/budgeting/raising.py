@@ -19,7 +19,7 @@ _PROBES, _SAMPLES = (16, 24), 1
 def raise_sensitive_layers(quantizer: Quantizer, start: Quantized, scorer: Scorer) -> Quantized:
     """A large model is left alone: probing holds it in float32 and rounded at once."""
     model, plan = quantizer.float_model, start.plan
-    is_language = scorer.seat is not None or isinstance(scorer.rubric.task, LanguageModel)
+    is_language = not scorer.program.is_alone or isinstance(scorer.rubric.task, LanguageModel)
     if not (is_language and quantizer.scheme.may_raise_layers and quantizer.scheme.has_data):
         return start
     layers = {n: x.weight for n, x in layers_of(model).items() if plan.layers[n].block_size}

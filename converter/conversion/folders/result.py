@@ -10,18 +10,17 @@ from onnxq.conversion.accounting import WideWeights
 from onnxq.conversion.folders.contents import contents_of
 from onnxq.conversion.result import BudgetOutcome, Conversion
 from onnxq.generation.client_files import left_behind
-from onnxq.generation.graphs import Graphs, prefixed
+from onnxq.generation.graphs import Graphs
 from onnxq.generation.layout import CONFIG_FILE
 from onnxq.io.atomic import keep_private
 from onnxq.io.load import LoadedModel
 from onnxq.io.manifest import manifest_bytes
 from onnxq.io.remote.urls import Name
 from onnxq.io.whole_folder import OutputFolder
-from onnxq.passes.core.plan import Plan
 
 
 class FolderConversion(Conversion):
-    """The evidence is of the whole folder. `model` is the decoder that runtimes prefer."""
+    """The evidence is of the whole folder. `model` and `plan` are of its last graph."""
 
     def __init__(self, graphs: Graphs, parts: list[Conversion], tokenizer: Any) -> None:
         assert graphs.layout is not None
@@ -35,7 +34,7 @@ class FolderConversion(Conversion):
             replace(graphs.models[-1], size_bytes=graphs.size_bytes),
             last.source_data,
             last.graph,
-            _joined_plan(named) if len(parts) > 1 else last.plan,
+            last.plan,
             last.evidence,
             [f"{x} {warning}".lstrip() for x, part in named.items() for warning in part.warnings],
             _joined_budget(named),
@@ -44,6 +43,7 @@ class FolderConversion(Conversion):
             is_broken=last.is_broken,
             force=last.force,
         )
+        self.plans = {prefix: part.plan for prefix, part in named.items()}
         newest = max(loaded, key=lambda part: (part.opset, part.oldest_onnxruntime or ""))
         self.opset, self.oldest_onnxruntime = newest.opset, newest.oldest_onnxruntime
         split = [graph for graph, part in self._parts.items() if part.needs_data_file]
@@ -96,21 +96,6 @@ def _data_name(graph: LoadedModel, graphs: Graphs, is_for_web: bool) -> str:
     file, *data = graph.files
     is_own = len(data) == 1 and sum(data[0] in other.files for other in graphs.models) == 1
     return data[0].name if is_own and not is_for_web else f"{file.name}_data"
-
-
-def _joined_plan(parts: Mapping[str, Conversion]) -> Plan:
-    """List the layers of every graph, by names that start with the graph's. It is not replayed."""
-    *_, last = (part.plan for part in parts.values())
-    plan = Plan(last.precision, last.fallback, last.loss, target=last.target)
-    plan.half_type, plan.other_weights = last.half_type, {}
-    for prefix, own in ((prefix, part.plan) for prefix, part in parts.items()):
-        plan.layers |= {prefix + name: prefixed(x, prefix) for name, x in own.layers.items()}
-        plan.half_nodes += [prefix + name for name in own.half_nodes]
-        plan.float32 |= {prefix + name: reason for name, reason in own.float32.items()}
-        plan.other_weights |= {prefix + n: x for n, x in (own.other_weights or {}).items()}
-        for step, names in own.steps.items():
-            plan.record_step(step, [prefix + name for name in names])
-    return plan
 
 
 def _joined_budget(parts: Mapping[str, Conversion]) -> BudgetOutcome | None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
@@ -11,15 +12,14 @@ from onnxq.conversion.folders.options import options_by_graph
 from onnxq.conversion.folders.result import FolderConversion
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.conversion.planning.scheme import Scheme
-from onnxq.conversion.prompt_sampling import Stage
 from onnxq.conversion.replay.file import write_plan
 from onnxq.conversion.result import Conversion, broken_name
 from onnxq.data.split import SYNTHETIC_SAMPLES
 from onnxq.generation.chain import Chain
 from onnxq.generation.graphs import Graphs
 from onnxq.generation.layout import is_folder
+from onnxq.generation.program import Generation
 from onnxq.generation.prompts import Prompts
-from onnxq.generation.seat import Seat
 from onnxq.io.atomic import check_output, expect_outputs
 from onnxq.io.ledger import current_ledger, keeping_ledger
 from onnxq.io.load import LoadedModel, ModelSource
@@ -94,9 +94,8 @@ def _generative_parts(
 
     def pipeline(graph: LoadedModel, own: ConvertConfig) -> Pipeline:
         chain = next(chain for chain in chains if graph in chain.models)
-        return Pipeline(
-            graph, own, Stage(Seat(chain, graph, converted, runtime, open_guarded), prompts)
-        )
+        program = Generation(chain, graph, converted, partial(open_guarded, runtime))
+        return Pipeline(graph, own, program, prompts)
 
     # All are made first, since that is what refuses bad input.
     options = options_by_graph(graphs, _with_count(config, chains[0]))

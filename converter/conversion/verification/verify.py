@@ -62,8 +62,8 @@ def speed_of(model: ir.Model, plan: Plan, scorer: Scorer) -> Speed:
     if is_emulated or is_large(original.model):  # Timing needs both loaded at once.
         return Speed(unfused)
     runners = [
-        scorer.runner(scorer.open(model, LABEL)),
-        scorer.runner(scorer.open(original.model, original.label), is_original=True),
+        scorer.program.runner(scorer.open(model, LABEL)),
+        scorer.program.runner(scorer.open(original.model, original.label), is_original=True),
     ]
     after, before = paces_of(runners, scorer.batches[0].feed, _TIMING_BUDGET_S, _TIMED_RUNS)
     rates = after.prompt_tokens_per_second, after.decode_tokens_per_second
