@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from onnxq.io.fingerprints import Fingerprint, file_digest, file_fingerprint
 from onnxq.io.reads import HUB_SCHEME
 from onnxq.io.remote.drivers import MissingError
 from onnxq.io.remote.listings import version_of
-from onnxq.io.remote.transfers import Copies
+from onnxq.io.remote.transfers import local_copy
 from onnxq.io.remote.urls import Location, Url
 from onnxq.passes.core.errors import OnnxqError
 
@@ -43,8 +43,8 @@ def _commit_of(file: Url) -> str | None:
 
 
 def _downloaded_digest(url: Url) -> str:
-    with closing(Copies()) as copies:
-        return file_digest(copies.fetch(url, "the file"))
+    with local_copy(url, "the file") as file:
+        return file_digest(file)
 
 
 def _listing_digest(folder: Path) -> str:

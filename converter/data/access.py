@@ -1,14 +1,17 @@
 """Getting at the file or folder that `--data` names, on the disk or in a store."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from onnxq.io.reads import note_read
 from onnxq.io.remote.listings import is_folder
-from onnxq.io.remote.transfers import Copies
+from onnxq.io.remote.transfers import local_copy
 from onnxq.io.remote.urls import Location, Url, shown
-from onnxq.passes.core.errors import OnnxqError, did_you_mean
+from onnxq.passes.core.errors import OnnxqError, did_you_mean, refuse_lfs_pointer
+
+on_disk = partial(local_copy, what="the data")
 
 
 @contextmanager
@@ -27,15 +30,6 @@ def is_data_folder(source: Location) -> bool:
     return is_folder(source, "the data") if isinstance(source, Url) else source.is_dir()
 
 
-@contextmanager
-def on_disk(source: Location) -> Iterator[Path]:
-    if isinstance(source, Path):
-        yield source
-        return
-    with closing(Copies()) as copies, copies.named_by_url():
-        yield copies.fetch(source, "the data")
-
-
 def head_of(path: Path) -> bytes:
     """Return a file's first bytes, and refuse one that can hold no samples."""
     if not path.exists():
@@ -48,6 +42,5 @@ def head_of(path: Path) -> bytes:
         head = file.read(64)
     if not head:
         raise OnnxqError(f"{path} is empty, so it has no samples. Copy or save it again.")
-    if head.startswith(b"version https://git-lfs"):
-        raise OnnxqError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    refuse_lfs_pointer(head, path, "the data")
     return head

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from onnxq.data.placement import MAX_PIXELS
 from onnxq.io.reads import note_read
-from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.errors import OnnxqError, refuse_lfs_pointer
 
 _SUFFIXES_BY_FORMAT = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
@@ -61,10 +61,7 @@ def opened(source: Path | io.BytesIO, path: str) -> Iterator[Image.Image]:
     except UnidentifiedImageError as error:
         with source.open("rb") if isinstance(source, Path) else source as file:
             file.seek(0)
-            if file.read(23) == b"version https://git-lfs":
-                raise OnnxqError(
-                    f"{path} is a Git LFS pointer, not an image. Run `git lfs pull`."
-                ) from error
+            refuse_lfs_pointer(file.read(64), path, "an image")
         raise OnnxqError(
             f"{path} is empty, or is none of {', '.join(_SUFFIXES_BY_FORMAT)}. "
             "Replace or remove it."

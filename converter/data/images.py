@@ -11,7 +11,7 @@ import numpy as np
 from onnxq.data.annotations import Annotator
 from onnxq.data.config import ReadingConfig
 from onnxq.data.decoding import decoded
-from onnxq.data.inputs import InputSpec
+from onnxq.data.inputs import InputSpec, listing_of
 from onnxq.data.resizing import MODE_BY_CHANNELS, Resizing
 from onnxq.data.stacks import BadLabel, Sample
 from onnxq.io.remote.transfers import read_ahead
@@ -73,7 +73,7 @@ def _image_input(
                 "MODEL.onnx -o wrapped.onnx --mean R,G,B --std R,G,B`, or pass preprocessed "
                 "arrays in an .npz."
             )
-    takes = ", ".join(f"{spec.name!r} ({spec})" for spec in inputs) or "no input"
+    takes = listing_of(inputs)
     raise OnnxqError(
         f"{where} holds images, but the model takes {takes}. Images need a single uint8 input, "
         "NCHW or NHWC, with 1, 3 or 4 channels. Pin dynamic channels with --shape, or pass "

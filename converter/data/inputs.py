@@ -109,6 +109,10 @@ def input_specs(model: ir.Model, shape: ShapeOption = None) -> list[InputSpec]:
     return _pinned(_with_batch_axes(specs), parse_shapes(shape))
 
 
+def listing_of(inputs: Sequence[InputSpec]) -> str:
+    return ", ".join(f"{spec.name!r} ({spec})" for spec in inputs) or "no input"
+
+
 def check_size(spec: InputSpec, values: int) -> None:
     """Refuse to make up a tensor whose size a model or a flag merely claims."""
     if values > MAX_MADE_UP_VALUES:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxq.data.draw import Draw, in_turns
-from onnxq.data.inputs import InputSpec
+from onnxq.data.inputs import InputSpec, listing_of
 from onnxq.data.stacks import Sample, split_stacks
 from onnxq.data.values import as_array, typed
 from onnxq.io.spool import Spool
@@ -99,7 +99,7 @@ def _named(
     if not isinstance(item, Mapping):
         if len(inputs) != 1:
             raise OnnxqError(
-                f"{where} has no input names, but the model takes {_listing(inputs)}. "
+                f"{where} has no input names, but the model takes {listing_of(inputs)}. "
                 "Pass a dict or an .npz of {input name: array}."
             )
         return {names[0]: item}, None
@@ -112,14 +112,10 @@ def _named(
         found = ", ".join(map(repr, list(item)[:10])) or "none"
         hint = did_you_mean(missing[0].name, map(str, extra[:1000]))
         raise OnnxqError(
-            f"{where} has no array for the input {_listing(missing)}. Its keys are: {found}."
+            f"{where} has no array for the input {listing_of(missing)}. Its keys are: {found}."
             f"{hint and ' One of them may be misspelt.'} Name each array as its input."
         )
     return {name: item[name] for name in names}, labels
-
-
-def _listing(inputs: Sequence[InputSpec]) -> str:
-    return ", ".join(f"{spec.name!r} ({spec})" for spec in inputs) or "no input"
 
 
 def _labels(value: Any) -> Array | None:

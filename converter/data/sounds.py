@@ -7,7 +7,7 @@ import numpy as np
 from onnxq.data.beside import file_beside, json_object, read_object
 from onnxq.data.clips import Clip
 from onnxq.data.features import FEATURES_FILE, Features
-from onnxq.data.inputs import FEATURES_KEY, InputSpec, check_size
+from onnxq.data.inputs import FEATURES_KEY, InputSpec, check_size, listing_of
 from onnxq.data.stacks import Sample
 from onnxq.data.values import typed
 from onnxq.io.remote.urls import shown
@@ -49,7 +49,7 @@ def _may_be_sound(spec: InputSpec) -> bool:
 def _by_role(inputs: Sequence[InputSpec], where: str) -> tuple[InputSpec, list[InputSpec]]:
     others = [spec for spec in inputs if not _is_mask(spec)]
     if len(others) != 1 or not takes_sound(others):
-        takes = ", ".join(f"{spec.name!r} ({spec})" for spec in inputs) or "no input"
+        takes = listing_of(inputs)
         raise OnnxqError(
             f"{where} holds sound, but the model takes {takes}. Clips fill one float input, of "
             "[batch, samples] or [batch, mels, frames], and an attention_mask. For other inputs, "

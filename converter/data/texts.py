@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxq.data.config import DataConfig
 from onnxq.data.hints import TextUse
-from onnxq.data.inputs import InputSpec, check_size
+from onnxq.data.inputs import InputSpec, check_size, listing_of
 from onnxq.data.stacks import UNLABELLED, Sample
 from onnxq.data.text_files import TextRow
 from onnxq.data.tokenizer import Tokenizer, load_tokenizer
@@ -81,7 +81,7 @@ def _by_role(inputs: Sequence[InputSpec], where: str) -> dict[str, InputSpec]:
         if role and spec.dtype.kind in ("iu" if role == _IDS else "iubf") and _holds_rows(spec)
     }
     if len(specs) != len(inputs) or _IDS not in specs:
-        takes = ", ".join(f"{spec.name!r} ({spec})" for spec in inputs) or "no input"
+        takes = listing_of(inputs)
         raise OnnxqError(
             f"{where} holds text, but the model takes {takes}. Text fills {_IDS}, {_MASK}, "
             f"{_TYPES} and {_POSITIONS}, as integers of [batch, length]. For other inputs, pass "

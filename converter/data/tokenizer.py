@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from onnxq.data.inputs import TOKENIZER_KEY, InputSpec
 from onnxq.io.reads import note_hub_file
 from onnxq.io.remote.stores import read_bytes
 from onnxq.io.remote.urls import Location, located, scrubbed, shown
-from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.errors import OnnxqError, import_extra
 
 TOKENIZER_FILE = "tokenizer.json"
 VOCABULARY_FILE, _CONFIG_FILE = "vocab.txt", "tokenizer_config.json"
@@ -45,7 +44,7 @@ class Tokenizer:
 
 def load_tokenizer(given: Any, spec: InputSpec) -> Tokenizer:
     """Take `--tokenizer`, or else what `export` stored, or else the files beside the model."""
-    library, name = _library("tokenizers"), given or spec.tokenizer
+    library, name = import_extra("tokenizers", "text"), given or spec.tokenizer
     label = f"the tokenizer {shown(given)}" if given else "the model's tokenizer"
     try:
         if name and not given and not is_hub_id(name):
@@ -105,7 +104,7 @@ def _with_named_file(file: Location, name: str) -> Location | None:
 
 
 def _from_hub(repository: str, name: str) -> Path | None:
-    hub = _library("huggingface_hub")
+    hub = import_extra("huggingface_hub", "text")
     try:
         file = Path(hub.hf_hub_download(repository, name))
     except Exception as error:  # Those of the hub and of its HTTP client share no other base.
@@ -119,13 +118,6 @@ def _from_hub(repository: str, name: str) -> Path | None:
         ) from None
     note_hub_file(repository, name)
     return file
-
-
-def _library(name: str) -> Any:
-    try:
-        return import_module(name)
-    except ImportError as error:
-        raise OnnxqError(f"Text needs {name}. Run `pip install 'onnxq[text]'`.") from error
 
 
 def _gist(error: Exception) -> str:

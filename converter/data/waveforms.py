@@ -2,15 +2,14 @@
 
 import io
 import re
-from importlib import import_module
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from onnxq.data.sound_headers import FLAC_FRAMES, Stream, streams_in
 from onnxq.io.remote.stores import read_bytes
 from onnxq.io.remote.urls import Location, shown
-from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.errors import OnnxqError, import_extra
 from onnxq.passes.core.graph import Array
 
 SOUND_FORMATS = "WAV, FLAC, OGG, Opus, MP3 or AIFF"
@@ -26,6 +25,8 @@ _CUT_PAGE = "Junk after the last page"
 # A program that writes to a pipe cannot know the size, and puts about 2 or 4 GiB.
 _UNKNOWN_SIZE = 0x7F000000
 _BLOCK_FRAMES = 2**14
+
+speech_library = partial(import_extra, extra="speech")
 
 
 def waveform_of(file: Location, rate: int, shortest_s: float, longest_s: float) -> Array:
@@ -63,13 +64,6 @@ def waveform_of(file: Location, rate: int, shortest_s: float, longest_s: float) 
             "Remove it."
         )
     return np.concatenate(parts)
-
-
-def speech_library(name: str) -> Any:
-    try:
-        return import_module(name)
-    except ImportError as error:
-        raise OnnxqError(f"Speech needs {name}. Run `pip install 'onnxq[speech]'`.") from error
 
 
 def _decoded(stream: Stream, most_s: float) -> tuple[Array, int]:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import NameFixPass
 
 from onnxq.exporting.image_input import fixed_size
 from onnxq.exporting.network import BATCH_AXIS, CHECKED_BATCH, Network
+from onnxq.passes.core.editor import Editor
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Feed, fed_inputs, is_op, name_of, operand, reads_of
 
@@ -22,7 +22,7 @@ def fixed_batch(network: Network) -> int | None:
 def with_dynamic_batch(network: Network, batch: int) -> Network:
     """Return a copy that claims to take any batch. Only a check can show whether it does."""
     model = network.model.clone()
-    graph = model.graph
+    graph, editor = model.graph, Editor(model)
     batched = [value for value in fed_inputs(model) if _leading(value) == batch]
     for output in graph.outputs:
         if _leading(output) != batch:
@@ -33,7 +33,7 @@ def with_dynamic_batch(network: Network, batch: int) -> Network:
         if varying.intersection(reads_of(node)):
             varying.update(node.outputs)
             if is_op(node, "Reshape") and _leading(operand(node, 0)) in (batch, None):
-                _keep_first_axis(graph, node, batch)
+                _keep_first_axis(editor, node, batch)
     for node in graph.all_nodes():
         for value in node.outputs:
             if value not in graph.outputs:
@@ -41,7 +41,7 @@ def with_dynamic_batch(network: Network, batch: int) -> Network:
     for value in (*batched, *graph.outputs):
         assert value.shape is not None
         value.shape = ir.Shape([BATCH_AXIS, *value.shape[1:]])
-    NameFixPass()(model)
+    editor.sweep()
 
     names = {name_of(value) for value in batched}
 
@@ -61,19 +61,14 @@ def _leading(value: ir.Value) -> int | None:
     return fixed_size(value.shape[0]) if value.shape else None
 
 
-def _keep_first_axis(graph: ir.Graph, reshape: ir.Node, batch: int) -> None:
+def _keep_first_axis(editor: Editor, reshape: ir.Node, batch: int) -> None:
     """Replace the batch size in a constant target with 0, which copies the input's."""
-    old = operand(reshape, 1)
-    tensor = ir.convenience.get_const_tensor(old)
+    tensor = ir.convenience.get_const_tensor(operand(reshape, 1))
     target = [] if tensor is None else tensor.numpy().tolist()
     if target[:1] != [batch] or (0 in target and reshape.attributes.get_int("allowzero")):
         return
     # A new constant, since other nodes may share the old one.
     name = f"{name_of(reshape.outputs[0])}/batched_shape"
-    shape = ir.Tensor(np.array([0, *target[1:]], np.int64))
-    new = ir.val(name, shape.dtype, shape.shape, const_value=shape)
-    graph.register_initializer(new)
-    reshape.replace_input_with(1, new)
+    shape = editor.constant(reshape, name, np.array([0, *target[1:]], np.int64))
+    editor.set_input(reshape, 1, shape)
     reshape.attributes.pop("allowzero", None)
-    if old.is_initializer() and not old.uses() and not old.is_graph_output():
-        del graph.initializers[name_of(old)]

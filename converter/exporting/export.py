@@ -1,10 +1,9 @@
 """`onnxq.export`: load a source, wrap it, check it."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 
 import onnx_ir as ir
 
@@ -21,8 +20,8 @@ from onnxq.exporting.wrap import wrap
 from onnxq.io.ledger import keeping_ledger
 from onnxq.io.load import ModelSource
 from onnxq.io.reads import note_read
-from onnxq.io.remote.transfers import Copies
-from onnxq.io.remote.urls import Location, Url, scrubbed
+from onnxq.io.remote.transfers import local_copy
+from onnxq.io.remote.urls import scrubbed
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import array_of, fed_inputs
 from onnxq.passes.core.protos import weights_of
@@ -69,7 +68,7 @@ def export(
     white_level(means, stds)  # Refuses bad figures before the slow part.
     label = scrubbed(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
     weights, input_size = next(iter(config.files("read")), None), parse_size(config.size)
-    with _on_disk(weights) as file:
+    with local_copy(weights, "the checkpoint") if weights else nullcontext() as file:
         request = Request(
             label, input_size, file, Runtime(config.custom_ops), frozenset(config.changed())
         )
@@ -97,15 +96,6 @@ def _refuse_beside_cache(config: ExportConfig) -> None:
             "--cache writes a model that takes tokens or sound and has only standard operators. "
             f"Leave out {', '.join(flags)}."
         )
-
-
-@contextmanager
-def _on_disk(checkpoint: Location | None) -> Iterator[Path | None]:
-    if not isinstance(checkpoint, Url):
-        yield checkpoint
-        return
-    with closing(Copies()) as copies, copies.named_by_url():
-        yield copies.fetch(checkpoint, "the checkpoint")
 
 
 def _read_external_weights(model: ir.Model) -> None:

@@ -13,8 +13,9 @@ from onnxq.io.process_state import diverted, shared, unwarned
 from onnxq.io.reads import note_read
 from onnxq.passes.core.errors import OnnxqError
 
-_MAX_GIST = 400
+logger = logging.getLogger(__name__)
 
+_MAX_GIST = 400
 _WEIGHT_FILES = ("*.safetensors*", "*.bin*", "*.pth")
 
 
@@ -47,6 +48,16 @@ def silenced() -> Iterator[None]:
     """Drop the graph dumps and advice that torch's exporter prints and logs."""
     with unlogged(), diverted("stdout", io.StringIO()), diverted("stderr", io.StringIO()):
         yield
+
+
+@contextmanager
+def optional(failure: str, remedy: str, level: int = logging.INFO) -> Iterator[None]:
+    """Log a failure of what an export can do without, and go on."""
+    try:
+        with explained_as(failure, remedy), unlogged():
+            yield
+    except OnnxqError as error:
+        logger.log(level, "%s", error)
 
 
 def _gist(error: BaseException) -> str:

@@ -1,7 +1,6 @@
 """What a model of transformers tells of its task and its inputs, as metadata entries."""
 
 import json
-import logging
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,9 @@ import transformers
 
 from onnxq.data.inputs import FEATURES_KEY, MAX_LENGTH_KEY, TOKENIZER_KEY, VOCABULARY_KEY
 from onnxq.data.tokenizer import TOKENIZER_FILE, finder_of
-from onnxq.exporting.framework import explained_as, unlogged
+from onnxq.exporting.framework import optional
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.record_key import TASK_KEY
-
-logger = logging.getLogger(__name__)
 
 _TASK_BY_HEAD = {
     "AudioClassification": "classification",
@@ -44,16 +41,13 @@ def task_entry(module: Any, outputs: Collection[str]) -> dict[str, str]:
 
 
 def sound_entries(name: str, module: Any) -> dict[str, str]:
-    """Store how clips become the model's input, and what a CTC model's scores spell."""
+    """Store how clips become the model's input, and a CTC model's vocabulary."""
     entries = {}
-    try:
-        with explained_as(f"{name} has no settings for sound", "Clips need them."), unlogged():
-            extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
-            entries[FEATURES_KEY] = extractor.to_json_string()
-            if type(module).__name__.endswith("ForCTC"):
-                entries[VOCABULARY_KEY] = json.dumps(load_tokenizer(name).get_vocab())
-    except OnnxqError as error:
-        logger.info("%s", error)
+    with optional(f"{name} has no settings for sound", "Clips need them."):
+        extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
+        entries[FEATURES_KEY] = extractor.to_json_string()
+        if type(module).__name__.endswith("ForCTC"):
+            entries[VOCABULARY_KEY] = json.dumps(load_tokenizer(name).get_vocab())
     return entries
 
 
@@ -67,17 +61,14 @@ def load_tokenizer(name: str) -> Any:
 
 def tokenizer_entries(name: str, config: Any) -> dict[str, str]:
     """Name a hub's tokenizer if that is exact. Store any other whole, so the model can be moved."""
-    try:
-        with (
-            explained_as(f"{name} has no tokenizer to store", "Text needs --tokenizer."),
-            unlogged(),
-        ):
-            tokenizer = load_tokenizer(name)
-            backend = tokenizer.backend_tokenizer
-            is_named = not Path(name).is_dir() and _is_published_as_is(name, tokenizer)
-    except OnnxqError as error:
-        logger.info("%s", error)
-        return {}
+    with optional(f"{name} has no tokenizer to store", "Text needs --tokenizer."):
+        return _entries_of(load_tokenizer(name), name, config)
+    return {}
+
+
+def _entries_of(tokenizer: Any, name: str, config: Any) -> dict[str, str]:
+    backend = tokenizer.backend_tokenizer
+    is_named = not Path(name).is_dir() and _is_published_as_is(name, tokenizer)
     if tokenizer.pad_token is not None:
         backend.enable_padding(pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token)
     limit = int(min(tokenizer.model_max_length, _NO_LIMIT))

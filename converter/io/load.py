@@ -13,7 +13,7 @@ from onnxq.io.remote.transfers import Copies
 from onnxq.io.remote.urls import Location, Url, located, shown
 from onnxq.io.structure import check_claimed_sizes, check_nesting, sort_nodes
 from onnxq.io.tensors import check_tensors, densify_sparse, external_files, follow_links
-from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.errors import OnnxqError, refuse_lfs_pointer
 from onnxq.passes.core.map_types import from_proto
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
@@ -129,8 +129,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise OnnxqError(f"Cannot read the model {path}: {error.strerror}.") from error
     if not content:
         raise OnnxqError(f"{path} is empty. Copy or export the model again.")
-    if content.startswith(b"version https://git-lfs"):
-        raise OnnxqError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    refuse_lfs_pointer(content, path, "the model")
     if content[4:8] == b"ORTM":  # The identifier of ONNX Runtime's FlatBuffers schema.
         raise OnnxqError(
             f"{path} is in ONNX Runtime's ORT format (.ort), which cannot be turned back into "

@@ -25,7 +25,7 @@ def line_of(event: str) -> str:
 
 
 def as_text(text: object) -> str:
-    """Return `text` with its control characters spelled out."""
+    """Return `text` with its control characters escaped."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 

@@ -29,7 +29,7 @@ folder: ContextVar[Path | None] = ContextVar("folder", default=None)
 """Where shared results lie. Nothing is shared unless it is set."""
 
 
-class Shelf:
+class ResultCache:
     """The results of one kind of run, by name. A full disk or a damaged file only costs time."""
 
     def __init__(self, stem: Path) -> None:
@@ -58,7 +58,7 @@ class Shelf:
 @contextmanager
 def shelf_for(
     model: ir.Model, samples: Iterable[object], settings: object, *, is_fused: bool = True
-) -> Iterator[Shelf | None]:
+) -> Iterator[ResultCache | None]:
     """Yield it to one job at a time, so that the others wait for a run and do not repeat it."""
     if (shared := folder.get()) is None:
         yield None
@@ -67,7 +67,7 @@ def shelf_for(
     with ExitStack() as turn:
         with suppress(OSError):
             turn.enter_context(FileLock(stem.with_suffix(".lock")))
-        yield Shelf(stem)
+        yield ResultCache(stem)
 
 
 def _key(model: ir.Model, samples: Iterable[object], settings: object, is_fused: bool) -> str:

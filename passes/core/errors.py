@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
 
 _MOST_NAMES, _LONGEST_LIST = 6, 60
 
@@ -12,6 +14,20 @@ class OnnxqError(Exception):
 
 class VerificationError(OnnxqError):
     """The input was fine, but the converted model is not."""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Return an optional library, or name the extra that has it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        fix = f"Run `pip install 'onnxq[{extra}]'`."
+        raise OnnxqError(f"{extra.title()} needs {module}. {fix}") from error
+
+
+def refuse_lfs_pointer(start: bytes, file: object, what: str) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise OnnxqError(f"{file} is a Git LFS pointer, not {what}. Run `git lfs pull`.")
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -8,8 +8,8 @@ from onnxq.analysis.comparison.roundings import RoundingError
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
-# A smaller difference may be chance.
 MOST_SUSPECTS = 6
+# A smaller difference may be chance.
 TELLING_DB = 3.0
 _TELLING_CLIPPED_PERCENT = 0.05
 _TELLING_ZEROED_PERCENT = 50.0

@@ -1,5 +1,6 @@
 """`hf:ID --cache`: a model of transformers that generates, as a checked folder."""
 
+import logging
 from typing import Any
 
 from onnxq.exporting import hf_inputs
@@ -14,7 +15,10 @@ from onnxq.exporting.generative.settings import as_json, settings_files
 from onnxq.exporting.network import CHECKED_BATCH, TRACED_BATCH, Request
 from onnxq.exporting.result import FolderResult
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import is_op
 from onnxq.passes.core.record_key import TASK_KEY
+
+logger = logging.getLogger(__name__)
 
 # The tokens of the prompt and of each cached step. Tracing takes a size of 1 for a constant, so the
 # check must show that such sizes work, and that no other was baked in.
@@ -46,6 +50,8 @@ def load(name: str, request: Request) -> FolderResult:
     else:
         encoder, decoder = None, trace_decoder(module, traced, label)
         graphs = {layout.MODEL_FILE: decoder}
+    if not any(is_op(node, "Attention") for node in decoder.graph.all_nodes()):
+        logger.info("The attention of %s stays in MatMul and Softmax nodes.", label)
     if not has_encoder or module.main_input_name in _SOUND:
         decoder.metadata_props[TASK_KEY] = "speech-to-text" if has_encoder else "language-model"
 

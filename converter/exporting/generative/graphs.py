@@ -80,7 +80,7 @@ def _trace(
         output_names=outputs,
         dynamic_shapes=(tuple(named[name] for name in feed),),
     )
-    # torch spells a sum of two axes in its own way.
+    # torch writes a sum of two axes in its own way.
     for value in model.graph.outputs:
         if value.shape and (names := named.get(name_of(value))):
             value.shape = ir.Shape(names.get(axis, size) for axis, size in enumerate(value.shape))

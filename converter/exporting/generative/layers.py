@@ -1,6 +1,5 @@
 """Swapping a model's layers for equals that trace to single standard operators."""
 
-import logging
 from contextlib import suppress
 from typing import Any
 
@@ -14,8 +13,6 @@ from onnxq.exporting.generative.reference import generate
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.tasks.metrics import ErrorMeter
 
-logger = logging.getLogger(__name__)
-
 _ATTENTION = "onnxq"
 
 
@@ -27,7 +24,7 @@ def use_standard_layers(module: Any, generation: Generation, label: str) -> None
             module.set_submodule(name, torch.nn.GELU(approximate="tanh"))
 
     transformers.AttentionInterface.register(_ATTENTION, _attention)
-    # An additive mask is always spelled out, and a runtime would convert a boolean one per layer.
+    # An additive mask is always given in full, and a runtime would convert a boolean one per layer.
     additive_mask = transformers.AttentionMaskInterface()["eager"]
     transformers.AttentionMaskInterface.register(_ATTENTION, additive_mask)
     with unlogged():
@@ -36,8 +33,6 @@ def use_standard_layers(module: Any, generation: Generation, label: str) -> None
         module.set_attn_implementation(_ATTENTION)
         if not _repeats(module, generation, label):
             module.set_attn_implementation("eager")
-    if module.config._attn_implementation != _ATTENTION:
-        logger.info("The attention of %s stays in MatMul and Softmax nodes.", label)
 
 
 def _repeats(module: Any, generation: Generation, label: str) -> bool:

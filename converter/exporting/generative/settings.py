@@ -2,17 +2,17 @@
 
 import json
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import transformers
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 
 from onnxq.data.tokenizer import TOKENIZER_FILE
-from onnxq.exporting.framework import explained_as, unlogged
+from onnxq.exporting.framework import explained_as, optional, unlogged
 from onnxq.exporting.hf_metadata import load_tokenizer
-from onnxq.passes.core.errors import OnnxqError
-
-logger = logging.getLogger(__name__)
 
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _CLASS = "tokenizer_class"
@@ -53,8 +53,10 @@ def as_json(settings: dict[str, Any]) -> bytes:
 
 
 def _read(name: str, file: str) -> bytes | None:
-    path = transformers.utils.cached_file(name, file, _raise_exceptions_for_missing_entries=False)
-    return Path(path).read_bytes() if path else None
+    with suppress(FileNotFoundError, EntryNotFoundError):
+        path = Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
+        return path.read_bytes()
+    return None
 
 
 def _model_config(name: str) -> dict[str, Any]:
@@ -71,7 +73,7 @@ def _generation_config(module: Any) -> dict[str, Any]:
 
 
 def _portable(config: dict[str, Any]) -> dict[str, Any]:
-    """Spell what transformers 5 saves so that version 4, which Optimum runs on, reads it too."""
+    """Rename what transformers 5 saves so that version 4, which Optimum runs on, reads it too."""
     if config.get(_CLASS) == "TokenizersBackend":
         config[_CLASS] = "PreTrainedTokenizerFast"
     if isinstance(config.get("extra_special_tokens"), list):
@@ -81,24 +83,17 @@ def _portable(config: dict[str, Any]) -> dict[str, Any]:
 
 def _tokenizer(name: str) -> Any | None:
     remedy = f"For text, put a {TOKENIZER_FILE} in the folder."
-    try:
-        with explained_as(f"{name} has no tokenizer to store", remedy), unlogged():
-            if not (tokenizer := load_tokenizer(name)).is_fast:
-                raise LookupError(f"a {type(tokenizer).__name__} has no {TOKENIZER_FILE}")
-    except OnnxqError as error:
-        logger.warning("%s", error)
-        return None
-    return tokenizer
+    with optional(f"{name} has no tokenizer to store", remedy, logging.WARNING):
+        if not (tokenizer := load_tokenizer(name)).is_fast:
+            raise LookupError(f"a {type(tokenizer).__name__} has no {TOKENIZER_FILE}")
+        return tokenizer
+    return None
 
 
 def _feature_settings(name: str) -> dict[str, bytes]:
     """A processor that transformers 5 saved has them inside a file of its own."""
     remedy = f"For sound, put a {_FEATURES_CONFIG} in the folder."
-    try:
-        with explained_as(f"{name} has no feature extractor to store", remedy), unlogged():
-            loader = transformers.AutoFeatureExtractor
-            extractor = loader.from_pretrained(name, trust_remote_code=False)
-            return {_FEATURES_CONFIG: extractor.to_json_string().encode()}
-    except OnnxqError as error:
-        logger.warning("%s", error)
-        return {}
+    with optional(f"{name} has no feature extractor to store", remedy, logging.WARNING):
+        extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+        return {_FEATURES_CONFIG: extractor.to_json_string().encode()}
+    return {}

@@ -6,7 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,16 @@ class Copies:
                     message = message.replace(file, shown(self._origins[file]))
                 error.args = (message,)
             raise
+
+
+@contextmanager
+def local_copy(place: Location, what: str) -> Iterator[Path]:
+    """Yield a path as it is, or a download that lasts meanwhile. Errors name its URL."""
+    if isinstance(place, Path):
+        yield place
+        return
+    with closing(Copies()) as copies, copies.named_by_url():
+        yield copies.fetch(place, what)
 
 
 def local_name(url: Url) -> str:
