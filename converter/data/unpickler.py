@@ -53,7 +53,7 @@ def unpickle(file: IO[bytes], end: int, find: Callable[[str, str], Call]) -> Any
                 getattr(stack[-1], "entries", stack[-1]).update(_dict_of(taken))
             case "BUILD":
                 stack[-1].state = taken[0]
-            case "GLOBAL" | "STACK_GLOBAL":
+            case "GLOBAL" | "STACK_GLOBAL" if all(isinstance(name, str) for name in taken):
                 stack.append(find(*(taken or argument.split(" "))))
             case _ if opcode not in ("PROTO", "FRAME"):
                 stack.append(_value_of(opcode, argument, taken))

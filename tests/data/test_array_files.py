@@ -152,6 +152,7 @@ def vast_header(file):
         (lambda f: f.write(b"\x80\x05\x96" + (2**50).to_bytes(8, "little")), "claims"),
         (pickled({((1,),): ROWS}), "a key is a nested tuple"),
         (lambda f: f.write(b"\x80\x02\x82\x01)R."), "names a function by a number"),
+        (lambda f: f.write(b"\x80\x04\x8c\x05numpy)\x85\x93."), "uses STACK_GLOBAL"),
         (vast_header, "claims float32"),
         (lambda f: None, "is empty"),
         (lambda f: f.write(b"version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
