@@ -150,7 +150,7 @@ def test_the_command_writes_a_whole_folder(torch, saved, tmp_path):
     files = {file.name: file for file in (tmp_path / "lm").iterdir()}
     settings = ["config", "genai_config", "generation_config", "tokenizer", "tokenizer_config"]
     assert report["files"] == [f"{name}.json" for name in settings]
-    assert set(files) == {"model.onnx", *report["files"]}
+    assert set(files) == {"model.onnx", ".onnxq.json", *report["files"]}
     assert report["size_bytes"] == sum(file.stat().st_size for file in files.values())
     assert (report["task"], report["check"]["cached_steps"]) == ("language-model", 4)
     assert report["inputs"][3] == {
