@@ -116,6 +116,12 @@ def stored_input(node: ir.Node, index: int) -> Array | None:
     return array_of(value) if is_constant(value := input_at(node, index)) else None
 
 
+def reduced_axes(node: ir.Node) -> list[int]:
+    """Return those that a reduction states, as an attribute or as a stored input."""
+    stored = stored_input(node, 1)
+    return [*(node.attributes.get_ints("axes", ()) if stored is None else stored.flat)]
+
+
 def read(tensor: ir.TensorProtocol) -> Array:
     """Return the content of a tensor. Do not write to it."""
     if not isinstance(tensor, ir.ExternalTensor):

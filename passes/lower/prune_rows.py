@@ -15,8 +15,8 @@ from onnxq.passes.core.graph import (
     name_of,
     operand,
     rank_of,
+    reduced_axes,
     scalar_of,
-    stored_input,
 )
 from onnxq.passes.core.metadata import lowered_forms
 
@@ -92,9 +92,7 @@ def _works_on_channels(node: ir.Node) -> bool:
         return has_vectors and node.attributes.get_int("axis", -1) in last
     if not is_op(node, "ReduceMean") or not node.attributes.get_int("keepdims", 1):
         return False
-    stored = stored_input(node, 1)
-    axes = node.attributes.get_ints("axes", ()) if stored is None else list(stored.flat)
-    return len(axes) == 1 and axes[0] in last
+    return reduced_axes(node) in [[axis] for axis in last]
 
 
 def _row_read(node: ir.Node, slot: int, pruned: dict[ir.Node, int]) -> int | None:

@@ -6,14 +6,15 @@ uint8 input. For a BGR network, a Gather after it swaps red and blue. A sole out
 `output`. Tensors that held either name are renamed.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.passes.core.graph import Array, all_values, name_of
+from onnxq.passes.core.editor import Editor
+from onnxq.passes.core.graph import all_values
+from onnxq.passes.simplify.store_constants import FIRST_FREE_IR_VERSION
 
 Layout = Literal["nchw", "nhwc"]
 
@@ -21,8 +22,6 @@ INPUT_NAME = "input"
 OUTPUT_NAME = "output"
 # Before it, Sub and Mul broadcast by other rules.
 MIN_OPSET = 7
-# Before it, every initializer has to be an input too.
-_MIN_IR_VERSION = 4
 
 
 def axis_order(source: Layout, target: Layout) -> list[int]:
@@ -75,47 +74,36 @@ class AddPixelWrapperPass(ir.passes.InPlacePass):
         shape = [image.shape[axis] for axis in axis_order(self._network_layout, self._layout)]
         pixels = ir.val(INPUT_NAME, ir.DataType.UINT8, ir.Shape(shape))
 
-        taken = {name_of(value) for value in all_values(model)}
-        taken |= {name_of(node) for node in graph.all_nodes()}
-        nodes = self._normalize(graph, pixels, image, taken)
-        image.replace_all_uses_with(nodes[-1].outputs[0], replace_graph_outputs=True)
-        nodes[-1].outputs[0].type, nodes[-1].outputs[0].shape = image.type, image.shape
+        editor = Editor(model)
+        floats = self._normalize(editor, pixels, image)
+        image.replace_all_uses_with(floats, replace_graph_outputs=True)
+        floats.type, floats.shape = image.type, image.shape
         graph.inputs[position] = pixels
-        if len(graph):
-            graph.insert_before(graph[0], nodes)
-        else:
-            graph.extend(nodes)
-
-        _claim(model, INPUT_NAME, pixels, taken)
+        _claim(editor, INPUT_NAME, pixels)
         if len(graph.outputs) == 1:
-            _claim(model, OUTPUT_NAME, graph.outputs[0], taken)
-        model.ir_version = max(model.ir_version, _MIN_IR_VERSION)
+            _claim(editor, OUTPUT_NAME, graph.outputs[0])
+        model.ir_version = max(model.ir_version, FIRST_FREE_IR_VERSION)
         return ir.passes.PassResult(model, modified=True)
 
-    def _normalize(
-        self, graph: ir.Graph, pixels: ir.Value, image: ir.Value, taken: set[str]
-    ) -> list[ir.Node]:
-        nodes: list[ir.Node] = []
-
-        def constant(name: str, array: Array) -> ir.Value:
-            tensor = ir.Tensor(array)
-            value = ir.val(_unused(name, taken), tensor.dtype, tensor.shape, const_value=tensor)
-            graph.register_initializer(value)
-            return value
+    def _normalize(self, editor: Editor, pixels: ir.Value, image: ir.Value) -> ir.Value:
+        graph, nodes = editor.model.graph, list[ir.Node]()
+        first = next(iter(graph), None)
 
         def per_channel(name: str, numbers: Sequence[float]) -> ir.Value:
             shape = [-1 if axis == "c" else 1 for axis in self._layout]
-            return constant(name, np.array(numbers, np.float32).reshape(shape))
+            return editor.constant(nodes[0], name, np.array(numbers, np.float32).reshape(shape))
 
         def append(op: str, name: str, *others: ir.Value, **attributes: int | list[int]) -> None:
             operand = nodes[-1].outputs[0] if nodes else pixels
-            node = ir.node(op, [operand, *others], attributes, name=_unused(name, taken))
-            node.outputs[0].name = _unused(f"{name}_output", taken)
+            node = ir.node(op, [operand, *others], attributes, name=editor.fresh_name(name))
+            node.outputs[0].name = editor.fresh_name(f"{name}_output")
+            graph.append(node) if first is None else first.prepend(node)
             nodes.append(node)
 
         append("Cast", "pixels/to_float", to=ir.DataType.FLOAT)
         if self._bgr:
-            swap = constant("pixels/bgr_order", np.array(bgr_order(len(self._mean)), np.int64))
+            places = np.array(bgr_order(len(self._mean)), np.int64)
+            swap = editor.constant(nodes[0], "pixels/bgr_order", places)
             append("Gather", "pixels/to_bgr", swap, axis=self._layout.index("c"))
         append("Sub", "pixels/centre", per_channel("pixels/mean", self._mean))
         append("Mul", "pixels/scale", per_channel("pixels/inverse_std", [1 / s for s in self._std]))
@@ -124,18 +112,11 @@ class AddPixelWrapperPass(ir.passes.InPlacePass):
             append("Transpose", f"pixels/to_{self._network_layout}", perm=order)
         if image.dtype is not None and image.dtype != ir.DataType.FLOAT:
             append("Cast", f"pixels/to_{image.dtype.name.lower()}", to=image.dtype)
-        return nodes
+        return nodes[-1].outputs[0]
 
 
-def _claim(model: ir.Model, name: str, owner: ir.Value, taken: set[str]) -> None:
-    for value in list(all_values(model)):
+def _claim(editor: Editor, name: str, owner: ir.Value) -> None:
+    for value in list(all_values(editor.model)):
         if value.name == name and value is not owner:
-            value.name = _unused(name, taken)
+            value.name = editor.fresh_name(name)
     owner.name = name
-
-
-def _unused(name: str, taken: set[str]) -> str:
-    candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
-    unused = next(candidate for candidate in candidates if candidate not in taken)
-    taken.add(unused)
-    return unused

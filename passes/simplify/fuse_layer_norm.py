@@ -15,10 +15,10 @@ from onnxq.passes.core.graph import (
     operand,
     opset_of,
     rank_of,
+    reduced_axes,
     scalar_of,
     shape_of,
     sole_consumer,
-    stored_input,
 )
 
 _OPSET = 17
@@ -51,9 +51,8 @@ def _averaged(mean: ir.Value) -> ir.Value | None:
     """Return the tensor whose mean over the last axis this is."""
     if not is_op(node := mean.producer(), "ReduceMean"):
         return None
-    stored, source = stored_input(node, 1), operand(node, 0)
-    axes = [*(node.attributes.get_ints("axes") or ()), *(() if stored is None else stored.flat)]
-    is_last = axes in ([-1], [(rank_of(source) or 0) - 1])
+    source = operand(node, 0)
+    is_last = reduced_axes(node) in ([-1], [(rank_of(source) or 0) - 1])
     keeps_axes = node.attributes.get_int("keepdims", 1)
     return source if is_last and keeps_axes else None
 

@@ -6,7 +6,7 @@ Does nothing where the input's rank is unknown or below 4.
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import is_float32, is_op, operand, rank_of, stored_input
+from onnxq.passes.core.graph import is_float32, is_op, operand, rank_of, reduced_axes
 
 
 class PoolMeans(Pass):
@@ -24,7 +24,5 @@ class PoolMeans(Pass):
 def _is_spatial_mean(node: ir.Node) -> bool:
     if not is_op(node, "ReduceMean") or not is_float32(source := operand(node, 0)):
         return False
-    rank, stored = rank_of(source) or 0, stored_input(node, 1)
-    axes = [] if stored is None else list(stored.flat)
-    axes += node.attributes.get_ints("axes") or []
+    rank, axes = rank_of(source) or 0, reduced_axes(node)
     return rank >= 4 and sorted(axis % rank for axis in axes) == list(range(2, rank))
