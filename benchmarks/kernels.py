@@ -24,7 +24,7 @@ from scipy.optimize import nnls
 
 from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.pipeline import Pipeline
-from onnxq.conversion.planning.costs import work_of
+from onnxq.conversion.steps.costs import work_of
 from onnxq.runtime.cpu_kind import cpu_kind
 from onnxq.targets.cpu import TARGET
 from onnxq.targets.rates import Work
@@ -97,11 +97,10 @@ def write_both(workload: workloads.Workload, in_float: Path, in_integers: Path) 
     config = ConvertConfig.of(precision="int8", data=workload.calibration, **quick, **plain)
     pipeline = Pipeline(workload.model, config)
     samples, _ = pipeline.sampler.take(None)
-    made = pipeline.quantize(pipeline.named, samples, pipeline.scorer_on(samples))
-    quantizer, plan = made.quantizer, made.quantized.plan
-    ir.save(quantizer.float_model, in_float)
-    ir.save(made.quantized.model, in_integers)
-    works = work_of(quantizer.float_model, plan, quantizer.sizes, pipeline.scheme.target)
+    made = pipeline.convert(pipeline.original.named, pipeline.scorers_on(samples), pipeline.recipe)
+    ir.save(made.draft.model, in_float)
+    ir.save(made.model, in_integers)
+    works = work_of(made.draft.model, made.plan, made.draft.sizes, made.scheme.target)
     return Work(*np.sum([work for _, work in works], 0))
 
 

@@ -24,7 +24,7 @@ from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import is_array, name_of
 from onnxq.runtime.recent import Recent
 from onnxq.runtime.session import Runtime, Session, is_large
-from onnxq.runtime.sharing import shelf_for
+from onnxq.runtime.sharing import cache_for
 from onnxq.runtime.support import computes_in
 from onnxq.targets.foreign import open_guarded
 from onnxq.tasks.config import TaskConfig
@@ -162,20 +162,20 @@ class Scorer:
     def _answer(self, batches: Spool[Batch]) -> None:
         """The jobs of a batch run the original once, if its answers are small arrays."""
         self.batches, model = batches, self.original.model
-        sharing = shelf_for(model, batches, (self.runtime, "answers"))
-        with sharing if self.program.is_alone else nullcontext() as shelf:
+        sharing = cache_for(model, batches, (self.runtime, "answers"))
+        with sharing if self.program.is_alone else nullcontext() as cache:
             numbers = [str(number) for number in range(len(batches))]
             names = [name_of(value) for value in model.graph.outputs]
-            if shelf and len(found := shelf.take(numbers)) == len(numbers):
+            if cache and len(found := cache.take(numbers)) == len(numbers):
                 rows = (found[number].values() for number in numbers)
                 self.answers = Spool[Outputs](dict(zip(names, x, strict=True)) for x in rows)
                 return
             runner = self.program.runner(self.open(model, self.original.label), is_original=True)
             runs = progress.track(batches, "Running the original", len(batches))
             self.answers = Spool(outputs_of(runner, batch) for batch in runs)
-            if shelf and all(_is_small(x, names, len(batches)) for x in self.answers):
+            if cache and all(_is_small(x, names, len(batches)) for x in self.answers):
                 states = ({str(i): x[name] for i, name in enumerate(names)} for x in self.answers)
-                shelf.put(dict(zip(numbers, states, strict=True)))
+                cache.put(dict(zip(numbers, states, strict=True)))
 
     def _score_of(self, outputs: Iterable[Outputs]) -> Score:
         meter = ScoreMeter(self.rubric, "the model", uses_labels=self._uses_labels)

@@ -93,11 +93,11 @@ def _fallback_lines(layers: list[dict[str, str]], float32_nodes: dict[str, str])
 def _island_lines(islands: Sequence[FloatIsland]) -> list[str]:
     if not islands:
         return []
-    nodes, dearest = sum(len(island.nodes) for island in islands), islands[0]
+    nodes, largest = sum(len(island.nodes) for island in islands), islands[0]
     return [
         f"{console.counted(nodes, 'node')} between integer layers, "
         f"in {console.counted(len(islands), 'island')}",
-        f"the dearest, from {dearest.nodes[0]}: {some_of(dearest.ops)}",
+        f"the largest, from {largest.nodes[0]}: {some_of(largest.ops)}",
     ]
 
 

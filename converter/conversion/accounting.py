@@ -51,7 +51,7 @@ class _Account:
     def reason_of(self, value: ir.Value) -> str:
         if is_narrow(value, PRECISIONS[self._plan.precision]) or self._plan.node_formats:
             return ""
-        if entry := (self._plan.other_weights or {}).get(name_of(value)):
+        if entry := self._plan.other_weights.get(name_of(value)):
             is_as_asked = (
                 entry.precision == self._plan.precision or PRECISIONS[entry.precision].is_quantized
             )

@@ -68,7 +68,7 @@ def frozen_inputs(original: ir.Model) -> Iterator[str]:
 def cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
     """Yield the warnings that are not about accuracy."""
     own, kinds = plan.precision, {layer.precision for layer in plan.layers.values()}
-    stored = {weight.precision for weight in (plan.other_weights or {}).values()}
+    stored = {weight.precision for weight in plan.other_weights.values()}
     is_rounded = (stored if scheme.is_cast else stored | kinds) - {"fp32"}
     if own != "fp32" and not (is_rounded or plan.half_nodes or plan.embeddings):
         cause = "every layer stays as it was" if kinds else "it has no layer and no large weight"

@@ -23,13 +23,13 @@ from onnxq.passes.core.plan import Plan
 class FloatIsland:
     nodes: list[str]
     ops: list[str]
-    """The kinds of its nodes that compute, the dearest first."""
+    """The kinds of its nodes that compute, the most expensive first."""
     values: int
     """How many it writes for one sample."""
 
 
 def float_islands(prepared: ir.Model, plan: Plan, sizes: Sizes) -> list[FloatIsland]:
-    """Return them with the dearest first."""
+    """Return them with the most expensive first."""
     names = set(plan.integer_layers)
     layers = [x for name, x in layers_of(prepared).items() if name in names]
     kernels, nodes = {node for x in layers for node in _kernel_of(x)}, nodes_by_name(prepared)

@@ -70,7 +70,7 @@ class BudgetOutcome:
     max_drop: float | None
     drop: float | None
     widened: list[str]
-    """Aliases of layers and names of embedding look-ups, the best buy first."""
+    """Aliases of layers and names of embedding look-ups, the most useful first."""
     attempts: int
 
 
@@ -192,9 +192,7 @@ class Conversion:
                 p + name: why for p, plan in plans for name, why in plan.float32.items()
             },
             "other_weights": {
-                p + name: x.precision
-                for p, plan in plans
-                for name, x in (plan.other_weights or {}).items()
+                p + name: x.precision for p, plan in plans for name, x in plan.other_weights.items()
             },
             "wide_weights": [asdict(group) for group in self.wide_weights],
             "float_islands": [asdict(island) for island in self.float_islands],

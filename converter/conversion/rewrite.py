@@ -6,7 +6,6 @@ from contextlib import suppress
 import onnx_ir as ir
 
 from onnxq.conversion.fitting.weights import Fitted
-from onnxq.conversion.planning.activations import SKIP_STEP
 from onnxq.conversion.preparation.opsets import with_opset
 from onnxq.passes.condition.shift_biases import ShiftBiases
 from onnxq.passes.core.editor import Pass, run_passes
@@ -61,7 +60,7 @@ def quantizing_passes(plan: Plan, fitted: Fitted) -> list[Pass]:
     return [
         ShiftBiases(fitted.bias_shifts),
         QuantizeEmbeddings(plan.embeddings, fitted.tables),
-        QuantizeActivations(plan, plan.steps.get(SKIP_STEP, ())),
+        QuantizeActivations(plan, plan.residual_adds),
         QuantizeWeights(fitted.weights),
         NarrowConstants(fitted.others),
         CastFloats(

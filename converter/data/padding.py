@@ -8,9 +8,6 @@ import onnx_ir as ir
 
 from onnxq.passes.core.graph import Array, fed_inputs, is_op, name_of
 from onnxq.passes.core.layers import is_layer
-from onnxq.passes.core.masks import MASK_LEVEL
-
-HIDING_VALUE = MASK_LEVEL
 
 
 def mask_inputs(model: ir.Model) -> dict[str, int]:

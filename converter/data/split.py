@@ -29,12 +29,6 @@ class Samples:
     """Only a budget's search uses calibration samples, and others then confirm it."""
     spare: Spool[Batch] | None = None
     """Neither calibration nor the verdict sees these."""
-    traced: Spool[Batch] | None = None
-    """What the graph is fed for the calibration samples, if those are prompts."""
-
-    @property
-    def feeds(self) -> Spool[Batch]:
-        return self.calibration if self.traced is None else self.traced
 
     @property
     def unseen(self) -> Spool[Batch]:

@@ -18,7 +18,7 @@ from onnxq.io.remote.urls import Name
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 LAST, BEST, METRICS = "last.npz", "best.npz", "metrics.csv"
 
 Arrays = dict[str, Array]
@@ -40,12 +40,10 @@ class Header(BaseModel):
     drawn_from: NonNegativeInt = 0
     """The items that calibration drew from, or 0 if it took the first."""
     cpu_kind: str | None = None
-    """What the cost rule planned for. None if 0.2 began the run, which planned otherwise."""
-    knows_half_kernels: bool = False
-    """Whether it plans fp16 around integer layers where a target has that, as 0.3 did not."""
+    """In version 1, what the cost rule planned for, if there was one."""
     stage: Stage
-    layout: str
-    """A digest of the graph that this stage trains."""
+    plan: str | None = None
+    """As JSON, the one that a rounded stage trains. Version 1 has none."""
     steps_done: int
     best_step: int
     best_loss: float | None
@@ -67,15 +65,16 @@ class Checkpoint:
     label: str = ""
 
     def group(self, name: str, like: Arrays) -> Arrays:
-        """Return a group, which must have the names, shapes and types of `like`."""
+        """Return a group. `like` fills in what another release did not train in this form."""
         found = self.groups.get(name, {})
-        forms = [{k: (x.shape, x.dtype) for k, x in side.items()} for side in (found, like)]
-        if forms[0] != forms[1]:
+        forms = {key: (x.shape, x.dtype) for key, x in like.items()}
+        fitting = {key: x for key, x in found.items() if forms.get(key) == (x.shape, x.dtype)}
+        if like and not fitting:
             raise OnnxqError(
                 f"The tensors in the checkpoint {self.label} do not fit the model. It was edited, "
                 "or another release of onnxq prepared the model. Start again without it."
             )
-        return found
+        return like | fitting
 
     def require_model(self, fingerprint: str, label: str) -> None:
         if self.header.fingerprint != fingerprint:
@@ -85,7 +84,9 @@ class Checkpoint:
             )
 
     def require_run(self, run: dict[str, Any]) -> None:
-        for key in (key for key in run if self.header.run.get(key) != run[key]):
+        # Version 1 has these two in other forms.
+        unlike = ("fallback", "plan") if self.header.version == 1 else ()
+        for key in (x for x in run if x not in unlike and self.header.run.get(x) != run[x]):
             was = self.header.run.get(key)
             change = f"{flag_of(key)} {was}, and this run has {run[key]}"
             if key in ("data", "init", "plan"):
@@ -146,10 +147,10 @@ def parse_checkpoint(content: bytes, label: str) -> Checkpoint:
             if any(member.compress_type for member in archive.zip.infolist()):
                 raise ValueError("Packed members may expand without limit.")
             index = _Index.model_validate_json(archive["index"].tobytes())
-            if index.version != CHECKPOINT_VERSION:
+            if not 1 <= index.version <= CHECKPOINT_VERSION:
                 raise OnnxqError(
                     f"The checkpoint {label} has version {index.version}, and this onnxq reads "
-                    f"{CHECKPOINT_VERSION}. Upgrade onnxq."
+                    f"up to {CHECKPOINT_VERSION}. Upgrade onnxq."
                 )
             header = Header.model_validate_json(archive["header"].tobytes())
             groups = {

@@ -7,14 +7,16 @@ Rounding starts with a calibration of the weights as they are then, which also f
 
 import logging
 import math
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from onnxq.analysis.scoring import Scorer
-from onnxq.conversion.pipeline import Candidate, Pipeline
+from onnxq.conversion.candidate import Candidate
+from onnxq.conversion.pipeline import Pipeline
 from onnxq.conversion.preparation.prepare import prepare
-from onnxq.conversion.verification.verify import LABEL, verify
+from onnxq.conversion.replay.file import text_of
+from onnxq.conversion.verification.verify import LABEL
+from onnxq.finetuning import handover
 from onnxq.finetuning.checkpoints import Arrays
 from onnxq.finetuning.config import FinetuneConfig
 from onnxq.finetuning.corpus import read_corpus, split
@@ -25,6 +27,7 @@ from onnxq.finetuning.network.planned import Calibrated
 from onnxq.finetuning.network.trainable import require_gradient
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.result import Finetuning, Score, Training
+from onnxq.finetuning.resuming import resuming
 from onnxq.finetuning.setup import are_independent, open_store, set_up
 from onnxq.finetuning.training.objective import Figures
 from onnxq.finetuning.training.store import read_checkpoint
@@ -49,14 +52,18 @@ class FinetuningRun:
 
     def __init__(self, pipeline: Pipeline, config: FinetuneConfig, ranks: Ranks) -> None:
         self._pipeline, self._config, self._ranks = pipeline, config, ranks
-        self._schedule, label = config.schedule(), pipeline.original.label
+        self._schedule, label = config.schedule(), pipeline.original.loaded.label
         if self._schedule.batch_size < ranks.count:
             raise OnnxqError(
                 f"--batch-size {self._schedule.batch_size} is the total, and leaves some of the "
                 f"{ranks.count} processes no sample. Raise it."
             )
         self._float = prepare(
-            pipeline.named, FLOAT_TYPES["fp32"].opset, pipeline.runtime, label, keeps_norms=True
+            pipeline.original.named,
+            FLOAT_TYPES["fp32"].opset,
+            pipeline.runtime,
+            label,
+            keeps_norms=True,
         )
         self._teacher = Network(self._float.model, ranks)
         require_gradient(self._float.model, label)
@@ -68,9 +75,10 @@ class FinetuningRun:
         self._setup = set_up(pipeline, config, self._teacher, corpus, self._parts, store)
 
     def run(self) -> Finetuning:
-        pipeline, setup, samples = self._pipeline, self._setup, self._parts.samples
-        self._scorer = pipeline.scorer_on(samples)
-        start = pipeline.quantize(pipeline.named, samples, self._scorer)
+        pipeline, setup = self._pipeline, self._setup
+        self._scorers = pipeline.scorers_on(self._parts.samples)
+        self._scorer = self._scorers.held_out
+        start = self._calibrated(pipeline.original.named, is_trained=not self._schedule.float_steps)
         if not setup.store.last:
             setup.store.clear()
         network, trained, best_step = self._train(start)
@@ -78,8 +86,7 @@ class FinetuningRun:
         helped = best_step > 0 and _is_better(scores[1], scores[0], setup.objective.name)
         conversion = pipeline.conclude(
             trained if helped else start,
-            self._scorer,
-            "held-out",
+            self._scorers,
             may_differ=helped and setup.objective.name == "cross_entropy",
         )
         if not helped:
@@ -101,6 +108,14 @@ class FinetuningRun:
         )
         return Finetuning(conversion, training, writes=self._ranks.writes)
 
+    def _calibrated(self, named: Named, *, is_trained: bool) -> Candidate:
+        """The model that the rounded stage trains must be the one in its checkpoint."""
+        pipeline, last = self._pipeline, self._setup.store.last
+        recipe = pipeline.recipe
+        if is_trained and last and last.header.stage == "rounded":
+            recipe = resuming(last, recipe, pipeline.asked)
+        return pipeline.convert(named, self._scorers, recipe)
+
     def _train(self, start: Candidate) -> tuple[Network, Candidate, int]:
         """Return the last stage's network, the model that it makes, and its best step."""
         if not self._schedule.float_steps:
@@ -111,8 +126,7 @@ class FinetuningRun:
         else:
             profile = None if self._schedule.rounded_steps else self._config.profile
             best_step = Trainer(self._setup, network, "float").train(profile)
-        trained = self._with_weights_of(network)
-        calibrated = self._pipeline.quantize(trained, self._parts.samples, self._scorer)
+        calibrated = self._calibrated(self._with_weights_of(network), is_trained=True)
         if self._schedule.rounded_steps:
             return self._train_rounded(calibrated, network.snapshot())
         return network, calibrated, best_step
@@ -120,21 +134,19 @@ class FinetuningRun:
     def _train_rounded(
         self, start: Candidate, float_result: Arrays | None
     ) -> tuple[Network, Candidate, int]:
-        model, weights = start.quantizer.trainable(start.quantized)
-        calibrated = Calibrated(start.quantized.plan, weights, self._pipeline.scheme)
-        network = Network(model, self._ranks, calibrated)
+        calibrated = Calibrated(start.plan, start.fitted.weights, start.scheme)
+        network = Network(handover.trainable(start), self._ranks, calibrated)
+        self._setup.store.plan = text_of(start.plan)
         trainer = Trainer(self._setup, network, "rounded", float_result)
         best_step = trainer.train(self._config.profile)
-        quantized = start.quantizer.trained(start.quantized, network.learned())
-        score = verify(quantized.model, self._scorer)
-        return network, replace(start, quantized=quantized, score=score), best_step
+        return network, handover.trained(start, network.learned()), best_step
 
     def _start_from_checkpoint(self) -> None:
         """The weights of `--init` become the float model: the teacher, and the reference."""
         pipeline, path = self._pipeline, Path(self._config.init)
         checkpoint = read_checkpoint(path, self._ranks)
         assert checkpoint is not None
-        checkpoint.require_model(pipeline.fingerprint, pipeline.original.label)
+        checkpoint.require_model(pipeline.original.fingerprint, pipeline.original.loaded.label)
         if checkpoint.header.stage != "float":
             raise OnnxqError(
                 f"--init takes a checkpoint of unrounded training, and {path} holds rounded "
@@ -143,7 +155,9 @@ class FinetuningRun:
         self._teacher.restore(checkpoint.group("network", self._teacher.snapshot()))
         self._float = self._with_weights_of(self._teacher)
         self._teacher = Network(self._float.model, self._ranks)
-        pipeline.start_from(self._float, f"{pipeline.original.label} with the weights of {path}")
+        pipeline.original.take_weights(
+            self._float, f"{pipeline.original.loaded.label} with the weights of {path}"
+        )
 
     def _with_weights_of(self, network: Network) -> Named:
         model = self._float.model.clone()
@@ -151,7 +165,7 @@ class FinetuningRun:
         return Named(model, self._float.aliases)
 
     def _agreement(self, network: Network, trained: Candidate) -> float | None:
-        session = self._scorer.open(trained.quantized.model, LABEL)
+        session = self._scorer.open(trained.model, LABEL)
         items = self._setup.held_out.spread(_COMPARED_ITEMS)
         runs = (run for item in items for run in self._setup.stacker.runs([item]))
         return agreement(network, session, runs).sqnr_db
@@ -159,7 +173,7 @@ class FinetuningRun:
 
 def _score_of(candidate: Candidate, setup: Setup, scorer: Scorer) -> Score:
     """Score a model as it will be saved, in ONNX Runtime."""
-    session, device = scorer.open(candidate.quantized.model, LABEL), setup.ranks.device
+    session, device = scorer.open(candidate.model, LABEL), setup.ranks.device
     totals = []
     for item in setup.held_out:
         outputs = [
@@ -168,7 +182,7 @@ def _score_of(candidate: Candidate, setup: Setup, scorer: Scorer) -> Score:
         ]
         [run] = setup.stacker.runs([item])
         totals.append(setup.objective.totals(run, outputs))
-    figures, errors = Figures.of(sum(totals)), candidate.score
+    figures, errors = Figures.of(sum(totals)), candidate.score(scorer)
     loss = figures.loss if math.isfinite(figures.loss) and not errors.non_finite else None
     return Score(loss, errors.sqnr_db, figures.top1, figures.top5)
 

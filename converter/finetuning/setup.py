@@ -1,9 +1,8 @@
 """Getting ready to train: the data, the loss and the checkpoint folder."""
 
-import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -35,23 +34,16 @@ _PROBED_ITEMS = 16
 def open_store(
     pipeline: Pipeline, config: FinetuneConfig, teacher: Network, corpus: Corpus
 ) -> Store:
-    """A resumed run draws its samples, and plans, as the first did."""
+    """A resumed run draws its samples as the first did."""
     store = Store(
         None if config.checkpoints is None else Path(config.checkpoints),
         teacher.ranks,
-        pipeline.fingerprint,
+        pipeline.original.fingerprint,
         _identity(pipeline, config, teacher.model, corpus),
         pipeline.sampler.draw,
     )
-    older = pipeline.scheme.before_half_kernels()
     if config.resume:
-        store.resume(pipeline.original.label, older.fallback, force=config.force)
-    if not store.knows_half_kernels:
-        pipeline.scheme = older
-    if store.cpu_kind is None:
-        pipeline.scheme = replace(pipeline.scheme, is_first_release=True)
-    else:
-        pipeline.scheme = replace(pipeline.scheme, cpu_kind=store.cpu_kind)
+        store.resume(pipeline.original.loaded.label, force=config.force)
     return store
 
 
@@ -63,8 +55,8 @@ def set_up(
     parts: Split,
     store: Store,
 ) -> Setup:
-    schedule, ranks, label = config.schedule(), teacher.ranks, pipeline.original.label
-    _warn_of_idle_flags(schedule, pipeline.scheme, teacher.model)
+    schedule, ranks, label = config.schedule(), teacher.ranks, pipeline.original.loaded.label
+    _warn_of_idle_flags(schedule, pipeline.recipe.scheme, teacher.model)
     items = list(parts.samples.calibration.spread(_PROBED_ITEMS))
     singles = Stacker(pipeline.inputs, ranks, can_stack=False).runs(items)
     require_faithful(teacher, teacher.model, singles[0], pipeline.runtime, label)
@@ -128,7 +120,7 @@ def _identity(
     pipeline: Pipeline, config: FinetuneConfig, start: ir.Model, corpus: Corpus
 ) -> dict[str, Any]:
     """Return what a resumed run must share with the first, by keyword. Checkpoints store it."""
-    scheme, conversion, replay = pipeline.scheme, pipeline.config, pipeline.replay
+    scheme, conversion, replay = pipeline.recipe.scheme, pipeline.config, pipeline.recipe.replay
     return {
         **{
             key: getattr(conversion, key) for key in ("precision", "target", "keep_fp16", "samples")
@@ -139,7 +131,7 @@ def _identity(
         "full_integer": conversion.full_integer or None,
         "tokenizer": conversion.tokenizer and shown(conversion.tokenizer),
         "max_length": conversion.max_length,
-        "fallback": scheme.fallback,
+        "fallback": conversion.fallback,
         "block_size": scheme.block_size,
         "fp8_params": str(config.fp8_params),
         **{key: list(getattr(conversion, key)) for key in ("skip", "skip_op", "only")},
@@ -148,7 +140,7 @@ def _identity(
         **{
             key: getattr(config, key) for key in ("label_smoothing", "lr", "augment", "amp", "seed")
         },
-        "plan": replay and hashlib.sha256(replay.text.encode()).hexdigest(),
+        "plan": replay and replay.digest,
         "init": config.init and fingerprint_of(start),
         "data": corpus.digest,
     }

@@ -56,7 +56,7 @@ class ResultCache:
 
 
 @contextmanager
-def shelf_for(
+def cache_for(
     model: ir.Model, samples: Iterable[object], settings: object, *, is_fused: bool = True
 ) -> Iterator[ResultCache | None]:
     """Yield it to one job at a time, so that the others wait for a run and do not repeat it."""

@@ -11,7 +11,7 @@ from onnxq.passes.core.graph import is_op, name_of, operand
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.core.weights import final_reads
-from onnxq.passes.lower.fold_restorations import FoldRestorations
+from onnxq.passes.lower.fold_dequantization import FoldDequantization
 from onnxq.passes.lower.fuse_attention import ATTENTION_OPSET, FuseAttention
 from onnxq.passes.lower.fuse_gelu import FuseGelu
 from onnxq.passes.lower.guard_fusions import GuardFusions
@@ -47,7 +47,6 @@ _AVX512 = Rates(
 
 
 def _lowering(plan: Plan) -> list[Pass]:
-    shaped = plan.steps.get("bias_shaping", ())
     # In an integer model, a layer whose weight alone is rounded is meant to compute in float.
     # A decoder's would then read four times the bytes for each token.
     is_weight_only = not PRECISIONS[plan.precision].activations or plan.decodes
@@ -58,12 +57,12 @@ def _lowering(plan: Plan) -> list[Pass]:
     ]
     return [
         PlainProducts(packed),
-        IntegerProducts(shaped),
+        IntegerProducts(plan.shaped_biases),
         *([FuseAttention(plan.head_counts), FuseGelu(), PruneRows()] if _leaves_qdq(plan) else []),
-        FoldRestorations(partial(_stays_narrow, plan, set(packed))),
+        FoldDequantization(partial(_stays_narrow, plan, set(packed))),
         IntegerOperands(plan.integer_nodes),
         QuantizeBiases(),
-        ShapeBiases(shaped),
+        ShapeBiases(plan.shaped_biases),
         GuardFusions(),
         JoinProducts(packed if plan.decodes else ()),
     ]

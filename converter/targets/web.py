@@ -29,7 +29,7 @@ from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.schemas import definition_version
 from onnxq.passes.core.weights import constants_of, final_reads, size_of
 from onnxq.passes.lower.dequantize_on_cpu import DequantizeOnCpu, is_misread
-from onnxq.passes.lower.fold_restorations import FoldRestorations
+from onnxq.passes.lower.fold_dequantization import FoldDequantization
 from onnxq.passes.lower.fuse_gelu import FuseGelu
 from onnxq.passes.lower.fuse_shared_products import FuseSharedProducts
 from onnxq.passes.lower.guard_fusions import GuardFusions
@@ -94,17 +94,16 @@ _WASM = Rates(
 
 
 def _lowering(plan: Plan) -> list[Pass]:
-    shaped = plan.steps.get("bias_shaping", ())
     return [
         PackProducts(),
-        IntegerProducts(shaped),
+        IntegerProducts(plan.shaped_biases),
         *([FuseGelu(), PruneRows()] if plan.integer_layers else []),
-        FoldRestorations(partial(_stays_narrow, plan)),
+        FoldDequantization(partial(_stays_narrow, plan)),
         WidenInt4(),
         WidenTables(),
         IntegerOperands(plan.integer_nodes),
         QuantizeBiases(),
-        ShapeBiases(shaped),
+        ShapeBiases(plan.shaped_biases),
         GuardFusions(),
         ReplaceSums(),
         FuseSharedProducts(),

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxq.data.padding import HIDING_VALUE
 from onnxq.passes.core.graph import Array, is_op
+from onnxq.passes.core.masks import MASK_LEVEL
 from onnxq.tasks.alignment import aligned_frames, is_waveform
 from onnxq.tasks.metrics import WORST_DB, ErrorMeter, flattened
 from onnxq.tasks.probe import Probe
@@ -90,16 +90,16 @@ def _as_hits(want: Array, got: Array, is_unordered: bool) -> tuple[Array, Array]
 
 def _hidden(want: Array, got: Array) -> Array:
     """Flag where both hold a mask's huge value, which would pass for a strong signal."""
-    if want.dtype.kind != "f" or want.min(initial=0) > HIDING_VALUE:
+    if want.dtype.kind != "f" or want.min(initial=0) > MASK_LEVEL:
         return np.zeros((), bool)
-    if (lowest := np.min(want, initial=0, where=np.isfinite(want))) > HIDING_VALUE:
+    if (lowest := np.min(want, initial=0, where=np.isfinite(want))) > MASK_LEVEL:
         return np.zeros((), bool)
-    is_mask = (want <= HIDING_VALUE) & np.isfinite(want)
+    is_mask = (want <= MASK_LEVEL) & np.isfinite(want)
     others = np.abs(want[~is_mask & np.isfinite(want)])
     stands_apart = others.max(initial=0) < -want[is_mask].max() / 10
     # With nothing beside them, they may be a quantity, such as a depth under the sea.
     is_constant = others.size or want[is_mask].max() == lowest
-    return np.asarray(is_mask & (got <= HIDING_VALUE) & bool(stands_apart and is_constant))
+    return np.asarray(is_mask & (got <= MASK_LEVEL) & bool(stands_apart and is_constant))
 
 
 def _is_index(probe: Probe, name: str) -> bool:

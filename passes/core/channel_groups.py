@@ -66,8 +66,6 @@ class ChannelGroup:
     """Constant operands, each with the number of axes that follow its channel axis."""
     gates: dict[ir.Node, None] = field(default_factory=dict)
     """Activations that need their input as it was, to gate the rescaled one with."""
-    is_plain: bool = True
-    """False if it passes a gate, a Shape or a Reshape of tokens, which 0.2 did not."""
     is_closed: bool = True
     """False if something else makes or reads one of the tensors."""
 
@@ -87,8 +85,8 @@ class ChannelGroup:
             found += self._pass_through(maker)
         for reader, index in tensor.uses():
             if is_op(reader, "Shape"):
-                self.is_plain = False
-            elif reader.graph is not tensor.graph or (index and not is_op(reader, "Add", "Mul")):
+                continue
+            if reader.graph is not tensor.graph or (index and not is_op(reader, "Add", "Mul")):
                 self.is_closed = False
             elif is_op(reader, *GATE_OPS) and gates_its_input(reader):
                 self.gates[reader] = None
@@ -140,10 +138,8 @@ class ChannelGroup:
         passed = ends[0] if is_op(node, "HardSwish") else gated_by(node)
         if passed and self._has_the_channels(passed) and rank_of(passed) == rank_of(ends[-1]):
             self.gates |= {node: None} if is_op(node, "HardSwish") else {}
-            self.is_plain = False
             return [passed, ends[-1]]
         if self.axis == -1 and _keeps_channels(node):
-            self.is_plain = False
             return ends
         if _is_pool(node) and self.axis == 1 and all(map(self._has_the_channels, ends)):
             return ends

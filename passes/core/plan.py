@@ -1,11 +1,20 @@
 """The plan: everything that was decided about a model, as plain data."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from onnxq.passes.core.precisions import INTEGER_PRECISIONS
+from onnxq.passes.core.precisions import INTEGER_PRECISIONS, PRECISIONS
 
-PLAN_VERSION = 1
+PLAN_VERSION = 2
+
+ReasonCode = Literal["", "accuracy", "budget", "edited", "excluded", "kept", "speed", "unsupported"]
+
+
+class Reason(NamedTuple):
+    """Why a layer does not have the precision that was asked for. Only people read the text."""
+
+    code: ReasonCode
+    text: str
 
 
 @dataclass
@@ -17,10 +26,17 @@ class LayerPlan:
     op: str
     precision: str
     reason: str = ""
-    """Why the layer does not have the precision that was asked for; empty if it does."""
     weight_format: str | None = None
     block_size: int | None = None
     rounds_inputs: bool = False
+    reason_code: ReasonCode = ""
+
+    def change_to(self, precision: str, reason: Reason) -> None:
+        """Give it a float type, or another precision for the same weight."""
+        self.precision, (self.reason_code, self.reason) = precision, reason
+        self.rounds_inputs &= PRECISIONS[precision].activations is not None
+        if not PRECISIONS[precision].is_quantized:
+            self.weight_format = self.block_size = None
 
 
 @dataclass
@@ -51,6 +67,16 @@ class ActivationPlan:
     """Whether its maker dictates the scale, which neither data nor training then changes."""
     is_read_in_bytes: bool = False
     """Whether some reader takes it at 8 bits, over the same range."""
+    is_searched: bool = False
+    """Whether range search chose the scale."""
+
+
+class PinnedScale(NamedTuple):
+    """A scale that is given, not measured. It is for a tensor in this format."""
+
+    format: str
+    scale: float
+    zero_point: int
 
 
 @dataclass
@@ -91,7 +117,7 @@ class Plan:
     float32: dict[str, str] = field(default_factory=dict)
     """Nodes that may not compute in `half_type`, each with the reason."""
     steps: dict[str, list[str]] = field(default_factory=dict)
-    """The layers that each optional step changed."""
+    """The layers that each optional step changed, for the user to read."""
     target: str = "cpu"
     channel_factors: list[ChannelFactors] = field(default_factory=list)
     channel_offsets: list[ChannelOffsets] = field(default_factory=list)
@@ -104,8 +130,16 @@ class Plan:
     model: str = ""
     fingerprint: str | None = None
     """Of the graph and the weights that the plan was made for."""
-    other_weights: dict[str, WeightPlan] | None = None
-    """By tensor. None in a replay of a plan from 0.2, which converted only layers."""
+    other_weights: dict[str, WeightPlan] = field(default_factory=dict)
+    """By tensor."""
+    pinned_scales: dict[str, PinnedScale] = field(default_factory=dict)
+    """By tensor."""
+    blocklist: dict[str, str] = field(default_factory=dict)
+    """Why each of these nodes must stay float32, in any revision of the plan."""
+    shaped_biases: list[str] = field(default_factory=list)
+    """Integer layers whose bias is written so that the runtime fuses it."""
+    residual_adds: list[str] = field(default_factory=list)
+    """Those whose skip input is quantized, so that a Conv's kernel takes them in."""
     max_opset: int | None = None
     floors: dict[str, float] = field(default_factory=dict)
     """By rescaled tensor, the value below which its gate is shut in every channel."""
@@ -124,7 +158,3 @@ class Plan:
     @property
     def integer_layers(self) -> list[str]:
         return [name for name, x in self.layers.items() if x.precision in INTEGER_PRECISIONS]
-
-    def record_step(self, step: str, layers: list[str]) -> None:
-        if layers:
-            self.steps[step] = list(dict.fromkeys([*self.steps.get(step, []), *layers]))

@@ -20,8 +20,7 @@ from onnxq.passes.core.graph import (
     operand,
     reachable,
 )
-from onnxq.passes.core.masks import HALF_MASK_DEPTH, MASK_LEVEL
-from onnxq.passes.core.masks import MASK_DEPTH as MASK_DEPTH
+from onnxq.passes.core.masks import HALF_MASK_DEPTH, MASK_DEPTH, MASK_LEVEL
 
 _FLAG_OPS = ("Add", "Cast", "Neg", "Sub", *MOVING_OPS)
 _MASKING_OPS = ("Div", "Max", "Min", "Mul", "Softmax", *_FLAG_OPS)

@@ -10,7 +10,7 @@ from graphs.judging import parsed
 
 import onnxq
 from onnxq import OnnxqError
-from onnxq.conversion import quantizer
+from onnxq.conversion import candidate
 from onnxq.data.draw import Draw
 from onnxq.passes.core.errors import VerificationError
 
@@ -27,7 +27,7 @@ def convert(**settings):
 @pytest.fixture
 def every_step_stays(monkeypatch):
     """Some steps lose on this network, and a trial would drop them."""
-    monkeypatch.setattr("onnxq.conversion.pipeline.without_losing_steps", lambda *given: given[:2])
+    monkeypatch.setattr("onnxq.conversion.refining.trials.loss_db", lambda *_: -1)
 
 
 def precisions(result):
@@ -268,7 +268,7 @@ def test_a_broken_result_is_refused(monkeypatch, operator, message):
         model.graph[-1].op_type = operator
         return model
 
-    monkeypatch.setattr(quantizer, "rewrite", sabotage)
+    monkeypatch.setattr(candidate, "rewrite", sabotage)
     model = parsed("g (float[64] x) => (float[64] y) { y = Abs(x) }")
     with pytest.raises(VerificationError, match=message):
         onnxq.convert(model, precision="fp16")

@@ -70,7 +70,7 @@ def test_the_most_sensitive_layer_takes_8_bits_and_a_replay_gives_the_same_bytes
     plan = tmp_path / "plan.json"
     options = {"data": tiny.save_text(text), "samples": 24}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("onnxq.conversion.budgeting.raising._MOST_RAISED", 0.04)
+        patch.setattr("onnxq.conversion.refining.promotion._MOST_PROMOTED", 0.04)
         result = onnxq.convert(folder, precision="int4_weight", save_plan=plan, **options)
     [raised] = [x for x in result.plan.layers.values() if x.precision == "int8_weight"]
     assert raised.alias in ("MatMul_0", "MatMul_1", "MatMul_2") and "sensitive" in raised.reason
@@ -177,7 +177,7 @@ def test_a_speech_folder_from_the_command_line(made, tmp_path, onnxq_cli):
         "encoder_model",
         "decoder_model_merged",
     }
-    assert "stored range" in result["layers"][0]["reason"]
+    assert "static range" in result["layers"][0]["reason"]
     assert {x.name for x in tmp_path.glob("*.html")} == {"r.html", "r.encoder_model.html"}
 
     compared = json.loads(onnxq_cli("compare", "speech", out, *data, "--json").stdout)

@@ -10,6 +10,7 @@ from graphs.judging import normal_feeds, parsed
 
 import onnxq
 from onnxq import OnnxqError
+from onnxq.conversion.refining import trials
 
 DATA = {"input": pixels()[:36]}
 NO_FITTING = {"gptq": False, "bias_correction": False}
@@ -63,6 +64,48 @@ def test_the_same_plan_and_data_give_the_same_bytes(folder, replay, settings):
     assert replay(text, data=DATA).model.SerializeToString() == first.model.SerializeToString()
     # As when onnxq.toml still holds the options.
     assert replay(text, data=DATA, **settings).model == first.model
+
+
+def with_a_dead_channel():
+    """The scale of that channel follows its bias, and so the scale of the layer's input."""
+    rng = np.random.default_rng(0)
+    u, w = rng.normal(size=(2, 16, 16, 3, 3)).astype(np.float32)
+    w[3] *= 1e-12
+    text = """g (float[1,16,8,8] x) => (float[1,16,4,4] y) {
+        [a] h = Conv(x, u, b)\n r = Relu(h)\n [c] y = Conv(r, w, b) }"""
+    data = [{"x": x.astype(np.float32)} for x in rng.standard_t(3, (64, 1, 16, 8, 8))]
+    return parsed(text, u=u, w=w, b=np.ones(16, np.float32)), data
+
+
+@pytest.mark.parametrize("target", ["cpu", "qnn"])
+def test_a_replay_has_the_bytes_of_a_plan_that_was_revised(monkeypatch, target):
+    def always_clip_less(noises, rival):
+        return 1
+
+    monkeypatch.setattr(trials, "loss_db", always_clip_less)
+    monkeypatch.setattr(trials, "is_beyond_chance", lambda *_: False)
+    model, data = with_a_dead_channel()
+    first = onnxq.convert(model, precision="int8", target=target, data=data, equalization=False)
+    assert first.plan.clipping_cost > 1 and "gptq" in first.plan.steps
+    assert onnxq.convert(model, plan=first.plan, data=data).model == first.model
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"precision": "int8", "min_sqnr": 46},
+        {"precision": "int8", "keep_fp16": "auto", "fallback": "fp16"},
+        {"precision": "int4_weight", "keep_fp16": 2},
+    ],
+)
+def test_the_text_of_a_reason_decides_nothing(tmp_path, replay, settings):
+    data = {"input": pixels()[:96]}
+    first = onnxq.convert(DIGITS, data=data, samples=32, save_plan=tmp_path / "p.json", **settings)
+    content = json.loads((tmp_path / "p.json").read_text())
+    changed = [layer for layer in content["layers"] if layer["reason"]]
+    for layer in changed:
+        layer["reason"] = "in other words"
+    assert changed and replay(content, data=data).model == first.model
 
 
 def test_a_plan_that_fits_no_weights_needs_no_data(folder, plan, replay):
@@ -157,8 +200,8 @@ def test_a_plan_for_other_weights_is_refused_until_its_fingerprint_goes(plan, re
         ('"silent_tensors": []', '"silent_tensors": ["nope"]', "tensor 'nope', which the model"),
         ('"embeddings": []', '"embeddings": ["Conv_1"]', "'Conv_1' under embeddings"),
         ('"reason": ""', '"block_size": 8', "a block_size, which int8 has none of"),
-        ('"version": 1', '"version": 2', "has version 2.*Upgrade"),
-        ('"version": 1,', '"version": 1,,', "not a plan in valid JSON.*line 1"),
+        ('"version": 2', '"version": 3', "has version 3.*Upgrade"),
+        ('"version": 2,', '"version": 2,,', "not a plan in valid JSON.*line 1"),
     ],
 )
 def test_a_typo_is_refused_by_name(plan, replay, old, new, message):

@@ -6,7 +6,7 @@ import pytest
 from graphs.judging import MIN_SQNR_DB, check_conversion, normal_feeds, parsed, worst_sqnr
 
 import onnxq
-from onnxq.conversion import pipeline
+from onnxq.conversion.refining import half
 from onnxq.passes.core.protos import infer_types
 
 _GROUPED = "GroupQueryAttention<num_heads=2, kv_num_heads=2>(h, h, h, , , last, length)"
@@ -51,7 +51,7 @@ def test_attention_takes_bfloat16():
 
 
 def test_attention_keeps_float16_where_only_the_layers_do(monkeypatch):
-    monkeypatch.setattr(pipeline, "_WORTHWHILE_DB", -np.inf)
-    monkeypatch.setattr(pipeline, "_SOUND_FP16_DB", np.inf)
+    monkeypatch.setattr(half, "_WORTHWHILE_DB", -np.inf)
+    monkeypatch.setattr(half, "_SOUND_FP16_DB", np.inf)
     types = types_read(check_conversion(*block("GroupQueryAttention"), "fp16"))
     assert (types["GroupQueryAttention"], types["Tanh"]) == ("FLOAT16", "FLOAT")

@@ -1,7 +1,6 @@
 """Calibration sees the data that the model will, or the user is told that it does not."""
 
 import json
-import re
 
 import numpy as np
 import pytest
@@ -166,22 +165,24 @@ LOUD = CLIPS * np.where(np.arange(40) == 17, 300, 1).astype(np.float32)[:, None,
     ids=["one at a time", "in batches", "fixed batch", "of other lengths"],
 )
 def test_a_loud_neighbour_is_found(batch, data):
-    assert warning(convert(sequences(batch), data), "a loud sample ruins a quiet one")
+    assert spared(convert(sequences(batch), data))
 
 
-def test_the_remedy_for_a_loud_neighbour_works():
+def spared(result):
+    return [name for name, x in result.plan.layers.items() if "a loud sample" in x.reason]
+
+
+def test_a_quiet_sample_keeps_its_answer_beside_a_loud_one():
     def quiet_db(result):
         want, got = (
             session(x).run(None, {"x": LOUD[16:18]})[0] for x in (sequences(), result.model)
         )
         return sqnr_db(want[0], got[0])
 
-    plain = convert(sequences(), LOUD)
-    mended = convert(sequences(), LOUD, skip=re.findall(r"--skip (\S+)\.", warning(plain, "loud")))
-    assert quiet_db(plain) < 15 and quiet_db(mended) > 30 and mended.plan.integer_layers
-    assert quiet_db(convert(sequences(), LOUD, precision="int8_weight")) > 30
+    unwarned, mended = (convert(sequences(), data) for data in (CLIPS, LOUD))
+    assert quiet_db(unwarned) < 15 and quiet_db(mended) > 30 and mended.plan.integer_layers
 
 
 @pytest.mark.parametrize(("batch", "data"), [("N", CLIPS), (1, LOUD)])
 def test_like_samples_or_a_batch_of_one_have_no_loud_neighbour(batch, data):
-    assert not warning(convert(sequences(batch), data), "loud")
+    assert not spared(convert(sequences(batch), data))

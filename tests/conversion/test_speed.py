@@ -8,7 +8,6 @@ from graphs.judging import check_conversion, normal_feeds, parsed
 
 import onnxq
 from onnxq.conversion.planning import scheme
-from onnxq.conversion.planning.costs import FLOAT_REASON
 
 GATES = {
     "silu": "g = Sigmoid(c) h = Mul(c, g)",
@@ -101,8 +100,8 @@ def test_what_stays_float_between_integer_layers_is_named():
 def test_depthwise_layers_keep_float_arithmetic(any_cpu, kernels):
     model, feeds = stack(32, 96, group=32)
     result = check_conversion(model, feeds, "int8")
-    assert {(x.precision, x.reason) for x in result.plan.layers.values()} == {
-        ("int8_weight", FLOAT_REASON)
+    assert {(x.precision, x.reason_code) for x in result.plan.layers.values()} == {
+        ("int8_weight", "speed")
     }
     assert not {"QuantizeLinear", "DequantizeLinear", "Cast"} & {*kernels(result.model)}
     assert precisions(check_conversion(model, feeds, "int8", full_integer=True)) == {"int8"}

@@ -9,8 +9,8 @@ from fixtures.models import linear, parsed, random_weight
 from graphs.judging import session
 
 import onnxq
-from onnxq.conversion.quantizer import Quantizer
-from onnxq.conversion.trials import is_beyond_chance
+from onnxq.conversion.candidate import Candidate
+from onnxq.conversion.refining.trials import is_beyond_chance
 from onnxq.data.draw import Draw
 
 WIDTH, ROWS = 32, 16
@@ -46,8 +46,8 @@ def with_a_surprise(turn):
 
 
 def test_factors_that_gain_stay_and_cost_no_second_conversion(monkeypatch):
-    runs, run = [], Quantizer.run
-    monkeypatch.setattr(Quantizer, "run", lambda self: runs.append(self) or run(self))
+    runs, run = [], Candidate.of
+    monkeypatch.setattr(Candidate, "of", lambda draft: runs.append(draft) or run(draft))
     result = convert(loud_reader(), samples() * QUIET, **STATIC)
     assert result.plan.steps.keys() >= {"equalization", "smoothing"} and len(runs) == 1
 

@@ -14,6 +14,7 @@ HEADER = {
     "run": {"steps": 4},
     "stage": "float",
     "layout": "cd",
+    "version": 1,
     "steps_done": 2,
     "best_step": 2,
     "best_loss": 0.5,
@@ -80,8 +81,8 @@ def test_no_code_is_run(tmp_path):
 
 
 def test_other_versions_models_and_runs_are_named():
-    with pytest.raises(OnnxqError, match=r"version 2.*Upgrade"):
-        parse_checkpoint(version_one(version=2), "last.npz")
+    with pytest.raises(OnnxqError, match=r"version 3.*Upgrade"):
+        parse_checkpoint(version_one(version=3), "last.npz")
     with pytest.raises(OnnxqError, match="is no checkpoint"):
         parse_checkpoint(version_one(save=np.savez_compressed), "last.npz")
     checkpoint = parse_checkpoint(version_one(), "last.npz")
@@ -90,4 +91,6 @@ def test_other_versions_models_and_runs_are_named():
     with pytest.raises(OnnxqError, match="--steps 4, and this run has 5"):
         checkpoint.require_run({"steps": 5})
     with pytest.raises(OnnxqError, match="do not fit"):
-        checkpoint.group("network", TENSORS | {"file": np.zeros(2, np.float32)})
+        checkpoint.group("network", {"file": np.zeros(2, np.float32)})
+    other = TENSORS | {"file": np.zeros(2, np.float32), "new": np.ones(1)}
+    np.testing.assert_equal(checkpoint.group("network", other), other)

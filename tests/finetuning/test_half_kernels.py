@@ -36,7 +36,8 @@ def test_a_run_of_the_release_before_resumes_as_it_was_planned(tmp_path, monkeyp
         release.setattr(tensorrt, "TARGET", OLDER_TARGET)
         first = onnxq.finetune(model, **request)
     last = checkpoints.parse_checkpoint((tmp_path / "last.npz").read_bytes(), "")
-    older = last.header.model_copy(update={"knows_half_kernels": False})
+    older = last.header.model_copy(update={"version": 1, "plan": None})
+    older.run["fallback"] = first.plan.fallback
     checkpoints.write_checkpoint(replace(last, header=older), tmp_path / "last.npz")
     assert onnxq.finetune(model, **request, resume=True).model == first.model
     assert onnxq.finetune(model, **request).plan.fallback != first.plan.fallback

@@ -12,7 +12,7 @@ from graphs.third_party_feeds import feeds_for
 from PIL import Image
 
 import onnxq
-from onnxq.conversion.planning.front_ends import FRONT_END_REASON
+from onnxq.conversion.steps.front_ends import FRONT_END
 
 PRECISIONS = ("fp16", "int8", "fp8")
 # The SQNR of the worst output, in dB. Each floor is 2 to 3 dB under what is measured.
@@ -45,7 +45,7 @@ def compared(shared, path_of):
         result = onnxq.convert(source, precision=precision, data=iter(data), **flags)
         onnx.checker.check_model(result.model, full_check=True)
         assert interface(result.model) == interface(onnx.load(source))
-        layers = [x for x in result.plan.layers.values() if x.reason != FRONT_END_REASON]
+        layers = [x for x in result.plan.layers.values() if x.reason != FRONT_END]
         assert result.to_dict()["layer_counts"][precision] >= 0.8 * len(layers) > 0
         comparison = onnxq.compare(
             source, result.model, data=feeds_for(name, shared, "val", scoring)

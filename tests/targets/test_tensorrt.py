@@ -241,6 +241,7 @@ def test_a_plan_from_before_these_rules_still_opens(network, precision, wide, mo
     with monkeypatch.context() as patch:
         patch.setattr(tensorrt, "TARGET", OLDER_TARGET)
         plan = onnxq.convert(model, precision=precision, target="tensorrt", data=feeds).plan
+    plan.version = 1
     result = onnxq.convert(model, plan=plan, data=feeds)
     assert (set(wide_layers(result)), result.plan.fallback) == (wide, plan.fallback)
     assert not onnxq.inspect(result.model, target="tensorrt").is_refused

@@ -4,11 +4,8 @@ import math
 
 import numpy as np
 
-from onnxq.passes.core.formats import NumberFormat, format_of
+from onnxq.passes.core.formats import NumberFormat
 from onnxq.passes.core.graph import Array
-from onnxq.passes.core.quantization import QuantSpec as Grid
-
-__all__ = ["Grid", "Spread", "format_of"]
 
 _BINS = 128
 # How far a histogram goes past the grid: a share of an integer range, or octaves.

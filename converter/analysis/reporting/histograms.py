@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.analysis.comparison.grids import Grid, Spread, format_of
+from onnxq.analysis.comparison.grids import Spread
 from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.comparison.roundings import Rounding
 from onnxq.analysis.comparison.suspects import Suspect
@@ -18,7 +18,9 @@ from onnxq.analysis.comparison.weights import codes_of, stored_weight
 from onnxq.analysis.kernels import operands_of
 from onnxq.analysis.precisions import dequantizer_of
 from onnxq.analysis.reporting.plots import histogram_plot
+from onnxq.passes.core.formats import format_of
 from onnxq.passes.core.graph import array_of, nodes_by_name
+from onnxq.passes.core.quantization import QuantSpec
 
 _PACKED_TYPES = {2: ir.DataType.UINT2, 4: ir.DataType.UINT4}
 # Weights that are this far from the original's were rescaled or folded, not only rounded.
@@ -92,7 +94,7 @@ def _of_weights(
     codes = stored.flat[picks].astype(np.float32)
     spread = Spread(format_of(_PACKED_TYPES.get(layer.attributes.get_int("bits", 0), dtype)))
     dequantizer = dequantizer_of(operands_of(layer)[1])
-    grid = Grid.of(dequantizer) if dequantizer else Grid.unscaled(dtype)
+    grid = QuantSpec.of(dequantizer) if dequantizer else QuantSpec.unscaled(dtype)
     if grid and original and (weights := array_of(original)).shape == stored.shape:
         parts = np.broadcast_arrays(weights, *grid.parameters_for(weights))
         values, scale, zero_point = (part.flat[picks].astype(np.float32) for part in parts)

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import onnx_ir as ir
-
 from onnxq.analysis.figures import ROUNDING, Limits, drop_of
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer, outputs_of
-from onnxq.conversion.verification.verify import LABEL, verify
+from onnxq.conversion.candidate import Candidate
+from onnxq.conversion.verification.verify import LABEL
 from onnxq.data.stacks import require_readable
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.tasks.probe import Outputs
@@ -114,15 +113,15 @@ class Fold:
         if self._baseline is not None and not math.isfinite(self._baseline):
             raise OnnxqError(f"metric gave {self._baseline} for the original, not a finite number.")
 
-    def trial(self, model: ir.Model) -> Trial:
-        score = verify(model, self.scorer)
+    def trial(self, candidate: Candidate) -> Trial:
+        score = candidate.score(self.scorer)
         if self._baseline is None:
             return Trial(score, None)
         if self._doubts_labels:  # No labels could make top-1 fall further.
             return Trial(score, 100 - (score.agreement or 0))
         metric, reached = next(iter(score.metrics.items()), ("", 0.0))
         if self.budget.metric:
-            runner = self.scorer.program.runner(self.scorer.open(model, LABEL))
+            runner = self.scorer.program.runner(self.scorer.open(candidate.model, LABEL))
             reached = self._own_metric(outputs_of(runner, batch) for batch in self.scorer.batches)
         return Trial(score, drop_of(metric, self._baseline, reached))
 

@@ -2,53 +2,44 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from onnxq.analysis.figures import Limits
-from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.budgeting.budget import Fold, Trial
-from onnxq.conversion.budgeting.ranking import best_buys_first, cost_of_each
+from onnxq.conversion.budgeting.ranking import by_gain_per_cost, cost_of_each
 from onnxq.conversion.budgeting.search import fewest_that_pass
 from onnxq.conversion.budgeting.sensitivity import plain_noise, sensitivities
+from onnxq.conversion.candidate import Candidate
 from onnxq.conversion.planning.revision import quantized_parts
-from onnxq.conversion.quantizer import Quantized, Quantizer
 from onnxq.conversion.result import BudgetOutcome
 from onnxq.data.batches import Batch
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import VerificationError
+from onnxq.passes.core.plan import Reason
 
 logger = logging.getLogger("onnxq")
 
 _RANKING_BATCHES = 8
 
 
-@dataclass(frozen=True)
-class Confirmed:
-    quantized: Quantized
-    scorer: Scorer
-    score: Score
-    outcome: BudgetOutcome
-
-
 class BudgetSearch:
     """Lets parts of `start` fall back to a wider precision. `fold` holds the search's samples."""
 
-    def __init__(self, quantizer: Quantizer, start: Quantized, fallback: str, fold: Fold) -> None:
-        self._quantizer, self._start, self._fallback = quantizer, start, fallback
+    def __init__(self, start: Candidate, fold: Fold) -> None:
+        self._start, self._fallback = start, start.scheme.wider
         self._budget, self._folds = fold.budget, [fold]
-        self._parts = quantized_parts(start.plan, fallback)
+        self._parts = quantized_parts(start.plan, self._fallback)
         self._noises: dict[Fold, dict[str, float]] = {}
         self._trials: dict[tuple[Fold, frozenset[str]], Trial] = {}
 
-    def confirm_on(self, fresh: Sequence[Spool[Batch]]) -> Confirmed:
+    def confirm_on(self, fresh: Sequence[Spool[Batch]]) -> tuple[Candidate, Scorer, BudgetOutcome]:
         """Return a model that meets the budget on one of `fresh`, or raise `VerificationError`."""
         for attempt, batches in enumerate(fresh, 1):
             chosen = [] if attempt == 1 and self._passes(0, []) else self._choose(attempt)
-            quantized = self._with_fallback(chosen)
+            candidate = self._with_fallback(chosen)
             fold = Fold(self._folds[0].scorer.on(batches), self._budget)
-            trial = fold.trial(quantized.model)
+            trial = fold.trial(candidate)
             figures, count = self._budget.describe(trial), trial.score.samples
             logger.info("%s: %s on %d fresh samples.", self._share(chosen), figures, count)
             if self._budget.is_met_by(trial):
@@ -56,7 +47,7 @@ class BudgetSearch:
                 aliases = [layers[name].alias if name in layers else name for name in chosen]
                 asked = limits.min_sqnr, limits.min_agreement, limits.max_drop
                 outcome = BudgetOutcome(*asked, trial.drop, aliases, attempt)
-                return Confirmed(quantized, fold.scorer, trial.score, outcome)
+                return candidate, fold.scorer, outcome
             self._folds.insert(0, fold)
             self._trials[fold, frozenset(chosen)] = trial
         raise self._failure(
@@ -80,14 +71,14 @@ class BudgetSearch:
             if fold not in self._noises:
                 self._noises[fold] = self._measure_noise(fold.scorer)
         noise = {name: sum(found[name] for found in self._noises.values()) for name in self._parts}
-        ranked = best_buys_first(noise, cost_of_each(self._parts, self._quantizer.float_model))
+        ranked = by_gain_per_cost(noise, cost_of_each(self._parts, self._start.draft.model))
         quietest = min(ranked[::-1], key=noise.__getitem__, default=None)
         return [name for name in ranked if name != quietest]
 
     def _measure_noise(self, scorer: Scorer) -> dict[str, float]:
         few = scorer.on(scorer.batches.spread(_RANKING_BATCHES))
         limits = self._budget.limits
-        ranking = partial(sensitivities, self._quantizer, self._start, self._parts, few)
+        ranking = partial(sensitivities, self._start, self._parts, few)
         return ranking(plain_noise) if limits == Limits(min_sqnr=limits.min_sqnr) else ranking()
 
     def _passes(self, margin: int, chosen: list[str]) -> bool:
@@ -95,13 +86,13 @@ class BudgetSearch:
 
     def _trial(self, fold: Fold, chosen: list[str]) -> Trial:
         if (key := (fold, frozenset(chosen))) not in self._trials:
-            self._trials[key] = fold.trial(self._with_fallback(chosen).model)
+            self._trials[key] = fold.trial(self._with_fallback(chosen))
             logger.info("%s: %s.", self._share(chosen), self._budget.describe(self._trials[key]))
         return self._trials[key]
 
-    def _with_fallback(self, chosen: list[str]) -> Quantized:
-        reason = str(self._budget.limits)
-        return self._quantizer.with_fallback(self._start, chosen, self._fallback, reason)
+    def _with_fallback(self, chosen: list[str]) -> Candidate:
+        reason = Reason("budget", str(self._budget.limits))
+        return self._start.with_fallback(chosen, self._fallback, reason)
 
     def _require_met_by(self, chosen: list[str], remedy: str) -> None:
         for fold in self._folds:

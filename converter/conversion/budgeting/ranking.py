@@ -1,11 +1,13 @@
 """Ranking layers by what their fallback would give the model's outputs, for what it costs."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxq.io import progress
-from onnxq.passes.core.graph import inputs_of, is_constant, name_of, nodes_by_name
+from onnxq.passes.core.graph import Array, inputs_of, is_constant, name_of, nodes_by_name
 from onnxq.passes.core.weights import constants_of, size_of
 
 # Each probe runs the whole model, so a fixed number keeps the time linear in the model's size.
@@ -46,5 +48,23 @@ def cost_of_each(parts: Sequence[str], model: ir.Model) -> dict[str, float]:
     return {name: 1 / len(parts) + weights[name] / total for name in parts}
 
 
-def best_buys_first(noise: Mapping[str, float], cost: Mapping[str, float]) -> list[str]:
+def by_gain_per_cost(noise: Mapping[str, float], cost: Mapping[str, float]) -> list[str]:
     return sorted(cost, key=lambda name: -noise[name] / cost[name])
+
+
+def chosen_within(
+    noise: Mapping[str, float],
+    shares: Mapping[str, Array | float],
+    limit: float,
+    least_noise: Callable[[str, float], float],
+) -> list[str]:
+    """Return the parts that gain most for their `shares`, whose sums must stay within `limit`.
+
+    `least_noise` says what a part must make to be worth it, given the noise that is left.
+    """
+    chosen, spent, left = [], np.zeros(()), sum(noise.values())
+    for name in by_gain_per_cost(noise, {x: float(np.sum(shares[x])) or math.inf for x in noise}):
+        if noise[name] > least_noise(name, left) and np.max(spent + shares[name]) <= limit:
+            chosen.append(name)
+            spent, left = spent + shares[name], left - noise[name]
+    return chosen

@@ -14,15 +14,16 @@ import onnx_ir as ir
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.budgeting.ranking import GROUPS, SPLITS, noise_of_each
+from onnxq.conversion.candidate import Candidate
 from onnxq.conversion.fitting.weights import Fitted
 from onnxq.conversion.planning.revision import fall_back_parts, quantized_parts
-from onnxq.conversion.quantizer import Quantized, Quantizer
 from onnxq.conversion.rewrite import quantizing_passes
 from onnxq.conversion.verification.verify import LABEL
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.layers import kernel_output, layers_of
-from onnxq.passes.core.plan import ActivationPlan, LayerPlan, Plan
+from onnxq.passes.core.plan import ActivationPlan, LayerPlan, Reason
+from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.quantize.add_switches import AddSwitches
 
 
@@ -32,15 +33,14 @@ def plain_noise(score: Score) -> float:
 
 
 def sensitivities(
-    quantizer: Quantizer,
-    quantized: Quantized,
+    candidate: Candidate,
     parts: Sequence[str],
     scorer: Scorer,
     noise_of: Callable[[Score], float] = lambda score: score.noise,
     probes: tuple[int, int] = (GROUPS, SPLITS),
 ) -> dict[str, float]:
     """Return the noise of each of `parts` on the samples of `scorer`."""
-    model, switches = _switchable(quantizer, quantized.plan, parts)
+    model, switches = _switchable(candidate, parts)
     session = scorer.runtime.open_as_written(model, LABEL)
 
     def probe(chosen: list[str]) -> float:
@@ -50,14 +50,12 @@ def sensitivities(
     return noise_of_each(parts, probe, *probes)
 
 
-def _switchable(
-    quantizer: Quantizer, whole: Plan, parts: Sequence[str]
-) -> tuple[ir.Model, dict[str, str]]:
-    model, plan = quantizer.float_model.clone(), deepcopy(whole)
-    fall_back_parts(plan, set(quantized_parts(plan, "fp32")) - set(parts), "fp32", "")
+def _switchable(candidate: Candidate, parts: Sequence[str]) -> tuple[ir.Model, dict[str, str]]:
+    model, whole, plan = candidate.draft.model.clone(), candidate.plan, deepcopy(candidate.plan)
+    fall_back_parts(plan, set(quantized_parts(plan, "fp32")) - set(parts), "fp32", Reason("", ""))
     layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
     results = {layer.output: name_of(kernel_output(layer.node)) for layer in layers}
-    weights = dict.fromkeys(name for name in parts if name in (plan.other_weights or ()))
+    weights = dict.fromkeys(name for name in parts if name in plan.other_weights)
     run_passes(model, switching := AddSwitches([x for x in parts if x not in weights], weights))
 
     roundings: dict[str, ActivationPlan] = {}
@@ -67,11 +65,11 @@ def _switchable(
     for value, name in results.items():
         if (rounding := whole.activations.get(name)) and rounding.is_kernel_output:
             roundings[name_of(value)] = rounding
-    plan.activations, plan.integer_nodes, plan.steps = roundings, [], {}
+    plan.activations, plan.integer_nodes, plan.residual_adds = roundings, [], []
     plan.half_nodes = [name for name, x in plan.layers.items() if x.precision == plan.half_type]
     for name in layers_of(model).keys() - plan.layers.keys():
         plan.layers[name] = LayerPlan(name, name, "", "fp32")
     # Where a layer that falls back keeps its rounded weight, that noise is not to be won.
-    fitted = Fitted() if quantizer.scheme.is_integer_only else quantizer.fitted.for_plan(plan)
+    fitted = Fitted() if PRECISIONS[plan.fallback].is_quantized else candidate.fitted.of({*parts})
     run_passes(model, *quantizing_passes(plan, fitted))
     return model, switching.switches

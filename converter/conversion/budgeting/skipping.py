@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.budgeting.sensitivity import sensitivities
+from onnxq.conversion.candidate import Candidate
 from onnxq.conversion.planning.revision import quantized_parts
-from onnxq.conversion.quantizer import Quantized, Quantizer
 from onnxq.conversion.verification.verify import LABEL
+from onnxq.passes.core.plan import Reason
 
 # It is only advice, so it gets a quarter of the probes that a budget does.
 _GROUPS, _SPLITS, _BATCHES = 12, 12, 4
@@ -23,18 +24,17 @@ class Skip:
     """Of the model with those layers skipped."""
 
 
-def best_skip(
-    quantizer: Quantizer, start: Quantized, score: Score, scorer: Scorer, fallback: str
-) -> Skip | None:
+def best_skip(start: Candidate, score: Score, scorer: Scorer) -> Skip | None:
     """Rank the layers by their effect on the outputs, and try the first. One always stays."""
+    fallback = start.scheme.wider
     parts = [name for name in quantized_parts(start.plan, fallback) if name in start.plan.layers]
     if len(parts) < 2 or score.verdict == "unknown":
         return None
     few = scorer.on(scorer.batches.spread(_BATCHES))
-    noise = sensitivities(quantizer, start, parts, few, probes=(_GROUPS, _SPLITS))
+    noise = sensitivities(start, parts, few, probes=(_GROUPS, _SPLITS))
     ranked = sorted(parts, key=noise.__getitem__, reverse=True)[:-1]
     for names in dict.fromkeys(tuple(ranked[:count]) for count in _COUNTS):
-        revised = quantizer.with_fallback(start, names, fallback, "--skip")
+        revised = start.with_fallback(names, fallback, Reason("excluded", "--skip"))
         after = scorer.score(revised.model, LABEL)
         if after.verdict != "broken" and _loss(after) <= (1 - _WORTHWHILE) * _loss(score):
             return Skip([start.plan.layers[name].alias for name in names], after)

@@ -1,10 +1,13 @@
 """The mean and the correlations of what a layer's weights are multiplied by."""
 
 import math
+import threading
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import Layer
 from onnxq.passes.core.windows import Window
@@ -53,29 +56,19 @@ class Moments:
         columns = np.concatenate(pending, 1).reshape(*self._sum.shape, count)
         self._sum += columns @ np.ones(count, np.float32)
         if self._gram.size:
-            blocks = np.moveaxis(self._in_blocks(columns.swapaxes(1, 2)), 1, -1)
+            _, count_of_blocks, width, _ = self._gram.shape
+            blocks = np.moveaxis(
+                split_columns(columns.swapaxes(1, 2), count_of_blocks, width), 1, -1
+            )
             self._gram += blocks @ blocks.swapaxes(-1, -2)
 
-    @property
-    def is_usable(self) -> bool:
+    def sums(self) -> "Sums | None":
+        """Return None if they are of no use."""
         diagonal = np.diagonal(self._gram, axis1=-1, axis2=-2)
-        return self.rows > 0 and bool(np.isfinite(self._sum).all() and np.isfinite(diagonal).all())
-
-    @property
-    def mean(self) -> Array:
-        """[groups, columns]"""
-        return self._sum / self.rows
-
-    def correlations(self, *, centered: bool) -> Array | None:
-        """Return the mean products of columns, as [groups, blocks, width, width], if kept."""
-        if not self._gram.size:
-            return None
-        products = self._gram / np.float32(self.rows)
-        if centered:
-            # A trace of the mean stays, so that rounding noise cannot make a variance negative.
-            mean = self._in_blocks(self.mean * 0.995).astype(np.float32)
-            products -= mean[..., :, None] * mean[..., None, :]
-        return products
+        is_finite = np.isfinite(self._sum).all() and np.isfinite(diagonal).all()
+        return (
+            Sums(self.rows, self._sum / self.rows, self._gram) if self.rows and is_finite else None
+        )
 
     def state(self) -> dict[str, Array]:
         counts = {"rows": np.array(self.rows), "rows_of_a_run": np.array(self._rows_of_a_run)}
@@ -84,14 +77,44 @@ class Moments:
     def restore(self, state: Mapping[str, Array]) -> None:
         self.rows, self._sum, self._gram = state["rows"].item(), state["sum"], state["gram"]
 
-    def _in_blocks(self, rows: Array) -> Array:
-        _, blocks, width, _ = self._gram.shape
-        return split_columns(rows, blocks, width)
-
     def _choose(self, count: int) -> Array:
         if count <= self._rows_of_a_run:
             return np.arange(count)
         return np.sort(self._random.choice(count, self._rows_of_a_run, replace=False))
+
+
+class Sums(NamedTuple):
+    rows: int
+    mean: Array
+    """[groups, columns]"""
+    gram: Array
+
+    def correlations(self, *, centered: bool) -> Array | None:
+        """Return the mean products of columns, as [groups, blocks, width, width], if kept."""
+        if not self.gram.size:
+            return None
+        products = self.gram / np.float32(self.rows)
+        if centered:
+            # A trace of the mean stays, so that rounding noise cannot make a variance negative.
+            _, blocks, width, _ = self.gram.shape
+            mean = split_columns(self.mean * 0.995, blocks, width).astype(np.float32)
+            products -= mean[..., :, None] * mean[..., None, :]
+        return products
+
+
+class MomentStore:
+    """Keeps the sums out of memory, for weights that a revised plan has fitted again."""
+
+    def __init__(self, collectors: dict[tuple[str, str], Moments]) -> None:
+        """It empties `collectors`, which go by tensor and layer."""
+        places = {x: place for place, x in enumerate(dict.fromkeys(collectors.values()))}
+        self._places = {layer: places[x] for (_, layer), x in collectors.items()}
+        self._sums, self._lock = Spool(x.sums() for x in places), threading.Lock()
+        collectors.clear()
+
+    def of(self, layer: str) -> Sums | None:
+        with self._lock:
+            return self._sums[self._places[layer]] if layer in self._places else None
 
 
 class _Patches:

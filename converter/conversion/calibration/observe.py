@@ -21,12 +21,20 @@ from onnxq.data.batches import Batch
 from onnxq.data.padding import is_channels_first, mask_inputs, real_tokens
 from onnxq.io import progress
 from onnxq.io.spool import Spool
-from onnxq.passes.core.graph import Array, array_of, is_constant, is_float32, values_by_name
+from onnxq.passes.core.graph import (
+    Array,
+    all_values,
+    array_of,
+    is_constant,
+    is_float32,
+    name_of,
+    values_by_name,
+)
 from onnxq.runtime.arena import arena_emptied
 from onnxq.runtime.cores import workers
-from onnxq.runtime.lanes import lanes_for, side_by_side, slice_by_slice
+from onnxq.runtime.parallel_runs import parallelism_for, side_by_side, slice_by_slice
 from onnxq.runtime.session import Runtime, Slot, is_large
-from onnxq.runtime.sharing import shelf_for
+from onnxq.runtime.sharing import cache_for
 from onnxq.runtime.tracer import Seen, Tracer
 
 logger = logging.getLogger(__name__)
@@ -53,8 +61,8 @@ class Statistics:
     token_noises: dict[str, TokenNoise] = field(default_factory=dict)
     row_peaks: dict[str, RowPeaks] = field(default_factory=dict)
     skipped_padding: bool = False
-    is_unfused: bool = False
-    """Whether the run must show every float tensor, as it does where all ranges are watched."""
+    shown: set[str] = field(default_factory=set)
+    """Tensors that the run must show, watched or not."""
 
     def entries(self) -> Iterator[tuple[str, Any, Collector]]:
         """Yield each collector, after the field and the key that it is under."""
@@ -79,14 +87,20 @@ class Observer:
     def profile(self, model: ir.Model, statistics: Statistics) -> None:
         self.spread(_PROFILED_SAMPLES).observe(model, statistics, "Profiling channels")
 
+    def learn_types(self, model: ir.Model) -> None:
+        """Only a run shows what a custom or fused operator makes."""
+        if untyped := {name_of(x): Range() for x in all_values(model) if x.type is None}:
+            self.spread(1).observe(model, Statistics(untyped), "Finding types")
+
     def observe(self, model: ir.Model, statistics: Statistics, what: str) -> None:
         """Feed the collectors, from the branches that the data never takes as well."""
         values = values_by_name(model)
         channels_first = {name for name, value in values.items() if is_channels_first(value)}
         watchers = Watchers(statistics.entries(), channels_first)
         floats = {name for name, x in values.items() if is_float32(x) and not is_constant(x)}
-        shown = {name for name in watchers.names if not is_constant(values[name])}
-        shown |= floats if statistics.is_unfused else set()
+        shown = {
+            name for name in watchers.names | statistics.shown if not is_constant(values[name])
+        }
         # A run is also what tells the types that shape inference could not.
         if all(value.type for value in values.values()):
             self._gather_once(model, watchers, shown, what, is_fused=not floats <= shown)
@@ -97,18 +111,18 @@ class Observer:
     def _gather_once(
         self, model: ir.Model, watchers: Watchers, shown: set[str], what: str, *, is_fused: bool
     ) -> None:
-        """Gather only what no other job has left on the shelf, and leave that there too."""
+        """Gather only what no other job has left on the cache, and leave that there too."""
         settings = (self.runtime, self.masks_padding, sorted(shown))
         feeds = (batch.feed for batch in self.batches)
-        with shelf_for(model, feeds, settings, is_fused=is_fused) as shelf:
-            labels = watchers.labels() if shelf else {}
-            if found := shelf and shelf.take(labels):
+        with cache_for(model, feeds, settings, is_fused=is_fused) as cache:
+            labels = watchers.labels() if cache else {}
+            if found := cache and cache.take(labels):
                 logger.info("Reusing the statistics that another job gathered.")
                 for label, state in found.items():
                     watchers.restore(labels.pop(label), state)
             self._gather(model, watchers, shown, what)
-            if shelf and labels:
-                shelf.put(dict(watchers.states(labels)))
+            if cache and labels:
+                cache.put(dict(watchers.states(labels)))
 
     def _gather(
         self, model: ir.Model, watchers: Watchers, shown: Collection[str], what: str
@@ -127,8 +141,8 @@ class Observer:
     ) -> Iterator[tuple[Array | None, Seen]]:
         """Yield the tensors of every run, a few at a time, each time after the real tokens."""
         batches, masks = self.batches, mask_inputs(model) if self.masks_padding else {}
-        lanes, threads = lanes_for(model, self.runtime, len(batches))
-        runtime = replace(self.runtime, is_pooled=lanes > 1)
+        at_once, threads = parallelism_for(model, self.runtime, len(batches))
+        runtime = replace(self.runtime, is_pooled=at_once > 1)
         # A large model is loaded a slice at a time, which many samples then pass through.
         slot = Slot() if is_large(model) else None
         opening = partial(runtime.open_part, label=self.label, threads=threads, slot=slot)
@@ -142,7 +156,7 @@ class Observer:
             yield from progress.track(steps, what, len(batches) * tracer.count_steps())
         else:
             runs = map(run, progress.track(batches, what, len(batches)))
-            yield from side_by_side(runs, lanes, pool)
+            yield from side_by_side(runs, at_once, pool)
         if tracer.has_untaken_branches:
             explored = islice(batches, _RUNS_OF_UNTAKEN_BRANCHES)
             yield from side_by_side((run(batch, explore=True) for batch in explored), 1, pool)

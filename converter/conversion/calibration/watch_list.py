@@ -8,10 +8,9 @@ from onnxq.conversion.calibration.histogram import Histogram
 from onnxq.conversion.calibration.moments import Moments, block_layout
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.ranges import Range, RowPeaks
-from onnxq.conversion.calibration.variance import ChannelVariance
 from onnxq.passes.core.formats import FORMATS
-from onnxq.passes.core.graph import is_constant, is_op, name_of, operand
-from onnxq.passes.core.layers import Layer, kernel_output, layers_of
+from onnxq.passes.core.graph import is_op, name_of, operand
+from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
@@ -38,32 +37,14 @@ def watch_activations(statistics: Statistics, model: ir.Model, plan: Plan) -> No
                 statistics.ranges.setdefault(name, Range())
 
 
-def watch_variances(statistics: Statistics, model: ir.Model, plan: Plan) -> None:
-    """Ask how the channels move at the ends of layers and of the model, if those are rounded."""
-    ends = [(value, axis) for value in model.graph.outputs for axis in (1, -1)]
-    for layer in layers_of(model).values():
-        tensors = (*layer.inputs, layer.output, kernel_output(layer.node))
-        ends += [(value, layer.channel_axis) for value in tensors]
-    for value, axis in ends:
-        is_rounded = value.name in plan.activations or value.name in statistics.ranges
-        if is_rounded and not is_constant(value):
-            statistics.variances[name_of(value), axis] = ChannelVariance(axis)
-
-
 def watch_layer_inputs(
     statistics: Statistics, model: ir.Model, plan: Plan, runs: int, *, correlations: bool
 ) -> None:
     """Ask for the moments of the input of each layer whose weight is rounded."""
-    layers = [
-        layer
-        for name, layer in layers_of(model).items()
-        if plan.layers[name].weight_format and layer.is_linear_map
-    ]
+    layers = [layer for layer in layers_of(model).values() if layer.is_linear_map]
     widest = _affordable_width(layers) if correlations else 0
-    # The weight-only precisions then see the same bits, so the jobs of a batch gather them once.
-    statistics.is_unfused = bool(layers) and not plan.activations
     shared: dict[object, Moments] = {}
-    for layer in layers:
+    for layer in (layer for layer in layers if plan.layers[layer.name].weight_format):
         # Products of one tensor, such as an attention's query, key and value, see the same rows.
         key = layer.inputs[0] if layer.is_product else layer
         if key not in shared:

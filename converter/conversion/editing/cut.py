@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from onnxq.conversion.planning.selection import split_names
+from onnxq.conversion.steps.selection import split_names
 from onnxq.data.batches import Batch
 from onnxq.passes.core.editor import Editor, is_read
 from onnxq.passes.core.errors import OnnxqError, did_you_mean

@@ -22,9 +22,9 @@ from onnxq.passes.core.graph import (
     sole_consumer,
     values_by_name,
 )
+from onnxq.passes.core.masks import DEEP_MASK, MASK_DEPTH
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.pointwise import Pointwise
-from onnxq.passes.simplify.bound_masks import MASK_DEPTH
 
 # An integer grid trades clipping for finer steps.
 _CLIPPED_SHARES = np.geomspace(1, 1 / 16, 49)
@@ -33,7 +33,6 @@ _FLAT_SHARES = np.geomspace(1, 1 / 256, 65)
 _GATE_MARGIN = 1.01
 # So far under its row's largest, a score counts for nothing. Masked ones may then be clipped.
 _SOFTMAX_REACH = 12.0
-_MASK_LEVEL = -1e8
 # A float grid has steps to spare near zero, so it gets room for larger inputs, at the best phase.
 _HEADROOMS = np.geomspace(2, 4, 16, endpoint=False)
 # A 16-bit grid has them to spare everywhere.
@@ -45,46 +44,66 @@ _MOST_CLIPPED_BY_KLD = 0.01
 def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics) -> None:
     """Fill in the scale and zero point of each activation that has stored ones."""
     values, half_nodes = values_by_name(model), set(plan.half_nodes)
-    searched, is_searched = [], "range_search" in scheme.steps and plan.clipping_cost < np.inf
     for name, rounding in plan.activations.items():
-        seen = statistics.token_ranges.get(name)
-        if rounding.shares_scale_with is not None:
+        value, grid, seen = (
+            values[name],
+            FORMATS[rounding.format],
+            statistics.token_ranges.get(name),
+        )
+        pinned = None if rounding.is_fixed else plan.pinned_scales.get(name)
+        # An edit may give a tensor another format. It is then measured, or keeps its range.
+        if pinned and (pinned.format == grid.name or seen is None):
+            scale, zero = grid.spanning(FORMATS[pinned.format], pinned.scale, pinned.zero_point)
+            rounding.scale, rounding.zero_point, rounding.is_dynamic = (
+                float(scale),
+                int(zero),
+                False,
+            )
+        elif rounding.shares_scale_with is not None:
             source = plan.activations[rounding.shares_scale_with]
             rounding.scale, rounding.zero_point = source.scale, source.zero_point
         elif scheme.activation_scale is not None:
             rounding.scale = scheme.activation_scale
         elif seen is not None and seen.peak and not (rounding.is_dynamic or rounding.is_fixed):
-            grid = FORMATS[rounding.format]
-            may_be_half = grid.is_float or scheme.has_half_scales
-            is_half = may_be_half and any(n.name in half_nodes for n in values[name].consumers())
-            value, distribution = values[name], statistics.histograms[name].distribution()
-            is_chained = rounding.is_kernel_output and not scheme.is_first_release
-            is_gate = is_chained and (GATE_SUFFIX in name or is_op(value.producer(), *GATE_OPS))
-            peaks = statistics.row_peaks.get(name) if sole_consumer(value) else None
-            loss = None
-            if is_searched and not (is_constant(value) or is_gate or peaks or grid.is_wide):
-                loss = scheme.loss
-                searched.append(name)
-            low, high = _bounds(value, plan, peaks)
-            if scheme.is_integer_only and seen.low < _MASK_LEVEL:  # A mask that the caller feeds.
-                low = max(low, -MASK_DEPTH)
-            if grid.is_wide and not (is_constant(value) or rounding.is_read_in_bytes):
-                seen = statistics.ranges.get(name, seen)
-                seen = Range(low=_WIDE_HEADROOM * seen.low, high=_WIDE_HEADROOM * seen.high)
-            rounding.scale, rounding.zero_point = search_range(
-                replace(distribution, values=distribution.values.clip(low, high)),
-                Range(low=max(seen.low, low), high=min(seen.high, high)),
-                grid,
-                loss,
-                is_half=is_half,
-                function=Pointwise.after(value) if is_chained else None,
-                clipping_cost=plan.clipping_cost,
+            _measure(
+                value, plan, scheme, statistics, scheme.has_half_scale(grid, value, half_nodes)
             )
-            rounding.scale = max(rounding.scale, least_scale(grid, scheme.target))
-        elif scheme.target.least_range and is_constant(values[name]):
+        elif scheme.target.least_range and is_constant(value):
             # Zeros. A kernel brings both operands to the coarser scale.
-            rounding.scale = least_scale(FORMATS[rounding.format], scheme.target)
-    plan.record_step("range_search", searched)
+            rounding.scale = least_scale(grid, scheme.target)
+        rounding.scale = float(np.float32(rounding.scale))  # As a saved plan has it.
+
+
+def _measure(
+    value: ir.Value, plan: Plan, scheme: Scheme, statistics: Statistics, is_half: bool
+) -> None:
+    rounding = plan.activations[name := name_of(value)]
+    grid, seen = FORMATS[rounding.format], statistics.token_ranges[name]
+    peaks = statistics.row_peaks.get(name) if sole_consumer(value) else None
+    is_gate = GATE_SUFFIX in name or is_op(value.producer(), *GATE_OPS)
+    is_exact = (
+        is_constant(value) or (is_gate and rounding.is_kernel_output) or peaks or grid.is_wide
+    )
+    rounding.is_searched = (
+        scheme.steps.range_search and plan.clipping_cost < np.inf and not is_exact
+    )
+    low, high = _bounds(value, plan, peaks)
+    if scheme.is_integer_only and seen.low < DEEP_MASK / 10:  # A mask that the caller feeds.
+        low = max(low, -MASK_DEPTH)
+    if grid.is_wide and not (is_constant(value) or rounding.is_read_in_bytes):
+        seen = statistics.ranges.get(name, seen)
+        seen = Range(low=_WIDE_HEADROOM * seen.low, high=_WIDE_HEADROOM * seen.high)
+    distribution = statistics.histograms[name].distribution()
+    scale, rounding.zero_point = search_range(
+        replace(distribution, values=distribution.values.clip(low, high)),
+        Range(low=max(seen.low, low), high=min(seen.high, high)),
+        grid,
+        scheme.loss if rounding.is_searched else None,
+        is_half=is_half,
+        function=Pointwise.after(value) if rounding.is_kernel_output else None,
+        clipping_cost=plan.clipping_cost,
+    )
+    rounding.scale = max(scale, least_scale(grid, scheme.target))
 
 
 def _bounds(value: ir.Value, plan: Plan, peaks: RowPeaks | None) -> tuple[float, float]:

@@ -55,7 +55,7 @@ def _suits_lookups(weight: FittedWeight, max_opset: int | None) -> bool:
     return weight.values.dtype == np.int8 and weight.axis in (0, None)
 
 
-def as_restored(model: ir.Model, fitted: Fitted) -> dict[str, Array]:
+def as_dequantized(model: ir.Model, fitted: Fitted) -> dict[str, Array]:
     """Return the quantized weights that no layer has, as the converted model will read them."""
     of_layers = {layer.weight for layer in layers_of(model).values()}
     return {

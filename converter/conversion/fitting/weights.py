@@ -1,19 +1,18 @@
 """Rounding every weight that the plan names, and correcting the biases for it."""
 
 from collections import defaultdict
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.conversion.calibration.moments import Moments
-from onnxq.conversion.calibration.observe import Statistics
+from onnxq.conversion.calibration.moments import MomentStore, Sums
 from onnxq.conversion.fitting.gptq import round_by_gptq
 from onnxq.conversion.fitting.saturation import Neighbours
 from onnxq.conversion.fitting.scales import least_scale, parameters_for
 from onnxq.conversion.fitting.weight_scales import Granularity, search_scales
-from onnxq.conversion.planning.layers import SENSITIVE_REASON
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.io import progress
 from onnxq.passes.core.formats import FORMATS
@@ -45,42 +44,23 @@ class Fitted:
     others: dict[str, Narrow] = field(default_factory=dict)
     """The plan's other weights, by tensor."""
     has_ties: bool = False
+    parts: dict[Hashable, list["Fitted"]] = field(default_factory=dict)
+    """What became of each weight, by all in the plan that has a say in that."""
 
-    def replace_layers(self, other: "Fitted") -> None:
-        """Take the weights of `other`, which corrects no bias."""
-        self.weights |= other.weights
-        self.bias_shifts = {n: x for n, x in self.bias_shifts.items() if n not in other.weights}
-        self.rounded_by_gptq = [name for name in self.rounded_by_gptq if name not in other.weights]
-
-    def for_plan(self, plan: Plan) -> "Fitted":
-        """Return those of the layers and weights that `plan` still quantizes."""
-        kept = {name for name, entry in plan.layers.items() if entry.weight_format}
-        narrow = {name for name, x in (plan.other_weights or {}).items() if x.precision != "fp32"}
+    def of(self, parts: Container[str]) -> "Fitted":
+        """Return those of some layers and other weights."""
         return replace(
             self,
-            weights={name: weight for name, weight in self.weights.items() if name in kept},
-            bias_shifts={name: shift for name, shift in self.bias_shifts.items() if name in kept},
-            rounded_by_gptq=[name for name in self.rounded_by_gptq if name in kept],
-            others={name: form for name, form in self.others.items() if name in narrow},
+            weights={name: x for name, x in self.weights.items() if name in parts},
+            bias_shifts={name: x for name, x in self.bias_shifts.items() if name in parts},
+            others={name: x for name, x in self.others.items() if name in parts},
         )
 
 
-@dataclass(frozen=True)
-class Learned:
-    """What training makes of a calibrated model, in the terms that the passes take."""
-
-    constants: dict[str, Array]
-    """Float weights, biases and the parameters of norms, by tensor."""
-    weights: dict[str, FittedWeight]
-    """By layer."""
-    scales: dict[str, tuple[float, int]]
-    """The scale and the zero point of each activation that has stored ones, by tensor."""
-
-
 def fit_weights(
-    model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics, ties: Ties
+    model: ir.Model, plan: Plan, scheme: Scheme, moments: MomentStore, ties: Ties, earlier: Fitted
 ) -> Fitted:
-    """Round each weight once, however many layers share it. The moments are used up."""
+    """Round each weight once, however many layers share it."""
     sharing: dict[ir.Value, dict[object, list[Layer]]] = defaultdict(lambda: defaultdict(list))
     for name, layer in layers_of(model).items():
         if (entry := plan.layers.get(name)) and entry.weight_format and layer.weight:
@@ -88,20 +68,35 @@ def fit_weights(
             kind = "MatMul" if layer.is_product and layer.weight in ties else layer.node.op_type
             axis = 1 - axis if tie.is_transposed and axis is not None else axis
             sharing[tie.source][kind, axis, layer.groups, entry.block_size].append(layer)
-    fitter, fitted = _Fitter(plan, scheme, statistics, ties), Fitted(has_ties=bool(ties))
+    fitter = _Fitter(plan, scheme, moments, ties)
+    wanted = {fitter.key_of(sides): sides for sides in ([*x.values()] for x in sharing.values())}
+    parts, new = dict(earlier.parts), [key for key in wanted if key not in earlier.parts]
     with workers() as pool:
-        results = pool.map(fitter.fit_all, ([*sides.values()] for sides in sharing.values()))
-        for part in chain.from_iterable(progress.track(results, "Rounding weights", len(sharing))):
-            fitted.weights |= part.weights
-            fitted.bias_shifts |= part.bias_shifts
-            fitted.rounded_by_gptq += part.rounded_by_gptq
+        results = pool.map(fitter.fit_all, map(wanted.__getitem__, new))
+        parts |= zip(new, progress.track(results, "Quantizing weights", len(new)), strict=True)
+    fitted = Fitted(has_ties=bool(ties), parts={key: parts[key] for key in wanted})
+    for part in chain.from_iterable(fitted.parts.values()):
+        fitted.weights |= part.weights
+        fitted.bias_shifts |= part.bias_shifts
+        fitted.rounded_by_gptq += part.rounded_by_gptq
     return fitted
 
 
 class _Fitter:
-    def __init__(self, plan: Plan, scheme: Scheme, statistics: Statistics, ties: Ties) -> None:
-        self._plan, self._scheme, self._statistics, self._ties = plan, scheme, statistics, ties
+    def __init__(self, plan: Plan, scheme: Scheme, moments: MomentStore, ties: Ties) -> None:
+        self._plan, self._scheme, self._moments, self._ties = plan, scheme, moments, ties
         self._half_nodes = set(plan.half_nodes)
+
+    def key_of(self, sides: list[list[Layer]]) -> Hashable:
+        """Return all that `fit_all` takes from the plan, and the steps, which a trial may drop."""
+        entries = ((x, self._plan.layers[x.name]) for layers in sides for x in layers)
+        return self._scheme.steps, *(
+            (
+                *(x.name, x.weight_format, x.block_size, x.rounds_inputs),
+                *(x.name in self._half_nodes, self._bias_floor(layer).tobytes()),
+            )
+            for layer, x in entries
+        )
 
     def fit_all(self, sides: list[list[Layer]]) -> list[Fitted]:
         """Each side holds the layers that have their output channels on one axis of the weight."""
@@ -133,12 +128,12 @@ class _Fitter:
         first, entry = layers[0], self._plan.layers[layers[0].name]
         assert first.weight is not None and entry.weight_format is not None
         grid, weight = FORMATS[entry.weight_format], array_of(first.weight)
-        moments = {layer: found for layer in layers if (found := self._take_moments(layer))}
-        corrects_biases = "bias_correction" in self._scheme.steps
-        corrected = [layer for layer in moments if corrects_biases and layer.bias_slot]
+        steps, watched = self._scheme.steps, layers if self._scheme.fits_weights else []
+        moments = {layer: found for layer in watched if (found := self._moments.of(layer.name))}
+        corrected = [layer for layer in moments if steps.bias_correction and layer.bias_slot]
         correlations = (
             _correlations(moments, corrected)
-            if may_use_gptq and len(moments) == len(layers)
+            if may_use_gptq and steps.gptq and len(moments) == len(layers)
             else None
         )
         matrix = first.as_matrix(weight)
@@ -169,13 +164,8 @@ class _Fitter:
         # Even zeros cost a decoder's kernel time.
         is_packed = self._scheme.decodes and not (entry.rounds_inputs or grid.is_float)
         has_zero_point = not (is_packed and grid.is_symmetric)
-        stored = FittedWeight(
-            values=first.from_matrix(grid.store(points)),
-            scale=granularity.stored(scale),
-            zero_point=grid.store(granularity.stored(zero)) if has_zero_point else None,
-            axis=granularity.axis,
-            block_size=granularity.block_size,
-        )
+        spec = granularity.spec(grid, scale, zero if has_zero_point else None)
+        stored = FittedWeight.of(spec, first.from_matrix(points))
         turned = [layer for layer in layers if layer.weight_axis != first.weight_axis]
         result = Fitted({layer.name: stored for layer in layers})
         result.weights |= (
@@ -205,31 +195,31 @@ class _Fitter:
             floors.append(neighbours.scale_floor(matrix))
         return np.asarray(np.max(np.broadcast_arrays(*floors), axis=0))
 
-    def _take_moments(self, layer: Layer) -> Moments | None:
-        moments = self._statistics.moments.pop((name_of(layer.inputs[0]), layer.name), None)
-        # A layer is raised once its moments are used up, and a replay must round it alike.
-        is_raised = self._plan.layers[layer.name].reason == SENSITIVE_REASON
-        return moments if moments and moments.is_usable and not is_raised else None
-
     def _bias_floor(self, layer: Layer) -> Array:
         """Return the weight scales below which the layer's bias would not fit its int32."""
-        rounding = self._plan.activations.get(source := name_of(layer.inputs[0]))
+        rounding = self._plan.activations.get(name_of(layer.inputs[0]))
         is_stored = self._scheme.is_integer and rounding is not None and not rounding.is_dynamic
         wide = PRECISIONS[self._plan.fallback].activations
         is_stored &= bool(wide) or self._scheme.target.bounds_weights
         ops = BIASED_OPS if wide else ("Conv", "Gemm")
-        if not (rounding and is_stored and layer.bias and is_op(layer.node, *ops)):
+        if not (rounding and is_stored and layer.weight and layer.bias and is_op(layer.node, *ops)):
             return np.zeros(())
-        step = rounding.scale
-        if wide:  # The layer may yet be raised, and keeps its weight then.
-            seen = self._statistics.token_ranges.get(source)
-            span = seen.peak if seen and seen.peak else step * FORMATS[rounding.format].highest
-            step = span / FORMATS[wide].highest
+        # A layer that may be promoted needs room for the finer steps of its input then.
+        highest = FORMATS[rounding.format].highest
+        step = rounding.scale * highest / (FORMATS[wide].highest if wide else highest)
         bias = np.nan_to_num(array_of(layer.bias).ravel().astype(np.float64), posinf=0, neginf=0)
-        return np.asarray(np.abs(bias) / step / _LARGEST_BIAS_STEPS)
+        floor = np.abs(bias) / step / _LARGEST_BIAS_STEPS
+        # One far below every scale that is tried changes nothing, and must not change the key.
+        grid = FORMATS[str(self._plan.layers[layer.name].weight_format)]
+        return np.where(
+            2 * floor * grid.highest
+            > np.abs(layer.as_matrix(array_of(layer.weight))).max(-1).ravel(),
+            floor,
+            0,
+        )
 
 
-def _correlations(moments: dict[Layer, Moments], corrected: list[Layer]) -> Array | None:
+def _correlations(moments: dict[Layer, Sums], corrected: list[Layer]) -> Array | None:
     # Where the bias cancels the mean error, rounding need only mind the variation.
     parts = ((x, x.correlations(centered=layer in corrected)) for layer, x in moments.items())
     # A cached step's branch sees a few rows, and must not count as much as the prompt's.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from onnxq.conversion.config import ConvertConfig
-from onnxq.conversion.planning.selection import matches, names_in, split_names, types_in
+from onnxq.conversion.steps.selection import matches, names_in, split_names, types_in
 from onnxq.generation.graphs import Graphs
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.runtime.named import named_copy

@@ -1,13 +1,11 @@
 """Which computed tensors are rounded, and which nodes between layers run on integers."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
-from onnxq.conversion.calibration.ranges import Range
 from onnxq.conversion.planning.chains import IntegerChains
 from onnxq.conversion.planning.integer_only import plan_every_tensor
-from onnxq.conversion.planning.layers import fall_back
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.attention import swaps_heads
 from onnxq.passes.core.graph import (
@@ -21,59 +19,37 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import ActivationPlan, Plan
-from onnxq.passes.core.precisions import PRECISIONS
-from onnxq.targets.names import target_named
 from onnxq.targets.shapes import are_alike
 
-SKIP_STEP = "skip_rounding"
 
-
-def plan_activations(
-    model: ir.Model,
-    plan: Plan,
-    scheme: Scheme,
-    excluded: Mapping[str, str],
-    ranges: Mapping[str, Range] | None = None,
-) -> None:
-    """Fill in `plan.activations` and `plan.integer_nodes`, but for the scales.
-
-    Given `ranges`, nothing gets a stored scale that the data did not show.
-    """
-    plan.activations, plan.integer_nodes = {}, []
-    plan.steps.pop(SKIP_STEP, None)
+def plan_activations(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
+    """Fill in `plan.activations` and `plan.integer_nodes`, but for the scales."""
+    plan.activations, plan.integer_nodes, plan.residual_adds = {}, [], []
     if scheme.activation_format is None:
         return
     if scheme.is_integer_only:
-        plan_every_tensor(model, plan, scheme, excluded)
+        plan_every_tensor(model, plan, scheme, plan.skipped)
         return
-    unseen = {name for name, seen in (ranges or {}).items() if not seen.peak}
+    unseen = set(plan.silent)
     layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
-    for layer in layers:
-        if (ranges is not None) and (reason := _missing_range(layer, scheme, ranges)):
-            round_weight_only(layer, plan, reason)
-    layers = [layer for layer in layers if plan.layers[layer.name].rounds_inputs]
     if scheme.has_integer_kernels:
         static = [x for x in layers if not is_dynamic(x, scheme, unseen)]
-        IntegerChains(scheme, excluded, unseen).plan(model, plan, layers, static)
+        IntegerChains(scheme, plan.skipped, unseen).plan(model, plan, layers, static)
     for value in (value for layer in layers for value in layer.inputs):
         is_measured = scheme.has_integer_kernels and _wants_dynamic_range(value, scheme, unseen)
         rounding = ActivationPlan(scheme.activation_format, is_measured)
         plan.activations.setdefault(name_of(value), rounding)
     if scheme.precision.name in scheme.target.skip_precisions:
-        _round_skips(model, plan, scheme.activation_format, excluded, unseen)
+        _round_skips(model, plan, scheme.activation_format, unseen)
 
 
-def _round_skips(
-    model: ir.Model, plan: Plan, grid: str, excluded: Mapping[str, str], unseen: set[str]
-) -> None:
+def _round_skips(model: ir.Model, plan: Plan, grid: str, unseen: set[str]) -> None:
     """Round the skip input of each residual Add, so that a quantized kernel can take the Add in."""
-    adds = []
     for add, conv, skip in _residuals(model):
         is_quantized = plan.layers[name_of(conv)].rounds_inputs
-        if is_quantized and add.name not in excluded and skip.name not in unseen:
+        if is_quantized and add.name not in plan.skipped and skip.name not in unseen:
             plan.activations.setdefault(name_of(skip), ActivationPlan(grid))
-            adds.append(name_of(add))
-    plan.record_step(SKIP_STEP, adds)
+            plan.residual_adds.append(name_of(add))
 
 
 def _residuals(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Node, ir.Value]]:
@@ -97,28 +73,6 @@ def _residuals(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Node, ir.Value]]:
             yield node, conv, skip
 
 
-def _missing_range(layer: Layer, scheme: Scheme, ranges: Mapping[str, Range]) -> str:
-    seen = [ranges[name] for value in layer.inputs if (name := name_of(value)) in ranges]
-    if scheme.is_integer and layer.node.op_type in scheme.dynamic_layers:
-        return ""
-    if not all(found.is_seen for found in seen):
-        return "no sample reached it"
-    if scheme.is_integer and not all(found.peak for found in seen):
-        return "its input was zero in every sample"
-    return ""
-
-
-def round_weight_only(layer: Layer, plan: Plan, reason: str) -> None:
-    entry = plan.layers[layer.name]
-    # Such a target would restore the weight once, and the file would only look quantized.
-    is_in_vain = target_named(plan.target).fuses_as_written and plan.fallback == "fp16"
-    if layer.weight is None or is_in_vain:
-        fall_back(entry, plan.fallback, reason)
-    else:
-        entry.precision, entry.reason = PRECISIONS[plan.precision].alternatives[0], reason
-        entry.rounds_inputs = False
-
-
 def is_dynamic(layer: Layer, scheme: Scheme, unseen: Collection[str] = ()) -> bool:
     return any(_wants_dynamic_range(value, scheme, unseen) for value in layer.inputs)
 
@@ -132,18 +86,17 @@ def _wants_dynamic_range(value: ir.Value, scheme: Scheme, unseen: Collection[str
     if any(node.op_type not in scheme.dynamic_layers for node in readers):
         return False
     if scheme.config.activations == "auto":
-        return _holds_tokens(value, scheme)
+        return _holds_tokens(value)
     return scheme.config.activations == "dynamic"
 
 
-def _holds_tokens(value: ir.Value, scheme: Scheme) -> bool:
+def _holds_tokens(value: ir.Value) -> bool:
     """Tell whether `value` has a row for each token. Their range varies much between samples."""
     if rank_of(value) != 2:
         return True
     producer = value.producer()
     if is_op(producer, "Mul") and is_constant(producer.inputs[1]):
-        return _holds_tokens(operand(producer, 0), scheme)  # Smoothing has come between.
+        return _holds_tokens(operand(producer, 0))  # Smoothing has come between.
     if not is_op(producer, "Reshape", "Flatten"):
         return False
-    joins_heads = swaps_heads((source := operand(producer, 0)).producer())
-    return rank_of(source) == 3 or (joins_heads and not scheme.is_first_release)
+    return rank_of(source := operand(producer, 0)) == 3 or swaps_heads(source.producer())

@@ -2,20 +2,17 @@
 
 import onnx_ir as ir
 
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.graph import is_op, name_of
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import Plan
-from onnxq.targets.names import target_named
 
 
-def plan_bias_shaping(model: ir.Model, plan: Plan) -> None:
+def plan_bias_shaping(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
     """ONNX Runtime merges MatMul and Add into a Gemm, and a Gemm needs an int32 bias to fuse."""
-    plan.steps.pop("bias_shaping", None)
-    if not target_named(plan.target).has_int32_biases:
-        return
-    layers = layers_of(model)
-    shaped = [name for name in plan.integer_layers if _is_in_the_way(layers[name], plan)]
-    plan.record_step("bias_shaping", shaped)
+    if scheme.steps.bias_shaping and scheme.target.has_int32_biases:
+        layers = layers_of(model)
+        plan.shaped_biases = [x for x in plan.integer_layers if _is_in_the_way(layers[x], plan)]
 
 
 def _is_in_the_way(layer: Layer, plan: Plan) -> bool:

@@ -11,12 +11,6 @@ from onnxq.passes.core.layers import Layer, kernel_output
 from onnxq.passes.core.plan import ActivationPlan, Plan
 from onnxq.passes.core.pointwise import number_of
 
-# The stored scales of a plan or a checkpoint from 0.2 fit chains of these alone.
-_FIRST_LINKS = (
-    *("Add", "AveragePool", "Concat", "Flatten", "GlobalAveragePool", "MaxPool", "Reshape"),
-    *("Squeeze", "Transpose", "Unsqueeze"),
-)
-
 
 class IntegerChains:
     def __init__(self, scheme: Scheme, excluded: Collection[str], unseen: Collection[str]) -> None:
@@ -67,7 +61,7 @@ class IntegerChains:
         first, *others = inputs = inputs_of(node)
         if node.op_type in self._target.scale_sharing_ops:
             return [first]
-        if node.op_type not in self._target.elementwise_ops or self._scheme.is_first_release:
+        if node.op_type not in self._target.elementwise_ops:
             return inputs
         if others and is_op(node, "Add", "Mul") and is_constant(first):
             first, others = others[0], [first]
@@ -79,7 +73,6 @@ class IntegerChains:
         op_types = (*target.elementwise_ops, *target.requantizing_ops, *target.scale_sharing_ops)
         return (
             is_op(node, *op_types)
-            and (not self._scheme.is_first_release or is_op(node, *_FIRST_LINKS))
             and (len(node.outputs) == 1 or is_op(node, "Split"))
             and bool(computed_floats(node))
             and node.name not in self._excluded

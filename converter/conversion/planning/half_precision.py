@@ -1,10 +1,7 @@
 """Which nodes compute in a 16-bit float."""
 
-from collections.abc import Mapping
-
 import onnx_ir as ir
 
-from onnxq.conversion.planning.front_ends import FRONT_END_REASON
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import (
@@ -19,7 +16,7 @@ from onnxq.passes.core.graph import (
     opset_of,
 )
 from onnxq.passes.core.layers import layers_of
-from onnxq.passes.core.plan import LayerPlan, Plan
+from onnxq.passes.core.plan import LayerPlan, Plan, Reason
 from onnxq.passes.core.schemas import retypable_slots
 from onnxq.targets.shapes import bias_add
 
@@ -28,26 +25,15 @@ _HALF_ONLY_OPS = ("GroupQueryAttention", "QMoE", "SparseAttention")
 _FLOAT32_ONLY_OPS = ("ConvTransposeWithDynamicPads", "GridSample")
 
 
-def plan_half_precision(
-    model: ir.Model,
-    plan: Plan,
-    scheme: Scheme,
-    excluded: Mapping[str, str],
-    blocklist: Mapping[str, str],
-) -> None:
-    """Fill in `plan.half_nodes` and `plan.float32`, and give float32 to layers that need it.
-
-    `blocklist` holds the reason for each node that must stay float32.
-    """
+def plan_half_precision(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
+    """Fill in `plan.half_nodes` and `plan.float32`, and give float32 to layers that need it."""
     plan.half_nodes, plan.float32 = [], {}
     if scheme.half_type is None:
         return
     half = FLOAT_TYPES[scheme.half_type]
     in_half = set(fed_inputs(model) if plan.io_type == half.name else ())
     integer_nodes = set(plan.integer_nodes)
-    reasons = dict(blocklist) | {
-        name: why for name, why in excluded.items() if scheme.is_cast or why == FRONT_END_REASON
-    }
+    reasons = plan.blocklist | (plan.skipped if scheme.is_cast else {})
     products = fused_biases(model, scheme)
     for add, product in products.items():
         if reason := reasons.get(product) or reasons.get(add):
@@ -62,7 +48,7 @@ def plan_half_precision(
         if not any(map(is_float32, inputs_of(node))):
             is_half = any(value.dtype == half.onnx_type for value in inputs_of(node))
             if entry and entry.precision == half.name and not is_half:
-                entry.precision, entry.reason = "fp32", entry.reason or "its type is unknown"
+                _keep_float32(entry, entry.reason or "its type is unknown")
             if reason and any(map(is_float32, node.outputs)):
                 plan.float32[name] = reason
             continue
@@ -72,10 +58,14 @@ def plan_half_precision(
         if reason:
             plan.float32[name] = reason
             if entry and entry.precision == half.name:
-                entry.precision, entry.reason = "fp32", reason
+                _keep_float32(entry, reason)
         elif not _follows_inputs(node) or _has_half_source(node, in_half):
             in_half.update(node.outputs)
             plan.half_nodes.append(name)
+
+
+def _keep_float32(entry: LayerPlan, text: str) -> None:
+    entry.change_to("fp32", Reason(entry.reason_code or "accuracy", text))
 
 
 def half_kernels(model: ir.Model, plan: Plan, scheme: Scheme) -> set[str]:

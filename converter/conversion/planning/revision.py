@@ -1,4 +1,4 @@
-"""Changes to a plan that has been fitted.
+"""Changes to a plan.
 
 Its *parts* are the layers, the embedding look-ups and the other weights that are stored narrow.
 """
@@ -7,32 +7,42 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from onnxq.conversion.planning.layers import fall_back
 from onnxq.passes.core.graph import name_of
-from onnxq.passes.core.layers import kernel_output, layers_of
-from onnxq.passes.core.plan import Plan, WeightPlan
+from onnxq.passes.core.layers import Layer, kernel_output, layers_of
+from onnxq.passes.core.plan import LayerPlan, Plan, Reason, WeightPlan
+from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.targets.names import target_named
 
 
 def quantized_parts(plan: Plan, fallback: str) -> list[str]:
     """Return the parts that would gain from the type `fallback`."""
     layers = (name for name, x in plan.layers.items() if x.precision not in (fallback, "fp32"))
-    others = (
-        name
-        for name, x in (plan.other_weights or {}).items()
-        if x.precision not in (fallback, "fp32")
-    )
+    others = (n for n, x in plan.other_weights.items() if x.precision not in (fallback, "fp32"))
     return [*plan.embeddings, *others, *layers]
 
 
-def fall_back_parts(plan: Plan, names: Collection[str], precision: str, reason: str) -> None:
+def fall_back_parts(plan: Plan, names: Collection[str], precision: str, reason: Reason) -> None:
     chosen = set(names)
     for name in chosen & plan.layers.keys():
-        fall_back(plan.layers[name], precision, reason)
-    if plan.other_weights:
-        plan.other_weights |= {
-            name: WeightPlan("fp32", reason) for name in chosen & plan.other_weights.keys()
-        }
+        plan.layers[name].change_to(precision, reason)
+    for name in chosen & plan.other_weights.keys():
+        plan.other_weights[name] = WeightPlan("fp32", reason.text)
     plan.embeddings = [name for name in plan.embeddings if name not in chosen]
+
+
+def promote(entry: LayerPlan, reason: Reason) -> None:
+    """Give a 4-bit layer 8 bits."""
+    wider = PRECISIONS[PRECISIONS[entry.precision].alternatives[0]]
+    entry.change_to(wider.name, reason)
+    entry.weight_format, entry.block_size = wider.weights, wider.block_size
+
+
+def quantize_weight_only(layer: Layer, plan: Plan, reason: Reason) -> None:
+    # Such a target would dequantize the weight once, and the file would only look quantized.
+    is_in_vain = target_named(plan.target).fuses_as_written and plan.fallback == "fp16"
+    weight_only = PRECISIONS[plan.precision].alternatives[0]
+    precision = plan.fallback if layer.weight is None or is_in_vain else weight_only
+    plan.layers[layer.name].change_to(precision, reason)
 
 
 def attribute_scales(model: ir.Model, plan: Plan) -> None:

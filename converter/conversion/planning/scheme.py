@@ -1,24 +1,24 @@
 """The quantization scheme: what a config comes to on its target."""
 
-from collections.abc import Collection
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Self
+
+import onnx_ir as ir
 
 from onnxq.conversion.config import ConvertConfig, StepsConfig
 from onnxq.conversion.fp8_params import parse_fp8_params
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
+from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, NumberFormat
 from onnxq.passes.core.precisions import PRECISIONS, Precision
 from onnxq.runtime.cpu_kind import cpu_kind
 from onnxq.targets.names import target_named
 from onnxq.targets.rates import Rates
 from onnxq.targets.target import Target
 
-CONDITIONING_STEPS = ("equalization", "smoothing", "centering")
-WEIGHT_STEPS = ("gptq", "bias_correction")
 _HALF_SCALES_OPSET = 19
 # Float arithmetic is the more accurate, so it gets the cases that are too close to call.
-_HANDICAP = 1.1
+_INTEGER_PENALTY = 1.1
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Scheme:
     fallback: str
     loss: str
     """The measure that scales are searched by."""
-    steps: frozenset[str]
+    steps: StepsConfig
     weight_format: str | None
     activation_format: str | None
     weight_scale: float | None
@@ -37,14 +37,15 @@ class Scheme:
     """Like `weight_scale`, one fixed scale for every tensor."""
     block_size: int | None
     cpu_kind: str
-    handicap: float = _HANDICAP
+    integer_penalty: float = _INTEGER_PENALTY
     """How many times the cost rule counts the time of integer arithmetic."""
-    is_first_release: bool = False
-    """Whether it decides as 0.2 did, so that a plan or a checkpoint from then still fits."""
+    has_fp16_layers: bool = False
+    """Whether single layers may be fp16 where the fallback is not."""
+    least_opset: int = 0
+    """For formats that single layers have."""
     generates: bool = False
     decodes: bool = False
     """Whether the graph runs a token at a time."""
-    is_replay: bool = False
     writes_data: bool = False
     """Whether it calibrates on text that the model writes itself."""
 
@@ -60,7 +61,7 @@ class Scheme:
         params = parse_fp8_params(config.fp8_params) if config.fp8_params else None
         if params:
             activations, weights = activations and params.activation_format, params.weight_format
-        steps = {step for step in StepsConfig.options() if getattr(config, step)}
+        steps = StepsConfig.of(**{key: getattr(config, key) for key in StepsConfig.options()})
         writes_data = may_write_data and config.data is None
         lacks_data = config.data is None and not writes_data and precision.is_quantized
         if config.loss == "gptq" and lacks_data:
@@ -69,7 +70,7 @@ class Scheme:
                 "Pass some real inputs, or choose another loss."
             )
         if lacks_data or config.loss not in (None, "gptq"):
-            steps.discard("gptq")
+            steps = steps.but(gptq=False)
         is_half = precision.name in target.fp16_fallbacks
         # An older opset would have a Cast on each side of an integer layer.
         is_half &= not precision.is_integer or _allows_half_scales(config)
@@ -80,41 +81,38 @@ class Scheme:
             target=target,
             fallback=config.fallback or target.integer_fallback or ("fp16" if is_half else "fp32"),
             loss="mse" if config.loss in (None, "gptq") else str(config.loss),
-            steps=frozenset(steps),
+            steps=steps,
             weight_format="int7" if config.reduce_range else weights,
             activation_format=activations,
             weight_scale=params.weight_scale if params else None,
             activation_scale=params.activation_scale if params else None,
             block_size=config.block_size or usual_block,
             cpu_kind=cpu_kind(),
+            has_fp16_layers=bool(config.keep_fp16),
             writes_data=writes_data,
         )
         _check_target(scheme)
         scheme.require_opset(scheme.opset)
         return scheme
 
-    def without(self, steps: Collection[str]) -> Self:
-        return replace(self, steps=self.steps.difference(steps))
+    def without_conditioning(self) -> Self:
+        steps = self.steps.but(equalization=False, smoothing=False, centering=False)
+        return replace(self, steps=steps)
+
+    def without_weight_fitting(self) -> Self:
+        return replace(self, steps=self.steps.but(gptq=False, bias_correction=False))
 
     def for_generating(self, *, decodes: bool) -> Self:
         formats = self.target.decoder_formats if decodes else {}
         weights = self.weight_format and formats.get(self.weight_format, self.weight_format)
         return replace(self, generates=True, decodes=decodes, weight_format=weights)
 
-    def before_half_kernels(self) -> Self:
-        """Return the scheme that releases up to 0.3 made of the config, which a checkpoint fits."""
-        if not self.target.has_half_integer_kernels:
-            return self
-        older = replace(
-            self.target,
-            preparation=tuple,
-            has_half_integer_kernels=False,
-            quantizes_attention=False,
-            fuses_as_written=False,
-            bounds_weights=True,
-        )
-        fallback = self.config.fallback or ("fp32" if self.is_integer else self.fallback)
-        return replace(self, target=older, fallback=fallback)
+    def has_half_scale(
+        self, grid: NumberFormat, value: ir.Value, half_nodes: Container[str]
+    ) -> bool:
+        """Tell whether the file stores the scale of an activation as float16."""
+        may_be_half = grid.is_float or self.has_half_scales
+        return may_be_half and any(node.name in half_nodes for node in value.consumers())
 
     def require_opset(self, needed: int) -> None:
         if (most := self.config.max_opset) is not None and most < needed:
@@ -133,10 +131,20 @@ class Scheme:
         return self.has_real_data or self.writes_data
 
     @property
-    def may_raise_layers(self) -> bool:
-        """Whether some 4-bit layers may take 8 bits. A plan has said which."""
+    def may_promote_layers(self) -> bool:
+        """Whether some 4-bit layers may take 8 bits."""
         is_fast = self.target.slow_precisions.keys().isdisjoint(self.precision.alternatives)
-        return self.block_size is not None and is_fast and not self.is_replay
+        return self.block_size is not None and is_fast
+
+    @property
+    def fits_weights(self) -> bool:
+        """Whether data shapes the weights."""
+        return self.has_data and (self.steps.gptq or self.steps.bias_correction)
+
+    @property
+    def wider(self) -> str:
+        """The precision of a layer that is left out."""
+        return "fp32" if self.is_cast else self.fallback
 
     @property
     def has_real_data(self) -> bool:
@@ -184,7 +192,7 @@ class Scheme:
         config = self.config
         # Stored ranges are asked for where the file is meant for another runtime too.
         is_for_here = config.tune or not (config.full_integer or config.activations == "static")
-        is_free = self.has_integer_kernels and is_for_here and not self.is_first_release
+        is_free = self.has_integer_kernels and is_for_here
         return self.target.rates.get(self.cpu_kind) if is_free else None
 
     @property
@@ -192,7 +200,7 @@ class Scheme:
         """The 16-bit type that some nodes will compute in."""
         if self.is_cast:
             return None if self.precision.name == "fp32" else self.precision.name
-        return "fp16" if self.fallback == "fp16" or self.config.keep_fp16 else None
+        return "fp16" if self.fallback == "fp16" or self.has_fp16_layers else None
 
     @property
     def has_half_scales(self) -> bool:
@@ -207,8 +215,7 @@ class Scheme:
 
     @property
     def quantizes_attention(self) -> bool:
-        is_wanted = self.target.quantizes_attention and not self.is_first_release
-        return is_wanted or self.config.full_integer
+        return self.target.quantizes_attention or self.config.full_integer
 
     @property
     def opset(self) -> int:
@@ -218,7 +225,7 @@ class Scheme:
             return max(FLOAT_TYPES[self.precision.name].opset, oldest)
         names = self.weight_format, self.activation_format, PRECISIONS[self.fallback].activations
         opsets = (FORMATS[name].opset for name in names if name)
-        return max(*opsets, _HALF_SCALES_OPSET * self.has_half_scales, oldest)
+        return max(*opsets, _HALF_SCALES_OPSET * self.has_half_scales, oldest, self.least_opset)
 
 
 def _allows_half_scales(config: ConvertConfig) -> bool:

@@ -41,7 +41,7 @@ def admit(model: ir.Model, label: str) -> None:
 def admit_to_target(
     original: Named, label: str, inputs: Sequence[InputSpec], scheme: Scheme, runtime: Runtime
 ) -> None:
-    """Refuse a model of which a target without floats would leave any node to the CPU."""
+    """Refuse a model of which the target would leave any node to the CPU."""
     target, name = scheme.target, scheme.precision.name
     if target.needs_static_shapes and (free := [x for x in inputs if None in (x.shape or ())]):
         raise OnnxqError(
@@ -49,6 +49,8 @@ def admit_to_target(
             f"{', '.join(f'{x.name!r} as {x}' for x in free)}. Pass the sizes that you will "
             f"feed, such as {' '.join(map(_shape_flag, free))}"
         )
+    if not scheme.is_integer_only:
+        return
     prepared = prepare(
         original, scheme.opset, runtime, label, precision=scheme.precision, target=target
     )

@@ -79,9 +79,6 @@ def decomposed(model: ir.Model, op_types: Collection[str]) -> ir.Model:
     return model
 
 
-spelled_out = decomposed
-
-
 def _inlined(proto: onnx.ModelProto, op_type: str) -> onnx.ModelProto:
     # The inliner looks for every type in the main graph.
     main, *inner = nodes_and_graphs(proto)[1]

@@ -5,9 +5,11 @@ from contextlib import suppress
 
 import onnx_ir as ir
 
+from onnxq.conversion.calibration.observe import Observer
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.preparation.float_types import compute_in_float32
 from onnxq.conversion.preparation.max_opset import within_opset
-from onnxq.conversion.preparation.opsets import spelled_out, with_opset
+from onnxq.conversion.preparation.opsets import decomposed, with_opset
 from onnxq.conversion.preparation.static_shapes import fold_shapes
 from onnxq.data.inputs import InputSpec
 from onnxq.passes.core.editor import run_passes
@@ -33,6 +35,25 @@ FOLDED = "onnxq.folded"
 """The key, in a prepared model's `meta`, of the names that went with its shape arithmetic."""
 
 
+def prepare_for(original: Named, scheme: Scheme, observer: Observer) -> Named:
+    """Return the model that a plan is made for."""
+    precision = None if scheme.precision.name == "fp32" else scheme.precision
+    if precision:
+        observer.learn_types(original.model)
+    prepared = prepare(
+        original,
+        scheme.opset,
+        observer.runtime,
+        observer.label,
+        precision=precision,
+        max_opset=scheme.max_opset,
+        target=scheme.target,
+    )
+    if precision:
+        observer.learn_types(prepared.model)
+    return prepared
+
+
 def prepare(
     original: Named,
     opset: int,
@@ -50,7 +71,7 @@ def prepare(
     """
     model = with_opset(original.model.clone(), opset, label)
     if target:
-        model = spelled_out(model, target.spelled_out_ops)
+        model = decomposed(model, target.spelled_out_ops)
     run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps())
     kept = overlapping_weights(model) if precision else set()
     store_weights(model, kept, runtime, label)

@@ -22,7 +22,11 @@ _REMEDY = "Mend it, or write the plan again with --save-plan."
 
 
 def write_plan(plan: Plan, path: Location) -> None:
-    write_whole(path, f"{_laid_out(_content_of(plan))}\n".encode())
+    write_whole(path, f"{text_of(plan)}\n".encode())
+
+
+def text_of(plan: Plan) -> str:
+    return _laid_out(_content_of(plan))
 
 
 def read_plan(plan: object) -> tuple[Document, str]:
@@ -31,19 +35,22 @@ def read_plan(plan: object) -> tuple[Document, str]:
         return _checked(_content_of(plan), "The plan"), "The plan"
     if not isinstance(plan, str | os.PathLike):
         raise OnnxqError(f"A plan is a path or a result's .plan, not {type(plan).__name__}.")
-    path, text = shown(plan), read_bytes(plan, "the plan", MAX_PLAN_BYTES)
+    return parse_plan(read_bytes(plan, "the plan", MAX_PLAN_BYTES), shown(plan)), shown(plan)
+
+
+def parse_plan(text: bytes | str, path: str) -> Document:
     try:
         content = json.loads(text, object_pairs_hook=_with_plain_keys)
     except (ValueError, RecursionError) as error:
         raise OnnxqError(f"{path} is not a plan in valid JSON: {error}. {_REMEDY}") from error
     if not isinstance(content, dict) or "version" not in content:
         raise OnnxqError(f"{path} is not a plan: it has no 'version'. Make one with --save-plan.")
-    if content["version"] not in (PLAN_VERSION, str(PLAN_VERSION)):
+    if content["version"] not in [kind(x + 1) for x in range(PLAN_VERSION) for kind in (int, str)]:
         raise OnnxqError(
-            f"{path} has version {content['version']!r}, and this onnxq reads {PLAN_VERSION}. "
-            "Upgrade onnxq."
+            f"{path} has version {content['version']!r}, and this onnxq reads up to "
+            f"{PLAN_VERSION}. Upgrade onnxq."
         )
-    return _checked(content, path), path
+    return _checked(content, path)
 
 
 def _content_of(plan: Plan) -> dict[str, Any]:
@@ -53,9 +60,10 @@ def _content_of(plan: Plan) -> dict[str, Any]:
     layers = [
         _layer_entry(layer, scales.pop(name, []), plan) for name, layer in plan.layers.items()
     ]
-    blocklist = {name: why for name, why in plan.float32.items() if name not in plan.skipped}
+    implied = plan.skipped.keys() - plan.blocklist.keys()
+    blocklist = {name: why for name, why in plan.float32.items() if name not in implied}
     own = {key: getattr(plan, key) for key in ("precision", "target", "fallback")}
-    others = [{"name": name, **asdict(x)} for name, x in (plan.other_weights or {}).items()]
+    others = [{"name": name, **asdict(x)} for name, x in plan.other_weights.items()]
     return {
         "version": plan.version,
         "model": {"name": plan.model, "fingerprint": plan.fingerprint},
@@ -63,7 +71,7 @@ def _content_of(plan: Plan) -> dict[str, Any]:
         "layers": layers,
         "other_scales": [entry for entries in scales.values() for entry in entries],
         "embeddings": plan.embeddings,
-        **({} if plan.other_weights is None else {"other_weights": others}),
+        "other_weights": others,
         "float32_nodes": [{"name": name, "reason": why} for name, why in blocklist.items()],
         "skipped_nodes": [{"name": name, "reason": why} for name, why in plan.skipped.items()],
         "silent_tensors": plan.silent,
@@ -74,6 +82,8 @@ def _content_of(plan: Plan) -> dict[str, Any]:
 
 def _layer_entry(layer: LayerPlan, scales: list[dict[str, Any]], plan: Plan) -> dict[str, Any]:
     entry = {key: getattr(layer, key) for key in ("name", "alias", "op", "precision", "reason")}
+    if layer.reason_code:
+        entry["reason_code"] = layer.reason_code
     if layer.block_size not in (None, plan.settings.get("block_size")):
         entry["block_size"] = layer.block_size
     return entry | ({"scales": scales} if scales else {})

@@ -3,83 +3,63 @@
 What a plan leaves out is decided afresh, and so is what follows from the layers' formats.
 """
 
-import logging
+import hashlib
+import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from onnxq.conversion.config import ConvertConfig
-from onnxq.conversion.planning.layers import KEPT_REASON, fall_back
+from onnxq.conversion.draft import Draft
+from onnxq.conversion.planning.blocklist import fp32_blocklist
+from onnxq.conversion.planning.revision import quantize_weight_only
 from onnxq.conversion.planning.scheme import Scheme
-from onnxq.conversion.planning.selection import EXCLUSIONS
-from onnxq.conversion.preparation.prepare import FOLDED
 from onnxq.conversion.replay import schema
-from onnxq.conversion.replay.file import read_plan
-from onnxq.conversion.replay.scales import PinnedScales
-from onnxq.conversion.replay.settings import Sampling, replayed_scheme
-from onnxq.passes.core.channel_groups import ChannelGroup
+from onnxq.conversion.replay.migration import migrated
+from onnxq.conversion.replay.scales import SavedScales
+from onnxq.conversion.replay.settings import replayed_scheme
+from onnxq.conversion.settling import settle
+from onnxq.conversion.steps.layers import place_layers
+from onnxq.conversion.steps.other_weights import wide_weights
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
 from onnxq.passes.core.graph import is_op, name_of, nodes_by_name
 from onnxq.passes.core.layers import Layer, layers_of
-from onnxq.passes.core.plan import ChannelFactors, ChannelOffsets, LayerPlan, Plan, WeightPlan
+from onnxq.passes.core.plan import (
+    ChannelFactors,
+    ChannelOffsets,
+    LayerPlan,
+    Reason,
+    WeightPlan,
+)
 from onnxq.passes.core.precisions import PRECISIONS
-from onnxq.runtime.named import Named
 from onnxq.targets.shapes import fitting_block_size
 
-logger = logging.getLogger("onnxq")
-
 _EDITED = "set in the plan"
+_UNSCALED = Reason("accuracy", "the plan has no scale for it, and there is no --data")
 
 
 class Replay:
-    def __init__(self, config: ConvertConfig) -> None:
-        self._document, self._label = document, label = read_plan(config.plan)
-        scheme = replayed_scheme(config, document.settings, label)
-        self.scheme = replace(
-            scheme, is_first_release=document.other_weights is None, is_replay=True
-        )
-        self.sampling: Sampling = document.settings
-        self.scales = PinnedScales(document, label)
-        self._layers: dict[str, schema.Layer] = {}
+    def __init__(self, config: ConvertConfig, document: schema.Document, label: str) -> None:
+        self._document, self._label, self.sampling = document, label, document.settings
+        self.scheme = scheme = replayed_scheme(config, document.settings, label)
+        names = set()
         for layer in document.layers:
             self._check_precision(layer)
-            if self._layers.setdefault(layer.name, layer) is not layer:
+            if layer.name in names:
                 raise OnnxqError(f"{label} lists the layer {layer.name!r} twice. Keep one.")
-        if (kept := self.kept_in_fp16) and not config.keep_fp16:
-            self.scheme = replace(self.scheme, config=self.scheme.config.but(keep_fp16=kept))
-
-    @property
-    def text(self) -> str:
-        return self._document.model_dump_json(
-            exclude={"other_weights"} if self.scheme.is_first_release else None
+            names.add(layer.name)
+        precisions = [PRECISIONS[layer.precision] for layer in document.layers]
+        has_fp16 = document.settings.has_fp16_layers or PRECISIONS["fp16"] in precisions
+        self.scheme = replace(
+            scheme,
+            has_fp16_layers=scheme.has_fp16_layers or has_fp16,
+            least_opset=max((FORMATS[x.weights].opset for x in precisions if x.weights), default=0),
         )
-
-    @property
-    def opset(self) -> int:
-        weights = {PRECISIONS[layer.precision].weights for layer in self._layers.values()}
-        return max((FORMATS[name].opset for name in weights if name), default=0)
-
-    @property
-    def kept_in_fp16(self) -> int:
-        """Count the layers that `--keep-fp16` or an edit gave that type."""
-        scheme = self.scheme
-        in_half = [x for x in self._layers.values() if x.precision == "fp16" and not scheme.is_cast]
-        return sum(x.reason == KEPT_REASON or scheme.fallback != "fp16" for x in in_half)
-
-    def blocklist(self, found: Mapping[str, str], plan: Plan) -> dict[str, str]:
-        """Return the plan's blocklist, and those of `found` that the first run did not look for."""
-        document, scheme = self._document, self.scheme
-        in_half = {x.name: x for x in self._layers.values() if x.precision in ("fp16", "bf16")}
-        nodes = (node for node in document.float32_nodes if node.name not in in_half)
-        pinned = {node.name: node.reason or _EDITED for node in nodes}
-        if document.model.fingerprint is None:
-            return dict(found) | pinned
-        if scheme.is_cast or scheme.has_half_scales:
-            return pinned
-        checked = {name for name, layer in in_half.items() if layer.reason}
-        return {name: found[name] for name in plan.layers.keys() & found.keys() - checked} | pinned
+        self.scheme.require_opset(self.scheme.opset)
+        content = document.model_dump(mode="json", exclude_defaults=True)
+        self.digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def require_model(self, fingerprint: str, label: str) -> None:
         model = self._document.model
@@ -90,32 +70,26 @@ class Replay:
                 "--plan. To use its formats and scales all the same, remove its fingerprint."
             )
 
-    def exclusions(self, prepared: Named, flagged: Mapping[str, str]) -> dict[str, str]:
-        """Check every name, and return the nodes that the plan or a flag leaves out."""
-        self._forget(prepared.model.meta.get(FOLDED, set()))
-        document = self._document
-        self._require_known(self._layers, layers_of(prepared.model), "layer", prepared.aliases)
+    def load(self, draft: Draft) -> None:
+        """Give the draft's plan all but the scales. A flag may leave out further nodes."""
+        model, plan, layers = draft.model, draft.plan, layers_of(draft.model)
+        self._document = document = migrated(self._document, model, self.scheme.target, self._label)
+        self._require_known(
+            (x.name for x in document.layers), layers, "layer", draft.original.aliases
+        )
         nodes = [node.name for node in (*document.float32_nodes, *document.skipped_nodes)]
-        self._require_known([*nodes, *document.embeddings], nodes_by_name(prepared.model), "node")
-        self._layers = {
-            name: layer
-            for name, layer in self._layers.items()
-            if name not in flagged or self._falls_back(layer)
-        }
-        floats = (layer for layer in self._layers.values() if self._falls_back(layer))
-        skipped = {layer.name: layer.reason for layer in floats if layer.reason in EXCLUSIONS}
-        skipped |= {node.name: node.reason or _EDITED for node in document.skipped_nodes}
-        return skipped | dict(flagged)
-
-    def shape_draft(self, plan: Plan, model: ir.Model) -> None:
-        """Give `plan` what must be known before its weights are fitted."""
-        document, layers = self._document, layers_of(model)
-        for name, layer in self._layers.items():
-            # An earlier release may have quantized a layer that the target cannot take.
-            is_barred = self.scheme.target.obstacle(layers[name].node, layer.precision)
-            if not (self._falls_back(layer) or is_barred):
-                self._quantize(plan.layers[name], layer)
-                self._size_blocks(plan.layers[name], layer.block_size, layers[name])
+        self._require_known([*nodes, *document.embeddings], nodes_by_name(model), "node")
+        draft.excluded = {node.name: node.reason or _EDITED for node in document.skipped_nodes}
+        place_layers(draft)
+        for saved in document.layers:
+            entry, reason = plan.layers[saved.name], _reason_of(saved)
+            if self._falls_back(saved):
+                # Whether a layer could be quantized at all is not for a plan to say.
+                code = "unsupported" if entry.reason_code == "unsupported" else reason.code
+                entry.change_to(saved.precision, reason._replace(code=code))
+            elif saved.name not in draft.excluded:
+                self._quantize(entry, saved)
+                self._size_blocks(entry, saved.block_size, layers[saved.name])
         for name in sorted(set(document.embeddings) - set(plan.embeddings)):
             if not is_op(nodes_by_name(model)[name], "Gather"):
                 raise OnnxqError(
@@ -124,57 +98,64 @@ class Replay:
                 )
         plan.embeddings = [name for name in plan.embeddings if name in document.embeddings]
         plan.silent = list(document.silent_tensors)
-        exact = [x for x in document.channel_factors if not _moves_a_ceiling(x, layers)]
-        if len(exact) < len(document.channel_factors):
-            # No factor is over 1, so the stored ranges hold the channels without them too.
-            logger.warning(
-                "%s equalizes channels through a Clip, which would change the model's answers. "
-                "Those factors are left out. Convert without --plan for the best ranges.",
-                self._label,
-            )
-        plan.channel_factors = [ChannelFactors(**dict(entry)) for entry in exact]
-        plan.channel_offsets = [ChannelOffsets(**dict(entry)) for entry in document.channel_offsets]
+        plan.channel_factors = [ChannelFactors(**dict(x)) for x in document.channel_factors]
+        plan.channel_offsets = [ChannelOffsets(**dict(x)) for x in document.channel_offsets]
         steps = ["equalization" if x.kind == "group" else "smoothing" for x in plan.channel_factors]
         for step in steps + ["centering"] * bool(plan.channel_offsets):
-            if step not in self.scheme.steps:
+            if not getattr(self.scheme.steps, step):
                 raise OnnxqError(
                     f"{self._label} turns {step} off, but its scales were measured with it. "
                     f"Convert with --no-{step}, and save the plan again."
                 )
 
-    def other_weights(self, wide: Iterable[ir.Value]) -> dict[str, WeightPlan]:
+    def pin_scales(self, draft: Draft) -> None:
+        scales = SavedScales(self._document, self._label)
+        draft.plan.pinned_scales = scales.pinned(draft.model, self.scheme.activation_format)
+
+    def block_overflow(self, draft: Draft) -> None:
+        """Take the plan's blocklist, and add what the run that made it did not look for."""
+        document, plan, scheme = self._document, draft.plan, self.scheme
+        found = fp32_blocklist(draft.model, draft.statistics.ranges, FLOAT_TYPES[plan.half_type])
+        in_half = {x.name: x for x in document.layers if x.precision == plan.half_type}
+        if document.model.fingerprint is None:
+            plan.blocklist = dict(found)
+        elif not (scheme.is_cast or scheme.has_half_scales):
+            checked = {name for name, layer in in_half.items() if layer.reason}
+            plan.blocklist = {x: found[x] for x in plan.layers.keys() & found.keys() - checked}
+        nodes = (node for node in document.float32_nodes if node.name not in in_half)
+        plan.blocklist |= {node.name: node.reason or _EDITED for node in nodes}
+
+    def complete(self, draft: Draft) -> None:
+        """With no data to measure on, what the plan has no scale for stays in float if it can."""
+        plan, listed = draft.plan, {layer.name for layer in self._document.layers}
+        settle(draft, plan)
+        while unscaled := _unscaled(draft):
+            for name, owner in unscaled.items():
+                if owner in listed or name in plan.silent:
+                    of_layer = f" of {plan.layers[owner].alias}" if owner else ""
+                    raise OnnxqError(
+                        f"{self._label} has no scale for the tensor {name!r}{of_layer}. "
+                        "Pass --data to measure it, or add one."
+                    )
+                plan.silent.append(name)
+                if owner:
+                    quantize_weight_only(layers_of(draft.model)[owner], plan, _UNSCALED)
+            settle(draft, plan)
+        SavedScales(self._document, self._label).check_dynamic(plan)
+        plan.other_weights = self._other_weights(wide_weights(draft.model, plan, self.scheme))
+
+    def _other_weights(self, wide: Iterable[ir.Value]) -> dict[str, WeightPlan]:
         """Return the plan's entries for those of the weights that are still `wide`."""
         scheme, names = self.scheme, set(map(name_of, wide))
         narrow = ["fp8_weight"] * scheme.precision.is_float8 + ["int8_weight", "fp16"]
         allowed = [*([scheme.precision.name] if scheme.is_cast else narrow), "fp32"]
-        entries = self._document.other_weights or []
+        entries = self._document.other_weights
         for entry in (entry for entry in entries if entry.precision not in allowed):
             raise OnnxqError(
                 f"{self._label} gives the weight {entry.name!r} the precision "
                 f"{entry.precision!r}. Here it is one of {', '.join(allowed)}."
             )
         return {x.name: WeightPlan(x.precision, x.reason) for x in entries if x.name in names}
-
-    def apply_fallbacks(self, plan: Plan) -> None:
-        """This comes after fitting, as it did in the first run, so the weights come out alike."""
-        for name, layer in self._layers.items():
-            if self._falls_back(layer):
-                fall_back(plan.layers[name], layer.precision, layer.reason or _EDITED)
-
-    def _forget(self, folded: set[str]) -> None:
-        """A plan may be from a release that folded less."""
-        old = self._document
-        self._layers = {name: x for name, x in self._layers.items() if name not in folded}
-        kept = {
-            "embeddings": [x for x in old.embeddings if x not in folded],
-            "silent_tensors": [x for x in old.silent_tensors if x not in folded],
-            "float32_nodes": [x for x in old.float32_nodes if x.name not in folded],
-            "skipped_nodes": [x for x in old.skipped_nodes if x.name not in folded],
-            "channel_factors": [x for x in old.channel_factors if folded.isdisjoint(x.layers)],
-            "channel_offsets": [x for x in old.channel_offsets if folded.isdisjoint(x.layers)],
-        }
-        self._document = old.model_copy(update=kept)
-        self.scales.forget(folded)
 
     def _falls_back(self, layer: schema.Layer) -> bool:
         is_wider = layer.precision in (*FLOAT_TYPES, self.scheme.fallback)
@@ -189,8 +170,7 @@ class Replay:
                 f"{entry.reason or 'it has no stored weight'}. Give it {self.scheme.fallback}."
             )
         if is_other:
-            entry.precision, entry.reason = layer.precision, layer.reason or _EDITED
-            entry.rounds_inputs = False
+            entry.change_to(layer.precision, _reason_of(layer))
         if is_other and self.scheme.activation_format is None:
             other = Scheme.of(
                 ConvertConfig.of(precision=layer.precision, target=self.scheme.target.name)
@@ -212,9 +192,9 @@ class Replay:
     def _check_precision(self, layer: schema.Layer) -> None:
         own = self.scheme.precision.name
         in_half = [] if self.scheme.is_cast else ["fp16"]
-        others = [*self.scheme.precision.alternatives, *in_half, "fp32"]
-        others = [self.scheme.fallback] if self.scheme.is_integer_only else others
-        allowed = list(dict.fromkeys([own, *others]))
+        others = [*self.scheme.precision.alternatives, *in_half, "fp32", self.scheme.wider]
+        lacking = self.scheme.target.lacking_precisions
+        allowed = [name for name in dict.fromkeys([own, *others]) if name not in lacking]
         if layer.block_size and not any(PRECISIONS[name].block_size for name in allowed):
             raise OnnxqError(
                 f"{self._label} gives the layer {layer.name!r} a block_size, which "
@@ -242,10 +222,16 @@ class Replay:
             )
 
 
-def _moves_a_ceiling(entry: schema.Factors, layers: Mapping[str, Layer]) -> bool:
-    """Tell the factors that releases up to 0.3 put on both sides of a Clip, such as ReLU6."""
-    if entry.kind != "group" or not (reader := layers.get(entry.layers[0])) or not reader.weight:
-        return False
-    group = ChannelGroup.before(reader)
-    beside = (node for value in group.tensors for node in (value.producer(), *value.consumers()))
-    return not group.is_closed and any(is_op(node, "Clip") for node in beside)
+def _reason_of(layer: schema.Layer) -> Reason:
+    return Reason(layer.reason_code or "edited", layer.reason or _EDITED)
+
+
+def _unscaled(draft: Draft) -> dict[str, str | None]:
+    """Return the tensors that need a scale and have none, each with its layer."""
+    known = {*draft.plan.pinned_scales, *draft.statistics.token_ranges}
+    return {
+        name: x.layer
+        for name, x in draft.plan.activations.items()
+        if draft.scheme.activation_scale is None and name not in known
+        if not (x.is_dynamic or x.is_fixed or x.shares_scale_with)
+    }

@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from onnxq.config.options import as_word
 from onnxq.conversion.replay.settings import Settings
-from onnxq.passes.core.plan import PLAN_VERSION
+from onnxq.passes.core.plan import PLAN_VERSION, ReasonCode
 
 # Past these, a scale or a channel factor is no longer a normal float32.
 _SMALLEST_SCALE, _LARGEST_SCALE = 1e-37, 1e37
@@ -55,6 +55,7 @@ class Layer(_Entry):
     op: str = ""
     precision: Word
     reason: str | None = ""
+    reason_code: ReasonCode = ""
     block_size: Annotated[int, Field(ge=2)] | None = None
     scales: list[Scale] = []
 
@@ -93,7 +94,7 @@ class Document(_Entry):
     silent_tensors: list[str] = []
     channel_factors: list[Factors] = []
     channel_offsets: list[Offsets] = []
-    other_weights: list[Weight] | None = None
+    other_weights: list[Weight] = []
 
 
 KEYS = {*Settings.model_fields, *(key for x in _Entry.__subclasses__() for key in x.model_fields)}

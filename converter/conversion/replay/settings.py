@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import Field, model_serializer
+from pydantic import Field
 
 from onnxq.config.base import Config
 from onnxq.config.options import as_word, flag_of
@@ -15,18 +15,12 @@ from onnxq.conversion.config import (
     ScopeConfig,
     StepsConfig,
 )
-from onnxq.conversion.planning.scheme import WEIGHT_STEPS, Scheme
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.data.config import ReadingConfig
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.plan import Plan
 
-# A checkpoint holds a digest of its plan, so these keep their order. Others come only if set.
-_FIRST_KEYS = (
-    *("precision", "target", "fallback", "loss", "fp8_params", "activations", "reduce_range"),
-    *("block_size", "equalization", "smoothing", "centering", "padding_mask", "range_search"),
-    *("gptq", "bias_correction", "embeddings", "bias_shaping", "samples", "held_back", "resize"),
-    *("shape", "inputs", "outputs"),
-)
+_WEIGHT_STEPS = ("gptq", "bias_correction")
 # A flag may change these. It may repeat the others, as onnxq.toml will.
 _FREE_KEYS = (*ReadingConfig.options(), "inputs", "outputs")
 
@@ -47,20 +41,20 @@ class Sampling(Config):
 
 
 class Settings(FormatConfig, FittingConfig, StepsConfig, ScopeConfig, ReadingConfig, Sampling):
-    @model_serializer
-    def _as_stored(self) -> dict[str, Any]:
-        stored = {key: getattr(self, key) for key in _FIRST_KEYS} | self.changed()
-        return {key: list(x) if isinstance(x, tuple) else x for key, x in stored.items()}
+    has_fp16_layers: bool = False
+    """Whether calibration watched for what fp16 cannot hold, for `--keep-fp16`."""
 
 
 def recorded_settings(scheme: Scheme, plan: Plan, sampling: Sampling) -> dict[str, Any]:
-    """Return the options with their defaults filled in, and only the weight steps that ran."""
-    given = {key: getattr(scheme.config, key) for key in Settings.options()}
+    """Return the options with their defaults filled in."""
+    if plan.steps.keys().isdisjoint(_WEIGHT_STEPS):  # So that a replay needs no data.
+        scheme = scheme.without_weight_fitting()
+    given = {key: getattr(scheme.config, key) for key in Settings.options()} | dict(scheme.steps)
     given |= {key: getattr(scheme, key) for key in ("fallback", "loss", "block_size")}
-    for step in StepsConfig.options():
-        given[step] = step in (plan.steps if step in WEIGHT_STEPS else scheme.steps)
-    taken = dict(sampling) | {"self_written": scheme.writes_data}
-    return Settings.of(**given, **taken).model_dump()
+    notes = {"self_written": scheme.writes_data, "has_fp16_layers": scheme.has_fp16_layers}
+    settings = Settings.of(**given, **dict(sampling) | notes)
+    keys = {*Settings.options(), *settings.changed()}
+    return settings.model_dump(mode="json", include=keys, exclude_none=True)
 
 
 def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Scheme:
@@ -91,7 +85,7 @@ def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Sc
                 f"{recorded[key]!r}. Leave the flag out, in onnxq.toml too, or convert without "
                 "--plan."
             )
-    if not scheme.has_data and (steps := [step for step in WEIGHT_STEPS if recorded[step]]):
+    if not scheme.has_data and (steps := [step for step in _WEIGHT_STEPS if recorded[step]]):
         raise OnnxqError(
             f"{label} fits the weights to data, by {' and '.join(steps)}. Pass the same --data, "
             "or set that to false in its settings."
@@ -101,5 +95,5 @@ def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Sc
 
 def _with_own_steps(config: ConvertConfig, is_self_written: bool) -> Scheme:
     """A loss other than gptq turns that step off, but a plan says so for itself."""
-    steps = frozenset(step for step in StepsConfig.options() if getattr(config, step))
-    return replace(Scheme.of(config, may_write_data=is_self_written), steps=steps)
+    scheme = Scheme.of(config, may_write_data=is_self_written)
+    return replace(scheme, steps=scheme.steps.but(gptq=config.gptq))

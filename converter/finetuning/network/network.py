@@ -10,7 +10,6 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from onnxq.conversion.fitting.weights import Learned
 from onnxq.finetuning.network import norms
 from onnxq.finetuning.network.fake_quant import (
     FakeQuantActivation,
@@ -35,6 +34,7 @@ from onnxq.passes.core.graph import (
     operand,
     opset_of,
 )
+from onnxq.passes.core.quantization import FittedWeight
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,18 @@ class Run:
     labels: Array | None = None
     is_whole_batch: bool = False
     """Whether every rank is sure to make exactly one run at each step."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What training makes of a calibrated model, in the terms that the passes take."""
+
+    constants: dict[str, Array]
+    """Float weights, biases and the parameters of norms, by tensor."""
+    weights: dict[str, FittedWeight]
+    """By layer."""
+    scales: dict[str, tuple[float, int]]
+    """The scale and the zero point of each activation with a static range, by tensor."""
 
 
 @dataclass

@@ -7,7 +7,6 @@ import onnx_ir as ir
 import torch
 
 from onnxq.conversion.fitting.saturation import Neighbours
-from onnxq.conversion.planning.activations import SKIP_STEP
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.finetuning.network.fake_quant import (
     Converted,
@@ -115,15 +114,14 @@ class FakeQuantization:
 
     def _add_activations(self, model: ir.Model, start: Calibrated) -> None:
         plan, values, half_nodes = start.plan, values_by_name(model), set(start.plan.half_nodes)
-        other_readers = {*plan.integer_nodes, *plan.steps.get(SKIP_STEP, ())}
+        other_readers = {*plan.integer_nodes, *plan.residual_adds}
         for name, rounding in plan.activations.items():
             grid, value = FORMATS[rounding.format], values[name]
             source = self.activations.get(rounding.shares_scale_with or "")
             if source and float(source.scale.base) == rounding.scale:
                 self.activations[name] = source
             elif not rounding.is_dynamic:
-                may_be_half = grid.is_float or start.scheme.has_half_scales
-                is_half = may_be_half and any(n.name in half_nodes for n in value.consumers())
+                is_half = start.scheme.has_half_scale(grid, value, half_nodes)
                 scale = Scale(rounding.scale, self._device, is_half=is_half)
                 self.activations[name] = FakeQuantActivation(
                     grid, scale, rounding.zero_point, is_fixed=rounding.is_fixed

@@ -10,7 +10,6 @@ from onnxq.finetuning.checkpoints import BEST, LAST, METRICS, Arrays, Checkpoint
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.training.journal import Journal
 from onnxq.io.atomic import explained, write_whole
-from onnxq.runtime.cpu_kind import cpu_kind
 
 logger = logging.getLogger("onnxq")
 
@@ -29,20 +28,17 @@ class Store:
         self._folder, self._ranks = folder, ranks
         self._run, self._fingerprint, self._draw = run, fingerprint, draw
         self.last: Checkpoint | None = None
-        self.cpu_kind: str | None = cpu_kind()
-        self.knows_half_kernels = True
+        self.plan: str | None = None
+        """That of the stage that is being trained."""
 
-    def resume(self, label: str, older_fallback: str, *, force: bool) -> None:
+    def resume(self, label: str, *, force: bool) -> None:
         """Read what an earlier run of the same command left, perhaps with an earlier release."""
         assert self._folder is not None
         self.last = self._read(LAST)
         if self.last:
             self.last.require_model(self._fingerprint, label)
-            self.knows_half_kernels = self.last.header.knows_half_kernels
-            self._run |= {} if self.knows_half_kernels else {"fallback": older_fallback}
             self.last.require_run(self._run)
             self._draw.span = self.last.header.drawn_from
-            self.cpu_kind = self.last.header.cpu_kind
             logger.info("Resuming after step %d.", self.last.header.steps_done)
         else:
             # Without the last, the best may be of this run's first evaluation, or of another run.
@@ -66,8 +62,7 @@ class Store:
                 fingerprint=self._fingerprint,
                 run=self._run,
                 drawn_from=self._draw.span or 0,
-                cpu_kind=self.cpu_kind,
-                knows_half_kernels=self.knows_half_kernels,
+                plan=self.plan,
                 **header,
             )
             checkpoints.write_checkpoint(Checkpoint(full, groups), self._folder / name)

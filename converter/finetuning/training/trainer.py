@@ -33,6 +33,8 @@ logger = logging.getLogger("onnxq")
 _LABEL_RATE = 1e-3
 # Distillation only has the rounding's error to undo, so its steps are in proportion to that.
 _RATE_PER_ERROR = 0.01
+# Another CPU rounds some values the other way, and another release may quantize more of them.
+_MOST_LOSS_ON_RESUMING = 2
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,10 @@ class Trainer:
             self._schedule.float_steps if stage == "float" else self._schedule.rounded_steps
         )
         self._carried = {"float": float_result} if float_result else {}
-        self._layout = network.layout()
         self._best_written: int | None = None
         self._module = network
         if ranks.count > 1:
-            if not ranks.agree_on(self._layout):
+            if not ranks.agree_on(network.layout()):
                 raise OnnxqError(
                     "The processes calibrated different graphs. Give all the same model, data "
                     "and flags. If their CPUs differ, also give them one --plan."
@@ -138,7 +139,6 @@ class Trainer:
         best, groups = self._best, {"network": snapshot, **self._carried}
         header = {
             "stage": self._stage,
-            "layout": self._layout,
             "best_step": best.steps_done,
             "best_loss": best.loss if math.isfinite(best.loss) else None,
         }
@@ -161,13 +161,14 @@ class Trainer:
         if last is None or last.header.stage != self._stage:
             return self._steps.start
         header = last.header
-        if header.layout != self._layout:
-            raise OnnxqError(
-                f"The checkpoint {last.label} was calibrated into another graph than this run's. "
-                "Resume with the same flags and release, on the same kind of CPU."
-            )
         best = last.group("network" if header.best_step == header.steps_done else "best", fresh)
         loss = math.inf if header.best_loss is None else header.best_loss
+        self._network.restore(best)
+        if self._evaluate().loss > _MOST_LOSS_ON_RESUMING * loss + 1e-12:
+            raise OnnxqError(
+                f"The weights in {last.label} do not give the loss that it has on record, so it "
+                "was calibrated into another graph. Finish the run with the release that began it."
+            )
         self._best = Best(header.best_step, loss, best)
         self._network.restore(last.group("network", fresh))
         self._optimizer.restore(last.group("optimiser", self._optimizer.snapshot()))

@@ -17,7 +17,7 @@ def moments_of(model, runs, rows=EVERY_ROW, widest=64):
     for values in runs:
         moments.add(values)
     moments.flush()
-    return moments
+    return moments.sums()
 
 
 def normal(*shape):
@@ -82,4 +82,4 @@ def test_a_choice_of_rows_is_repeatable_and_representative():
 def test_empty_or_overflowing_inputs_are_unusable(values):
     with np.errstate(all="ignore"):
         moments = moments_of(layer_model("MatMul", ("N", 4), (4, 3)), [values.astype(np.float32)])
-    assert not moments.is_usable
+    assert moments is None

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from fixtures.passes import build, run
 
+from onnxq.conversion.calibration.moments import MomentStore
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.watch_list import watch_layer_inputs
 from onnxq.conversion.config import ConvertConfig, StepsConfig
-from onnxq.conversion.fitting.weights import fit_weights
+from onnxq.conversion.fitting.weights import Fitted, fit_weights
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.condition.shift_biases import ShiftBiases
 from onnxq.passes.core.layers import layers_of
@@ -45,7 +46,7 @@ def fit(model, x, *steps, precision="int4_weight", activations=None, **options):
     for moments in statistics.moments.values():
         moments.add(x)
         moments.flush()
-    return fit_weights(model, plan, chosen, statistics, {})
+    return fit_weights(model, plan, chosen, MomentStore(statistics.moments), {}, Fitted())
 
 
 def errors(model, x, fitted):

@@ -5,7 +5,7 @@ import pytest
 from graphs.judging import parsed
 
 import onnxq
-from onnxq.conversion.planning import signal
+from onnxq.conversion.steps import signal
 
 FEEDS = [{"x": x} for x in np.random.default_rng(0).uniform(1, 2, (8, 4, 8)).astype(np.float32)]
 EYE = np.eye(8, dtype=np.float32)

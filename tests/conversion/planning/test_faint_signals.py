@@ -6,7 +6,7 @@ from graphs.heavy.judging import channel_sqnr
 from graphs.judging import normal_feeds, parsed
 
 import onnxq
-from onnxq.conversion.planning.front_ends import FRONT_END_REASON
+from onnxq.conversion.steps.front_ends import FRONT_END
 
 IMAGES = normal_feeds(16, x=(1, 32, 8, 8))
 
@@ -65,7 +65,7 @@ def test_a_log_mel_front_end_stays_float32_and_the_network_does_not(precision, l
     result, decibels = converted(listener(), feeds, precision)
     assert decibels > least_db
     kept = {x.name: x.reason for x in result.plan.layers.values() if x.precision == "fp32"}
-    assert kept == dict.fromkeys(["stft", "mel"], FRONT_END_REASON)
+    assert kept == dict.fromkeys(["stft", "mel"], FRONT_END)
 
 
 def test_the_logarithm_of_a_softmax_is_no_front_end():

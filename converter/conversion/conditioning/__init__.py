@@ -1,1 +1,0 @@
-"""Float-to-float changes that ease quantization: equalization, SmoothQuant and centering."""

@@ -1,1 +1,0 @@
-"""Where the samples of a conversion cannot stand for the use of the model."""

@@ -1,0 +1,57 @@
+"""The model that a conversion starts from, and that its result is scored against."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from onnxq.analysis.scoring import Scorer
+from onnxq.conversion.advice import frozen_inputs
+from onnxq.conversion.config import ConvertConfig
+from onnxq.conversion.editing.edit import Edited
+from onnxq.conversion.editing.user_passes import load_pass
+from onnxq.conversion.preparation.admission import admit
+from onnxq.conversion.replay.fingerprint import fingerprint_of
+from onnxq.io.fingerprints import Unchanged
+from onnxq.io.load import LoadedModel, ModelSource, load_model
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.runtime.named import Named
+from onnxq.runtime.session import Runtime
+
+# Above this, a user's pass has only changed the order of float32 sums.
+_UNCHANGED_DB = 80.0
+
+
+class Original:
+    def __init__(
+        self, model: ModelSource | LoadedModel, config: ConvertConfig, runtime: Runtime
+    ) -> None:
+        self._passes = [*map(load_pass, config.passes)]
+        self.source = source = model if isinstance(model, LoadedModel) else load_model(model)
+        """As the user gave it. `loaded` and `named` are after any passes and any cut."""
+        self.source_data = Unchanged(source.files[1:])
+        is_edited = self._passes or config.inputs or config.outputs
+        if not is_edited:
+            admit(source.model, source.label)
+        edited = Edited(source, self._passes, config.inputs, config.outputs, runtime)
+        self.loaded, self.named, self.uncut = edited.loaded, edited.named, edited.uncut
+        if is_edited:
+            admit(self.loaded.model, self.loaded.label)
+        self.fingerprint = fingerprint_of(self.loaded.model)
+
+    def take_weights(self, named: Named, label: str) -> None:
+        """Go on with the same model with other weights."""
+        self.named, self.loaded = (
+            named,
+            replace(self.loaded, model=named.model.clone(), label=label),
+        )
+
+    def warnings(self, scorer: Scorer) -> Iterator[str]:
+        yield from frozen_inputs(self.source.model)
+        # Every figure is against the edited model, so it would hide a pass's mistake.
+        with suppress(OnnxqError):  # A pass may be what makes the model run, or change its inputs.
+            score = scorer.score(self.source.model, self.source.label) if self._passes else None
+            if score and score.least_db < _UNCHANGED_DB:
+                yield (
+                    f"--pass changed the model's answers: SQNR {score.least_db:.1f} dB. "
+                    "The figures of this conversion are against the model after it."
+                )

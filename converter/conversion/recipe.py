@@ -1,0 +1,101 @@
+"""What a conversion does, in order: the steps that decide a plan, and those that improve it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnxq.conversion.candidate import Refinement
+from onnxq.conversion.config import ConvertConfig
+from onnxq.conversion.draft import Step
+from onnxq.conversion.planning.scheme import Scheme
+from onnxq.conversion.refining.half import retreat_from_half
+from onnxq.conversion.refining.keeping import keep_in_fp16
+from onnxq.conversion.refining.neighbours import spare_quiet_samples
+from onnxq.conversion.refining.promotion import promote_sensitive_layers
+from onnxq.conversion.refining.trials import (
+    clip_less,
+    drop_losing_conditioning,
+    drop_losing_weight_fitting,
+)
+from onnxq.conversion.refining.tuning import tune
+from onnxq.conversion.replay.file import read_plan
+from onnxq.conversion.replay.replay import Replay
+from onnxq.conversion.replay.settings import Sampling
+from onnxq.conversion.settling import choose_scales
+from onnxq.conversion.steps.calibration import (
+    CALIBRATION,
+    find_silent_tensors,
+    require_data,
+    spare_silent_inputs,
+)
+from onnxq.conversion.steps.centering import CENTERING
+from onnxq.conversion.steps.costs import COST_RULE
+from onnxq.conversion.steps.equalization import EQUALIZATION
+from onnxq.conversion.steps.front_ends import exclude_front_ends
+from onnxq.conversion.steps.generative import QUIET_TOKENS, avoid_static_ranges
+from onnxq.conversion.steps.layers import place_layers, promote_vocabulary
+from onnxq.conversion.steps.other_weights import choose_other_weights
+from onnxq.conversion.steps.signal import BLOCKLIST, FAINT_SIGNALS
+
+
+@dataclass(frozen=True)
+class Recipe:
+    scheme: Scheme
+    steps: Sequence[Step]
+    refinements: Sequence[Refinement]
+    sampling: Sampling | None = None
+    """How the samples are to be taken, if that is decided already."""
+    replay: Replay | None = None
+
+
+def _has_floats(scheme: Scheme) -> bool:
+    return scheme.precision.name != "fp32" and not scheme.is_integer_only
+
+
+STEPS = (
+    Step(exclude_front_ends, only_if=lambda x: x.precision.name != "fp32"),
+    Step(place_layers),
+    Step(promote_vocabulary, only_if=lambda x: x.may_promote_layers and not x.has_real_data),
+    Step(avoid_static_ranges, only_if=lambda x: x.minds_tokens),
+    Step(require_data, only_if=lambda x: x.is_integer and not x.has_data),
+    COST_RULE,
+    EQUALIZATION,
+    CENTERING,
+    CALIBRATION,
+    Step(find_silent_tensors),
+    QUIET_TOKENS,
+    BLOCKLIST,
+    Step(choose_scales),
+    FAINT_SIGNALS,
+    Step(choose_other_weights, only_if=_has_floats),
+)
+
+REFINEMENTS: tuple[Refinement, ...] = (
+    tune,
+    clip_less,
+    drop_losing_conditioning,
+    drop_losing_weight_fitting,
+    promote_sensitive_layers,
+    keep_in_fp16,
+    spare_quiet_samples,
+    retreat_from_half,
+)
+
+
+def recipe_for(config: ConvertConfig, *, may_write_data: bool = False) -> Recipe:
+    if config.plan is None:
+        return Recipe(Scheme.of(config, may_write_data=may_write_data), STEPS, REFINEMENTS)
+    return replaying(Replay(config, *read_plan(config.plan)))
+
+
+def replaying(replay: Replay) -> Recipe:
+    """A saved plan stands in for the decisions. Only what it leaves out is measured."""
+    steps = (
+        Step(replay.load),
+        *(Step(change=step.change) for step in STEPS if step.change),
+        Step(replay.pin_scales),
+        CALIBRATION,
+        Step(replay.block_overflow, only_if=BLOCKLIST.only_if),
+        Step(spare_silent_inputs),
+        Step(replay.complete),
+    )
+    return Recipe(replay.scheme, steps, [keep_in_fp16], replay.sampling, replay)

@@ -1,0 +1,1 @@
+"""The steps that decide a plan. `recipe.py` puts them in order."""

@@ -1,0 +1,96 @@
+"""The one run of the calibration samples, which gathers what every step has asked for."""
+
+from dataclasses import replace
+
+from onnxq.conversion.calibration.moments import MomentStore
+from onnxq.conversion.calibration.watch_list import watch_activations, watch_layer_inputs
+from onnxq.conversion.draft import Draft, Step
+from onnxq.conversion.planning.activations import plan_activations
+from onnxq.conversion.planning.blocklist import ranges_to_watch
+from onnxq.conversion.planning.revision import quantize_weight_only
+from onnxq.conversion.planning.sizes import head_counts
+from onnxq.conversion.verification.ends import check_ends, ranges_of_ends
+from onnxq.data.config import DATA_FORMS
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import all_values, is_float32, name_of
+from onnxq.passes.core.layers import layers_of
+from onnxq.passes.core.plan import Reason
+
+
+def _calibrate(draft: Draft) -> None:
+    model, plan, scheme, seen = draft.model, draft.plan, draft.scheme, draft.statistics
+    plan_activations(model, plan, scheme)
+    if scheme.dynamic_layers:
+        plan.head_counts = head_counts(model, draft.observer.batches[0].feed)
+    if scheme.half_type == "fp16":
+        seen.ranges = ranges_to_watch(model)
+    elif plan.io_type == "fp16":
+        seen.ranges = ranges_of_ends(model)
+    if scheme.has_data:
+        watch_activations(seen, model, plan)
+    if scheme.fits_weights:
+        runs = len(draft.observer.batches)
+        watch_layer_inputs(seen, model, plan, runs, correlations=scheme.steps.gptq)
+        seen.shown = _shown_for_any_plan(draft)
+    for watch in dict.fromkeys(step.watch for step in draft.steps if step.watch):
+        watch(draft)
+    draft.observer.observe(model, seen, "Calibrating")
+    draft.moments = MomentStore(seen.moments)
+    if plan.io_type == "fp16":
+        check_ends(model, seen.ranges)
+
+
+CALIBRATION = Step(_calibrate)
+
+
+def _shown_for_any_plan(draft: Draft) -> set[str]:
+    """Return the tensors that would be watched if no layer were left out.
+
+    The runtime fuses the nodes between the tensors that it shows, which changes the last digits of
+    the statistics, and so some weights. Those must not depend on when a layer was left out.
+    """
+    model, plan, scheme = draft.model, draft.plan, draft.scheme
+    if scheme.activation_format is None:
+        return {name_of(value) for value in all_values(model) if is_float32(value)}
+    layers = {
+        name: replace(x, precision=plan.precision, rounds_inputs=x.reason_code != "unsupported")
+        for name, x in plan.layers.items()
+    }
+    plan_activations(model, whole := replace(plan, layers=layers, skipped={}, silent=[]), scheme)
+    return set(whole.activations)
+
+
+def require_data(draft: Draft) -> None:
+    plan, scheme = draft.plan, draft.scheme
+    plan_activations(draft.model, plan, scheme)
+    if any(not rounding.is_dynamic for rounding in plan.activations.values()):
+        other = scheme.precision.alternatives[0]
+        advice = f" With no data, use --precision {other} or fp16."
+        raise OnnxqError(
+            f"{plan.precision} needs data to measure the range of each activation. Pass --data "
+            f"with about 128 typical inputs: {DATA_FORMS}."
+            f"{'' if other in scheme.target.lacking_precisions else advice}"
+        )
+
+
+def find_silent_tensors(draft: Draft) -> None:
+    ranges = draft.statistics.token_ranges
+    draft.plan.silent = [name for name, seen in ranges.items() if not seen.peak]
+    spare_silent_inputs(draft)
+
+
+def spare_silent_inputs(draft: Draft) -> None:
+    """Nothing gets a static range that the data did not show."""
+    plan, scheme, ranges = draft.plan, draft.scheme, draft.statistics.token_ranges
+    silent = set() if scheme.is_integer_only else set(plan.silent)
+    for name, layer in layers_of(draft.model).items():
+        inputs = silent.intersection(map(name_of, layer.inputs))
+        is_dynamic = scheme.is_integer and layer.node.op_type in scheme.dynamic_layers
+        if is_dynamic or not (inputs and plan.layers[name].rounds_inputs):
+            continue
+        if any(x in ranges and not ranges[x].is_seen for x in inputs):
+            quantize_weight_only(layer, plan, Reason("accuracy", "no sample reached it"))
+        elif scheme.is_integer:
+            quantize_weight_only(
+                layer, plan, Reason("accuracy", "its input was zero in every sample")
+            )

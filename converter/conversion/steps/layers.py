@@ -1,0 +1,128 @@
+"""The format of each layer and embedding table."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxq.conversion.draft import Draft
+from onnxq.conversion.planning.revision import promote
+from onnxq.conversion.planning.scheme import Scheme
+from onnxq.conversion.steps.selection import excluded_nodes
+from onnxq.passes.core.attention import attention_products
+from onnxq.passes.core.formats import FLOAT_TYPES
+from onnxq.passes.core.graph import (
+    array_of,
+    inputs_of,
+    is_constant,
+    is_float32,
+    is_op,
+    name_of,
+    nodes_by_name,
+    operand,
+    shape_of,
+)
+from onnxq.passes.core.layers import Layer, is_layer, layers_of
+from onnxq.passes.core.plan import LayerPlan, Plan, Reason
+from onnxq.passes.core.weights import is_computed_weight
+from onnxq.targets.shapes import fitting_block_size, is_padded_matrix, lack_of_gain
+
+_UNCALIBRATED = Reason(
+    "accuracy", "an output layer over the vocabulary needs --data to bear 4 bits"
+)
+_SMALLEST_TABLE = 2**16
+_NARROWEST_TABLE = 16
+# A table with larger entries holds masks or indices.
+_LARGEST_ENTRY = 256
+
+
+def place_layers(draft: Draft) -> None:
+    """Give every layer that can take it the precision that was asked for."""
+    model, plan, scheme = draft.model, draft.plan, draft.scheme
+    excluded = draft.excluded = draft.excluded | excluded_nodes(draft.original, scheme)
+    layers = layers_of(model)
+    has_weights = any(layer.weight for layer in layers.values())
+    in_float = attention_products(model) if has_weights and not scheme.quantizes_attention else ()
+    for name, layer in layers.items():
+        alias = draft.original.aliases.get(name, name)
+        entry = plan.layers[name] = LayerPlan(name, alias, layer.node.op_type, plan.precision)
+        entry.rounds_inputs = scheme.activation_format is not None
+        if layer.weight is not None:
+            entry.weight_format, entry.block_size = scheme.weight_format, _block_size(layer, scheme)
+        if obstacle := _obstacle(layer, scheme, layer.node in in_float):
+            entry.change_to(scheme.wider, Reason("unsupported", excluded.get(name, obstacle)))
+        elif name in excluded:
+            entry.change_to(scheme.wider, Reason("excluded", excluded[name]))
+    between = nodes_by_name(model).keys() - layers.keys()
+    plan.skipped = {name: excluded[name] for name in sorted(between & excluded.keys())}
+    has_lookups = scheme.target.has_int8_lookups and not scheme.is_integer_only
+    if not scheme.is_cast and scheme.steps.embeddings and has_lookups:
+        lookups, ties = [n for n in model.graph.all_nodes() if n.name not in excluded], draft.ties
+        if scheme.precision.is_float8:  # A table that is tied to a layer shares its float8.
+            tied = {ties[x.weight].source for x in layers.values() if x.weight in ties}
+            tables = {value for value, tie in ties.items() if tie.source in tied}
+            lookups = [node for node in lookups if tables.isdisjoint(inputs_of(node))]
+        plan.embeddings = [name_of(n) for n in lookups if _is_embedding(n, plan, excluded)]
+
+
+def promote_vocabulary(draft: Draft) -> None:
+    for entry in (draft.plan.layers[layer.name] for layer in vocabulary_layers(draft.model)):
+        if entry.block_size:
+            promote(entry, _UNCALIBRATED)
+
+
+def vocabulary_layers(model: ir.Model) -> list[Layer]:
+    """Return the products that have an output for each row of a large table of look-ups."""
+    tables = (operand(node, 0) for node in model.graph.all_nodes() if is_op(node, "Gather"))
+    shapes = (shape_of(table) for table in tables if is_constant(table) and is_float32(table))
+    rows = {shape[0] for shape in shapes if len(shape) == 2 and shape[0] > 4 * shape[1]}
+    products = (x for x in layers_of(model).values() if x.is_product and x.is_linear_map)
+    return [layer for layer in products if layer.output_channels in rows]
+
+
+def _obstacle(layer: Layer, scheme: Scheme, is_float_attention: bool) -> str:
+    own = FLOAT_TYPES[scheme.precision.name].onnx_type if scheme.is_cast else None
+    if (dtype := operand(layer.node, 1).dtype) not in (None, ir.DataType.FLOAT, own):
+        return f"its operands are {dtype.name.lower()}, not float32"
+    if scheme.is_cast:
+        return ""
+    if layer.weight is not None:
+        weight = array_of(layer.weight)
+        if not (weight.size and np.isfinite([weight.min(), weight.max()]).all()):
+            return "its weight is empty or not finite"
+        if scheme.block_size and not _block_size(layer, scheme):
+            return f"its weight does not divide into blocks that {scheme.target.title} takes"
+        if not scheme.target.has_padded_matrices and is_padded_matrix(layer.node):
+            return f"{scheme.target.title} fails on a narrow weight of the shape [1,1,K,N]"
+    elif is_computed_weight(operand(layer.node, 1)):
+        return "it reads part of a weight that others read too, which is stored narrow once"
+    elif scheme.activation_format is None:
+        return "it has no stored weight on the right"
+    elif is_float_attention:
+        return "it is an attention product, which has no weight to shrink"
+    name, target = scheme.precision.name, scheme.target
+    return target.obstacle(layer.node, name) or lack_of_gain(layer.node, name, target)
+
+
+def _block_size(layer: Layer, scheme: Scheme) -> int | None:
+    return scheme.block_size and fitting_block_size(layer, scheme.block_size, scheme.target)
+
+
+def _is_embedding(node: ir.Node, plan: Plan, excluded: Mapping[str, str]) -> bool:
+    def is_lookup(reader: ir.Node) -> bool:
+        return is_op(reader, "Gather") and reader.attributes.get_int("axis", 0) == 0
+
+    def drops_table(reader: ir.Node, index: int) -> bool:
+        if is_layer(reader):
+            return index == 1 and plan.layers[name_of(reader)].weight_format is not None
+        return is_lookup(reader) and reader.name not in excluded
+
+    if not is_lookup(node) or not is_constant(table := operand(node, 0)) or not is_float32(table):
+        return False
+    shape = shape_of(table)
+    if len(shape) != 2 or shape[1] < _NARROWEST_TABLE or math.prod(shape) < _SMALLEST_TABLE:
+        return False
+    rows = array_of(table)
+    is_tame = rows.min() >= -_LARGEST_ENTRY and rows.max() <= _LARGEST_ENTRY
+    return bool(is_tame) and all(drops_table(*use) for use in table.uses())
