@@ -121,7 +121,7 @@ def main() -> None:
         for side in (0, 1)
     ]
     print(f"In float: {found[0]}\nIn integers: {found[1]}")
-    report, in_use = Report("kernels", COLUMNS, options), TARGET.rates[cpu_kind()]
+    report, in_use = Report("kernels", COLUMNS, options), TARGET.kernels.rates[cpu_kind()]
     for name, work, (in_float, in_integers) in zip(options.models, totals, times, strict=True):
         row = {"model": name, "float_ms": in_float / 1e6, "measured": in_integers / in_float}
         for key, rates in (("forecast", found), ("in_use", in_use)):

@@ -36,7 +36,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
 from onnxq.runtime.config import Libraries
 from onnxq.runtime.session import Runtime
-from onnxq.targets.foreign import open_guarded
+from onnxq.targets.opening import open_on_backend
 
 logger = logging.getLogger("onnxq")
 
@@ -97,7 +97,7 @@ def compare(
     count = SYNTHETIC_SAMPLES if samples is None and config.data is None else config.samples
     *_, (original, rival) = pairs.items()
     rivals = {graph.label: other.model for graph, other in pairs.items()}
-    open_ = partial(open_guarded, runtime)
+    open_ = partial(open_on_backend, runtime)
     programs = {x: Generation(chain, x, rivals, open_) if chain else ONE_FILE for x in pairs}
     if chain:
         for other in second.chains(config)[:1] if second.layout else ():

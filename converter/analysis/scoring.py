@@ -26,7 +26,7 @@ from onnxq.runtime.recent import Recent
 from onnxq.runtime.session import Runtime, Session, is_large
 from onnxq.runtime.sharing import cache_for
 from onnxq.runtime.support import computes_in
-from onnxq.targets.foreign import open_guarded
+from onnxq.targets.opening import open_on_backend
 from onnxq.tasks.config import TaskConfig
 from onnxq.tasks.metrics import flattened
 from onnxq.tasks.probe import Outputs
@@ -64,7 +64,7 @@ def _openers(
     """
 
     def default() -> Session:
-        return open_guarded(runtime, model, label, is_timed=is_timed)
+        return open_on_backend(runtime, model, label, is_timed=is_timed)
 
     if not computes_in(model, ir.DataType.FLOAT16):
         return {_DEFAULT: default}

@@ -161,13 +161,13 @@ def _latency_lines(evidence: Evidence) -> list[str]:
 
 def _version_lines(result: Conversion) -> list[str]:
     target = target_named(result.plan.target)
-    if not target.is_onnx_runtime or result.plan.precision in target.refused_precisions:
+    if target.backend.is_emulation or result.plan.precision in target.support.refused_precisions:
         return []
     return [f"{console.releases_from(result.oldest_onnxruntime)}, with opset {result.opset}"]
 
 
 def _target_lines(plan: Plan) -> list[str]:
-    if (target := target_named(plan.target)).is_onnx_runtime:
+    if not (target := target_named(plan.target)).backend.is_emulation:
         return []
     return [
         f"{target.title}, but measured on ONNX Runtime",

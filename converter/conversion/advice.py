@@ -79,9 +79,9 @@ def cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
     scales = {rounding.scale for rounding in plan.activations.values()}
     if is_unscaled and scheme.precision.is_float8 and scales == {1}:
         yield "With neither --data nor --fp8-params, every activation gets a scale of 1."
-    if scheme.is_integer_only and own == plan.fallback and _has_exclusions(plan):
+    if not scheme.is_cast and own == plan.fallback and _has_exclusions(plan):
         yield f"{scheme.target.title} has nothing wider than {own}, so skipped layers keep it."
-    if scheme.target.is_onnx_runtime:
+    if not scheme.target.backend.is_emulation:
         yield from _speed_cautions(plan, evidence, scheme)
 
 

@@ -47,12 +47,12 @@ class Recipe:
     replay: Replay | None = None
 
 
-def _has_floats(scheme: Scheme) -> bool:
-    return scheme.precision.name != "fp32" and not scheme.is_integer_only
+def _narrows(scheme: Scheme) -> bool:
+    return scheme.precision.name != "fp32"
 
 
 STEPS = (
-    Step(exclude_front_ends, only_if=lambda x: x.precision.name != "fp32"),
+    Step(exclude_front_ends, only_if=_narrows),
     Step(place_layers),
     Step(promote_vocabulary, only_if=lambda x: x.may_promote_layers and not x.has_real_data),
     Step(avoid_static_ranges, only_if=lambda x: x.minds_tokens),
@@ -66,7 +66,7 @@ STEPS = (
     BLOCKLIST,
     Step(choose_scales),
     FAINT_SIGNALS,
-    Step(choose_other_weights, only_if=_has_floats),
+    Step(choose_other_weights, only_if=lambda x: _narrows(x) and x.has_floats),
 )
 
 REFINEMENTS: tuple[Refinement, ...] = (

@@ -37,7 +37,11 @@ def rewrite(
     run_passes(
         model,
         *quantizing_passes(plan, fitted),
-        *([ShareWeights(transposes_int8=target.has_int8_lookups)] if fitted.has_ties else []),
+        *(
+            [ShareWeights(transposes_int8=target.support.has_int8_lookups)]
+            if fitted.has_ties
+            else []
+        ),
         *_casting_ends(plan),
         *target.lowering(plan),
     )
@@ -67,7 +71,7 @@ def quantizing_passes(plan: Plan, fitted: Fitted) -> list[Pass]:
             plan.half_nodes,
             half,
             plan.float32,
-            casts_scales=target.has_half_scales,
-            casts_integer_scales=target.has_half_integer_kernels,
+            casts_scales=target.support.has_half_scales,
+            casts_integer_scales=target.kernels.has_half_integer_kernels,
         ),
     ]

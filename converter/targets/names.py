@@ -10,6 +10,6 @@ TARGETS = ("cpu", "tensorrt", "openvino", "qnn", "web")
 
 
 def target_named(name: str) -> "Target":
-    """Return the record in the module of that name, one of `TARGETS`."""
+    """Return the record in the package of that name, one of `TARGETS`."""
     target: Target = import_module(f"onnxq.targets.{name}").TARGET
     return target

@@ -18,7 +18,7 @@ EVERY = [(precision, "cpu") for precision in PRECISIONS] + [
     (precision, name)
     for name in TARGETS
     for precision in ("int8", "fp16")
-    if name != "cpu" and not target_named(name).integer_fallback
+    if name != "cpu" and "fp16" in target_named(name).placement.fallbacks
 ]
 FEW = [("fp16", "cpu"), ("int8", "cpu"), ("int8", "tensorrt")]
 

@@ -40,13 +40,17 @@ def check_accepted(model, feeds, target, precision, **flags):
     [
         (seed, name)
         for name in TARGETS
-        if not target_named(name).integer_fallback  # It refuses most, and has a sweep of its own.
+        if not target_named(
+            name
+        ).preparation.refusal  # It refuses most, and has a sweep of its own.
         for seed in range(GRAPHS // 4 if name == "cpu" else GRAPHS)
     ],
 )
 def test_a_random_graph_is_converted_to_what_the_target_takes(seed, target):
     model, feeds = random_case(seed)
-    taken = [name for name in QUANTIZED if name not in target_named(target).lacking_precisions]
+    taken = [
+        name for name in QUANTIZED if name not in target_named(target).support.lacking_precisions
+    ]
     precision = taken[(seed + len(target)) % len(taken)]
     result, _ = check_accepted(model, feeds, target, precision)
     assert worst_sqnr(model, result.model, feeds[-8:]) >= MIN_SQNR_DB[precision]
@@ -55,7 +59,7 @@ def test_a_random_graph_is_converted_to_what_the_target_takes(seed, target):
 
 def _pairs():
     for name in TARGETS:
-        lacking = {"fp32", "bf16", *target_named(name).lacking_precisions}
+        lacking = {"fp32", "bf16", *target_named(name).support.lacking_precisions}
         for precision in (x for x in PRECISIONS if x not in lacking):
             if (name, precision) != ("tensorrt", "w8a16"):
                 marks = () if precision == "fp8" else pytest.mark.sweep
@@ -81,7 +85,7 @@ def test_every_file_is_right_in_a_default_session(network, target, precision):
 def test_int8_has_no_problem_at_all_on_its_own_target(network, target):
     model, feeds = network()
     shape = {name: x.shape for name, x in feeds[0].items()}
-    static = {"shape": shape} if target_named(target).needs_static_shapes else {}
+    static = {"shape": shape} if target_named(target).preparation.needs_static_shapes else {}
     result, inspection = check_accepted(model, feeds, target, "int8", **static)
     # A browser's int8 is for WASM, and WebGPU leaves it to that.
     problems = [x for x in inspection.problems if not x.message.startswith("WebGPU has no")]
@@ -124,9 +128,11 @@ def test_speed_is_blamed_only_on_the_runtime_that_measured_it():
 def test_the_tables_name_real_things():
     for name, target in zip(TARGETS, map(target_named, TARGETS), strict=True):
         assert target.name == name
-        assert target.fp16_fallbacks <= set(PRECISIONS)
-        assert {*target.slow_precisions, *target.skip_precisions} <= set(PRECISIONS)
-        assert all(map(onnx.defs.has, target.refused_ops | target.integer_layers))
+        assert target.placement.fp16_fallbacks <= set(PRECISIONS)
+        assert {*target.kernels.slow_precisions, *target.placement.skip_precisions} <= set(
+            PRECISIONS
+        )
+        assert all(map(onnx.defs.has, target.support.refused_ops | target.kernels.integer_layers))
 
 
 def test_verification_fails_a_refusal_only_if_the_conversion_brought_it_about():

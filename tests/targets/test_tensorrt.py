@@ -9,19 +9,23 @@ from targets.networks import makers, residual_network, roundings, stored, transf
 
 import onnxq
 from onnxq.targets import tensorrt
+from onnxq.targets.backend import Emulation
+from onnxq.targets.rules import Rules
+from onnxq.targets.target import Kernels, Preparation
 
 DQ = "DequantizeLinear"
-# As release 0.3 had it.
+# As release 0.2 had it.
 OLDER_TARGET = replace(
     tensorrt.TARGET,
-    fp16_fallbacks=tensorrt.TARGET.fp16_fallbacks - {"int8"},
-    preparation=tuple,
-    rules=(),
-    obstacle=lambda *_: "",
-    has_half_integer_kernels=False,
-    quantizes_attention=False,
-    fuses_as_written=False,
-    bounds_weights=True,
+    backend=Emulation("Tensorrt"),
+    rules=Rules(),
+    preparation=Preparation(),
+    placement=replace(
+        tensorrt.TARGET.placement,
+        fp16_fallbacks=tensorrt.TARGET.placement.fp16_fallbacks - {"int8"},
+        quantizes_attention=False,
+    ),
+    kernels=Kernels(integer_layers=tensorrt.TARGET.kernels.integer_layers),
 )
 
 

@@ -234,7 +234,7 @@ def test_a_conversion_mends_versions_that_are_too_new(node, versions):
 
 
 def test_weights_past_its_memory_are_refused(monkeypatch):
-    monkeypatch.setattr(target, "_MEMORY_BYTES", 1000)
+    monkeypatch.setattr("onnxq.targets.web.rules._MEMORY_BYTES", 1000)
     assert "4 GB" in messages(residual_network()[0])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxq.analysis.inspection.refusals import Finding, reconversion
+from onnxq.analysis.inspection.refusals import Finding
 from onnxq.analysis.kernels import is_fixed
 from onnxq.analysis.precisions import dequantizer_of, precision_of
 from onnxq.passes.core.attention import SCORE_OPS, products_around
@@ -21,7 +21,8 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import is_layer
 from onnxq.passes.core.precisions import PRECISIONS
-from onnxq.targets.shapes import are_alike, bias_add, lack_of_gain
+from onnxq.targets.rules import reconversion
+from onnxq.targets.shapes import are_alike, bias_add
 from onnxq.targets.target import Target
 
 _POOLS = ("AveragePool", "GlobalAveragePool", "MaxPool")
@@ -29,7 +30,7 @@ _POOLS = ("AveragePool", "GlobalAveragePool", "MaxPool")
 
 def unfused(model: ir.Model, target: Target) -> Iterator[Finding]:
     for node, fault in _Fusions(list(model.graph.all_nodes()), target).faults():
-        yield node, f"{target.title} {fault}. {reconversion(target)}"
+        yield node, f"{target.title} {fault}. {reconversion(target.name)}"
 
 
 class _Fusions:
@@ -106,7 +107,7 @@ class _Fusions:
         near = reachable(found, lambda n: () if is_layer(n) and n not in found else _makers(n))
         names = (self._quantized[node] for node in near if node in self._quantized)
         name = next(names, None)
-        if name and not any(lack_of_gain(node, name, self._target) for node in found):
+        if name and not any(self._target.obstacle(node, name) for node in found):
             fault = f"fuses an attention in {name} only with Q/DQ on both of its products"
             yield from ((node, fault) for node in wide)
 

@@ -24,7 +24,8 @@ from onnxq.passes.core.protos import flaw_of
 from onnxq.runtime.named import named_copy
 from onnxq.runtime.versions import oldest_runtime
 from onnxq.targets.names import target_named
-from onnxq.targets.target import Breach, Target
+from onnxq.targets.rules import Breach
+from onnxq.targets.target import Target
 
 
 def inspect(

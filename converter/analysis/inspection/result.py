@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from onnxq.generation.graphs import prefixed
-from onnxq.targets.target import Severity
+from onnxq.targets.rules import Severity
 
 # From the best to the worst.
 STATUSES = ("runs", "runs partly on the CPU", "answers wrongly", "does not load")

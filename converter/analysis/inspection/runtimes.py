@@ -15,7 +15,7 @@ from onnxq.analysis.inspection.result import (
 )
 from onnxq.passes.core.graph import name_of
 from onnxq.targets.names import TARGETS, target_named
-from onnxq.targets.target import Breach
+from onnxq.targets.rules import Breach
 
 # What a node with missing or mistyped parts raises. Other commands have a runtime refuse it first.
 MALFORMED = (AssertionError, LookupError, TypeError, ValueError, ir.passes.PassError)
@@ -31,8 +31,9 @@ def _fit(target: str, found: Iterable[tuple[ir.Node | None, Breach]]) -> Runtime
     try:
         for node, breach in found:
             if STATUSES.index(status := _status(breach)) > STATUSES.index(fit.status):
-                reason = breach.message.partition(". ")[0].removesuffix(".")
-                fit = RuntimeFit(target, status, f"{reason}.", name_of(node) if node else None)
+                fit = RuntimeFit(
+                    target, status, f"{breach.fault}.", name_of(node) if node else None
+                )
             if status == DOES_NOT_LOAD:
                 break
     except MALFORMED:

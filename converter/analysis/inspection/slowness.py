@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxq.analysis.inspection.fusions import unfused
-from onnxq.analysis.inspection.refusals import Finding, reconversion
+from onnxq.analysis.inspection.refusals import Finding
 from onnxq.analysis.precisions import dequantizer_of, precision_of
 from onnxq.passes.core.graph import (
     input_at,
@@ -19,44 +19,39 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import is_layer, kernel_output
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
-from onnxq.targets.shapes import lack_of_gain
+from onnxq.targets.rules import reconversion
 from onnxq.targets.target import Target
 
 
 def slow_layers(model: ir.Model, target: Target) -> Iterator[Finding]:
     for node in model.graph.all_nodes():
-        if node.op_type in target.slow_ops:
-            slow = f"{target.title} has no int8 kernel for {node.op_type}."
-            yield node, f"{slow} {reconversion(target)}"
         if is_layer(node) and (message := _slowness(node, target)):
             yield node, message
-    if target.fuses_as_written:
+    if target.kernels.fuses_as_written:
         yield from unfused(model, target)
 
 
 def _slowness(layer: ir.Node, target: Target) -> str:
     precision = precision_of(layer)
-    if cause := target.slow_precisions.get(precision):
+    if cause := target.kernels.slow_precisions.get(precision):
         return f"{precision} is no faster on {target.title}, which {cause}."
-    if cause := lack_of_gain(layer, precision, target):
-        return f"{cause}. {reconversion(target)}"
-    if precision in INTEGER_PRECISIONS and layer.op_type not in target.integer_layers:
+    if precision in INTEGER_PRECISIONS and layer.op_type not in target.kernels.integer_layers:
         lack = f"{target.title} has no {precision} kernel for {layer.op_type}."
         return f"{lack} Leave it out with --skip-op."
     if precision in INTEGER_PRECISIONS and (cause := _integer_obstacle(layer, target)):
         slow = f"{target.title} runs an {precision} {layer.op_type} in float {cause}."
-        return f"{slow} {reconversion(target)}"
+        return f"{slow} {reconversion(target.name)}"
     return ""
 
 
 def _integer_obstacle(layer: ir.Node, target: Target) -> str:
     dequantizer = dequantizer_of(operand(layer, 0))
     is_dynamic = dequantizer and is_op(operand(dequantizer, 0).producer(), "DynamicQuantizeLinear")
-    if is_dynamic and layer.op_type not in target.dynamic_layers:
+    if is_dynamic and layer.op_type not in target.kernels.dynamic_layers:
         return "when its range is measured at run time"
-    if layer.op_type in target.requantizing_layers and not _is_requantized(layer):
+    if layer.op_type in target.kernels.requantizing_layers and not _is_requantized(layer):
         return "unless a QuantizeLinear follows"
-    if target.has_int32_biases and _has_float_bias(layer):
+    if target.kernels.has_int32_biases and _has_float_bias(layer):
         return "because of its float bias"
     return ""
 

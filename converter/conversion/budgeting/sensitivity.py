@@ -15,7 +15,6 @@ from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.budgeting.ranking import GROUPS, SPLITS, noise_of_each
 from onnxq.conversion.candidate import Candidate
-from onnxq.conversion.fitting.weights import Fitted
 from onnxq.conversion.planning.revision import fall_back_parts, quantized_parts
 from onnxq.conversion.rewrite import quantizing_passes
 from onnxq.conversion.verification.verify import LABEL
@@ -23,7 +22,6 @@ from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.layers import kernel_output, layers_of
 from onnxq.passes.core.plan import ActivationPlan, LayerPlan, Reason
-from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.quantize.add_switches import AddSwitches
 
 
@@ -70,6 +68,6 @@ def _switchable(candidate: Candidate, parts: Sequence[str]) -> tuple[ir.Model, d
     for name in layers_of(model).keys() - plan.layers.keys():
         plan.layers[name] = LayerPlan(name, name, "", "fp32")
     # Where a layer that falls back keeps its rounded weight, that noise is not to be won.
-    fitted = Fitted() if PRECISIONS[plan.fallback].is_quantized else candidate.fitted.of({*parts})
+    fitted = candidate.fitted.of({*parts} if candidate.scheme.has_floats else ())
     run_passes(model, *quantizing_passes(plan, fitted))
     return model, switching.switches

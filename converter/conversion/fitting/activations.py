@@ -68,7 +68,7 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
             _measure(
                 value, plan, scheme, statistics, scheme.has_half_scale(grid, value, half_nodes)
             )
-        elif scheme.target.least_range and is_constant(value):
+        elif scheme.target.support.least_range and is_constant(value):
             # Zeros. A kernel brings both operands to the coarser scale.
             rounding.scale = least_scale(grid, scheme.target)
         rounding.scale = float(np.float32(rounding.scale))  # As a saved plan has it.
@@ -88,7 +88,7 @@ def _measure(
         scheme.steps.range_search and plan.clipping_cost < np.inf and not is_exact
     )
     low, high = _bounds(value, plan, peaks)
-    if scheme.is_integer_only and seen.low < DEEP_MASK / 10:  # A mask that the caller feeds.
+    if not scheme.has_floats and seen.low < DEEP_MASK / 10:  # A mask that the caller feeds.
         low = max(low, -MASK_DEPTH)
     if grid.is_wide and not (is_constant(value) or rounding.is_read_in_bytes):
         seen = statistics.ranges.get(name, seen)

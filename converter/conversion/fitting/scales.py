@@ -30,7 +30,7 @@ def parameters_for(
 
 def least_scale(grid: NumberFormat, target: Target) -> float:
     """Return the scale of the narrowest range that the target takes, with a margin for float32."""
-    return 1.001 * target.least_range / (grid.highest - grid.lowest)
+    return 1.001 * target.support.least_range / (grid.highest - grid.lowest)
 
 
 def _rounded_up_to_half(scale: Array) -> Array:

@@ -186,7 +186,7 @@ class _Fitter:
         entries = (self._plan.layers[layer.name] for layer in layers)
         if not (self._scheme.may_saturate and any(entry.rounds_inputs for entry in entries)):
             return None
-        return Neighbours(layers[0], within_taps=self._scheme.target.pairs_within_taps)
+        return Neighbours(layers[0], within_taps=self._scheme.target.kernels.pairs_within_taps)
 
     def _least_scales(self, layers: list[Layer], matrix: Array) -> Array:
         grid = FORMATS[str(self._plan.layers[layers[0].name].weight_format)]
@@ -200,7 +200,7 @@ class _Fitter:
         rounding = self._plan.activations.get(name_of(layer.inputs[0]))
         is_stored = self._scheme.is_integer and rounding is not None and not rounding.is_dynamic
         wide = PRECISIONS[self._plan.fallback].activations
-        is_stored &= bool(wide) or self._scheme.target.bounds_weights
+        is_stored &= bool(wide) or self._scheme.target.kernels.bounds_weights
         ops = BIASED_OPS if wide else ("Conv", "Gemm")
         if not (rounding and is_stored and layer.weight and layer.bias and is_op(layer.node, *ops)):
             return np.zeros(())

@@ -29,8 +29,8 @@ from onnxq.io.whole_folder import OutputFolder
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.runtime.session import Runtime
-from onnxq.targets.foreign import open_guarded
 from onnxq.targets.names import target_named
+from onnxq.targets.opening import open_on_backend
 
 logger = logging.getLogger("onnxq")
 
@@ -83,7 +83,8 @@ def _generative_parts(
             f"{graphs.label} could not generate once it is cut. Leave out --inputs and --outputs, "
             "or name one graph and pass its inputs as arrays."
         )
-    if config.plan is None and (target := target_named(config.target)).needs_static_shapes:
+    target = target_named(config.target)
+    if config.plan is None and target.preparation.needs_static_shapes:
         raise OnnxqError(
             f"{target.title} (--target {target.name}) needs static shapes, and the cache of "
             f"{graphs.label} grows as it generates. Export it without --cache, or name an "
@@ -94,7 +95,7 @@ def _generative_parts(
 
     def pipeline(graph: LoadedModel, own: ConvertConfig) -> Pipeline:
         chain = next(chain for chain in chains if graph in chain.models)
-        program = Generation(chain, graph, converted, partial(open_guarded, runtime))
+        program = Generation(chain, graph, converted, partial(open_on_backend, runtime))
         return Pipeline(graph, own, program, prompts)
 
     # All are made first, since that is what refuses bad input.

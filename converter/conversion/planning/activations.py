@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 import onnx_ir as ir
 
 from onnxq.conversion.planning.chains import IntegerChains
-from onnxq.conversion.planning.integer_only import plan_every_tensor
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.attention import swaps_heads
 from onnxq.passes.core.graph import (
@@ -27,8 +26,8 @@ def plan_activations(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
     plan.activations, plan.integer_nodes, plan.residual_adds = {}, [], []
     if scheme.activation_format is None:
         return
-    if scheme.is_integer_only:
-        plan_every_tensor(model, plan, scheme, plan.skipped)
+    if own := scheme.target.placement.own:
+        own(model, plan)
         return
     unseen = set(plan.silent)
     layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
@@ -39,7 +38,7 @@ def plan_activations(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
         is_measured = scheme.has_integer_kernels and _wants_dynamic_range(value, scheme, unseen)
         rounding = ActivationPlan(scheme.activation_format, is_measured)
         plan.activations.setdefault(name_of(value), rounding)
-    if scheme.precision.name in scheme.target.skip_precisions:
+    if scheme.precision.name in scheme.target.placement.skip_precisions:
         _round_skips(model, plan, scheme.activation_format, unseen)
 
 

@@ -10,7 +10,7 @@ from onnxq.passes.core.plan import Plan
 
 def plan_bias_shaping(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
     """ONNX Runtime merges MatMul and Add into a Gemm, and a Gemm needs an int32 bias to fuse."""
-    if scheme.steps.bias_shaping and scheme.target.has_int32_biases:
+    if scheme.steps.bias_shaping and scheme.target.kernels.has_int32_biases:
         layers = layers_of(model)
         plan.shaped_biases = [x for x in plan.integer_layers if _is_in_the_way(layers[x], plan)]
 

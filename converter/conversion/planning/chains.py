@@ -15,12 +15,12 @@ from onnxq.passes.core.pointwise import number_of
 class IntegerChains:
     def __init__(self, scheme: Scheme, excluded: Collection[str], unseen: Collection[str]) -> None:
         """The tensors in `unseen` showed no range."""
-        self._scheme, self._target = scheme, scheme.target
+        self._format, self._kernels = str(scheme.activation_format), scheme.target.kernels
         self._excluded, self._unseen = excluded, unseen
 
     def plan(self, model: ir.Model, plan: Plan, layers: list[Layer], static: list[Layer]) -> None:
         """Round the results of `layers`, and the chains from those to the ones in `static`."""
-        kernels = [x.node for x in layers if x.node.op_type in self._target.requantizing_layers]
+        kernels = [x.node for x in layers if x.node.op_type in self._kernels.requantizing_layers]
         made = [v for node in kernels if (v := kernel_output(node)).name not in self._unseen]
         readers = {layer.node for layer in static}
         # Forwards, what could run on integers; backwards, what an integer layer gains from.
@@ -32,17 +32,16 @@ class IntegerChains:
         plan.integer_nodes = [name_of(node) for node in links]
         sources: dict[ir.Value, str | None] = dict.fromkeys(made)
         for node in links:
-            shares_scale = node.op_type in self._target.scale_sharing_ops
+            shares_scale = node.op_type in self._kernels.scale_sharing_ops
             source = name_of(operand(node, 0)) if shares_scale else None
             sources |= dict.fromkeys(self._results(node), source)
-        grid = str(self._scheme.activation_format)
         for value, source in sources.items():
-            rounding = ActivationPlan(grid, is_kernel_output=True, shares_scale_with=source)
+            rounding = ActivationPlan(self._format, is_kernel_output=True, shares_scale_with=source)
             plan.activations[name_of(value)] = rounding
 
     def _is_wanted(self, node: ir.Node, result: ir.Value, readers: set[ir.Node]) -> bool:
         users = [user in readers for user in result.consumers() if not is_op(user, "Shape")]
-        is_wanted = any(users) and (all(users) or node.op_type in self._target.elementwise_ops)
+        is_wanted = any(users) and (all(users) or node.op_type in self._kernels.elementwise_ops)
         return is_wanted and not result.is_graph_output()
 
     def _fed_by(self, made: Iterable[ir.Value], nodes: Iterable[ir.Node]) -> list[ir.Node]:
@@ -59,9 +58,9 @@ class IntegerChains:
         That is a single one, or the factors that restore an equalized gate's input.
         """
         first, *others = inputs = inputs_of(node)
-        if node.op_type in self._target.scale_sharing_ops:
+        if node.op_type in self._kernels.scale_sharing_ops:
             return [first]
-        if node.op_type not in self._target.elementwise_ops:
+        if node.op_type not in self._kernels.elementwise_ops:
             return inputs
         if others and is_op(node, "Add", "Mul") and is_constant(first):
             first, others = others[0], [first]
@@ -69,8 +68,8 @@ class IntegerChains:
         return [first] if is_exact or (others and number_of(others[0], first)) else inputs
 
     def _has_kernel(self, node: ir.Node) -> bool:
-        target = self._target
-        op_types = (*target.elementwise_ops, *target.requantizing_ops, *target.scale_sharing_ops)
+        kernels = self._kernels
+        op_types = (*kernels.elementwise_ops, *kernels.requantizing_ops, *kernels.scale_sharing_ops)
         return (
             is_op(node, *op_types)
             and (len(node.outputs) == 1 or is_op(node, "Split"))
@@ -82,7 +81,7 @@ class IntegerChains:
         )
 
     def _results(self, node: ir.Node) -> list[ir.Value]:
-        is_elementwise = node.op_type in self._target.elementwise_ops
+        is_elementwise = node.op_type in self._kernels.elementwise_ops
         return [kernel_output(node)] if is_elementwise else list(node.outputs)
 
 

@@ -76,7 +76,7 @@ def half_kernels(model: ir.Model, plan: Plan, scheme: Scheme) -> set[str]:
 
 def fused_biases(model: ir.Model, scheme: Scheme) -> dict[str, str]:
     """Return the layer of each Add that must have its type, since a Cast would part the two."""
-    layers = layers_of(model) if scheme.target.fuses_as_written else {}
+    layers = layers_of(model) if scheme.target.kernels.fuses_as_written else {}
     return {name_of(add): name for name, x in layers.items() if (add := bias_add(x.output))}
 
 

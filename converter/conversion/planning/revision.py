@@ -39,7 +39,7 @@ def promote(entry: LayerPlan, reason: Reason) -> None:
 
 def quantize_weight_only(layer: Layer, plan: Plan, reason: Reason) -> None:
     # Such a target would dequantize the weight once, and the file would only look quantized.
-    is_in_vain = target_named(plan.target).fuses_as_written and plan.fallback == "fp16"
+    is_in_vain = target_named(plan.target).kernels.fuses_as_written and plan.fallback == "fp16"
     weight_only = PRECISIONS[plan.precision].alternatives[0]
     precision = plan.fallback if layer.weight is None or is_in_vain else weight_only
     plan.layers[layer.name].change_to(precision, reason)

@@ -55,7 +55,7 @@ class Scheme:
         assert config.precision is not None
         precision, target = PRECISIONS[config.precision], target_named(config.target)
         activations, weights = (
-            name and target.formats.get(name, name)
+            name and target.placement.formats.get(name, name)
             for name in (precision.activations, precision.weights)
         )
         params = parse_fp8_params(config.fp8_params) if config.fp8_params else None
@@ -71,15 +71,17 @@ class Scheme:
             )
         if lacks_data or config.loss not in (None, "gptq"):
             steps = steps.but(gptq=False)
-        is_half = precision.name in target.fp16_fallbacks
+        is_half = precision.name in target.placement.fp16_fallbacks
         # An older opset would have a Cast on each side of an integer layer.
         is_half &= not precision.is_integer or _allows_half_scales(config)
-        usual_block = precision.block_size and max([precision.block_size, *target.block_sizes[:1]])
+        usual_block = precision.block_size and max(
+            [precision.block_size, *target.support.block_sizes[:1]]
+        )
         scheme = cls(
             config=config,
             precision=precision,
             target=target,
-            fallback=config.fallback or target.integer_fallback or ("fp16" if is_half else "fp32"),
+            fallback=config.fallback or ("fp16" if is_half else target.placement.fallbacks[0]),
             loss="mse" if config.loss in (None, "gptq") else str(config.loss),
             steps=steps,
             weight_format="int7" if config.reduce_range else weights,
@@ -103,7 +105,7 @@ class Scheme:
         return replace(self, steps=self.steps.but(gptq=False, bias_correction=False))
 
     def for_generating(self, *, decodes: bool) -> Self:
-        formats = self.target.decoder_formats if decodes else {}
+        formats = self.target.placement.decoder_formats if decodes else {}
         weights = self.weight_format and formats.get(self.weight_format, self.weight_format)
         return replace(self, generates=True, decodes=decodes, weight_format=weights)
 
@@ -118,7 +120,7 @@ class Scheme:
         if (most := self.config.max_opset) is not None and most < needed:
             name = self.precision.name
             cause, other = "", ", or choose another precision: int8 needs 13, and fp16 any"
-            if self.is_integer_only:
+            if not self.has_floats:
                 cause, other = f" for --target {self.target.name}", ""
             elif needed > replace(self, fallback="fp32").opset:
                 cause = " with --fallback fp16"
@@ -133,7 +135,7 @@ class Scheme:
     @property
     def may_promote_layers(self) -> bool:
         """Whether some 4-bit layers may take 8 bits."""
-        is_fast = self.target.slow_precisions.keys().isdisjoint(self.precision.alternatives)
+        is_fast = self.target.kernels.slow_precisions.keys().isdisjoint(self.precision.alternatives)
         return self.block_size is not None and is_fast
 
     @property
@@ -167,24 +169,26 @@ class Scheme:
 
     @property
     def has_integer_kernels(self) -> bool:
-        return self.is_integer and self.precision.name not in self.target.slow_precisions
+        return self.is_integer and self.precision.name not in self.target.kernels.slow_precisions
 
     @property
-    def is_integer_only(self) -> bool:
-        """Whether every operator is quantized, so that nothing can fall back to a float type."""
-        return self.target.integer_fallback is not None
+    def has_floats(self) -> bool:
+        """Whether anything may stay in a float type."""
+        return self.fallback in FLOAT_TYPES
 
     @property
     def may_saturate(self) -> bool:
         """Whether an x86 CPU would run it on the kernels that can overflow."""
-        is_bounded = self.is_integer and self.target.bounds_weights
+        is_bounded = self.is_integer and self.target.kernels.bounds_weights
         return is_bounded and not FORMATS[str(self.activation_format)].is_wide
 
     @property
     def dynamic_layers(self) -> frozenset[str]:
         """The layers whose input's range may be measured at run time."""
         grid = self.activation_format and FORMATS[self.activation_format]
-        return self.target.dynamic_layers if grid and grid.has_dynamic_range else frozenset()
+        return (
+            self.target.kernels.dynamic_layers if grid and grid.has_dynamic_range else frozenset()
+        )
 
     @property
     def rates(self) -> Rates | None:
@@ -193,7 +197,7 @@ class Scheme:
         # Stored ranges are asked for where the file is meant for another runtime too.
         is_for_here = config.tune or not (config.full_integer or config.activations == "static")
         is_free = self.has_integer_kernels and is_for_here
-        return self.target.rates.get(self.cpu_kind) if is_free else None
+        return self.target.kernels.rates.get(self.cpu_kind) if is_free else None
 
     @property
     def half_type(self) -> str | None:
@@ -205,22 +209,24 @@ class Scheme:
     @property
     def has_half_scales(self) -> bool:
         """Whether quantized layers read and write fp16."""
-        has_kernels = self.target.has_half_integer_kernels and _allows_half_scales(self.config)
+        has_kernels = self.target.kernels.has_half_integer_kernels and _allows_half_scales(
+            self.config
+        )
         return (has_kernels or not self.is_integer) and self.fallback == "fp16"
 
     @property
     def max_opset(self) -> int:
-        newest = self.target.opsets[-1]
+        newest = self.target.support.opsets[-1]
         return min(self.config.max_opset or newest, newest)
 
     @property
     def quantizes_attention(self) -> bool:
-        return self.target.quantizes_attention or self.config.full_integer
+        return self.target.placement.quantizes_attention or self.config.full_integer
 
     @property
     def opset(self) -> int:
         """The lowest opset that has every operator and type that will be written."""
-        oldest = self.target.opsets[0]
+        oldest = self.target.support.opsets[0]
         if self.is_cast:
             return max(FLOAT_TYPES[self.precision.name].opset, oldest)
         names = self.weight_format, self.activation_format, PRECISIONS[self.fallback].activations
@@ -233,47 +239,47 @@ def _allows_half_scales(config: ConvertConfig) -> bool:
 
 
 def _check_fallback(scheme: Scheme, subject: str) -> None:
-    wide = scheme.target.integer_fallback
-    if wide and (scheme.fallback != wide or scheme.config.keep_fp16):
-        flag = "--keep-fp16" if scheme.config.keep_fp16 else f"--fallback {scheme.fallback}"
-        raise OnnxqError(
-            f"{flag} leaves layers in float, which {subject} does not run. Leave it out: "
-            f"--skip, --min-agreement and --min-sqnr raise layers to {wide} there."
-        )
-    if wide and scheme.config.io_type == "fp16":
-        raise OnnxqError(
-            f"--io-type fp16 is for files that compute in fp16, and {subject} quantizes each "
-            "input at once. Leave it out."
-        )
-    if not wide and scheme.fallback not in FLOAT_TYPES:
+    config, taken = scheme.config, scheme.target.placement.fallbacks
+    if "fp16" in taken and scheme.fallback not in taken:
         raise OnnxqError(
             f"--fallback {scheme.fallback} is for a target without float layers, and {subject} "
             "has them. Choose fp16 or fp32."
         )
+    if scheme.fallback not in taken or (config.keep_fp16 and "fp16" not in taken):
+        flag = "--keep-fp16" if config.keep_fp16 else f"--fallback {scheme.fallback}"
+        raise OnnxqError(
+            f"{flag} leaves layers in float, which {subject} does not run. Leave it out: "
+            f"--skip, --min-agreement and --min-sqnr promote layers to {taken[0]} there."
+        )
+    if config.io_type == "fp16" and "fp16" not in taken:
+        raise OnnxqError(
+            f"--io-type fp16 is for files that compute in fp16, and {subject} quantizes each "
+            "input at once. Leave it out."
+        )
 
 
 def _check_target(scheme: Scheme) -> None:
-    target, block_size = scheme.target, scheme.block_size
+    target, support, block_size = scheme.target, scheme.target.support, scheme.block_size
     subject = f"{target.title} (--target {target.name})"
-    if scheme.max_opset < target.opsets[0]:
+    if scheme.max_opset < support.opsets[0]:
         raise OnnxqError(
             f"--max-opset is {scheme.max_opset}, but {subject} takes opsets from "
-            f"{target.opsets[0]}. Raise it."
+            f"{support.opsets[0]}. Raise it."
         )
-    if reason := target.lacking_precisions.get(scheme.precision.name):
-        taken = [name for name in PRECISIONS if name not in target.lacking_precisions]
+    if reason := support.lacking_precisions.get(scheme.precision.name):
+        taken = [name for name in PRECISIONS if name not in support.lacking_precisions]
         raise OnnxqError(
             f"{subject} takes no {scheme.precision.name}: {reason}. "
             f"Choose one of {', '.join(taken)}."
         )
     _check_fallback(scheme, subject)
     for grid in (FORMATS[x] for x in (scheme.activation_format, scheme.weight_format) if x):
-        if grid.onnx_type not in target.refused_types:
+        if grid.onnx_type not in support.refused_types:
             continue
         if not scheme.config.fp8_params:
             raise OnnxqError(f"{subject} has no {grid.name}. Choose another precision or target.")
         floats = (other for other in FORMATS.values() if other.is_float)
-        taken = [other.name for other in floats if other.onnx_type not in target.refused_types]
+        taken = [other.name for other in floats if other.onnx_type not in support.refused_types]
         raise OnnxqError(
             f"--fp8-params asks for {grid.name}, but {subject} takes only {' and '.join(taken)}. "
             f"Write {taken[0]},{taken[0]}, or choose another target."
@@ -283,16 +289,16 @@ def _check_target(scheme: Scheme) -> None:
             f"--activations dynamic measures ranges at run time, but the {scheme.precision.name} "
             f"kernels of {subject} need stored ones. Leave it out, and pass --data."
         )
-    if scheme.config.tune and not target.is_onnx_runtime:
+    if scheme.config.tune and target.backend.is_emulation:
         raise OnnxqError(
             f"--tune times models here, which says nothing of {subject}. Leave it out."
         )
-    if block_size and target.block_sizes and block_size not in target.block_sizes:
+    if block_size and support.block_sizes and block_size not in support.block_sizes:
         raise OnnxqError(
             f"--block-size is {block_size}, but {subject} takes int4 in blocks of "
-            f"{' or '.join(map(str, target.block_sizes))}. Choose one of those, or leave it out."
+            f"{' or '.join(map(str, support.block_sizes))}. Choose one of those, or leave it out."
         )
-    if block_size and target.needs_even_blocks and block_size % 2:
+    if block_size and support.needs_even_blocks and block_size % 2:
         raise OnnxqError(
             f"--block-size is {block_size}, but {subject} misreads int4 in blocks of an "
             f"odd size. Choose an even one, such as {block_size + 1}."

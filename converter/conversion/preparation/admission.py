@@ -42,21 +42,23 @@ def admit_to_target(
     original: Named, label: str, inputs: Sequence[InputSpec], scheme: Scheme, runtime: Runtime
 ) -> None:
     """Refuse a model of which the target would leave any node to the CPU."""
-    target, name = scheme.target, scheme.precision.name
-    if target.needs_static_shapes and (free := [x for x in inputs if None in (x.shape or ())]):
+    target = scheme.target
+    if target.preparation.needs_static_shapes and (
+        free := [x for x in inputs if None in (x.shape or ())]
+    ):
         raise OnnxqError(
             f"{target.title} (--target {target.name}) needs static shapes, and {label} takes "
             f"{', '.join(f'{x.name!r} as {x}' for x in free)}. Pass the sizes that you will "
             f"feed, such as {' '.join(map(_shape_flag, free))}"
         )
-    if not scheme.is_integer_only:
+    if not (refusal := target.preparation.refusal):
         return
     prepared = prepare(
         original, scheme.opset, runtime, label, precision=scheme.precision, target=target
     )
     causes: dict[str, list[str]] = {}
     for node in prepared.model.graph:
-        if cause := target.obstacle(node, name):
+        if cause := refusal(node):
             causes.setdefault(cause, []).append(name_of(node))
     if causes:
         listed = "; ".join(f"{cause} ({some_of(names)})" for cause, names in causes.items())

@@ -71,15 +71,21 @@ def prepare(
     """
     model = with_opset(original.model.clone(), opset, label)
     if target:
-        model = decomposed(model, target.spelled_out_ops)
+        model = decomposed(model, target.preparation.decomposed_ops)
     run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps())
     kept = overlapping_weights(model) if precision else set()
     store_weights(model, kept, runtime, label)
     if max_opset is not None:
         model = within_opset(model, max_opset, runtime, label, kept)
-    if target and target.fastest_opset and opset_of(model) > target.fastest_opset:
+    if (
+        target
+        and target.preparation.fastest_opset
+        and opset_of(model) > target.preparation.fastest_opset
+    ):
         with suppress(OnnxqError):
-            model = within_opset(model.clone(), target.fastest_opset, runtime, label, kept)
+            model = within_opset(
+                model.clone(), target.preparation.fastest_opset, runtime, label, kept
+            )
     if precision:
         expose_layers(model, precision)
         compute_in_float32(model, precision)
@@ -95,10 +101,10 @@ def prepare(
         run_passes(model, NormalizeGemm())
     model.meta[FOLDED] = before - _computed(model)
     infer_afresh(model)
-    if target and target.needs_static_shapes:
+    if target and target.preparation.needs_static_shapes:
         fold_shapes(model, runtime, label)
         run_passes(model, NormalizeGemm(), *folding, FoldPadding())
-    for adapting in target.preparation() if target else ():
+    for adapting in target.preparation.passes() if target else ():
         if run_passes(model, adapting):
             infer_afresh(model)
     return Named(model, original.aliases)

@@ -181,7 +181,7 @@ class Replay:
         if entry.block_size is None:
             return
         target = self.scheme.target
-        entry.block_size = fitting_block_size(layer, wanted or entry.block_size, target)
+        entry.block_size = fitting_block_size(layer, wanted or entry.block_size, target.support)
         if entry.block_size is None or wanted not in (None, entry.block_size):
             remedy = f"Use {entry.block_size}" if entry.block_size else "Give it another precision"
             raise OnnxqError(
@@ -193,7 +193,7 @@ class Replay:
         own = self.scheme.precision.name
         in_half = [] if self.scheme.is_cast else ["fp16"]
         others = [*self.scheme.precision.alternatives, *in_half, "fp32", self.scheme.wider]
-        lacking = self.scheme.target.lacking_precisions
+        lacking = self.scheme.target.support.lacking_precisions
         allowed = [name for name in dict.fromkeys([own, *others]) if name not in lacking]
         if layer.block_size and not any(PRECISIONS[name].block_size for name in allowed):
             raise OnnxqError(

@@ -69,7 +69,7 @@ def require_data(draft: Draft) -> None:
         raise OnnxqError(
             f"{plan.precision} needs data to measure the range of each activation. Pass --data "
             f"with about 128 typical inputs: {DATA_FORMS}."
-            f"{'' if other in scheme.target.lacking_precisions else advice}"
+            f"{'' if other in scheme.target.support.lacking_precisions else advice}"
         )
 
 
@@ -82,7 +82,7 @@ def find_silent_tensors(draft: Draft) -> None:
 def spare_silent_inputs(draft: Draft) -> None:
     """Nothing gets a static range that the data did not show."""
     plan, scheme, ranges = draft.plan, draft.scheme, draft.statistics.token_ranges
-    silent = set() if scheme.is_integer_only else set(plan.silent)
+    silent = set(plan.silent if scheme.has_floats else ())
     for name, layer in layers_of(draft.model).items():
         inputs = silent.intersection(map(name_of, layer.inputs))
         is_dynamic = scheme.is_integer and layer.node.op_type in scheme.dynamic_layers

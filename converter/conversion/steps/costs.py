@@ -89,7 +89,10 @@ def _keep_float_arithmetic(draft: Draft) -> None:
     assert rates is not None
     plan_activations(model, plan, scheme)
     for name, layer in layers.items():
-        if plan.layers[name].rounds_inputs and layer.node.op_type not in target.integer_layers:
+        if (
+            plan.layers[name].rounds_inputs
+            and layer.node.op_type not in target.kernels.integer_layers
+        ):
             restored = sizes.elements[name_of(layer.output)] + work_of_layer(layer, sizes).weights
             if restored * rates.in_integers.crossings > _LEAST_SAVING_NS:
                 quantize_weight_only(layer, plan, _NO_KERNEL)
@@ -114,9 +117,9 @@ def work_of(
     rounded: set[ir.Value | None] = set()
     for node in model.graph.all_nodes():
         work, crossing = Work(), []
-        if is_op(node, *target.integer_layers) and node.name in integers:
+        if is_op(node, *target.kernels.integer_layers) and node.name in integers:
             work = work_of_layer(Layer(node), sizes)
-        elif node.name in chained and is_op(node, *target.elementwise_ops):
+        elif node.name in chained and is_op(node, *target.kernels.elementwise_ops):
             work = Work(elements=sizes.elements[name_of(node.outputs[0])])
         for value in node.inputs:
             rounding = value and value not in rounded and plan.activations.get(name_of(value))

@@ -23,7 +23,7 @@ from onnxq.passes.core.graph import is_constant, is_op, name_of, operand
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.metadata import factors_of
 from onnxq.passes.core.plan import ChannelFactors, Plan
-from onnxq.passes.core.precisions import INTEGER_PRECISIONS, PRECISIONS
+from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
 # A Mul costs time at every run, and folded factors cost nothing.
 _LEAST_GAIN_DB = {"group": 0.25, "input": 1.5, "output": 3.0}
@@ -115,7 +115,7 @@ def _choose_factors(draft: Draft) -> None:
     # Factors would make tied weights differ, and each would then be stored.
     kept = {name_of(node) for value in draft.ties for node in value.consumers()}
     # A layer that is only promoted still has quantized neighbours, which need the factors.
-    kept.update(() if PRECISIONS[plan.fallback].is_quantized else draft.excluded)
+    kept.update(draft.excluded if scheme.has_floats else ())
     sites = _find_sites(model, plan, kept, scheme)
     seen = Statistics()
     for site in sites:
@@ -135,7 +135,7 @@ def _choose_factors(draft: Draft) -> None:
         and choice.gain_db >= _least_gain_db(site, plan, seen)
     }
     # The cost rule has counted every such Mul in the price of the integer layers that it left.
-    is_unpriced = scheme.rates or not scheme.target.rates
+    is_unpriced = scheme.rates or not scheme.target.kernels.rates
     too_expensive = set() if is_unpriced else _too_expensive(choices, plan, draft.sizes)
     for site, choice in (item for item in choices.items() if item[0] not in too_expensive):
         layers = [layer.name for layer in site.readers or site.sources]

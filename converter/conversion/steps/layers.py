@@ -26,7 +26,7 @@ from onnxq.passes.core.graph import (
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import LayerPlan, Plan, Reason
 from onnxq.passes.core.weights import is_computed_weight
-from onnxq.targets.shapes import fitting_block_size, is_padded_matrix, lack_of_gain
+from onnxq.targets.shapes import fitting_block_size
 
 _UNCALIBRATED = Reason(
     "accuracy", "an output layer over the vocabulary needs --data to bear 4 bits"
@@ -56,8 +56,7 @@ def place_layers(draft: Draft) -> None:
             entry.change_to(scheme.wider, Reason("excluded", excluded[name]))
     between = nodes_by_name(model).keys() - layers.keys()
     plan.skipped = {name: excluded[name] for name in sorted(between & excluded.keys())}
-    has_lookups = scheme.target.has_int8_lookups and not scheme.is_integer_only
-    if not scheme.is_cast and scheme.steps.embeddings and has_lookups:
+    if not scheme.is_cast and scheme.steps.embeddings and scheme.target.support.has_int8_lookups:
         lookups, ties = [n for n in model.graph.all_nodes() if n.name not in excluded], draft.ties
         if scheme.precision.is_float8:  # A table that is tied to a layer shares its float8.
             tied = {ties[x.weight].source for x in layers.values() if x.weight in ties}
@@ -93,20 +92,20 @@ def _obstacle(layer: Layer, scheme: Scheme, is_float_attention: bool) -> str:
             return "its weight is empty or not finite"
         if scheme.block_size and not _block_size(layer, scheme):
             return f"its weight does not divide into blocks that {scheme.target.title} takes"
-        if not scheme.target.has_padded_matrices and is_padded_matrix(layer.node):
-            return f"{scheme.target.title} fails on a narrow weight of the shape [1,1,K,N]"
     elif is_computed_weight(operand(layer.node, 1)):
         return "it reads part of a weight that others read too, which is stored narrow once"
     elif scheme.activation_format is None:
         return "it has no stored weight on the right"
     elif is_float_attention:
         return "it is an attention product, which has no weight to shrink"
-    name, target = scheme.precision.name, scheme.target
-    return target.obstacle(layer.node, name) or lack_of_gain(layer.node, name, target)
+    # A later step may yet leave a layer with only its weight quantized.
+    later = scheme.precision.alternatives[:1] if layer.weight and scheme.activation_format else []
+    names = [scheme.precision.name, *later]
+    return next(filter(None, (scheme.target.obstacle(layer.node, name) for name in names)), "")
 
 
 def _block_size(layer: Layer, scheme: Scheme) -> int | None:
-    return scheme.block_size and fitting_block_size(layer, scheme.block_size, scheme.target)
+    return scheme.block_size and fitting_block_size(layer, scheme.block_size, scheme.target.support)
 
 
 def _is_embedding(node: ir.Node, plan: Plan, excluded: Mapping[str, str]) -> bool:

@@ -117,7 +117,7 @@ def _obstacle(
             continue
         if entry and index == 1 and Layer(node).weight is value:
             return entry.reason
-        if is_op(node, "Gather") and not scheme.target.has_int8_lookups:
+        if is_op(node, "Gather") and not scheme.target.support.has_int8_lookups:
             return f"{scheme.target.title} has no look-up in a narrow table"
         if is_op(node, "Gather") and not scheme.steps.embeddings:
             return "--no-embeddings"

@@ -68,9 +68,7 @@ def _spare_faint_signals(draft: Draft) -> None:
 
 
 def _may_spare(scheme: Scheme) -> bool:
-    return bool(scheme.activation_format) and not (
-        scheme.config.full_integer or scheme.is_integer_only
-    )
+    return bool(scheme.activation_format) and scheme.has_floats and not scheme.config.full_integer
 
 
 def _keep_out_of_half(draft: Draft) -> None:

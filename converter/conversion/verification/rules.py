@@ -15,22 +15,22 @@ def check_rules(original: ir.Model, label: str, converted: ir.Model, target: Tar
     and for a fault that only one of the target's backends has.
     """
     # Verification has loaded the result in ONNX Runtime, or emulated it on purpose.
-    severities = ("wrong",) if target.is_onnx_runtime else ("wrong", "refused")
+    severities = ("wrong",) if not target.backend.is_emulation else ("wrong", "refused")
     # Rules about a whole graph need the shapes that a conversion leaves out.
-    shaped = named_copy(converted, label).model if target.graph_rules else converted
+    shaped = named_copy(converted, label).model if target.rules.graphs else converted
     found = [x for x in findings(converted, shaped, target) if x[1].severity in severities]
     inherited = set()
-    # Where every operator must be quantized, the float original breaks the rules throughout.
-    if found and target.integer_fallback is None:
+    if found:
         flat = named_copy(original, label).model
-        inherited = {breach for _, breach in findings(original, flat, target)}
+        # What the original leaves to the CPU is what a conversion is there to mend.
+        inherited = {x for _, x in findings(original, flat, target) if not x.falls_back}
     warnings: dict[str, str] = {}
     for node, breach in found:
         if not (breach.is_avoidable or (breach.severity == "refused" and breach in inherited)):
             where = f" at {node.name}" if node else ""
             raise VerificationError(
                 f"The converted model breaks a rule of --target {target.name}{where}, so nothing "
-                f"was written: {breach.message.partition('. ')[0]}. Undo that edit of the plan, or "
+                f"was written: {breach.fault}. Undo that edit of the plan, or "
                 "leave the layer out with --skip."
             )
         subject = "Like the original, the result" if breach in inherited else "The result"

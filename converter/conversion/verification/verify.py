@@ -53,7 +53,7 @@ def verify(model: ir.Model, scorer: Scorer, *, gives_up_db: float = -math.inf) -
 def speed_of(model: ir.Model, plan: Plan, scorer: Scorer) -> Speed:
     runtime, original = scorer.runtime, scorer.original
     is_on_cpu = runtime.provider == CPU
-    if is_on_cpu and not target_named(plan.target).is_onnx_runtime:
+    if is_on_cpu and target_named(plan.target).backend.is_emulation:
         return Speed()  # Its speed here says nothing about the runtime that it is laid out for.
     unfused = []
     if is_on_cpu and plan.integer_layers:

@@ -68,7 +68,7 @@ class FakeQuantization:
             self._add_activations(model, start)
             self._add_conversions(model, start.plan)
             self._add_tables(model, start.plan)
-        if start and start.scheme.is_integer and start.scheme.target.has_int32_biases:
+        if start and start.scheme.is_integer and start.scheme.target.kernels.has_int32_biases:
             self._add_biases()
 
     @property
@@ -91,7 +91,7 @@ class FakeQuantization:
     def limit_pairs(self) -> None:
         """Keep integer kernels clear of saturation, as calibration does."""
         if self._start and self._start.scheme.may_saturate:
-            within_taps = self._start.scheme.target.pairs_within_taps
+            within_taps = self._start.scheme.target.kernels.pairs_within_taps
             for name, weight in self.named_weights():
                 layer = self._layers[name]
                 if self._start.plan.layers[name].rounds_inputs:

@@ -14,8 +14,9 @@ from onnxq.analysis.inspection.result import Inspection, RuntimeFit
 from onnxq.cli.main import cli
 from onnxq.conversion.verification.rules import check_rules
 from onnxq.passes.core.errors import VerificationError
+from onnxq.targets.backend import Emulation
 from onnxq.targets.names import TARGETS, target_named
-from onnxq.targets.target import Breach
+from onnxq.targets.rules import Breach, Rules
 
 BREACHES = {
     "Abs": Breach("It dawdles. Hurry it.", "slow"),
@@ -26,8 +27,8 @@ BREACHES = {
 }
 PICKY = replace(
     target_named("cpu"),
-    provider="Picky",
-    rules=[lambda node: filter(None, [BREACHES.get(node.op_type)])],
+    backend=Emulation("Picky"),
+    rules=Rules(nodes=[lambda node: filter(None, [BREACHES.get(node.op_type)])]),
 )
 
 

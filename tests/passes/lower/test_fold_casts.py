@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from fixtures.passes import build, check, check_untouched
 
-from onnxq.passes.lower.fold_casts import FoldCasts
+from onnxq.targets.tensorrt.fold_casts import FoldCasts
 
 ROUND = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = Cast<to=10>(d)"
 FILL = "n = Shape(x) f = ConstantOfShape<value = float[1] {%s}>(n) y = Cast<to=10>(f)"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from fixtures.passes import build, check, check_untouched, run
 
-from onnxq.passes.lower.fuse_attention import FuseAttention
+from onnxq.targets.cpu.fuse_attention import FuseAttention
 
 HEADS = {f"Reshape_{number}": 2 for number in range(4)}
 UNMASKED = "s = Div(p, root)"

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from fixtures.passes import build, check, check_untouched
 
-from onnxq.passes.lower.dequantize_on_cpu import DequantizeOnCpu
-from onnxq.passes.lower.fuse_shared_products import FuseSharedProducts
-from onnxq.passes.lower.state_kernels import StateKernels
-from onnxq.passes.lower.widen_tables import WidenTables
+from onnxq.targets.web.passes.dequantize_on_cpu import DequantizeOnCpu
+from onnxq.targets.web.passes.fuse_shared_products import FuseSharedProducts
+from onnxq.targets.web.passes.state_kernels import StateKernels
+from onnxq.targets.web.passes.widen_tables import WidenTables
 
 POINTS = np.arange(-12, 12, dtype=np.int8).reshape(6, 4)
 

@@ -1,0 +1,94 @@
+"""Intel's OpenVINO. It picks the type of float nodes for each device, so they stay float32."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxq.passes.core.formats import FLOAT_TYPES
+from onnxq.passes.core.graph import is_constant, is_op, operand, static_shape
+from onnxq.passes.core.precisions import INTEGER_PRECISIONS
+from onnxq.passes.lower.guard_fusions import GuardFusions
+from onnxq.targets.backend import Emulation
+from onnxq.targets.openvino.fold_recurrent_weights import FoldRecurrentWeights
+from onnxq.targets.rules import Breach, Rules, any_conversion, reconversion
+from onnxq.targets.target import FNUZ_TYPES, Kernels, Placement, Support, Target, words
+
+_REMEDY = reconversion("openvino")
+
+
+def _padded_matrix(layer: ir.Node, precision: str) -> Iterator[Breach]:
+    """Integer kernels take such a weight. What fails is the kernel that widens it runs."""
+    leading = list(operand(layer, 1).shape or ())[:-2] if is_op(layer, "MatMul") else []
+    is_widened = precision not in (*INTEGER_PRECISIONS, *FLOAT_TYPES)
+    if len(leading) < 2 or set(leading) != {1} or not is_widened:
+        return
+    maker = (right := operand(layer, 1)).producer()
+    stored = operand(maker, 0) if is_op(maker, "DequantizeLinear") else right
+    if precision.endswith("_weight") or is_constant(stored):
+        yield Breach(f"OpenVINO fails on a narrow weight of the shape [1,1,K,N]. {_REMEDY}")
+
+
+def _node_rule(node: ir.Node) -> Iterator[Breach]:
+    if node.op_type in ("MatMulInteger", "MatMulIntegerToFloat"):
+        yield Breach(f"OpenVINO has no int8 kernel for {node.op_type}. {_REMEDY}", "slow")
+    is_packed = is_op(node, "DequantizeLinear") and operand(node, 0).dtype in (
+        ir.DataType.INT4,
+        ir.DataType.UINT4,
+    )
+    if is_packed and node.attributes.get_int("block_size", 0) % 2:
+        scales = static_shape(operand(node, 1))
+        if not scales or scales[node.attributes.get_int("axis", 1)] > 1:
+            yield Breach(f"OpenVINO misreads int4 in blocks of an odd size. {_REMEDY}", "wrong")
+
+
+def _file_rule(model: ir.Model) -> Iterator[Breach]:
+    if model.functions and any(
+        x.op_identifier() in model.functions for x in model.graph.all_nodes()
+    ):
+        yield Breach(
+            f"OpenVINO does not read a model's own functions. {any_conversion('openvino')}"
+        )
+
+
+_REFUSED_OPS = words("""
+    Bernoulli BitCast CausalConvWithState CumProd DequantizePacked Det Expm1 GeGLU GroupedMatMul
+    ImageDecoder LinearAttention Log1p LogCumSumExp MelWeightMatrix Optional OptionalGetElement
+    OptionalHasElement Pack RegexFullMatch SequenceMap StringConcat StringNormalizer StringSplit
+    SwiGLU TfIdfVectorizer Unpack
+""")
+_CONTRIB_OPS = words("""
+    Attention BiasAdd BiasGelu BifurcationDetector DequantizeLinear DynamicQuantizeLSTM
+    DynamicQuantizeMatMul EmbedLayerNormalization FastGelu FusedConv FusedGemm FusedMatMul
+    GatherBlockQuantized GatherND Gelu GroupNorm GroupQueryAttention MatMulIntegerToFloat
+    MatMulNBits MultiHeadAttention Pad QLinearAdd QLinearAveragePool QLinearConcat QLinearLeakyRelu
+    QLinearMul QLinearReduceMean QLinearSigmoid QLinearSoftmax QLinearWhere QuantizeLinear QuickGelu
+    Range RotaryEmbedding SkipLayerNormalization SkipSimplifiedLayerNormalization Trilu
+""")
+
+TARGET = Target(
+    name="openvino",
+    title="OpenVINO",
+    lowering=lambda _: [FoldRecurrentWeights(), GuardFusions()],
+    backend=Emulation("OpenVINO"),
+    support=Support(
+        refused_ops=_REFUSED_OPS,
+        domains={
+            "ai.onnx.ml": words("Normalizer"),
+            "com.microsoft": _CONTRIB_OPS,
+            "org.openvinotoolkit": None,
+        },
+        refused_types=FNUZ_TYPES,
+        needs_whole_blocks=True,
+        needs_even_blocks=True,
+        has_half_scales=False,
+    ),
+    kernels=Kernels(
+        slow_precisions=dict.fromkeys(
+            ("fp8", "fp8_weight", "w8a16"), "computes it in a wider float on a CPU"
+        ),
+        integer_layers=words("Conv ConvTranspose MatMul Gemm"),
+        pairs_within_taps=True,
+    ),
+    rules=Rules(layers=[_padded_matrix], nodes=[_node_rule], files=[_file_rule]),
+    placement=Placement(skip_precisions=words("int8")),
+)
