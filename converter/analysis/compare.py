@@ -71,23 +71,7 @@ def compare(
     model misses `min_sqnr` or `min_agreement`, the report is still written, and the `OnnxqError`
     that is raised has the result as its `comparison`.
     """
-    config = CompareConfig.of(
-        data=data,
-        samples=samples,
-        labels=labels,
-        resize=resize,
-        fit=fit,
-        tokenizer=tokenizer,
-        max_length=max_length,
-        shape=shape,
-        task=task,
-        custom_ops=custom_ops,
-        provider=provider,
-        all=all,
-        min_sqnr=min_sqnr,
-        min_agreement=min_agreement,
-        html=html,
-    )
+    config = CompareConfig.of_call(locals())
     first, second = Graphs(origin), Graphs(converted)
     pairs, runtime = _paired(first, second), Runtime.of(config)
     chain = next(iter(first.chains(config)), None)

@@ -45,15 +45,7 @@ def batch(
     """
     if not isinstance(file, str | os.PathLike):
         raise OnnxqError(f"A jobs file is a path or a URL, not {type(file).__name__}.")
-    config = BatchConfig.of(
-        jobs=jobs,
-        scheduler=scheduler,
-        timeout=timeout,
-        dry_run=dry_run,
-        csv=csv,
-        work_dir=work_dir,
-        force=force,
-    )
+    config = BatchConfig.of_call(locals())
     workspace = _workspace_for(file, config.work_dir)
     entries = read_entries(file, set)
     if config.force:

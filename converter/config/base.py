@@ -1,6 +1,7 @@
 """What every config can do, given only its fields."""
 
 import os
+from collections.abc import Mapping
 from functools import cache
 from inspect import get_annotations
 from typing import Annotated, Any, Self
@@ -29,6 +30,11 @@ class Config(BaseModel):
             if x is None and isinstance(options.get(k), Switch)
         }
         return cls(**{k: x for k, x in keywords.items() if not is_unset(x, options.get(k))})
+
+    @classmethod
+    def of_call(cls, arguments: Mapping[str, Any]) -> Self:
+        """Take the options among the arguments of a public function, as `locals()` has them."""
+        return cls.of(**{key: x for key, x in arguments.items() if key in cls.model_fields})
 
     @classmethod
     @cache

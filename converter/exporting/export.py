@@ -49,18 +49,7 @@ def export(
     `.onnx` file or a `ModelProto`. `mean`, `std`, `size` and `fit` default to the source's own.
     With `cache`, an `hf:` model that generates becomes a folder of graphs with a key/value cache.
     """
-    config = ExportConfig.of(
-        mean=mean,
-        std=std,
-        size=size,
-        layout=layout,
-        fit=fit,
-        bgr=bgr,
-        checkpoint=checkpoint,
-        custom_ops=custom_ops,
-        cache=cache,
-        force=force,
-    )
+    config = ExportConfig.of_call(locals())
     note_read(*config.files("read", "code"))
     if config.cache:
         _refuse_beside_cache(config)

@@ -67,20 +67,7 @@ def evaluate(
 
     Agreement and SQNR are against the first model. `samples` limits how much data is read.
     """
-    config = EvalConfig.of(
-        data=data,
-        labels=labels,
-        resize=resize,
-        fit=fit,
-        tokenizer=tokenizer,
-        max_length=max_length,
-        samples=samples,
-        batch_size=batch_size,
-        shape=shape,
-        task=task,
-        custom_ops=custom_ops,
-        provider=provider,
-    )
+    config = EvalConfig.of_call(locals())
     loaded, runtime = _load_all(models), Runtime.of(config)
     chains = [next(iter(graphs.chains(config)), None) for graphs in loaded]
     if chain := chains[0]:
