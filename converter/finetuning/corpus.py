@@ -123,9 +123,10 @@ def split(corpus: Corpus, calibration_count: int, draw: Draw) -> Split:
         calibration.append(item := corpus.read(index))
         if (taken := taken + item.count) >= calibration_count:
             break
-    verification, spare = (
-        Spool(map(corpus.read, x)) for x in (held_out, islice(unheld, TRIAL_SAMPLES))
-    )
+    verification, spare = Spool(map(corpus.read, held_out)), Spool[Batch]()
+    for index in islice(unheld, TRIAL_SAMPLES):
+        with suppress(OnnxqError):  # It is trained on too, and training reports it.
+            spare.append(corpus.read(index))
     return Split(training, held_out, Samples(calibration, verification, "held-out", spare))
 
 

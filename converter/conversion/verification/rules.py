@@ -20,10 +20,10 @@ def check_rules(original: ir.Model, label: str, converted: ir.Model, target: Tar
     shaped = named_copy(converted, label).model if target.rules.graphs else converted
     found = [x for x in findings(converted, shaped, target) if x[1].severity in severities]
     inherited = set()
-    if found:
+    # Where every operator must be quantized, the float original breaks the rules throughout.
+    if found and "fp32" in target.placement.fallbacks:
         flat = named_copy(original, label).model
-        # What the original leaves to the CPU is what a conversion is there to mend.
-        inherited = {x for _, x in findings(original, flat, target) if not x.falls_back}
+        inherited = {breach for _, breach in findings(original, flat, target)}
     warnings: dict[str, str] = {}
     for node, breach in found:
         if not (breach.is_avoidable or (breach.severity == "refused" and breach in inherited)):
