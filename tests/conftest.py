@@ -6,6 +6,12 @@ import pytest
 from fixtures.batch import project  # noqa: F401
 from fixtures.processes import onnxq_cli, warm_onnxsim, warm_python, warm_start  # noqa: F401
 from fixtures.remote import http, s3, s3_server  # noqa: F401
+from fixtures.skips import (  # noqa: F401
+    NO_SHARED_DATA,
+    pytest_addoption,
+    pytest_make_collect_report,
+    pytest_runtest_makereport,
+)
 
 ROOT = Path(__file__).parent.parent
 
@@ -31,5 +37,5 @@ def shared():
     """The folder of real images, text and models beside the checkout."""
     folder = ROOT.parent / "shared"
     if not (folder / "data").is_dir():
-        pytest.skip("needs the shared data in ../shared")
+        pytest.skip(NO_SHARED_DATA)
     return folder
