@@ -8,14 +8,39 @@ import click
 from click.core import ParameterSource
 
 from onnxq.cli import console, options
+from onnxq.conversion import config as configs
 from onnxq.conversion.config import ConvertConfig, precision_in_plan
+from onnxq.data.config import DataConfig
 from onnxq.io.atomic import check_unnamed
 from onnxq.io.marks import is_converted
 from onnxq.io.remote.stores import default_output
 from onnxq.io.remote.urls import Location
+from onnxq.passes.core.precisions import PRECISIONS
+
+# An option stands under the first heading that lists it.
+_HEADINGS = {
+    "Format and runtime": configs.FormatConfig.options(),
+    "Data": ["data", "samples", *DataConfig.options(), "task"],
+    "Output": ["output", "plan", *configs.RecordsConfig.options(), "as_json", "log_file"],
+    "Accuracy budget (promotes sensitive layers until it is met)": configs.BudgetConfig.options(),
+    "Editing the model first": ["passes", "inputs", "outputs"],
+    "Choosing layers yourself": configs.SelectionConfig.options(),
+    "Calibration": configs.FittingConfig.options(),
+    "Steps (on by default, and used where they apply)": configs.StepsConfig.options(),
+}
 
 
-@click.command()
+class _GroupedHelp(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("What each precision is for"):
+            formatter.write_dl([(name, one.purpose) for name, one in PRECISIONS.items()])
+        rows = {x.name: row for x in self.get_params(ctx) if (row := x.get_help_record(ctx))}
+        for heading, keys in (*_HEADINGS.items(), ("Other options", [*rows])):
+            with formatter.section(heading):
+                formatter.write_dl([rows.pop(key) for key in keys if key in rows])
+
+
+@click.command(cls=_GroupedHelp)
 @click.argument("model", required=False, type=options.PATH)
 @click.option(
     "-o",

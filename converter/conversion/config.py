@@ -44,7 +44,7 @@ class FormatConfig(Config):
     target: Annotated[str, Choice("The runtime that you deploy on: {}.", words=TARGETS)] = "cpu"
     fallback: Annotated[
         str | None,
-        Choice("What skipped and sensitive layers become: {}.", words=("fp16", "fp32", "w8a16")),
+        Choice("The type of skipped and promoted layers: {}.", words=("fp16", "fp32", "w8a16")),
     ] = None
     io_type: Annotated[
         str | None, Choice("The type of float inputs and outputs: {}.", words=("fp16", "fp32"))
@@ -61,7 +61,7 @@ class FormatConfig(Config):
     ] = None
     block_size: Annotated[
         int | None,
-        Count("Weights that share a scale.", least=2, applies_to=lambda p: p.block_size),
+        Count("How many weights share a scale.", least=2, applies_to=lambda p: p.block_size),
     ] = None
     max_opset: Annotated[
         int | None, Count("Write no newer opset than this, for an older runtime.", least=7)
@@ -102,15 +102,15 @@ class StepsConfig(Config):
         bool, Switch("SmoothQuant: even out channel ranges with a Mul, where no weight can.")
     ] = True
     centering: Annotated[
-        bool, Switch("Take large means off a product's input, and add them back in its bias.")
+        bool, Switch("Subtract large means from a layer's input, and add them back in its bias.")
     ] = True
     padding_mask: Annotated[bool, Switch("Leave padded tokens out of the statistics.")] = True
     range_search: Annotated[
         bool, Switch("Choose each activation's range by the loss, not by its extremes.")
     ] = True
-    gptq: Annotated[bool, Switch("Round weights so as to keep each layer's output.")] = True
+    gptq: Annotated[bool, Switch("GPTQ: round weights so as to keep each layer's output.")] = True
     bias_correction: Annotated[
-        bool, Switch("Cancel the mean error of rounded weights in the bias.")
+        bool, Switch("Cancel the mean error of quantized weights in the bias.")
     ] = True
     embeddings: Annotated[bool, Switch("Store large embedding tables as int8.")] = True
     bias_shaping: Annotated[
@@ -121,11 +121,11 @@ class StepsConfig(Config):
 class FittingConfig(Config):
     """How scales are found. Plans record these."""
 
-    loss: Annotated[str | None, Choice("What the scales minimize: {}.", words=LOSSES)] = None
+    loss: Annotated[str | None, Choice("The error that scales minimize: {}.", words=LOSSES)] = None
     activations: Annotated[
         str,
         Choice(
-            "How integer activations get their range: {}.",
+            "The kind of quantization for integer activations: {}.",
             words=("auto", "static", "dynamic"),
             applies_to=lambda precision: precision.is_integer,
         ),
@@ -137,7 +137,7 @@ class FittingConfig(Config):
     tune: Annotated[
         bool,
         Switch(
-            "Time mixes of integer and float arithmetic here, and keep the fastest sound one.",
+            "Time mixes of integer and float arithmetic here, and keep the fastest good one.",
             applies_to=lambda precision: precision.is_integer,
         ),
     ] = False
@@ -189,15 +189,15 @@ class BudgetConfig(Config):
     """Mixed precision by search."""
 
     min_sqnr: Annotated[
-        float | None, decibels("Fall back in layers until every output reaches this SQNR.")
+        float | None, decibels("The lowest signal-to-quantization-noise ratio of any output.")
     ] = None
     min_agreement: Annotated[
-        float | None, percentage("Fall back in layers until this many answers stay the same.")
+        float | None, percentage("The lowest share of answers that stay the same.")
     ] = None
     max_drop: Annotated[
         float | None,
         Number(
-            "Fall back in layers until top-1, mAP, mIoU, perplexity or WER loses at most this.",
+            "The largest loss in top-1, mAP, mIoU, perplexity or word error rate.",
             "POINTS",
             expected="a number of points from 0 up",
             accepts=lambda points: points >= 0,

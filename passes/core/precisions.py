@@ -17,6 +17,7 @@ class Precision:
     activations: str | None = None
     block_size: int | None = None
     """How many weights share a scale, if not a whole channel."""
+    purpose: str = ""
 
     @property
     def is_quantized(self) -> bool:
@@ -50,15 +51,15 @@ class Precision:
 PRECISIONS = {
     precision.name: precision
     for precision in (
-        Precision("fp32"),
-        Precision("fp16"),
-        Precision("bf16"),
-        Precision("fp8", "e4m3fn", "e4m3fn"),
-        Precision("fp8_weight", "e4m3fn"),
-        Precision("int8", "int8", "uint8"),
-        Precision("w8a16", "int8", "uint16"),
-        Precision("int8_weight", "int8"),
-        Precision("int4_weight", "int4", block_size=32),
+        Precision("fp32", purpose="A baseline that is only simplified."),
+        Precision("fp16", purpose="GPUs."),
+        Precision("bf16", purpose="Accelerators with bfloat16."),
+        Precision("fp8", "e4m3fn", "e4m3fn", purpose="Accelerators with float8."),
+        Precision("fp8_weight", "e4m3fn", purpose="Float8 accelerators, with no data."),
+        Precision("int8", "int8", "uint8", purpose="Speed on a CPU. It needs data."),
+        Precision("w8a16", "int8", "uint16", purpose="Qualcomm's NPU, if int8 loses too much."),
+        Precision("int8_weight", "int8", purpose="A small file, with no data."),
+        Precision("int4_weight", "int4", block_size=32, purpose="Language models."),
     )
 }
 INTEGER_PRECISIONS = frozenset(name for name, p in PRECISIONS.items() if p.is_integer)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,9 @@ import numpy as np
 import onnx
 import pytest
 from fixtures.digits import DIGITS, pixels
+
+from onnxq.cli.main import convert
+from onnxq.passes.core.precisions import PRECISIONS
 
 
 @pytest.fixture(autouse=True)
@@ -99,6 +103,19 @@ def test_help_has_examples_and_loads_nothing_heavy(command):
     assert f"onnxq {command} " in done.stdout.partition("Examples:")[2]
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert not imported & {"numpy", "onnx", "onnxruntime"}
+
+
+def test_help_has_each_option_once_under_a_heading_and_explains_the_precisions(onnxq_cli):
+    _, *parts = re.split(r"^(\S.*):$", onnxq_cli("convert", "--help").stdout, flags=re.MULTILINE)
+    (_, purposes), *groups = zip(parts[::2], parts[1::2], strict=True)
+    assert re.findall(r"^  (\w+)  +\w", purposes, re.MULTILINE) == list(PRECISIONS)
+    flags = {x: re.findall(r"^  (?:-\w, )?(--[\w-]+)", rows, re.MULTILINE) for x, rows in groups}
+    options = [x.opts[-1] for x in convert.params if x.param_type_name == "option"]
+    assert sorted(flag for group in flags.values() for flag in group) == sorted(
+        [*options, "--help"]
+    )
+    assert flags["Data"][:2] == ["--data", "--samples"]
+    assert flags["Other options"] == ["--provider", "--custom-ops", "--config", "--help"]
 
 
 @pytest.mark.parametrize(
