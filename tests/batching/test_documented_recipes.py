@@ -36,7 +36,7 @@ def test_the_ci_recipe_passes_and_then_fails_when_accuracy_falls(tmp_path, onnxq
 
 def test_the_jobs_file_of_the_manual(project):
     project.save_model("models/net.onnx", 0)
-    project.file.write_text(block("batch.md", "toml"))
+    project.file.write_text(block("reference/batch.md", "toml"))
     outputs = [Path(job.output).name for job in onnxq.batch(project.file, dry_run=True).jobs]
     assert outputs[0] == "net.int8.mse.onnx"
     assert outputs[4:] == ["resnet50.a1_in1k.int8.default.onnx"]

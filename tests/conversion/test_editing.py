@@ -11,7 +11,7 @@ from graphs.judging import normal_feeds, parsed, session
 import onnxq
 from onnxq import OnnxqError
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "editing.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs/reference/editing.md").read_text(encoding="utf-8")
 FEEDS = normal_feeds(6, x=(4, 8), gain=(1,))
 
 
