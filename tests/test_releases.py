@@ -13,6 +13,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("flags", [["--no-torch"], pytest.param([], marks=pytest.mark.hub)])
 def test_every_release_keeps_its_promises(shared, warm_python, flags):
     command = [

@@ -17,11 +17,14 @@ REQUEST = {"precision": "int8", "target": "tensorrt"}
 
 
 @pytest.mark.parametrize(
-    ("fallback", "floats", "least_db"), [(None, "float16", 35), ("fp32", "float32", 40)]
+    ("fallback", "floats", "least_db"), [(None, "float16", 40), ("fp32", "float32", 55)]
 )
 def test_what_was_trained_is_saved_with_fp16_ends(fallback, floats, least_db):
-    """Training does not round to fp16, which tips some activations by a whole step."""
-    training = {"data": samples(), "steps": 20, "lr": 0.05, "objective": "cross_entropy"}
+    """Training computes in float32. Between fp16 layers, some activations tip by a whole step."""
+    data = samples()
+    # The file's fp16 input would tip some too, unless it holds the samples exactly.
+    data["x"] = data["x"].astype("float16").astype("float32")
+    training = {"data": data, "steps": 20, "lr": 0.05, "objective": "cross_entropy"}
     result = onnxq.finetune(classifier(), **REQUEST, **training, fallback=fallback, io_type="fp16")
     assert result.training.result.loss < result.training.start.loss / 2
     assert result.training.torch_sqnr_db > least_db

@@ -72,7 +72,7 @@ def test_both_runtimes_generate_from_an_export_in_int8(shared, tmp_path):
     text = shared / "data/text/wikitext2_valid.txt"
     result = onnxq.convert(tmp_path / "lm", precision="int8", data=text, **QUICK)
     result.save(out := tmp_path / "int8")
-    assert result.evidence.kl < 0.05
+    assert result.evidence.verdict == "good" and result.evidence.kl < 0.05
     expected = own_tokens(out)
     assert generated("optimum", "causal", out, PROMPT) == expected
     assert generated("genai", "genai", out, PROMPT) == expected

@@ -9,6 +9,7 @@ from graphs.random_graphs import random_case
 
 import onnxq
 
+pytestmark = pytest.mark.sweep
 GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "10"))
 
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SCRIPT = """
 import hashlib, onnxq
 from graphs.random_graphs import random_case
@@ -33,5 +35,6 @@ def digests(hash_seed):
     return done.stdout.splitlines()
 
 
+@pytest.mark.sweep
 def test_two_processes_write_the_same_bytes():
     assert digests("1") == digests("2") != []

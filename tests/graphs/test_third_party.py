@@ -15,19 +15,23 @@ import onnxq
 from onnxq.conversion.steps.front_ends import FRONT_END
 
 PRECISIONS = ("fp16", "int8", "fp8")
-# The SQNR of the worst output, in dB. Each floor is 2 to 3 dB under what is measured.
+# The precision, and `full_integer`. Without it, layers that are faster in float stay so.
+PATHS = [("fp16", False), ("int8", False), ("int8", True), ("fp8", False)]
+# The SQNR of the worst output on each path, in dB. Each floor is 2 to 3 dB under what is measured.
 FLOORS = {
-    "basic_pitch_nmp": (55, 34, 28),
-    "deeplab_v3_tflite": (52, 29, 15),
-    "mnist_cntk": (68, 34, 22),
-    "ppocr_v2_cls": (56, 24, 17),
-    "silero_vad_16k_op15": (54, 7, 7),
-    "ultraface_rfb320": (66, 43, 36),
-    "yolox_nano": (41, 14, 9),
-    "yunet_n_dynamic": (51, 10, 13),
+    "basic_pitch_nmp": (55, 33, 34, 28),
+    "deeplab_v3_tflite": (52, 32, 29, 15),
+    "mnist_cntk": (68, 36, 34, 22),
+    "ppocr_v2_cls": (56, 42, 24, 17),
+    "silero_vad_16k_op15": (57, 16, 16, 13),
+    "ultraface_rfb320": (66, 54, 43, 36),
+    "yolox_nano": (41, 33, 14, 9),
+    "yunet_n_dynamic": (51, 29, 10, 13),
 }
 # No face fills these pictures, so this map is all but zero and its SQNR is chance.
 SILENT = {"yunet_n_dynamic": "obj_32"}
+# Samples to calibrate and to score. Silero gives one number for each, and two would be chance too.
+SAMPLES, MORE_SAMPLES = (4, 2), {"silero_vad_16k_op15": (32, 64)}
 
 
 @pytest.fixture
@@ -36,17 +40,20 @@ def path_of(shared):
 
 
 @pytest.fixture
-def compared(shared, path_of):
-    def convert_and_compare(name, precision, calibrating, scoring):
+def compared(shared, path_of, monkeypatch):
+    # Which layers are faster in float depends on the CPU, and the floors must not.
+    monkeypatch.setattr("onnxq.conversion.planning.scheme.cpu_kind", lambda: "avx2")
+
+    def convert_and_compare(name, precision, full_integer, calibrating, scoring):
         source, data = path_of(name), feeds_for(name, shared, "train", calibrating + 1)
         # An iterator gives its first samples, so the floors do not depend on a draw.
-        # Nor do they depend on what this CPU would rather compute in float.
-        flags = {"samples": calibrating, "full_integer": precision == "int8"}
+        flags = {"samples": calibrating, "full_integer": full_integer}
         result = onnxq.convert(source, precision=precision, data=iter(data), **flags)
         onnx.checker.check_model(result.model, full_check=True)
         assert interface(result.model) == interface(onnx.load(source))
         layers = [x for x in result.plan.layers.values() if x.reason != FRONT_END]
-        assert result.to_dict()["layer_counts"][precision] >= 0.8 * len(layers) > 0
+        narrow = {precision, "int8_weight" if precision == "int8" and not full_integer else None}
+        assert sum(x.precision in narrow for x in layers) >= 0.8 * len(layers) > 0
         comparison = onnxq.compare(
             source, result.model, data=feeds_for(name, shared, "val", scoring)
         )
@@ -56,19 +63,21 @@ def compared(shared, path_of):
     return convert_and_compare
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(("precision", "full_integer"), PATHS)
 @pytest.mark.parametrize("name", FLOORS)
-def test_converts_and_compares(compared, name, precision):
-    errors = dict(compared(name, precision, 4, 2).outputs)
+def test_converts_and_compares(compared, name, precision, full_integer):
+    samples = MORE_SAMPLES.get(name, SAMPLES)
+    errors = dict(compared(name, precision, full_integer, *samples).outputs)
     if name in SILENT:
         assert errors.pop(SILENT[name]).max_abs < 0.1
     worst = min(error.rank for error in errors.values())
-    assert FLOORS[name][PRECISIONS.index(precision)] < worst < np.inf
+    assert FLOORS[name][PATHS.index((precision, full_integer))] < worst < np.inf
 
 
-@pytest.mark.parametrize(("precision", "floor"), [("fp16", 64), ("int8", 26), ("fp8", 28)])
-def test_a_model_that_gives_only_a_class_is_judged_by_its_logits_too(compared, precision, floor):
-    comparison = compared("gesture_lstm", precision, 32, 32)
+@pytest.mark.parametrize(("precision", "full_integer"), PATHS)
+def test_a_model_that_gives_only_a_class_is_judged_by_its_logits(compared, precision, full_integer):
+    floor = {"fp16": 64, "int8": 26, "fp8": 28}[precision]
+    comparison = compared("gesture_lstm", precision, full_integer, 32, 32)
     assert comparison.outputs["class_ids"].max_abs == 0
     assert floor < comparison.layers[-1].cumulative.rank < np.inf
 

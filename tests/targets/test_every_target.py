@@ -35,14 +35,14 @@ def check_accepted(model, feeds, target, precision, **flags):
 
 
 # A conversion for the CPU is timed too, which takes longer.
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("seed", "target"),
     [
         (seed, name)
         for name in TARGETS
-        if not target_named(
-            name
-        ).preparation.refusal  # It refuses most, and has a sweep of its own.
+        # One that refuses most graphs has a sweep of its own.
+        if not target_named(name).preparation.refusal
         for seed in range(GRAPHS // 4 if name == "cpu" else GRAPHS)
     ],
 )

@@ -109,6 +109,7 @@ def check_on_htp(cases):
     assert not faults
 
 
+@pytest.mark.sweep
 @needs_htp
 def test_networks_run_wholly_on_the_simulator():
     cases = {}

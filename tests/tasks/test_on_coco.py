@@ -40,6 +40,7 @@ def detections(session, image):
     return [{"score": s, "category_id": k + 1, "bbox": [*a, *b]} for s, k, a, b in kept]
 
 
+@pytest.mark.sweep
 def test_map_is_that_of_pycocotools_from_yolo_files_and_from_coco_json(shared, tmp_path):
     folder = shared / "data/coco"
     source = shared / "data/third_party_models/yolox_nano.onnx"

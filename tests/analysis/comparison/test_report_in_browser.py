@@ -13,6 +13,7 @@ from onnxq.analysis.reporting.page import render_page
 from onnxq.analysis.scoring import Scorer
 from onnxq.io.spool import Spool
 
+pytestmark = pytest.mark.sweep
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
 # A busy machine takes seconds to draw.
