@@ -12,8 +12,13 @@ from fixtures.skips import (  # noqa: F401
     pytest_make_collect_report,
     pytest_runtest_makereport,
 )
+from fixtures.warm_python import shorten_timing
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_configure():
+    shorten_timing()
 
 
 def pytest_collection_finish():

@@ -37,7 +37,7 @@ JOBS = {
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory):
+def finished(tmp_path_factory, warm_python):
     project = Project(folder := tmp_path_factory.mktemp("unnamed"))
     tiny.save_language_model(folder / "lm")
     tiny.save_text(folder / "text.txt", 16)
@@ -53,7 +53,9 @@ def finished(tmp_path_factory):
     (folder / "edit.py").write_text(READING_PASS)
     jobs = ({**job, "output": f"out/{name}"} for name, job in JOBS.items())
     project.write(*jobs, precision="fp16")
-    assert not onnxq.batch(project.file).failed
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "executable", warm_python)
+        assert not onnxq.batch(project.file).failed
     return folder
 
 

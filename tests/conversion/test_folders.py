@@ -303,6 +303,7 @@ def test_a_failed_save_leaves_the_earlier_folder_whole(made, tmp_path, monkeypat
         result.save(made / "speech")
 
 
+@pytest.mark.usefixtures("warm_start")
 def test_a_batch_converts_and_evaluates_a_folder_once(made, tmp_path):
     shutil.copytree(made / "lm", tmp_path / "lm-0.1B")
     tiny.save_text(tmp_path / "a.txt")
