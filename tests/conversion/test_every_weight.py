@@ -108,6 +108,19 @@ def test_the_float_products_of_an_attention_are_not_blamed_on_its_projection():
     assert not result.evidence.unfused
 
 
+@pytest.mark.parametrize(
+    ("rows", "entry", "is_embedding"), [(4, -792, True), (512, -1e4, False), (1, -np.inf, False)]
+)
+def test_a_few_large_rows_do_not_make_a_table_a_mask(rows, entry, is_embedding):
+    table = np.random.default_rng(0).normal(0, 20, (1024, 64)).astype(np.float32)
+    table[:rows, 0] = entry
+    model = parsed("g (int64[8] x) => (float[8,64] y) {y = Gather(table, x)}", table=table)
+    feeds = [{"x": np.arange(8) + 520 + 8 * i} for i in range(16)]
+    result = onnxq.convert(model, precision="int8_weight", data=feeds)
+    assert bool(result.plan.embeddings) == is_embedding
+    assert worst_sqnr(model, result.model, feeds) > 35
+
+
 def test_a_mask_of_infinities_is_left_alone():
     mask = np.triu(np.full((64, 64), -np.inf, np.float32), 1)
     text = "g (float[64,64] x) => (float[64,64] y) {h = Add(x, mask) y = Softmax(h)}"

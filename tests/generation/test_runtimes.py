@@ -65,6 +65,9 @@ def test_genai_generates_from_its_builders_folder_in_int4(shared, tmp_path):
     assert result.size_bytes < 0.17 * result.original_size_bytes and result.evidence.kl < 0.3
     tokens = generated("genai", "genai", out, PROMPT)
     assert tokens == own_tokens(out)[: len(tokens)]
+    # After PROMPT alone, the original itself gives " Paris" only 47%. After this, nearly 100%.
+    tokens = generated("genai", "genai", out, f"The capital of Italy is Rome. {PROMPT}")
+    assert f"{PROMPT} Paris" in own_generator(out).chain.text_of(tokens)
 
 
 def test_both_runtimes_generate_from_an_export_in_int8(shared, tmp_path):
@@ -110,6 +113,6 @@ def test_optimum_translates_with_its_own_merged_export_in_int4(tmp_path):
     ]
     result = onnxq.convert(tmp_path / "t5", precision="int4_weight", data=texts)
     result.save(out := tmp_path / "int4")
-    assert result.size_bytes < 0.3 * result.original_size_bytes  # Its table bears no 4 bits.
+    assert result.size_bytes < 0.22 * result.original_size_bytes
     tokens = generated("optimum", "text", out, "translate English to German: The dog is small.")
     assert "Hund" in own_generator(out).chain.text_of(tokens)

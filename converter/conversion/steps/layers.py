@@ -33,8 +33,8 @@ _UNCALIBRATED = Reason(
 )
 _SMALLEST_TABLE = 2**16
 _NARROWEST_TABLE = 16
-# A table with larger entries holds masks or indices.
-_LARGEST_ENTRY = 256
+# Larger entries in many rows are masks or indices. A learned table, such as T5's, may have a few.
+_LARGEST_ENTRY, _TAME_ROWS_SHARE = 256, 0.99
 
 
 def place_layers(draft: Draft) -> None:
@@ -123,5 +123,6 @@ def _is_embedding(node: ir.Node, plan: Plan, excluded: Mapping[str, str]) -> boo
     if len(shape) != 2 or shape[1] < _NARROWEST_TABLE or math.prod(shape) < _SMALLEST_TABLE:
         return False
     rows = array_of(table)
-    is_tame = rows.min() >= -_LARGEST_ENTRY and rows.max() <= _LARGEST_ENTRY
+    peaks = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+    is_tame = np.isfinite(peaks).all() and np.mean(peaks <= _LARGEST_ENTRY) >= _TAME_ROWS_SHARE
     return bool(is_tame) and all(drops_table(*use) for use in table.uses())
