@@ -1,6 +1,7 @@
 """Checkpoints: NumPy archives of plain arrays and one JSON header, so reading runs no code."""
 
 import io
+import re
 import tokenize
 import zipfile
 import zlib
@@ -66,9 +67,13 @@ class Checkpoint:
 
     def group(self, name: str, like: Arrays) -> Arrays:
         """Return a group. `like` fills in what another release did not train in this form."""
-        found = self.groups.get(name, {})
-        forms = {key: (x.shape, x.dtype) for key, x in like.items()}
-        fitting = {key: x for key, x in found.items() if forms.get(key) == (x.shape, x.dtype)}
+        found = {_unnumbered(key): x for key, x in self.groups.get(name, {}).items()}
+        pairs = ((key, own, found.get(_unnumbered(key))) for key, own in like.items())
+        fitting = {
+            k: x
+            for k, own, x in pairs
+            if x is not None and (x.shape, x.dtype) == (own.shape, own.dtype)
+        }
         if like and not fitting:
             raise OnnxqError(
                 f"The tensors in the checkpoint {self.label} do not fit the model. It was edited, "
@@ -97,6 +102,11 @@ class Checkpoint:
                 f"The checkpoint {self.label} was made with {change}. Repeat the first command "
                 "with --resume added, or start again with --force in its place."
             )
+
+
+def _unnumbered(key: str) -> str:
+    """A layer's bias gets a new number each time that a step rewrites it."""
+    return re.sub(r"/bias_\d+$", "/bias", key)
 
 
 def files_in(folder: Name | None) -> list[Path]:

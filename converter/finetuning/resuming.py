@@ -1,6 +1,7 @@
 """The recipe that gives a resumed run the model that its checkpoint was trained on."""
 
 from dataclasses import replace
+from functools import partial
 
 from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.draft import Draft, Step
@@ -9,6 +10,7 @@ from onnxq.conversion.recipe import Recipe, replaying
 from onnxq.conversion.replay.file import parse_plan
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.settling import settle
+from onnxq.conversion.steps.equalization import EQUALIZATION, choose_factors_on
 from onnxq.finetuning.checkpoints import Checkpoint
 from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import Reason
@@ -40,6 +42,13 @@ def _from_tensors(last: Checkpoint, recipe: Recipe) -> Recipe:
         fall_back_parts(draft.plan, others, wider, Reason("edited", "as in the checkpoint"))
         settle(draft, draft.plan)
 
-    fallback = header.run.get("fallback", scheme.fallback)
-    older = replace(scheme, fallback=fallback, cpu_kind=header.cpu_kind or "other")
-    return Recipe(older, [*recipe.steps, Step(leave_out_the_others)], [])
+    older = replace(scheme, fallback=header.run.get("fallback", scheme.fallback))
+    if header.cpu_kind:
+        older = replace(older, cpu_kind=header.cpu_kind)
+    else:  # It was calibrated with no cost rule, and with integers across no activation function.
+        own = scheme.target.kernels
+        kernels = replace(own, rates={}, elementwise_ops=own.elementwise_ops & {"Add"})
+        older = replace(older, target=replace(scheme.target, kernels=kernels))
+    on_all_samples = replace(EQUALIZATION, decide=partial(choose_factors_on, 1))
+    steps = (on_all_samples if step is EQUALIZATION else step for step in recipe.steps)
+    return Recipe(older, [*steps, Step(leave_out_the_others)], [])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -28,6 +29,9 @@ from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 # A Mul costs time at every run, and folded factors cost nothing.
 _LEAST_GAIN_DB = {"group": 0.25, "input": 1.5, "output": 3.0}
 _LEAST_GATED_GAIN_DB = 2.5
+# Factors line up the peaks of the samples that they see. Ranges from only those would be too tight
+# for any other, so calibration keeps some of its samples from them.
+_PROFILED_SHARE = 0.5
 _FLOOR_HEADROOM = 1.1
 # Their Muls may write this share of what all integer kernels do. A few values take no time at all.
 _RESTORED_SHARE, _FREE_ELEMENTS = 0.08, 100_000
@@ -108,7 +112,7 @@ def _outputs(layers: list[Layer], plan: Plan) -> Iterator[Site]:
             yield Site("output", 1, [name_of(layer.output)], [], [layer])
 
 
-def _choose_factors(draft: Draft) -> None:
+def choose_factors_on(share: float, draft: Draft) -> None:
     """Profile the channels that the plan quantizes, and keep the factors that are worth having."""
     model, plan, scheme, observer = draft.model, draft.plan, draft.scheme, draft.observer
     plan_activations(model, plan, scheme)
@@ -123,9 +127,7 @@ def _choose_factors(draft: Draft) -> None:
         for name in site.tensors:
             if name in plan.activations or name in read:
                 seen.profiles[name, site.axis] = ChannelProfile(site.axis)
-    # Factors line up the peaks of the samples that they see. Ranges from only those would be too
-    # tight for any other, so calibration keeps half of its samples from them.
-    observer.spread(max(len(observer.batches) // 2, 2)).profile(model, seen)
+    observer.spread(max(int(share * len(observer.batches)), 2)).profile(model, seen)
 
     weight_noise = _NOISE_AFTER_GPTQ if scheme.steps.gptq else 1.0
     choices = {
@@ -145,7 +147,11 @@ def _choose_factors(draft: Draft) -> None:
             plan.floors[name] = -_FLOOR_HEADROOM * float(depths.max())
 
 
-EQUALIZATION = Step(_choose_factors, lambda x: x.is_integer and x.has_data, change=apply_factors)
+EQUALIZATION = Step(
+    partial(choose_factors_on, _PROFILED_SHARE),
+    lambda x: x.is_integer and x.has_data,
+    change=apply_factors,
+)
 
 
 def _too_expensive(choices: Mapping[Site, Choice], plan: Plan, sizes: Sizes) -> set[Site]:
