@@ -42,7 +42,7 @@ def _from_tensors(last: Checkpoint, recipe: Recipe) -> Recipe:
         fall_back_parts(draft.plan, others, wider, Reason("edited", "as in the checkpoint"))
         settle(draft, draft.plan)
 
-    older = replace(scheme, fallback=header.run.get("fallback", scheme.fallback))
+    older = replace(scheme, fallback=header.run.get("fallback") or scheme.fallback)
     if header.cpu_kind:
         older = replace(older, cpu_kind=header.cpu_kind)
     else:  # It was calibrated with no cost rule, and with integers across no activation function.
