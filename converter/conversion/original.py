@@ -7,14 +7,17 @@ from dataclasses import replace
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.advice import frozen_inputs
 from onnxq.conversion.config import ConvertConfig
-from onnxq.conversion.editing.edit import Edited
+from onnxq.conversion.editing.aliases import renamed
+from onnxq.conversion.editing.cut import cut, describe_ends, undescribed_ends
 from onnxq.conversion.editing.user_passes import load_pass
 from onnxq.conversion.preparation.admission import admit
 from onnxq.conversion.replay.fingerprint import fingerprint_of
+from onnxq.data.inputs import input_specs
+from onnxq.data.synthetic import synthetic_batches
 from onnxq.io.fingerprints import Unchanged
 from onnxq.io.load import LoadedModel, ModelSource, load_model
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.runtime.named import Named
+from onnxq.runtime.named import Named, named_copy
 from onnxq.runtime.session import Runtime
 
 # Above this, a user's pass has only changed the order of float32 sums.
@@ -32,14 +35,23 @@ class Original:
         is_edited = self._passes or config.inputs or config.outputs
         if not is_edited:
             admit(source.model, source.label)
-        edited = Edited(source, self._passes, config.inputs, config.outputs, runtime)
-        self.loaded, self.named, self.uncut = edited.loaded, edited.named, edited.uncut
+        named, label = named_copy(source.model, source.label), source.label
+        for user_pass in self._passes:
+            named = renamed(user_pass.apply(named.model), named, label)
+            label = f"{source.label} after the pass {user_pass.label}"
+        self.loaded, self.named, self.uncut = source, named, named.model
+        if config.inputs or config.outputs:
+            named = Named(cut(named, config.inputs, config.outputs), named.aliases)
+            if undescribed_ends(named.model):
+                [sample] = synthetic_batches(self.uncut, input_specs(self.uncut), 1, 0, runtime)
+                describe_ends(named.model, self.uncut, sample, runtime)
         if is_edited:
-            admit(self.loaded.model, self.loaded.label)
+            self.take_weights(named, label)
+            admit(self.loaded.model, label)
         self.fingerprint = fingerprint_of(self.loaded.model)
 
     def take_weights(self, named: Named, label: str) -> None:
-        """Go on with the same model with other weights."""
+        """Take this model as the original."""
         self.named, self.loaded = (
             named,
             replace(self.loaded, model=named.model.clone(), label=label),

@@ -79,8 +79,6 @@ def copy_descriptions(old: ir.Model, new: ir.Model) -> None:
 
 def write_record(model: ir.Model, record: Record) -> None:
     content: dict[str, Any] = {"version": RECORD_VERSION} | asdict(record)
-    if not record.lowered.joined:  # The release before would take the key for damage.
-        del content["lowered"]["joined"]
     model.metadata_props[RECORD_KEY] = json.dumps(content, separators=(",", ":"))
 
 

@@ -5,11 +5,11 @@ one pass over the data is enough. Only bins that were hit are stored.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from onnxq.conversion.calibration.collector import Collector
 from onnxq.passes.core.graph import Array
 
 _BINS = 2**16
@@ -32,7 +32,7 @@ class Distribution:
     widths: Array
 
 
-class Histogram:
+class Histogram(Collector):
     def __init__(self) -> None:
         self._keys = np.zeros(0, np.uint16)
         self._masses = np.zeros((2, 0))
@@ -59,11 +59,11 @@ class Histogram:
         self._pending.append((keys, complex(weight, 1 / energy)))
         self._pending_values += keys.size
         if self._pending_values >= _PENDING_VALUES or len(self._pending) >= _PENDING_SAMPLES:
-            self._merge()
+            self.flush()
 
     def distribution(self) -> Distribution:
         """Return the bins but that of zero, which every format holds exactly."""
-        self._merge()
+        self.flush()
         is_kept = (self._keys & 0x7FFF) != 0
         bits = self._keys[is_kept].astype(np.uint32) << 16
         near, far = (edge.view(np.float32).astype(np.float64) for edge in (bits, bits | 0xFFFF))
@@ -73,14 +73,7 @@ class Histogram:
         counts, shares = self._masses[:, is_kept][:, order]
         return Distribution(values[order], counts, shares, np.abs(far - near)[order])
 
-    def state(self) -> dict[str, Array]:
-        self._merge()
-        return {"keys": self._keys, "masses": self._masses}
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        self._keys, self._masses = state["keys"], state["masses"]
-
-    def _merge(self) -> None:
+    def flush(self) -> None:
         if not self._pending:
             return
         dense = np.zeros(_BINS, complex)

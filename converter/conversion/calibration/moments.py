@@ -2,11 +2,12 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from onnxq.conversion.calibration.collector import Collector
 from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import Layer
@@ -16,7 +17,7 @@ from onnxq.passes.core.windows import Window
 _FEWEST_ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE = 64, 512
 
 
-class Moments:
+class Moments(Collector):
     """Sums over a seeded choice of the rows, or for a Conv the patches, of a layer's input.
 
     Correlations are kept within blocks of at most `widest` columns, and not at all if that is 0.
@@ -69,13 +70,6 @@ class Moments:
         return (
             Sums(self.rows, self._sum / self.rows, self._gram) if self.rows and is_finite else None
         )
-
-    def state(self) -> dict[str, Array]:
-        counts = {"rows": np.array(self.rows), "rows_of_a_run": np.array(self._rows_of_a_run)}
-        return {**counts, "sum": self._sum, "gram": self._gram}
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        self.rows, self._sum, self._gram = state["rows"].item(), state["sum"], state["gram"]
 
     def _choose(self, count: int) -> Array:
         if count <= self._rows_of_a_run:

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.conversion.calibration.collector import Collector
 from onnxq.conversion.calibration.histogram import Histogram
 from onnxq.conversion.calibration.moments import Moments
 from onnxq.conversion.calibration.ranges import ChannelProfile, Range, RowPeaks
 from onnxq.conversion.calibration.token_noise import TokenNoise
 from onnxq.conversion.calibration.variance import ChannelVariance
-from onnxq.conversion.calibration.watchers import Collector, Watchers
+from onnxq.conversion.calibration.watchers import Watchers
 from onnxq.data.batches import Batch
 from onnxq.data.padding import is_channels_first, mask_inputs, real_tokens
 from onnxq.io import progress

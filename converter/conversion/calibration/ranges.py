@@ -1,17 +1,17 @@
 """The extremes of a tensor, whole and by channel."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from onnxq.conversion.calibration.collector import Collector
 from onnxq.passes.core.graph import Array
 
 
 @dataclass
-class Range:
+class Range(Collector):
     """The finite extremes of all values seen."""
 
     tracks_faintest: bool = False
@@ -40,12 +40,6 @@ class Range:
             least = np.abs(values).min(where=values != 0, initial=np.inf)
             self.faintest = min(self.faintest, float(least))
 
-    def state(self) -> dict[str, Array]:
-        return {name: np.array(value) for name, value in asdict(self).items()}
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        self.low, self.high, self.faintest = (state[k].item() for k in ("low", "high", "faintest"))
-
 
 @dataclass
 class RowPeaks(Range):
@@ -58,7 +52,7 @@ class RowPeaks(Range):
             super().add(values.max(self.axis))
 
 
-class ChannelProfile:
+class ChannelProfile(Collector):
     """Each channel's mean and mean square, and its range in each run. A range includes zero."""
 
     # A loop shows a tensor many times in a run. Later turns widen the earlier ranges.
@@ -110,16 +104,3 @@ class ChannelProfile:
         self._sums = self._sums + np.einsum("icj->c", stacked)
         self._squares = self._squares + np.einsum("icj,icj->c", stacked, stacked)
         self.count += stacked.size // stacked.shape[1]
-
-    def state(self) -> dict[str, Array]:
-        counts = {"axis": self._axis, "count": self.count, "runs": self._runs}
-        return {name: np.array(count) for name, count in counts.items()} | {
-            "sums": self._sums,
-            "squares": self._squares,
-            "extremes": np.array(self._extremes),
-        }
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        self.count, self._runs = state["count"].item(), state["runs"].item()
-        self._sums, self._squares = state["sums"], state["squares"]
-        self._extremes = list(state["extremes"])

@@ -1,16 +1,16 @@
 """What rounding a whole prompt to one 8-bit range does to each of its tokens."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
+from onnxq.conversion.calibration.collector import Collector
 from onnxq.passes.core.graph import Array
 
 _LEVELS = 255
 
 
-class TokenNoise:
+class TokenNoise(Collector):
     """The mean, over the tokens, of the noise against that token's own energy."""
 
     def __init__(self) -> None:
@@ -29,9 +29,3 @@ class TokenNoise:
         shares = np.minimum(step**2 / 12 / energies[energies > 0], 1)
         self._shares += float(np.nan_to_num(shares).sum())
         self._tokens += len(shares)
-
-    def state(self) -> dict[str, Array]:
-        return {"shares": np.array(self._shares), "tokens": np.array(self._tokens)}
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        self._shares, self._tokens = state["shares"].item(), state["tokens"].item()

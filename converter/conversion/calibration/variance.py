@@ -1,10 +1,10 @@
 """How far each channel of a tensor moves about its own mean."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
+from onnxq.conversion.calibration.collector import Collector
 from onnxq.passes.core.graph import Array
 
 _VALUES_OF_A_RUN = 2**13
@@ -14,7 +14,7 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _ONES = np.ones(_MOST_ROWS_OF_A_RUN)
 
 
-class ChannelVariance:
+class ChannelVariance(Collector):
     """Sums over a few rows of each run, taken about the first row so that no digits cancel."""
 
     def __init__(self, axis: int) -> None:
@@ -68,9 +68,3 @@ class ChannelVariance:
         else:
             self._sums[:] = np.nan
         self._rows += count
-
-    def state(self) -> dict[str, Array]:
-        return {"axis": np.array(self._axis), "rows": np.array(self._rows), "sums": self._sums}
-
-    def restore(self, state: Mapping[str, Array]) -> None:
-        self._rows, self._sums = state["rows"].item(), state["sums"]

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from onnxq.conversion.calibration.moments import Moments
+from onnxq.conversion.calibration.collector import Collector
 from onnxq.data.padding import without_padding
 from onnxq.passes.core.graph import Array
 from onnxq.runtime.sharing import State
@@ -20,14 +20,6 @@ _MOST_WAITING_BYTES = 2**23
 _WITH_PADDING = ("ranges", "profiles", "variances", "row_peaks")
 
 _quietly = np.errstate(all="ignore")
-
-
-class Collector(Protocol):
-    def add(self, values: Array) -> None: ...
-
-    def state(self) -> State: ...
-
-    def restore(self, state: State) -> None: ...
 
 
 class Watchers:
@@ -95,8 +87,7 @@ class Watchers:
     def finish(self, pool: Executor) -> None:
         for name in list(self._waiting):
             self._wait_for(name)
-        moments = (x for _, _, x in self._places.values() if isinstance(x, Moments))
-        list(pool.map(_quietly(Moments.flush), moments))
+        list(pool.map(_quietly(lambda place: place[2].flush()), self._places.values()))
 
     def show(self, name: str, values: Any, tokens: Array | None) -> None:
         if not isinstance(values, np.ndarray) or values.dtype != np.float32:

@@ -2,9 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +11,7 @@ from onnxq.analysis.inspection.macs import macs_of
 from onnxq.analysis.inspection.shapes import ShapeSolver
 from onnxq.passes.core.attention import attentions_of
 from onnxq.passes.core.graph import (
+    Feed,
     all_values,
     fed_inputs,
     is_op,
@@ -22,8 +21,6 @@ from onnxq.passes.core.graph import (
     static_shape,
 )
 from onnxq.passes.core.layers import layers_of
-
-Feed = Mapping[str, Any]
 
 
 def sized_copy(model: ir.Model, feed: Feed, batches: int = 1) -> ir.Model:
