@@ -1,7 +1,7 @@
 """What a conversion does, in order: the steps that decide a plan, and those that improve it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxq.conversion.candidate import Refinement
 from onnxq.conversion.config import ConvertConfig
@@ -92,6 +92,7 @@ def replaying(replay: Replay) -> Recipe:
     steps = (
         Step(replay.load),
         *(Step(change=step.change) for step in STEPS if step.change),
+        *(replace(step, decide=None) for step in STEPS if step.watch),
         Step(replay.pin_scales),
         CALIBRATION,
         Step(replay.block_overflow, only_if=BLOCKLIST.only_if),
