@@ -1,7 +1,10 @@
 """What a model's rivals are held to, worked out once from the original."""
 
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
+from math import inf
 from typing import Self
 
 import onnx_ir as ir
@@ -21,7 +24,7 @@ from onnxq.tasks.speech_to_text import SpeechToText
 from onnxq.tasks.task import Task
 
 _PROBED_BATCHES = 32
-_PROBED_BYTES = 2**26
+_HELD_BYTES = 2**26
 
 Answered = tuple[Batch, Outputs]
 
@@ -67,11 +70,16 @@ class Rubric:
 
 def first_answers(answers: Iterator[Answered]) -> list[Answered]:
     """Take enough of the original's answers to recognize its task by."""
-    taken, size = [], 0
-    for batch, outputs in answers:
+    return next_answers(answers, _PROBED_BATCHES)
+
+
+def next_answers(answers: Iterator[Answered], most: int, most_s: float = inf) -> list[Answered]:
+    """Take as many as fit in memory, up to a count and a time."""
+    taken, size, deadline = [], 0, time.perf_counter() + most_s
+    for batch, outputs in islice(answers, most):
         taken.append((batch, outputs))
         size += sum(getattr(x, "nbytes", 0) for x in (*batch.feed.values(), *outputs.values()))
-        if len(taken) == _PROBED_BATCHES or size > _PROBED_BYTES:
+        if size > _HELD_BYTES or time.perf_counter() > deadline:
             break
     return taken
 

@@ -48,19 +48,13 @@ def _plain(output: Any) -> Any:
     return np.array([flattened(row) for row in output], np.float32) if is_zipped else output
 
 
-def sessions_for(
-    model: ir.Model, label: str, runtime: Runtime, *, is_timed: bool = False
-) -> Iterator[Session]:
-    """Yield the sessions that a model is scored in. The first is the one that a user would open."""
-    return (open_() for open_ in _openers(model, label, runtime, is_timed).values())
-
-
-def _openers(
+def openers(
     model: ir.Model, label: str, runtime: Runtime, is_timed: bool = False
 ) -> dict[str, Callable[[], Session]]:
-    """The CPU runs most float16 nodes in float32 without rounding between them.
+    """Return how to open each session that a model is scored in, the user's own first.
 
-    That hides the overflow that a GPU would show, so such a model is also run as written.
+    The CPU runs most float16 nodes in float32 without rounding between them. That hides the
+    overflow that a GPU would show, so such a model is also run as written.
     """
 
     def default() -> Session:
@@ -121,7 +115,7 @@ class Scorer:
         return self._of_original if model is self.original.model else self._of_rival
 
     def open(self, model: ir.Model, label: str) -> Session:
-        open_ = _openers(model, label, self.runtime)[_DEFAULT]
+        open_ = openers(model, label, self.runtime)[_DEFAULT]
         return self.recent(model).get(model, _DEFAULT, open_)
 
     def feeds(self, count: int) -> Spool[Batch]:
@@ -131,12 +125,13 @@ class Scorer:
     def with_texts(self, score: Score, model: ir.Model, label: str) -> Score:
         """Add to the score of `model` both models' words, if the task has any."""
 
-        def runner(is_original: bool) -> Runner:
-            graph = (self.original.model, self.original.label) if is_original else (model, label)
-            return self.program.runner(self.open(*graph), is_original=is_original)
+        def runners() -> Iterator[Runner]:
+            original = self.original
+            yield self.program.runner(self.open(original.model, original.label), is_original=True)
+            yield self.program.runner(self.open(model, label))
 
-        # A large original would not fit beside the rounded weights.
-        return with_texts(score, self.program.chain, None if is_large(model) else runner)
+        # A large original would not fit beside the quantized weights.
+        return with_texts(score, self.program.chain, None if is_large(model) else runners())
 
     def score(self, model: ir.Model, label: str, *, gives_up_db: float = -math.inf) -> Score:
         """Below `gives_up_db` the score may be from one session, and so higher than the worst.
@@ -144,7 +139,7 @@ class Scorer:
         The default session comes last: for float16, loading it takes the square of the nodes.
         """
         scores: list[Score] = []
-        for name, open_ in reversed(_openers(model, label, self.runtime).items()):
+        for name, open_ in reversed(openers(model, label, self.runtime).items()):
             scores.insert(0, self.score_in(self.recent(model).get(model, name, open_)))
             if scores[0].least_db < gives_up_db:
                 break

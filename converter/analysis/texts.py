@@ -1,7 +1,8 @@
 """Both models' words, where they differ most."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,12 +15,10 @@ from onnxq.tasks.classification import Classes
 _SHOWN, _LEAD_TOKENS, _WRITTEN_TOKENS = 3, 24, 12
 
 
-def with_texts(
-    score: Score, chain: Chain | None, generators: Callable[[bool], Runner] | None
-) -> Score:
-    """`generators` opens the original, given True, or else the model that was scored.
+def with_texts(score: Score, chain: Chain | None, generators: Iterable[Runner] | None) -> Score:
+    """`generators` are the original and the model that was scored, each opened only when needed.
 
-    Without it, a language model shows only its next token.
+    Without them, a language model shows only its next token.
     """
     changes = score.changes[:_SHOWN]
     if changes and isinstance(changes[0].expected, str):
@@ -27,7 +26,7 @@ def with_texts(
     elif chain and (changes := [*filter(_has_other_token, changes)]):
         leads = [_lead_of(change, chain) for change in changes]
         if generators:
-            sides = [_continuations(generators(x), changes) for x in (True, False)]
+            sides = [*map(partial(_continuations, changes=changes), generators)]
         else:
             pairs = ((x.expected.best[_place_in(x)], x.actual.best[_place_in(x)]) for x in changes)
             sides = [[chain.text_of([x]) for x in side] for side in zip(*pairs, strict=True)]

@@ -50,10 +50,8 @@ def batch(file: Location, as_json: bool, **settings: Any) -> None:
     result = run(file, **settings)
     if as_json:
         console.print_json(result.to_dict())
-    elif settings["dry_run"]:
-        _print_list(result)
     else:
-        _print_results(result)
+        _print(result, settings["dry_run"])
     for job in result.jobs:
         for warning in job.warnings:
             console.notify(f"WARNING: {job.output}: {warning}", "bold yellow")
@@ -63,25 +61,16 @@ def batch(file: Location, as_json: bool, **settings: Any) -> None:
         sys.exit(1)
 
 
-def _print_list(result: "Batch") -> None:
-    rows = ((*_name_and_status(job), job.model, job.precision or "-") for job in result.jobs)
-    console.print_table(("Output", "Status", "Model", "Precision"), rows, text_columns=4)
-    _print_counts(result)
-
-
-def _print_results(result: "Batch") -> None:
-    columns = [_figures(job) for job in result.jobs]
-    filled = [title for title in columns[0] if any(figures[title] for figures in columns)]
-    rows = (
-        (*_name_and_status(job), *(figures[title] or "-" for title in filled))
-        for job, figures in zip(result.jobs, columns, strict=True)
-    )
-    console.print_table(("Output", "Status", *filled), rows, text_columns=2)
-    _print_counts(result)
-
-
-def _name_and_status(job: "JobResult") -> tuple[object, object]:
-    return job.output, console.plain(job.status, _STYLES[job.status])
+def _print(result: "Batch", is_dry_run: bool) -> None:
+    rows = [
+        {"Output": job.output, "Status": console.plain(job.status, _STYLES[job.status])}
+        | ({"Model": job.model, "Precision": job.precision or "-"} if is_dry_run else _figures(job))
+        for job in result.jobs
+    ]
+    console.print_table(rows, text_columns=4 if is_dry_run else 2)
+    counts = Counter(job.status for job in result.jobs)
+    statuses = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    console.say(f"{console.counted(len(result.jobs), 'job')}: {statuses}")
 
 
 def _figures(job: "JobResult") -> dict[str, str | None]:
@@ -107,12 +96,3 @@ def _figures(job: "JobResult") -> dict[str, str | None]:
         "Latency": speed,
         "Time": f"{job.seconds or 0:.1f} s",
     }
-
-
-def _print_counts(result: "Batch") -> None:
-    counts = Counter(job.status for job in result.jobs)
-    console.say()
-    console.say(
-        f"{console.counted(len(result.jobs), 'job')}: "
-        + ", ".join(f"{count:,} {status}" for status, count in counts.items())
-    )

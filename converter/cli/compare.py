@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 _MARKED_LAYERS = 3
 _LONGEST_NAME = 36
-_ERROR_HEADERS = ("Cumulative", "Cosine", "Isolated", "Max error")
 
 
 @click.command()
@@ -52,75 +51,49 @@ def _print(result: "Comparison", as_json: bool, report: Location | None) -> None
     if as_json:
         console.print_json(result.to_dict())
     else:
-        _print_layers(result)
-        _print_tensors(result)
-        for heading, names in result.gaps().items():
-            console.say(f"{heading}: {', '.join(names)}")
-            console.say()
-        _print_suspects(result)
-        _print_outputs(result)
+        _print_tables(result)
+        _print_verdict(result)
     if report:
         console.notify(f"Wrote {shown(report)}.")
 
 
-def _print_layers(result: "Comparison") -> None:
+def _print_tables(result: "Comparison") -> None:
     from onnxq.analysis.comparison.layers import worst_first
 
-    worst = [layer.name for layer in worst_first(result.layers)[:_MARKED_LAYERS]]
-    fused = ["Fused"] if result.unfused_outputs else []
-    rows = [
-        (
-            layer.alias,
-            _shortened(layer.name),
-            layer.precision,
-            *_figures(layer.cumulative)[:2],
-            *_figures(layer.isolated)[::3],
-            *_figures(layer.fused)[: len(fused)],
-            f"< worst {worst.index(layer.name) + 1}" if layer.name in worst else "",
-        )
-        for layer in result.layers
+    worst = worst_first(result.layers)[:_MARKED_LAYERS]
+    layers = [
+        {"Layer": x.alias, "Name": _shortened(x.name), "Format": x.precision}
+        | _errors(x.cumulative, x.isolated)
+        | {"Fused": _figures(x.fused)["SQNR"] if result.unfused_outputs else None}
+        | {"": f"< worst {worst.index(x) + 1}" if x in worst else ""}
+        for x in result.layers
     ]
-    if rows:
-        headers = ("Layer", "Name", "Format", *_ERROR_HEADERS, *fused, "")
-        console.print_table(headers, rows, text_columns=3)
-        console.say()
-
-
-def _print_tensors(result: "Comparison") -> None:
-    rows = [
-        (x.alias, _shortened(x.name), *_figures(x.cumulative)[:2], *_figures(x.isolated)[::3])
+    console.print_table(layers, text_columns=3)
+    tensors = [
+        {"Node": x.alias, "Tensor": _shortened(x.name)} | _errors(x.cumulative, x.isolated)
         for x in result.tensors
     ]
-    if rows:
-        console.print_table(("Node", "Tensor", *_ERROR_HEADERS), rows, text_columns=2)
+    console.print_table(tensors, text_columns=2)
+    for heading, names in result.gaps().items():
+        console.say(f"{heading}: {', '.join(names)}")
         console.say()
-
-
-def _print_suspects(result: "Comparison") -> None:
-    rows = [
-        (x.alias or "input", x.tensor, console.decibels(x.sqnr_db), x.cause)
+    suspects = [
+        {"Most error at": x.alias or "input", "Tensor": x.tensor}
+        | {"Alone": console.decibels(x.sqnr_db), "Likely cause": x.cause}
         for x in result.suspects
     ]
-    if rows:
-        headers = ("Most error at", "Tensor", "Alone", "Likely cause")
-        console.print_table(headers, rows, text_columns=len(headers))
-        console.say()
+    console.print_table(suspects, text_columns=4)
+    console.print_table([{"Output": name} | _figures(x) for name, x in result.outputs.items()])
 
 
-def _print_outputs(result: "Comparison") -> None:
-    rows = [(name, *_figures(error)) for name, error in result.outputs.items()]
-    console.print_table(("Output", "SQNR", "Cosine", "Mean error", "Max error"), rows)
-    console.say()
-    verdict, *notes = console.verdict_lines(result, result.synthetic)
-    console.say(f"Verdict {verdict}", console.VERDICT_STYLES.get(result.verdict or "", ""))
+def _print_verdict(result: "Comparison") -> None:
     samples = console.counted(result.samples, "synthetic sample" if result.synthetic else "sample")
-    for note in (
-        *notes,
+    lines = [
+        *console.verdict_lines(result, result.synthetic),
         f"centered SQNR {console.decibels(result.centered_sqnr_db)}, on {samples}",
-    ):
-        console.say(f"        {note}")
-    for line in console.text_lines(result):
-        console.say(f"        {line}")
+        *console.text_lines(result),
+    ]
+    console.print_titled("Verdict ", lines, console.verdict_style(result))
     if result.unfused_outputs:
         console.say(result.fusion_note())
     if result.passed:
@@ -131,8 +104,16 @@ def _shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"
 
 
-def _figures(error: "Error | None") -> tuple[str, ...]:
-    if error is None:
-        return ("-",) * 4
-    sqnr = console.decibels(error.sqnr_db)
-    return sqnr, f"{error.cosine:.5f}", f"{error.mae:.3g}", f"{error.max_abs:.3g}"
+def _errors(cumulative: "Error | None", isolated: "Error | None") -> dict[str, str]:
+    built_up, own = _figures(cumulative), _figures(isolated)
+    cells = built_up["SQNR"], built_up["Cosine"], own["SQNR"], own["Max error"]
+    return dict(zip(("Cumulative", "Cosine", "Isolated", "Max error"), cells, strict=True))
+
+
+def _figures(error: "Error | None") -> dict[str, str]:
+    return {
+        "SQNR": error.in_words if error else "-",
+        "Cosine": f"{error.cosine:.5f}" if error else "-",
+        "Mean error": f"{error.mae:.3g}" if error else "-",
+        "Max error": f"{error.max_abs:.3g}" if error else "-",
+    }

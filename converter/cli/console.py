@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import TypeVar
 
@@ -50,21 +50,34 @@ def print_json(result: object) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
 
 
-def print_table(
-    headers: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: int = 1
-) -> None:
-    """Print a table whose first `text_columns` are aligned left, and the figures right."""
+def print_titled(title: str, lines: Iterable[str], style: str = "") -> None:
+    """Print the first line after `title` and in `style`, and the others aligned under it."""
+    for index, line in enumerate(lines):
+        say(f"{' ' * len(title) if index else title}{line}", "" if index else style)
+
+
+def print_table(rows: Sequence[Mapping[str, object]], *, text_columns: int = 1) -> None:
+    """Print any rows, given as cells by header, and then an empty line.
+
+    The first `text_columns` are aligned left, and the figures right. A cell of None shows as a
+    dash, and a column of nothing else is left out.
+    """
+    if not rows:
+        return
+    headers = [key for key in rows[0] if any(row[key] is not None for row in rows)]
     table = Table(box=None, pad_edge=False, header_style="bold")
     for index, header in enumerate(headers):
         table.add_column(
             header, justify="left" if index < text_columns else "right", overflow="fold"
         )
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+        cells = ("-" if row[key] is None else row[key] for key in headers)
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in cells))
     if transcript.handlers:
         for line in Console(width=_PIPE_WIDTH).render_lines(table, pad=False):
             transcript.info("%s", "".join(segment.text for segment in line).rstrip())
     _console().print(table)
+    say()
 
 
 def file_size(size_bytes: int) -> str:
@@ -140,7 +153,9 @@ def _times_of(task: Task) -> str:
     return f"{timedelta(seconds=round(spent * max(task.total / task.completed - 1, 0)))} left"
 
 
-VERDICT_STYLES = {"good": "bold green", "degraded": "bold yellow", "broken": "bold red"}
+def verdict_style(figures: Figures) -> str:
+    styles = {"good": "bold green", "degraded": "bold yellow", "broken": "bold red"}
+    return styles.get(figures.verdict or "", "")
 
 
 def verdict_lines(figures: Figures, is_synthetic: bool) -> list[str]:
@@ -171,10 +186,9 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1f}%"
 
 
-def metric(key: str, figure: float | None) -> str:
+def metric(key: str, figure: float) -> str:
     """A user's own metric is in units of its own."""
-    is_share = key not in ("metric", "perplexity") or figure is None
-    return percent(figure) if is_share else f"{figure:.4g}"
+    return f"{figure:.4g}" if key in ("metric", "perplexity") else percent(figure)
 
 
 def decibels(sqnr_db: float | None) -> str:

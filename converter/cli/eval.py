@@ -42,35 +42,7 @@ def evaluate(models: tuple[Location, ...], as_json: bool, **settings: Any) -> No
 
 def _print(result: "Evaluation") -> None:
     first = result.models[0]
-    metrics = [key for key in METRICS if getattr(first, key) is not None]
-    has_kl = first.kl is not None
-    rows = [
-        (
-            model.path,
-            console.plain(model.verdict, console.VERDICT_STYLES.get(model.verdict or "", ""))
-            if index
-            else "-",
-            *(console.metric(key, getattr(model, key)) for key in metrics),
-            console.percent(model.agreement),
-            *([f"{model.kl or 0:.4f}"] if has_kl else []),
-            console.decibels(model.sqnr_db) if index else "-",
-            console.milliseconds(model.latency_ms),
-            *_rates(model).values(),
-            console.file_size(model.size_bytes),
-        )
-        for index, model in enumerate(result.models)
-    ]
-    figures = (
-        *map(METRICS.__getitem__, metrics),
-        "Agreement",
-        *(["KL"] if has_kl else []),
-        "SQNR",
-        "Latency",
-        *_rates(first),
-        "Size",
-    )
-    console.print_table(("Model", "Verdict", *figures), rows, text_columns=2)
-    console.say()
+    console.print_table([_row(x, x is first) for x in result.models], text_columns=2)
     for model in result.models[1:]:
         console.say(f"{model.path}: {model.finding}.")
         for line in console.text_lines(model):
@@ -81,8 +53,28 @@ def _print(result: "Evaluation") -> None:
     generates = first.decode_tokens_per_second is not None
     timed = "a prompt and a reply" if generates else f"a batch of {result.batch_size}"
     console.say(f"{samples}. Latency is the median for {timed} on {where}.")
-    if not metrics:
+    if not _metrics(first):
         console.say("Top-1, mAP, mIoU and WER need data with labels, and a model of that task.")
+
+
+def _row(model: "ModelScore", is_first: bool) -> dict[str, object]:
+    metrics = _metrics(model)
+    return {
+        "Model": model.path,
+        "Verdict": "-" if is_first else console.plain(model.verdict, console.verdict_style(model)),
+        **{title: metrics.get(key) for key, title in METRICS.items()},
+        "Agreement": console.percent(model.agreement),
+        "KL": None if model.kl is None else f"{model.kl:.4f}",
+        "SQNR": "-" if is_first else console.decibels(model.sqnr_db),
+        "Latency": console.milliseconds(model.latency_ms),
+        **_rates(model),
+        "Size": console.file_size(model.size_bytes),
+    }
+
+
+def _metrics(model: "ModelScore") -> dict[str, str]:
+    figures = {key: getattr(model, key) for key in METRICS}
+    return {key: console.metric(key, x) for key, x in figures.items() if x is not None}
 
 
 def _rates(model: "ModelScore") -> dict[str, str]:

@@ -57,14 +57,7 @@ def finetune(model: Location, output: Location, as_json: bool, **settings: Any) 
     result = run(model, **settings)
     if result.writes:
         lines = _training_lines(result.training)
-        save_and_print(
-            result.conversion,
-            model,
-            output,
-            as_json=as_json,
-            training=lines,
-            figures=result.to_dict,
-        )
+        save_and_print(result, model, output, as_json=as_json, training=lines)
 
 
 def _training_lines(training: "Training") -> list[str]:

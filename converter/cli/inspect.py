@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -53,12 +52,11 @@ def inspect(model: Location, as_json: bool, **settings: Any) -> None:
 def _print_layers(result: "Inspection") -> None:
     """They come first, so that a long table does not push the rest off the screen."""
     rows = [
-        (x.alias, x.name, x.precision, "?" if x.macs is None else f"{x.macs:,}")
+        {"Alias": x.alias, "Name": x.name, "Precision": x.precision}
+        | {"MACs": "?" if x.macs is None else f"{x.macs:,}"}
         for x in result.layers
     ]
-    if rows:
-        console.print_table(("Alias", "Name", "Precision", "MACs"), rows, text_columns=3)
-        console.say()
+    console.print_table(rows, text_columns=3)
 
 
 def _print_facts(result: "Inspection") -> None:
@@ -75,8 +73,7 @@ def _print_facts(result: "Inspection") -> None:
         "Size": [console.file_size(result.size_bytes), *filter(None, [", ".join(types)])],
     }
     for title, lines in facts.items():
-        for label, line in zip_longest([title], lines, fillvalue=""):
-            console.say(f"  {label:<12}{line}")
+        console.print_titled(f"  {title:<12}", lines or [""])
 
 
 def _described(port: "Port") -> str:

@@ -1,8 +1,7 @@
 """What `onnxq convert` and `onnxq finetune` print."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from onnxq.cli import console
 from onnxq.conversion.advice import place_of
@@ -22,13 +21,7 @@ _SAMPLE_KINDS = {
 
 
 def save_and_print(
-    result: Conversion,
-    source: Name,
-    output: Name,
-    *,
-    as_json: bool,
-    training: Sequence[str] = (),
-    figures: Callable[[], dict[str, Any]] | None = None,
+    result: Conversion, source: Name, output: Name, *, as_json: bool, training: Sequence[str] = ()
 ) -> None:
     """The evidence on a broken model is printed too, before the command fails."""
     refusal = None
@@ -38,7 +31,7 @@ def save_and_print(
         refusal, output = error, error.output
     if as_json:
         names = {"model": shown(source), "output": shown(output)}
-        console.print_json(names | (figures or result.to_dict)())
+        console.print_json(names | result.to_dict())
     else:
         _print_summary(result, source, output, training)
     if refusal:
@@ -46,16 +39,14 @@ def save_and_print(
 
 
 def _print_summary(result: Conversion, source: Name, output: Name, training: Sequence[str]) -> None:
-    plan, facts = result.plan, result.to_dict()
+    plan, evidence, facts = result.plan, result.evidence, result.to_dict()
     before, after = result.original_size_bytes, result.size_bytes
     counts = Counter(facts["layer_counts"])
     steps = [f"{step.replace('_', ' ')} ({len(names)})" for step, names in facts["steps"].items()]
     sizes = f"{console.file_size(before)} -> {console.file_size(after)} ({after / before:.0%})"
     rows = {
-        "Verdict": console.verdict_lines(
-            result.evidence, result.evidence.verified_on == "synthetic"
-        ),
-        "Differs": console.text_lines(result.evidence),
+        "Verdict": console.verdict_lines(evidence, evidence.verified_on == "synthetic"),
+        "Differs": console.text_lines(evidence),
         "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
         "Fallback": _fallback_lines(facts["layers"], facts["float32_nodes"]),
         "In float": _island_lines(result.float_islands),
@@ -64,19 +55,16 @@ def _print_summary(result: Conversion, source: Name, output: Name, training: Seq
         "Training": training,
         "Size": [sizes, *_wide_lines(result)],
         "Left": _left_lines(result),
-        "Accuracy": _accuracy_lines(result.evidence, plan),
+        "Accuracy": _accuracy_lines(evidence, plan),
         "Budget": _budget_lines(result.budget),
-        "Latency": _latency_lines(result.evidence),
+        "Latency": _latency_lines(evidence),
         "Loads on": _version_lines(result),
         "Target": _target_lines(plan),
     }
     console.say(f"{shown(source)} -> {shown(output)}", "bold")
     for title, lines in rows.items():
-        for index, line in enumerate(lines):
-            style = (
-                console.VERDICT_STYLES.get(line.partition(":")[0], "") if title == "Verdict" else ""
-            )
-            console.say(f"  {'' if index else title:<10}{line}", style)
+        style = console.verdict_style(evidence) if title == "Verdict" else ""
+        console.print_titled(f"  {title:<10}", lines, style)
 
 
 def _fallback_lines(layers: list[dict[str, str]], float32_nodes: dict[str, str]) -> list[str]:

@@ -88,9 +88,8 @@ def finetune(
 
     note_read(*config.files("read", "code"))
     pipeline = Pipeline(model, config.conversion())
-    config = config.but(
-        precision=pipeline.recipe.scheme.precision.name
-    )  # A plan may have given it.
+    # A plan may have given the precision.
+    config = config.but(precision=pipeline.recipe.scheme.precision.name)
     written = [*files_in(config.checkpoints), *config.files("written")]
     with (
         # onnx2pytorch indexes in ways that torch warns of, which a user can do nothing about.

@@ -9,7 +9,7 @@ from onnxq.conversion.candidate import Candidate
 from onnxq.conversion.fitting.other_weights import as_dequantized
 from onnxq.conversion.fitting.weights import Fitted
 from onnxq.conversion.rewrite import rewrite
-from onnxq.finetuning.network.network import Learned
+from onnxq.finetuning.network.network import Network
 from onnxq.passes.condition.set_constants import SetConstants
 from onnxq.passes.condition.shift_biases import ShiftBiases
 from onnxq.passes.core.editor import run_passes
@@ -22,12 +22,13 @@ def trainable(start: Candidate) -> ir.Model:
     return model
 
 
-def trained(start: Candidate, learned: Learned) -> Candidate:
+def trained(start: Candidate, network: Network) -> Candidate:
     """Return the model again, with what was learned in place of the fit."""
     model, plan = trainable(start), deepcopy(start.plan)
-    run_passes(model, SetConstants(learned.constants))
-    for name, (scale, zero_point) in learned.scales.items():
-        plan.activations[name].scale, plan.activations[name].zero_point = scale, zero_point
-    others = {name: x for name, x in start.fitted.others.items() if name not in learned.constants}
-    fitted = Fitted(learned.weights, others=others)
+    run_passes(model, SetConstants(constants := network.learned_constants()))
+    for name, learned in network.rounding.activations.items():
+        plan.activations[name].scale = float(learned.scale.value())
+        plan.activations[name].zero_point = int(learned.offset.round())
+    others = {name: x for name, x in start.fitted.others.items() if name not in constants}
+    fitted = Fitted(network.rounding.fitted_weights(), others=others)
     return replace(start, plan=plan, model=rewrite(model, plan, fitted, start.draft.rescalings))

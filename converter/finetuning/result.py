@@ -1,13 +1,10 @@
 """What `onnxq.finetune` returns: a conversion, and what training did for it."""
 
-import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import onnx
-
 from onnxq.conversion.result import Conversion
-from onnxq.passes.core.plan import Plan
+from onnxq.io.remote.urls import Name
 
 
 @dataclass(frozen=True)
@@ -39,27 +36,18 @@ class Training:
     processes: int
 
 
-class Finetuning:
+class Finetuning(Conversion):
     """A trained model that passed verification. It is not written until `save`."""
 
     def __init__(self, conversion: Conversion, training: Training, *, writes: bool) -> None:
-        self.conversion, self.training = conversion, training
-        self.writes = writes
-        """False on every rank but 0."""
+        vars(self).update(vars(conversion))
+        self.training, self.writes = training, writes
 
-    @property
-    def model(self) -> onnx.ModelProto:
-        return self.conversion.model
-
-    @property
-    def plan(self) -> Plan:
-        return self.conversion.plan
-
-    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Write the model, whole or not at all. Of several processes, only rank 0 does."""
+    def save(self, path: Name, *, force: bool = False) -> None:
+        """Write the model, whole or not at all. Of several processes, only rank 0 `writes`."""
         if self.writes:
-            self.conversion.save(path, force=force)
+            super().save(path, force=force)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `onnxq finetune --json` prints."""
-        return self.conversion.to_dict() | {"training": asdict(self.training)}
+        return super().to_dict() | {"training": asdict(self.training)}

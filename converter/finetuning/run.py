@@ -7,7 +7,6 @@ Rounding starts with a calibration of the weights as they are then, which also f
 
 import logging
 import math
-from functools import partial
 from pathlib import Path
 
 from onnxq.analysis.scoring import Scorer
@@ -19,16 +18,14 @@ from onnxq.conversion.verification.verify import LABEL
 from onnxq.finetuning import handover
 from onnxq.finetuning.checkpoints import Arrays
 from onnxq.finetuning.config import FinetuneConfig
-from onnxq.finetuning.corpus import read_corpus, split
 from onnxq.finetuning.network.checks import agreement
 from onnxq.finetuning.network.fake_quant import as_tensor
 from onnxq.finetuning.network.network import Network
-from onnxq.finetuning.network.planned import Calibrated
 from onnxq.finetuning.network.trainable import require_gradient
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.result import Finetuning, Score, Training
 from onnxq.finetuning.resuming import resuming
-from onnxq.finetuning.setup import are_independent, open_store, set_up
+from onnxq.finetuning.setup import set_up
 from onnxq.finetuning.training.objective import Figures
 from onnxq.finetuning.training.store import read_checkpoint
 from onnxq.finetuning.training.trainer import Setup, Trainer
@@ -69,14 +66,11 @@ class FinetuningRun:
         require_gradient(self._float.model, label)
         if config.init:
             self._start_from_checkpoint()
-        corpus = read_corpus(pipeline, partial(are_independent, pipeline, self._teacher))
-        store = open_store(pipeline, config, self._teacher, corpus)
-        self._parts = split(corpus, pipeline.sampler.calibration_count, pipeline.sampler.draw)
-        self._setup = set_up(pipeline, config, self._teacher, corpus, self._parts, store)
+        self._setup = set_up(pipeline, config, self._teacher)
 
     def run(self) -> Finetuning:
         pipeline, setup = self._pipeline, self._setup
-        self._scorers = pipeline.scorers_on(self._parts.samples)
+        self._scorers = pipeline.scorers_on(setup.parts.samples)
         self._scorer = self._scorers.held_out
         start = self._calibrated(pipeline.original.named, is_trained=not self._schedule.float_steps)
         if not setup.store.last:
@@ -102,7 +96,7 @@ class FinetuningRun:
             start=scores[0],
             result=scores[helped],
             torch_sqnr_db=self._agreement(network, trained) if helped else None,
-            training_samples=len(self._parts.training),
+            training_samples=len(setup.parts.training),
             samples_per_second=setup.journal.samples_per_second,
             processes=self._ranks.count,
         )
@@ -134,12 +128,11 @@ class FinetuningRun:
     def _train_rounded(
         self, start: Candidate, float_result: Arrays | None
     ) -> tuple[Network, Candidate, int]:
-        calibrated = Calibrated(start.plan, start.fitted.weights, start.scheme)
-        network = Network(handover.trainable(start), self._ranks, calibrated)
+        network = Network(handover.trainable(start), self._ranks, start)
         self._setup.store.plan = text_of(start.plan)
         trainer = Trainer(self._setup, network, "rounded", float_result)
         best_step = trainer.train(self._config.profile)
-        return network, handover.trained(start, network.learned()), best_step
+        return network, handover.trained(start, network), best_step
 
     def _start_from_checkpoint(self) -> None:
         """The weights of `--init` become the float model: the teacher, and the reference."""
@@ -161,12 +154,12 @@ class FinetuningRun:
 
     def _with_weights_of(self, network: Network) -> Named:
         model = self._float.model.clone()
-        run_passes(model, SetConstants(network.learned().constants))
+        run_passes(model, SetConstants(network.learned_constants()))
         return Named(model, self._float.aliases)
 
     def _agreement(self, network: Network, trained: Candidate) -> float | None:
         session = self._scorer.open(trained.model, LABEL)
-        items = self._setup.held_out.spread(_COMPARED_ITEMS)
+        items = self._setup.parts.samples.verification.spread(_COMPARED_ITEMS)
         runs = (run for item in items for run in self._setup.stacker.runs([item]))
         return agreement(network, session, runs).sqnr_db
 
@@ -175,7 +168,7 @@ def _score_of(candidate: Candidate, setup: Setup, scorer: Scorer) -> Score:
     """Score a model as it will be saved, in ONNX Runtime."""
     session, device = scorer.open(candidate.model, LABEL), setup.ranks.device
     totals = []
-    for item in setup.held_out:
+    for item in setup.parts.samples.verification:
         outputs = [
             [as_tensor(part, device) for part in x] if isinstance(x, list) else as_tensor(x, device)
             for x in session.run(item.feed)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.replay.fingerprint import fingerprint_of
 from onnxq.data.batches import Batch
 from onnxq.finetuning.config import FinetuneConfig
-from onnxq.finetuning.corpus import STACKED_ITEMS, Corpus, Split, form_of
+from onnxq.finetuning.corpus import STACKED_ITEMS, Corpus, Split, form_of, read_corpus, split
 from onnxq.finetuning.network.checks import can_stack, require_differentiable, require_faithful
 from onnxq.finetuning.network.network import Network
 from onnxq.finetuning.network.norms import norms_of
@@ -31,31 +32,15 @@ logger = logging.getLogger("onnxq")
 _PROBED_ITEMS = 16
 
 
-def open_store(
-    pipeline: Pipeline, config: FinetuneConfig, teacher: Network, corpus: Corpus
-) -> Store:
-    """A resumed run draws its samples as the first did."""
-    store = Store(
-        None if config.checkpoints is None else Path(config.checkpoints),
-        teacher.ranks,
-        pipeline.original.fingerprint,
-        _identity(pipeline, config, teacher.model, corpus),
-        pipeline.sampler.draw,
-    )
-    if config.resume:
-        store.resume(pipeline.original.loaded.label, force=config.force)
-    return store
-
-
-def set_up(
-    pipeline: Pipeline,
-    config: FinetuneConfig,
-    teacher: Network,
-    corpus: Corpus,
-    parts: Split,
-    store: Store,
-) -> Setup:
+def set_up(pipeline: Pipeline, config: FinetuneConfig, teacher: Network) -> Setup:
     schedule, ranks, label = config.schedule(), teacher.ranks, pipeline.original.loaded.label
+    corpus = read_corpus(pipeline, partial(_are_independent, pipeline, teacher))
+    folder = None if config.checkpoints is None else Path(config.checkpoints)
+    identity = _identity(pipeline, config, teacher.model, corpus)
+    store = Store(folder, ranks, pipeline.original.fingerprint, identity, pipeline.sampler.draw)
+    if config.resume:  # Before the split, so that it draws its samples as the first run did.
+        store.resume(label, force=config.force)
+    parts = split(corpus, pipeline.sampler.calibration_count, pipeline.sampler.draw)
     _warn_of_idle_flags(schedule, pipeline.recipe.scheme, teacher.model)
     items = list(parts.samples.calibration.spread(_PROBED_ITEMS))
     singles = Stacker(pipeline.inputs, ranks, can_stack=False).runs(items)
@@ -72,7 +57,7 @@ def set_up(
             corpus, parts.training, image if config.augment else None, config.seed, config.workers
         ),
         stacker=_stacker(pipeline, teacher, corpus, parts),
-        held_out=parts.samples.verification,
+        parts=parts,
         store=store,
         journal=Journal(schedule.steps, store.last.header.history if store.last else []),
     )
@@ -94,7 +79,7 @@ def _warn_of_idle_flags(schedule: Schedule, scheme: Scheme, model: ir.Model) -> 
         )
 
 
-def are_independent(pipeline: Pipeline, teacher: Network, items: Sequence[Batch]) -> bool:
+def _are_independent(pipeline: Pipeline, teacher: Network, items: Sequence[Batch]) -> bool:
     """Tell whether these items give the same answers in one run as in a run each."""
     singles, stacked = (
         Stacker(pipeline.inputs, teacher.ranks, x).runs(items) for x in (False, True)
@@ -107,7 +92,7 @@ def _stacker(pipeline: Pipeline, teacher: Network, corpus: Corpus, parts: Split)
     items = [first, *([x for x in others if form_of(x) == form_of(first)] or [first])]
     # An item that fills a fixed batch is run by itself.
     is_uniform = corpus.is_uniform and first.count == 1
-    stacks = are_independent(pipeline, teacher, items)
+    stacks = _are_independent(pipeline, teacher, items)
     if not stacks and first.count == 1:
         logger.info(
             "The graph cannot run several samples at once, so they run one by one, which is "

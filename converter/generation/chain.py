@@ -57,7 +57,7 @@ class Chain:
     def greedy(self) -> Greedy:
         if self.encoder:
             return Greedy.of_replies(self.settings, self.tokenizer.backend)
-        return Greedy.of_decoder(self.settings)
+        return Greedy(ends=self.settings.numbers("eos_token_id"))
 
     def require_tokens_of(self, other: "Chain") -> None:
         """Two models are fed the same ids, which must mean the same to both."""

@@ -49,10 +49,8 @@ class Generator:
 
     def advance(self, context: Context, tokens: Array) -> Context:
         place = -1 if context.tokens.size else 0
-        decoder, session = (
-            self.chain.decoders[place],
-            self.sessions[bool(self.chain.encoder) :][place],
-        )
+        decoder = self.chain.decoders[place]
+        session = self.sessions[bool(self.chain.encoder) :][place]
         return decoder.read(context, tokens, session.named(decoder.feed(context, tokens)))
 
     def write(self, context: Context) -> Iterator[int]:

@@ -1,6 +1,7 @@
 """What a user calls a model: one file, or a folder of graphs."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -110,3 +111,8 @@ def prefixed(record: T, prefix: str) -> T:
         return cast(T, prefix + record)
     names = {key: prefix + x for key in _NAME_FIELDS if (x := getattr(record, key, None))}
     return cast(T, replace(cast(Any, record), **names))
+
+
+def joined(parts: Mapping[str, object], key: str) -> list[Any]:
+    """Join the list `key` of each graph's result, which `parts` has by the graph's prefix."""
+    return [prefixed(x, prefix) for prefix, part in parts.items() for x in getattr(part, key)]

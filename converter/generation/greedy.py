@@ -27,10 +27,6 @@ class Greedy:
     """At the step after the opening."""
 
     @classmethod
-    def of_decoder(cls, settings: Settings) -> Self:
-        return cls(settings.numbers("eos_token_id"))
-
-    @classmethod
     def of_replies(cls, settings: Settings, tokenizer: Any) -> Self:
         """`tokenizer` is a `tokenizers.Tokenizer`."""
         if (start := tokenizer.token_to_id("<|startoftranscript|>")) is not None:

@@ -83,13 +83,13 @@ class Generation(Program):
         recorder = Recorder(self._open(self._graph.model, self._graph.label))
         original = self.runner(recorder, is_original=True)
         for batch in progress.track(samples, "Preparing the prompts", len(samples)):
-            with recorder.next_run():
+            with recorder.recording(stops=True):
                 original.advance(original.encode(batch.feed), tokens_of(batch.feed))
         for batch in samples.spread(_STEPPED_PROMPTS) if self.chain.decoders[-1].has_cache else ():
             tokens = tokens_of(batch.feed)
             middle = tokens.shape[1] // 2
             context = original.advance(original.encode(batch.feed), tokens[:, :middle])
             for token in islice(tokens[0, middle:].reshape(-1, 1, 1), _STEPS_OF_A_PROMPT):
-                with recorder.every_run():
+                with recorder.recording():
                     context = original.advance(context, token)
         return recorder.feeds

@@ -23,17 +23,12 @@ class Recorder:
         self._is_on = self._stops = False
 
     @contextmanager
-    def every_run(self) -> Iterator[None]:
-        self._is_on, self._stops = True, False
-        yield
-        self._is_on = False
-
-    @contextmanager
-    def next_run(self) -> Iterator[None]:
-        """Leave the block at the graph's first feed, which saves running the rest."""
-        with self.every_run(), suppress(_StopError):
-            self._stops = True
+    def recording(self, *, stops: bool = False) -> Iterator[None]:
+        """With `stops`, the block ends at the graph's first feed, which saves running the rest."""
+        self._is_on, self._stops = True, stops
+        with suppress(_StopError):
             yield
+        self._is_on = False
 
     def named(self, feed: Feed) -> dict[str, Any]:
         if self._is_on:

@@ -1,5 +1,6 @@
 """Top-1 and top-5 accuracy against labels."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,34 +25,29 @@ class AccuracyMeter:
     """Counts how often the labelled class comes first, and among the first five."""
 
     def __init__(self, model_label: str) -> None:
-        self.rows = 0
-        self.classes = 0
-        self._model_label = model_label
-        self._first = self._in_five = 0
+        self.rows, self.model_label = 0, model_label
+        self.hits: Counter[str] = Counter()
+        """By metric: `top1`, and `top5` if the model gives scores."""
 
     def add(self, scores: Array, labels: Array) -> Array:
         """Take [rows, classes] scores and the labels of those rows. Return their class numbers."""
-        self.classes = scores.shape[1]
         wanted = self._class_numbers(labels, scores)[:, None]
         own = np.take_along_axis(scores, wanted, axis=1)
         # Of equal scores the lower class wins, as with argmax, so a constant output gains nothing.
-        ahead = (scores > own) | ((scores == own) & (np.arange(self.classes) < wanted))
+        ahead = (scores > own) | ((scores == own) & (np.arange(scores.shape[1]) < wanted))
         places = ahead.sum(axis=1)[~np.isnan(scores).any(axis=1)]
-        self._first += int(np.sum(places < 1))
-        self._in_five += int(np.sum(places < 5))
+        self.hits.update(top1=int(np.sum(places < 1)), top5=int(np.sum(places < 5)))
         self.rows += len(scores)
         return wanted[:, 0]
 
-    def top1(self) -> float | None:
-        return 100 * self._first / self.rows if self.rows else None
-
-    def top5(self) -> float | None:
-        return 100 * self._in_five / self.rows if self.rows else None
+    def add_choices(self, choices: Array, labels: Array) -> None:
+        self.hits.update(top1=int(np.sum(choices == labels)))
+        self.rows += len(choices)
 
     def _class_numbers(self, labels: Array, scores: Array) -> Array:
         if labels.dtype.kind == "O" and all(map(np.isscalar, labels.flat)):
             labels = np.array(labels.tolist())
-        is_numeric = labels.dtype.kind in "biuf"
+        is_numeric, classes = labels.dtype.kind in "biuf", scores.shape[1]
         if is_numeric and labels.size == scores.size:
             rows = labels.reshape(scores.shape)
             if np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all():
@@ -59,16 +55,16 @@ class AccuracyMeter:
         if not is_numeric or labels.size != len(scores):
             raise OnnxqError(
                 f"The labels from row {self.rows} are {labels.dtype.name} {list(labels.shape)}, "
-                f"but {self._model_label} scores {len(scores)} row(s) of {self.classes} classes. "
+                f"but {self.model_label} scores {len(scores)} row(s) of {classes} classes. "
                 "Give one class number a row, or leave the labels out."
             )
         labels = labels.ravel()
-        is_valid = (labels >= 0) & (labels < self.classes) & (labels == np.floor(labels))
+        is_valid = (labels >= 0) & (labels < classes) & (labels == np.floor(labels))
         if not is_valid.all():
             row = int(is_valid.argmin())
             raise OnnxqError(
                 f"Row {self.rows + row} of the data has the label {labels[row]}, but "
-                f"{self._model_label} has {self.classes} classes. Labels are whole numbers from 0 "
-                f"to {self.classes - 1}; if yours start at 1, subtract 1."
+                f"{self.model_label} has {classes} classes. Labels are whole numbers from 0 "
+                f"to {classes - 1}; if yours start at 1, subtract 1."
             )
         return labels.astype(np.intp)

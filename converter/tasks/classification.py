@@ -14,8 +14,8 @@ from onnxq.tasks.label_fit import Meetings, doubt_about_classes, may_be_weak
 from onnxq.tasks.probe import Probe, Run, as_rows, is_named_like
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
 
-SCORE_NAMES = "logit|prob|score|class|label"
-SCORE_OPS = ("Softmax", "LogSoftmax", "Sigmoid")
+_SCORE_NAMES = "logit|prob|score|class|label"
+_SCORE_OPS = ("Softmax", "LogSoftmax")
 # The probability mass, about one for each sample, at which a class counts half.
 _HALF_MASS = 4.0
 _LEAST_TOP1 = 0.25
@@ -78,20 +78,15 @@ class Classification(Task):
         fitting = [name for name, x in probe.floats.items() if class_scores([x]) is not None]
         if is_named and not fitting:  # One score decides between two classes.
             fitting = [n for n, x in probe.floats.items() if 0 < x.size == len(np.atleast_1d(x))]
-        if (
-            sum(probe.floats[n].shape == probe.first.token_shape for n in fitting) > 1
-            and not is_named
-        ):
+        by_token = [name for name in fitting if probe.floats[name].shape == probe.first.token_shape]
+        if len(by_token) > 1 and not is_named:
             return None  # The two ends of a span.
         fitting = [name for name in fitting if is_named or not probe.is_series(name)]
-        for name in fitting:
-            if is_named_like(name, SCORE_NAMES) or probe.last_step(name) in SCORE_OPS[:2]:
-                # Many labels can each cross their threshold while the top one stays.
-                is_guess = probe.last_step(name) == "Sigmoid" and probe.floats[name].shape[-1:] != (
-                    1,
-                )
-                task = cls(probe, name, is_guess=is_guess)
-                return task if is_named or len(probe.floats) <= 2 else None
+        if scores := next((name for name in fitting if holds_scores(probe, name)), None):
+            # Many labels can each cross their threshold while the top one stays.
+            has_many = probe.floats[scores].shape[-1:] != (1,)
+            task = cls(probe, scores, is_guess=has_many and probe.last_step(scores) == "Sigmoid")
+            return task if is_named or len(probe.floats) <= 2 else None
         if fitting and (is_named or len(probe.floats) == 1):
             if is_named or _hits_labels(probe, fitting[0]):
                 return cls(probe, fitting[0])
@@ -103,15 +98,14 @@ class Classification(Task):
 
     def decode(self, run: Run) -> ClassTable:
         output = run.outputs[self.reads[0]]
-        if self._are_scores:
-            scores = output.reshape(-1, 1) if self._is_binary else np.atleast_2d(output)
-            if self._is_binary:
-                scores = np.hstack(
-                    [-scores / 2, scores / 2] if self._are_logits else [1 - scores, scores]
-                )
-            return self._table(as_rows(scores)[:, None])
-        best = as_rows(np.atleast_1d(output))[:, :1]
-        return ClassTable(best, np.ones(best.shape, bool))
+        if not self._are_scores:
+            best = as_rows(np.atleast_1d(output))[:, :1]
+            return ClassTable(best, np.ones(best.shape, bool))
+        if self._is_binary:
+            x = output.reshape(-1, 1)
+            output = np.hstack([-x / 2, x / 2] if self._are_logits else [1 - x, x])
+        scores = as_rows(np.atleast_2d(output))[:, None]
+        return self._table(scores, np.ones(scores.shape[:2], bool))
 
     def tally(self, expected: Sequence[Classes], actual: Sequence[Classes]) -> Array:
         """The original's probabilities say what a changed answer costs: little, in a tie."""
@@ -131,7 +125,7 @@ class Classification(Task):
         return balanced(shares(totals)[..., 1:], totals[..., 1, 1:], _HALF_MASS)
 
     def label_meter(self, model_label: str) -> LabelMeter:
-        return _Accuracy(model_label)
+        return Accuracy(model_label)
 
     def remark(self, agreement: float, quality: float) -> str:
         if agreement < self.good <= quality:
@@ -140,20 +134,19 @@ class Classification(Task):
             ", but sure or rare ones are lost" if quality < min(agreement - 10, self.good) else ""
         )
 
-    def _table(self, scores: Array, real: Array | None = None) -> ClassTable:
+    def _table(self, scores: Array, real: Array) -> ClassTable:
         odds = scores.astype(np.float32)
         if self._are_logits:
             with np.errstate(invalid="ignore"):
                 odds = np.exp(odds - odds.max(2, keepdims=True))
             odds /= odds.sum(2, keepdims=True)
         best = np.where(np.isnan(odds).any(2), -1, scores.argmax(2))
-        return ClassTable(best, np.ones(best.shape, bool) if real is None else real, scores, odds)
+        return ClassTable(best, real, scores, odds)
 
 
-class _Accuracy(LabelMeter):
+class Accuracy(LabelMeter):
     def __init__(self, model_label: str) -> None:
         self._meter = AccuracyMeter(model_label)
-        self._hits = self._picks = 0
         self._meetings: Meetings = Counter()
 
     def add(self, expected: Sequence[Classes], actual: Sequence[Classes], labels: Array) -> None:
@@ -161,8 +154,7 @@ class _Accuracy(LabelMeter):
         if actual.scores is not None:
             labels = self._meter.add(actual.scores[:, 0], labels)
         elif labels.size == len(actual) and labels.dtype.kind in "biuf":
-            self._hits += int(np.sum(labels.ravel() == actual.best.ravel()))
-            self._picks += len(actual)
+            self._meter.add_choices(actual.best.ravel(), labels.ravel())
         else:
             return
         pairs = zip(labels.ravel().tolist(), expected.best.ravel().tolist(), strict=True)
@@ -175,9 +167,12 @@ class _Accuracy(LabelMeter):
         return may_be_weak(self._meetings)
 
     def result(self) -> dict[str, float]:
-        top1 = 100 * self._hits / self._picks if self._picks else self._meter.top1()
-        shares = {"top1": top1, "top5": self._meter.top5()}
-        return {name: share for name, share in shares.items() if share is not None}
+        rows = self._meter.rows
+        return {metric: 100 * hits / rows for metric, hits in self._meter.hits.items() if rows}
+
+
+def holds_scores(probe: Probe, name: str) -> bool:
+    return is_named_like(name, _SCORE_NAMES) or probe.last_step(name) in _SCORE_OPS
 
 
 def _holds_picks(output: object, name: str, probe: Probe, is_named: bool) -> bool:
@@ -186,7 +181,7 @@ def _holds_picks(output: object, name: str, probe: Probe, is_named: bool) -> boo
     makers = {node.op_type for node in probe.trail(name)}
     if "TopK" in makers and output.ndim == 2:
         return "NonMaxSuppression" not in makers
-    is_chosen = is_named or "ArgMax" in makers or is_named_like(name, SCORE_NAMES)
+    is_chosen = is_named or "ArgMax" in makers or is_named_like(name, _SCORE_NAMES)
     return is_chosen and output.ndim <= 2 and output.size == len(np.atleast_1d(output))
 
 
@@ -197,7 +192,6 @@ def _hits_labels(probe: Probe, name: str) -> bool:
         scores, labels = class_scores([run.outputs[name]]), run.batch.labels
         if scores is not None and labels is not None and labels.size in (len(scores), scores.size):
             rows = labels.reshape(len(scores), -1)
-            hits += (
-                scores.argmax(1) == (rows.argmax(1) if rows.shape[1] > 1 else rows[:, 0])
-            ).tolist()
+            wanted = rows.argmax(1) if rows.shape[1] > 1 else rows[:, 0]
+            hits += (scores.argmax(1) == wanted).tolist()
     return bool(hits) and sum(hits) >= _LEAST_TOP1 * len(hits)

@@ -62,9 +62,7 @@ class Embedding(Task):
     def decode(self, run: Run) -> list[Array]:
         output = run.outputs[self.reads[0]].astype(np.float64)
         if output.ndim == 3 and output.shape[2] > 1:
-            if run.tokens is not None and run.tokens.shape == output.shape[:2]:
-                output = np.where(run.tokens[..., None], output, 0)
-            output = output.sum(1)
+            output = np.where(run.real_in(output)[..., None], output, 0).sum(1)
         vectors = np.nan_to_num(as_rows(output), posinf=0, neginf=0)
         return list(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
 
@@ -91,14 +89,9 @@ class Embedding(Task):
 
     def ceiling(self, totals: Array) -> Verdict:
         """Vectors that turn no longer match those in an index that the original built."""
-        cosine = _cosine(totals)
-        return (
-            "good"
-            if cosine >= _GOOD_COSINE
-            else "degraded"
-            if cosine >= _LEAST_COSINE
-            else "broken"
-        )
+        if (cosine := _cosine(totals)) >= _GOOD_COSINE:
+            return "good"
+        return "degraded" if cosine >= _LEAST_COSINE else "broken"
 
     def in_words(self, agreement: str, totals: Array) -> str:
         kept = f"{agreement} of {self.count(totals):,.0f} nearest neighbours are kept"

@@ -57,16 +57,11 @@ class LanguageModel(Task):
         return cls(found[0], [x for x in probe.first.outputs if x != found[0]]) if found else None
 
     def decode(self, run: Run) -> list[Predictions]:
-        logits, tokens = run.outputs[self.reads[0]], _tokens_in(run)
-        is_padded = run.tokens is not None and run.tokens.shape == logits.shape[:2]
-        reals = run.tokens if is_padded and run.tokens is not None else [slice(None)] * len(logits)
-        is_whole = tokens is not None and tokens.shape == logits.shape[:2]
+        logits = run.outputs[self.reads[0]]
+        ids = _tokens_behind(logits, run)
         return [
-            Predictions(
-                _log_softmax(logits[row][real]),
-                tokens[row][real] if is_whole and tokens is not None else None,
-            )
-            for row, real in enumerate(reals)
+            Predictions(_log_softmax(logits[row][real]), None if ids is None else ids[row][real])
+            for row, real in enumerate(run.real_in(logits))
         ]
 
     def tally_one(self, expected: Predictions, actual: Predictions) -> list[list[float]]:
@@ -129,22 +124,21 @@ def _divergence(totals: Array) -> Array:
     return np.asarray(np.maximum(1 - shares(totals)[..., 1], 0))
 
 
-def _tokens_in(run: Run) -> Array | None:
+def _tokens_behind(logits: Array, run: Run) -> Array | None:
     feed = run.batch.feed
     names = [name for name in feed if name in _TOKEN_INPUTS or len(feed) == 1]
     tokens = run.batch.real_rows(feed[names[0]]) if names else None
-    return tokens if is_array(tokens, "iu") and np.ndim(tokens) == 2 else None
+    return tokens if is_array(tokens, "iu") and tokens.shape == logits.shape[:2] else None
 
 
 def _predicts_next_token(probe: Probe, name: str) -> bool:
     """Its scores are over the table that the tokens index. A masked model's repeat its input."""
-    logits, tokens = probe.floats[name], _tokens_in(probe.first)
-    if tokens is None or tokens.shape != logits.shape[:2]:
+    logits = probe.floats[name]
+    if (tokens := _tokens_behind(logits, probe.first)) is None:
         return False
     tables = (x.table_size or 0 for x in input_specs(probe.model) if x.dtype.kind in "iu")
     is_vocabulary = abs(max(tables, default=0) - logits.shape[2]) <= _MOST_PADDING * logits.shape[2]
     least = _LEAST_VOCABULARY if is_named_like(name, "logit") else _LEAST_UNNAMED_VOCABULARY
-    real = np.ones(tokens.shape, bool) if probe.first.tokens is None else probe.first.tokens
-    repeats = (logits.argmax(2) == tokens)[real if real.shape == tokens.shape else ...]
+    repeats = (logits.argmax(2) == tokens)[probe.first.real_in(logits)]
     has_cache = any(is_named_like(other, "^present") for other in probe.first.outputs)
     return is_vocabulary and (has_cache or (logits.shape[2] >= least and repeats.mean() < 0.5))

@@ -33,18 +33,10 @@ class Error:
     def in_words(self) -> str:
         return "exact" if self.sqnr_db is None else f"{self.sqnr_db:.1f} dB"
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-
-def with_plain_errors(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the fields of a record, ready for JSON."""
-    return {key: v.to_dict() if isinstance(v, Error) else v for key, v in fields.items()}
-
 
 def listed(errors: Mapping[str, Error]) -> list[dict[str, Any]]:
     """Return the errors of named tensors, ready for JSON."""
-    return [{"name": name, **error.to_dict()} for name, error in errors.items()]
+    return [{"name": name, **asdict(error)} for name, error in errors.items()]
 
 
 def decibels(signal: float, noise: float) -> float | None:

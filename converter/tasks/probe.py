@@ -67,6 +67,12 @@ class Run:
         arrays = map(self.batch.real_rows, self.batch.feed.values())
         return next((x.shape for x in arrays if is_array(x, "i") and x.ndim == 2), None)
 
+    def real_in(self, output: Array) -> Array:
+        """Flag what is no padding, along the first two axes of an output."""
+        if self.tokens is not None and self.tokens.shape == output.shape[:2]:
+            return self.tokens
+        return np.ones(output.shape[:2], bool)
+
 
 @dataclass(frozen=True)
 class Probe:

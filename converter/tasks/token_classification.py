@@ -1,16 +1,13 @@
 """Taggers: one class for each token."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.accuracy import AccuracyMeter
-from onnxq.tasks.classification import SCORE_NAMES, SCORE_OPS, Classes, Classification, ClassTable
+from onnxq.tasks.classification import Accuracy, Classes, Classification, ClassTable, holds_scores
 from onnxq.tasks.embedding import looks_like_embedding
-from onnxq.tasks.label_fit import Meetings, doubt_about_classes, may_be_weak
-from onnxq.tasks.probe import Probe, Run, is_named_like
+from onnxq.tasks.probe import Probe, Run
 from onnxq.tasks.task import LabelMeter
 
 
@@ -23,10 +20,9 @@ class TokenClassification(Classification):
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
         fitting = [name for name, x in probe.floats.items() if x.ndim == 3 and x.shape[2] > 1]
         for name in fitting:
-            has_scores = is_named_like(name, SCORE_NAMES) or probe.last_step(name) in SCORE_OPS[:2]
             is_by_token = probe.floats[name].shape[:2] == probe.first.token_shape
             is_sole = len(probe.floats) == 1
-            if has_scores and (is_named or is_by_token or is_sole):
+            if holds_scores(probe, name) and (is_named or is_by_token or is_sole):
                 return cls(probe, name)
             if is_by_token and is_sole and not looks_like_embedding(probe, name):
                 return cls(probe, name)
@@ -34,18 +30,13 @@ class TokenClassification(Classification):
 
     def decode(self, run: Run) -> ClassTable:
         output = run.outputs[self.reads[0]]
-        is_padded = run.tokens is not None and run.tokens.shape == output.shape[:2]
-        return self._table(output, run.tokens if is_padded else None)
+        return self._table(output, run.real_in(output))
 
     def label_meter(self, model_label: str) -> LabelMeter:
         return _TokenAccuracy(model_label)
 
 
-class _TokenAccuracy(LabelMeter):
-    def __init__(self, model_label: str) -> None:
-        self._meter, self._model_label = AccuracyMeter(model_label), model_label
-        self._meetings: Meetings = Counter()
-
+class _TokenAccuracy(Accuracy):
     def add(self, expected: Sequence[Classes], actual: Sequence[Classes], labels: Array) -> None:
         assert isinstance(expected, ClassTable) and isinstance(actual, ClassTable)
         assert actual.scores is not None
@@ -54,20 +45,14 @@ class _TokenAccuracy(LabelMeter):
             return  # They are about whole texts.
         if labels.dtype.kind not in "iuf" or labels.size != rows * tokens:
             raise OnnxqError(
-                f"The labels are {labels.dtype.name} {list(labels.shape)}, but {self._model_label} "
-                f"tags {rows} row(s) of {tokens} tokens. Give a class number for each token, and "
-                "-100 for those that do not count."
+                f"The labels are {labels.dtype.name} {list(labels.shape)}, but "
+                f"{self._meter.model_label} tags {rows} row(s) of {tokens} tokens. Give a class "
+                "number for each token, and -100 for those that do not count."
             )
         labels = labels.reshape(rows, tokens)
         if (counted := (labels >= 0) & actual.real).any():
             tags = self._meter.add(actual.scores[counted], labels[counted])
             self._meetings.update(zip(tags.tolist(), expected.best[counted].tolist(), strict=True))
 
-    def doubt(self) -> str:
-        return doubt_about_classes(self._meetings)
-
-    def may_be_weak(self) -> bool:
-        return may_be_weak(self._meetings)
-
     def result(self) -> dict[str, float]:
-        return {} if (top1 := self._meter.top1()) is None else {"top1": top1}
+        return {metric: x for metric, x in super().result().items() if metric == "top1"}

@@ -211,6 +211,11 @@ def test_unrounded_training_refuses_faulty_labels():
         finetune(precision="fp32", data=samples() | {"label": np.arange(96) % 7})
 
 
+def test_the_result_has_the_plans_that_a_conversion_has():
+    result = onnxq.finetune(classifier(), precision="int8", data=samples(), steps=2)
+    assert result.plans == {"": result.plan}
+
+
 def test_it_trains_where_the_caller_has_switched_gradients_off():
     import torch
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxq.analysis.comparison.matching import match_layer
 from onnxq.analysis.comparison.pairing import pair
-from onnxq.analysis.comparison.probes import Measured, Probe, ProbeRunner
+from onnxq.analysis.comparison.probes import Probe, ProbeRunner
 from onnxq.analysis.precisions import precision_of
 from onnxq.data.batches import Batch
 from onnxq.io.spool import Spool
@@ -20,7 +20,7 @@ from onnxq.tasks.metrics import Error
 
 
 @dataclass(frozen=True)
-class LayerError(Measured):
+class LayerError:
     """`cumulative` and `isolated` are None where the samples never reach the layer."""
 
     name: str

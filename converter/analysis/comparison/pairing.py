@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxq.analysis.comparison.activations import View, behind_activation
 from onnxq.analysis.comparison.alignment import Alignment
+from onnxq.analysis.comparison.views import View, behind_activation
 from onnxq.analysis.kernels import expose_floats
 from onnxq.passes.core.graph import is_op, name_of, nodes_by_name, operand, values_by_name
 from onnxq.passes.core.metadata import Record

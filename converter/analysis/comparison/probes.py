@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.analysis.comparison.activations import View
 from onnxq.analysis.comparison.matching import Match
+from onnxq.analysis.comparison.views import View
 from onnxq.data.batches import Batch
 from onnxq.data.padding import mask_inputs, real_tokens, without_padding
 from onnxq.io import progress
@@ -21,7 +21,7 @@ from onnxq.passes.core.metadata import Record, Rescaling
 from onnxq.runtime.session import Runtime, is_large
 from onnxq.runtime.slices import Slice
 from onnxq.runtime.tracer import Seen, Tracer
-from onnxq.tasks.metrics import ErrorMeter, with_plain_errors
+from onnxq.tasks.metrics import ErrorMeter
 
 
 class ReferenceTensors:
@@ -64,13 +64,6 @@ class ReferenceTensors:
     def real(self, *tensors: Array) -> list[Array]:
         """Leave out the padded tokens."""
         return [without_padding(tensor, self.tokens) for tensor in tensors]
-
-
-class Measured:
-    """A base of dataclasses that hold errors."""
-
-    def to_dict(self) -> dict[str, Any]:
-        return with_plain_errors(vars(self))
 
 
 class Watcher(Protocol):

@@ -1,7 +1,7 @@
 """What `onnxq.compare` returns."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from onnxq.analysis.comparison.layers import LayerError
@@ -9,7 +9,7 @@ from onnxq.analysis.comparison.roundings import RoundingError
 from onnxq.analysis.comparison.suspects import MOST_SUSPECTS, Suspect
 from onnxq.analysis.comparison.tensors import TensorError
 from onnxq.analysis.figures import Figures
-from onnxq.generation.graphs import prefixed
+from onnxq.generation.graphs import joined
 from onnxq.tasks.metrics import Error, listed
 
 _SHARED = ("agreement_interval", "texts", "unmatched_outputs")
@@ -23,16 +23,16 @@ class Comparison(Figures):
     """The original's layers that have no counterpart in the converted model."""
     samples: int
     synthetic: bool
-    suspects: list[Suspect] = field(default_factory=list)
+    suspects: list[Suspect]
     """The few tensors at which the most error is added, the worst first."""
-    roundings: list[RoundingError] = field(default_factory=list)
-    tensors: list[TensorError] = field(default_factory=list)
+    roundings: list[RoundingError]
+    tensors: list[TensorError]
     """Empty without `all`, as is `unmatched_tensors`."""
-    unmatched_tensors: list[str] = field(default_factory=list)
-    unmatched_outputs: list[str] = field(default_factory=list)
-    unmatched_converted: list[str] = field(default_factory=list)
+    unmatched_tensors: list[str]
+    unmatched_outputs: list[str]
+    unmatched_converted: list[str]
     """The converted model's layers and roundings that have no counterpart in the original."""
-    unfused_outputs: dict[str, Error] = field(default_factory=dict)
+    unfused_outputs: dict[str, Error]
     """The outputs with no fusion, if the runtime's fused kernels make them worse."""
     min_sqnr: float | None = None
     min_agreement: float | None = None
@@ -44,16 +44,9 @@ class Comparison(Figures):
         """Join those of a folder's graphs, given what each graph's names are to start with."""
         *_, last = parts.values()
         keys = (key for key, x in vars(last).items() if isinstance(x, list) and key not in _SHARED)
-        joined: dict[str, Any] = {
-            key: [prefixed(x, prefix) for prefix, part in parts.items() for x in getattr(part, key)]
-            for key in keys
-        }
-        joined["suspects"] = sorted(joined["suspects"], key=lambda x: x.sqnr_db)[:MOST_SUSPECTS]
-        return replace(last, **joined)
-
-    @property
-    def worst_output(self) -> Error:
-        return min(self.outputs.values(), key=lambda error: error.rank)
+        lists: dict[str, Any] = {key: joined(parts, key) for key in keys}
+        lists["suspects"] = sorted(lists["suspects"], key=lambda x: x.sqnr_db)[:MOST_SUSPECTS]
+        return replace(last, **lists)
 
     def fusion_note(self) -> str:
         """Explain `unfused_outputs`."""
@@ -75,11 +68,5 @@ class Comparison(Figures):
         return {heading: names for heading, names in gaps.items() if names}
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {
-            "layers": [layer.to_dict() for layer in self.layers],
-            "outputs": listed(self.outputs),
-            "suspects": [asdict(suspect) for suspect in self.suspects],
-            "roundings": [rounding.to_dict() for rounding in self.roundings],
-            "tensors": [tensor.to_dict() for tensor in self.tensors],
-            "unfused_outputs": listed(self.unfused_outputs),
-        }
+        by_name = {"outputs": listed(self.outputs), "unfused_outputs": listed(self.unfused_outputs)}
+        return asdict(self) | by_name

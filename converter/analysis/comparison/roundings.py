@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.analysis.comparison.activations import View
 from onnxq.analysis.comparison.grids import Spread
-from onnxq.analysis.comparison.masks import as_they_count, holds_mask, softmax_axis
 from onnxq.analysis.comparison.pairing import Pairing
-from onnxq.analysis.comparison.probes import Measured, ReferenceTensors
+from onnxq.analysis.comparison.probes import ReferenceTensors
+from onnxq.analysis.comparison.views import View, as_they_count, holds_mask, softmax_axis
 from onnxq.analysis.kernels import is_fixed, operands_of
 from onnxq.analysis.precisions import dequantizer_of, is_cast
 from onnxq.passes.core.gates import GATE_SUFFIX
@@ -33,7 +32,7 @@ _CHANGES: dict[str, np.ufunc] = {"Mul": np.multiply, "Sub": np.subtract}
 
 
 @dataclass(frozen=True)
-class RoundingError(Measured):
+class RoundingError:
     """What the rounding alone does to the original's tensor."""
 
     name: str

@@ -5,17 +5,17 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxq.analysis.comparison.masks import as_they_count, softmax_axis
 from onnxq.analysis.comparison.matching import match_tensor
 from onnxq.analysis.comparison.pairing import Pairing
-from onnxq.analysis.comparison.probes import Measured, Probe, ProbeRunner
+from onnxq.analysis.comparison.probes import Probe, ProbeRunner
+from onnxq.analysis.comparison.views import as_they_count, softmax_axis
 from onnxq.passes.core.graph import is_constant, name_of
 from onnxq.runtime.named import Named
 from onnxq.tasks.metrics import Error
 
 
 @dataclass(frozen=True)
-class TensorError(Measured):
+class TensorError:
     name: str
     node: str
     """The original's node that makes it. `alias` and `op` are that node's."""

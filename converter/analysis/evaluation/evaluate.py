@@ -4,7 +4,6 @@ import itertools
 import logging
 import math
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
@@ -14,9 +13,9 @@ import onnx_ir as ir
 
 from onnxq.analysis.config import EvalConfig
 from onnxq.analysis.evaluation.result import Evaluation, ModelScore
-from onnxq.analysis.rubric import Answered, Rubric, first_answers
+from onnxq.analysis.rubric import Answered, Rubric, first_answers, next_answers
 from onnxq.analysis.score import Score, ScoreMeter
-from onnxq.analysis.scoring import outputs_of, sessions_for, worst_of
+from onnxq.analysis.scoring import openers, outputs_of, worst_of
 from onnxq.analysis.speed import Pace, paces_of
 from onnxq.analysis.texts import with_texts
 from onnxq.data.batches import Batch, Data
@@ -43,7 +42,6 @@ logger = logging.getLogger(__name__)
 
 # A session's idle threads slow the next one, so each runs many batches before it hands over.
 _TURN_S = 1.0
-_TURN_BYTES = 2**26
 _TURN_BATCHES = 256
 _USUAL_WINDOWS = 64
 
@@ -76,7 +74,7 @@ def evaluate(
         source = DataSource(config, reads_annotations=True)
         inputs = _common_inputs(loaded, source)
         read = source.batches(inputs, config.batch_size, [config.samples] if config.samples else [])
-        read = with_states(read, inputs, lambda: runs[0].sessions[0])
+        read = with_states(read, inputs, lambda: runs[0].session)
         batches = _first(read, config.samples)
         total = config.samples and math.ceil(config.samples / config.batch_size)
     _require_one_kind(loaded, chains)
@@ -92,13 +90,11 @@ def evaluate(
 
     scores = _score(runs, rubric, itertools.chain(earliest, answers))
     _doubt_labels(runs[0].label, scores[0], timed)
-    classes = None if chain else class_scores(runs[0].sessions[0].run(timed.feed))
+    classes = None if chain else class_scores(runs[0].session.run(timed.feed))
     rows = timed.count + timed.padding if classes is None else len(classes)
     paces = paces_of([run.runners[0] for run in runs], timed.feed)
-    figures = (
-        run.result(run.with_texts(score, runs[0]), pace, rows)
-        for run, score, pace in zip(runs, scores, paces, strict=True)
-    )
+    measured = zip(runs, scores, paces, strict=True)
+    figures = (run.result(score, pace, rows, original) for run, score, pace in measured)
     provider = short_name(runtime.provider)
     return Evaluation(tuple(figures), scores[0].samples, rows, provider, scores[0].label_problem)
 
@@ -109,20 +105,16 @@ class _ModelRun:
     def __init__(self, graphs: Graphs, chain: Chain | None, runtime: Runtime) -> None:
         self.label, self._size_bytes = graphs.label, graphs.size_bytes
         self._path = graphs.label if graphs.files else None
-        each = [[*sessions_for(x.model, x.label, runtime, is_timed=True)] for x in graphs.preferred]
-        self.sessions = each[-1]
+        each = [
+            [open_() for open_ in openers(x.model, x.label, runtime, is_timed=True).values()]
+            for x in graphs.preferred
+        ]
+        self.session, self._chain = each[-1][0], chain
+        # All graphs in their default sessions, and then any float16 ones as they are written.
         ways = [[x[0] for x in each], [x[-1] for x in each]][: max(map(len, each))]
-        self._chain = chain
-        self._generators = [Generator(chain, way) for way in ways] if chain else []
-        self.runners: Sequence[Runner] = self._generators or [*map(Stream, self.sessions)]
+        self.runners: list[Runner] = [Generator(chain, x) if chain else Stream(x[-1]) for x in ways]
 
-    def with_texts(self, score: Score, original: "_ModelRun") -> Score:
-        def generator(is_original: bool) -> Generator:
-            return (original if is_original else self)._generators[0]
-
-        return with_texts(score, self._chain, generator)
-
-    def result(self, score: Score, pace: Pace, rows: int) -> ModelScore:
+    def result(self, score: Score, pace: Pace, rows: int, original: Runner) -> ModelScore:
         """Return the figures, with a warning for any that would mislead."""
         if score.non_finite or score.unchecked:
             logger.warning("%s gives NaN or infinity for some samples.", self.label)
@@ -132,6 +124,7 @@ class _ModelRun:
                 self.label,
                 WORST_DB,
             )
+        score = with_texts(score, self._chain, (original, self.runners[0]))
         figures: dict[str, Any] = score.figures() | score.metrics
         return ModelScore(
             **figures,
@@ -225,24 +218,13 @@ def _score(runs: list[_ModelRun], rubric: Rubric, answers: Iterator[Answered]) -
         {x: ScoreMeter(rubric, run.label, uses_labels=True) for x in run.runners}
         for run in runs[1:]
     ]
-    while turn := _take_turn(answers):
+    while turn := next_answers(answers, _TURN_BATCHES, _TURN_S):
         for batch, expected in turn:
             own.add(batch, expected, expected)
         for runner, meter in (pair for by_session in meters for pair in by_session.items()):
             for batch, expected in turn:
                 meter.add(batch, expected, outputs_of(runner, batch))
     return [own.result(), *(worst_of(x.result() for x in found.values()) for found in meters)]
-
-
-def _take_turn(answers: Iterator[Answered]) -> list[Answered]:
-    turn = []
-    held, deadline = 0, time.perf_counter() + _TURN_S
-    for batch, outputs in answers:
-        turn.append((batch, outputs))
-        held += sum(getattr(a, "nbytes", 0) for a in (*batch.feed.values(), *outputs.values()))
-        if held > _TURN_BYTES or len(turn) == _TURN_BATCHES or time.perf_counter() > deadline:
-            break
-    return turn
 
 
 def _doubt_labels(label: str, score: Score, batch: Batch) -> None:

@@ -21,7 +21,7 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import is_layer
 from onnxq.passes.core.precisions import PRECISIONS
-from onnxq.targets.rules import reconversion
+from onnxq.targets.rules import Breach, reconversion
 from onnxq.targets.shapes import are_alike, bias_add
 from onnxq.targets.target import Target
 
@@ -30,7 +30,7 @@ _POOLS = ("AveragePool", "GlobalAveragePool", "MaxPool")
 
 def unfused(model: ir.Model, target: Target) -> Iterator[Finding]:
     for node, fault in _Fusions(list(model.graph.all_nodes()), target).faults():
-        yield node, f"{target.title} {fault}. {reconversion(target.name)}"
+        yield node, Breach(f"{target.title} {fault}. {reconversion(target.name)}", "slow")
 
 
 class _Fusions:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxq.analysis.config import InspectConfig
 from onnxq.analysis.inspection.macs import is_counted, macs_of, omissions, total_macs
-from onnxq.analysis.inspection.refusals import findings
+from onnxq.analysis.inspection.refusals import Finding, findings
 from onnxq.analysis.inspection.result import Inspection, LayerFacts, Port, Problem
 from onnxq.analysis.inspection.runtimes import MALFORMED, MALFORMED_REASON, runtime_fits
 from onnxq.analysis.inspection.shapes import ShapeSolver, assume_sizes
@@ -63,8 +63,7 @@ def _inspect(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> I
     # Before any size is assumed, so that no problem rests on a guess.
     problems, runtimes = [], [] if rules else runtime_fits(source.model, flat)
     if rules:
-        slow = ((node, Breach(text, "slow")) for node, text in slow_layers(flat, rules))
-        problems = _grouped([*findings(source.model, flat, rules), *slow])
+        problems = _grouped([*findings(source.model, flat, rules), *slow_layers(flat, rules)])
     assumptions = assume_sizes(flat, shape)
     solver = ShapeSolver(opset_of(flat))
     solver.solve(flat.graph)
@@ -91,7 +90,7 @@ def _inspect(source: LoadedModel, rules: Target | None, shape: ShapeOption) -> I
     )
 
 
-def _grouped(findings: Iterable[tuple[ir.Node | None, Breach]]) -> list[Problem]:
+def _grouped(findings: Iterable[Finding]) -> list[Problem]:
     nodes: dict[Breach, dict[str, None]] = {}
     for node, breach in findings:
         nodes.setdefault(breach, {}).update({name_of(node): None} if node else {})

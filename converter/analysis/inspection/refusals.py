@@ -7,17 +7,13 @@ import onnx_ir as ir
 
 from onnxq.analysis.inspection.storage import type_name
 from onnxq.analysis.precisions import precision_of
-from onnxq.passes.core.graph import (
-    inputs_of,
-    is_op,
-    opset_of,
-)
+from onnxq.passes.core.graph import inputs_of, is_op, opset_of
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
 from onnxq.passes.lower.hazards import hazards_at
 from onnxq.targets.rules import Breach, any_conversion, reconversion
 from onnxq.targets.target import Target
 
-Finding = tuple[ir.Node | None, str]
+Finding = tuple[ir.Node | None, Breach]
 
 # ONNX does not define these, yet runtimes have them in its domain.
 _UNLISTED_OPS = (
@@ -27,42 +23,27 @@ _UNLISTED_OPS = (
 _QUANTIZED_PREFIXES = (*INTEGER_LAYER_OPS, "DynamicQuantize", "QLinear")
 
 
-def refusals(source: ir.Model, flat: ir.Model, target: Target) -> Iterator[Finding]:
-    """`flat` is the named copy of `source`: inlined, and at an opset that ONNX Runtime knows."""
-    remedy = any_conversion(target.name)
-    if not target.backend.is_emulation and opset_of(source) > opset_of(flat):
-        limit = f"{target.title} runs up to opset {opset_of(flat)}"
-        yield None, f"{limit}, and this is {opset_of(source)}. {remedy}"
-    if opset_of(source) and opset_of(source) not in (opsets := target.support.opsets):
-        limit = f"{target.title} takes opsets {opsets[0]} to {opsets[-1]}"
-        yield None, f"{limit}, and this is {opset_of(source)}. {remedy}"
+def findings(source: ir.Model, flat: ir.Model, target: Target) -> Iterator[Finding]:
+    """Yield what the target does not support, and then what its own rules find.
+
+    `flat` is the named copy of `source`: inlined, and at an opset that ONNX Runtime knows.
+    """
+    yield from ((None, Breach(text)) for text in _opset(opset_of(source), opset_of(flat), target))
     for node in flat.graph.all_nodes():
         for check in (_operator, _types, _blocks):
-            for message in check(node, target):
-                yield node, message
-
-
-def breaches(flat: ir.Model, target: Target) -> Iterator[tuple[ir.Node, Breach]]:
-    """Yield what the target's own rules find, and what it gets wrong."""
+            yield from ((node, Breach(text)) for text in check(node, target))
+    yield from ((None, breach) for rule in target.rules.files for breach in rule(source))
     for node in flat.graph.all_nodes():
-        yield from ((node, breach) for rule in target.rules.nodes for breach in rule(node))
-        # Reading a layer's precision is what takes the time in a large graph.
-        if is_layer(node) and (target.support.refused_precisions or target.rules.layers):
-            yield from ((node, breach) for breach in _layer(node, precision_of(node), target))
-        for hazard in hazards_at(node, flat) if target.rules.has_ort_optimizer else ():
-            if fault := hazard.fault():
-                text = f"ONNX Runtime's optimizer {fault.text}. {reconversion(target.name)}"
-                yield node, Breach(text, "wrong" if fault.is_silent else "refused")
+        yield from ((node, breach) for breach in _breaches(node, flat, target))
     yield from (found for rule in target.rules.graphs for found in rule(flat))
 
 
-def findings(
-    source: ir.Model, flat: ir.Model, target: Target
-) -> Iterator[tuple[ir.Node | None, Breach]]:
-    """Yield the refusals, and then the breaches."""
-    yield from ((node, Breach(text)) for node, text in refusals(source, flat, target))
-    yield from ((None, breach) for rule in target.rules.files for breach in rule(source))
-    yield from breaches(flat, target)
+def _opset(opset: int, runnable: int, target: Target) -> Iterator[str]:
+    rest = f"and this is {opset}. {any_conversion(target.name)}"
+    if not target.backend.is_emulation and opset > runnable:
+        yield f"{target.title} runs up to opset {runnable}, {rest}"
+    if opset and opset not in (opsets := target.support.opsets):
+        yield f"{target.title} takes opsets {opsets[0]} to {opsets[-1]}, {rest}"
 
 
 def _operator(node: ir.Node, target: Target) -> Iterator[str]:
@@ -80,13 +61,18 @@ def _operator(node: ir.Node, target: Target) -> Iterator[str]:
         yield f"{target.title} has no operator {name}. {remedy}"
 
 
-def _layer(node: ir.Node, precision: str, target: Target) -> Iterator[Breach]:
-    if precision in target.support.refused_precisions:
-        yield Breach(
-            f"{target.title} has no {precision} layers. Choose another precision or target."
-        )
-    for rule in target.rules.layers:
-        yield from rule(node, precision)
+def _breaches(node: ir.Node, flat: ir.Model, target: Target) -> Iterator[Breach]:
+    yield from (breach for rule in target.rules.nodes for breach in rule(node))
+    # Reading a layer's precision is what takes the time in a large graph.
+    if is_layer(node) and (target.support.refused_precisions or target.rules.layers):
+        if (precision := precision_of(node)) in target.support.refused_precisions:
+            remedy = "Choose another precision or target."
+            yield Breach(f"{target.title} has no {precision} layers. {remedy}")
+        yield from (breach for rule in target.rules.layers for breach in rule(node, precision))
+    for hazard in hazards_at(node, flat) if target.rules.has_ort_optimizer else ():
+        if fault := hazard.fault():
+            text = f"ONNX Runtime's optimizer {fault.text}. {reconversion(target.name)}"
+            yield Breach(text, "wrong" if fault.is_silent else "refused")
 
 
 def _types(node: ir.Node, target: Target) -> Iterator[str]:

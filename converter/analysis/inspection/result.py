@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from onnxq.generation.graphs import prefixed
+from onnxq.generation.graphs import joined, prefixed
 from onnxq.targets.rules import Severity
 
 # From the best to the worst.
@@ -77,27 +77,20 @@ class Inspection:
     @classmethod
     def of_graphs(cls, parts: Mapping[str, "Inspection"]) -> "Inspection":
         """Join those of a folder's graphs, given what each graph's names are to start with."""
-
-        def joined(key: str) -> list[Any]:
-            return [prefixed(x, p) for p, part in parts.items() for x in getattr(part, key)]
-
-        fits = (
-            [replace(x, node=x.node and prefix + x.node) for x in part.runtimes]
-            for prefix, part in parts.items()
-        )
+        fits = ([prefixed(x, prefix) for x in part.runtimes] for prefix, part in parts.items())
         every, sizes = parts.values(), Counter[str]()
         for part in every:
             sizes.update(part.size_by_type)
         return replace(
             max(every, key=lambda part: (part.opset, part.ir_version)),
-            inputs=joined("inputs"),
-            outputs=joined("outputs"),
+            inputs=joined(parts, "inputs"),
+            outputs=joined(parts, "outputs"),
             parameters=sum(part.parameters for part in every),
             macs=sum(part.macs for part in every),
             assumptions=[f"{p} {x}".strip() for p, part in parts.items() for x in part.assumptions],
             size_bytes=sum(part.size_bytes for part in every),
             size_by_type=dict(sizes.most_common()),
-            layers=joined("layers"),
+            layers=joined(parts, "layers"),
             problems=[
                 replace(x, nodes=[prefix + node for node in x.nodes])
                 for prefix, part in parts.items()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from onnxq.analysis.inspection.refusals import findings
+from onnxq.analysis.inspection.refusals import Finding, findings
 from onnxq.analysis.inspection.result import (
     ANSWERS_WRONGLY,
     DOES_NOT_LOAD,
@@ -26,7 +26,7 @@ def runtime_fits(source: ir.Model, flat: ir.Model) -> list[RuntimeFit]:
     return [_fit(name, findings(source, flat, target_named(name))) for name in TARGETS]
 
 
-def _fit(target: str, found: Iterable[tuple[ir.Node | None, Breach]]) -> RuntimeFit:
+def _fit(target: str, found: Iterable[Finding]) -> RuntimeFit:
     fit = RuntimeFit(target, RUNS)
     try:
         for node, breach in found:

@@ -19,14 +19,14 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import is_layer, kernel_output
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
-from onnxq.targets.rules import reconversion
+from onnxq.targets.rules import Breach, reconversion
 from onnxq.targets.target import Target
 
 
 def slow_layers(model: ir.Model, target: Target) -> Iterator[Finding]:
     for node in model.graph.all_nodes():
         if is_layer(node) and (message := _slowness(node, target)):
-            yield node, message
+            yield node, Breach(message, "slow")
     if target.kernels.fuses_as_written:
         yield from unfused(model, target)
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
+from onnxq.conversion.candidate import Candidate
 from onnxq.finetuning.network import norms
 from onnxq.finetuning.network.fake_quant import (
     FakeQuantActivation,
@@ -19,7 +20,7 @@ from onnxq.finetuning.network.fake_quant import (
     fake_quantize_bias,
     fake_quantize_dynamic,
 )
-from onnxq.finetuning.network.planned import Calibrated, FakeQuant, FakeQuantization
+from onnxq.finetuning.network.planned import FakeQuant, FakeQuantization
 from onnxq.finetuning.network.trainable import trainable_constants
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.running.library import Kernel, Tensor
@@ -34,7 +35,6 @@ from onnxq.passes.core.graph import (
     operand,
     opset_of,
 )
-from onnxq.passes.core.quantization import FittedWeight
 
 
 @dataclass(frozen=True)
@@ -48,18 +48,6 @@ class Run:
     """Whether every rank is sure to make exactly one run at each step."""
 
 
-@dataclass(frozen=True)
-class Learned:
-    """What training makes of a calibrated model, in the terms that the passes take."""
-
-    constants: dict[str, Array]
-    """Float weights, biases and the parameters of norms, by tensor."""
-    weights: dict[str, FittedWeight]
-    """By layer."""
-    scales: dict[str, tuple[float, int]]
-    """The scale and the zero point of each activation with a static range, by tensor."""
-
-
 @dataclass
 class _Step:
     """What the runs of one step share."""
@@ -71,7 +59,7 @@ class _Step:
 
 
 class Network(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, model: ir.Model, ranks: Ranks, start: Calibrated | None = None) -> None:
+    def __init__(self, model: ir.Model, ranks: Ranks, start: Candidate | None = None) -> None:
         super().__init__()
         self.model, self.ranks, device = model, ranks, ranks.device
         self._program = Program(model.graph, opset_of(model), device)
@@ -155,15 +143,9 @@ class Network(torch.nn.Module):  # type: ignore[misc]
         for name, tensor in self.tensors().items():
             tensor.data.copy_(as_tensor(snapshot[name], tensor.device))
 
-    def learned(self) -> Learned:
-        return Learned(
-            {name: as_array(tensor) for name, tensor in self._changing_constants()},
-            self.rounding.fitted_weights(),
-            {
-                name: (float(fake_quant.scale.value()), int(fake_quant.offset.round()))
-                for name, fake_quant in self.rounding.activations.items()
-            },
-        )
+    def learned_constants(self) -> dict[str, Array]:
+        """Return the float weights, the biases and the parameters of norms, by tensor."""
+        return {name: as_array(tensor) for name, tensor in self._changing_constants()}
 
     def _changing_constants(self) -> Iterator[tuple[str, Tensor]]:
         statistics = {operand(node, index) for node in self._norms for index in (3, 4)}

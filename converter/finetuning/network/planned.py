@@ -1,13 +1,12 @@
 """A plan's rounding: which operands and results of which nodes it touches, and how."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import onnx_ir as ir
 import torch
 
+from onnxq.conversion.candidate import Candidate
 from onnxq.conversion.fitting.saturation import Neighbours
-from onnxq.conversion.planning.scheme import Scheme
 from onnxq.finetuning.network.fake_quant import (
     Converted,
     FakeQuantActivation,
@@ -40,17 +39,8 @@ FakeQuant = FakeQuantActivation | NumberFormat
 """A format alone stands for a range that is measured at run time."""
 
 
-@dataclass(frozen=True)
-class Calibrated:
-    """What calibration decided for a float model."""
-
-    plan: Plan
-    weights: dict[str, FittedWeight]
-    scheme: Scheme
-
-
 class FakeQuantization:
-    def __init__(self, model: ir.Model, start: Calibrated | None, device: torch.device) -> None:
+    def __init__(self, model: ir.Model, start: Candidate | None, device: torch.device) -> None:
         """With no `start`, nothing is rounded."""
         self.weights: dict[Slot, FakeQuantWeight] = {}
         self.biases: dict[Slot, tuple[FakeQuantActivation | Converted, FakeQuantWeight]] = {}
@@ -101,18 +91,19 @@ class FakeQuantization:
         fitted = {weight: weight.fitted() for _, weight in self.named_weights()}
         return {name_of(node): fitted[weight] for (node, _), weight in self.weights.items()}
 
-    def _add_weights(self, start: Calibrated) -> None:
+    def _add_weights(self, start: Candidate) -> None:
         plan, half_nodes = start.plan, set(start.plan.half_nodes)
-        in_half = {id(fitted) for name, fitted in start.weights.items() if name in half_nodes}
+        in_half = {id(x) for name, x in start.fitted.weights.items() if name in half_nodes}
         shared: dict[int, FakeQuantWeight] = {}
         for name, layer in self._layers.items():
-            if (fitted := start.weights.get(name)) and (grid := plan.layers[name].weight_format):
+            fitted = start.fitted.weights.get(name)
+            if fitted and (grid := plan.layers[name].weight_format):
                 if id(fitted) not in shared:
                     scale = Scale(fitted.scale, self._device, is_half=id(fitted) in in_half)
                     shared[id(fitted)] = FakeQuantWeight(fitted, FORMATS[grid], scale)
                 self.weights[layer.node, 1] = shared[id(fitted)]
 
-    def _add_activations(self, model: ir.Model, start: Calibrated) -> None:
+    def _add_activations(self, model: ir.Model, start: Candidate) -> None:
         plan, values, half_nodes = start.plan, values_by_name(model), set(start.plan.half_nodes)
         other_readers = {*plan.integer_nodes, *plan.residual_adds}
         for name, rounding in plan.activations.items():

@@ -82,7 +82,7 @@ class Objective:
             loss = self._noise(answers, outputs)
         else:
             loss = self._cross_entropy(scores, as_tensor(wanted, scores.device)) * run.samples
-        hits = [round((share or 0) * meter.rows / 100) for share in (meter.top1(), meter.top5())]
+        hits = meter.hits["top1"], meter.hits["top5"]
         counts = loss.new_tensor([run.samples, *hits, meter.rows], dtype=torch.float64)
         return torch.cat([loss.double()[None], counts])
 

@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from onnxq.data.batches import Batch
 from onnxq.finetuning.checkpoints import BEST, LAST, Arrays, Stage
 from onnxq.finetuning.config import FinetuneConfig
+from onnxq.finetuning.corpus import Split
 from onnxq.finetuning.network.network import Network
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.running.library import Tensor
@@ -25,7 +26,6 @@ from onnxq.finetuning.training.optimizer import Optimizer
 from onnxq.finetuning.training.profiling import profiled
 from onnxq.finetuning.training.store import Store
 from onnxq.io import progress
-from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 
 logger = logging.getLogger("onnxq")
@@ -46,7 +46,7 @@ class Setup:
     objective: Objective
     loader: Loader
     stacker: Stacker
-    held_out: Spool[Batch]
+    parts: Split
     store: Store
     journal: Journal
 
@@ -120,12 +120,12 @@ class Trainer:
 
     def _evaluate(self) -> Figures:
         setup, ranks, size = self._setup, self._setup.ranks, self._schedule.batch_size
-        indices = range(len(setup.held_out))[ranks.rank :: ranks.count]
+        held_out = setup.parts.samples.verification
+        indices = range(len(held_out))[ranks.rank :: ranks.count]
         totals: Tensor = torch.zeros(5, dtype=torch.float64, device=ranks.device)
         with torch.no_grad():
             for first in range(0, len(indices), size):
-                items = [setup.held_out[i] for i in indices[first : first + size]]
-                runs = setup.stacker.runs(items)
+                runs = setup.stacker.runs([held_out[i] for i in indices[first : first + size]])
                 totals += sum(map(setup.objective.totals, runs, self._network(runs, Phase())))
         return Figures.of(ranks.sum(totals))
 

@@ -90,7 +90,7 @@ def test_smoothing_factors_such_as_nncfs_are_no_error(tmp_path):
 def test_a_rounded_attention_mask_is_blamed_though_it_is_no_layers(kind, tmp_path):
     origin = attention()
     result = compare(origin, quantized(origin, kind, tmp_path))
-    assert result.worst_output.sqnr_db < 10
+    assert result.sqnr_db < 10
     assert all(layer.isolated.sqnr_db > 25 for layer in result.layers)
     first = result.to_dict()["suspects"][0]
     assert (first["tensor"], first["node"], first["is_layer"]) == ("masked", "/masked/Add", False)

@@ -1,13 +1,32 @@
-"""Judging tensors that hold an attention mask.
+"""Tensors that are not judged as they stand.
 
-The mask's huge values would pass for a strong signal, and hide the loss of everything else.
+An integer tensor is judged behind its activation, since its range ends where that is flat. An
+attention mask's huge values would pass for a strong signal, and hide the loss of everything else.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.passes.core.gates import GATE_OPS
 from onnxq.passes.core.graph import Array, is_op, sole_consumer
 from onnxq.passes.core.masks import MASK_LEVEL
+from onnxq.passes.core.pointwise import Pointwise
+
+View = Callable[[Array, Array], tuple[Array, Array]]
+"""Turns the original's values and the converted model's into what is to be compared."""
+
+_FLAT_OPS = (*GATE_OPS, "Clip", "Erf", "HardSwish", "Tanh")
+
+
+def behind_activation(value: ir.Value) -> View | None:
+    """Return a view if nothing but such an activation reads the original's tensor `value`."""
+    function = Pointwise.after(value)
+    if not any(is_op(node, *_FLAT_OPS) for node in function.nodes) or len(function.exits) != 1:
+        return None
+    [result] = function.exits
+    return lambda want, got: (function.evaluate(want)[result], function.evaluate(got)[result])
 
 
 def softmax_axis(value: ir.Value) -> int | None:
