@@ -48,7 +48,7 @@ def family_of(node: ir.Node) -> str:
 
 
 def is_fixed(value: ir.Value, depth: int = 8) -> bool:
-    """Whether `value` is a constant, or a narrow one being widened."""
+    """Whether `value` is a constant, or a narrow one being dequantized."""
     if is_constant(value):
         return True
     if not depth or not is_op(maker := value.producer(), *_DEQUANTIZING_OPS):
@@ -104,7 +104,7 @@ def expose_floats(model: ir.Model) -> None:
 
 
 def _round_trip(editor: Editor, value: ir.Value, kernel: ir.Node, scale: int) -> list[ir.Node]:
-    """Return nodes that widen and round `value`, on the grid at the kernel's input `scale`."""
+    """Return a DQ and a Q for `value`, on the grid at the kernel's input `scale`."""
     grid = [operand(kernel, scale), input_at(kernel, scale + 1)]
     narrow = grid[1].dtype if grid[1] else value.dtype
     if narrow and not value.dtype:

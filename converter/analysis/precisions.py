@@ -9,7 +9,7 @@ from onnxq.passes.core.layers import INTEGER_LAYER_OPS
 from onnxq.passes.core.precisions import PRECISIONS
 
 _FLOATS = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
-# Values stay on their grid through these, and NNCF does not round them again.
+# Values stay on their grid through these, and NNCF does not quantize them again.
 _GRID_KEEPING_OPS = ("Flatten", "MaxPool", "Reshape", "Transpose")
 
 
@@ -33,7 +33,7 @@ def precision_of(layer: ir.Node) -> str:
     operands = [(is_fixed(value), _format_of(value)) for value in inputs_of(layer)[:2]]
     computed = [name for fixed, name in operands if name and not fixed]
     stored = [name for fixed, name in operands if name and fixed]
-    # A wide layer may read a tensor that was rounded for its neighbours.
+    # A wide layer may read a tensor that was quantized for its neighbours.
     if computed and all(name for _, name in operands):
         return _BY_FORMATS.get((computed[0], (stored or computed)[-1]), computed[0])
     if stored:

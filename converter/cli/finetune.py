@@ -1,4 +1,4 @@
-"""`onnxq finetune`: training with the rounding in place."""
+"""`onnxq finetune`: quantization-aware training."""
 
 import os
 from pathlib import Path

@@ -16,7 +16,7 @@ from onnxq.tasks.config import TaskConfig
 
 _TRAINED = [*(name for name, x in PRECISIONS.items() if x.is_quantized), "fp32"]
 _EVALUATIONS = 10
-_ABOUT_ROUNDING = (
+_ABOUT_QUANTIZING = (
     "round_from",
     "observe_from",
     "observe_until",
@@ -125,7 +125,7 @@ class FinetuneConfig(
     def schedule(self) -> Schedule:
         steps, round_from = self.steps, self.round_from or 0
         if self.precision == "fp32":
-            for key in (key for key in _ABOUT_ROUNDING if getattr(self, key) is not None):
+            for key in (key for key in _ABOUT_QUANTIZING if getattr(self, key) is not None):
                 raise OnnxqError(
                     f"{flag_of(key)} is about rounding, and --precision fp32 does none. "
                     "Leave it out, or change the precision."

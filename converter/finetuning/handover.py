@@ -26,9 +26,9 @@ def trained(start: Candidate, network: Network) -> Candidate:
     """Return the model again, with what was learned in place of the fit."""
     model, plan = trainable(start), deepcopy(start.plan)
     run_passes(model, SetConstants(constants := network.learned_constants()))
-    for name, learned in network.rounding.activations.items():
+    for name, learned in network.quantization.activations.items():
         plan.activations[name].scale = float(learned.scale.value())
         plan.activations[name].zero_point = int(learned.offset.round())
     others = {name: x for name, x in start.fitted.others.items() if name not in constants}
-    fitted = Fitted(network.rounding.fitted_weights(), others=others)
+    fitted = Fitted(network.quantization.fitted_weights(), others=others)
     return replace(start, plan=plan, model=rewrite(model, plan, fitted, start.draft.rescalings))

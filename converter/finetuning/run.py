@@ -1,8 +1,8 @@
 """One fine-tuning, from the user's file to a verified model.
 
-    [float steps] → calibrate → [rounded steps] → rewrite → verify → keep the better
+    [float steps] → calibrate → [quantized steps] → rewrite → verify → keep the better
 
-Rounding starts with a calibration of the weights as they are then, which also folds batch norms.
+Quantization starts by calibrating the weights as they are then, which also folds batch norms.
 """
 
 import logging
@@ -103,7 +103,7 @@ class FinetuningRun:
         return Finetuning(conversion, training, writes=self._ranks.writes)
 
     def _calibrated(self, named: Named, *, is_trained: bool) -> Candidate:
-        """The model that the rounded stage trains must be the one in its checkpoint."""
+        """The model that the quantized stage trains must be the one in its checkpoint."""
         pipeline, last = self._pipeline, self._setup.store.last
         recipe = pipeline.recipe
         if is_trained and last and last.header.stage == "rounded":
@@ -113,19 +113,19 @@ class FinetuningRun:
     def _train(self, start: Candidate) -> tuple[Network, Candidate, int]:
         """Return the last stage's network, the model that it makes, and its best step."""
         if not self._schedule.float_steps:
-            return self._train_rounded(start, None)
+            return self._train_quantized(start, None)
         network, last = Network(self._float.model, self._ranks), self._setup.store.last
         if last and last.header.stage == "rounded":
             network.restore(last.group("float", network.snapshot()))
         else:
-            profile = None if self._schedule.rounded_steps else self._config.profile
+            profile = None if self._schedule.quantized_steps else self._config.profile
             best_step = Trainer(self._setup, network, "float").train(profile)
         calibrated = self._calibrated(self._with_weights_of(network), is_trained=True)
-        if self._schedule.rounded_steps:
-            return self._train_rounded(calibrated, network.snapshot())
+        if self._schedule.quantized_steps:
+            return self._train_quantized(calibrated, network.snapshot())
         return network, calibrated, best_step
 
-    def _train_rounded(
+    def _train_quantized(
         self, start: Candidate, float_result: Arrays | None
     ) -> tuple[Network, Candidate, int]:
         network = Network(handover.trainable(start), self._ranks, start)

@@ -21,7 +21,7 @@ class Schedule:
 
     steps: int
     round_from: int
-    """Equal to `steps` in a run that never rounds."""
+    """Equal to `steps` in a run that never quantizes."""
     observe_from: int
     observe_until: int
     learn_scales_from: int
@@ -35,7 +35,7 @@ class Schedule:
         return range(self.round_from)
 
     @property
-    def rounded_steps(self) -> range:
+    def quantized_steps(self) -> range:
         return range(self.round_from, self.steps)
 
     def phase(self, step: int) -> Phase:
@@ -51,12 +51,12 @@ class Schedule:
 
     def rate_share(self, step: int) -> float:
         """Return the multiple of the learning rate: a warm-up and a cosine in each stage."""
-        is_rounded = step >= self.round_from
-        stage = self.rounded_steps if is_rounded else self.float_steps
+        is_quantized = step >= self.round_from
+        stage = self.quantized_steps if is_quantized else self.float_steps
         done = step - stage.start
         warmth = min((done + 1) / math.ceil(_WARM_UP_SHARE * len(stage)), 1)
         decay = (1 + math.cos(math.pi * done / len(stage))) / 2
-        return warmth * decay * (self.batch_factor if is_rounded else 1)
+        return warmth * decay * (self.batch_factor if is_quantized else 1)
 
     def is_evaluated(self, done: int) -> bool:
         """Tell whether an evaluation and a checkpoint follow this many steps."""

@@ -17,7 +17,7 @@ _COMMON_TOKENS = 4096
 
 
 def self_written(generator: Generator, count: int, length: int) -> Iterator[Array]:
-    """Yield windows that start at a random token, and go on by the model's own odds."""
+    """Yield windows that start at a random token, and go on by the model's own probabilities."""
     chain, random = generator.chain, np.random.default_rng(0)
     tokenizer, spec = chain.tokenizer.backend, chain.decoders[0].tokens
     rows, opening = spec.fixed_batch or min(count, _ROWS_AT_ONCE), opening_of(tokenizer)

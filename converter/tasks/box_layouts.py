@@ -94,10 +94,10 @@ def _ssd(probe: Probe, is_named: bool) -> Layout | None:
     in_pixels = _in_pixels(probe.values(boxes))
 
     def decode(outputs: Outputs, height: int, width: int) -> list[Boxes]:
-        odds = outputs[scores].astype(np.float32)
-        odds[..., : int(is_soft)] = 0
-        corners = outputs[boxes].reshape(*odds.shape[:2], 4).astype(np.float32)
-        return list(map(_best_classes, corners * (1 if in_pixels else [width, height] * 2), odds))
+        probs = outputs[scores].astype(np.float32)
+        probs[..., : int(is_soft)] = 0
+        corners = outputs[boxes].reshape(*probs.shape[:2], 4).astype(np.float32)
+        return list(map(_best_classes, corners * (1 if in_pixels else [width, height] * 2), probs))
 
     return Layout((boxes, scores), decode)
 
@@ -115,9 +115,9 @@ def _detr(probe: Probe, is_named: bool) -> Layout | None:
 
     def decode(outputs: Outputs, height: int, width: int) -> list[Boxes]:
         odds = np.exp(np.minimum(outputs[logits].astype(np.float64), 200))
-        odds = (odds / odds.sum(-1, keepdims=True))[..., :-1] if has_void else odds / (1 + odds)
-        corners = _corners(outputs[boxes].reshape(*odds.shape[:2], 4)) * ([width, height] * 2)
-        return [ranked(Boxes(c, o.argmax(1), o.max(1))) for c, o in zip(corners, odds, strict=True)]
+        probs = (odds / odds.sum(-1, keepdims=True))[..., :-1] if has_void else odds / (1 + odds)
+        corners = _corners(outputs[boxes].reshape(*probs.shape[:2], 4)) * ([width, height] * 2)
+        return list(map(ranked, map(Boxes, corners, probs.argmax(2), probs.max(2))))
 
     return Layout((boxes, logits), decode) if is_named or is_like else None
 

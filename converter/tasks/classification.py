@@ -47,10 +47,10 @@ class ClassTable(Sequence[Classes]):
         return len(self.best)
 
     def __getitem__(self, row: Any) -> Any:
-        best, odds = self.best[row][self.real[row]], self.probabilities
-        return Classes(
-            best, np.ones(len(best)) if odds is None else odds[row][self.real[row]].max(1)
-        )
+        real = self.real[row]
+        if self.probabilities is None:
+            return Classes(self.best[row][real], np.ones(real.sum()))
+        return Classes(self.best[row][real], self.probabilities[row][real].max(1))
 
 
 class Classification(Task):
@@ -112,10 +112,10 @@ class Classification(Task):
         assert isinstance(expected, ClassTable) and isinstance(actual, ClassTable)
         same = expected.best == actual.best
         pairs = worth = np.stack([same, np.ones_like(same)], 1)
-        if (odds := expected.probabilities) is not None:
-            picked = np.take_along_axis(odds, actual.best[..., None], 2)[..., 0]
+        if (probs := expected.probabilities) is not None:
+            picked = np.take_along_axis(probs, actual.best[..., None], 2)[..., 0]
             picked = np.where(actual.best < 0, 0, picked)
-            worth = np.stack([picked, odds.max(2)], 1) - odds.mean(2)[:, None]
+            worth = np.stack([picked, probs.max(2)], 1) - probs.mean(2)[:, None]
         counted = (expected.real & (expected.best >= 0))[:, None]
         is_common = np.isin(expected.best, self._commonest)[:, None]
         columns = ((counted, pairs), (counted & is_common, worth), (counted & ~is_common, worth))
@@ -135,13 +135,13 @@ class Classification(Task):
         )
 
     def _table(self, scores: Array, real: Array) -> ClassTable:
-        odds = scores.astype(np.float32)
+        probs = scores.astype(np.float32)
         if self._are_logits:
             with np.errstate(invalid="ignore"):
-                odds = np.exp(odds - odds.max(2, keepdims=True))
-            odds /= odds.sum(2, keepdims=True)
-        best = np.where(np.isnan(odds).any(2), -1, scores.argmax(2))
-        return ClassTable(best, real, scores, odds)
+                probs = np.exp(probs - probs.max(2, keepdims=True))
+            probs /= probs.sum(2, keepdims=True)
+        best = np.where(np.isnan(probs).any(2), -1, scores.argmax(2))
+        return ClassTable(best, real, scores, probs)
 
 
 class Accuracy(LabelMeter):

@@ -1,4 +1,4 @@
-"""Language models: the odds of the next token, at each position of a text."""
+"""Language models: the probabilities of the next token, at each position of a text."""
 
 import math
 from collections.abc import Sequence
@@ -27,14 +27,14 @@ _MOST_SURPRISE = 50.0
 class Predictions:
     """Those of one row, at each of its real tokens."""
 
-    log_odds: Array
+    log_probs: Array
     """[positions, vocabulary]"""
     tokens: Array | None
     """Those that were read, if the model reads nothing else."""
 
     @property
     def best(self) -> Array:
-        return np.asarray(np.where(np.isnan(self.log_odds[:, 0]), -1, self.log_odds.argmax(1)))
+        return np.asarray(np.where(np.isnan(self.log_probs[:, 0]), -1, self.log_probs.argmax(1)))
 
 
 class LanguageModel(Task):
@@ -66,13 +66,14 @@ class LanguageModel(Task):
 
     def tally_one(self, expected: Predictions, actual: Predictions) -> list[list[float]]:
         """The columns: the same top token, and one less the KL divergence."""
-        odds = np.exp(expected.log_odds)
-        gaps = np.subtract(expected.log_odds, actual.log_odds, where=odds > 0, out=odds.copy())
-        divergences = np.einsum("ij,ij->i", odds, gaps)
+        probs = np.exp(expected.log_probs)
+        gaps = probs.copy()
+        np.subtract(expected.log_probs, actual.log_probs, where=probs > 0, out=gaps)
+        divergences = np.einsum("ij,ij->i", probs, gaps)
         # Where the model gives NaN, it is as far off as a guess can be.
-        worst = math.log(odds.shape[1])
+        worst = math.log(probs.shape[1])
         divergence = np.nan_to_num(divergences, nan=worst, posinf=worst).sum(dtype=np.float64)
-        count = len(odds)
+        count = len(probs)
         return [[np.sum(expected.best == actual.best), count - divergence], [count, count]]
 
     def quality(self, totals: Array) -> Array:
@@ -91,7 +92,7 @@ class LanguageModel(Task):
         return _Perplexity()
 
     def brief(self, answer: Predictions) -> Classes:
-        return Classes(answer.best, np.exp(answer.log_odds.max(1)))
+        return Classes(answer.best, np.exp(answer.log_probs.max(1)))
 
 
 class _Perplexity(LabelMeter):
@@ -102,9 +103,9 @@ class _Perplexity(LabelMeter):
 
     def add(self, expected: Sequence[Predictions], actual: Sequence[Predictions], _: Array) -> None:
         for row in actual:
-            if row.tokens is not None and row.tokens.max(initial=0) < row.log_odds.shape[1]:
+            if row.tokens is not None and row.tokens.max(initial=0) < row.log_probs.shape[1]:
                 following = row.tokens[1:]
-                self._surprise -= float(row.log_odds[np.arange(len(following)), following].sum())
+                self._surprise -= float(row.log_probs[np.arange(len(following)), following].sum())
                 self._count += len(following)
 
     def result(self) -> dict[str, float]:

@@ -212,7 +212,7 @@ def test_unrounded_training_refuses_faulty_labels():
 
 
 def test_the_result_has_the_plans_that_a_conversion_has():
-    result = onnxq.finetune(classifier(), precision="int8", data=samples(), steps=2)
+    result = finetune(steps=2)
     assert result.plans == {"": result.plan}
 
 

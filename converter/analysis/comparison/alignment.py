@@ -26,7 +26,7 @@ _QDQ_OPS = (*QUANTIZING_OPS, "DequantizeLinear")
 # What tools put before a layer: smoothing factors, and casts or shapes that suit a kernel.
 _RESHAPING_OPS = ("Flatten", "Reshape")
 _ADDED_OPS = ("Cast", "Div", "Identity", "Mul", *_RESHAPING_OPS)
-# What they fold into a layer or a rounding.
+# What they fold into a layer or a quantizer.
 _FOLDED_OPS = ("BatchNormalization", "Clip", "Dropout", "Identity", "Relu")
 _TAKE_NO_BIAS = ("ConvInteger", "MatMul", "MatMulInteger", "MatMulNBits", "QLinearMatMul")
 

@@ -1,7 +1,7 @@
 """The nodes of a converted model that carry out one layer, or make one tensor, of the original.
 
 A layer ends at the last tensor, of those that it alone makes, that the original has too: after
-its bias, a folded normalization and the rounding of its result.
+its bias, a folded normalization and the quantization of its result.
 """
 
 from collections.abc import Mapping
@@ -37,11 +37,11 @@ def match_layer(layer: ir.Node, pairing: Pairing) -> Match | None:
 
 
 def match_tensor(value: ir.Value, pairing: Pairing) -> Match:
-    """Match `value` as its readers get it: another tool may leave a Relu to the rounding."""
+    """Match `value` as its readers get it: another tool may leave a Relu to the quantizer."""
     names, name = pairing.tensors, pairing.tensors[value]
-    rounding = sole_consumer(value)
-    if not pairing.is_ours and is_op(rounding, "QuantizeLinear"):
-        readers = rounding.outputs[0].consumers()
+    quantizer = sole_consumer(value)
+    if not pairing.is_ours and is_op(quantizer, "QuantizeLinear"):
+        readers = quantizer.outputs[0].consumers()
         value = next((n.outputs[0] for n in readers if is_op(n, "DequantizeLinear")), value)
     return _Walk(None, names).back_from(value, name)
 
@@ -51,12 +51,12 @@ def _our_end(layer: ir.Node, pairing: Pairing) -> End | None:
     for _ in range(_LONGEST_WALK):
         if value in names and not is_op(value.producer(), *_RECTIFIERS):
             end = value, names[value]
-        elif not end and value not in names and (name := pairing.name_before_rounding(value)):
-            # Where only subgraphs read the rounded result, each dequantizes it under a new name.
+        elif not end and value not in names and (name := pairing.name_before_quantizing(value)):
+            # Where only subgraphs read the quantized result, each dequantizes it under a new name.
             end = value, name
         dequantizers = [n for n in value.consumers() if n.outputs[0] in names]
-        is_rounded = is_op(value.producer(), "QuantizeLinear") and dequantizers
-        reader = dequantizers[0] if is_rounded else sole_consumer(value)
+        is_quantized = is_op(value.producer(), "QuantizeLinear") and dequantizers
+        reader = dequantizers[0] if is_quantized else sole_consumer(value)
         if reader is None or not _continues(value, reader, names):
             break
         value = reader.outputs[0]
@@ -64,7 +64,7 @@ def _our_end(layer: ir.Node, pairing: Pairing) -> End | None:
 
 
 def _their_end(layer: ir.Node, names: Names) -> End | None:
-    """Other tools rename a tensor when they round it."""
+    """Other tools rename a tensor when they quantize it."""
     end: End | None = None
     value = layer.outputs[0]
     for _ in range(_LONGEST_WALK):
@@ -101,7 +101,7 @@ def _others_are_fixed(value: ir.Value, reader: ir.Node) -> bool:
 
 
 def _is_measured_scale(value: ir.Value) -> bool:
-    """Tell the product of a weight's scales and of the one that a dynamic rounding found."""
+    """Tell the product of a weight's scales and of the one that dynamic quantization found."""
     sources = inputs_of(maker) if is_op(maker := value.producer(), "Mul") else []
     return any(is_op(source.producer(), "DynamicQuantizeLinear") for source in sources)
 
@@ -131,7 +131,7 @@ class _Walk:
         elif maker is None or depth > 2 * _LONGEST_WALK or self._is_beyond(maker):
             self._is_closed = False
         else:
-            # The scale of a dynamic rounding goes round the layer.
+            # The scale of dynamic quantization goes around the layer.
             is_past_layer |= maker is self._layer or is_op(maker, "DynamicQuantizeLinear")
             for source in inputs_of(maker):
                 self._include(source, is_past_layer, depth + 1)
@@ -142,11 +142,11 @@ class _Walk:
         return is_another_layer or next(subgraphs_of(node), None) is not None
 
     def _start_at(self, value: ir.Value) -> None:
-        """Start before the rounding of `value`, since its reader needs that rounding."""
+        """Start before `value` is quantized, since its reader needs it quantized."""
         start, dequantizer = value, value.producer()
         if is_op(dequantizer, "DequantizeLinear"):
-            rounding = inputs_of(dequantizer)[0].producer()
-            if is_op(rounding, *QUANTIZING_OPS):
-                start = inputs_of(rounding)[0]
-                self._nodes |= {rounding: None, dequantizer: None}
+            quantizer = inputs_of(dequantizer)[0].producer()
+            if is_op(quantizer, *QUANTIZING_OPS):
+                start = inputs_of(quantizer)[0]
+                self._nodes |= {quantizer: None, dequantizer: None}
         self._starts[start] = self._names[value]

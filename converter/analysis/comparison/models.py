@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from itertools import chain
 
 from onnxq.analysis.comparison.layers import LayerComparer, LayerError
+from onnxq.analysis.comparison.quantizers import Quantizer, Quantizers
 from onnxq.analysis.comparison.result import Comparison
-from onnxq.analysis.comparison.roundings import Rounding, Roundings
 from onnxq.analysis.comparison.suspects import (
     MOST_SUSPECTS,
     TELLING_DB,
     Suspect,
     is_harmed_by_fusion,
     layer_cause,
-    rounding_cause,
+    quantization_cause,
 )
 from onnxq.analysis.comparison.tensors import TensorComparer, TensorError
 from onnxq.analysis.kernels import is_any_layer, operands_of
@@ -58,13 +58,13 @@ class ModelComparer:
         model = named_copy(converted.model, converted.label).model
         self.layers = comparer = LayerComparer(self.origin, model, self.record, runtime)
         matched = dict.fromkeys(comparer.pairing.nodes[name] for name in comparer.matches)
-        self.roundings = Roundings(model, comparer.pairing, matched)
+        self.quantizers = Quantizers(model, comparer.pairing, matched)
         every = all_tensors and TensorComparer(self.origin, comparer.pairing, comparer.runner)
 
         probes = comparer.probes()
         fused = comparer.probes(is_fused=True) if unfused_outputs else {}
         followed = [*probes.values(), *(every.probes.values() if every else ())]
-        comparer.runner.run(batches, [*followed, *fused.values(), *self.roundings], followed)
+        comparer.runner.run(batches, [*followed, *fused.values(), *self.quantizers], followed)
 
         layers, tensors = comparer.describe(probes, fused), every.describe() if every else []
         strangers = [n for n in model.graph.all_nodes() if is_any_layer(n) and n not in matched]
@@ -76,23 +76,23 @@ class ModelComparer:
             samples=score.samples,
             synthetic=scorer.rubric.is_synthetic,
             suspects=self._suspects(layers, tensors),
-            roundings=list(filter(None, (rounding.result() for rounding in self.roundings))),
+            roundings=list(filter(None, (quantizer.result() for quantizer in self.quantizers))),
             tensors=tensors,
             unmatched_tensors=every.unmatched if every else [],
             unmatched_outputs=score.missing,
-            unmatched_converted=[*map(name_of, strangers), *self.roundings.untraced],
+            unmatched_converted=[*map(name_of, strangers), *self.quantizers.untraced],
             unfused_outputs=unfused_outputs if any(map(is_harmed_by_fusion, layers)) else {},
         )
 
-    def roundings_of(self, layer: str) -> list[Rounding]:
-        """Return the roundings of a layer's inputs, and then those of its result."""
-        inputs = map(self.roundings.of_input, operands_of(self.layers.pairing.nodes[layer]))
-        inside = self.roundings.among(self.layers.matches[layer].nodes)
+    def quantizers_of(self, layer: str) -> list[Quantizer]:
+        """Return the quantizers of a layer's inputs, and then those of its result."""
+        inputs = map(self.quantizers.of_input, operands_of(self.layers.pairing.nodes[layer]))
+        inside = self.quantizers.among(self.layers.matches[layer].nodes)
         return list(dict.fromkeys(filter(None, [*inputs, *inside])))
 
     def _better_without_fusion(self, scorer: Scorer) -> dict[str, Error]:
         """Return the outputs of the graph as written, if they beat a default session's."""
-        # Unfused, every cached step would restore every weight.
+        # Unfused, every cached step would dequantize every weight.
         if self.score.rank >= _SOUND_DB or not scorer.program.is_alone:
             return {}
         session = scorer.runtime.open_as_written(self.converted.model, self.converted.label)
@@ -110,7 +110,7 @@ class ModelComparer:
     def _layer_suspects(self, layers: list[LayerError]) -> Iterator[Suspect]:
         for layer in layers:
             if layer.own:
-                errors = filter(None, (r.result() for r in self.roundings_of(layer.name)))
+                errors = filter(None, (x.result() for x in self.quantizers_of(layer.name)))
                 is_kernel = not is_layer(self.layers.pairing.nodes[layer.name])
                 cause = layer_cause(layer, list(errors), is_kernel)
                 tensor = self.layers.matches[layer.name].end_name
@@ -120,12 +120,12 @@ class ModelComparer:
         """Yield what no layer answers for. A mask hides its harm from the layer before it."""
         matches, pairing = self.layers.matches, self.layers.pairing
         nodes = [node for match in matches.values() for node in match.nodes]
-        counted = set(self.roundings.among(nodes))
-        for rounding in self.roundings:
-            if (error := rounding.result()) and (error.holds_mask or rounding not in counted):
-                yield self._suspect(error.name, error.isolated, rounding_cause(error))
+        counted = set(self.quantizers.among(nodes))
+        for quantizer in self.quantizers:
+            if (error := quantizer.result()) and (error.holds_mask or quantizer not in counted):
+                yield self._suspect(error.name, error.isolated, quantization_cause(error))
         taken = {pairing.tensors.get(value) for node in nodes for value in node.outputs}
-        taken |= {rounding.name for rounding in self.roundings}
+        taken |= {quantizer.name for quantizer in self.quantizers}
         for tensor in tensors:
             if tensor.isolated and tensor.name not in taken:
                 yield self._suspect(tensor.name, tensor.isolated, f"its {tensor.op} or its inputs")

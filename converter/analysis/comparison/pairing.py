@@ -27,8 +27,8 @@ class Pairing:
     requantized: Collection[str] = ()
     """The tensors that onnxq has an integer kernel make."""
 
-    def name_before_rounding(self, value: ir.Value) -> str | None:
-        """Like `tensors`, but also for one whose name onnxq handed on to its rounded twin."""
+    def name_before_quantizing(self, value: ir.Value) -> str | None:
+        """Like `tensors`, but also for one whose name onnxq handed on to its quantized twin."""
         name = name_of(value).removesuffix(_UNROUNDED)
         return self.tensors.get(value, name if name in self.known else None)
 
@@ -46,8 +46,8 @@ def pair(origin: Named, converted: ir.Model, record: Record | None) -> Pairing:
     if record:
         nodes = nodes_by_name(converted)
         nodes |= {name: nodes[x] for name, x in record.lowered.fused.items() if x in nodes}
-        rounded = (name_of(operand(n, 0)) for n in nodes.values() if is_op(n, "QuantizeLinear"))
-        requantized = {x.removesuffix(_UNROUNDED) for x in rounded if x.endswith(_UNROUNDED)}
+        sources = (name_of(operand(n, 0)) for n in nodes.values() if is_op(n, "QuantizeLinear"))
+        requantized = {x.removesuffix(_UNROUNDED) for x in sources if x.endswith(_UNROUNDED)}
         return Pairing(nodes, _half_outputs(tensors) | tensors, known, True, requantized)
     alignment = Alignment(origin, converted, {v: known[name] for v, name in tensors.items()})
     nodes = {name_of(twin): node for twin, node in alignment.nodes.items()}

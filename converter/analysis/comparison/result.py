@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from onnxq.analysis.comparison.layers import LayerError
-from onnxq.analysis.comparison.roundings import RoundingError
+from onnxq.analysis.comparison.quantizers import QuantizationError
 from onnxq.analysis.comparison.suspects import MOST_SUSPECTS, Suspect
 from onnxq.analysis.comparison.tensors import TensorError
 from onnxq.analysis.figures import Figures
@@ -25,13 +25,13 @@ class Comparison(Figures):
     synthetic: bool
     suspects: list[Suspect]
     """The few tensors at which the most error is added, the worst first."""
-    roundings: list[RoundingError]
+    roundings: list[QuantizationError]
     tensors: list[TensorError]
     """Empty without `all`, as is `unmatched_tensors`."""
     unmatched_tensors: list[str]
     unmatched_outputs: list[str]
     unmatched_converted: list[str]
-    """The converted model's layers and roundings that have no counterpart in the original."""
+    """The converted model's layers and quantizers that have no counterpart in the original."""
     unfused_outputs: dict[str, Error]
     """The outputs with no fusion, if the runtime's fused kernels make them worse."""
     min_sqnr: float | None = None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxq.analysis.comparison.layers import LayerError
-from onnxq.analysis.comparison.roundings import RoundingError
+from onnxq.analysis.comparison.quantizers import QuantizationError
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 
@@ -33,13 +33,13 @@ def is_harmed_by_fusion(layer: LayerError) -> bool:
     return bool(fused and isolated and fused.rank < isolated.rank - TELLING_DB)
 
 
-def layer_cause(layer: LayerError, roundings: Sequence[RoundingError], is_kernel: bool) -> str:
-    """`roundings` are those of the layer's inputs and result. `is_kernel` if the file fuses it."""
+def layer_cause(layer: LayerError, quantized: Sequence[QuantizationError], is_kernel: bool) -> str:
+    """`quantized` are those of the layer's inputs and result. `is_kernel` if the file fuses it."""
     if layer.isolated and is_harmed_by_fusion(layer):
         return f"the runtime's fused kernel; as written it is {layer.isolated.in_words}"
-    worst = min(roundings, key=lambda rounding: rounding.isolated.rank, default=None)
+    worst = min(quantized, key=lambda error: error.isolated.rank, default=None)
     if worst and layer.isolated and worst.isolated.rank < layer.isolated.rank + TELLING_DB:
-        return f"{worst.name} is {rounding_cause(worst)}"
+        return f"{worst.name} is {quantization_cause(worst)}"
     if layer.precision in FLOAT_TYPES:
         return f"its {layer.precision} weights or arithmetic"
     if is_kernel and layer.precision in INTEGER_PRECISIONS:
@@ -47,12 +47,12 @@ def layer_cause(layer: LayerError, roundings: Sequence[RoundingError], is_kernel
     return "its weights, or it magnifies its input's rounding" if worst else "its weights"
 
 
-def rounding_cause(rounding: RoundingError) -> str:
-    findings = [f"rounded to {rounding.format}"]
-    if rounding.holds_mask:
+def quantization_cause(error: QuantizationError) -> str:
+    findings = [f"rounded to {error.format}"]
+    if error.holds_mask:
         findings.append("with an attention mask in it")
-    if rounding.clipped_percent >= _TELLING_CLIPPED_PERCENT:
-        findings.append(f"{rounding.clipped_percent:.2f}% clipped")
-    if rounding.zeroed_percent >= _TELLING_ZEROED_PERCENT:
-        findings.append(f"{rounding.zeroed_percent:.0f}% lost to zero")
+    if error.clipped_percent >= _TELLING_CLIPPED_PERCENT:
+        findings.append(f"{error.clipped_percent:.2f}% clipped")
+    if error.zeroed_percent >= _TELLING_ZEROED_PERCENT:
+        findings.append(f"{error.zeroed_percent:.0f}% lost to zero")
     return ", ".join(findings)

@@ -67,8 +67,8 @@ class _Fusions:
         makers = [value.producer() for value in operands]
         if any(is_op(maker, "Cast") and _is_dequantized(operand(maker, 0)) for maker in makers):
             yield "does not fuse a DequantizeLinear into a layer across a Cast"
-        rounded = [x for x in operands if _is_dequantized(x) and not is_fixed(x)]
-        if rounded and layer not in self._quantized and not self._is_shared(rounded[0], layer):
+        quantized = [x for x in operands if _is_dequantized(x) and not is_fixed(x)]
+        if quantized and layer not in self._quantized and not self._is_shared(quantized[0], layer):
             yield "runs a layer in float unless both of its operands are quantized"
         result = layer.outputs[0]
         reader = sole_consumer(result)
@@ -90,9 +90,9 @@ class _Fusions:
         if any(map(is_fixed, ends)) or not are_alike(*ends):
             return None
         bare = [x.producer() for x in ends if is_op(x.producer(), "Conv") and sole_consumer(x)]
-        rounded = [conv for x in ends if (conv := _quantized_conv(x)) in self._quantized]
-        if rounded and not bare:
-            return rounded[0], "cannot fold a residual Add into a Conv whose result is rounded"
+        quantized = [conv for x in ends if (conv := _quantized_conv(x)) in self._quantized]
+        if quantized and not bare:
+            return quantized[0], "cannot fold a residual Add into a Conv whose result is rounded"
         is_quantized = bare and all(conv in self._quantized for conv in bare)
         if is_quantized and not any(map(dequantizer_of, ends)):
             return add, "keeps a residual Add in float unless its skip input is quantized"
@@ -130,8 +130,8 @@ def _is_dequantized(value: ir.Value) -> bool:
 
 def _dequantized_forms(value: ir.Value) -> Iterator[ir.Value]:
     """Yield what DequantizeLinear makes of `value` once it is quantized."""
-    for rounding in (node for node in value.consumers() if is_op(node, "QuantizeLinear")):
-        yield from (x.outputs[0] for x in rounding.successors() if is_op(x, "DequantizeLinear"))
+    for quantizer in (node for node in value.consumers() if is_op(node, "QuantizeLinear")):
+        yield from (x.outputs[0] for x in quantizer.successors() if is_op(x, "DequantizeLinear"))
 
 
 def _is_wanted(dequantized: ir.Value) -> bool:

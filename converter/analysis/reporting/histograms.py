@@ -1,4 +1,4 @@
-"""The values of each layer and tensor, beside the grids that they are rounded to."""
+"""The values of each layer and tensor, beside the grids that they are quantized to."""
 
 import base64
 import json
@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnxq.analysis.comparison.grids import Spread
 from onnxq.analysis.comparison.models import ModelComparer
-from onnxq.analysis.comparison.roundings import Rounding
+from onnxq.analysis.comparison.quantizers import Quantizer
 from onnxq.analysis.comparison.suspects import Suspect
 from onnxq.analysis.comparison.weights import codes_of, stored_weight
 from onnxq.analysis.kernels import operands_of
@@ -23,7 +23,7 @@ from onnxq.passes.core.graph import array_of, nodes_by_name
 from onnxq.passes.core.quantization import QuantSpec
 
 _PACKED_TYPES = {2: ir.DataType.UINT2, 4: ir.DataType.UINT4}
-# Weights that are this far from the original's were rescaled or folded, not only rounded.
+# Weights that are this far from the original's were rescaled or folded, not only quantized.
 _MOST_RELATIVE_ERROR = 0.25
 # So that a large model does not take minutes to draw.
 _MOST_WEIGHTS = 2**20
@@ -40,15 +40,15 @@ class Histograms:
     """Layers share their activations' histograms, so each has only their places in `all`."""
 
     def __init__(self, comparer: ModelComparer) -> None:
-        places = {rounding: place for place, rounding in enumerate(comparer.roundings)}
-        self.all = [*map(_of_rounding, places)]
+        places = {quantizer: place for place, quantizer in enumerate(comparer.quantizers)}
+        self.all = [*map(_of_activation, places)]
         self.of_tensor: dict[str, list[int]] = {}
         self.of_layer: dict[str, list[int]] = {}
-        for rounding, place in places.items():
-            self.of_tensor.setdefault(rounding.name, []).append(place)
+        for quantizer, place in places.items():
+            self.of_tensor.setdefault(quantizer.name, []).append(place)
         originals = nodes_by_name(comparer.origin.model)
         for name in comparer.layers.matches:
-            self.of_layer[name] = [places[rounding] for rounding in comparer.roundings_of(name)]
+            self.of_layer[name] = [places[quantizer] for quantizer in comparer.quantizers_of(name)]
             weight = stored_weight(layer := comparer.layers.pairing.nodes[name])
             if weight and weight.dtype and weight.dtype != ir.DataType.FLOAT:
                 self.of_layer[name].append(len(self.all))
@@ -75,13 +75,13 @@ class Histograms:
         return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
-def _of_rounding(rounding: Rounding) -> Histogram:
-    scale = rounding.grid.scale
+def _of_activation(quantizer: Quantizer) -> Histogram:
+    scale = quantizer.spec.scale
     if scale is None:
         step = "a scale for each sample"
     else:
         step = f"scale {scale.item():.3g}" if scale.size == 1 else "a scale for each channel"
-    return Histogram(rounding.name, rounding.spread, f"{_clipped(rounding.spread)}, {step}")
+    return Histogram(quantizer.name, quantizer.spread, f"{_clipped(quantizer.spread)}, {step}")
 
 
 def _of_weights(
@@ -94,12 +94,12 @@ def _of_weights(
     codes = stored.flat[picks].astype(np.float32)
     spread = Spread(format_of(_PACKED_TYPES.get(layer.attributes.get_int("bits", 0), dtype)))
     dequantizer = dequantizer_of(operands_of(layer)[1])
-    grid = QuantSpec.of(dequantizer) if dequantizer else QuantSpec.unscaled(dtype)
-    if grid and original and (weights := array_of(original)).shape == stored.shape:
-        parts = np.broadcast_arrays(weights, *grid.parameters_for(weights))
+    spec = QuantSpec.of(dequantizer) if dequantizer else QuantSpec.unscaled(dtype)
+    if spec and original and (weights := array_of(original)).shape == stored.shape:
+        parts = np.broadcast_arrays(weights, *spec.parameters_for(weights))
         values, scale, zero_point = (part.flat[picks].astype(np.float32) for part in parts)
         steps = values / scale + zero_point
-        error, size = np.abs(grid.format.round(steps) - codes), np.abs(codes - zero_point)
+        error, size = np.abs(spec.format.round(steps) - codes), np.abs(codes - zero_point)
         if error.sum() <= _MOST_RELATIVE_ERROR * size.sum():
             spread.add(steps)
             return Histogram(title, spread, _clipped(spread))

@@ -1,1 +1,1 @@
-"""The network that is trained: the graph, its parameters and a plan's rounding."""
+"""The network that is trained: the graph, its parameters and a plan's fake quantization."""

@@ -1,4 +1,4 @@
-"""Rounding that gradients pass through, with scales that can be learned."""
+"""Fake quantization, which gradients pass through, with scales that can be learned."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -133,7 +133,7 @@ class FakeQuantActivation:
 
 @dataclass(frozen=True)
 class Converted:
-    """A rounded tensor, read in another unsigned format of the same range."""
+    """A quantized tensor, read in another unsigned format of the same range."""
 
     source: FakeQuantActivation
     grid: NumberFormat

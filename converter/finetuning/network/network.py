@@ -1,4 +1,4 @@
-"""A prepared ONNX model as a PyTorch module, with or without a plan's rounding."""
+"""A prepared ONNX model as a PyTorch module, with or without a plan's fake quantization."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,8 +23,8 @@ from onnxq.finetuning.network.fake_quant import (
 from onnxq.finetuning.network.planned import FakeQuant, FakeQuantization
 from onnxq.finetuning.network.trainable import trainable_constants
 from onnxq.finetuning.ranks import Ranks
+from onnxq.finetuning.running.graph import Apply, TorchGraph
 from onnxq.finetuning.running.library import Kernel, Tensor
-from onnxq.finetuning.running.program import Apply, Program
 from onnxq.finetuning.schedule import Phase
 from onnxq.passes.core.graph import (
     Array,
@@ -62,10 +62,10 @@ class Network(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: ir.Model, ranks: Ranks, start: Candidate | None = None) -> None:
         super().__init__()
         self.model, self.ranks, device = model, ranks, ranks.device
-        self._program = Program(model.graph, opset_of(model), device)
-        self.rounding = FakeQuantization(model, start, device)
+        self._graph = TorchGraph(model.graph, opset_of(model), device)
+        self.quantization = FakeQuantization(model, start, device)
         self._norms = dict.fromkeys(norms.norms_of(model))
-        replaced = self.rounding.weights.keys() | self.rounding.tables.keys()
+        replaced = self.quantization.weights.keys() | self.quantization.tables.keys()
         trainable = set(trainable_constants(model))
         self._constants: dict[ir.Value, Tensor] = {}
         for value in filter(is_constant, all_values(model)):
@@ -80,7 +80,7 @@ class Network(torch.nn.Module):  # type: ignore[misc]
         )
 
     def forward(self, runs: Sequence[Run], phase: Phase) -> list[list[Tensor]]:
-        """Return the outputs of each run. Weights are rounded once for all of them."""
+        """Return the outputs of each run. Weights are quantized once for all of them."""
         self._step = _Step(phase)
         outputs = [self.run(run, partial(self._apply, run, {})) for run in runs]
         self._step.weights.clear()
@@ -91,15 +91,15 @@ class Network(torch.nn.Module):  # type: ignore[misc]
         device = self.ranks.device
         # The library makes some tensors without naming a device.
         with nullcontext() if device.type == "cpu" else device:
-            return self._program.run(self._constants, apply, inputs)
+            return self._graph.run(self._constants, apply, inputs)
 
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def finish_step(self) -> None:
         """Follow what the step observed, on all ranks alike."""
-        step, fake_quants = self._step, [x for _, x in self.rounding.named_activations()]
-        for _, weight in self.rounding.named_weights():
+        step, fake_quants = self._step, [x for _, x in self.quantization.named_activations()]
+        for _, weight in self.quantization.named_weights():
             weight.keep_on_grid()
-        if step.phase.observes and fake_quants and not self.rounding.has_fixed_scales:
+        if step.phase.observes and fake_quants and not self.quantization.has_fixed_scales:
             unseen = torch.full((2,), -torch.inf, device=self.ranks.device)
             peaks = [torch.stack([unseen, *step.ranges.get(x, ())]).amax(0) for x in fake_quants]
             found = self.ranks.largest(torch.stack(peaks)).tolist()
@@ -114,14 +114,14 @@ class Network(torch.nn.Module):  # type: ignore[misc]
     def tensors(self) -> dict[str, Tensor]:
         """Return everything that training changes, under names that a checkpoint keeps."""
         found = {f"constant/{name}": tensor for name, tensor in self._changing_constants()}
-        for name, weight in self.rounding.named_weights():
+        for name, weight in self.quantization.named_weights():
             found |= {
                 f"weight/points/{name}": weight.points,
                 f"weight/zero_point/{name}": weight.zero_point,
                 f"weight/base/{name}": weight.scale.base,
                 f"weight/growth/{name}": weight.scale.growth,
             }
-        for name, fake_quant in self.rounding.named_activations():
+        for name, fake_quant in self.quantization.named_activations():
             found |= {
                 f"activation/offset/{name}": fake_quant.offset,
                 f"activation/base/{name}": fake_quant.scale.base,
@@ -133,7 +133,7 @@ class Network(torch.nn.Module):  # type: ignore[misc]
         """Return a digest of all that a snapshot leaves out and calibration may have changed."""
         changing = self.tensors()
         digest = hashlib.sha256(repr([(k, tuple(x.shape)) for k, x in changing.items()]).encode())
-        digest.update(self.rounding.decisions.encode())
+        digest.update(self.quantization.decisions.encode())
         return digest.hexdigest()
 
     def snapshot(self) -> dict[str, Array]:
@@ -156,13 +156,13 @@ class Network(torch.nn.Module):  # type: ignore[misc]
     def _apply(
         self,
         run: Run,
-        rounded: dict[ir.Value | None, tuple[Tensor, Tensor]],
+        quantized: dict[ir.Value | None, tuple[Tensor, Tensor]],
         node: ir.Node,
         kernel: Kernel,
         operands: list[Tensor],
     ) -> list[Tensor]:
-        """Run one node. `rounded` remembers each tensor's rounding for its further readers."""
-        plan = self.rounding
+        """Run one node. `quantized` keeps each tensor's quantized form for its further readers."""
+        plan = self.quantization
         for index, (value, x) in enumerate(zip(node.inputs, operands, strict=True)):
             if weight := plan.weights.get((node, index)):
                 operands[index] = self._weight(weight)
@@ -171,33 +171,33 @@ class Network(torch.nn.Module):  # type: ignore[misc]
             elif (node, index) in plan.tables:
                 operands[index] = plan.tables[node, index]
             elif fake_quant := plan.reads.get((node, index)):
-                if value not in rounded or rounded[value][0] is not x:
-                    rounded[value] = x, self._round(x, fake_quant, run)
-                operands[index] = rounded[value][1]
+                if value not in quantized or quantized[value][0] is not x:
+                    quantized[value] = x, self._quantize(x, fake_quant, run)
+                operands[index] = quantized[value][1]
             if convert := plan.conversions.get((node, index)):
                 operands[index] = convert(operands[index])
         if self._step.phase.updates_norms and node in self._norms:
             self._watch_norm(node, operands, run)
         return [
-            self._round(x, plan.results[value], run) if value in plan.results else x
+            self._quantize(x, plan.results[value], run) if value in plan.results else x
             for value, x in zip(node.outputs, kernel(*operands), strict=False)
         ]
 
     def _weight(self, weight: FakeQuantWeight) -> Tensor:
         step = self._step
         if weight not in step.weights:
-            learns = step.phase.learns_scales and not self.rounding.has_fixed_scales
+            learns = step.phase.learns_scales and not self.quantization.has_fixed_scales
             step.weights[weight] = weight.value(learns_scale=learns)
         return step.weights[weight]
 
-    def _round(self, x: Tensor, fake_quant: FakeQuant, run: Run) -> Tensor:
+    def _quantize(self, x: Tensor, fake_quant: FakeQuant, run: Run) -> Tensor:
         if not isinstance(fake_quant, FakeQuantActivation):
             return fake_quantize_dynamic(x, fake_quant, run.samples)
         phase = self._step.phase
         if phase.observes and x.numel():
             low, high = x.detach().float().aminmax()
             self._step.ranges.setdefault(fake_quant, []).append(torch.stack([-low, high]))
-        is_free = not (phase.observes or self.rounding.has_fixed_scales)
+        is_free = not (phase.observes or self.quantization.has_fixed_scales)
         return fake_quant(x, learns=phase.learns_scales and is_free)
 
     def _watch_norm(self, node: ir.Node, operands: list[Tensor], run: Run) -> None:

@@ -1,4 +1,4 @@
-"""A plan's rounding: which operands and results of which nodes it touches, and how."""
+"""A plan's fake quantization: which operands and results of which nodes it touches, and how."""
 
 from collections.abc import Iterator
 
@@ -36,12 +36,12 @@ from onnxq.passes.quantize.quantize_embeddings import quantize_table
 
 Slot = tuple[ir.Node, int]
 FakeQuant = FakeQuantActivation | NumberFormat
-"""A format alone stands for a range that is measured at run time."""
+"""A format alone stands for dynamic quantization."""
 
 
 class FakeQuantization:
     def __init__(self, model: ir.Model, start: Candidate | None, device: torch.device) -> None:
-        """With no `start`, nothing is rounded."""
+        """With no `start`, nothing is quantized."""
         self.weights: dict[Slot, FakeQuantWeight] = {}
         self.biases: dict[Slot, tuple[FakeQuantActivation | Converted, FakeQuantWeight]] = {}
         """Those stored as int32, each with the two whose scales make its own."""
@@ -50,7 +50,7 @@ class FakeQuantization:
         self.conversions: dict[Slot, Converted] = {}
         self.results: dict[ir.Value, FakeQuant] = {}
         self.activations: dict[str, FakeQuantActivation] = {}
-        """Those with a stored scale, by tensor. Tensors that share a scale share the entry."""
+        """Those with a static scale, by tensor. Tensors that share a scale share the entry."""
         self.has_fixed_scales = bool(start and start.scheme.weight_scale is not None)
         self._layers, self._start, self._device = layers_of(model), start, device
         if start:
@@ -106,19 +106,19 @@ class FakeQuantization:
     def _add_activations(self, model: ir.Model, start: Candidate) -> None:
         plan, values, half_nodes = start.plan, values_by_name(model), set(start.plan.half_nodes)
         other_readers = {*plan.integer_nodes, *plan.residual_adds}
-        for name, rounding in plan.activations.items():
-            grid, value = FORMATS[rounding.format], values[name]
-            source = self.activations.get(rounding.shares_scale_with or "")
-            if source and float(source.scale.base) == rounding.scale:
+        for name, planned in plan.activations.items():
+            grid, value = FORMATS[planned.format], values[name]
+            source = self.activations.get(planned.shares_scale_with or "")
+            if source and float(source.scale.base) == planned.scale:
                 self.activations[name] = source
-            elif not rounding.is_dynamic:
+            elif not planned.is_dynamic:
                 is_half = start.scheme.has_half_scale(grid, value, half_nodes)
-                scale = Scale(rounding.scale, self._device, is_half=is_half)
+                scale = Scale(planned.scale, self._device, is_half=is_half)
                 self.activations[name] = FakeQuantActivation(
-                    grid, scale, rounding.zero_point, is_fixed=rounding.is_fixed
+                    grid, scale, planned.zero_point, is_fixed=planned.is_fixed
                 )
             fake_quant = self.activations.get(name, grid)
-            if rounding.is_kernel_output:
+            if planned.is_kernel_output:
                 self.results[value] = fake_quant
             else:
                 self.reads |= dict.fromkeys(rounded_reads(value, plan, other_readers), fake_quant)

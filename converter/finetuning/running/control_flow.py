@@ -1,4 +1,4 @@
-"""If, Loop and Scan, whose bodies run as programs too, so that the layers in them train."""
+"""If, Loop and Scan, whose bodies run in PyTorch too, so that the layers in them train."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count

@@ -18,7 +18,7 @@ Kernel = Callable[..., list[Tensor]]
 # The inputs that the library builds into its module, and that therefore do not train.
 _BUILT_IN = {"GRU": (1, 2, 3), "LSTM": (1, 2, 3, 7), "RNN": (1, 2, 3)}
 
-# It refuses activations that are spelled out, even the usual ones.
+# It refuses activations that are named, even the usual ones.
 _USUAL_ACTIVATIONS = {"GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 

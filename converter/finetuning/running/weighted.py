@@ -1,4 +1,4 @@
-"""Operators whose weights are operands here, so that they can be rounded at each step.
+"""Operators whose weights are operands here, so that they can be quantized at each step.
 
 onnx2pytorch copies their weights into its modules, where no gradient reaches them.
 """

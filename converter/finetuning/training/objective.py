@@ -115,7 +115,7 @@ class Objective:
 
 
 def _default(config: FinetuneConfig, corpus: Corpus) -> str:
-    """Unrounded steps learn only from labels, so faulty ones are an error there."""
+    """Float steps learn only from labels, so faulty ones are an error there."""
     has_labels = any(labels is not None for labels in corpus.labels)
     return "cross_entropy" if has_labels and config.schedule().round_from else "distill"
 

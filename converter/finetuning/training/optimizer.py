@@ -15,7 +15,7 @@ from onnxq.finetuning.running.library import Tensor
 # usual epsilon is absolute, and would stall weights that count in steps of a grid.
 _NEGLIGIBLE_SHARE = 1e-6
 _LEAST_LOSS = 1e-12
-# In distillation, every rounded weight is drawn towards its unrounded value, and would end up
+# In distillation, every quantized weight is drawn towards its float value, and would end up
 # flipping to and fro, which undoes GPTQ. With this pull, only a steady gradient flips one.
 _DAMPING = 0.5
 _BETAS = (0.9, 0.99)
@@ -35,7 +35,7 @@ class Optimizer:
         self._adam = torch.optim.Adam(groups, betas=_BETAS, fused=True)
         self.scaler = torch.amp.GradScaler(device.type, enabled=amp)
         self._device, self._amp = device, amp
-        self._damped = {x.points: x for _, x in network.rounding.named_weights() if damps}
+        self._damped = {x.points: x for _, x in network.quantization.named_weights() if damps}
 
     def mixed_precision(self) -> AbstractContextManager[None]:
         """float16 on a GPU, and bfloat16 on a CPU."""

@@ -31,7 +31,7 @@ from onnxq.passes.core.errors import OnnxqError
 logger = logging.getLogger("onnxq")
 
 _LABEL_RATE = 1e-3
-# Distillation only has the rounding's error to undo, so its steps are in proportion to that.
+# Distillation only has the quantization error to undo, so its steps are in proportion to that.
 _RATE_PER_ERROR = 0.01
 # Another CPU rounds some values the other way, and another release may quantize more of them.
 _MOST_LOSS_ON_RESUMING = 2
@@ -66,7 +66,7 @@ class Trainer:
         self._setup, self._network, self._stage = setup, network, stage
         self._schedule, ranks = setup.config.schedule(), setup.ranks
         self._steps = (
-            self._schedule.float_steps if stage == "float" else self._schedule.rounded_steps
+            self._schedule.float_steps if stage == "float" else self._schedule.quantized_steps
         )
         self._carried = {"float": float_result} if float_result else {}
         self._best_written: int | None = None
@@ -131,7 +131,7 @@ class Trainer:
 
     def _take_stock(self, done: int) -> None:
         store, journal = self._setup.store, self._setup.journal
-        self._network.rounding.limit_pairs()
+        self._network.quantization.limit_pairs()
         figures, snapshot = self._evaluate(), self._network.snapshot()
         journal.add_evaluation(figures, is_best=figures.loss < self._best.loss)
         if figures.loss < self._best.loss:

@@ -15,20 +15,21 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import is_op, reads_of
 
 Apply = Callable[[ir.Node, Kernel, list[Tensor]], list[Tensor]]
-"""Runs one node's kernel on its operands. This is where a caller puts rounding in."""
+"""Runs one node's kernel on its operands. This is where a caller puts fake quantization in."""
 
 
-class Program:
+class TorchGraph:
     """Making one refuses the operators that cannot be trained."""
 
     def __init__(self, graph: ir.Graph, opset: int, device: torch.device) -> None:
         self._graph = graph
         self._kernels: dict[ir.Node, Kernel] = {}
-        self._bodies: dict[ir.Node, dict[str, Program]] = {}
+        self._bodies: dict[ir.Node, dict[str, TorchGraph]] = {}
         for node in graph:
             if is_op(node, *CONTROL_FLOW):
                 graphs = (a for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
-                self._bodies[node] = {a.name: Program(a.as_graph(), opset, device) for a in graphs}
+                bodies = {a.name: TorchGraph(a.as_graph(), opset, device) for a in graphs}
+                self._bodies[node] = bodies
             else:
                 self._kernels[node] = kernel_for(node, opset, device)
         last_reader = {value: node for node in graph for value in reads_of(node)}

@@ -1,4 +1,4 @@
-"""The error of each rounded activation, on its own: also of those that belong to no layer."""
+"""The error of each quantized activation, on its own: also of those that belong to no layer."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -32,8 +32,8 @@ _CHANGES: dict[str, np.ufunc] = {"Mul": np.multiply, "Sub": np.subtract}
 
 
 @dataclass(frozen=True)
-class RoundingError:
-    """What the rounding alone does to the original's tensor."""
+class QuantizationError:
+    """What quantization alone does to the original's tensor."""
 
     name: str
     format: str
@@ -46,24 +46,24 @@ class RoundingError:
 
 @dataclass(frozen=True)
 class _Change:
-    """What smoothing or centering does to a tensor before it is rounded."""
+    """What smoothing or centering does to a tensor before it is quantized."""
 
     operator: np.ufunc
     constant: Array
 
 
-class Rounding:
-    """Rounds the original's tensor `name`, after any `change`, as the converted model would."""
+class Quantizer:
+    """Quantizes the original's tensor `name`, after any `change`, as the converted model would."""
 
     def __init__(
         self,
         name: str,
         change: _Change | None,
-        grid: QuantSpec,
+        spec: QuantSpec,
         axis: int | None,
         view: View | None,
     ) -> None:
-        self.name, self.names, self.grid, self.spread = name, [name], grid, Spread(grid.format)
+        self.name, self.names, self.spec, self.spread = name, [name], spec, Spread(spec.format)
         self._change, self._softmax_axis, self._view = change, axis, view
         self._meter = ErrorMeter()
         self._other_than_zero = self._zeroed = 0
@@ -74,25 +74,26 @@ class Rounding:
             values = reference.rescaled(self.name, turn).astype(np.float32, copy=False)
             if self._change:
                 values = self._change.operator(values, self._change.constant)
-            scale, zero_point = self.grid.parameters_for(values)
-            rounded = self.grid.format.fake_quantize(values, scale, zero_point)
+            scale, zero_point = self.spec.parameters_for(values)
+            quantized = self.spec.format.fake_quantize(values, scale, zero_point)
             if self._view:
-                judged = self._view(*reference.beside(self.name, turn, rounded))
+                judged = self._view(*reference.beside(self.name, turn, quantized))
             else:
-                judged = as_they_count(values, rounded, self._softmax_axis)
+                judged = as_they_count(values, quantized, self._softmax_axis)
             self._meter.add(*reference.real(*judged))
             self._holds_mask |= self._softmax_axis is not None and holds_mask(values)
-            steps, values, rounded = reference.real(values / scale + zero_point, values, rounded)
+            steps = values / scale + zero_point
+            steps, values, quantized = reference.real(steps, values, quantized)
             self.spread.add(steps)
             self._other_than_zero += (count := int(np.count_nonzero(values)))
-            self._zeroed += count - int(np.count_nonzero(rounded))
+            self._zeroed += count - int(np.count_nonzero(quantized))
 
-    def result(self) -> RoundingError | None:
+    def result(self) -> QuantizationError | None:
         if (error := self._meter.result_if_any()) is None:
             return None
-        return RoundingError(
+        return QuantizationError(
             name=self.name,
-            format=self.grid.format.name,
+            format=self.spec.format.name,
             isolated=error,
             clipped_percent=self.spread.clipped_percent,
             zeroed_percent=100 * self._zeroed / max(self._other_than_zero, 1),
@@ -100,60 +101,60 @@ class Rounding:
         )
 
 
-class Roundings:
+class Quantizers:
     """Every QuantizeLinear on a computed tensor, and the 16-bit inputs of `layers`."""
 
     def __init__(self, converted: ir.Model, pairing: Pairing, layers: Iterable[ir.Node]) -> None:
         self._pairing = pairing
-        self._by_result: dict[ir.Value, Rounding] = {}
-        self._distinct: dict[object, Rounding] = {}
+        self._by_result: dict[ir.Value, Quantizer] = {}
+        self._distinct: dict[object, Quantizer] = {}
         self.untraced: list[str] = []
-        """Nodes that round a tensor which the original does not have."""
+        """Nodes that quantize a tensor which the original does not have."""
         for node in converted.graph.all_nodes():
             if node.op_type in QUANTIZING_OPS and not is_fixed(source := operand(node, 0)):
-                grid = QuantSpec.of(node)
+                spec = QuantSpec.of(node)
                 is_inner = pairing.is_ours and GATE_SUFFIX in name_of(source)
-                if not (is_inner or (grid and self._add(source, node.outputs[0], grid))):
+                if not (is_inner or (spec and self._add(source, node.outputs[0], spec))):
                     self.untraced.append(name_of(node))
         for value in (value for layer in layers for value in operands_of(layer)):
             if value.dtype in HALF_TYPES and not is_fixed(value) and not dequantizer_of(value):
                 self._add(value, value, QuantSpec.unscaled(value.dtype))
 
-    def __iter__(self) -> Iterator[Rounding]:
+    def __iter__(self) -> Iterator[Quantizer]:
         return iter(self._distinct.values())
 
-    def of_input(self, value: ir.Value) -> Rounding | None:
-        """Return the rounding that a layer's operand has been through."""
+    def of_input(self, value: ir.Value) -> Quantizer | None:
+        """Return the quantizer that a layer's operand has been through."""
         maker = value.producer() if is_op(value.producer(), "Slice") else dequantizer_of(value)
         return self._by_result.get(operand(maker, 0) if maker else value)
 
-    def among(self, nodes: Iterable[ir.Node]) -> list[Rounding]:
+    def among(self, nodes: Iterable[ir.Node]) -> list[Quantizer]:
         found = (self._by_result.get(node.outputs[0]) for node in nodes)
         return list(dict.fromkeys(filter(None, found)))
 
-    def _add(self, source: ir.Value, result: ir.Value, grid: QuantSpec) -> bool:
-        name, change = self._trace(source, grid)
+    def _add(self, source: ir.Value, result: ir.Value, spec: QuantSpec) -> bool:
+        name, change = self._trace(source, spec)
         if name is None or is_constant(self._pairing.known[name]):
             return False
         # A grid that starts at zero does the work of the rectifier that follows.
-        is_clipping = grid.format.lowest == 0 and not (grid.has_offset or change)
+        is_clipping = spec.format.lowest == 0 and not (spec.has_offset or change)
         reader = sole_consumer(self._pairing.known[name])
         if is_clipping and reader and rectifier_ceiling(reader) and source.name == name:
             name = name_of(reader.outputs[0])
-        # Each reader of a tensor may have a copy of the same rounding.
-        arrays = (change.constant if change else None, grid.scale, grid.zero_point)
-        key = (name, grid.format, *(array is not None and array.tobytes() for array in arrays))
+        # Each reader of a tensor may have a copy of the same quantizer.
+        arrays = (change.constant if change else None, spec.scale, spec.zero_point)
+        key = (name, spec.format, *(array is not None and array.tobytes() for array in arrays))
         if key not in self._distinct:
             axis = softmax_axis(self._pairing.known[name])
             view = None if change else self._pairing.view_of(name)
-            self._distinct[key] = Rounding(name, change, grid, axis, view)
+            self._distinct[key] = Quantizer(name, change, spec, axis, view)
         self._by_result[result] = self._distinct[key]
         return True
 
-    def _trace(self, value: ir.Value, grid: QuantSpec) -> tuple[str | None, _Change | None]:
+    def _trace(self, value: ir.Value, spec: QuantSpec) -> tuple[str | None, _Change | None]:
         """Return the original's tensor that `value` is, and what was done to it."""
-        change, ignores_shape = None, grid.scale is None or grid.scale.size == 1
-        while not (name := self._pairing.name_before_rounding(value)):
+        change, ignores_shape = None, spec.scale is None or spec.scale.size == 1
+        while not (name := self._pairing.name_before_quantizing(value)):
             maker = value.producer()
             if maker and (is_cast(maker) or (is_op(maker, "Reshape") and ignores_shape)):
                 value = operand(maker, 0)
