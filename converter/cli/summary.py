@@ -94,7 +94,9 @@ def _storage_lines(precisions: dict[str, str]) -> list[str]:
     for name, precision in precisions.items():
         if precision != "fp32":
             groups[precision.removesuffix("_weight")].append(name)
-    return [f"{some_of(x)}: stored as {kind}, and restored for use" for kind, x in groups.items()]
+    return [
+        f"{some_of(x)}: stored as {kind}, and dequantized for use" for kind, x in groups.items()
+    ]
 
 
 def _wide_lines(result: Conversion) -> list[str]:

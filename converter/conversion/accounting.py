@@ -64,7 +64,7 @@ class _Account:
             return ""
         if is_layer(node) and index < 2:
             layer = plan.layers[name]
-            is_rounded = layer.weight_format if index else layer.rounds_inputs
+            is_rounded = layer.weight_format if index else layer.quantizes_inputs
             if is_rounded or layer.reason:
                 return "" if is_rounded else layer.reason
         if reason := plan.skipped.get(name) or (self._is_cast and plan.float32.get(name)):

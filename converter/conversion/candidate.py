@@ -102,7 +102,9 @@ def _steps_taken(plan: Plan, fitted: Fitted, skipped_padding: bool) -> dict[str,
         "bias_shaping": plan.shaped_biases,
         "gptq": fitted.rounded_by_gptq,
         "bias_correction": [*fitted.bias_shifts],
-        "padding_mask": [n for n, x in plan.layers.items() if x.rounds_inputs and skipped_padding],
+        "padding_mask": [
+            n for n, x in plan.layers.items() if x.quantizes_inputs and skipped_padding
+        ],
         "embeddings": plan.embeddings,
     }
     return {step: [*dict.fromkeys(names)] for step, names in steps.items() if names}

@@ -80,7 +80,7 @@ def _single_lengths(
     if findings:
         yield (
             f"Calibration saw only one length for a dynamic axis: {', '.join(findings.values())}. "
-            "The stored ranges may not fit others. Pass --data with the lengths that you will "
+            "The static ranges may not fit others. Pass --data with the lengths that you will "
             "use, or fix this one with --shape."
         )
 

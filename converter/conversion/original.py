@@ -46,11 +46,11 @@ class Original:
                 [sample] = synthetic_batches(self.uncut, input_specs(self.uncut), 1, 0, runtime)
                 describe_ends(named.model, self.uncut, sample, runtime)
         if is_edited:
-            self.take_weights(named, label)
+            self.replace_with(named, label)
             admit(self.loaded.model, label)
         self.fingerprint = fingerprint_of(self.loaded.model)
 
-    def take_weights(self, named: Named, label: str) -> None:
+    def replace_with(self, named: Named, label: str) -> None:
         """Take this model as the original."""
         self.named, self.loaded = (
             named,

@@ -38,7 +38,7 @@ def load(name: str, request: Request) -> Network:
         return result
 
     if module.main_input_name == IMAGE_NAME:
-        config = hf_inputs.image_config(name, module.config, request)
+        config = hf_inputs.image_config(name, module, request)
         network = trace_image_model(module, config, request, call)
     else:
         traced, probe, axes = hf_inputs.sequences(module, request.label)

@@ -1,8 +1,9 @@
 """What a model of transformers takes, by the kind of its main input."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,9 @@ def sequences(module: Any, label: str) -> tuple[Feed, Feed, list[str]]:
     return traced, probe, axes
 
 
-def image_config(name: str, config: Any, request: Request) -> ImageConfig:
+def image_config(name: str, module: Any, request: Request) -> ImageConfig:
     """Measure the model's image processor; without one, only the size is known."""
+    config = module.config
     if timm_config := getattr(config, "pretrained_cfg", None):
         return from_timm.image_config(timm_config, request)
     channels = getattr(config, "num_channels", None)
@@ -69,11 +71,31 @@ def image_config(name: str, config: Any, request: Request) -> ImageConfig:
             )
         except OSError:
             return ImageConfig(size=size)
-    measured = measure(partial(_processed, processor), channels or DEFAULT_CHANNELS, request)
+    measured = measure(
+        partial(_processed, processor, cache(lambda: _reads_mask(module, processor))),
+        channels or DEFAULT_CHANNELS,
+        request,
+    )
     return replace(measured, size=measured.size or size)
 
 
-def _processed(processor: Any, picture: Image.Image | Array) -> Array:
+def _reads_mask(module: Any, processor: Any) -> bool:
+    """Some models take a `pixel_mask` and discard it, so they do see the padding."""
+    if "pixel_mask" not in inspect.signature(module.forward).parameters:
+        return False
+    inputs = processor(
+        Image.effect_mandelbrot((96, 96), (-2, -1, 1, 1), 50).convert("RGB"), return_tensors="pt"
+    )
+    pixels, whole = inputs["pixel_values"], inputs["pixel_mask"] * 0 + 1
+    half = whole.clone()
+    half[..., half.shape[-1] // 2 :] = 0
+    first, second = (module(pixel_values=pixels, pixel_mask=x)[0] for x in (whole, half))
+    return not first.equal(second)
+
+
+def _processed(
+    processor: Any, reads_mask: Callable[[], bool], picture: Image.Image | Array
+) -> Array:
     options = {}
     boxes = inspect.signature(processor.preprocess).parameters.get("boxes")
     if boxes and boxes.default is boxes.empty:
@@ -81,7 +103,7 @@ def _processed(processor: Any, picture: Image.Image | Array) -> Array:
         options["boxes"] = [[[0, 0, *np.asarray(picture).shape[1::-1]]]]
     result = processor(picture, return_tensors="pt", **options)
     values: Array = result["pixel_values"].float().numpy()
-    if "pixel_mask" not in result:
+    if "pixel_mask" not in result or not reads_mask():
         return values
     # The model never sees padding that a mask hides, and an export has no mask.
     mask = result["pixel_mask"][0].numpy()

@@ -148,7 +148,7 @@ class FinetuningRun:
         self._teacher.restore(checkpoint.group("network", self._teacher.snapshot()))
         self._float = self._with_weights_of(self._teacher)
         self._teacher = Network(self._float.model, self._ranks)
-        pipeline.original.take_weights(
+        pipeline.original.replace_with(
             self._float, f"{pipeline.original.loaded.label} with the weights of {path}"
         )
 

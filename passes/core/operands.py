@@ -15,7 +15,7 @@ _WEIGHING_OPS = ("MatMul", "PRelu", *BIASED_OPS)
 _RIGHT_OPERAND_FORMAT = "uint8"
 
 
-def rounded_operands(node: ir.Node) -> dict[int, ir.Value]:
+def quantized_operands(node: ir.Node) -> dict[int, ir.Value]:
     """Return by slot the float inputs, but for settings, biases and a layer's weight."""
     count = 1 if is_op(node, *_WITH_SETTINGS) else 2 if is_op(node, *BIASED_OPS) else None
     if is_layer(node) and is_constant(node.inputs[1]):

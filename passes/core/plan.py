@@ -28,13 +28,13 @@ class LayerPlan:
     reason: str = ""
     weight_format: str | None = None
     block_size: int | None = None
-    rounds_inputs: bool = False
+    quantizes_inputs: bool = False
     reason_code: ReasonCode = ""
 
     def change_to(self, precision: str, reason: Reason) -> None:
         """Give it a float type, or another precision for the same weight."""
         self.precision, (self.reason_code, self.reason) = precision, reason
-        self.rounds_inputs &= PRECISIONS[precision].activations is not None
+        self.quantizes_inputs &= PRECISIONS[precision].activations is not None
         if not PRECISIONS[precision].is_quantized:
             self.weight_format = self.block_size = None
 

@@ -1,7 +1,7 @@
 """Write an integer matrix product and its bias so that ONNX Runtime fuses the product.
 
 The runtime first rewrites a MatMul and an Add as a Gemm, and a Gemm has an integer kernel only with
-stored ranges and an int32 bias. It leaves a product of rank 3 and up alone if the bias has that
+static ranges and an int32 bias. It leaves a product of rank 3 and up alone if the bias has that
 rank too, and any product that a Sum follows. Does nothing to a Gemm whose bias is stored as int32.
 """
 

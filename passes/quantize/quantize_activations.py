@@ -13,7 +13,7 @@ from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import array_of, is_constant, name_of, values_by_name
 from onnxq.passes.core.layers import Layer, is_layer
-from onnxq.passes.core.operands import rounded_operands
+from onnxq.passes.core.operands import quantized_operands
 from onnxq.passes.core.plan import ActivationPlan, Plan
 
 
@@ -27,7 +27,7 @@ class QuantizeActivations(Pass):
         values = values_by_name(editor.model)
         position = {node: index for index, node in enumerate(editor.nodes())}
         readers = {
-            name: rounded_reads(values[name], self._plan, self._other_readers)
+            name: quantized_reads(values[name], self._plan, self._other_readers)
             for name in self._plan.activations
         }
         for name, rounding in self._plan.activations.items():
@@ -46,15 +46,15 @@ class QuantizeActivations(Pass):
                 editor.set_input(node, index, restored[node.graph])
 
 
-def rounded_reads(
+def quantized_reads(
     value: ir.Value, plan: Plan, other_readers: Collection[str]
 ) -> list[tuple[ir.Node, int]]:
     """Return the uses of `value` by quantized layers, and by the nodes in `other_readers`."""
 
     def is_quantized(node: ir.Node, index: int) -> bool:
         if is_layer(node):
-            return plan.layers[name_of(node)].rounds_inputs and index < len(Layer(node).inputs)
-        return node.name in other_readers and index in rounded_operands(node)
+            return plan.layers[name_of(node)].quantizes_inputs and index < len(Layer(node).inputs)
+        return node.name in other_readers and index in quantized_operands(node)
 
     return [(node, index) for node, index in value.uses() if is_quantized(node, index)]
 

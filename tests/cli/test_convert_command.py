@@ -9,7 +9,7 @@ import onnx
 import pytest
 from fixtures.digits import DIGITS, pixels
 
-from onnxq.cli.main import convert
+from onnxq.cli.convert import convert
 from onnxq.passes.core.precisions import PRECISIONS
 
 

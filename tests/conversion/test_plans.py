@@ -87,6 +87,7 @@ def test_a_replay_has_the_bytes_of_a_plan_that_was_revised(monkeypatch, target):
     model, data = with_a_dead_channel()
     first = onnxq.convert(model, precision="int8", target=target, data=data, equalization=False)
     assert first.plan.clipping_cost > 1 and "gptq" in first.plan.steps
+    assert not first.plan.settings["range_search"]
     assert onnxq.convert(model, plan=first.plan, data=data).model == first.model
 
 
@@ -105,7 +106,8 @@ def test_the_text_of_a_reason_decides_nothing(tmp_path, replay, settings):
     changed = [layer for layer in content["layers"] if layer["reason"]]
     for layer in changed:
         layer["reason"] = "in other words"
-    assert changed and replay(content, data=data).model == first.model
+    again = replay(content, data=data)
+    assert changed and (again.model, again.plan.steps) == (first.model, first.plan.steps)
 
 
 def test_a_plan_that_fits_no_weights_needs_no_data(folder, plan, replay):

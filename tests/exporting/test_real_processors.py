@@ -19,6 +19,15 @@ PROCESSORS = {
     "Levit": ({}, 30),
     "Owlv2": ({"size": 256}, 15),
     "Donut": ({"size": {"height": 320, "width": 240}, "do_align_long_axis": True}, 20),
+    # It pads, and gives a mask that the model does not read.
+    "RTDetr": (
+        {
+            "size": {"max_height": 160, "max_width": 160},
+            "do_pad": True,
+            "pad_size": {"height": 160, "width": 160},
+        },
+        25,
+    ),
     "MobileViT": ({}, 30),
     "DeiT": ({}, 30),
     "CLIP": ({}, 30),
@@ -108,5 +117,10 @@ def test_a_processor_that_trims_margins_is_refused(tmp_path):
 def test_padding_behind_a_mask_is_left_out(tmp_path):
     size = {"shortest_edge": 64, "longest_edge": 128}
     saved(tmp_path, "Detr", size=size, pad_size={"height": 128, "width": 128})
+    transformers = pytest.importorskip("transformers")
+    backbone = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
+    sizes = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 2}
+    detr = transformers.DetrConfig(backbone_config=backbone, init_std=0.5, **sizes)
+    transformers.DetrModel(detr).save_pretrained(tmp_path)
     result = onnxq.export(f"hf:{tmp_path}")
     assert (result.pixels.fit, result.to_dict()["inputs"][0]["shape"][2:]) == ("stretch", [64, 64])

@@ -1,6 +1,7 @@
 """Fine-tuning for a target whose integer layers read and write fp16."""
 
 from dataclasses import replace
+from functools import partial
 
 import onnx
 import pytest
@@ -9,6 +10,8 @@ from targets.networks import roundings, transformer
 from targets.test_tensorrt import OLDER_TARGET
 
 import onnxq
+from onnxq.conversion import recipe
+from onnxq.conversion.steps.equalization import EQUALIZATION, choose_factors_on
 from onnxq.finetuning import checkpoints
 from onnxq.targets import tensorrt
 
@@ -32,15 +35,26 @@ def test_what_was_trained_is_saved_with_fp16_ends(fallback, floats, least_db):
     assert result.model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
 
 
-def test_a_run_of_the_release_before_resumes_as_it_was_planned(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_older", [True, False])
+def test_a_checkpoint_of_version_1_resumes_as_it_was_planned(tmp_path, monkeypatch, is_older):
+    """The older rules left attention in float32, and today's quantize it."""
     model, feeds = transformer()
-    request = REQUEST | {"data": feeds, "steps": 4, "checkpoints": tmp_path}
+    training = {"steps": 24, "eval_every": 4, "checkpoints": tmp_path}
+    request = REQUEST | training | {"data": feeds}
     with monkeypatch.context() as release:
-        release.setattr(tensorrt, "TARGET", OLDER_TARGET)
+        release.setattr(tensorrt, "TARGET", OLDER_TARGET if is_older else tensorrt.TARGET)
+        on_all = replace(EQUALIZATION, decide=partial(choose_factors_on, 1))
+        release.setattr(recipe, "STEPS", [on_all if x is EQUALIZATION else x for x in recipe.STEPS])
+        release.setattr(recipe, "REFINEMENTS", ())
         first = onnxq.finetune(model, **request)
     last = checkpoints.parse_checkpoint((tmp_path / "last.npz").read_bytes(), "")
     older = last.header.model_copy(update={"version": 1, "plan": None})
     older.run["fallback"] = first.plan.fallback
     checkpoints.write_checkpoint(replace(last, header=older), tmp_path / "last.npz")
-    assert onnxq.finetune(model, **request, resume=True).model == first.model
-    assert onnxq.finetune(model, **request).plan.fallback != first.plan.fallback
+    assert not first.training.kept_start
+    assert (first.plan.layers["scores"].precision == "fp32") == is_older
+    again = onnxq.finetune(model, **request, resume=True)
+    assert again.model.graph.node == first.model.graph.node
+    # Today's rules calibrate a better start, which may then be kept.
+    assert again.model == first.model or (is_older and again.training.kept_start)
+    assert again.training.result.loss <= first.training.result.loss

@@ -354,7 +354,7 @@ def small_file(nodes, shape=(1, 2, 4, 64), **weights):
 _PACKED = "y = com.microsoft.MatMulNBits<K=64, N=4, bits=4, block_size={}>(x, w, s)"
 _POINTS, _CUBE = np.arange(128, dtype=np.uint8), (1, 2, 3, 3, 3)
 OLDER_GPU_FILES = {
-    "stored ranges": (True, lambda: cpu_file(digits)),
+    "static ranges": (True, lambda: cpu_file(digits)),
     "a shared input": (True, lambda: cpu_file(transformer)),
     "two uploads": (
         True,

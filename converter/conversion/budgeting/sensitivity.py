@@ -51,7 +51,7 @@ def sensitivities(
 def _switchable(candidate: Candidate, parts: Sequence[str]) -> tuple[ir.Model, dict[str, str]]:
     model, whole, plan = candidate.draft.model.clone(), candidate.plan, deepcopy(candidate.plan)
     fall_back_parts(plan, set(quantized_parts(plan, "fp32")) - set(parts), "fp32", Reason("", ""))
-    layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
+    layers = [x for name, x in layers_of(model).items() if plan.layers[name].quantizes_inputs]
     results = {layer.output: name_of(kernel_output(layer.node)) for layer in layers}
     weights = dict.fromkeys(name for name in parts if name in plan.other_weights)
     run_passes(model, switching := AddSwitches([x for x in parts if x not in weights], weights))

@@ -23,7 +23,7 @@ from onnxq.passes.core.graph import (
     values_by_name,
 )
 from onnxq.passes.core.masks import DEEP_MASK, MASK_DEPTH
-from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.plan import ActivationPlan, Plan
 from onnxq.passes.core.pointwise import Pointwise
 
 # An integer grid trades clipping for finer steps.
@@ -44,6 +44,9 @@ _MOST_CLIPPED_BY_KLD = 0.01
 def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics) -> None:
     """Fill in the scale and zero point of each activation that has stored ones."""
     values, half_nodes = values_by_name(model), set(plan.half_nodes)
+    searches = (
+        scheme.steps.range_search and plan.clipping_cost < np.inf and not scheme.activation_scale
+    )
     for name, rounding in plan.activations.items():
         value, grid, seen = (
             values[name],
@@ -51,6 +54,11 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
             statistics.token_ranges.get(name),
         )
         pinned = None if rounding.is_fixed else plan.pinned_scales.get(name)
+        rounding.is_searched = (
+            searches
+            and bool(pinned or (seen and seen.peak))
+            and _is_free(value, rounding, statistics)
+        )
         # An edit may give a tensor another format. It is then measured, or keeps its range.
         if pinned and (pinned.format == grid.name or seen is None):
             scale, zero = grid.spanning(FORMATS[pinned.format], pinned.scale, pinned.zero_point)
@@ -74,19 +82,21 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
         rounding.scale = float(np.float32(rounding.scale))  # As a saved plan has it.
 
 
+def _is_free(value: ir.Value, rounding: ActivationPlan, statistics: Statistics) -> bool:
+    """Tell whether the tensor has a static range of its own, which clipping may improve."""
+    is_gate = GATE_SUFFIX in name_of(value) or is_op(value.producer(), *GATE_OPS)
+    is_scores = value.name in statistics.row_peaks and sole_consumer(value)
+    is_exact = is_constant(value) or (is_gate and rounding.is_kernel_output) or is_scores
+    is_given = rounding.is_dynamic or rounding.is_fixed or rounding.shares_scale_with
+    return not (is_exact or is_given or FORMATS[rounding.format].is_wide)
+
+
 def _measure(
     value: ir.Value, plan: Plan, scheme: Scheme, statistics: Statistics, is_half: bool
 ) -> None:
     rounding = plan.activations[name := name_of(value)]
     grid, seen = FORMATS[rounding.format], statistics.token_ranges[name]
     peaks = statistics.row_peaks.get(name) if sole_consumer(value) else None
-    is_gate = GATE_SUFFIX in name or is_op(value.producer(), *GATE_OPS)
-    is_exact = (
-        is_constant(value) or (is_gate and rounding.is_kernel_output) or peaks or grid.is_wide
-    )
-    rounding.is_searched = (
-        scheme.steps.range_search and plan.clipping_cost < np.inf and not is_exact
-    )
     low, high = _bounds(value, plan, peaks)
     if not scheme.has_floats and seen.low < DEEP_MASK / 10:  # A mask that the caller feeds.
         low = max(low, -MASK_DEPTH)

@@ -92,7 +92,7 @@ class _Fitter:
         entries = ((x, self._plan.layers[x.name]) for layers in sides for x in layers)
         return self._scheme.steps, *(
             (
-                *(x.name, x.weight_format, x.block_size, x.rounds_inputs),
+                *(x.name, x.weight_format, x.block_size, x.quantizes_inputs),
                 *(x.name in self._half_nodes, self._bias_floor(layer).tobytes()),
             )
             for layer, x in entries
@@ -162,7 +162,7 @@ class _Fitter:
             neighbours.limit(points)
 
         # Even zeros cost a decoder's kernel time.
-        is_packed = self._scheme.decodes and not (entry.rounds_inputs or grid.is_float)
+        is_packed = self._scheme.decodes and not (entry.quantizes_inputs or grid.is_float)
         has_zero_point = not (is_packed and grid.is_symmetric)
         spec = granularity.spec(grid, scale, zero if has_zero_point else None)
         stored = FittedWeight.of(spec, first.from_matrix(points))
@@ -184,7 +184,7 @@ class _Fitter:
 
     def _neighbours(self, layers: list[Layer]) -> Neighbours | None:
         entries = (self._plan.layers[layer.name] for layer in layers)
-        if not (self._scheme.may_saturate and any(entry.rounds_inputs for entry in entries)):
+        if not (self._scheme.may_saturate and any(entry.quantizes_inputs for entry in entries)):
             return None
         return Neighbours(layers[0], within_taps=self._scheme.target.kernels.pairs_within_taps)
 

@@ -30,7 +30,7 @@ def plan_activations(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
         own(model, plan)
         return
     unseen = set(plan.silent)
-    layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
+    layers = [x for name, x in layers_of(model).items() if plan.layers[name].quantizes_inputs]
     if scheme.has_integer_kernels:
         static = [x for x in layers if not is_dynamic(x, scheme, unseen)]
         IntegerChains(scheme, plan.skipped, unseen).plan(model, plan, layers, static)
@@ -45,7 +45,7 @@ def plan_activations(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
 def _round_skips(model: ir.Model, plan: Plan, grid: str, unseen: set[str]) -> None:
     """Round the skip input of each residual Add, so that a quantized kernel can take the Add in."""
     for add, conv, skip in _residuals(model):
-        is_quantized = plan.layers[name_of(conv)].rounds_inputs
+        is_quantized = plan.layers[name_of(conv)].quantizes_inputs
         if is_quantized and add.name not in plan.skipped and skip.name not in unseen:
             plan.activations.setdefault(name_of(skip), ActivationPlan(grid))
             plan.residual_adds.append(name_of(add))

@@ -83,7 +83,7 @@ def fused_biases(model: ir.Model, scheme: Scheme) -> dict[str, str]:
 def _wants_half(entry: LayerPlan | None, scheme: Scheme) -> bool:
     if entry is not None and entry.precision in FLOAT_TYPES:
         return entry.precision == scheme.half_type
-    if entry is not None and entry.rounds_inputs and scheme.is_integer:
+    if entry is not None and entry.quantizes_inputs and scheme.is_integer:
         return scheme.has_half_scales
     return scheme.is_cast or scheme.fallback == "fp16"
 

@@ -47,7 +47,7 @@ def quantize_weight_only(layer: Layer, plan: Plan, reason: Reason) -> None:
 
 def attribute_scales(model: ir.Model, plan: Plan) -> None:
     """Name the layer under which a plan file lists each rounded tensor."""
-    layers = [x for name, x in layers_of(model).items() if plan.layers[name].rounds_inputs]
+    layers = [x for name, x in layers_of(model).items() if plan.layers[name].quantizes_inputs]
     read = [(value, layer) for layer in layers for value in layer.inputs]
     for value, layer in (*read, *((kernel_output(layer.node), layer) for layer in layers)):
         if rounding := plan.activations.get(name_of(value)):

@@ -31,7 +31,7 @@ def keep_in_fp16(start: Candidate, scorers: Scorers) -> Candidate:
     kept = sum(x.reason_code == _KEPT.code or plan.fallback != "fp16" for x in in_half)
     if kept >= (wanted if isinstance(wanted, int) else 1):
         return start
-    layers = [name for name, x in plan.layers.items() if x.weight_format or x.rounds_inputs]
+    layers = [name for name, x in plan.layers.items() if x.weight_format or x.quantizes_inputs]
     values = sum(flattened(output).size for output in scorers.held_out.answers[0].values())
     samples = min(max(math.ceil(_TELLING_VALUES / (values or 1)), _FEWEST_SAMPLES), _MOST_SAMPLES)
     noise = sensitivities(start, layers, scorers.for_ranking(samples), plain_noise)

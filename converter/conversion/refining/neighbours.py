@@ -87,7 +87,9 @@ def _fault(own: Candidate, scorers: Scorers) -> tuple[set[str], Reason] | None:
                 "a batch shares its dynamic range, and beside a loud sample a quiet one fell from "
                 f"{alone_db:.0f} to {beside_db:.0f} dB"
             )
-            names = {name for name, x in plan.layers.items() if name in readers and x.rounds_inputs}
+            names = {
+                name for name, x in plan.layers.items() if name in readers and x.quantizes_inputs
+            }
             return (names, Reason("accuracy", text)) if names else None
     return None
 

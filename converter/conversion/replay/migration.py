@@ -60,7 +60,7 @@ def _from_version_1(
             entries.append(entry.model_copy(update={"reason_code": _CODES.get(entry.reason, "")}))
     exact = [x for x in old.channel_factors if not _moves_a_ceiling(x, layers)]
     if len(exact) < len(old.channel_factors):
-        # No factor is over 1, so the stored ranges hold the channels without them too.
+        # No factor is over 1, so the static ranges hold the channels without them too.
         logger.warning(
             "%s equalizes channels through a Clip, which would change the model's answers. "
             "Those factors are left out. Convert without --plan for the best ranges.",

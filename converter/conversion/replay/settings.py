@@ -1,5 +1,6 @@
 """The options that a plan records, and the scheme that a replay takes from them."""
 
+import math
 import sys
 from dataclasses import replace
 from typing import Annotated, Any
@@ -51,6 +52,7 @@ def recorded_settings(scheme: Scheme, plan: Plan, sampling: Sampling) -> dict[st
         scheme = scheme.without_weight_fitting()
     given = {key: getattr(scheme.config, key) for key in Settings.options()} | dict(scheme.steps)
     given |= {key: getattr(scheme, key) for key in ("fallback", "loss", "block_size")}
+    given["range_search"] &= plan.clipping_cost < math.inf
     notes = {"self_written": scheme.writes_data, "has_fp16_layers": scheme.has_fp16_layers}
     settings = Settings.of(**given, **dict(sampling) | notes)
     keys = {*Settings.options(), *settings.changed()}

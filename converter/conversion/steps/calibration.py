@@ -53,7 +53,7 @@ def _shown_for_any_plan(draft: Draft) -> set[str]:
     if scheme.activation_format is None:
         return {name_of(value) for value in all_values(model) if is_float32(value)}
     layers = {
-        name: replace(x, precision=plan.precision, rounds_inputs=x.reason_code != "unsupported")
+        name: replace(x, precision=plan.precision, quantizes_inputs=x.reason_code != "unsupported")
         for name, x in plan.layers.items()
     }
     plan_activations(model, whole := replace(plan, layers=layers, skipped={}, silent=[]), scheme)
@@ -86,7 +86,7 @@ def spare_silent_inputs(draft: Draft) -> None:
     for name, layer in layers_of(draft.model).items():
         inputs = silent.intersection(map(name_of, layer.inputs))
         is_dynamic = scheme.is_integer and layer.node.op_type in scheme.dynamic_layers
-        if is_dynamic or not (inputs and plan.layers[name].rounds_inputs):
+        if is_dynamic or not (inputs and plan.layers[name].quantizes_inputs):
             continue
         if any(x in ranges and not ranges[x].is_seen for x in inputs):
             quantize_weight_only(layer, plan, Reason("accuracy", "no sample reached it"))

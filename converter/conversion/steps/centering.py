@@ -76,7 +76,7 @@ def _gains(layers: list[Layer], plan: Plan, seen: Statistics) -> bool:
     # On other samples, the measured mean is off by its own error.
     variance = (profile.energy - profile.mean**2) * (profile.count + 1) / (profile.count - 1)
     before, after = float(np.sum(reach * profile.energy)), float(np.sum(reach * variance))
-    if not plan.layers[layers[0].name].rounds_inputs:
+    if not plan.layers[layers[0].name].quantizes_inputs:
         return before > after * 10 ** (_LEAST_GAIN_ALONE_DB / 10)
     results = [seen.token_profiles[name_of(layer.output)] for layer in layers]
     signal = sum(float(result.energy.sum()) for result in results if result.is_usable)

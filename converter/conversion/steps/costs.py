@@ -53,7 +53,7 @@ class _CostModel:
         self._stretches: list[_Stretch] = []
         held = _integers_held(model, plan, sizes)
         for (node, work), waiting in zip(work_of(model, plan, sizes, target), held, strict=True):
-            if is_layer(node) and plan.layers[name_of(node)].rounds_inputs:
+            if is_layer(node) and plan.layers[name_of(node)].quantizes_inputs:
                 switch = waiting * rates.in_integers.crossings
                 self._stretches.append(_Stretch(name_of(node), switch=switch))
             if self._stretches:
@@ -90,7 +90,7 @@ def _keep_float_arithmetic(draft: Draft) -> None:
     plan_activations(model, plan, scheme)
     for name, layer in layers.items():
         if (
-            plan.layers[name].rounds_inputs
+            plan.layers[name].quantizes_inputs
             and layer.node.op_type not in target.kernels.integer_layers
         ):
             restored = sizes.elements[name_of(layer.output)] + work_of_layer(layer, sizes).weights
@@ -113,7 +113,7 @@ def work_of(
 ) -> Iterator[tuple[ir.Node, Work]]:
     """Yield every node, with the part of its work that depends on the arithmetic."""
     chained = set(plan.integer_nodes)
-    integers = chained | {name for name, x in plan.layers.items() if x.rounds_inputs}
+    integers = chained | {name for name, x in plan.layers.items() if x.quantizes_inputs}
     rounded: set[ir.Value | None] = set()
     for node in model.graph.all_nodes():
         work, crossing = Work(), []

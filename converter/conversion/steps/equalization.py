@@ -35,7 +35,7 @@ _PROFILED_SHARE = 0.5
 _FLOOR_HEADROOM = 1.1
 # Their Muls may write this share of what all integer kernels do. A few values take no time at all.
 _RESTORED_SHARE, _FREE_ELEMENTS = 0.08, 100_000
-# So few rows understate each channel's peak, and a stored range would clip the stretched ones.
+# So few rows understate each channel's peak, and a static range would clip the stretched ones.
 _FEW_ROWS, _LEAST_GAIN_ON_FEW_DB = 256, 5.0
 # GPTQ cancels about this much of the weights' rounding noise.
 _NOISE_AFTER_GPTQ = 0.3

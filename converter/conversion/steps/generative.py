@@ -24,7 +24,7 @@ _LEAST_DB, _LEAST_LOGITS_DB = 26.0, 28.0
 def avoid_static_ranges(draft: Draft) -> None:
     """A spectrogram's range follows the recording, and the convolutions on it cost little."""
     for name, layer in layers_of(draft.model).items():
-        if draft.plan.layers[name].rounds_inputs and not is_dynamic(layer, draft.scheme):
+        if draft.plan.layers[name].quantizes_inputs and not is_dynamic(layer, draft.scheme):
             quantize_weight_only(layer, draft.plan, _STATIC_RANGE)
 
 
@@ -39,7 +39,7 @@ def _spare_quiet_tokens(draft: Draft) -> None:
     for name, layer in layers_of(draft.model).items():
         seen = draft.statistics.token_noises.get(name_of(layer.inputs[0]))
         least_db = _LEAST_LOGITS_DB if layer in last else _LEAST_DB
-        if seen and layer.weight and plan.layers[name].rounds_inputs and seen.sqnr_db < least_db:
+        if seen and layer.weight and plan.layers[name].quantizes_inputs and seen.sqnr_db < least_db:
             quantize_weight_only(layer, plan, _LOUD_TOKENS)
 
 

@@ -47,7 +47,7 @@ def place_layers(draft: Draft) -> None:
     for name, layer in layers.items():
         alias = draft.original.aliases.get(name, name)
         entry = plan.layers[name] = LayerPlan(name, alias, layer.node.op_type, plan.precision)
-        entry.rounds_inputs = scheme.activation_format is not None
+        entry.quantizes_inputs = scheme.activation_format is not None
         if layer.weight is not None:
             entry.weight_format, entry.block_size = scheme.weight_format, _block_size(layer, scheme)
         if obstacle := _obstacle(layer, scheme, layer.node in in_float):

@@ -87,7 +87,7 @@ def _is_rounded(node: ir.Node, index: int, plan: Plan) -> bool:
     if not is_layer(node):
         return index == 0 and node.name in plan.embeddings
     entry = plan.layers[name_of(node)]
-    return bool(entry.weight_format) if index == 1 else index == 0 and entry.rounds_inputs
+    return bool(entry.weight_format) if index == 1 else index == 0 and entry.quantizes_inputs
 
 
 def _is_bias(value: ir.Value, reader: ir.Node) -> bool:

@@ -60,7 +60,7 @@ def _spare_faint_signals(draft: Draft) -> None:
     plan, heads, is_changed = draft.plan, _heads(draft.model), False
     for name, layer in layers_of(draft.model).items():
         losses = _losses(layer, plan, draft.statistics, heads)
-        if plan.layers[name].rounds_inputs and (loss := next(losses, "")):
+        if plan.layers[name].quantizes_inputs and (loss := next(losses, "")):
             quantize_weight_only(layer, plan, Reason("accuracy", loss))
             is_changed = True
     if is_changed:

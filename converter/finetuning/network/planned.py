@@ -28,10 +28,10 @@ from onnxq.passes.core.graph import (
     values_by_name,
 )
 from onnxq.passes.core.layers import layers_of
-from onnxq.passes.core.operands import read_format, rounded_operands
+from onnxq.passes.core.operands import quantized_operands, read_format
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.quantization import FittedWeight
-from onnxq.passes.quantize.quantize_activations import rounded_reads
+from onnxq.passes.quantize.quantize_activations import quantized_reads
 from onnxq.passes.quantize.quantize_embeddings import quantize_table
 
 Slot = tuple[ir.Node, int]
@@ -84,7 +84,7 @@ class FakeQuantization:
             within_taps = self._start.scheme.target.kernels.pairs_within_taps
             for name, weight in self.named_weights():
                 layer = self._layers[name]
-                if self._start.plan.layers[name].rounds_inputs:
+                if self._start.plan.layers[name].quantizes_inputs:
                     weight.limit_pairs(layer, Neighbours(layer, within_taps=within_taps))
 
     def fitted_weights(self) -> dict[str, FittedWeight]:
@@ -121,11 +121,11 @@ class FakeQuantization:
             if planned.is_kernel_output:
                 self.results[value] = fake_quant
             else:
-                self.reads |= dict.fromkeys(rounded_reads(value, plan, other_readers), fake_quant)
+                self.reads |= dict.fromkeys(quantized_reads(value, plan, other_readers), fake_quant)
 
     def _add_conversions(self, model: ir.Model, plan: Plan) -> None:
         for node in model.graph:
-            for slot, value in rounded_operands(node).items():
+            for slot, value in quantized_operands(node).items():
                 grid, source = read_format(plan, node, slot), self.activations.get(name_of(value))
                 if grid and source and grid != source.grid.name:
                     self.conversions[node, slot] = Converted(source, FORMATS[grid])

@@ -52,7 +52,7 @@ def _lowering(plan: Plan) -> list[Pass]:
     # In an integer model, a layer whose weight alone is rounded is meant to compute in float.
     # A decoder's would then read four times the bytes for each token.
     is_weight_only = not PRECISIONS[plan.precision].activations or plan.decodes
-    products = (x for x in plan.layers.values() if x.op in PRODUCTS and not x.rounds_inputs)
+    products = (x for x in plan.layers.values() if x.op in PRODUCTS and not x.quantizes_inputs)
     grids = {x.name: x.weight_format for x in products}
     packed = [
         n for n, grid in grids.items() if is_weight_only and grid and not FORMATS[grid].is_float
@@ -83,7 +83,7 @@ def _wanted_opset(model: ir.Model, plan: Plan) -> int:
 
 def _stays_narrow(plan: Plan, packed: set[str], restoring: ir.Node) -> bool:
     readers = [name_of(node) for node, _ in final_reads(restoring.outputs[0])]
-    if any(name in plan.layers and plan.layers[name].rounds_inputs for name in readers):
+    if any(name in plan.layers and plan.layers[name].quantizes_inputs for name in readers):
         return True
     if not casts_int4(plan.max_opset) and operand(restoring, 0).dtype == ir.DataType.INT4:
         return True

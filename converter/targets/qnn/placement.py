@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.graph import has_type, is_float32, is_op, name_of, operand, reachable
 from onnxq.passes.core.layers import is_layer, kernel_output
-from onnxq.passes.core.operands import read_format, rounded_operands
+from onnxq.passes.core.operands import quantized_operands, read_format
 from onnxq.passes.core.plan import ActivationPlan, Plan
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.core.weights import is_weight
@@ -31,11 +31,13 @@ def plan_every_tensor(model: ir.Model, plan: Plan) -> None:
     plan.node_formats = {
         name_of(node): _FIXED_FORMATS.get(node.op_type, wide if node in promoted else own)
         for node in kernels
-        if node not in sharing and rounded_operands(node)
+        if node not in sharing and quantized_operands(node)
     }
     plan.integer_nodes = [name_of(node) for node in kernels if not is_layer(node)]
     for node, results in kernels.items():
-        for value in (x for x in rounded_operands(node).values() if x.name not in plan.activations):
+        for value in (
+            x for x in quantized_operands(node).values() if x.name not in plan.activations
+        ):
             # A table is as large as a weight, and its rows keep its scale.
             is_table = is_weight(value) and node in sharing
             reads = _read_formats(value, plan, sharing, own)
@@ -59,14 +61,14 @@ def _kernels(model: ir.Model) -> dict[ir.Node, list[ir.Value]]:
         results = [value for value in node.outputs if is_float32(value) and value.name]
         if results and (is_layer(node) or is_op(node, "Add")):
             taken_in.update(results := [kernel_output(node)])
-        if results or rounded_operands(node):
+        if results or quantized_operands(node):
             kernels[node] = results
     return kernels
 
 
 def _promoted_nodes(model: ir.Model, plan: Plan) -> set[ir.Node]:
     def makers(node: ir.Node) -> Iterator[ir.Node | None]:
-        found = (value.producer() for value in rounded_operands(node).values())
+        found = (value.producer() for value in quantized_operands(node).values())
         return (maker for maker in found if not is_layer(maker))
 
     def readers(node: ir.Node) -> Iterator[ir.Node]:

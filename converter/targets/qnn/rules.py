@@ -22,7 +22,7 @@ from onnxq.passes.core.graph import (
     stored_input,
 )
 from onnxq.passes.core.layers import LAYER_OPS, kernel_output
-from onnxq.passes.core.operands import rounded_operands
+from onnxq.passes.core.operands import quantized_operands
 from onnxq.targets.qnn.passes.pick_nearest import nearest_picks
 from onnxq.targets.rules import Breach, Rules, reconversion
 from onnxq.targets.target import words
@@ -83,7 +83,7 @@ def _lack(node: ir.Node) -> str:
         "with indices": op == "MaxPool" and len(node.outputs) > 1,
         "by a weight, of 5 axes": op == "MatMul" and rank == 5 and rank_of(operand(node, 1)) == 2,
         "over several axes": op == "LayerNormalization" and axis not in (-1, rank - 1),
-        "of an empty tensor": any(0 in (x.shape or ()) for x in rounded_operands(node).values()),
+        "of an empty tensor": any(0 in (x.shape or ()) for x in quantized_operands(node).values()),
         "in reverse": op == "CumSum" and settings.get_int("reverse"),
         "by the 1-norm": op == "LpNormalization" and settings.get_int("p") == 1,
         "that crops or filters": op == "Resize" and _resizes_oddly(node),
@@ -209,7 +209,7 @@ def _is_quantized(node: ir.Node) -> bool:
     maker = operand(node, 0).producer()
     if maker and not _grid_of(operand(node, 0)) and kernel_output(maker) is node.outputs[0]:
         return True
-    read = [*map(_grid_of, rounded_operands(node).values())]
+    read = [*map(_grid_of, quantized_operands(node).values())]
     results = (kernel_output(node), *node.outputs[1:])
     roundings = [sole_consumer(value) for value in results if is_float(value) and is_read(value)]
     if None in read or not all(x and x.op_type == "QuantizeLinear" for x in roundings):

@@ -70,7 +70,7 @@ def _lowering(plan: Plan) -> list[Pass]:
 
 def _stays_narrow(plan: Plan, restoring: ir.Node) -> bool:
     readers = (plan.layers.get(name_of(node)) for node, _ in final_reads(restoring.outputs[0]))
-    if any(layer and layer.rounds_inputs for layer in readers):
+    if any(layer and layer.quantizes_inputs for layer in readers):
         return True
     points = operand(restoring, 0)
     if sharing := points.producer():

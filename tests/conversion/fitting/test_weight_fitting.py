@@ -36,7 +36,7 @@ def fit(model, x, *steps, precision="int4_weight", activations=None, **options):
     switches = {step: step in steps for step in StepsConfig.options()}
     chosen = Scheme.of(ConvertConfig.of(precision=precision, data=x, **switches, **options))
     formats = {"weight_format": chosen.weight_format, "block_size": chosen.block_size}
-    formats["rounds_inputs"] = chosen.is_integer
+    formats["quantizes_inputs"] = chosen.is_integer
     plan = Plan(precision, "fp32", activations=activations or {})
     plan.layers = {
         name: LayerPlan(name, name, "", precision, **formats) for name in layers_of(model)

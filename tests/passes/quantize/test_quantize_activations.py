@@ -14,7 +14,7 @@ KERNEL = ActivationPlan("uint8", is_kernel_output=True, scale=0.03, zero_point=1
 
 def rewrite(model, floats=(), integer_nodes=(), **activations):
     layers = {
-        name: LayerPlan(name, name, layer.node.op_type, "int8", rounds_inputs=name not in floats)
+        name: LayerPlan(name, name, layer.node.op_type, "int8", quantizes_inputs=name not in floats)
         for name, layer in layers_of(model).items()
     }
     plan = Plan("int8", "fp32", layers=layers, activations=activations)

@@ -19,7 +19,7 @@ from onnxq.passes.core.graph import (
     operand,
     sole_consumer,
 )
-from onnxq.passes.core.operands import read_format, rounded_operands
+from onnxq.passes.core.operands import quantized_operands, read_format
 from onnxq.passes.core.plan import Plan
 
 _BY_TYPE = {grid.onnx_type: grid for grid in FORMATS.values() if grid.lowest == 0}
@@ -32,7 +32,7 @@ class MatchFormats(Pass):
     def edit(self, editor: Editor) -> None:
         converted: dict[tuple[ir.Value, NumberFormat], ir.Value] = {}
         for node in (node for node in editor.nodes() if node.name in self._plan.node_formats):
-            for slot, value in rounded_operands(node).items():
+            for slot, value in quantized_operands(node).items():
                 grid, restoring = FORMATS[str(read_format(self._plan, node, slot))], maker_of(value)
                 if _differs(restoring, grid):
                     if (value, grid) not in converted:
