@@ -48,11 +48,9 @@ def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme, searche
             if searched
             else f" Let {limit} search for the layers that must fall back, or take more bits."
         )
-    return (
-        text
-        if scheme.has_real_data
-        else f"{text} Pass --data to calibrate and check on real inputs."
-    )
+    if not scheme.has_real_data:
+        text += " Pass --data to calibrate and check on real inputs."
+    return text
 
 
 def frozen_inputs(original: ir.Model) -> Iterator[str]:
@@ -95,15 +93,13 @@ def _speed_cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[
         yield f"ONNX Runtime runs these integer layers on float kernels: {some_of(aliases)}."
     if (ratio := _slowdown(evidence)) > _SLOWER:
         if evidence.provider != short_name(CPU):
-            cause = f"It may have no fast {scheme.precision.name} kernels."
+            cause = f"It may have no fast {plan.precision} kernels."
         elif scheme.has_integer_kernels:
             cause = "Its layers may be too small to repay the rounding between them."
         elif scheme.precision.has_integer_weights and not scheme.is_integer:
             cause = "Narrow weights pay for a token at a time; int8 is the format for many at once."
         else:
-            cause = (
-                f"It has no fast {scheme.precision.name} kernels; int8 is the format for CPU speed."
-            )
+            cause = f"It has no fast {plan.precision} kernels; int8 is the format for CPU speed."
         yield f"The converted model takes {ratio:.1f} times as long {place_of(evidence)}. {cause}"
 
 

@@ -19,7 +19,7 @@ from onnxq.conversion.rewrite import rewrite
 from onnxq.conversion.settling import settle
 from onnxq.conversion.verification.verify import verify
 from onnxq.data.inputs import InputSpec
-from onnxq.data.split import Samples
+from onnxq.data.split import TRIAL_SAMPLES, Samples, count_of
 from onnxq.passes.core.plan import Plan, Reason
 
 
@@ -70,11 +70,15 @@ class Scorers:
 
     @cached_property
     def trials(self) -> Scorer:
-        """On samples that neither calibration nor the verdict sees."""
-        return self.held_out.on(self.samples.unseen)
+        """To check fitted steps on. Only a handful of data leaves none but calibration's."""
+        batches = self.samples.spare or self.samples.calibration
+        return self.held_out.on(batches.spread(TRIAL_SAMPLES))
 
     def for_ranking(self, count: int) -> Scorer:
-        return self.held_out.on(self.samples.for_trials(count))
+        """To rank layers on, which leaves the verdict's samples unseen."""
+        spare = self.samples.spare
+        batches = spare if spare and count_of(spare) >= TRIAL_SAMPLES else self.samples.calibration
+        return self.held_out.on(batches.spread(count))
 
 
 Refinement = Callable[[Candidate, Scorers], Candidate]
@@ -86,9 +90,8 @@ def _realize(draft: Draft, scheme: Scheme, plan: Plan, earlier: Fitted) -> Candi
     fit_other_weights(draft.model, plan, scheme, draft.ties, fitted)
     plan.steps = _steps_taken(plan, fitted, draft.statistics.skipped_padding)
     plan.loss = scheme.loss if fitted.weights or plan.activations else None
-    return Candidate(
-        draft, scheme, plan, fitted, rewrite(draft.model, plan, fitted, draft.rescalings)
-    )
+    model = rewrite(draft.model, plan, fitted, draft.rescalings)
+    return Candidate(draft, scheme, plan, fitted, model)
 
 
 def _steps_taken(plan: Plan, fitted: Fitted, skipped_padding: bool) -> dict[str, list[str]]:

@@ -36,11 +36,8 @@ def conclude(
     original.source_data.check()
     model, plan, scheme, scorer = chosen.model, chosen.plan, chosen.scheme, scorers.held_out
     # The verdict and the speed are the whole program's, once its last graph is converted.
-    is_last, score, origin = (
-        scorer.program.is_last,
-        chosen.score(scorer),
-        scorers.samples.verified_on,
-    )
+    is_last = scorer.program.is_last
+    score, origin = chosen.score(scorer), scorers.samples.verified_on
     if is_last or asked.html is not None:
         score = scorer.with_texts(score, model, LABEL)
     warnings = [*original.warnings(scorer)]

@@ -1,5 +1,6 @@
 """Float islands: what is left to compute in float between the integer layers of a result."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import onnx_ir as ir
 from onnxq.conversion.planning.sizes import Sizes
 from onnxq.passes.core.graph import (
     MOVING_OPS,
-    computed_floats,
+    float_makers,
     is_float32,
     is_op,
     name_of,
@@ -35,23 +36,22 @@ def float_islands(prepared: ir.Model, plan: Plan, sizes: Sizes) -> list[FloatIsl
     kernels, nodes = {node for x in layers for node in _kernel_of(x)}, nodes_by_name(prepared)
     links = [nodes[name] for name in plan.integer_nodes]
     chained = {*links, *(kernel_output(x).producer() for x in links if is_op(x, "Add", "Mul"))}
-    between = set(reachable(kernels, _readers)) & set(reachable(kernels, _makers))
+    between = set(reachable(kernels, _readers)) & set(reachable(kernels, float_makers))
     left = between - kernels - chained
     order = {node: place for place, node in enumerate(prepared.graph.all_nodes())}
     islands = []
     for start in (node for node in order if node in left):
-        found = reachable([start], lambda node: left & {*_makers(node), *_readers(node)})
+        found = reachable([start], lambda node: left & {*float_makers(node), *_readers(node)})
         left.difference_update(found)
         islands.append(_island(sorted(found, key=order.__getitem__), sizes))
     return sorted((x for x in islands if x.ops), key=lambda x: -x.values)
 
 
 def _island(nodes: list[ir.Node], sizes: Sizes) -> FloatIsland:
-    written: dict[str, int] = {}
+    written: Counter[str] = Counter()
     for node in (node for node in nodes if node.op_type not in MOVING_OPS):
-        count = sizes.elements[name_of(node.outputs[0])]
-        written[node.op_type] = written.get(node.op_type, 0) + count
-    ops = sorted(written, key=lambda op: -written[op])
+        written[node.op_type] += sizes.elements[name_of(node.outputs[0])]
+    ops = [op for op, _ in written.most_common()]
     return FloatIsland([*map(name_of, nodes)], ops, sum(written.values()))
 
 
@@ -59,10 +59,6 @@ def _kernel_of(layer: Layer) -> set[ir.Node]:
     """A layer's kernel takes its bias and a Relu too."""
     ends = (layer.node.outputs[0], layer.output, kernel_output(layer.node))
     return {node for value in ends if (node := value.producer())}
-
-
-def _makers(node: ir.Node) -> Iterator[ir.Node | None]:
-    return (value.producer() for value in computed_floats(node))
 
 
 def _readers(node: ir.Node) -> Iterator[ir.Node]:

@@ -52,10 +52,8 @@ class Original:
 
     def replace_with(self, named: Named, label: str) -> None:
         """Take this model as the original."""
-        self.named, self.loaded = (
-            named,
-            replace(self.loaded, model=named.model.clone(), label=label),
-        )
+        self.named = named
+        self.loaded = replace(self.loaded, model=named.model.clone(), label=label)
 
     def warnings(self, scorer: Scorer) -> Iterator[str]:
         yield from frozen_inputs(self.source.model)

@@ -45,7 +45,7 @@ class Pipeline:
 
     def __init__(
         self,
-        model: ModelSource | LoadedModel,
+        source: ModelSource | LoadedModel,
         config: ConvertConfig,
         program: Program = ONE_FILE,
         prompts: Prompts | None = None,
@@ -53,9 +53,8 @@ class Pipeline:
         self.asked, self._program, self._warnings = config, program, list[str]()
         self.recipe = recipe = recipe_for(config, may_write_data=program.writes_samples)
         if prompts:
-            self.recipe = replace(
-                recipe, scheme=recipe.scheme.for_generating(decodes=program.decodes)
-            )
+            scheme = recipe.scheme.for_generating(decodes=program.decodes)
+            self.recipe = replace(recipe, scheme=scheme)
         self.config = config = recipe.scheme.config
         self._budget = Budget(config.limits, config.metric) if config.limits else None
         self.data = (
@@ -64,23 +63,19 @@ class Pipeline:
             else DataSource(config, config.max_drop is not None)
         )
         self.runtime = Runtime.of(config)
-        self.original = original = Original(model, config, self.runtime)
+        self.original = original = Original(source, config, self.runtime)
+        model, label, replayed = original.loaded.model, original.loaded.label, None
         if recipe.replay:
-            recipe.replay.require_model(original.fingerprint, original.loaded.label)
-        self.sampler = (PromptSampler if prompts else Sampler)(
-            self.data,
-            original.loaded.model,
-            original.uncut,
-            self.runtime,
-            config.samples,
-            recipe.sampling,
+            recipe.replay.require_model(original.fingerprint, label)
+            replayed = recipe.replay.sampling
+        kind = PromptSampler if prompts else Sampler
+        self.sampler = kind(
+            self.data, model, original.uncut, self.runtime, config.samples, replayed
         )
         self.inputs = self.sampler.inputs
         if config.shape:
             pin_shapes(original.named.model, self.inputs)
-        admit_to_target(
-            original.named, original.loaded.label, self.inputs, recipe.scheme, self.runtime
-        )
+        admit_to_target(original.named, label, self.inputs, recipe.scheme, self.runtime)
 
     def run(self) -> Conversion:
         samples, folds = self.sampler.take(self._budget, has_trials=not self.recipe.scheme.is_cast)
@@ -93,9 +88,8 @@ class Pipeline:
         for warning in fold.budget.cautions(best.score(scorer).samples):
             logger.warning("%s", warning)
             self._warnings.append(warning)
-        result = self.conclude(
-            best, Scorers(replace(samples, verified_on="held-out"), self.inputs, scorer)
-        )
+        confirming = Scorers(replace(samples, verified_on="held-out"), self.inputs, scorer)
+        result = self.conclude(best, confirming)
         result.budget = outcome
         return result
 

@@ -19,7 +19,6 @@ from onnxq.conversion.refining.trials import (
 from onnxq.conversion.refining.tuning import tune
 from onnxq.conversion.replay.file import read_plan
 from onnxq.conversion.replay.replay import Replay
-from onnxq.conversion.replay.settings import Sampling
 from onnxq.conversion.settling import choose_scales
 from onnxq.conversion.steps.calibration import (
     CALIBRATION,
@@ -42,8 +41,6 @@ class Recipe:
     scheme: Scheme
     steps: Sequence[Step]
     refinements: Sequence[Refinement]
-    sampling: Sampling | None = None
-    """How the samples are to be taken, if that is decided already."""
     replay: Replay | None = None
 
 
@@ -99,4 +96,4 @@ def replaying(replay: Replay) -> Recipe:
         Step(spare_silent_inputs),
         Step(replay.complete),
     )
-    return Recipe(replay.scheme, steps, [keep_in_fp16], replay.sampling, replay)
+    return Recipe(replay.scheme, steps, [keep_in_fp16], replay)

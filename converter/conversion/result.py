@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import InitVar, asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -82,34 +82,28 @@ class BrokenError(VerificationError):
         self.output = output
 
 
+@dataclass(eq=False, repr=False)
 class Conversion:
     """A converted model that passed verification. Nothing is written until `save`."""
 
-    def __init__(
-        self,
-        source: LoadedModel,
-        source_data: Unchanged,
-        model: ir.Model,
-        plan: Plan,
-        evidence: Evidence,
-        warnings: list[str],
-        budget: BudgetOutcome | None = None,
-        wide_weights: Sequence[WideWeights] = (),
-        float_islands: Sequence[FloatIsland] = (),
-        *,
-        is_broken: bool,
-        force: bool,
-    ) -> None:
-        self.float_islands, self.is_broken, self.force = float_islands, is_broken, force
-        self.wide_weights, self.opset = wide_weights, opset_of(model)
-        self.oldest_onnxruntime = oldest_runtime(model)
-        self.plan, self.evidence, self.warnings, self.budget = plan, evidence, warnings, budget
-        self.plans = {"": plan}
+    source: InitVar[LoadedModel]
+    source_data: Unchanged
+    graph: ir.Model
+    plan: Plan
+    evidence: Evidence
+    warnings: list[str]
+    wide_weights: Sequence[WideWeights]
+    float_islands: Sequence[FloatIsland]
+    is_broken: bool
+    force: bool
+    budget: BudgetOutcome | None = None
+
+    def __post_init__(self, source: LoadedModel) -> None:
+        self.opset, self.oldest_onnxruntime = opset_of(self.graph), oldest_runtime(self.graph)
+        self.plans = {"": self.plan}
         """By what the names of a graph's layers start with, such as `encoder_model:`."""
-        self.original_size_bytes = source.size_bytes
-        self.graph, self._is_external = model, source.has_external_data
-        self._ledger, self.source_data = current_ledger(), source_data
-        self._originals = [*map(resolved, source.files)]
+        self.original_size_bytes, self._is_external = source.size_bytes, source.has_external_data
+        self._ledger, self._originals = current_ledger(), [*map(resolved, source.files)]
 
     @cached_property
     def model(self) -> onnx.ModelProto:

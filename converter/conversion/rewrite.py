@@ -34,17 +34,13 @@ def rewrite(
     if (opset := target.wanted_opset(model, plan)) <= (plan.max_opset or opset) and opset:
         with suppress(OnnxqError):
             model = with_opset(model, opset, "the model")
-    run_passes(
-        model,
-        *quantizing_passes(plan, fitted),
-        *(
-            [ShareWeights(transposes_int8=target.support.has_int8_lookups)]
-            if fitted.has_ties
-            else []
-        ),
-        *_casting_ends(plan),
-        *target.lowering(plan),
-    )
+    passes = quantizing_passes(plan, fitted)
+    if fitted.has_ties:
+        passes.append(ShareWeights(transposes_int8=target.support.has_int8_lookups))
+    if plan.io_type:
+        wanted = FLOAT_TYPES[plan.io_type].onnx_type
+        passes += (CastEnds(wanted, own) for own in _END_TYPES if own != wanted)
+    run_passes(model, *passes, *target.lowering(plan))
     aliases = {name: layer.alias for name, layer in plan.layers.items()}
     declare_oldest_versions(model)
     record = Record(plan.precision, aliases, list(rescalings), plan.target, lowered_forms(model))
@@ -52,19 +48,12 @@ def rewrite(
     return model
 
 
-def _casting_ends(plan: Plan) -> list[Pass]:
-    if plan.io_type is None:
-        return []
-    wanted = FLOAT_TYPES[plan.io_type].onnx_type
-    return [CastEnds(wanted, own) for own in _END_TYPES if own != wanted]
-
-
 def quantizing_passes(plan: Plan, fitted: Fitted) -> list[Pass]:
     half, target = FLOAT_TYPES[plan.half_type].onnx_type, target_named(plan.target)
     return [
         ShiftBiases(fitted.bias_shifts),
         QuantizeEmbeddings(plan.embeddings, fitted.tables),
-        QuantizeActivations(plan, plan.residual_adds),
+        QuantizeActivations(plan),
         QuantizeWeights(fitted.weights),
         NarrowConstants(fitted.others),
         CastFloats(

@@ -26,15 +26,13 @@ from onnxq.data.split import (
     count_of,
     held_back,
     lacking_for_trials,
-    made_up_samples,
-    made_up_to_verify,
     moved,
     parted,
     share_of,
     up_to,
 )
 from onnxq.data.streams import unchanging, with_lead_ins, with_states, without_states
-from onnxq.data.synthetic import shuffled
+from onnxq.data.synthetic import shuffled, synthetic_batches
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import is_array
@@ -86,7 +84,7 @@ class Sampler:
     ) -> tuple[Samples, list[Spool[Batch]]]:
         """Also return the folds that confirm a budget. For trials, calibration may give some up."""
         if self._data.is_empty:
-            return made_up_samples(self._model, self.inputs, self._runtime), []
+            return Samples(self._made_up(seed=0), self._made_up(seed=1), "synthetic"), []
         count = self.calibration_count
         scored = count + (samples_wanted(budget) if budget else HELD_OUT_SAMPLES)
         (calibration, rest, spare), stream = self._read([count, scored, scored + TRIAL_SAMPLES])
@@ -161,11 +159,16 @@ class Sampler:
             return batches
         return feeds_at(model, [spec.name for spec in self.inputs], batches, self._runtime)
 
+    def _made_up(self, seed: int) -> Spool[Batch]:
+        """Calibration and verification each have a seed."""
+        model, inputs = self._model, self.inputs
+        return Spool(synthetic_batches(model, inputs, SYNTHETIC_SAMPLES, seed, self._runtime))
+
     def _stand_ins(self, calibration: Spool[Batch]) -> Spool[Batch]:
         """Return made-up inputs if the model takes them as it does the real ones."""
         real = calibration.spread(SYNTHETIC_SAMPLES)
         with suppress(OnnxqError):  # Guesses do not fit inputs that depend on each other.
-            made_up = made_up_to_verify(self._model, self.inputs, self._runtime)
+            made_up = self._made_up(seed=1)
             session = self._runtime.open_as_written(self._model, "the original")
             if _output_peak(session, made_up) <= _MOST_GROWTH * _output_peak(session, real):
                 return made_up

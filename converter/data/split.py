@@ -5,14 +5,10 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Literal
 
-import onnx_ir as ir
-
 from onnxq.data.batches import Batch
 from onnxq.data.draw import Draw
 from onnxq.data.inputs import InputSpec
-from onnxq.data.synthetic import synthetic_batches
 from onnxq.io.spool import Spool
-from onnxq.runtime.session import Runtime
 
 SYNTHETIC_SAMPLES = 8
 HELD_OUT_SAMPLES = 32
@@ -29,16 +25,6 @@ class Samples:
     """Only a budget's search uses calibration samples, and others then confirm it."""
     spare: Spool[Batch] | None = None
     """Neither calibration nor the verdict sees these."""
-
-    @property
-    def unseen(self) -> Spool[Batch]:
-        """Samples to check fitted steps on. Only a handful of data leaves calibration's alone."""
-        return (self.spare or self.calibration).spread(TRIAL_SAMPLES)
-
-    def for_trials(self, count: int = TRIAL_SAMPLES) -> Spool[Batch]:
-        """Return samples to rank layers or models on, which leaves the verdict's unseen."""
-        spare = self.spare or Spool()
-        return (spare if count_of(spare) >= TRIAL_SAMPLES else self.calibration).spread(count)
 
 
 def count_of(batches: Spool[Batch]) -> int:
@@ -99,13 +85,3 @@ def parted(feed: Batch, inputs: list[InputSpec], draw: Draw) -> tuple[Spool[Batc
 def _part_of(total: int) -> int:
     """Where even a quarter is too few for a verdict, calibration needs the samples more."""
     return max(total // (4 if total >= HELD_OUT_SAMPLES else 8), 1)
-
-
-def made_up_samples(model: ir.Model, inputs: list[InputSpec], runtime: Runtime) -> Samples:
-    calibration = Spool(synthetic_batches(model, inputs, SYNTHETIC_SAMPLES, 0, runtime))
-    return Samples(calibration, made_up_to_verify(model, inputs, runtime), "synthetic")
-
-
-def made_up_to_verify(model: ir.Model, inputs: list[InputSpec], runtime: Runtime) -> Spool[Batch]:
-    """Return synthetic inputs of another seed than calibration's."""
-    return Spool(synthetic_batches(model, inputs, SYNTHETIC_SAMPLES, 1, runtime))

@@ -15,11 +15,8 @@ from onnxq.targets.rates import Rates
 from onnxq.targets.rules import Rules
 
 PRODUCTS = frozenset({"MatMul", "Gemm"})
+INT4_TYPES = frozenset({ir.DataType.INT4, ir.DataType.UINT4})
 FNUZ_TYPES = frozenset({ir.DataType.FLOAT8E4M3FNUZ, ir.DataType.FLOAT8E5M2FNUZ})
-
-
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxq.passes.core.channels import update_bias
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import Array, array_of
+from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import Layer, layers_of
 
 OFFSETS_SUFFIX = "/centering"
@@ -27,17 +27,15 @@ class CenterChannels(Pass):
             first = layers[names[0]]
             source = first.inputs[0]
             stored = editor.constant(first.node, f"{first.name}{OFFSETS_SUFFIX}", offsets)
-            centered = editor.before(first.node, "Sub", [source, stored], f"{source.name}/centred")
-            centered.shape = source.shape
+            centered = editor.alike(first.node, "Sub", [source, stored], f"{source.name}/centred")
             for name in names:
                 editor.set_input(layers[name].node, 0, centered)
                 _add_back(editor, layers[name], offsets)
 
 
 def _add_back(editor: Editor, layer: Layer, offsets: Array) -> None:
-    assert layer.weight is not None
     # einsum sums in one order, however many threads BLAS has.
-    matrix = layer.as_matrix(array_of(layer.weight))[0]
+    [matrix] = layer.read_matrix()
     share = np.einsum("oc,c->o", matrix, offsets, dtype=np.float64).astype(np.float32)
     if layer.bias_slot is None:
         bias = editor.constant(layer.node, f"{layer.name}/bias", share)

@@ -51,11 +51,9 @@ def _restore_for(editor: Editor, node: ir.Node, factors: Array, axis: int) -> No
     source, wish = operand(node, 0), f"{node.name}{GATE_SUFFIX}"
     trailing = [1] * (0 if axis == -1 else (rank_of(source) or 2) - 2)
     stored = editor.constant(node, f"{node.name}{FACTORS_SUFFIX}", factors.reshape(-1, *trailing))
-    restored = editor.before(node, "Mul", [source, stored], wish)
-    restored.shape = source.shape
+    unscaled = editor.alike(node, "Mul", [source, stored], wish)
     if is_op(node, "HardSwish"):
-        gate = editor.before(node, "HardSigmoid", [restored], wish, alpha=1 / 6)
-        gate.shape = source.shape
+        gate = editor.alike(node, "HardSigmoid", [unscaled], wish, alpha=1 / 6)
         editor.change(node, "Mul", [source, gate])
     else:
-        editor.set_input(node, 0, restored)
+        editor.set_input(node, 0, unscaled)

@@ -30,10 +30,7 @@ class SmoothChannels(Pass):
             first = layers[names[0]]
             source = first.inputs[0]
             inverse = _constant(editor, first, 1 / factors)
-            smoothed = editor.before(
-                first.node, "Mul", [source, inverse], f"{source.name}/smoothed"
-            )
-            smoothed.shape = source.shape
+            smoothed = editor.alike(first.node, "Mul", [source, inverse], f"{source.name}/smoothed")
             for name in names:
                 editor.set_input(layers[name].node, 0, smoothed)
                 scale_inputs(editor, layers[name], factors)
@@ -41,9 +38,8 @@ class SmoothChannels(Pass):
             layer = layers[name]
             scale_outputs(editor, layer, 1 / factors)
             update_bias(editor, layer, times=1 / factors)
-            editor.append_to(
-                layer.output, "Mul", _constant(editor, layer, factors), suffix="smoothed"
-            )
+            stored = _constant(editor, layer, factors)
+            editor.append_to(layer.output, "Mul", stored, suffix="smoothed")
 
 
 def _constant(editor: Editor, layer: Layer, factors: Array) -> ir.Value:

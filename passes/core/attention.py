@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import onnx_ir as ir
 
@@ -16,16 +17,14 @@ from onnxq.passes.core.graph import (
     rank_of,
     scalar_of,
     sole_consumer,
+    words,
 )
 from onnxq.passes.core.masks import DEEP_MASK
 from onnxq.passes.core.pointwise import number_of
 
 HEADS_FIRST = [0, 2, 1, 3]
 # What scales, caps, masks, moves or quantizes the scores between a product and the Softmax.
-SCORE_OPS = (
-    *("Add", "Cast", "Div", "Mul", "Sub", "Sum", "Tanh", "QuantizeLinear", "DequantizeLinear"),
-    *MOVING_OPS,
-)
+SCORE_OPS = MOVING_OPS | words("Add Cast Div Mul Sub Sum Tanh QuantizeLinear DequantizeLinear")
 _REACH = 8
 
 
@@ -64,7 +63,7 @@ def attentions_of(model: ir.Model) -> list[Attention]:
     return [found for node in _softmaxes(model) if (found := _scaled_dot_product(node))]
 
 
-def swaps_heads(node: ir.Node | None) -> bool:
+def swaps_heads(node: ir.Node | None) -> TypeGuard[ir.Node]:
     """Tell the Transpose that puts the heads before the tokens, or back behind them."""
     return is_op(node, "Transpose") and [*node.attributes.get_ints("perm", ())] == HEADS_FIRST
 

@@ -3,14 +3,24 @@
 import abc
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 
-from onnxq.passes.core.graph import Array, all_values, name_of, read, subgraphs_of
+from onnxq.passes.core.graph import (
+    Array,
+    all_values,
+    is_op,
+    maker_of,
+    name_of,
+    read,
+    shape_of,
+    subgraphs_of,
+)
 
 _MOST_VALUES_KEPT = 2**12
 
@@ -29,9 +39,9 @@ class Editor:
         model = self.model
         return {*map(name_of, all_values(model)), *map(name_of, model.graph.all_nodes())}
 
-    def nodes(self) -> list[ir.Node]:
-        """Return the nodes that every graph has now, in graph order."""
-        return list(self.model.graph.all_nodes())
+    def nodes(self, *op_types: str) -> list[ir.Node]:
+        """Return the nodes that every graph has now, in graph order: all, or these operators."""
+        return [x for x in self.model.graph.all_nodes() if not op_types or is_op(x, *op_types)]
 
     def fresh_name(self, wish: str) -> str:
         name = wish
@@ -50,6 +60,10 @@ class Editor:
         near.graph.register_initializer(value)
         self.modified = True
         return value
+
+    def integers(self, near: ir.Node, wish: str, numbers: ArrayLike) -> ir.Value:
+        """Store sizes, axes or indices, which ONNX takes as int64."""
+        return self.constant(near, wish, np.array(numbers, np.int64))
 
     def derived(
         self,
@@ -90,6 +104,23 @@ class Editor:
         self.insert(anchor, op_type, inputs, [result], **attributes)
         return result
 
+    def alike(
+        self, anchor: ir.Node, op_type: str, inputs: list[ir.Value], wish: str, **attributes: Any
+    ) -> ir.Value:
+        """Do as `before`, for a result with the type and the shape of the first input."""
+        result = self.before(anchor, op_type, inputs, wish, inputs[0].dtype, **attributes)
+        result.shape = inputs[0].shape
+        return result
+
+    def cast(self, anchor: ir.Node, value: ir.Value, wish: str, to: ir.DataType | None) -> ir.Value:
+        return self.before(anchor, "Cast", [value], wish, to, to=to)
+
+    def transpose(self, anchor: ir.Node, matrix: ir.Value) -> ir.Value:
+        """Insert a Transpose of a stored matrix, which so stays stored once."""
+        result = self.alike(anchor, "Transpose", [matrix], f"{matrix.name}/transposed", perm=[1, 0])
+        result.shape = ir.Shape(shape_of(matrix)[::-1])
+        return result
+
     def insert(
         self,
         anchor: ir.Node,
@@ -109,8 +140,6 @@ class Editor:
         self, value: ir.Value, op_type: str, *operands: ir.Value, suffix: str, **attributes: Any
     ) -> ir.Value:
         """Pass a node's result through a new node, which takes over its name and its readers."""
-        producer = value.producer()
-        assert producer is not None
         result = ir.Value(name=value.name, type=_copy_of(value.type), shape=value.shape)
         value.name = self.fresh_name(f"{value.name}/{suffix}")
         if value.is_graph_output() and value.shape is not None:
@@ -118,7 +147,7 @@ class Editor:
             value.shape = ir.Shape([None] * len(value.shape))
         value.replace_all_uses_with(result, replace_graph_outputs=True)
         name = self.fresh_name(f"{result.name}/{op_type}")
-        producer.append(_node(op_type, [value, *operands], attributes, [result], name))
+        maker_of(value).append(_node(op_type, [value, *operands], attributes, [result], name))
         self.modified = True
         return result
 
@@ -191,6 +220,16 @@ class Pass(ir.passes.InPlacePass):
         if editor.modified:
             editor.sweep()
         return ir.passes.PassResult(model, editor.modified)
+
+
+class NamedNodesPass(Pass):
+    """A pass for the nodes that a plan names."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = set(names)
+
+    def named(self, editor: Editor) -> list[ir.Node]:
+        return [node for node in editor.nodes() if node.name in self._names]
 
 
 def run_passes(model: ir.Model, *passes: ir.passes.PassBase) -> bool:

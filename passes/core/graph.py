@@ -14,14 +14,15 @@ Feed = dict[str, Array]
 T = TypeVar("T")
 
 
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 # Operators whose float results are some of their inputs' values, unchanged.
-# fmt: off
-MOVING_OPS = frozenset({
-    "Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements",
-    "GatherND", "Identity", "Pad", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile",
-    "Transpose", "Unsqueeze", "Where",
-})
-# fmt: on
+MOVING_OPS = words("""
+    Compress Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad Reshape
+    Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Where
+""")
 
 
 def name_of(item: ir.Node | ir.Value) -> str:
@@ -56,6 +57,36 @@ def maker_of(value: ir.Value) -> ir.Node:
     node = value.producer()
     assert node is not None
     return node
+
+
+def maker_at(node: ir.Node | None, index: int, *op_types: str) -> ir.Node | None:
+    """Return the producer of an input, if it is one of these operators. Calls can be chained."""
+    maker = None if node is None else operand(node, index).producer()
+    return maker if is_op(maker, *op_types) else None
+
+
+def follower_of(node: ir.Node | None, *op_types: str) -> ir.Node | None:
+    """Return the sole consumer of the result, if it is one of these. Calls can be chained."""
+    follower = None if node is None else sole_consumer(node.outputs[0])
+    return follower if is_op(follower, *op_types) else None
+
+
+def source_past(value: ir.Value, *op_types: str) -> ir.Value:
+    """Follow first inputs back for as long as one of these operators is the producer."""
+    while is_op(maker := value.producer(), *op_types):
+        value = operand(maker, 0)
+    return value
+
+
+def first_node(value: ir.Value) -> ir.Node:
+    """Return the start of the graph of `value`. What is inserted there, all its readers can see."""
+    assert value.graph is not None
+    return value.graph[0]
+
+
+def nodes_at(value: ir.Value) -> list[ir.Node]:
+    """Return the nodes that make or read `value`."""
+    return [node for node in (value.producer(), *value.consumers()) if node]
 
 
 def inputs_of(node: ir.Node) -> list[ir.Value]:
@@ -201,6 +232,11 @@ def values_by_name(model: ir.Model) -> dict[str, ir.Value]:
 def computed_floats(node: ir.Node) -> list[ir.Value]:
     """Return the float32 inputs of `node` that are not constants."""
     return [v for v in inputs_of(node) if is_float32(v) and not is_constant(v)]
+
+
+def float_makers(node: ir.Node) -> list[ir.Node | None]:
+    """Return the producer of each computed float32 input. A graph's input has None."""
+    return [value.producer() for value in computed_floats(node)]
 
 
 def rectifier_ceiling(node: ir.Node | None) -> float | None:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.graph import (
     Array,
+    array_of,
     input_at,
     is_constant,
     is_op,
@@ -15,16 +16,15 @@ from onnxq.passes.core.graph import (
     rectifier_ceiling,
     shape_of,
     sole_consumer,
+    words,
 )
 
 LAYER_OPS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 # What other tools write in their place, in any domain.
-# fmt: off
-INTEGER_LAYER_OPS = frozenset({
-    "ConvInteger", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat", "MatMulNBits",
-    "QGemm", "QLinearConv", "QLinearMatMul",
-})
-# fmt: on
+INTEGER_LAYER_OPS = words("""
+    ConvInteger DynamicQuantizeMatMul MatMulInteger MatMulIntegerToFloat MatMulNBits QGemm
+    QLinearConv QLinearMatMul
+""")
 # Shorter blocks of a weight would spend more on scales than they save.
 SHORTEST_BLOCK = 8
 
@@ -121,6 +121,11 @@ class Layer:
         if self.weight_axis is not None:
             weight = np.moveaxis(weight, self.weight_axis, 0)
         return weight.reshape(self.matrix_shape)
+
+    def read_matrix(self) -> Array:
+        """Return `as_matrix` of the stored weight."""
+        assert self.weight is not None
+        return self.as_matrix(array_of(self.weight))
 
     def from_matrix(self, matrix: Array) -> Array:
         """Undo `as_matrix`."""

@@ -9,14 +9,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor
 from onnxq.passes.core.formats import NumberFormat, format_of
-from onnxq.passes.core.graph import (
-    Array,
-    input_at,
-    is_float32,
-    is_op,
-    operand,
-    stored_input,
-)
+from onnxq.passes.core.graph import Array, input_at, is_float32, is_op, operand, stored_input
 
 QUANTIZING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear")
 
@@ -115,7 +108,7 @@ class QuantSpec:
     ) -> ir.Value:
         """Cast `numbers` to float32 in the graph, and repeat those of blocks along the axis."""
         if not is_float32(numbers):
-            numbers = editor.before(anchor, "Cast", [numbers], f"{wish}/wide", to=ir.DataType.FLOAT)
+            numbers = editor.cast(anchor, numbers, f"{wish}/wide", ir.DataType.FLOAT)
         if self.axis is None or not self.block_size:
             return numbers
         blocks = np.arange(shape[self.axis], dtype=np.int32) // self.block_size

@@ -23,7 +23,7 @@ class EmulateHalfPrecision(Pass):
         for node in filter(self._computes_in_half, editor.nodes()):
             for index, value in enumerate(node.inputs):
                 if value is not None and value.dtype in self._dtypes:
-                    wide = editor.before(node, "Cast", [value], f"{value.name}/wide", to=_FLOAT)
+                    wide = editor.cast(node, value, f"{value.name}/wide", _FLOAT)
                     editor.set_input(node, index, wide)
             for result in node.outputs:
                 if result.dtype in self._dtypes:

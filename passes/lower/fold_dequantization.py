@@ -10,7 +10,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import array_of, is_float32, is_op, name_of, operand, static_shape
+from onnxq.passes.core.graph import array_of, is_float32, name_of, operand, static_shape
 from onnxq.passes.core.quantization import QuantSpec, broadcast
 from onnxq.passes.core.weights import is_stored
 
@@ -21,8 +21,8 @@ class FoldDequantization(Pass):
         self._is_kept = is_kept
 
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            is_weight = is_op(node, "DequantizeLinear") and is_stored(operand(node, 0))
+        for node in editor.nodes("DequantizeLinear"):
+            is_weight = is_stored(operand(node, 0))
             spec = QuantSpec.of(node) if is_weight and is_float32(node.inputs[1]) else None
             if spec and not self._is_kept(node):
                 _fold(editor, node, spec)
@@ -30,7 +30,7 @@ class FoldDequantization(Pass):
 
 def _fold(editor: Editor, node: ir.Node, spec: QuantSpec) -> None:
     points = operand(node, 0)
-    wide = editor.before(node, "Cast", [points], f"{points.name}/wide", to=ir.DataType.FLOAT)
+    wide = editor.cast(node, points, f"{points.name}/wide", ir.DataType.FLOAT)
     if spec.has_offset:
         offset = _parameter(editor, node, 2, spec)
         wide = editor.before(node, "Sub", [wide, offset], f"{points.name}/centered")

@@ -13,14 +13,12 @@ class GuardFusions(Pass):
     def edit(self, editor: Editor) -> None:
         for node in editor.nodes():
             for hazard in hazards_at(node, editor.model):
-                if hazard.index is None and is_op(hazard.node, "Add"):
-                    hazard.node.op_type, editor.modified = "Sum", True
-                elif hazard.index is None:
-                    editor.append_to(hazard.node.outputs[0], "Sum", suffix="guarded")
+                guarded, index = hazard.node, hazard.index
+                if index is not None:
+                    value = operand(guarded, index)
+                    parted = editor.alike(guarded, "Sum", [value], f"{value.name}/guarded")
+                    editor.set_input(guarded, index, parted)
+                elif is_op(guarded, "Add"):
+                    guarded.op_type, editor.modified = "Sum", True
                 else:
-                    value = operand(hazard.node, hazard.index)
-                    parted = editor.before(
-                        hazard.node, "Sum", [value], f"{value.name}/guarded", value.dtype
-                    )
-                    parted.shape = value.shape
-                    editor.set_input(hazard.node, hazard.index, parted)
+                    editor.append_to(guarded.outputs[0], "Sum", suffix="guarded")

@@ -14,18 +14,21 @@ import onnx_ir as ir
 from onnxq.passes.core.graph import (
     MOVING_OPS,
     array_of,
+    follower_of,
     input_at,
     inputs_of,
     is_constant,
     is_float,
     is_float32,
     is_op,
+    maker_at,
     operand,
     opset_of,
     rank_of,
     rectifier_ceiling,
     scalar_of,
     sole_consumer,
+    source_past,
     static_shape,
     stored_input,
 )
@@ -38,7 +41,7 @@ _TYPED_OPSET = 21  # A QuantizeLinear can state its type.
 _BIASED_OPS = ("Conv", "ConvTranspose", "Gemm")
 # The runtime copies a QuantizeLinear or a DequantizeLinear across these.
 _CROSSED_OPS = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
-# A number that is rounded to steps of this share of itself keeps four bits.
+# A number that is quantized to steps of this share of itself keeps four bits.
 _COARSE = 1 / 16
 
 
@@ -76,7 +79,7 @@ def hazards_at(node: ir.Node, model: ir.Model) -> Iterator[Hazard]:
 
 def _before_quantizing(quantizer: ir.Node) -> Iterator[Hazard]:
     """The runtime takes every grid for one of 8-bit or 16-bit integers."""
-    grid, maker = quantizer.outputs[0].dtype, _before_casts(operand(quantizer, 0)).producer()
+    grid, maker = quantizer.outputs[0].dtype, source_past(operand(quantizer, 0), "Cast").producer()
     if grid is None or maker is None:
         return
     if grid.is_integer() and grid.bitwidth >= 8:
@@ -109,8 +112,8 @@ def _rounded_bias(quantizer: ir.Node) -> Fault | None:
         bias = given
     else:
         return None
-    left, right = _dequantizer(operand(layer, 0)), operand(layer, 1).producer()
-    if not (left and is_op(right, "DequantizeLinear") and rank_of(bias) == 1):
+    left, right = _dequantizer(operand(layer, 0)), maker_at(layer, 1, "DequantizeLinear")
+    if not (left and right and rank_of(bias) == 1):
         return None
     first, second = scalar_of(operand(left, 1)), stored_input(right, 1)
     numbers = array_of(bias)
@@ -131,11 +134,10 @@ def _rounded_bias(quantizer: ir.Node) -> Fault | None:
 
 def _float_layer(layer: ir.Node) -> Iterator[Hazard]:
     """Between Q/DQ, the runtime quantizes a float weight itself."""
-    source = _past(operand(layer, 0), "MaxPool", *MOVING_OPS - {"Concat"}).producer()
-    is_quantized = is_op(operand(layer, 1).producer(), "DequantizeLinear")
-    if is_quantized or not is_op(source, "DequantizeLinear"):
+    if maker_at(layer, 1, "DequantizeLinear"):
         return
-    if is_op(operand(source, 0).producer(), "QuantizeLinear"):
+    source = source_past(operand(layer, 0), "MaxPool", *MOVING_OPS - {"Concat"}).producer()
+    if is_op(source, "DequantizeLinear") and maker_at(source, 0, "QuantizeLinear"):
         yield Hazard(layer, 0, partial(_rounded_weight, layer))
 
 
@@ -144,7 +146,7 @@ def _rounded_weight(node: ir.Node) -> Fault | None:
     is_between = _is_quantized_next(node, "Clip", "Relu") and _dequantizer(operand(node, 0))
     if not (is_between and is_op(node, *_BIASED_OPS) and layer.weight and is_float32(layer.weight)):
         return None
-    matrix = layer.as_matrix(array_of(layer.weight))
+    matrix = layer.read_matrix()
     peaks = np.abs(matrix).max(-1, initial=0)
     if np.median(peaks) < _COARSE * peaks.max(initial=0):
         return Fault("quantizes a float weight between Q/DQ, with one scale for unlike channels")
@@ -156,7 +158,7 @@ def _rounded_weight(node: ir.Node) -> Fault | None:
 
 
 def _behind_dequantizing(node: ir.Node, model: ir.Model) -> Iterator[Hazard]:
-    if not is_op(source := operand(node, 0).producer(), "DequantizeLinear"):
+    if not (source := maker_at(node, 0, "DequantizeLinear")):
         return
     if is_op(node, "Transpose") and is_float(operand(source, 0)):
         yield Hazard(source)  # Older releases quantize it again, to the wrong type.
@@ -169,8 +171,8 @@ def _merged_bias(product: ir.Node, model: ir.Model) -> Iterator[Hazard]:
 
     Older releases have no float8 kernel for that.
     """
-    source, add = operand(product, 0).producer(), sole_consumer(product.outputs[0])
-    if not (is_op(source, "DequantizeLinear") and is_op(add, "Add")):
+    source, add = maker_at(product, 0, "DequantizeLinear"), follower_of(product, "Add")
+    if not (source and add):
         return
     is_mistyped = _is_mistyped(source, model)
     if (is_float(operand(source, 0)) or is_mistyped) and rank_of(product.outputs[0]) != 2:
@@ -180,10 +182,10 @@ def _merged_bias(product: ir.Node, model: ir.Model) -> Iterator[Hazard]:
 
 def _is_mistyped(dequantizer: ir.Node, model: ir.Model) -> bool:
     """Tell whether the runtime gives its copy of the node two types, int8 and uint8."""
-    source = operand(dequantizer, 0)
-    is_signed = source.dtype == _T.INT8 and is_op(source.producer(), "QuantizeLinear")
+    is_signed = operand(dequantizer, 0).dtype == _T.INT8
+    is_quantized_here = maker_at(dequantizer, 0, "QuantizeLinear") is not None
     is_plain = scalar_of(input_at(dequantizer, 2)) is not None
-    return is_signed and is_plain and opset_of(model) >= _TYPED_OPSET
+    return is_signed and is_quantized_here and is_plain and opset_of(model) >= _TYPED_OPSET
 
 
 def _mistyped_copy(op_type: str) -> Fault:
@@ -221,26 +223,21 @@ def _repacked_weight(product: ir.Node, model: ir.Model) -> Iterator[Hazard]:
 def _casts_in_norm(cast: ir.Node) -> bool:
     """The runtime fuses a Cast at the start of a decomposed norm, or within it."""
     source, result = operand(cast, 0), cast.outputs[0]
-    if not (
-        is_float(source) and is_float(result) and {source.dtype, result.dtype} & {*_HALF_TYPES}
-    ):
+    has_half = source.dtype in _HALF_TYPES or result.dtype in _HALF_TYPES
+    if not (is_float(source) and is_float(result) and has_half):
         return False
     readers, maker = result.consumers(), source.producer()
     if is_op(maker, "Div") and any(is_op(n, "Mul") for n in readers):
-        return is_op(_before_casts(operand(maker, 1)).producer(), "Sqrt")
+        return is_op(source_past(operand(maker, 1), "Cast").producer(), "Sqrt")
     return any(is_op(reader, "ReduceMean", "Pow", "Sub") for reader in readers)
 
 
 def _mistyped_norm(cast: ir.Node) -> Fault | None:
     near = [operand(cast, 0).producer(), *(x for n in cast.successors() for x in n.successors())]
     for division in (node for node in near if is_op(node, "Div")):
-        centre, root = (value.producer() for value in inputs_of(division))
-        if not (is_op(centre, "Sub") and is_op(root, "Sqrt")):
-            continue
-        scaling = sole_consumer(division.outputs[0])
-        if is_op(scaling, "Cast", "Identity"):
-            scaling = sole_consumer(scaling.outputs[0])
-        if not (is_op(scaling, "Mul") and is_op(sole_consumer(scaling.outputs[0]), "Add")):
+        centre, root = maker_at(division, 0, "Sub"), maker_at(division, 1, "Sqrt")
+        scaling = follower_of(follower_of(division, "Cast", "Identity") or division, "Mul")
+        if not (centre and root and scaling and follower_of(scaling, "Add")):
             continue
         source = operand(centre, 0)
         if is_op(first := source.producer(), "Cast") and len(source.consumers()) == 2:
@@ -252,11 +249,11 @@ def _mistyped_norm(cast: ir.Node) -> Fault | None:
 
 def _transposed_operands(matmul: ir.Node) -> Iterator[Hazard]:
     """The runtime moves a Cast, its own included, from behind a Transpose of the batch axis."""
-    ranks = {rank_of(_before_casts(value)) for value in inputs_of(matmul)}
+    ranks = {rank_of(source_past(value, "Cast")) for value in inputs_of(matmul)}
     if is_op(matmul, "Gemm") or (len(ranks) == 1 and None not in ranks):
         return
     for index, value in enumerate(inputs_of(matmul)):
-        source = _before_casts(value)
+        source = source_past(value, "Cast")
         if {value.dtype, source.dtype} & {*_HALF_TYPES} and _moves_batch_axis(source.producer()):
             yield Hazard(matmul, index, partial(_crash_behind, source))
 
@@ -272,7 +269,7 @@ def _moves_batch_axis(node: ir.Node | None) -> bool:
                 return True
         else:
             is_reshaped = True
-        node = _before_casts(operand(node, 0)).producer()
+        node = source_past(operand(node, 0), "Cast").producer()
     return False
 
 
@@ -289,7 +286,9 @@ def _crash_behind(value: ir.Value) -> Fault | None:
 
 def _adds_bias(node: ir.Node) -> bool:
     if is_op(node, "Add"):
-        return any(is_op(_before_casts(value).producer(), "MatMul") for value in inputs_of(node))
+        return any(
+            is_op(source_past(value, "Cast").producer(), "MatMul") for value in inputs_of(node)
+        )
     return is_op(node, *_BIASED_OPS) and input_at(node, 2) is not None
 
 
@@ -317,22 +316,11 @@ def _only_for(reader: ir.Node, *crossed: str) -> ir.Node | None:
 
 
 def _is_quantized_next(node: ir.Node, *crossed: str) -> bool:
-    reader = sole_consumer(node.outputs[0])
-    while is_op(reader, *crossed, *_CROSSED_OPS):
-        reader = sole_consumer(reader.outputs[0])
-    return is_op(reader, "QuantizeLinear")
+    while between := follower_of(node, *crossed, *_CROSSED_OPS):
+        node = between
+    return follower_of(node, "QuantizeLinear") is not None
 
 
 def _dequantizer(value: ir.Value) -> ir.Node | None:
-    maker = _past(value, "Identity", *_CROSSED_OPS).producer()
+    maker = source_past(value, "Identity", *_CROSSED_OPS).producer()
     return maker if is_op(maker, "DequantizeLinear") else None
-
-
-def _before_casts(value: ir.Value) -> ir.Value:
-    return _past(value, "Cast")
-
-
-def _past(value: ir.Value, *op_types: str) -> ir.Value:
-    while is_op(maker := value.producer(), *op_types):
-        value = operand(maker, 0)
-    return value

@@ -4,17 +4,16 @@ Stored numbers become integers. A HardSigmoid reads its input at a smaller scale
 and adds a number, and quantizing then clips the sum. A HardSwish multiplies its input by that.
 """
 
-from collections.abc import Collection
-
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.editor import Editor, NamedNodesPass
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.gates import GATE_SUFFIX
 from onnxq.passes.core.graph import (
     Array,
     array_of,
+    follower_of,
     inputs_of,
     is_constant,
     is_op,
@@ -22,7 +21,6 @@ from onnxq.passes.core.graph import (
     name_of,
     operand,
     scalar_of,
-    sole_consumer,
 )
 from onnxq.passes.core.quantization import FittedWeight, QuantSpec
 
@@ -31,12 +29,9 @@ _STEPS = _BYTES.highest
 _MOST_REPEATED = 2**13
 
 
-class IntegerOperands(Pass):
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = set(names)
-
+class IntegerOperands(NamedNodesPass):
     def edit(self, editor: Editor) -> None:
-        for node in (node for node in editor.nodes() if node.name in self._names):
+        for node in self.named(editor):
             if is_op(node, "Add", "Sub", "Mul", "Div"):
                 _store_numbers(editor, node)
             elif is_op(node, "HardSwish"):
@@ -94,8 +89,8 @@ def _gate(editor: Editor, node: ir.Node) -> ir.Value:
 
 def _is_clipped_by_quantizer(node: ir.Node) -> bool:
     """Training, or an edit of the plan, may have given it a range beyond 0 and 1."""
-    quantizer = sole_consumer(node.outputs[0])
-    if not is_op(quantizer, "QuantizeLinear") or node.attributes.get_float("alpha", 0.2) <= 0:
+    quantizer = follower_of(node, "QuantizeLinear")
+    if not quantizer or node.attributes.get_float("alpha", 0.2) <= 0:
         return False
     scale, zero_point = map(scalar_of, quantizer.inputs[1:])
     return zero_point == 0 and (scale or 1) * _STEPS < 1 + 0.5 / _STEPS

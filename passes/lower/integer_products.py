@@ -4,12 +4,10 @@ A factor that follows, such as a layer scale, goes into the weight's scales and 
 nothing to a product with static quantization, or without a stored matrix.
 """
 
-from collections.abc import Collection
-
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.editor import Editor, NamedNodesPass
 from onnxq.passes.core.graph import (
     Array,
     array_of,
@@ -17,6 +15,7 @@ from onnxq.passes.core.graph import (
     inputs_of,
     is_constant,
     is_op,
+    maker_at,
     maker_of,
     name_of,
     operand,
@@ -29,23 +28,19 @@ from onnxq.passes.core.weights import is_stored
 from onnxq.passes.lower.plain_products import write_as_matmul
 
 
-class IntegerProducts(Pass):
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = set(names)
-
+class IntegerProducts(NamedNodesPass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if node.name in self._names and _is_dynamic(node) and write_as_matmul(editor, node):
+        for node in self.named(editor):
+            if _is_dynamic(node) and write_as_matmul(editor, node):
                 _lower(editor, node)
 
 
 def _is_dynamic(node: ir.Node) -> bool:
-    left, right = (value.producer() for value in inputs_of(node)[:2])
-    if not (is_op(left, "DequantizeLinear") and is_op(right, "DequantizeLinear")):
+    left, right = (maker_at(node, index, "DequantizeLinear") for index in (0, 1))
+    if not (maker_at(left, 0, "DynamicQuantizeLinear") and right):
         return False
     zero_point = stored_input(right, 2)
-    is_plain = is_stored(operand(right, 0)) and (zero_point is None or not zero_point.any())
-    return is_plain and is_op(operand(left, 0).producer(), "DynamicQuantizeLinear")
+    return is_stored(operand(right, 0)) and (zero_point is None or not zero_point.any())
 
 
 def _lower(editor: Editor, node: ir.Node) -> None:
@@ -57,9 +52,8 @@ def _lower(editor: Editor, node: ir.Node) -> None:
     end, bias = _affine_step(product, channels, "Add") or (product, None)
     scaled, factor = _affine_step(end, channels, "Mul") or (end, None)
     # SmoothQuant's Mul belongs to the next layer.
-    if factor is not None and not any(
-        is_op(n, "DynamicQuantizeLinear") for n in scaled.consumers()
-    ):
+    is_smoothing = any(is_op(reader, "DynamicQuantizeLinear") for reader in scaled.consumers())
+    if factor is not None and not is_smoothing:
         end, scales, bias = scaled, scales * factor, None if bias is None else bias * factor
 
     name, wish = node.name, f"{product.name}/integer"
@@ -68,7 +62,7 @@ def _lower(editor: Editor, node: ir.Node) -> None:
     editor.insert(node, "MatMulInteger", [points, weight, zero_point], [sums]).name = name
     stored = editor.constant(node, name_of(operand(right, 1)), np.asarray(scales, np.float32))
     both = editor.before(node, "Mul", [step, stored], f"{product.name}/scale")
-    wide = editor.before(node, "Cast", [sums], wish, to=ir.DataType.FLOAT)
+    wide = editor.cast(node, sums, wish, ir.DataType.FLOAT)
     result = editor.before(node, "Mul", [wide, both], wish)
     both.shape, points.shape = stored.shape, operand(maker_of(points), 0).shape
     # An output's declared sizes may be wrong, and a runtime plans buffers by inner ones.

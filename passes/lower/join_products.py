@@ -6,26 +6,27 @@ that go layer by layer.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.editor import Editor, NamedNodesPass, Pass
 from onnxq.passes.core.graph import (
     Array,
     array_of,
+    follower_of,
     inputs_of,
     is_constant,
     is_op,
+    maker_at,
     maker_of,
     name_of,
     nodes_by_name,
     operand,
     rank_of,
     shape_of,
-    sole_consumer,
 )
 from onnxq.passes.core.metadata import lowered_forms
 from onnxq.passes.core.weights import size_of
@@ -34,13 +35,10 @@ from onnxq.passes.core.weights import size_of
 _MOST_WEIGHTS = 2**21
 
 
-class JoinProducts(Pass):
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = set(names)
-
+class JoinProducts(NamedNodesPass):
     def edit(self, editor: Editor) -> None:
         groups: dict[object, list[ir.Node]] = defaultdict(list)
-        for node in (x for x in editor.nodes() if x.name in self._names and _is_joinable(x)):
+        for node in filter(_is_joinable, self.named(editor)):
             dequantizer = maker_of(operand(node, 1))
             kinds = tuple((part.dtype, rank_of(part)) for part in inputs_of(dequantizer))
             block = dequantizer.attributes.get_int("block_size", 0)
@@ -72,7 +70,7 @@ def _parts_of(product: ir.Node) -> list[ir.Value]:
 
 
 def _has_own_weight(node: ir.Node) -> bool:
-    if not is_op(node, "MatMul") or not is_op(operand(node, 1).producer(), "DequantizeLinear"):
+    if not is_op(node, "MatMul") or not maker_at(node, 1, "DequantizeLinear"):
         return False
     parts = _parts_of(node)
     is_own = all(is_constant(part) and len(part.uses()) == 1 for part in parts)
@@ -80,8 +78,8 @@ def _has_own_weight(node: ir.Node) -> bool:
 
 
 def _is_joinable(node: ir.Node) -> bool:
-    adds = sole_consumer(node.outputs[0])
-    has_bias = is_op(adds, "Add") and any(map(is_constant, adds.inputs))
+    add = follower_of(node, "Add")
+    has_bias = add and any(map(is_constant, add.inputs))
     return _has_own_weight(node) and not has_bias and not node.outputs[0].is_graph_output()
 
 
@@ -93,7 +91,7 @@ def _join(editor: Editor, nodes: list[ir.Node]) -> None:
         for alike in zip(*map(_parts_of, nodes), strict=True)
     ]
     whole = _product(editor, first, parts, f"{first.outputs[0].name}/joined")
-    sizes = editor.constant(first, f"{whole.name}/widths", np.array(widths, np.int64))
+    sizes = editor.integers(first, f"{whole.name}/widths", widths)
     results = [ir.val(editor.fresh_name(f"{whole.name}/part")) for _ in nodes]
     split = editor.insert(first, "Split", [whole, sizes], results, axis=-1)
     for node, result in zip(nodes, results, strict=True):

@@ -5,48 +5,42 @@ one through a Transpose that changes nothing, which the runtime computes as it l
 It takes a Relu or a Clip after the product for part of a QDQ group, so a one-input Sum parts them.
 """
 
-from collections.abc import Collection
-
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.editor import Editor, NamedNodesPass
 from onnxq.passes.core.graph import (
+    follower_of,
     input_at,
     inputs_of,
     is_constant,
     is_float,
     is_op,
+    maker_at,
     operand,
     rank_of,
     shape_of,
-    sole_consumer,
 )
 from onnxq.passes.core.layers import Layer
 
 _SHORTEST_BLOCK = 16
 
 
-class PlainProducts(Pass):
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = set(names)
-
+class PlainProducts(NamedNodesPass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if node.name not in self._names:
-                continue
+        for node in self.named(editor):
             if node.attributes.get_int("transB", 0):
                 write_as_matmul(editor, node)
-            if is_op(right := operand(node, 1).producer(), "DequantizeLinear"):
+            if right := maker_at(node, 1, "DequantizeLinear"):
                 _bring_inside(editor, right)
-            if is_op(sole_consumer(node.outputs[0]), "Relu", "Clip"):
+            if follower_of(node, "Relu", "Clip"):
                 editor.append_to(node.outputs[0], "Sum", suffix="product")
 
 
 def has_packed_kernel(dequantizer: ir.Node) -> bool:
     """Tell whether MatMulNBits takes the weight behind this DequantizeLinear."""
-    points, product = operand(dequantizer, 0), sole_consumer(dequantizer.outputs[0])
-    if not is_op(product, "MatMul", "Gemm") or is_float(points) or rank_of(points) != 2:
+    points, product = operand(dequantizer, 0), follower_of(dequantizer, "MatMul", "Gemm")
+    if not product or is_float(points) or rank_of(points) != 2:
         return False
     if product.attributes.get_int("transA", 0) or product.attributes.get_int("transB", 0):
         return False
@@ -59,22 +53,20 @@ def _bring_inside(editor: Editor, dequantizer: ir.Node) -> None:
     for index, value in enumerate(inputs_of(dequantizer)):
         if is_constant(value) and value.graph is not dequantizer.graph and rank_of(value):
             wish, order = f"{value.name}/local", [*range(len(shape_of(value)))]
-            local = editor.before(dequantizer, "Transpose", [value], wish, value.dtype, perm=order)
-            local.shape = value.shape
+            local = editor.alike(dequantizer, "Transpose", [value], wish, perm=order)
             editor.set_input(dequantizer, index, local)
 
 
 def write_as_matmul(editor: Editor, node: ir.Node) -> bool:
     """Tell whether `node` is now a MatMul with a matrix behind a DequantizeLinear."""
-    right, attributes = operand(node, 1).producer(), node.attributes
-    is_transposed = attributes.get_int("transB", 0)
-    if not is_op(right, "DequantizeLinear") or rank_of(operand(right, 0)) not in (None, 2):
+    right, attributes = maker_at(node, 1, "DequantizeLinear"), node.attributes
+    if not right or rank_of(operand(right, 0)) not in (None, 2):
         return False
     if node.op_type == "MatMul":
         return True
     if Layer(node).is_scaled or attributes.get_int("transA", 0) != 0:
         return False
-    if is_transposed:
+    if attributes.get_int("transB", 0):
         matrices = [v for v in right.inputs if v and (v is right.inputs[0] or rank_of(v) == 2)]
         for value in matrices:
             editor.set_input(right, right.inputs.index(value), _transposed(editor, right, value))
@@ -93,7 +85,4 @@ def _transposed(editor: Editor, reader: ir.Node, weight: ir.Value) -> ir.Value:
         return editor.derived(reader, [weight], np.transpose, shape=shape_of(weight)[::-1])
     if is_op(maker := weight.producer(), "Transpose"):
         return operand(maker, 0)
-    wish = f"{weight.name}/transposed"
-    turned = editor.before(reader, "Transpose", [weight], wish, weight.dtype, perm=[1, 0])
-    turned.shape = ir.Shape(shape_of(weight)[::-1])
-    return turned
+    return editor.transpose(reader, weight)

@@ -17,17 +17,16 @@ from onnxq.passes.core.graph import (
     rank_of,
     reduced_axes,
     scalar_of,
+    words,
 )
 from onnxq.passes.core.metadata import lowered_forms
 
-# fmt: off
-_ELEMENTWISE_OPS = (
-    "Add", "Cast", "Div", "Erf", "Gelu", "LeakyRelu", "Mul", "Pow", "Reciprocal", "Relu", "Sigmoid",
-    "Sqrt", "Sub", "Sum", "Tanh",
-)
-# fmt: on
+_ELEMENTWISE_OPS = words("""
+    Add Cast Div Erf Gelu LeakyRelu Mul Pow Reciprocal Relu Sigmoid Sqrt Sub Sum Tanh
+""")
 _PRODUCTS = ("MatMul", "MatMulInteger")
 _END = np.iinfo(np.int64).max
+_ROW_OF_BOUNDS: dict[object, int] = {(0, 1): 0, (-1, float(_END)): -1}
 
 
 class PruneRows(Pass):
@@ -54,7 +53,7 @@ def _prune(editor: Editor, pruned: dict[ir.Node, int]) -> None:
                 continue
             if (key := (value, row, node.graph)) not in slices:
                 wish, numbers = f"{value.name}/row", (row, row + 1 or _END, -2)
-                bounds = [editor.constant(node, wish, np.array([x], np.int64)) for x in numbers]
+                bounds = [editor.integers(node, wish, [x]) for x in numbers]
                 slices[key] = editor.before(node, "Slice", [value, *bounds], wish, value.dtype)
             editor.set_input(node, slot, slices[key])
     for node, row in pruned.items():
@@ -106,7 +105,5 @@ def _row_read(node: ir.Node, slot: int, pruned: dict[ir.Node, int]) -> int | Non
     if is_op(node, "Slice") and not slot:
         start, end, axis, step = [*map(scalar_of, node.inputs[1:]), None, None, None, None][:4]
         if axis in rows and (step == 1 or len(inputs_of(node)) == 4):
-            return (
-                0 if (start, end) == (0, 1) else -1 if start == -1 and end == float(_END) else None
-            )
+            return _ROW_OF_BOUNDS.get((start, end))
     return None

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import Array, is_op, operand, stored_input
+from onnxq.passes.core.graph import Array, maker_at, operand, stored_input
 from onnxq.passes.core.quantization import FittedWeight
 
 _INT32_LIMIT = 2**31 - 1
@@ -22,10 +22,10 @@ class QuantizeBiases(Pass):
         self._ops = ops
 
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if not is_op(node, *self._ops) or (bias := stored_input(node, 2)) is None:
+        for node in editor.nodes(*self._ops):
+            if (bias := stored_input(node, 2)) is None:
                 continue
-            first, second = (_integer_scale(operand(node, index)) for index in (0, 1))
+            first, second = (_integer_scale(node, index) for index in (0, 1))
             if first is None or second is None or bias.ndim != 1:
                 continue
             scale = np.asarray(first * second)
@@ -39,7 +39,6 @@ class QuantizeBiases(Pass):
             editor.set_input(node, 2, wide)
 
 
-def _integer_scale(value: ir.Value) -> Array | None:
-    if not is_op(node := value.producer(), "DequantizeLinear"):
-        return None
-    return stored_input(node, 1) if operand(node, 0).dtype in _INTEGERS else None
+def _integer_scale(layer: ir.Node, index: int) -> Array | None:
+    node = maker_at(layer, index, "DequantizeLinear")
+    return stored_input(node, 1) if node and operand(node, 0).dtype in _INTEGERS else None

@@ -7,12 +7,11 @@ nothing to an operator that has a seed.
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import input_at, is_op
+from onnxq.passes.core.graph import input_at, is_op, words
 
-_RANDOM_OPS = (
-    *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"),
-    "RandomUniformLike",
-)
+_RANDOM_OPS = words("""
+    Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike
+""")
 
 
 def draws(node: ir.Node) -> bool:

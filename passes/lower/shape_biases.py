@@ -5,32 +5,27 @@ static ranges and an int32 bias. It leaves a product of rank 3 and up alone if t
 rank too, and any product that a Sum follows. Does nothing to a Gemm whose bias is stored as int32.
 """
 
-from collections.abc import Collection
-
 import onnx_ir as ir
 
-from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.editor import Editor, NamedNodesPass
 from onnxq.passes.core.graph import (
     array_of,
+    follower_of,
     input_at,
     is_constant,
     is_op,
     operand,
     rank_of,
-    sole_consumer,
 )
 
 
-class ShapeBiases(Pass):
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = set(names)
-
+class ShapeBiases(NamedNodesPass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if node.name in self._names and is_op(node, "Gemm"):
+        for node in self.named(editor):
+            if is_op(node, "Gemm"):
                 _part_bias(editor, node)
-            if node.name in self._names and is_op(node, "MatMul"):
-                _shape_addend(editor, node)
+            elif is_op(node, "MatMul") and (add := follower_of(node, "Add")):
+                _shape_addend(editor, node.outputs[0], add)
 
 
 def _part_bias(editor: Editor, gemm: ir.Node) -> None:
@@ -41,10 +36,7 @@ def _part_bias(editor: Editor, gemm: ir.Node) -> None:
     editor.append_to(gemm.outputs[0], "Sum", bias, suffix="product")
 
 
-def _shape_addend(editor: Editor, matmul: ir.Node) -> None:
-    product = matmul.outputs[0]
-    if not is_op(add := sole_consumer(product), "Add"):
-        return
+def _shape_addend(editor: Editor, product: ir.Value, add: ir.Node) -> None:
     index = 1 - add.inputs.index(product)
     addend, rank = operand(add, index), rank_of(product) or 0
     if rank >= 3 and (rank_of(addend) or 0) > 1:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import name_of, nodes_by_name, values_by_name
+from onnxq.passes.core.graph import first_node, name_of, nodes_by_name, values_by_name
 from onnxq.passes.core.layers import Layer, is_layer
 
 
@@ -40,10 +40,9 @@ def _with_bias(node: ir.Node) -> list[ir.Node]:
 
 def _read_through(editor: Editor, constant: ir.Value, others: set[ir.Node]) -> ir.Node:
     """Return an Identity that gives `constant` to its readers, except for `others`."""
-    assert constant.graph is not None
     uses = [use for use in constant.uses() if use.node not in others]
     result = ir.val(editor.fresh_name(f"{constant.name}/read"), constant.dtype, constant.shape)
-    identity = editor.insert(constant.graph[0], "Identity", [constant], [result])
+    identity = editor.insert(first_node(constant), "Identity", [constant], [result])
     for node, index in uses:
         editor.set_input(node, index, result)
     return identity
@@ -62,12 +61,10 @@ def _branch(editor: Editor, group: list[ir.Node], switch: ir.Value) -> None:
     for node in group:
         [result], name = node.outputs, editor.fresh_name(f"{node.name}/copy")
         made[result] = ir.Value(name=name, type=result.type, shape=result.shape)
-        inputs, attributes = [made.get(x, x) for x in node.inputs], [*node.attributes.values()]
-        copies.append(
-            ir.Node(
-                node.domain, node.op_type, inputs, attributes, outputs=[made[result]], name=name
-            )
-        )
+        inputs, settings = [made.get(x, x) for x in node.inputs], [*node.attributes.values()]
+        copy = ir.Node(node.domain, node.op_type, inputs, settings, outputs=[made[result]])
+        copy.name = name
+        copies.append(copy)
     choice = editor.append_to(result, "If", suffix="switched").producer()
     assert choice is not None and choice.graph is not None
     editor.set_input(choice, 0, switch)

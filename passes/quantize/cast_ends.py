@@ -35,19 +35,16 @@ class CastEnds(Pass):
         for node, index in list(value.uses()):
             if not is_op(node, "Cast", "Shape", "Size"):
                 first, wish = editor.model.graph[0], f"{value.name}/{self._own.short_name()}"
-                as_before = as_before or editor.before(
-                    first, "Cast", [value], wish, self._own, to=self._own
-                )
+                as_before = as_before or editor.cast(first, value, wish, self._own)
                 editor.set_input(node, index, as_before)
             elif has_type(result := node.outputs[0], self._dtype) and not result.is_graph_output():
                 result.replace_all_uses_with(value)
 
     def _retype_output(self, editor: Editor, value: ir.Value) -> None:
-        maker = value.producer()
         if not self._is_free(value):
             self._append_cast(editor, value)
             return
-        assert maker is not None
+        maker = maker_of(value)
         if is_op(maker, "If"):
             for result in self._results_behind(value):
                 self._retype_output(editor, result)
@@ -87,10 +84,9 @@ class CastEnds(Pass):
         value.name = editor.fresh_name(f"{name}/{self._own.short_name()}")
         if value.producer():
             value.shape = None  # An output's declared sizes may be wrong.
-        cast_name = editor.fresh_name(f"{name}/Cast")
-        graph.append(
-            ir.node("Cast", [value], {"to": self._dtype}, outputs=[result], name=cast_name)
-        )
+        cast = ir.node("Cast", [value], {"to": self._dtype}, outputs=[result])
+        cast.name = editor.fresh_name(f"{name}/Cast")
+        graph.append(cast)
         for index, output in enumerate(graph.outputs):
             if output is value:
                 graph.outputs[index] = result

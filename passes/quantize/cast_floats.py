@@ -13,7 +13,15 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass, retype
-from onnxq.passes.core.graph import has_type, is_constant, is_op, name_of, operand, opset_of
+from onnxq.passes.core.graph import (
+    first_node,
+    has_type,
+    is_constant,
+    is_op,
+    name_of,
+    operand,
+    opset_of,
+)
 from onnxq.passes.core.schemas import Slots, retypable_slots
 
 
@@ -35,22 +43,15 @@ class CastFloats(Pass):
     def edit(self, editor: Editor) -> None:
         nodes = editor.nodes()
         slots = self._find_slots(nodes, opset_of(editor.model))
-        wishes = [
-            (
-                node,
-                index,
-                self._dtype if node in slots and index in slots[node].inputs else self._own,
-            )
-            for node in nodes
-            for index, value in enumerate(node.inputs)
-            if has_type(value, self._own)
-        ]
+        retyped = {(node, index) for node, slot in slots.items() for index in slot.inputs}
+        reads = [(x, i) for x in nodes for i, v in enumerate(x.inputs) if has_type(v, self._own)]
         for node, slot in slots.items():
             for result in (node.outputs[index] for index in slot.outputs):
                 self._retype_result(editor, node, result)
         # One cast for each graph, placed before its first reader there.
         copies: dict[tuple[ir.Value, object], ir.Value] = {}
-        for node, index, dtype in wishes:
+        for node, index in reads:
+            dtype = self._dtype if (node, index) in retyped else self._own
             if (value := operand(node, index)).dtype != dtype:
                 key = (value, value.graph if is_constant(value) else node.graph)
                 copies[key] = copies.get(key) or _as_type(editor, node, value, dtype)
@@ -98,7 +99,5 @@ def _is_only_read_anew(value: ir.Value, slots: dict[ir.Node, Slots]) -> bool:
 
 def _as_type(editor: Editor, reader: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:
     if is_constant(value):
-        assert value.graph is not None
-        return editor.derived(value.graph[0], [value], np.asarray, dtype=dtype)
-    wish = f"{name_of(value)}/{dtype.short_name()}"
-    return editor.before(reader, "Cast", [value], wish, dtype, to=dtype)
+        return editor.derived(first_node(value), [value], np.asarray, dtype=dtype)
+    return editor.cast(reader, value, f"{name_of(value)}/{dtype.short_name()}", dtype)

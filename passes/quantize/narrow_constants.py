@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import name_of
+from onnxq.passes.core.graph import first_node, name_of
 from onnxq.passes.core.quantization import FittedWeight
 from onnxq.passes.core.weights import constants_of
 
@@ -31,13 +31,10 @@ class NarrowConstants(Pass):
 
 def _store(editor: Editor, value: ir.Value, form: Narrow) -> ir.Value:
     """Return the tensor that the readers get."""
-    assert value.graph is not None
-    first, wish, own = value.graph[0], f"{value.name}/restored", value.dtype
+    first, wish, own = first_node(value), f"{value.name}/restored", value.dtype
     if isinstance(form, ir.DataType):
         stored = editor.derived(first, [value], np.asarray, dtype=form)
     else:
         operands = replace(form, zero_point=None).write_parts(editor, first, value.name)
         stored = form.spec.write_dequantize(editor, first, operands, wish)
-    if stored.dtype == own:
-        return stored
-    return editor.before(first, "Cast", [stored], wish, own, to=own)
+    return stored if stored.dtype == own else editor.cast(first, stored, wish, own)

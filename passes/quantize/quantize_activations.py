@@ -1,7 +1,7 @@
-"""Put QuantizeLinear and DequantizeLinear on the tensors that the plan rounds.
+"""Put QuantizeLinear and DequantizeLinear on the tensors that the plan quantizes.
 
-Quantized nodes read the rounded tensor and others the original, unless an integer kernel makes
-it: then there is no original, and everything reads the rounded one.
+Quantized nodes read the dequantized tensor and others the original, unless an integer kernel makes
+it: then there is no original, and everything reads the dequantized one.
 """
 
 from collections.abc import Collection
@@ -11,17 +11,16 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.formats import FORMATS
-from onnxq.passes.core.graph import array_of, is_constant, name_of, values_by_name
+from onnxq.passes.core.graph import array_of, is_constant, maker_of, name_of, values_by_name
 from onnxq.passes.core.layers import Layer, is_layer
 from onnxq.passes.core.operands import quantized_operands
 from onnxq.passes.core.plan import ActivationPlan, Plan
 
 
 class QuantizeActivations(Pass):
-    def __init__(self, plan: Plan, float_readers: Collection[str] = ()) -> None:
-        """`float_readers` are further nodes that read rounded tensors, such as residual Adds."""
+    def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._other_readers = {*plan.integer_nodes, *float_readers}
+        self._other_readers = {*plan.integer_nodes, *plan.residual_adds}
 
     def edit(self, editor: Editor) -> None:
         values = values_by_name(editor.model)
@@ -33,17 +32,16 @@ class QuantizeActivations(Pass):
         for name, rounding in self._plan.activations.items():
             value = values[name]
             # A runtime only fuses a DequantizeLinear that is in its reader's own graph.
-            restored: dict[object, ir.Value] = {}
+            by_graph: dict[object, ir.Value] = {}
             shared = _requantize(editor, value, rounding) if rounding.is_kernel_output else None
             for node, index in sorted(readers[name], key=lambda use: position[use[0]]):
                 if shared and node.graph is value.graph:
                     continue
-                if node.graph not in restored:
+                if node.graph not in by_graph:
                     operands = shared or _quantize(editor, node, value, rounding)
-                    restored[node.graph] = editor.before(
-                        node, "DequantizeLinear", operands, f"{name}/dequantized"
-                    )
-                editor.set_input(node, index, restored[node.graph])
+                    wish = f"{name}/dequantized"
+                    by_graph[node.graph] = editor.before(node, "DequantizeLinear", operands, wish)
+                editor.set_input(node, index, by_graph[node.graph])
 
 
 def quantized_reads(
@@ -72,35 +70,26 @@ def _parameters(
 def _quantize(
     editor: Editor, reader: ir.Node, value: ir.Value, rounding: ActivationPlan
 ) -> list[ir.Value]:
-    """Return the operands of the DequantizeLinear that restores `value`."""
+    """Return the operands of the DequantizeLinear that stands for `value`."""
     name, grid = name_of(value), FORMATS[rounding.format]
     if rounding.is_dynamic:
         parts = {"quantized": grid.onnx_type, "scale": ir.DataType.FLOAT, "zero": grid.onnx_type}
         results = [ir.val(editor.fresh_name(f"{name}/{p}"), dtype) for p, dtype in parts.items()]
         editor.insert(reader, "DynamicQuantizeLinear", [value], results)
         return results
-    parameters = _parameters(editor, reader, name, rounding)
+    parameters, wish = _parameters(editor, reader, name, rounding), f"{name}/quantized"
     if is_constant(value):
         points = grid.round(array_of(value) / np.float32(rounding.scale) + rounding.zero_point)
-        return [editor.constant(reader, f"{name}/quantized", grid.store(points)), *parameters]
-    operands = [value, *parameters]
-    quantized = editor.before(
-        reader, "QuantizeLinear", operands, f"{name}/quantized", grid.onnx_type
-    )
+        return [editor.constant(reader, wish, grid.store(points)), *parameters]
+    quantized = editor.before(reader, "QuantizeLinear", [value, *parameters], wish, grid.onnx_type)
     return [quantized, *parameters]
 
 
 def _requantize(editor: Editor, value: ir.Value, rounding: ActivationPlan) -> list[ir.Value]:
-    """Round `value` for all of its readers, who find the result under the same name."""
-    producer, name = value.producer(), name_of(value)
-    assert producer is not None
-    parameters = _parameters(editor, producer, name, rounding)
-    restored = editor.append_to(value, "DequantizeLinear", *parameters, suffix="unrounded")
-    dequantize = restored.producer()
-    assert dequantize is not None
-    dtype = FORMATS[rounding.format].onnx_type
-    quantized = editor.before(
-        dequantize, "QuantizeLinear", [value, *parameters], f"{name}/quantized", dtype
-    )
-    editor.set_input(dequantize, 0, quantized)
+    """Quantize `value` for all of its readers, who find the result under the same name."""
+    wish, dtype = f"{value.name}/quantized", FORMATS[rounding.format].onnx_type
+    parameters = _parameters(editor, maker_of(value), name_of(value), rounding)
+    last = maker_of(editor.append_to(value, "DequantizeLinear", *parameters, suffix="unrounded"))
+    quantized = editor.before(last, "QuantizeLinear", [value, *parameters], wish, dtype)
+    editor.set_input(last, 0, quantized)
     return [quantized, *parameters]

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from onnxq.passes.core.editor import Editor, Pass
+from onnxq.passes.core.editor import Editor, NamedNodesPass
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import Array, array_of, is_float32, name_of, operand, shape_of
 from onnxq.passes.core.quantization import FittedWeight, QuantSpec
@@ -21,15 +21,16 @@ _BYTE = _GRID.onnx_type
 _ROWS_AT_ONCE = 1024
 
 
-class QuantizeEmbeddings(Pass):
+class QuantizeEmbeddings(NamedNodesPass):
     def __init__(
         self, names: Collection[str], fitted: Mapping[str, FittedWeight] | None = None
     ) -> None:
-        self._names, self._fitted = set(names), fitted or {}
+        super().__init__(names)
+        self._fitted = fitted or {}
 
     def edit(self, editor: Editor) -> None:
         stored: dict[ir.Value, tuple[QuantSpec, list[ir.Value]]] = {}
-        for node in [node for node in editor.nodes() if node.name in self._names]:
+        for node in self.named(editor):
             table, name = operand(node, 0), node.outputs[0].name
             if table not in stored:
                 fitted = self._fitted.get(name_of(table)) or quantize_table(array_of(table))
@@ -54,13 +55,13 @@ def quantize_table(rows: Array) -> FittedWeight:
 
 def _store(editor: Editor, table: ir.Value, fitted: FittedWeight) -> list[ir.Value]:
     """Return the points, the scales and any zero points, each with a row for each of the table."""
-    assert table.graph is not None
     if not fitted.block_size:
         column = np.broadcast_to(fitted.scale.reshape(-1, 1), (len(fitted.values), 1))
         fitted = replace(fitted, scale=column.copy(), zero_point=None)
+    assert table.graph is not None
     first = table.graph[0]
     return [
-        editor.before(first, "Cast", [part], f"{part.name}/bytes", _BYTE, to=_BYTE)
+        editor.cast(first, part, f"{part.name}/bytes", _BYTE)
         if part.dtype and part.dtype.bitwidth < 8
         else part
         for part in fitted.write_parts(editor, first, table.name)

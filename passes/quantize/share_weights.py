@@ -43,11 +43,7 @@ def _transpose_before(editor: Editor, value: ir.Value, source: ir.Value) -> None
     for node, index in list(value.uses()):
         assert node.graph is not None
         if node.graph not in turned:
-            wish = f"{source.name}/transposed"
-            turned[node.graph] = editor.before(
-                node.graph[0], "Transpose", [source], wish, source.dtype, perm=[1, 0]
-            )
-            turned[node.graph].shape = value.shape
+            turned[node.graph] = editor.transpose(node.graph[0], source)
         editor.set_input(node, index, turned[node.graph])
 
 

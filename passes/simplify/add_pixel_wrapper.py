@@ -7,6 +7,7 @@ uint8 input. For a BGR network, a Gather after it swaps red and blue. A sole out
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -34,44 +35,35 @@ def bgr_order(channels: int) -> list[int]:
     return [2, 1, 0, *range(3, channels)]
 
 
+@dataclass(eq=False)
 class AddPixelWrapperPass(ir.passes.InPlacePass):
     """Feed the input `image` with `(pixel - mean) / std`, both in units of 0–255.
 
     They are in the network's order of channels.
     """
 
-    def __init__(
-        self,
-        image: str,
-        mean: Sequence[float],
-        std: Sequence[float],
-        *,
-        network_layout: Layout = "nchw",
-        layout: Layout = "nchw",
-        bgr: bool = False,
-    ) -> None:
-        self._image = image
-        self._mean = mean
-        self._std = std
-        self._network_layout = network_layout
-        self._layout = layout
-        self._bgr = bgr
+    image: str
+    mean: Sequence[float]
+    std: Sequence[float]
+    network_layout: Layout = "nchw"
+    layout: Layout = "nchw"
+    bgr: bool = False
 
     def requires(self, model: ir.Model) -> None:
-        image = next((value for value in model.graph.inputs if value.name == self._image), None)
+        image = next((value for value in model.graph.inputs if value.name == self.image), None)
         if image is None or image.dtype is None or not image.dtype.is_floating_point():
-            raise ir.passes.PreconditionError(f"{self._image!r} is not a float input.")
-        if image.shape is None or len(image.shape) != len(self._layout):
-            raise ir.passes.PreconditionError(f"{self._image!r} does not have four axes.")
+            raise ir.passes.PreconditionError(f"{self.image!r} is not a float input.")
+        if image.shape is None or len(image.shape) != len(self.layout):
+            raise ir.passes.PreconditionError(f"{self.image!r} does not have four axes.")
         if model.opset_imports.get("", 0) < MIN_OPSET:
             raise ir.passes.PreconditionError(f"The opset is below {MIN_OPSET}.")
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         graph = model.graph
-        position = [value.name for value in graph.inputs].index(self._image)
+        position = [value.name for value in graph.inputs].index(self.image)
         image = graph.inputs[position]
         assert image.shape is not None
-        shape = [image.shape[axis] for axis in axis_order(self._network_layout, self._layout)]
+        shape = [image.shape[axis] for axis in axis_order(self.network_layout, self.layout)]
         pixels = ir.val(INPUT_NAME, ir.DataType.UINT8, ir.Shape(shape))
 
         editor = Editor(model)
@@ -90,7 +82,7 @@ class AddPixelWrapperPass(ir.passes.InPlacePass):
         first = next(iter(graph), None)
 
         def per_channel(name: str, numbers: Sequence[float]) -> ir.Value:
-            shape = [-1 if axis == "c" else 1 for axis in self._layout]
+            shape = [-1 if axis == "c" else 1 for axis in self.layout]
             return editor.constant(nodes[0], name, np.array(numbers, np.float32).reshape(shape))
 
         def append(op: str, name: str, *others: ir.Value, **attributes: int | list[int]) -> None:
@@ -101,15 +93,15 @@ class AddPixelWrapperPass(ir.passes.InPlacePass):
             nodes.append(node)
 
         append("Cast", "pixels/to_float", to=ir.DataType.FLOAT)
-        if self._bgr:
-            places = np.array(bgr_order(len(self._mean)), np.int64)
+        if self.bgr:
+            places = np.array(bgr_order(len(self.mean)), np.int64)
             swap = editor.constant(nodes[0], "pixels/bgr_order", places)
-            append("Gather", "pixels/to_bgr", swap, axis=self._layout.index("c"))
-        append("Sub", "pixels/centre", per_channel("pixels/mean", self._mean))
-        append("Mul", "pixels/scale", per_channel("pixels/inverse_std", [1 / s for s in self._std]))
-        if self._layout != self._network_layout:
-            order = axis_order(self._layout, self._network_layout)
-            append("Transpose", f"pixels/to_{self._network_layout}", perm=order)
+            append("Gather", "pixels/to_bgr", swap, axis=self.layout.index("c"))
+        append("Sub", "pixels/centre", per_channel("pixels/mean", self.mean))
+        append("Mul", "pixels/scale", per_channel("pixels/inverse_std", [1 / s for s in self.std]))
+        if self.layout != self.network_layout:
+            order = axis_order(self.layout, self.network_layout)
+            append("Transpose", f"pixels/to_{self.network_layout}", perm=order)
         if image.dtype is not None and image.dtype != ir.DataType.FLOAT:
             append("Cast", f"pixels/to_{image.dtype.name.lower()}", to=image.dtype)
         return nodes[-1].outputs[0]

@@ -13,10 +13,11 @@ from onnxq.passes.core.graph import (
     MOVING_OPS,
     Array,
     array_of,
-    computed_floats,
+    float_makers,
     is_constant,
     is_float32,
     is_op,
+    maker_at,
     operand,
     reachable,
 )
@@ -31,12 +32,11 @@ class BoundMasks(Pass):
         self._for_half = for_half
 
     def edit(self, editor: Editor) -> None:
-        softmaxes = [node for node in editor.nodes() if is_op(node, "Softmax")]
-        for node in filter(_may_mask, reachable(softmaxes, _maskers_of)):
+        for node in filter(_may_mask, reachable(editor.nodes("Softmax"), _maskers_of)):
             for slot, value in enumerate(node.inputs):
                 if is_constant(value) and is_float32(value) and self._has_deep(value):
                     editor.set_input(node, slot, editor.derived(node, [value], self._bounded))
-        for node in () if self._for_half else filter(_replaces_nan, editor.nodes()):
+        for node in () if self._for_half else filter(_replaces_nan, editor.nodes("Where")):
             editor.change(node, "Identity", [operand(node, 2)])
 
     def _has_deep(self, constant: ir.Value) -> bool:
@@ -52,23 +52,20 @@ class BoundMasks(Pass):
         return np.where(self._is_deep(mask), np.copysign(depth, mask), mask)
 
 
-def _makers_of(node: ir.Node) -> list[ir.Node | None]:
-    return [value.producer() for value in computed_floats(node)]
-
-
 def _maskers_of(node: ir.Node) -> list[ir.Node]:
-    return [maker for maker in _makers_of(node) if is_op(maker, *_MASKING_OPS)]
+    return [maker for maker in float_makers(node) if is_op(maker, *_MASKING_OPS)]
 
 
 def _may_mask(node: ir.Node) -> bool:
     """A divisor only scales, and so does a factor of anything that is computed."""
     if not is_op(node, "Mul"):
         return not is_op(node, "Div")
-    sources = reachable(_makers_of(node), lambda x: _makers_of(x) if is_op(x, *_FLAG_OPS) else ())
+    sources = reachable(
+        float_makers(node), lambda x: float_makers(x) if is_op(x, *_FLAG_OPS) else ()
+    )
     return all(is_op(source, *_FLAG_OPS) for source in sources)
 
 
-def _replaces_nan(node: ir.Node) -> bool:
-    if not is_op(node, "Where") or not is_op(test := operand(node, 0).producer(), "IsNaN"):
-        return False
-    return test.inputs[0] is node.inputs[2] and is_op(operand(node, 2).producer(), "Softmax")
+def _replaces_nan(where: ir.Node) -> bool:
+    test, softmax = maker_at(where, 0, "IsNaN"), maker_at(where, 2, "Softmax")
+    return bool(test and softmax and test.inputs[0] is where.inputs[2])

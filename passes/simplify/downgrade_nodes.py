@@ -84,9 +84,8 @@ def _is_implied(node: ir.Node, name: str, schema: onnx.defs.OpSchema) -> bool:
     default, given = _default(schema, name), node.attributes.get(name)
     if given is not None and name == "dilations":
         return set(given.as_ints()) == {1}
-    return (default if given is None else given.value) == _IMPLIED.get(
-        (node.op_type, name), default
-    )
+    implied = _IMPLIED.get((node.op_type, name), default)
+    return (default if given is None else given.value) == implied
 
 
 def _state_axes(editor: Editor, reduction: ir.Node) -> None:
@@ -110,6 +109,6 @@ def _list_sizes(editor: Editor, split: ir.Node) -> None:
 def _slice_afterwards(editor: Editor, shape: ir.Node) -> None:
     ends = shape.attributes.get_int("start", 0), shape.attributes.get_int("end", 2**31)
     editor.change(shape, "Shape", shape.inputs)
-    bounds = [editor.constant(shape, f"{shape.name}/bound", np.array([x], np.int64)) for x in ends]
+    bounds = [editor.integers(shape, f"{shape.name}/bound", [x]) for x in ends]
     editor.append_to(shape.outputs[0], "Slice", *bounds, suffix="whole")
     shape.outputs[0].shape = None

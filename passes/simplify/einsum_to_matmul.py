@@ -7,11 +7,10 @@ one side only, or where an ellipsis stands for an unknown number of axes.
 import math
 from collections import Counter
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import inputs_of, is_constant, is_op, rank_of, shape_of
+from onnxq.passes.core.graph import inputs_of, is_constant, rank_of, shape_of
 from onnxq.passes.core.weights import is_weight
 
 # Labels for the axes under an ellipsis. An equation has only letters.
@@ -20,11 +19,10 @@ _SPARE_LABELS = "0123456789"
 
 class EinsumToMatMul(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if is_op(node, "Einsum") and len(operands := inputs_of(node)) == 2:
-                source, weight = sorted(operands, key=is_constant)
-                if is_weight(weight) and not is_constant(source):
-                    _rewrite(editor, node, source, weight)
+        for node in editor.nodes("Einsum"):
+            source, *others = sorted(inputs_of(node), key=is_constant)
+            if len(others) == 1 and is_weight(others[0]) and not is_constant(source):
+                _rewrite(editor, node, source, others[0])
 
 
 def _rewrite(editor: Editor, node: ir.Node, source: ir.Value, weight: ir.Value) -> None:
@@ -40,8 +38,7 @@ def _rewrite(editor: Editor, node: ir.Node, source: ir.Value, weight: ir.Value) 
         return
 
     def target(*last: int) -> ir.Value:
-        shape = np.array([0] * len(rows) + [*last], np.int64)
-        return editor.constant(node, f"{node.name}/shape", shape)
+        return editor.integers(node, f"{node.name}/shape", [0] * len(rows) + [*last])
 
     depth, width = (math.prod(sizes[x] for x in side) for side in (summed, columns))
     if (order := [given.index(x) for x in rows + summed]) != sorted(order):

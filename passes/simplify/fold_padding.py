@@ -6,16 +6,15 @@ Does nothing for other modes or values, for negative pads, or for pads on the ba
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import input_at, is_op, operand, scalar_of, stored_input
+from onnxq.passes.core.graph import input_at, maker_at, scalar_of, stored_input
 
 
 class FoldPadding(Pass):
     def edit(self, editor: Editor) -> None:
-        for conv in editor.nodes():
-            if not is_op(conv, "Conv") or (pad := operand(conv, 0).producer()) is None:
-                continue
+        for conv in editor.nodes("Conv"):
+            pad = maker_at(conv, 0, "Pad")
             is_explicit = conv.attributes.get_string("auto_pad", "NOTSET") in ("NOTSET", "VALID")
-            if not is_explicit or (extra := _spatial_zeros(pad)) is None:
+            if not (pad and is_explicit) or (extra := _spatial_zeros(pad)) is None:
                 continue
             own = conv.attributes.get_ints("pads") or [0] * len(extra)
             conv.attributes.pop("auto_pad", None)
@@ -25,7 +24,7 @@ class FoldPadding(Pass):
 
 
 def _spatial_zeros(node: ir.Node) -> list[int] | None:
-    if not is_op(node, "Pad") or node.attributes.get_string("mode", "constant") != "constant":
+    if node.attributes.get_string("mode", "constant") != "constant":
         return None
     pads, fill, axes = stored_input(node, 1), input_at(node, 2), input_at(node, 3)
     if pads is None or axes or (fill and scalar_of(fill) != 0):

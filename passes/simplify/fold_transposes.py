@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import is_constant, is_float, is_op, operand, shape_of
+from onnxq.passes.core.graph import is_constant, is_float, operand, shape_of
 
 
 class FoldTransposes(Pass):
@@ -18,20 +18,17 @@ class FoldTransposes(Pass):
 
     def edit(self, editor: Editor) -> None:
         folded = {}
-        for node in editor.nodes():
-            if not is_op(node, "Transpose") or node.outputs[0].is_graph_output():
-                continue
-            if not is_constant(source := operand(node, 0)) or not is_float(source):
-                continue
-            if source.name in self._kept:
+        for node in editor.nodes("Transpose"):
+            source, result = operand(node, 0), node.outputs[0]
+            is_stored = is_constant(source) and is_float(source)
+            if not is_stored or source.name in self._kept or result.is_graph_output():
                 continue
             shape = shape_of(source)
             axes = tuple(node.attributes.get_ints("perm") or reversed(range(len(shape))))
             # Layers that shared a weight still do.
             if (key := (source, axes, node.graph)) not in folded:
                 transpose = partial(np.transpose, axes=axes)
-                folded[key] = editor.derived(
-                    node, [source], transpose, shape=[shape[axis] for axis in axes]
-                )
-            node.outputs[0].replace_all_uses_with(folded[key])
+                sizes = [shape[axis] for axis in axes]
+                folded[key] = editor.derived(node, [source], transpose, shape=sizes)
+            result.replace_all_uses_with(folded[key])
             editor.modified = True

@@ -15,9 +15,8 @@ _SEQUENCE_AXIS = (2, -2)
 
 class FuseKvCache(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if is_op(node, "Attention") and _can_take_past(node):
-                _fuse(editor, node)
+        for node in filter(_can_take_past, editor.nodes("Attention")):
+            _fuse(editor, node)
 
 
 def _can_take_past(node: ir.Node) -> bool:

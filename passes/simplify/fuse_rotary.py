@@ -5,11 +5,10 @@ LongRoPE. The other rotates only the start of each head, between two Slices and 
 nothing to pairs that are interleaved, or to angles that differ between the halves or between heads.
 """
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import input_at, inputs_of, is_op, operand, scalar_of
+from onnxq.passes.core.graph import input_at, is_op, maker_at, operand, scalar_of
 
 _LAST_AXIS = (-1, 3)
 
@@ -25,12 +24,12 @@ class FuseRotary(Pass):
 
 
 def _fuse_scaled(editor: Editor, add: ir.Node, halves: dict[ir.Value, ir.Value]) -> None:
-    straight, crossed = (value.producer() for value in inputs_of(add))
-    if not is_op(straight, "Mul") or not is_op(crossed, "Mul"):
+    straight, crossed = maker_at(add, 0, "Mul"), maker_at(add, 1, "Mul")
+    join = maker_at(crossed, 0, "Concat")
+    minus = maker_at(join, 0, "Neg")
+    if not (straight and crossed and join and minus and _is_join(join)):
         return
-    heads, join = operand(straight, 0), operand(crossed, 0).producer()
-    if join is None or not _is_join(join) or not is_op(minus := operand(join, 0).producer(), "Neg"):
-        return
+    heads = operand(straight, 0)
     half = _cut(heads, operand(join, 1), operand(minus, 0))
     cos, sin = (_table(operand(product, 1), heads) for product in (straight, crossed))
     if not half or not heads.shape or heads.shape[-1] != 2 * half or cos is None or sin is None:
@@ -38,7 +37,7 @@ def _fuse_scaled(editor: Editor, add: ir.Node, halves: dict[ir.Value, ir.Value])
     for table in (cos, sin):
         if table not in halves:
             bounds = (
-                editor.constant(add, f"{table.name}/{name}", np.array([number], np.int64))
+                editor.integers(add, f"{table.name}/{name}", [number])
                 for name, number in (("start", 0), ("end", half), ("axis", -1))
             )
             wish = f"{table.name}/half"
@@ -65,8 +64,8 @@ def _table(factor: ir.Value, heads: ir.Value) -> ir.Value | None:
 
 
 def _fuse_partial(editor: Editor, join: ir.Node) -> None:
-    rotary, rest = operand(join, 0).producer(), operand(join, 1).producer()
-    if not is_op(rotary, "RotaryEmbedding") or not is_op(rest, "Slice"):
+    rotary, rest = maker_at(join, 0, "RotaryEmbedding"), maker_at(join, 1, "Slice")
+    if not (rotary and rest):
         return
     heads = operand(rest, 0)
     width = _cut(heads, operand(rotary, 0), operand(join, 1))

@@ -9,22 +9,21 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import (
+    follower_of,
     input_at,
     is_constant,
-    is_op,
+    maker_at,
     maker_of,
     operand,
     rank_of,
     shape_of,
-    sole_consumer,
 )
+from onnxq.passes.core.layers import Layer
 
 
 class GemmToMatMul(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if not is_op(node, "Gemm") or not _is_plain(node):
-                continue
+        for node in filter(_is_plain, editor.nodes("Gemm")):
             weight, bias = operand(node, 1), input_at(node, 2)
             if node.attributes.get_int("transB", 0):
                 weight = editor.derived(node, [weight], np.transpose, shape=shape_of(weight)[::-1])
@@ -39,15 +38,15 @@ def _is_plain(gemm: ir.Node) -> bool:
     bias = input_at(gemm, 2)
     return (
         is_constant(operand(gemm, 1))
-        and all(gemm.attributes.get_float(name, 1.0) == 1 for name in ("alpha", "beta"))
+        and not Layer(gemm).is_scaled
         and not gemm.attributes.get_int("transA", 0)
         and (bias is None or rank_of(bias) == 1)
     )
 
 
 def _unflatten(editor: Editor, product: ir.Node) -> None:
-    flatten, restore = operand(product, 0).producer(), sole_consumer(product.outputs[0])
-    if not is_op(flatten, "Reshape") or not is_op(restore, "Reshape"):
+    flatten, restore = maker_at(product, 0, "Reshape"), follower_of(product, "Reshape")
+    if not (flatten and restore):
         return
     source, shape = operand(flatten, 0), restore.outputs[0].shape
     if not shape or not source.shape or shape.has_unknown_dim():
@@ -57,8 +56,8 @@ def _unflatten(editor: Editor, product: ir.Node) -> None:
         return
     if len(source.shape) != len(shape):
         # The Reshape also joined the last axes, as it does an attention's heads.
-        target = np.array([0] * len(rows) + [depth], np.int64)
-        inputs = [source, editor.constant(product, f"{source.name}/shape", target)]
+        target = [0] * len(rows) + [depth]
+        inputs = [source, editor.integers(product, f"{source.name}/shape", target)]
         source = editor.before(product, "Reshape", inputs, f"{source.name}/joined", source.dtype)
         source.shape = ir.Shape([*rows, depth])
     editor.set_input(product, 0, source)

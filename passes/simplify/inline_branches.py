@@ -3,14 +3,14 @@
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import is_op, scalar_of
+from onnxq.passes.core.graph import scalar_of
 
 
 class InlineBranches(Pass):
     def edit(self, editor: Editor) -> None:
         # The inner ones first, since an outer one removes the branch that it does not take.
-        for node in reversed(editor.nodes()):
-            if is_op(node, "If") and (condition := scalar_of(node.inputs[0])) is not None:
+        for node in reversed(editor.nodes("If")):
+            if (condition := scalar_of(node.inputs[0])) is not None:
                 branch = node.attributes["then_branch" if condition else "else_branch"]
                 _inline(editor, node, branch.as_graph())
 

@@ -6,25 +6,17 @@ norm of each head may lie between. Does nothing unless all four can do without t
 
 from typing import TypeGuard
 
-import numpy as np
 import onnx_ir as ir
 
+from onnxq.passes.core.attention import swaps_heads
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import is_op, maker_of, operand, rank_of, sole_consumer
-
-_SWAP = (0, 2, 1, 3)
 
 
 class PackHeads(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if is_op(node, "Attention") and _can_pack(node):
-                _pack(editor, node)
-
-
-def _is_swap(node: ir.Node | None) -> TypeGuard[ir.Node]:
-    """Tell whether `node` swaps the heads and the positions."""
-    return is_op(node, "Transpose") and tuple(node.attributes.get_ints("perm") or ()) == _SWAP
+        for node in filter(_can_pack, editor.nodes("Attention")):
+            _pack(editor, node)
 
 
 def _is_head_norm(node: ir.Node | None) -> TypeGuard[ir.Node]:
@@ -37,7 +29,7 @@ def _is_head_norm(node: ir.Node | None) -> TypeGuard[ir.Node]:
 
 def _can_pack(attention: ir.Node) -> bool:
     swap = sole_consumer(attention.outputs[0])
-    join = sole_consumer(swap.outputs[0]) if _is_swap(swap) else None
+    join = sole_consumer(swap.outputs[0]) if swaps_heads(swap) else None
     return (
         is_op(join, "Reshape")
         and _is_packed_form(join.outputs[0], operand(join, 0))
@@ -60,7 +52,7 @@ def _comes_from_swap(value: ir.Value, may_rotate: bool = True) -> bool:
         return False
     if _is_head_norm(node) or (may_rotate and is_op(node, "RotaryEmbedding")):
         return _comes_from_swap(operand(node, 0), False)
-    return _is_swap(node)
+    return swaps_heads(node)
 
 
 def _pack(editor: Editor, attention: ir.Node) -> None:
@@ -85,7 +77,7 @@ def _packed(editor: Editor, value: ir.Value, reader: ir.Node) -> ir.Value:
     split = _unswapped(editor, value)
     if is_op(view := split.producer(), "Reshape") and _is_packed_form(operand(view, 0), split):
         return operand(view, 0)
-    target = editor.constant(reader, f"{split.name}/shape", np.array([0, 0, width], np.int64))
+    target = editor.integers(reader, f"{split.name}/shape", [0, 0, width])
     packed = editor.before(reader, "Reshape", [split, target], f"{split.name}/packed", split.dtype)
     packed.shape = ir.Shape([batch, length, width])
     return packed
@@ -93,7 +85,7 @@ def _packed(editor: Editor, value: ir.Value, reader: ir.Node) -> ir.Value:
 
 def _unswapped(editor: Editor, value: ir.Value) -> ir.Value:
     """Return [batch, heads, length, head size] as [batch, length, heads, head size]."""
-    if _is_swap(node := maker_of(value)):
+    if swaps_heads(node := maker_of(value)):
         return operand(node, 0)
     editor.set_input(node, 0, source := _unswapped(editor, operand(node, 0)))
     value.shape = source.shape

@@ -7,7 +7,7 @@ one, so callers can no longer override it.
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import is_constant, is_op, name_of
+from onnxq.passes.core.graph import is_constant, name_of
 
 # Before this version of the file format, every initializer had to be an input.
 FIRST_FREE_IR_VERSION = 4
@@ -21,8 +21,8 @@ class StoreConstants(Pass):
                 graph.inputs.remove(value)
                 editor.modified = True
         model.ir_version = max(model.ir_version, FIRST_FREE_IR_VERSION)
-        for node in editor.nodes():
-            if is_op(node, "Constant") and not (result := node.outputs[0]).is_graph_output():
+        for node in editor.nodes("Constant"):
+            if not (result := node.outputs[0]).is_graph_output():
                 tensor = ir.convenience.get_const_tensor(result)
                 assert tensor is not None
                 stored = editor.constant(node, name_of(result), tensor)

@@ -6,8 +6,6 @@ sizes are unknown, or in a subgraph.
 
 import math
 
-import numpy as np
-
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import is_constant, is_op, operand
 
@@ -23,6 +21,6 @@ class StoreTargets(Pass):
             given, kept = ([n for n in shape[1:] if isinstance(n, int)] for shape in (old, new))
             if len(given) == len(old) - 1 and len(kept) >= len(new) - 2 and all(given + kept):
                 rest = math.prod(given) // math.prod(kept)
-                target = np.array([-1, *(n if isinstance(n, int) else rest for n in new[1:])])
+                target = [-1, *(n if isinstance(n, int) else rest for n in new[1:])]
                 name = f"{node.outputs[0].name}/shape"
-                editor.set_input(node, 1, editor.constant(node, name, target.astype(np.int64)))
+                editor.set_input(node, 1, editor.integers(node, name, target))

@@ -13,8 +13,8 @@ from onnxq.passes.core.weights import is_weight
 
 class SwapOperands(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if is_op(node, "MatMul", "Gemm") and not is_constant(source := operand(node, 1)):
+        for node in editor.nodes("MatMul", "Gemm"):
+            if not is_constant(source := operand(node, 1)):
                 rank = 2 if is_op(node, "Gemm") else rank_of(source)
                 if is_weight(weight := operand(node, 0)) and rank_of(weight) == 2 and rank:
                     _swap(editor, node, rank)

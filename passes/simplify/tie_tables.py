@@ -18,10 +18,7 @@ class TieTables(Pass):
             if not is_op(node, "MatMul"):
                 continue
             if table := next((x for x in tables if _is_transpose(operand(node, 1), x)), None):
-                wish = f"{table.name}/transposed"
-                weight = editor.before(node, "Transpose", [table], wish, table.dtype, perm=[1, 0])
-                weight.shape = operand(node, 1).shape
-                editor.set_input(node, 1, weight)
+                editor.set_input(node, 1, editor.transpose(node, table))
 
 
 def _is_transpose(weight: ir.Value, table: ir.Value) -> bool:

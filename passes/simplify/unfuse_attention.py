@@ -16,6 +16,7 @@ from onnxq.passes.core.graph import (
     input_at,
     is_constant,
     is_contrib_op,
+    maker_of,
     operand,
     opset_of,
     rank_of,
@@ -63,21 +64,17 @@ class _Writer:
     def attention(self) -> ir.Value:
         node, attributes = self._node, self._node.attributes
         projected = self._op("MatMul", *node.inputs[:2])
-        product = projected.producer()
-        assert product is not None
-        product.name = node.name
+        maker_of(projected).name = node.name
         if bias := input_at(node, 2):
             projected = self._op("Add", projected, bias)
         heads, third = attributes["num_heads"].as_int(), shape_of(operand(node, 1))[1] // 3
         widths = attributes.get_ints("qkv_hidden_sizes") or [third] * 3
-        query, key, value = (
-            self._op(
-                "Reshape",
-                self._op("Slice", projected, [end - x], [end], [2]),
-                [0, 0, heads, x // heads],
-            )
-            for end, x in zip(accumulate(widths), widths, strict=True)
-        )
+
+        def part(end: int, width: int) -> ir.Value:
+            columns = self._op("Slice", projected, [end - width], [end], [2])
+            return self._op("Reshape", columns, [0, 0, heads, width // heads])
+
+        query, key, value = map(part, accumulate(widths), widths)
         query, value = (self._op("Transpose", x, perm=[0, 2, 1, 3]) for x in (query, value))
         scores = self._op("MatMul", query, self._op("Transpose", key, perm=[0, 2, 3, 1]))
         scale = attributes.get_float("scale", 0.0) or (widths[0] // heads) ** -0.5

@@ -45,8 +45,7 @@ class Budget:
         return self.limits.max_drop is not None and self.metric is None
 
     def is_met_by(self, trial: Trial, margin: int = 0) -> bool:
-        missed = self.limits.tightened(margin).missed(trial.score, trial.drop)
-        return not missed
+        return not self.limits.tightened(margin).missed(trial.score, trial.drop)
 
     def describe(self, trial: Trial) -> str:
         """Return the figures that the budget is about."""

@@ -15,7 +15,7 @@ from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.budgeting.ranking import GROUPS, SPLITS, noise_of_each
 from onnxq.conversion.candidate import Candidate
-from onnxq.conversion.planning.revision import fall_back_parts, quantized_parts
+from onnxq.conversion.planning.revision import fall_back_parts, quantized_layers, quantized_parts
 from onnxq.conversion.rewrite import quantizing_passes
 from onnxq.conversion.verification.verify import LABEL
 from onnxq.passes.core.editor import run_passes
@@ -51,7 +51,7 @@ def sensitivities(
 def _switchable(candidate: Candidate, parts: Sequence[str]) -> tuple[ir.Model, dict[str, str]]:
     model, whole, plan = candidate.draft.model.clone(), candidate.plan, deepcopy(candidate.plan)
     fall_back_parts(plan, set(quantized_parts(plan, "fp32")) - set(parts), "fp32", Reason("", ""))
-    layers = [x for name, x in layers_of(model).items() if plan.layers[name].quantizes_inputs]
+    layers = quantized_layers(model, plan)
     results = {layer.output: name_of(kernel_output(layer.node)) for layer in layers}
     weights = dict.fromkeys(name for name in parts if name in plan.other_weights)
     run_passes(model, switching := AddSwitches([x for x in parts if x not in weights], weights))

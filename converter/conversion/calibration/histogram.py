@@ -81,8 +81,6 @@ class Histogram(Collector):
         for keys, masses in self._pending:
             np.add.at(dense, keys, masses)
         hit = np.flatnonzero(dense.real > 0)
-        self._keys, self._masses = (
-            hit.astype(np.uint16),
-            np.stack([dense.real[hit], dense.imag[hit]]),
-        )
+        self._keys = hit.astype(np.uint16)
+        self._masses = np.stack([dense.real[hit], dense.imag[hit]])
         self._pending, self._pending_values = [], 0

@@ -57,19 +57,17 @@ class Moments(Collector):
         columns = np.concatenate(pending, 1).reshape(*self._sum.shape, count)
         self._sum += columns @ np.ones(count, np.float32)
         if self._gram.size:
-            _, count_of_blocks, width, _ = self._gram.shape
-            blocks = np.moveaxis(
-                split_columns(columns.swapaxes(1, 2), count_of_blocks, width), 1, -1
-            )
+            split = split_columns(columns.swapaxes(1, 2), *self._gram.shape[1:3])
+            blocks = np.moveaxis(split, 1, -1)
             self._gram += blocks @ blocks.swapaxes(-1, -2)
 
     def sums(self) -> "Sums | None":
         """Return None if they are of no use."""
         diagonal = np.diagonal(self._gram, axis1=-1, axis2=-2)
         is_finite = np.isfinite(self._sum).all() and np.isfinite(diagonal).all()
-        return (
-            Sums(self.rows, self._sum / self.rows, self._gram) if self.rows and is_finite else None
-        )
+        if not (self.rows and is_finite):
+            return None
+        return Sums(self.rows, self._sum / self.rows, self._gram)
 
     def _choose(self, count: int) -> Array:
         if count <= self._rows_of_a_run:

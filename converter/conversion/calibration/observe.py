@@ -123,7 +123,7 @@ class Observer:
                     watchers.restore(labels.pop(label), state)
             self._gather(model, watchers, shown, what)
             if cache and labels:
-                cache.put(dict(watchers.states(labels)))
+                cache.put({label: watchers.state_of(x) for label, x in labels.items()})
 
     def _gather(
         self, model: ir.Model, watchers: Watchers, shown: Collection[str], what: str

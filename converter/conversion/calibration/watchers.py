@@ -1,9 +1,10 @@
 """Handing each tensor of a run to the collectors that watch it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable
 from concurrent.futures import Executor, Future
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,14 @@ _WITH_PADDING = ("ranges", "profiles", "variances", "row_peaks")
 _quietly = np.errstate(all="ignore")
 
 
+class _Watcher(NamedTuple):
+    tensor: str
+    place: str
+    """Its kind and its key in the statistics."""
+    collector: Collector
+    skips_padding: bool
+
+
 class Watchers:
     """Takes each collector after its kind and its key, as `Statistics.entries` yields them."""
 
@@ -29,14 +38,12 @@ class Watchers:
         self, entries: Iterable[tuple[str, Any, Collector]], channels_first: Collection[str]
     ) -> None:
         self._channels_first = channels_first
-        self._of_all: dict[str, list[Collector]] = defaultdict(list)
-        self._of_tokens: dict[str, list[Collector]] = defaultdict(list)
-        self._places: dict[int, tuple[str, str, Collector]] = {}
+        self._by_tensor: dict[str, list[_Watcher]] = defaultdict(list)
         for kind, key, collector in entries:
             name = key if isinstance(key, str) else key[0]
-            if id(collector) not in self._places:
-                self._places[id(collector)] = name, repr((kind, key)), collector
-                (self._of_all if kind in _WITH_PADDING else self._of_tokens)[name].append(collector)
+            if not any(x.collector is collector for x in self._by_tensor[name]):
+                watcher = _Watcher(name, repr((kind, key)), collector, kind not in _WITH_PADDING)
+                self._by_tensor[name].append(watcher)
         self.padded: set[str] = set()
         """The tensors from which padded tokens were left out."""
         self._waiting: dict[str, tuple[Future[None], int]] = {}
@@ -45,29 +52,25 @@ class Watchers:
     @property
     def names(self) -> set[str]:
         """The tensors that some collector still needs."""
-        return {name for by in (self._of_all, self._of_tokens) for name in by if by[name]}
+        return {name for name, watchers in self._by_tensor.items() if watchers}
 
-    def labels(self) -> dict[str, int]:
+    def labels(self) -> dict[str, _Watcher]:
         """Tell each collector by its place and its settings. Call it before any is fed."""
         return {
-            repr((place, [x.shape or x.item() for x in collector.state().values()])): number
-            for number, (_, place, collector) in self._places.items()
+            repr((x.place, [part.shape or part.item() for part in x.collector.state().values()])): x
+            for x in chain.from_iterable(self._by_tensor.values())
         }
 
-    def states(self, labels: Mapping[str, int]) -> Iterator[tuple[str, State]]:
-        for label, number in labels.items():
-            name, _, collector = self._places[number]
-            is_padded = name in self.padded and self._watches_tokens(name, collector)
-            yield label, {**collector.state(), "is_padded": np.array(is_padded)}
+    def state_of(self, watcher: _Watcher) -> State:
+        is_padded = watcher.skips_padding and watcher.tensor in self.padded
+        return {**watcher.collector.state(), "is_padded": np.array(is_padded)}
 
-    def restore(self, number: int, state: State) -> None:
+    def restore(self, watcher: _Watcher, state: State) -> None:
         """Fill a collector, which is then fed no more."""
-        name, _, collector = self._places[number]
-        collector.restore(state)
+        watcher.collector.restore(state)
         if state["is_padded"]:
-            self.padded.add(name)
-        by_name = self._of_tokens if self._watches_tokens(name, collector) else self._of_all
-        by_name[name] = [other for other in by_name[name] if other is not collector]
+            self.padded.add(watcher.tensor)
+        self._by_tensor[watcher.tensor].remove(watcher)
 
     def follow(self, steps: Iterable[tuple[Array | None, Seen]], pool: Executor) -> None:
         """Take each step with its real tokens. Large tensors are shown in threads, in order."""
@@ -78,7 +81,7 @@ class Watchers:
                     self._wait_for(name)
                 if getattr(values, "size", 0) < _WORTH_A_THREAD:
                     self.show(name, values, tokens)
-                elif self._of_all.get(name) or self._of_tokens.get(name):
+                elif self._by_tensor.get(name):
                     self._waiting[name] = pool.submit(show, name, values, tokens), values.nbytes
                     self._waiting_bytes += values.nbytes
             while self._waiting_bytes > _MOST_WAITING_BYTES:
@@ -87,22 +90,19 @@ class Watchers:
     def finish(self, pool: Executor) -> None:
         for name in list(self._waiting):
             self._wait_for(name)
-        list(pool.map(_quietly(lambda place: place[2].flush()), self._places.values()))
+        watchers = chain.from_iterable(self._by_tensor.values())
+        list(pool.map(_quietly(lambda x: x.collector.flush()), watchers))
 
     def show(self, name: str, values: Any, tokens: Array | None) -> None:
         if not isinstance(values, np.ndarray) or values.dtype != np.float32:
             return
-        for collector in self._of_all.get(name, ()):
-            collector.add(values)
-        if collectors := self._of_tokens.get(name):
+        watchers, real = self._by_tensor.get(name, []), values
+        if any(x.skips_padding for x in watchers):
             real = without_padding(values, None if name in self._channels_first else tokens)
-            if real is not values:
-                self.padded.add(name)
-            for collector in collectors:
-                collector.add(real)
-
-    def _watches_tokens(self, name: str, collector: Collector) -> bool:
-        return any(other is collector for other in self._of_tokens.get(name, ()))
+        if real is not values:
+            self.padded.add(name)
+        for watcher in watchers:
+            watcher.collector.add(real if watcher.skips_padding else values)
 
     def _wait_for(self, name: str) -> None:
         shown, size = self._waiting.pop(name)

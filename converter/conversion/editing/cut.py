@@ -17,8 +17,9 @@ from onnxq.runtime.tracer import Tracer
 def cut(original: Named, inputs: Sequence[str], outputs: Sequence[str]) -> ir.Model:
     """Return a copy with new ends. A side that is not named keeps what the rest still needs."""
     model = original.model.clone()
-    graph, finder = model.graph, _Finder(model, original.aliases)
-    starts, ends = finder.tensors("--inputs", inputs), finder.tensors("--outputs", outputs)
+    graph = model.graph
+    starts = _tensors_named(model, original.aliases, "--inputs", inputs)
+    ends = _tensors_named(model, original.aliases, "--outputs", outputs)
     if ends:
         graph.outputs.clear()
         graph.outputs.extend(ends)
@@ -66,29 +67,24 @@ def feeds_at(
         yield Batch(feed, batch.count, batch.labels, batch.padding, unknown=batch.unknown)
 
 
-class _Finder:
+def _tensors_named(
+    model: ir.Model, aliases: dict[str, str], flag: str, entries: Sequence[str]
+) -> list[ir.Value]:
     """A layer's name or alias stands for its result."""
-
-    def __init__(self, model: ir.Model, aliases: dict[str, str]) -> None:
-        self._graph = model.graph
-        results = {name: node.outputs[0] for name, node in nodes_by_name(model).items()}
-        by_alias = {aliases[name]: value for name, value in results.items() if name in aliases}
-        self._known = by_alias | results | values_by_name(model)
-
-    def tensors(self, flag: str, entries: Sequence[str]) -> list[ir.Value]:
-        names = split_names(entries, self._known)
-        return list(dict.fromkeys(self._find(flag, name) for name in names))
-
-    def _find(self, flag: str, name: str) -> ir.Value:
-        if (value := self._known.get(name)) is None:
+    results = {name: node.outputs[0] for name, node in nodes_by_name(model).items()}
+    by_alias = {aliases[name]: value for name, value in results.items() if name in aliases}
+    known, found = by_alias | results | values_by_name(model), []
+    for name in split_names(entries, known):
+        if (value := known.get(name)) is None:
             raise OnnxqError(
                 f"{flag} names {name!r}, which is no tensor or node of the model."
-                f"{did_you_mean(name, self._known)} `onnxq inspect` lists the layers."
+                f"{did_you_mean(name, known)} `onnxq inspect` lists the layers."
             )
-        if is_constant(value) or value.graph is not self._graph:
+        if is_constant(value) or value.graph is not model.graph:
             kind = "a stored weight" if is_constant(value) else "inside an If, Loop or Scan"
             raise OnnxqError(
                 f"{flag} names {name!r}, which is {kind}. "
                 "Name a tensor that the main graph computes."
             )
-        return value
+        found.append(value)
+    return list(dict.fromkeys(found))

@@ -44,38 +44,27 @@ _MOST_CLIPPED_BY_KLD = 0.01
 def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Statistics) -> None:
     """Fill in the scale and zero point of each activation that has stored ones."""
     values, half_nodes = values_by_name(model), set(plan.half_nodes)
-    searches = (
-        scheme.steps.range_search and plan.clipping_cost < np.inf and not scheme.activation_scale
-    )
+    may_clip = plan.clipping_cost < np.inf and not scheme.activation_scale
+    searches = scheme.steps.range_search and may_clip
     for name, rounding in plan.activations.items():
-        value, grid, seen = (
-            values[name],
-            FORMATS[rounding.format],
-            statistics.token_ranges.get(name),
-        )
+        value, grid = values[name], FORMATS[rounding.format]
+        seen = statistics.token_ranges.get(name)
         pinned = None if rounding.is_fixed else plan.pinned_scales.get(name)
-        rounding.is_searched = (
-            searches
-            and bool(pinned or (seen and seen.peak))
-            and _is_free(value, rounding, statistics)
-        )
+        has_range = bool(pinned or (seen and seen.peak))
+        rounding.is_searched = searches and has_range and _is_free(value, rounding, statistics)
         # An edit may give a tensor another format. It is then measured, or keeps its range.
         if pinned and (pinned.format == grid.name or seen is None):
             scale, zero = grid.spanning(FORMATS[pinned.format], pinned.scale, pinned.zero_point)
-            rounding.scale, rounding.zero_point, rounding.is_dynamic = (
-                float(scale),
-                int(zero),
-                False,
-            )
+            rounding.scale, rounding.zero_point = float(scale), int(zero)
+            rounding.is_dynamic = False
         elif rounding.shares_scale_with is not None:
             source = plan.activations[rounding.shares_scale_with]
             rounding.scale, rounding.zero_point = source.scale, source.zero_point
         elif scheme.activation_scale is not None:
             rounding.scale = scheme.activation_scale
         elif seen is not None and seen.peak and not (rounding.is_dynamic or rounding.is_fixed):
-            _measure(
-                value, plan, scheme, statistics, scheme.has_half_scale(grid, value, half_nodes)
-            )
+            is_read_in_half = any(node.name in half_nodes for node in value.consumers())
+            _measure(value, plan, scheme, statistics, is_read_in_half)
         elif scheme.target.support.least_range and is_constant(value):
             # Zeros. A kernel brings both operands to the coarser scale.
             rounding.scale = least_scale(grid, scheme.target)
@@ -92,7 +81,7 @@ def _is_free(value: ir.Value, rounding: ActivationPlan, statistics: Statistics) 
 
 
 def _measure(
-    value: ir.Value, plan: Plan, scheme: Scheme, statistics: Statistics, is_half: bool
+    value: ir.Value, plan: Plan, scheme: Scheme, statistics: Statistics, is_read_in_half: bool
 ) -> None:
     rounding = plan.activations[name := name_of(value)]
     grid, seen = FORMATS[rounding.format], statistics.token_ranges[name]
@@ -109,7 +98,7 @@ def _measure(
         Range(low=max(seen.low, low), high=min(seen.high, high)),
         grid,
         scheme.loss if rounding.is_searched else None,
-        is_half=is_half,
+        is_half=is_read_in_half and (grid.is_float or scheme.has_half_scales),
         function=Pointwise.after(value) if rounding.is_kernel_output else None,
         clipping_cost=plan.clipping_cost,
     )

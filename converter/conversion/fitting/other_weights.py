@@ -40,9 +40,8 @@ def fit_other_weights(
         weight = tied_weight(table)
         if weight and _suits_lookups(weight, plan.max_opset):
             fitted.tables[name_of(table)] = weight
-    entries = plan.other_weights or {}
-    for value in (value for value in constants_of(model) if value.name in entries):
-        if (precision := entries[name_of(value)].precision) != "fp32":
+    for value in (value for value in constants_of(model) if value.name in plan.other_weights):
+        if (precision := plan.other_weights[name_of(value)].precision) != "fp32":
             tied = tied_weight(value) if PRECISIONS[precision].is_quantized else None
             is_plain = tied and not (tied.block_size or tied.spec.has_offset)
             form = tied if is_plain else None

@@ -1,4 +1,4 @@
-"""Rounding every weight that the plan names, and correcting the biases for it."""
+"""Quantizing every weight that the plan names, and correcting the biases for it."""
 
 from collections import defaultdict
 from collections.abc import Container, Hashable
@@ -60,7 +60,7 @@ class Fitted:
 def fit_weights(
     model: ir.Model, plan: Plan, scheme: Scheme, moments: MomentStore, ties: Ties, earlier: Fitted
 ) -> Fitted:
-    """Round each weight once, however many layers share it."""
+    """Quantize each weight once, however many layers share it."""
     sharing: dict[ir.Value, dict[object, list[Layer]]] = defaultdict(lambda: defaultdict(list))
     for name, layer in layers_of(model).items():
         if (entry := plan.layers.get(name)) and entry.weight_format and layer.weight:
@@ -114,8 +114,7 @@ class _Fitter:
             return None
         grid, floor, faintness = FORMATS[str(entries[0].weight_format)], 0.0, 0.0
         for layer in layers:
-            assert layer.weight is not None
-            matrix = layer.as_matrix(array_of(layer.weight))
+            matrix = layer.read_matrix()
             floor = max(floor, float(self._least_scales([layer], matrix).max()))
             energy = np.square(matrix, dtype=np.float64).mean(-1)
             faintness = max(faintness, float(np.sum(1 / energy[energy > 0]) / energy.size))
@@ -168,9 +167,8 @@ class _Fitter:
         stored = FittedWeight.of(spec, first.from_matrix(points))
         turned = [layer for layer in layers if layer.weight_axis != first.weight_axis]
         result = Fitted({layer.name: stored for layer in layers})
-        result.weights |= (
-            dict.fromkeys([x.name for x in turned], stored.transposed()) if turned else {}
-        )
+        if turned:
+            result.weights |= dict.fromkeys([x.name for x in turned], stored.transposed())
         if correlations is not None:
             result.rounded_by_gptq = list(result.weights)
         if corrected:
@@ -211,12 +209,8 @@ class _Fitter:
         floor = np.abs(bias) / step / _LARGEST_BIAS_STEPS
         # One far below every scale that is tried changes nothing, and must not change the key.
         grid = FORMATS[str(self._plan.layers[layer.name].weight_format)]
-        return np.where(
-            2 * floor * grid.highest
-            > np.abs(layer.as_matrix(array_of(layer.weight))).max(-1).ravel(),
-            floor,
-            0,
-        )
+        peaks = np.abs(layer.read_matrix()).max(-1).ravel()
+        return np.where(2 * floor * grid.highest > peaks, floor, 0)
 
 
 def _correlations(moments: dict[Layer, Sums], corrected: list[Layer]) -> Array | None:

@@ -37,11 +37,11 @@ class FolderConversion(Conversion):
             last.plan,
             last.evidence,
             [f"{x} {warning}".lstrip() for x, part in named.items() for warning in part.warnings],
-            _joined_budget(named),
             _joined_wide_weights(parts),
             [island for part in parts for island in part.float_islands],
             is_broken=last.is_broken,
             force=last.force,
+            budget=_joined_budget(named),
         )
         self.plans = {prefix: part.plan for prefix, part in named.items()}
         newest = max(loaded, key=lambda part: (part.opset, part.oldest_onnxruntime or ""))

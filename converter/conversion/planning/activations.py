@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 import onnx_ir as ir
 
 from onnxq.conversion.planning.chains import IntegerChains
+from onnxq.conversion.planning.revision import quantized_layers
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.attention import swaps_heads
 from onnxq.passes.core.graph import (
@@ -16,7 +17,7 @@ from onnxq.passes.core.graph import (
     rank_of,
     sole_consumer,
 )
-from onnxq.passes.core.layers import Layer, is_layer, layers_of
+from onnxq.passes.core.layers import Layer, is_layer
 from onnxq.passes.core.plan import ActivationPlan, Plan
 from onnxq.targets.shapes import are_alike
 
@@ -30,7 +31,7 @@ def plan_activations(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
         own(model, plan)
         return
     unseen = set(plan.silent)
-    layers = [x for name, x in layers_of(model).items() if plan.layers[name].quantizes_inputs]
+    layers = quantized_layers(model, plan)
     if scheme.has_integer_kernels:
         static = [x for x in layers if not is_dynamic(x, scheme, unseen)]
         IntegerChains(scheme, plan.skipped, unseen).plan(model, plan, layers, static)

@@ -15,29 +15,31 @@ from onnxq.passes.core.graph import (
     MOVING_OPS,
     all_values,
     computed_floats,
+    float_makers,
     input_at,
     inputs_of,
     is_constant,
     is_float32,
     is_op,
     name_of,
+    nodes_at,
     reachable,
     scalar_of,
+    words,
 )
 from onnxq.passes.core.layers import is_layer
 
 # Other inputs will reach further than those observed, and much further once squared or summed.
 _HEADROOM, _GROWING_HEADROOM = 2, 32
-# fmt: off
-_GROWING_OPS = (
-    "Cosh", "CumSum", "Exp", "Pow", "Reciprocal", "ReduceL1", "ReduceProd", "ReduceSum",
-    "ReduceSumSquare", "Sinh",
-)
-_CENTERING_OPS = (
-    "BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization",
-    "LogSoftmax", "MeanVarianceNormalization", "Softmax",
-)
+_GROWING_OPS = words("""
+    Cosh CumSum Exp Pow Reciprocal ReduceL1 ReduceProd ReduceSum ReduceSumSquare Sinh
+""")
+_CENTERING_OPS = words("""
+    BatchNormalization GroupNormalization InstanceNormalization LayerNormalization LogSoftmax
+    MeanVarianceNormalization Softmax
+""")
 # The operands that are read as whole numbers or as positions.
+# fmt: off
 _POSITION_INPUTS = {
     "Ceil": (0,), "CropAndResize": (1,), "Equal": (0, 1), "Floor": (0,), "GridSample": (1,),
     "MaxRoiPool": (1,), "Mod": (0, 1), "OneHot": (0, 1), "Range": (0, 1, 2), "Resize": (1, 2),
@@ -108,11 +110,11 @@ class _Rules:
             is_growing = _is_growing(producer)
             headroom = 1 if is_constant(value) else _GROWING_HEADROOM if is_growing else _HEADROOM
             if seen.peak * headroom > self._largest:
-                yield _ends(value), f"values reach {seen.peak:.3g}, too high for {self._name}"
+                yield nodes_at(value), f"values reach {seen.peak:.3g}, too high for {self._name}"
             elif 0 < seen.peak < self._smallest and not _is_bias(value):
-                yield _ends(value), f"values of {seen.peak:.3g} would underflow {self._name}"
+                yield nodes_at(value), f"values of {seen.peak:.3g} would underflow {self._name}"
             elif is_growing and not seen.is_seen:
-                yield _ends(value), f"no sample showed that it fits {self._name}"
+                yield nodes_at(value), f"no sample showed that it fits {self._name}"
 
     def _masks(self) -> Iterator[Finding]:
         """A mask may hide nothing in the samples, and then its constant shows nowhere else."""
@@ -122,8 +124,8 @@ class _Rules:
             if is_op(node, *_MASK_OPS)
             and any(is_constant(v) and -self._range(v).low > self._largest for v in inputs_of(node))
         ]
-        reached = reachable(seeds, lambda n: n.successors() if is_op(n, *_MASK_OPS) else ())
-        yield (n for n in reached if not is_layer(n)), f"a mask is too low for {self._name}"
+        reached = _up_to_layers(seeds, lambda n: n.successors() if is_op(n, *_MASK_OPS) else ())
+        yield reached, f"a mask is too low for {self._name}"
 
     def _guards(self) -> Iterator[Finding]:
         """An epsilon counts only for inputs that are zero, which the samples may lack."""
@@ -138,8 +140,8 @@ class _Rules:
             is_unary = passes_on and len(computed_floats(node)) == 1
             return node.successors() if is_guard(node) or is_unary else ()
 
-        reached = reachable([node for node in self._nodes if is_guard(node)], onward)
-        yield (n for n in reached if not is_layer(n)), f"an epsilon would underflow {self._name}"
+        reached = _up_to_layers([node for node in self._nodes if is_guard(node)], onward)
+        yield reached, f"an epsilon would underflow {self._name}"
 
     def _faint_operands(self) -> Iterator[Finding]:
         def is_faint(value: ir.Value) -> bool:
@@ -150,9 +152,7 @@ class _Rules:
             is_difference = is_op(node, "Sub")
             return [v.producer() for v in computed_floats(node) if is_difference or is_faint(v)]
 
-        faint = [
-            (node, value) for node, value in _delicate_operands(self._nodes) if is_faint(value)
-        ]
+        faint = [(node, x) for node, x in _delicate_operands(self._nodes) if is_faint(x)]
         reached = _up_to_layers((value.producer() for _, value in faint), sources)
         reason = f"a divisor, root or logarithm needs values too small for {self._name}"
         yield [*(node for node, _ in faint), *reached], reason
@@ -171,7 +171,7 @@ class _Rules:
                 makers += [value.producer() for value in floats]
                 # Resize takes its scales as float32 whatever the type of its image.
                 readers += [] if is_op(node, "Resize", "Upsample") else [node]
-        reached = _up_to_layers(makers, _float_sources)
+        reached = _up_to_layers(makers, float_makers)
         yield [*readers, *reached], f"it computes an index or a position, which {self._name} blurs"
 
     def _phases(self) -> Iterator[Finding]:
@@ -181,7 +181,7 @@ class _Rules:
             if is_op(node, "Cos", "Sin", "Tan")
             and not all(0 < self._range(v).peak <= _LARGEST_PHASE for v in inputs_of(node))
         ]
-        reached = reachable(waves, lambda node: () if is_layer(node) else _float_sources(node))
+        reached = reachable(waves, lambda node: () if is_layer(node) else float_makers(node))
         nodes = (
             node
             for node in reached
@@ -199,7 +199,10 @@ class _Rules:
                 sizes.update(node.outputs)
         for value in (v for node in self._nodes for v in node.outputs if v in sizes):
             if is_float32(value):
-                yield _ends(value), f"it computes with a tensor's size, which may pass {self._name}"
+                yield (
+                    nodes_at(value),
+                    f"it computes with a tensor's size, which may pass {self._name}",
+                )
 
     def _cancellations(self) -> Iterator[Finding]:
         for node in self._nodes:
@@ -248,14 +251,6 @@ def _delicate_operands(nodes: Iterable[ir.Node]) -> Iterator[tuple[ir.Node, ir.V
             yield node, value
 
 
-def _float_sources(node: ir.Node) -> list[ir.Node | None]:
-    return [value.producer() for value in computed_floats(node)]
-
-
-def _ends(value: ir.Value) -> list[ir.Node | None]:
-    return [value.producer(), *value.consumers()]
-
-
 def _is_growing(node: ir.Node | None) -> bool:
     is_square = is_op(node, "Mul") and node.inputs[0] is node.inputs[1]
     return is_square or is_op(node, *_GROWING_OPS)
@@ -272,5 +267,5 @@ def _is_integer(value: ir.Value) -> bool:
 
 def _keeps_sizes(node: ir.Node) -> bool:
     """Tell whether sizes go into the result's values, rather than into its shape or its indices."""
-    reads_by_size = is_op(node, "ConstantOfShape", "Resize", *MOVING_OPS - {"Concat"})
-    return not reads_by_size or not (is_constant(node.inputs[0]) or is_op(node, "ConstantOfShape"))
+    moves_values = is_op(node, "Resize", *MOVING_OPS - {"Concat"})
+    return not (is_op(node, "ConstantOfShape") or (moves_values and is_constant(node.inputs[0])))

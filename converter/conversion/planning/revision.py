@@ -21,6 +21,11 @@ def quantized_parts(plan: Plan, fallback: str) -> list[str]:
     return [*plan.embeddings, *others, *layers]
 
 
+def quantized_layers(model: ir.Model, plan: Plan) -> list[Layer]:
+    """Return the layers whose inputs are quantized."""
+    return [x for name, x in layers_of(model).items() if plan.layers[name].quantizes_inputs]
+
+
 def fall_back_parts(plan: Plan, names: Collection[str], precision: str, reason: Reason) -> None:
     chosen = set(names)
     for name in chosen & plan.layers.keys():
@@ -47,7 +52,7 @@ def quantize_weight_only(layer: Layer, plan: Plan, reason: Reason) -> None:
 
 def attribute_scales(model: ir.Model, plan: Plan) -> None:
     """Name the layer under which a plan file lists each rounded tensor."""
-    layers = [x for name, x in layers_of(model).items() if plan.layers[name].quantizes_inputs]
+    layers = quantized_layers(model, plan)
     read = [(value, layer) for layer in layers for value in layer.inputs]
     for value, layer in (*read, *((kernel_output(layer.node), layer) for layer in layers)):
         if rounding := plan.activations.get(name_of(value)):

@@ -11,7 +11,7 @@ from onnxq.conversion.preparation.prepare import prepare
 from onnxq.data.inputs import InputSpec
 from onnxq.passes.core.errors import OnnxqError, some_of
 from onnxq.passes.core.formats import FLOAT_TYPES
-from onnxq.passes.core.graph import is_op, name_of, operand, opset_of
+from onnxq.passes.core.graph import maker_at, name_of, opset_of
 from onnxq.passes.core.layers import INTEGER_LAYER_OPS, is_layer
 from onnxq.passes.core.metadata import read_record
 from onnxq.runtime.named import Named
@@ -42,10 +42,8 @@ def admit_to_target(
     original: Named, label: str, inputs: Sequence[InputSpec], scheme: Scheme, runtime: Runtime
 ) -> None:
     """Refuse a model of which the target would leave any node to the CPU."""
-    target = scheme.target
-    if target.preparation.needs_static_shapes and (
-        free := [x for x in inputs if None in (x.shape or ())]
-    ):
+    target, free = scheme.target, [x for x in inputs if None in (x.shape or ())]
+    if target.preparation.needs_static_shapes and free:
         raise OnnxqError(
             f"{target.title} (--target {target.name}) needs static shapes, and {label} takes "
             f"{', '.join(f'{x.name!r} as {x}' for x in free)}. Pass the sizes that you will "
@@ -53,9 +51,7 @@ def admit_to_target(
         )
     if not (refusal := target.preparation.refusal):
         return
-    prepared = prepare(
-        original, scheme.opset, runtime, label, precision=scheme.precision, target=target
-    )
+    prepared = prepare(original, scheme.opset, runtime, label, scheme.precision, target.preparation)
     causes: dict[str, list[str]] = {}
     for node in prepared.model.graph:
         if cause := refusal(node):
@@ -80,5 +76,5 @@ def _shape_flag(spec: InputSpec) -> str:
 
 def _is_quantized(node: ir.Node) -> bool:
     if is_layer(node):
-        return is_op(operand(node, 1).producer(), "DequantizeLinear")
+        return maker_at(node, 1, "DequantizeLinear") is not None
     return node.op_type in INTEGER_LAYER_OPS

@@ -108,25 +108,20 @@ def successor(model: ir.Model, changed: onnx.ModelProto) -> ir.Model:
 
 
 def require_no_obstacle(model: ir.Model, opset: int) -> None:
-    if reason := _obstacle(model, opset):
-        raise ConversionError(reason)
-
-
-def _obstacle(model: ir.Model, opset: int) -> str | None:
-    """Name a node whose meaning the converter would change without a word."""
+    """Refuse a node whose meaning the converter would change without a word."""
     own = opset_of(model)
     low, high = sorted((own, opset))
     for node in model.graph.all_nodes():
+        subject = f"the {node.op_type} {node.name}"
         if is_op(node, "GroupNormalization") and low < _FIRST_OPSET_WITH_CHANNEL_GAINS <= high:
-            return f"the GroupNormalization {node.name} has a gain for each group in one of them"
+            raise ConversionError(f"{subject} has a gain for each group in one of them")
         if is_op(node, "Resize") and own < _FIRST_OPSET_WITH_RESIZE_MODES:
             scales = _scales(node, 1)
             is_nearest = node.attributes.get_string("mode", "nearest") == "nearest"
             if is_nearest and min(scales) < 1 < max(scales):
-                return f"the Resize {node.name} rounds up and down on different axes"
+                raise ConversionError(f"{subject} rounds up and down on different axes")
         if is_op(node, "Scan") and low < FIRST_UNBATCHED_SCAN <= high:
-            return f"the Scan {node.name} has a batch axis, which later opsets dropped"
-    return None
+            raise ConversionError(f"{subject} has a batch axis, which later opsets dropped")
 
 
 def _old_rounding(resize: ir.Node) -> str:

@@ -29,10 +29,11 @@ from onnxq.runtime.exposed import expose_layers, store_weights
 from onnxq.runtime.named import Named, infer_afresh
 from onnxq.runtime.session import Runtime
 from onnxq.runtime.simplifier import simplified
-from onnxq.targets.target import Target
+from onnxq.targets.target import Preparation
 
 FOLDED = "onnxq.folded"
 """The key, in a prepared model's `meta`, of the names that went with its shape arithmetic."""
+_NO_WISHES = Preparation()
 
 
 def prepare_for(original: Named, scheme: Scheme, observer: Observer) -> Named:
@@ -40,15 +41,8 @@ def prepare_for(original: Named, scheme: Scheme, observer: Observer) -> Named:
     precision = None if scheme.precision.name == "fp32" else scheme.precision
     if precision:
         observer.learn_types(original.model)
-    prepared = prepare(
-        original,
-        scheme.opset,
-        observer.runtime,
-        observer.label,
-        precision=precision,
-        max_opset=scheme.max_opset,
-        target=scheme.target,
-    )
+    runtime, label, wishes = observer.runtime, observer.label, scheme.target.preparation
+    prepared = prepare(original, scheme.opset, runtime, label, precision, wishes, scheme.max_opset)
     if precision:
         observer.learn_types(prepared.model)
     return prepared
@@ -59,33 +53,26 @@ def prepare(
     opset: int,
     runtime: Runtime,
     label: str,
-    *,
     precision: Precision | None = None,
+    wishes: Preparation = _NO_WISHES,
     max_opset: int | None = None,
+    *,
     keeps_norms: bool = False,
-    target: Target | None = None,
 ) -> Named:
     """Return a simplified copy. A tensor that keeps its name keeps its meaning.
 
-    Given a `precision`, it brings every weight into a form that can take it.
+    Given a `precision`, it brings every weight into a form that can take it. `wishes` are the
+    target's.
     """
-    model = with_opset(original.model.clone(), opset, label)
-    if target:
-        model = decomposed(model, target.preparation.decomposed_ops)
+    model = decomposed(with_opset(original.model.clone(), opset, label), wishes.decomposed_ops)
     run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps())
     kept = overlapping_weights(model) if precision else set()
     store_weights(model, kept, runtime, label)
     if max_opset is not None:
         model = within_opset(model, max_opset, runtime, label, kept)
-    if (
-        target
-        and target.preparation.fastest_opset
-        and opset_of(model) > target.preparation.fastest_opset
-    ):
+    if wishes.fastest_opset and opset_of(model) > wishes.fastest_opset:
         with suppress(OnnxqError):
-            model = within_opset(
-                model.clone(), target.preparation.fastest_opset, runtime, label, kept
-            )
+            model = within_opset(model.clone(), wishes.fastest_opset, runtime, label, kept)
     if precision:
         expose_layers(model, precision)
         compute_in_float32(model, precision)
@@ -101,10 +88,10 @@ def prepare(
         run_passes(model, NormalizeGemm())
     model.meta[FOLDED] = before - _computed(model)
     infer_afresh(model)
-    if target and target.preparation.needs_static_shapes:
+    if wishes.needs_static_shapes:
         fold_shapes(model, runtime, label)
         run_passes(model, NormalizeGemm(), *folding, FoldPadding())
-    for adapting in target.preparation.passes() if target else ():
+    for adapting in wishes.passes():
         if run_passes(model, adapting):
             infer_afresh(model)
     return Named(model, original.aliases)

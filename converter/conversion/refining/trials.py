@@ -40,9 +40,9 @@ def clip_less(best: Candidate, scorers: Scorers) -> Candidate:
     """
     roundings, scheme = best.plan.activations.values(), best.scheme
     is_static = sum(x.is_searched for x in roundings) > sum(x.is_dynamic for x in roundings)
-    for cost in (
-        _CLIPPING_COSTS if is_static and scheme.is_integer and not scheme.config.loss else ()
-    ):
+    if not (is_static and scheme.is_integer) or scheme.config.loss:
+        return best
+    for cost in _CLIPPING_COSTS:
         noises = _noises(best.score(scorers.trials))
         rival = best.revised(partial(_set_clipping_cost, cost))
         if loss_db(noises, _noises(rival.score(scorers.trials))) < 0:

@@ -1,12 +1,8 @@
 """`--tune`: timing, where the cost rule would estimate."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 
-import onnx_ir as ir
-
-from onnxq.analysis.scoring import Scorer
 from onnxq.analysis.speed import paces_of
 from onnxq.conversion.advice import is_poor
 from onnxq.conversion.candidate import Candidate, Scorers
@@ -21,17 +17,13 @@ def tune(first: Candidate, scorers: Scorers) -> Candidate:
     if not schemes:
         return first
     candidates = [first, *(Candidate.of(first.draft.again(scheme)) for scheme in schemes)]
-    return candidates[_fastest_sound([x.model for x in candidates], scorers.trials)]
-
-
-def _fastest_sound(models: Sequence[ir.Model], scorer: Scorer) -> int:
-    sessions = [scorer.runtime.open(model, LABEL, is_timed=True) for model in models]
-    scores = [scorer.score_in(session) for session in sessions]
+    scorer = scorers.trials
+    sessions = [scorer.runtime.open(x.model, LABEL, is_timed=True) for x in candidates]
+    scores = {x: scorer.score_in(session) for x, session in zip(candidates, sessions, strict=True)}
     paces = paces_of([*map(scorer.program.runner, sessions)], scorer.batches[0].feed)
-    times = [pace.latency_ms for pace in paces]
-    for place, (score, time) in enumerate(zip(scores, times, strict=True), 1):
-        logger.info("Candidate %d takes %.3g ms, and is %s.", place, time, score.verdict)
-    sound = [place for place, score in enumerate(scores) if not is_poor(score)]
-    if not sound:
-        return min(range(len(models)), key=lambda place: scores[place].noise)
-    return min(sound, key=times.__getitem__)
+    times = {x: pace.latency_ms for x, pace in zip(candidates, paces, strict=True)}
+    for place, x in enumerate(candidates, 1):
+        logger.info("Candidate %d takes %.3g ms, and is %s.", place, times[x], scores[x].verdict)
+    if sound := [x for x in candidates if not is_poor(scores[x])]:
+        return min(sound, key=times.__getitem__)
+    return min(candidates, key=lambda x: scores[x].noise)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxq.conversion.preparation.prepare import FOLDED
 from onnxq.conversion.replay.schema import Document, Factors, Scale
 from onnxq.passes.core.channel_groups import ChannelGroup
-from onnxq.passes.core.graph import is_op
+from onnxq.passes.core.graph import is_op, nodes_at
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import PLAN_VERSION, ReasonCode
 from onnxq.targets.target import Target
@@ -23,9 +23,9 @@ _FRONT_END = "a logarithm follows, and needs values far below the largest"
 def migrated(old: Document, model: ir.Model, target: Target, label: str) -> Document:
     """`model` is prepared."""
     document = _without(model.meta.get(FOLDED, set()), old)
-    return (
-        _from_version_1(document, layers_of(model), target, label) if old.version == 1 else document
-    )
+    if old.version == 1:
+        return _from_version_1(document, layers_of(model), target, label)
+    return document
 
 
 def _without(folded: set[str], old: Document) -> Document:
@@ -77,5 +77,5 @@ def _moves_a_ceiling(entry: Factors, layers: Mapping[str, Layer]) -> bool:
     if entry.kind != "group" or not (reader := layers.get(entry.layers[0])) or not reader.weight:
         return False
     group = ChannelGroup.before(reader)
-    beside = (node for value in group.tensors for node in (value.producer(), *value.consumers()))
+    beside = (node for value in group.tensors for node in nodes_at(value))
     return not group.is_closed and any(is_op(node, "Clip") for node in beside)

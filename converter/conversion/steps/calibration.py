@@ -7,14 +7,16 @@ from onnxq.conversion.calibration.watch_list import watch_activations, watch_lay
 from onnxq.conversion.draft import Draft, Step
 from onnxq.conversion.planning.activations import plan_activations
 from onnxq.conversion.planning.blocklist import ranges_to_watch
-from onnxq.conversion.planning.revision import quantize_weight_only
+from onnxq.conversion.planning.revision import quantize_weight_only, quantized_layers
 from onnxq.conversion.planning.sizes import head_counts
 from onnxq.conversion.verification.ends import check_ends, ranges_of_ends
 from onnxq.data.config import DATA_FORMS
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import all_values, is_float32, name_of
-from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import Reason
+
+_UNREACHED = Reason("accuracy", "no sample reached it")
+_ALWAYS_ZERO = Reason("accuracy", "its input was zero in every sample")
 
 
 def _calibrate(draft: Draft) -> None:
@@ -83,14 +85,11 @@ def spare_silent_inputs(draft: Draft) -> None:
     """Nothing gets a static range that the data did not show."""
     plan, scheme, ranges = draft.plan, draft.scheme, draft.statistics.token_ranges
     silent = set(plan.silent if scheme.has_floats else ())
-    for name, layer in layers_of(draft.model).items():
+    for layer in quantized_layers(draft.model, plan):
         inputs = silent.intersection(map(name_of, layer.inputs))
-        is_dynamic = scheme.is_integer and layer.node.op_type in scheme.dynamic_layers
-        if is_dynamic or not (inputs and plan.layers[name].quantizes_inputs):
+        if not inputs or (scheme.is_integer and layer.node.op_type in scheme.dynamic_layers):
             continue
         if any(x in ranges and not ranges[x].is_seen for x in inputs):
-            quantize_weight_only(layer, plan, Reason("accuracy", "no sample reached it"))
+            quantize_weight_only(layer, plan, _UNREACHED)
         elif scheme.is_integer:
-            quantize_weight_only(
-                layer, plan, Reason("accuracy", "its input was zero in every sample")
-            )
+            quantize_weight_only(layer, plan, _ALWAYS_ZERO)

@@ -15,7 +15,7 @@ from onnxq.conversion.draft import Draft, Step, misfit
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.condition.center_channels import CenterChannels
 from onnxq.passes.core.channel_groups import input_channels
-from onnxq.passes.core.graph import array_of, is_constant, name_of
+from onnxq.passes.core.graph import is_constant, name_of
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import ChannelOffsets, Plan
 
@@ -71,7 +71,7 @@ def _can_be_centered(layer: Layer) -> bool:
 
 def _gains(layers: list[Layer], plan: Plan, seen: Statistics) -> bool:
     profile = seen.token_profiles[name_of(layers[0].inputs[0])]
-    matrices = (x.as_matrix(array_of(x.weight))[0] for x in layers if x.weight)
+    matrices = (x.read_matrix()[0] for x in layers if x.weight)
     reach = sum(np.einsum("oc,oc->c", matrix, matrix).astype(np.float64) for matrix in matrices)
     # On other samples, the measured mean is off by its own error.
     variance = (profile.energy - profile.mean**2) * (profile.count + 1) / (profile.count - 1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxq.conversion.calibration.ranges import ChannelProfile
 from onnxq.passes.core.channel_groups import input_channels
-from onnxq.passes.core.graph import Array, array_of
+from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import Layer
 from onnxq.passes.core.metadata import STEPS_PER_OCTAVE, factors_of
 
@@ -31,10 +31,8 @@ class Reader:
     """A layer that reads the channels, and how it spreads their noise and adds its own."""
 
     def __init__(self, layer: Layer, profile: ChannelProfile, weight_noise: float) -> None:
-        assert layer.weight is not None
         groups, outputs, _ = layer.matrix_shape
-        matrix = layer.as_matrix(array_of(layer.weight))
-        weights = matrix.reshape(groups, outputs, input_channels(layer) // groups, -1)
+        weights = layer.read_matrix().reshape(groups, outputs, input_channels(layer) // groups, -1)
         sampled = weights[:, :: -(-outputs // _SAMPLED_OUTPUTS)]
         self._peaks = np.abs(sampled).max(-1)
         self._energy = profile.energy

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnxq.conversion.draft import Draft, Step
 from onnxq.conversion.planning.activations import plan_activations
-from onnxq.conversion.planning.revision import quantize_weight_only
+from onnxq.conversion.planning.revision import quantize_weight_only, quantized_layers
 from onnxq.conversion.planning.sizes import Sizes
 from onnxq.passes.core.gates import gates_its_input
 from onnxq.passes.core.graph import is_op, name_of, values_by_name
@@ -88,13 +88,10 @@ def _keep_float_arithmetic(draft: Draft) -> None:
     layers, target, rates = layers_of(model), scheme.target, scheme.rates
     assert rates is not None
     plan_activations(model, plan, scheme)
-    for name, layer in layers.items():
-        if (
-            plan.layers[name].quantizes_inputs
-            and layer.node.op_type not in target.kernels.integer_layers
-        ):
-            restored = sizes.elements[name_of(layer.output)] + work_of_layer(layer, sizes).weights
-            if restored * rates.in_integers.crossings > _LEAST_SAVING_NS:
+    for layer in quantized_layers(model, plan):
+        if layer.node.op_type not in target.kernels.integer_layers:
+            crossing = sizes.elements[name_of(layer.output)] + work_of_layer(layer, sizes).weights
+            if crossing * rates.in_integers.crossings > _LEAST_SAVING_NS:
                 quantize_weight_only(layer, plan, _NO_KERNEL)
     costs = _CostModel(model, plan, sizes, target, rates)
     chosen = costs.float_layers(scheme.integer_penalty)

@@ -13,7 +13,7 @@ from onnxq.conversion.calibration.ranges import Range
 from onnxq.conversion.draft import Draft
 from onnxq.passes.core.graph import (
     MOVING_OPS,
-    computed_floats,
+    float_makers,
     input_at,
     inputs_of,
     is_constant,
@@ -23,6 +23,7 @@ from onnxq.passes.core.graph import (
     reachable,
     rectifier_ceiling,
     scalar_of,
+    words,
 )
 from onnxq.passes.core.layers import is_layer
 
@@ -31,12 +32,10 @@ _SAMPLES = 16
 # How many times its faintest value a tensor's peak may be. Synthetic noise has no faint bands.
 _WIDEST_IN_HALF, _WIDEST_QUANTIZED, _WIDEST_ON_NOISE = 2**16, 2**8, 2**4
 # Faint values stay faint through these. A network's activation functions are not among them.
-# fmt: off
-_SPECTRAL_OPS = (
-    "Abs", "Add", "AveragePool", "Cast", "Clip", "DFT", "Max", "Neg", "Pow", "ReduceL2",
-    "ReduceMean", "ReduceSum", "ReduceSumSquare", "STFT", "Sqrt", "Sub", "Sum", *MOVING_OPS,
-)
-# fmt: on
+_SPECTRAL_OPS = MOVING_OPS | words("""
+    Abs Add AveragePool Cast Clip DFT Max Neg Pow ReduceL2 ReduceMean ReduceSum ReduceSumSquare STFT
+    Sqrt Sub Sum
+""")
 
 
 def exclude_front_ends(draft: Draft) -> None:
@@ -68,7 +67,7 @@ def _compresses(node: ir.Node) -> bool:
 def _filters_before(logarithm: ir.Node) -> list[ir.Node]:
     def sources(step: tuple[ir.Node, bool]) -> Iterator[tuple[ir.Node, bool]]:
         node, is_past_layer = step[0], step[1] or is_layer(step[0])
-        for maker in filter(None, (value.producer() for value in computed_floats(node))):
+        for maker in filter(None, float_makers(node)):
             # After the last filter a rectifier is a floor. Before it, it is a network's.
             is_rectifier = rectifier_ceiling(maker) is not None
             if (not is_past_layer) if is_rectifier else _is_spectral(maker):

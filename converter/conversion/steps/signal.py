@@ -13,18 +13,18 @@ from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.variance import ChannelVariance
 from onnxq.conversion.draft import Draft, Step
 from onnxq.conversion.planning.blocklist import fp32_blocklist
-from onnxq.conversion.planning.revision import quantize_weight_only
+from onnxq.conversion.planning.revision import quantize_weight_only, quantized_layers
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.settling import settle
 from onnxq.passes.core.channel_groups import input_channels
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
 from onnxq.passes.core.graph import (
     Array,
-    array_of,
     computed_floats,
     is_constant,
     is_op,
     name_of,
+    nodes_at,
     reachable,
     subgraphs_of,
     values_by_name,
@@ -58,9 +58,8 @@ def _watch_variances(draft: Draft) -> None:
 def _spare_faint_signals(draft: Draft) -> None:
     """Quantize only the weight of each layer that would lose them."""
     plan, heads, is_changed = draft.plan, _heads(draft.model), False
-    for name, layer in layers_of(draft.model).items():
-        losses = _losses(layer, plan, draft.statistics, heads)
-        if plan.layers[name].quantizes_inputs and (loss := next(losses, "")):
+    for layer in quantized_layers(draft.model, plan):
+        if loss := next(_losses(layer, plan, draft.statistics, heads), ""):
             quantize_weight_only(layer, plan, Reason("accuracy", loss))
             is_changed = True
     if is_changed:
@@ -100,7 +99,7 @@ def _offset_nodes(model: ir.Model, scheme: Scheme, statistics: Statistics) -> di
 
     def carriers(start: ir.Value) -> list[ir.Value]:
         def neighbours(value: ir.Value) -> Iterable[ir.Value]:
-            nodes = (node for node in _ends(value) if not is_layer(node))
+            nodes = (node for node in nodes_at(value) if not is_layer(node))
             near = (v for node in nodes for v in (*computed_floats(node), *node.outputs))
             extents = ((v, statistics.ranges.get(name_of(v))) for v in near if v not in watched)
             return (v for v, extent in extents if extent and extent.peak > floors[start])
@@ -108,7 +107,7 @@ def _offset_nodes(model: ir.Model, scheme: Scheme, statistics: Statistics) -> di
         return reachable([start], neighbours)
 
     reason = "an offset dwarfs the signal, and fp16 has too few digits"
-    return {name_of(node): reason for v in floors for x in carriers(v) for node in _ends(x)}
+    return {name_of(node): reason for v in floors for x in carriers(v) for node in nodes_at(x)}
 
 
 def _losses(
@@ -123,11 +122,8 @@ def _losses(
         if value is result and not rounding.is_kernel_output:
             continue
         noise, side = _noise(seen, rounding), "result" if value is result else "input"
-        if (
-            value is result
-            and value in heads
-            and (db := _by_channel_db(seen.variance, noise)) < _LEAST_OUTPUT_DB
-        ):
+        is_head = value is result and value in heads
+        if is_head and (db := _by_channel_db(seen.variance, noise)) < _LEAST_OUTPUT_DB:
             yield f"rounding its result would leave an output's channels at {db:.0f} dB"
         least_db = _LEAST_FLOAT8_DB if FORMATS[rounding.format].is_float else _LEAST_INTEGER_DB
         if (seen.energy > _DWARFING * seen.variance).any():
@@ -159,7 +155,7 @@ def _gains(layer: Layer, seen: ChannelVariance) -> Array | float:
     """Return how much each input channel's energy weighs in the layer's result."""
     if layer.weight is None or not layer.is_linear_map or input_channels(layer) != len(seen.mean):
         return 1.0
-    matrix = layer.as_matrix(array_of(layer.weight))
+    matrix = layer.read_matrix()
     by_column = np.einsum("goc,goc->gc", matrix, matrix).astype(np.float64)
     return np.asarray(by_column.reshape(len(seen.mean), -1).sum(1))
 
@@ -189,7 +185,3 @@ def _heads(model: ir.Model) -> set[ir.Value]:
         return [*inner, *operands]
 
     return set(reachable(model.graph.outputs, sources))
-
-
-def _ends(value: ir.Value) -> list[ir.Node]:
-    return [node for node in (value.producer(), *value.consumers()) if node]

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnxq.passes.core.attention import attentions_of
 from onnxq.passes.core.editor import Pass
 from onnxq.passes.core.formats import FORMATS, casts_int4
-from onnxq.passes.core.graph import is_op, name_of, operand
+from onnxq.passes.core.graph import is_op, name_of, operand, words
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.core.weights import final_reads
@@ -25,7 +25,7 @@ from onnxq.targets.backend import Backend
 from onnxq.targets.cpu.fuse_attention import ATTENTION_OPSET, FuseAttention
 from onnxq.targets.rates import Rates, Work
 from onnxq.targets.rules import Rules
-from onnxq.targets.target import PRODUCTS, Kernels, Placement, Support, Target, words
+from onnxq.targets.target import PRODUCTS, Kernels, Placement, Support, Target
 
 # These have a kernel up to opset 21, but none for the definitions that followed.
 _LOST_AFTER_21 = words("""
@@ -53,10 +53,8 @@ def _lowering(plan: Plan) -> list[Pass]:
     # A decoder's would then read four times the bytes for each token.
     is_weight_only = not PRECISIONS[plan.precision].activations or plan.decodes
     products = (x for x in plan.layers.values() if x.op in PRODUCTS and not x.quantizes_inputs)
-    grids = {x.name: x.weight_format for x in products}
-    packed = [
-        n for n, grid in grids.items() if is_weight_only and grid and not FORMATS[grid].is_float
-    ]
+    integers = (x for x in products if x.weight_format and not FORMATS[x.weight_format].is_float)
+    packed = [x.name for x in integers] if is_weight_only else []
     return [
         PlainProducts(packed),
         IntegerProducts(plan.shaped_biases),

@@ -13,6 +13,7 @@ from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import (
     inputs_of,
     is_op,
+    maker_at,
     name_of,
     operand,
     opset_of,
@@ -88,12 +89,9 @@ class FuseAttention(Pass):
         return self._masks[kind]
 
     def _sizes(self, node: ir.Node, *tensors: ir.Value) -> ir.Value:
-        wish, long = f"{node.name}/tokens", ir.DataType.INT64
-        sizes = [
-            self._editor.before(node, "Shape", [value], wish, long, start=-2, end=-1)
-            for value in tensors
-        ]
-        return self._editor.before(node, "Concat", sizes, wish, long, axis=0)
+        editor, wish, long = self._editor, f"{node.name}/tokens", ir.DataType.INT64
+        sizes = [editor.before(node, "Shape", [x], wish, long, start=-2, end=-1) for x in tensors]
+        return editor.before(node, "Concat", sizes, wish, long, axis=0)
 
 
 def _tokens_of(value: ir.Value) -> object:
@@ -103,21 +101,19 @@ def _tokens_of(value: ir.Value) -> object:
 
 
 def _before_transpose(value: ir.Value) -> ir.Value | None:
-    node = value.producer()
-    return operand(node, 0) if swaps_heads(node) and node else None
+    return operand(node, 0) if swaps_heads(node := value.producer()) else None
 
 
 def _joining(mixing: ir.Node) -> ir.Node | None:
     """Return the node that may join the result's heads again, if nothing reads them before."""
     transpose = sole_consumer(mixing.outputs[0])
-    return sole_consumer(transpose.outputs[0]) if transpose and swaps_heads(transpose) else None
+    return sole_consumer(transpose.outputs[0]) if swaps_heads(transpose) else None
 
 
 def _is_zero(mask: ir.Value) -> bool:
     """Exporters build a mask of zeros, in the batch's size, for a model that masks nothing."""
     if not is_op(where := mask.producer(), "Where"):
         return False
-    expand = operand(where, 0).producer()
-    kept = stored_input(expand, 0) if is_op(expand, "Expand") else None
-    added = stored_input(where, 1)
+    expand = maker_at(where, 0, "Expand")
+    kept, added = stored_input(expand, 0) if expand else None, stored_input(where, 1)
     return kept is not None and added is not None and bool(kept.all() and not added.any())

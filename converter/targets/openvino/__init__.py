@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxq.passes.core.formats import FLOAT_TYPES
-from onnxq.passes.core.graph import is_constant, is_op, operand, static_shape
+from onnxq.passes.core.graph import is_constant, is_op, operand, source_past, static_shape, words
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 from onnxq.passes.lower.guard_fusions import GuardFusions
 from onnxq.targets.backend import Emulation
 from onnxq.targets.openvino.fold_recurrent_weights import FoldRecurrentWeights
 from onnxq.targets.rules import Breach, Rules, any_conversion, reconversion
-from onnxq.targets.target import FNUZ_TYPES, Kernels, Placement, Support, Target, words
+from onnxq.targets.target import FNUZ_TYPES, INT4_TYPES, Kernels, Placement, Support, Target
 
 _REMEDY = reconversion("openvino")
 
@@ -22,8 +22,7 @@ def _padded_matrix(layer: ir.Node, precision: str) -> Iterator[Breach]:
     is_widened = precision not in (*INTEGER_PRECISIONS, *FLOAT_TYPES)
     if len(leading) < 2 or set(leading) != {1} or not is_widened:
         return
-    maker = (right := operand(layer, 1)).producer()
-    stored = operand(maker, 0) if is_op(maker, "DequantizeLinear") else right
+    stored = source_past(operand(layer, 1), "DequantizeLinear")
     if precision.endswith("_weight") or is_constant(stored):
         yield Breach(f"OpenVINO fails on a narrow weight of the shape [1,1,K,N]. {_REMEDY}")
 
@@ -31,10 +30,7 @@ def _padded_matrix(layer: ir.Node, precision: str) -> Iterator[Breach]:
 def _node_rule(node: ir.Node) -> Iterator[Breach]:
     if node.op_type in ("MatMulInteger", "MatMulIntegerToFloat"):
         yield Breach(f"OpenVINO has no int8 kernel for {node.op_type}. {_REMEDY}", "slow")
-    is_packed = is_op(node, "DequantizeLinear") and operand(node, 0).dtype in (
-        ir.DataType.INT4,
-        ir.DataType.UINT4,
-    )
+    is_packed = is_op(node, "DequantizeLinear") and operand(node, 0).dtype in INT4_TYPES
     if is_packed and node.attributes.get_int("block_size", 0) % 2:
         scales = static_shape(operand(node, 1))
         if not scales or scales[node.attributes.get_int("axis", 1)] > 1:
@@ -42,12 +38,9 @@ def _node_rule(node: ir.Node) -> Iterator[Breach]:
 
 
 def _file_rule(model: ir.Model) -> Iterator[Breach]:
-    if model.functions and any(
-        x.op_identifier() in model.functions for x in model.graph.all_nodes()
-    ):
-        yield Breach(
-            f"OpenVINO does not read a model's own functions. {any_conversion('openvino')}"
-        )
+    if any(node.op_identifier() in model.functions for node in model.graph.all_nodes()):
+        remedy = any_conversion("openvino")
+        yield Breach(f"OpenVINO does not read a model's own functions. {remedy}")
 
 
 _REFUSED_OPS = words("""

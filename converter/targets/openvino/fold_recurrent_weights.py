@@ -16,7 +16,7 @@ from onnxq.passes.core.weights import final_reads, is_stored
 
 class FoldRecurrentWeights(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in filter(_dequantizes_recurrent_weight, editor.nodes()):
+        for node in filter(_dequantizes_recurrent_weight, editor.nodes("DequantizeLinear")):
             points, spec = operand(node, 0), QuantSpec.of(node)
             assert spec is not None and points.shape is not None
             scale = np.atleast_1d(array_of(operand(node, 1)))
@@ -28,8 +28,7 @@ class FoldRecurrentWeights(Pass):
 
 def _dequantizes_recurrent_weight(node: ir.Node) -> bool:
     return (
-        is_op(node, "DequantizeLinear")
-        and input_at(node, 2) is None
+        input_at(node, 2) is None
         and is_stored(operand(node, 0))
         and has_type(operand(node, 0), ir.DataType.INT8)
         and any(is_op(reader, "GRU", "LSTM") for reader, _ in final_reads(node.outputs[0]))

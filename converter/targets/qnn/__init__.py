@@ -1,6 +1,7 @@
 """Qualcomm's NPU (HTP), through ONNX Runtime's QNN provider. Every operator runs on integers."""
 
 from onnxq.passes.core.editor import Pass
+from onnxq.passes.core.graph import words
 from onnxq.passes.core.operands import BIASED_OPS
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import PRECISIONS
@@ -23,11 +24,8 @@ from onnxq.targets.qnn.passes.split_batch_norm import SplitBatchNorm
 from onnxq.targets.qnn.passes.split_clips import SplitClips
 from onnxq.targets.qnn.passes.widen_booleans import WidenBooleans
 from onnxq.targets.qnn.placement import plan_every_tensor
-from onnxq.targets.qnn.rules import LEAST_RANGE, RULES, TITLE, WITHOUT_BOOLEANS, refusal
-from onnxq.targets.target import Kernels, Placement, Preparation, Support, Target, words
-
-# On the simulator's default chip. Later ones have more.
-_MULTIPLIER_BITS = 11
+from onnxq.targets.qnn.rules import LEAST_RANGE, RULES, TITLE, refusal
+from onnxq.targets.target import Kernels, Placement, Preparation, Support, Target
 
 
 def _preparation() -> list[Pass]:
@@ -44,17 +42,12 @@ def _preparation() -> list[Pass]:
         MatMulToGemm(),
         FlattenIndices(),
         FoldViews(),
-        WidenBooleans(WITHOUT_BOOLEANS),
+        WidenBooleans(),
     ]
 
 
 def _lowering(plan: Plan) -> list[Pass]:
-    return [
-        AbsorbRectifiers(),
-        MatchFormats(plan),
-        RoundMultipliers(_MULTIPLIER_BITS),
-        QuantizeBiases(BIASED_OPS),
-    ]
+    return [AbsorbRectifiers(), MatchFormats(plan), RoundMultipliers(), QuantizeBiases(BIASED_OPS)]
 
 
 _DECOMPOSED_OPS = words("""

@@ -35,9 +35,8 @@ def plan_every_tensor(model: ir.Model, plan: Plan) -> None:
     }
     plan.integer_nodes = [name_of(node) for node in kernels if not is_layer(node)]
     for node, results in kernels.items():
-        for value in (
-            x for x in quantized_operands(node).values() if x.name not in plan.activations
-        ):
+        operands = quantized_operands(node).values()
+        for value in (x for x in operands if x.name not in plan.activations):
             # A table is as large as a weight, and its rows keep its scale.
             is_table = is_weight(value) and node in sharing
             reads = _read_formats(value, plan, sharing, own)

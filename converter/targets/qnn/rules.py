@@ -18,14 +18,16 @@ from onnxq.passes.core.graph import (
     rank_of,
     scalar_of,
     sole_consumer,
+    source_past,
     static_shape,
     stored_input,
+    words,
 )
 from onnxq.passes.core.layers import LAYER_OPS, kernel_output
 from onnxq.passes.core.operands import quantized_operands
 from onnxq.targets.qnn.passes.pick_nearest import nearest_picks
+from onnxq.targets.qnn.passes.widen_booleans import WITHOUT_BOOLEANS
 from onnxq.targets.rules import Breach, Rules, reconversion
-from onnxq.targets.target import words
 
 _T = ir.DataType
 TITLE = "Qualcomm's NPU"
@@ -50,7 +52,6 @@ _OF_FIVE_AXES = words("""
     ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax Split Squeeze Sub Transpose Unsqueeze
     Where
 """)
-WITHOUT_BOOLEANS = words("Equal Gather GatherElements GatherND Slice Split")
 _OTHER_TYPES = (_T.DOUBLE, _T.FLOAT16, _T.BFLOAT16, _T.STRING)
 # How a nearest Resize rounds in each system of coordinates, whatever its `nearest_mode`.
 _NEAREST_MODES = {
@@ -180,9 +181,9 @@ def _is_strided_view(node: ir.Node) -> bool:
     """Tell the flat Reshape and Gather that PyTorch writes for `as_strided`."""
     if not is_op(node, "Gather") or rank_of(source := operand(node, 0)) != 1:
         return False
-    while is_op(maker := source.producer(), "QuantizeLinear", "DequantizeLinear"):
-        source = operand(maker, 0)
-    return is_op(maker, "Reshape") and is_float(source) and rank_of(operand(node, 1)) not in (0, 1)
+    source = source_past(source, "QuantizeLinear", "DequantizeLinear")
+    is_flattened = is_op(source.producer(), "Reshape") and is_float(source)
+    return is_flattened and rank_of(operand(node, 1)) not in (0, 1)
 
 
 def refusal(node: ir.Node) -> str:

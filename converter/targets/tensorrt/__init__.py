@@ -2,18 +2,11 @@
 
 import onnx_ir as ir
 
+from onnxq.passes.core.graph import words
 from onnxq.passes.lower.guard_fusions import GuardFusions
 from onnxq.passes.simplify.bound_masks import BoundMasks
 from onnxq.targets.backend import Emulation
-from onnxq.targets.target import (
-    FNUZ_TYPES,
-    Kernels,
-    Placement,
-    Preparation,
-    Support,
-    Target,
-    words,
-)
+from onnxq.targets.target import FNUZ_TYPES, Kernels, Placement, Preparation, Support, Target
 from onnxq.targets.tensorrt.fold_casts import FoldCasts
 from onnxq.targets.tensorrt.rules import BLOCK_SIZES, RULES
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import array_of, is_constant, is_op, operand, opset_of
+from onnxq.passes.core.graph import array_of, is_constant, maker_at, opset_of
 from onnxq.passes.core.schemas import retypable_slots
 
 _HALF = ir.DataType.FLOAT16
@@ -15,17 +15,16 @@ _HALF = ir.DataType.FLOAT16
 
 class FoldCasts(Pass):
     def edit(self, editor: Editor) -> None:
-        for cast in editor.nodes():
-            if not is_op(cast, "Cast") or cast.attributes.get_int("to") != _HALF:
+        for cast in editor.nodes("Cast"):
+            if cast.attributes.get_int("to") != _HALF:
                 continue
-            maker = operand(cast, 0).producer()
-            if is_op(maker, "DequantizeLinear"):
-                _restore_in_half(editor, maker, cast)
-            elif is_op(maker, "ConstantOfShape"):
+            if maker := maker_at(cast, 0, "DequantizeLinear"):
+                _dequantize_in_half(editor, maker, cast)
+            elif maker := maker_at(cast, 0, "ConstantOfShape"):
                 _fill_in_half(editor, maker, cast)
 
 
-def _restore_in_half(editor: Editor, maker: ir.Node, cast: ir.Node) -> None:
+def _dequantize_in_half(editor: Editor, maker: ir.Node, cast: ir.Node) -> None:
     narrow, scale, *zero_point = maker.inputs
     can_be_half = retypable_slots(maker, opset_of(editor.model), _HALF)
     if can_be_half and is_constant(scale) and _is_exact(array_of(scale)):

@@ -15,6 +15,7 @@ from onnxq.passes.core.graph import (
     rank_of,
     scalar_of,
     shape_of,
+    source_past,
 )
 from onnxq.passes.core.layers import is_layer
 from onnxq.targets.rules import Breach, Rules, reconversion
@@ -75,10 +76,9 @@ def _bytes(node: ir.Node) -> Iterator[Breach]:
         yield Breach(f"TensorRT has no Gather or Cast of int8. {_RECONVERT}")
 
 
-def _rounding(node: ir.Node) -> Iterator[Breach]:
+def _quantizers(node: ir.Node) -> Iterator[Breach]:
     if is_op(node, "QuantizeLinear", "DequantizeLinear"):
-        for fault in _faults_of(node):
-            yield Breach(f"TensorRT {fault}. {_RECONVERT}")
+        yield from (Breach(f"TensorRT {fault}. {_RECONVERT}") for fault in _faults_of(node))
 
 
 def _faults_of(node: ir.Node) -> Iterator[str]:
@@ -107,16 +107,14 @@ def _faults_of(node: ir.Node) -> Iterator[str]:
         if node.attributes.get_int("block_size", 0) not in (0, *BLOCK_SIZES):
             yield f"takes int4 in blocks of {' or '.join(map(str, BLOCK_SIZES))}"
     if is_restoring and (rank_of(source) or 0) < 2:
-        yield from (
-            "takes biases only as floats" for x, at in wide.uses() if is_layer(x) and at == 2
-        )
+        for reader, index in wide.uses():
+            if is_layer(reader) and index == 2:
+                yield "takes biases only as floats"
 
 
 def _stored(value: ir.Value) -> ir.Value:
-    """Other tools store a weight as floats, and round it in the graph."""
-    while is_op(maker := value.producer(), "Cast", "Identity", "QuantizeLinear", "Transpose"):
-        value = operand(maker, 0)
-    return value
+    """Other tools store a weight as floats, and quantize it in the graph."""
+    return source_past(value, "Cast", "Identity", "QuantizeLinear", "Transpose")
 
 
 def _ends_oddly(weight: ir.Value) -> bool:
@@ -152,4 +150,4 @@ def _gain(node: ir.Node, precision: str) -> Iterator[Breach]:
         yield Breach(f"{opening} with over {_MOST_TAPS} kernel taps. {_RECONVERT}", "slow")
 
 
-RULES = Rules(layers=[_precision, _gain], nodes=[_operator, _bytes, _rounding])
+RULES = Rules(layers=[_precision, _gain], nodes=[_operator, _bytes, _quantizers])

@@ -11,11 +11,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Pass
 from onnxq.passes.core.formats import FORMATS
-from onnxq.passes.core.graph import (
-    has_type,
-    name_of,
-    operand,
-)
+from onnxq.passes.core.graph import has_type, name_of, operand, words
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.weights import final_reads, size_of
 from onnxq.passes.lower.fold_dequantization import FoldDequantization
@@ -29,7 +25,7 @@ from onnxq.passes.lower.shape_biases import ShapeBiases
 from onnxq.targets import cpu
 from onnxq.targets.backend import Emulation
 from onnxq.targets.rates import Rates, Work
-from onnxq.targets.target import Preparation, Support, Target, words
+from onnxq.targets.target import Preparation, Support, Target
 from onnxq.targets.web.passes.dequantize_on_cpu import DequantizeOnCpu
 from onnxq.targets.web.passes.fuse_shared_products import FuseSharedProducts
 from onnxq.targets.web.passes.pack_products import PackProducts

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxq.passes.core.graph import (
+    follower_of,
     has_type,
     input_at,
     inputs_of,
@@ -16,12 +17,13 @@ from onnxq.passes.core.graph import (
     rank_of,
     sole_consumer,
     static_shape,
+    words,
 )
 from onnxq.passes.core.schemas import definition_version
 from onnxq.passes.core.weights import constants_of
 from onnxq.runtime.named import CONTRIB
 from onnxq.targets.rules import Breach, Rules, Severity, any_conversion
-from onnxq.targets.target import words
+from onnxq.targets.target import INT4_TYPES
 from onnxq.targets.web.passes.dequantize_on_cpu import is_misread
 from onnxq.targets.web.uploads import early_uploads
 
@@ -79,7 +81,7 @@ def _file_rule(model: ir.Model) -> Iterator[Breach]:
 
 
 def _build_rule(node: ir.Node) -> Iterator[Breach]:
-    if is_op(node, "Cast") and operand(node, 0).dtype in (_T.INT4, _T.UINT4):
+    if is_op(node, "Cast") and operand(node, 0).dtype in INT4_TYPES:
         remedy = f"Import {TITLE}, or convert the float32 original with --target web."
         yield Breach(f"{_GPU_BUILD} loads no Cast of int4. {remedy}")
 
@@ -189,9 +191,7 @@ def _is_folded(node: ir.Node, depth: int = _FOLDING_DEPTH) -> bool:
         return False
     if is_op(node, "DequantizeLinear"):
         between = sole_consumer(node.outputs[0])
-        if between is None or len(between.inputs) > 1:
-            return False
-        if not is_op(sole_consumer(between.outputs[0]), "QuantizeLinear"):
+        if not (between and len(between.inputs) <= 1 and follower_of(between, "QuantizeLinear")):
             return False
     makers = (value.producer() for value in inputs if not is_constant(value))
     return all(maker and _is_folded(maker, depth - 1) for maker in makers)

@@ -21,10 +21,10 @@ def layer(zero_point):
 def test_each_multiplier_becomes_a_float16_number():
     model = layer(np.uint16(30000))
     ops = "QuantizeLinear DequantizeLinear DequantizeLinear MatMul QuantizeLinear DequantizeLinear"
-    check(RoundMultipliers(11), model, ops, tolerance=1e-3)
+    check(RoundMultipliers(), model, ops, tolerance=1e-3)
     multipliers = array_of(model.graph[2].inputs[1]).astype(float) * BEFORE / AFTER
     np.testing.assert_allclose(multipliers, multipliers.astype(np.float16).astype(float), 2e-7)
 
 
 def test_an_8_bit_layer_stays():
-    check_untouched(RoundMultipliers(11), layer(np.uint8(100)))
+    check_untouched(RoundMultipliers(), layer(np.uint8(100)))

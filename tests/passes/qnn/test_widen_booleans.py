@@ -3,7 +3,7 @@ from fixtures.passes import build, check, check_untouched
 
 from onnxq.targets.qnn.passes.widen_booleans import WidenBooleans
 
-WIDENING = WidenBooleans(("Equal", "Gather"))
+WIDENING = WidenBooleans()
 
 
 def graph(call):

@@ -58,8 +58,8 @@ def test_quantized_nodes_share_the_rounding_and_the_rest_read_the_original():
 
 def test_a_float_reader_gets_only_the_inputs_that_the_plan_rounds():
     model = build("(float[4,4] x) => (y) {h = Neg(x) k = Abs(h) y = Add(k, x)}")
-    plan = Plan("int8", "fp32", activations={"x": STATIC})
-    rounding = QuantizeActivations(plan, ["Add_0"])
+    plan = Plan("int8", "fp32", activations={"x": STATIC}, residual_adds=["Add_0"])
+    rounding = QuantizeActivations(plan)
     check(rounding, model, f"Neg Abs {ROUND} Add", tolerance=0.05, settles=False)
     assert [value.name for value in model.graph[-1].inputs] == ["k", "x/dequantized"]
 

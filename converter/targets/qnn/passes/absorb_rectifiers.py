@@ -1,7 +1,7 @@
-"""Let rounding do the work of a Relu or Clip between a node and the QuantizeLinear of its result.
+"""Let quantizing do the work of a Relu or Clip between a node and the QuantizeLinear of its result.
 
 Training or an edit of the plan may have made the range wider than the rectifier's. The result is
-then rounded to that one first.
+then quantized to that one first.
 """
 
 import numpy as np
@@ -10,23 +10,20 @@ import onnx_ir as ir
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import (
     array_of,
+    follower_of,
     inputs_of,
-    is_op,
+    maker_at,
     operand,
     rectifier_ceiling,
-    sole_consumer,
 )
 
 
 class AbsorbRectifiers(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if not (ceiling := rectifier_ceiling(node)):
-                continue
-            source, rounding = operand(node, 0), sole_consumer(node.outputs[0])
-            is_rounded = is_op(source.producer(), "DequantizeLinear")
-            if is_op(rounding, "QuantizeLinear") and not is_rounded:
-                editor.set_input(rounding, 0, _clipped(editor, source, rounding, ceiling))
+        for node in editor.nodes("Relu", "Clip"):
+            ceiling, rounding = rectifier_ceiling(node), follower_of(node, "QuantizeLinear")
+            if ceiling and rounding and not maker_at(node, 0, "DequantizeLinear"):
+                editor.set_input(rounding, 0, _clipped(editor, operand(node, 0), rounding, ceiling))
 
 
 def _clipped(editor: Editor, value: ir.Value, rounding: ir.Node, ceiling: float) -> ir.Value:

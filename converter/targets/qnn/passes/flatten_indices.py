@@ -5,6 +5,7 @@ shape is not static.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -15,7 +16,7 @@ from onnxq.passes.core.graph import is_op, operand, static_shape, stored_input
 
 class FlattenIndices(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in (node for node in editor.nodes() if is_op(node, "Gather", "GatherND")):
+        for node in editor.nodes("Gather", "GatherND"):
             _flatten(editor, node)
 
 
@@ -25,8 +26,7 @@ def _flatten(editor: Editor, node: ir.Node) -> None:
     if indices is None or before is None or after is None or node.attributes.get_int("batch_dims"):
         return
 
-    def stored(numbers: object) -> ir.Value:
-        return editor.constant(node, f"{node.name}/numbers", np.array(numbers, np.int64))
+    stored = partial(editor.integers, node, f"{node.name}/numbers")
 
     if is_op(node, "GatherND"):
         indexed, rest = before[: indices.shape[-1]], before[indices.shape[-1] :]

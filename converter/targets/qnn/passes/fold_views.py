@@ -25,8 +25,8 @@ class FoldViews(Pass):
             if shape == static_shape(origin) and not result.is_graph_output():
                 result.replace_all_uses_with(origin)
                 editor.remove(node)
-            elif origin is not source or not is_op(node, *_RESHAPES):
-                sizes = editor.constant(node, f"{result.name}/shape", np.array(shape, np.int64))
+            elif shape is not None and (origin is not source or not is_op(node, *_RESHAPES)):
+                sizes = editor.integers(node, f"{result.name}/shape", shape)
                 editor.change(node, "Reshape", [origin, sizes])
 
 

@@ -8,17 +8,18 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import (
+    follower_of,
     input_at,
     inputs_of,
     is_constant,
     is_op,
+    maker_at,
     operand,
     opset_of,
     rank_of,
     reduced_axes,
     scalar_of,
     shape_of,
-    sole_consumer,
 )
 
 _OPSET = 17
@@ -26,9 +27,9 @@ _OPSET = 17
 
 class FuseLayerNorm(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes() if opset_of(editor.model) >= _OPSET else ():
-            if is_op(node, "Div") and (source := _centered(operand(node, 0))):
-                epsilon = _epsilon(operand(node, 1), operand(node, 0))
+        for node in editor.nodes("Div") if opset_of(editor.model) >= _OPSET else ():
+            if source := _centered(operand(node, 0)):
+                epsilon = _epsilon(node)
                 if epsilon is not None and source.shape and isinstance(source.shape[-1], int):
                     _fuse(editor, node, source, source.shape[-1], epsilon)
 
@@ -36,9 +37,9 @@ class FuseLayerNorm(Pass):
 def _fuse(editor: Editor, last: ir.Node, source: ir.Value, channels: int, epsilon: float) -> None:
     operands = [source]
     for op_type, neutral in (("Mul", 1), ("Add", 0)):
-        follower = sole_consumer(last.outputs[0])
+        follower = follower_of(last, op_type)
         stored = [x for x in inputs_of(follower) if is_constant(x)] if follower else []
-        if is_op(follower, op_type) and stored and shape_of(stored[0]) == (channels,):
+        if follower and stored and shape_of(stored[0]) == (channels,):
             last = follower
         else:
             filled = np.full(channels, neutral, np.float32)
@@ -64,10 +65,10 @@ def _centered(value: ir.Value) -> ir.Value | None:
     return node.inputs[0] if node and is_centered else None
 
 
-def _epsilon(deviation: ir.Value, centered: ir.Value) -> float | None:
-    """Return what is added to the variance of `centered` under the root, if that is what it is."""
-    root = deviation.producer()
-    if not is_op(root, "Sqrt") or not is_op(add := operand(root, 0).producer(), "Add"):
+def _epsilon(division: ir.Node) -> float | None:
+    """Return what is added under the root, if the divisor is the dividend's deviation."""
+    centered, add = operand(division, 0), maker_at(maker_at(division, 1, "Sqrt"), 0, "Add")
+    if add is None:
         return None
     variance, epsilon = sorted(inputs_of(add), key=is_constant)
     squares = _averaged(variance)

@@ -4,6 +4,7 @@ Reshapes around it join and part the leading axes. Does nothing where a shape is
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -26,11 +27,9 @@ def _merge(editor: Editor, layer: Layer, add: ir.Node) -> None:
     if before is None or after is None or bias is None:
         return
 
-    def sizes(*shape: int) -> ir.Value:
-        return editor.constant(node, f"{layer.name}/shape", np.array(shape, np.int64))
-
+    sizes = partial(editor.integers, node, f"{layer.name}/shape")
     if len(before) != 2:
-        rows = sizes(math.prod(before[:-1]), before[-1])
+        rows = sizes([math.prod(before[:-1]), before[-1]])
         source = editor.before(node, "Reshape", [source, rows], f"{source.name}/rows")
     vector = editor.derived(node, [bias], np.ravel, shape=after[-1:])
     editor.change(node, "Gemm", [source, layer.weight, vector])
@@ -39,4 +38,4 @@ def _merge(editor: Editor, layer: Layer, add: ir.Node) -> None:
     if len(before) == len(after) == 2:
         editor.replace(add.outputs[0], layer.output)
     else:
-        editor.change(add, "Reshape", [layer.output, sizes(*after)])
+        editor.change(add, "Reshape", [layer.output, sizes(after)])

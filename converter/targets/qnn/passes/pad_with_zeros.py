@@ -5,14 +5,14 @@ since it stands for the end of any grid, and taking it off would cost the input 
 """
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import input_at, is_float32, is_op, operand, scalar_of
+from onnxq.passes.core.graph import input_at, is_float32, operand, scalar_of
 
 _HUGE = 1e4
 
 
 class PadWithZeros(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in (node for node in editor.nodes() if is_op(node, "Pad")):
+        for node in editor.nodes("Pad"):
             number = scalar_of(fill := input_at(node, 2))
             if fill and is_float32(fill) and number and abs(number) < _HUGE:
                 source = operand(node, 0)

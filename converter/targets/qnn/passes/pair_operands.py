@@ -11,9 +11,9 @@ _PAIRWISE = {"Max": "Max", "Mean": "Add", "Min": "Min", "Sum": "Add"}
 
 class PairOperands(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
+        for node in editor.nodes(*_PAIRWISE):
             is_pair = is_op(node, "Max", "Min") and len(node.inputs) == 2
-            if is_op(node, *_PAIRWISE) and is_float32(node.outputs[0]) and not is_pair:
+            if is_float32(node.outputs[0]) and not is_pair:
                 _chain(editor, node)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import Array, is_op, operand, static_shape, stored_input
+from onnxq.passes.core.graph import Array, operand, static_shape, stored_input
 
 # Each takes the places in the result, the scale, and the sizes before and after.
 _COORDINATES: dict[str, Callable[[Array, Array, int, int], Array]] = {
@@ -31,8 +31,8 @@ _PLAIN = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor
 
 class PickNearest(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if is_op(node, "Resize") and (picks := nearest_picks(node)):
+        for node in editor.nodes("Resize"):
+            if picks := nearest_picks(node):
                 _rewrite(editor, node, picks)
 
 

@@ -1,13 +1,13 @@
 """Write a Clip of floats as a Max and a Min. One that is a rectifier, from 0 up, stays."""
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import input_at, is_float32, is_op, operand, rectifier_ceiling
+from onnxq.passes.core.graph import input_at, is_float32, operand, rectifier_ceiling
 
 
 class SplitClips(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in editor.nodes():
-            if not is_op(node, "Clip") or rectifier_ceiling(node) or not is_float32(node.inputs[0]):
+        for node in editor.nodes("Clip"):
+            if rectifier_ceiling(node) or not is_float32(node.inputs[0]):
                 continue
             source, low, high = operand(node, 0), input_at(node, 1), input_at(node, 2)
             if low and high:

@@ -8,30 +8,21 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import (
-    inputs_of,
-    is_constant,
-    is_op,
-    name_of,
-    operand,
-    rank_of,
-    sole_consumer,
-)
+from onnxq.passes.core.graph import follower_of, inputs_of, is_constant, name_of, operand, rank_of
 
 
 class FuseSharedProducts(Pass):
     def edit(self, editor: Editor) -> None:
-        products = [node for node in editor.nodes() if is_op(node, "MatMulInteger")]
+        products = editor.nodes("MatMulInteger")
         for node in [node for node in products if len(operand(node, 0).uses()) > 1]:
-            cast = sole_consumer(node.outputs[0])
-            end = sole_consumer(cast.outputs[0]) if is_op(cast, "Cast") else None
-            if not is_op(end, "Mul") or len(node.inputs) != 3:
+            end = follower_of(follower_of(node, "Cast"), "Mul")
+            if end is None or len(node.inputs) != 3:
                 continue
             (points, weight, zero_point), scales = inputs_of(node), operand(end, 1)
             one = editor.constant(node, f"{node.name}/one", np.ones((), np.float32))
             inputs: list[ir.Value | None] = [points, weight, one, scales, zero_point]
-            add = sole_consumer(end.outputs[0])
-            bias = operand(add, 1) if is_op(add, "Add") else None
+            add = follower_of(end, "Add")
+            bias = operand(add, 1) if add else None
             if add and is_constant(bias) and rank_of(bias) == 1 and bias.shape == scales.shape:
                 end, inputs = add, [*inputs, None, bias]
             editor.change(end, "MatMulIntegerToFloat", inputs)

@@ -14,11 +14,12 @@ import onnx_ir as ir
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import (
     Array,
+    first_node,
     has_type,
     input_at,
     inputs_of,
-    is_constant,
     is_op,
+    maker_at,
     name_of,
     operand,
     rank_of,
@@ -51,7 +52,7 @@ class PackProducts(Pass):
     def edit(self, editor: Editor) -> None:
         packed: dict[_Part, ir.Value] = {}
         scaled: dict[tuple[_Part, ir.DataType], ir.Value] = {}
-        for node in editor.nodes():
+        for node in editor.nodes("MatMul", "Gemm"):
             if (dequantizer := _dequantizer(node)) is None:
                 continue
             points, scales, *zeros = (_part_of(node, value) for value in inputs_of(dequantizer))
@@ -76,12 +77,9 @@ class PackProducts(Pass):
 
 def _dequantizer(node: ir.Node) -> ir.Node | None:
     """Return the DequantizeLinear of a product that MatMulNBits can stand for."""
-    if not is_op(node, "MatMul", "Gemm") or rank_of(operand(node, 0)) == 1:
-        return None
-    settings, maker = node.attributes, operand(node, 1).producer()
-    if is_op(maker, "Cast"):
-        maker = operand(maker, 0).producer()
-    if not is_op(maker, "DequantizeLinear") or not has_type(operand(maker, 0), _T.INT4):
+    settings, cast = node.attributes, maker_at(node, 1, "Cast")
+    maker = maker_at(cast, 0, "DequantizeLinear") or maker_at(node, 1, "DequantizeLinear")
+    if not (maker and has_type(operand(maker, 0), _T.INT4)) or rank_of(operand(node, 0)) == 1:
         return None
     is_plain = (
         not settings.get_int("transA", 0)
@@ -110,18 +108,14 @@ def _packed(editor: Editor, part: _Part, shape: list[int], zeros: list[_Part]) -
         return np.reshape(unsigned[:, ::2] | unsigned[:, 1::2] << 4, shape)
 
     sources = [x.constant for x in (part, *zeros)]
-    return editor.derived(_home(part), sources, pack, shape=shape, dtype=_T.UINT8)
+    return editor.derived(first_node(part.constant), sources, pack, shape=shape, dtype=_T.UINT8)
 
 
 def _scales(editor: Editor, part: _Part, dtype: ir.DataType) -> ir.Value:
-    if part.has_output_rows and part.constant.dtype == dtype:
-        return part.constant
-    return editor.derived(_home(part), [part.constant], part.rows, shape=part.shape, dtype=dtype)
-
-
-def _home(part: _Part) -> ir.Node:
-    assert is_constant(part.constant) and part.constant.graph is not None
-    return part.constant.graph[0]
+    stored = part.constant
+    if part.has_output_rows and stored.dtype == dtype:
+        return stored
+    return editor.derived(first_node(stored), [stored], part.rows, shape=part.shape, dtype=dtype)
 
 
 def _lower(
@@ -140,14 +134,11 @@ def _unpack(editor: Editor, cast: ir.Node, pairs: ir.Value) -> None:
     """Make a Cast of the int4 constant compute the same bytes from `pairs`."""
     wish, (rows, count) = name_of(cast.outputs[0]), shape_of(operand(cast, 0))
     high, low = np.divmod(np.arange(256), 16)
-    table = editor.constant(
-        cast, f"{wish}/pairs", (np.stack([low, high], 1) - _OFFSET).astype("i1")
-    )
-    codes = editor.before(cast, "Cast", [pairs], f"{wish}/codes", _T.INT32, to=_T.INT32)
+    unpacked = np.stack([low, high], 1) - _OFFSET
+    table = editor.constant(cast, f"{wish}/pairs", unpacked.astype(np.int8))
+    codes = editor.cast(cast, pairs, f"{wish}/codes", _T.INT32)
     points = editor.before(cast, "Gather", [table, codes], f"{wish}/points", _T.INT8)
-    shape, *bounds = (
-        editor.constant(cast, f"{wish}/shape", np.array(sizes, np.int64))
-        for sizes in ([rows, -1], [0, 0], [rows, count])
-    )
+    sizes = ([rows, -1], [0, 0], [rows, count])
+    shape, *bounds = (editor.integers(cast, f"{wish}/shape", x) for x in sizes)
     padded = editor.before(cast, "Reshape", [points, shape], f"{wish}/padded", _T.INT8)
     editor.change(cast, "Slice", [padded, *bounds])

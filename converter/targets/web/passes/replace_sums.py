@@ -7,14 +7,14 @@ is one that adds to a quantized product. A LeakyRelu with alpha 1 computes as li
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import inputs_of, is_op, operand
+from onnxq.passes.core.graph import inputs_of, is_op, maker_at
 
 _PARTING_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
 class ReplaceSums(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in (node for node in editor.nodes() if is_op(node, "Sum")):
+        for node in editor.nodes("Sum"):
             total, *terms = (_parted(editor, node, value) for value in inputs_of(node))
             if terms or total.dtype not in _PARTING_TYPES:
                 steps = [("Add", term) for term in terms]
@@ -27,10 +27,6 @@ def _parted(editor: Editor, reader: ir.Node, term: ir.Value) -> ir.Value:
     product = term.producer()
     if len(reader.inputs) == 1 or not is_op(product, "MatMul", "Gemm"):
         return term
-    if not is_op(operand(product, 0).producer(), "DequantizeLinear"):
+    if not maker_at(product, 0, "DequantizeLinear"):
         return term
-    parted = editor.before(
-        reader, "LeakyRelu", [term], f"{term.name}/parted", term.dtype, alpha=1.0
-    )
-    parted.shape = term.shape
-    return parted
+    return editor.alike(reader, "LeakyRelu", [term], f"{term.name}/parted", alpha=1.0)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
-from onnxq.passes.core.graph import has_type, is_op, operand, rank_of
+from onnxq.passes.core.graph import has_type, operand, rank_of
 from onnxq.passes.core.weights import is_stored
 
 _T = ir.DataType
@@ -16,7 +16,7 @@ _T = ir.DataType
 
 class WidenInt4(Pass):
     def edit(self, editor: Editor) -> None:
-        for node in (node for node in editor.nodes() if is_op(node, "Cast")):
+        for node in editor.nodes("Cast"):
             if has_type(points := operand(node, 0), _T.INT4) and is_stored(points):
                 editor.set_input(node, 0, _as_bytes(editor, node, points))
 

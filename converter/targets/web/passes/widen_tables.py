@@ -11,10 +11,11 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import (
+    first_node,
     has_type,
     inputs_of,
     is_constant,
-    is_op,
+    maker_at,
     maker_of,
     operand,
     shape_of,
@@ -31,7 +32,7 @@ class _Lookup(NamedTuple):
 
 class WidenTables(Pass):
     def edit(self, editor: Editor) -> None:
-        lookups = {node: found for node in editor.nodes() if (found := _lookup(node))}
+        lookups = {node: found for node in editor.nodes("Mul") if (found := _lookup(node))}
         tables = sorted((x.table for x in reversed(lookups.values())), key=shape_of)
         largest = {shape_of(table)[1:]: table for table in tables}
         widened: dict[tuple[ir.Value, ir.Value], ir.Value] = {}
@@ -39,23 +40,20 @@ class WidenTables(Pass):
             if table is largest[shape_of(table)[1:]]:
                 if has_type(indices, _T.INT64):
                     reader, wish = maker_of(operand(node, 1)), f"{indices.name}/int32"
-                    narrow = editor.before(reader, "Cast", [indices], wish, _T.INT32, to=_T.INT32)
+                    narrow = editor.cast(reader, indices, wish, _T.INT32)
                     editor.set_input(reader, 1, narrow)
                 continue
             if (table, scales) not in widened:
-                assert table.graph is not None
-                first, wish, dtype = table.graph[0], f"{table.name}/wide", scales.dtype
-                points = editor.before(first, "Cast", [table], wish, dtype, to=dtype)
+                first, wish, dtype = first_node(table), f"{table.name}/wide", scales.dtype
+                points = editor.cast(first, table, wish, dtype)
                 widened[table, scales] = editor.before(first, "Mul", [points, scales], wish, dtype)
             editor.change(node, "Gather", [widened[table, scales], indices])
 
 
 def _lookup(node: ir.Node) -> _Lookup | None:
     """Read the Mul of rows of a stored int8 table, and of their scales."""
-    if not is_op(node, "Mul") or not is_op(cast := operand(node, 0).producer(), "Cast"):
-        return None
-    rows, factors = operand(cast, 0).producer(), operand(node, 1).producer()
-    if not (is_op(rows, "Gather") and is_op(factors, "Gather")):
+    rows, factors = maker_at(maker_at(node, 0, "Cast"), 0, "Gather"), maker_at(node, 1, "Gather")
+    if not (rows and factors):
         return None
     (table, indices), (scales, same) = inputs_of(rows), inputs_of(factors)
     is_plain = (
