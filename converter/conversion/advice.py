@@ -67,14 +67,14 @@ def cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
     """Yield the warnings that are not about accuracy."""
     own, kinds = plan.precision, {layer.precision for layer in plan.layers.values()}
     stored = {weight.precision for weight in plan.other_weights.values()}
-    is_rounded = (stored if scheme.is_cast else stored | kinds) - {"fp32"}
-    if own != "fp32" and not (is_rounded or plan.half_nodes or plan.embeddings):
+    is_quantized = (stored if scheme.is_cast else stored | kinds) - {"fp32"}
+    if own != "fp32" and not (is_quantized or plan.half_nodes or plan.embeddings):
         cause = "every layer stays as it was" if kinds else "it has no layer and no large weight"
         cause = f"it is {own} already" if own in kinds else cause
         yield f"There is nothing to convert in this model: {cause}."
         return
     is_unscaled = not scheme.has_data and scheme.activation_scale is None
-    scales = {rounding.scale for rounding in plan.activations.values()}
+    scales = {activation.scale for activation in plan.activations.values()}
     if is_unscaled and scheme.precision.is_float8 and scales == {1}:
         yield "With neither --data nor --fp8-params, every activation gets a scale of 1."
     if not scheme.is_cast and own == plan.fallback and _has_exclusions(plan):

@@ -24,8 +24,8 @@ def data_warnings(
     model, scheme = candidate.draft.model, candidate.scheme
     if scheme.has_data and inputs:
         yield from _states(model, inputs, batches)
-        roundings = candidate.plan.activations.values()
-        if scheme.activation_scale is None and not all(x.is_dynamic for x in roundings):
+        activations = candidate.plan.activations.values()
+        if scheme.activation_scale is None and not all(x.is_dynamic for x in activations):
             yield from _single_lengths(model, inputs, batches)
 
 

@@ -16,7 +16,7 @@ class Work(NamedTuple):
     elements: float = 0
     """Values that the elementwise nodes between layers write."""
     crossings: float = 0
-    """Values that are rounded or restored, and so change their layout too."""
+    """Values that are quantized or dequantized, and so change their layout too."""
 
     def nanoseconds(self, rates: "Work") -> float:
         return float(sum(map(operator.mul, self, rates)))

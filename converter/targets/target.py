@@ -90,7 +90,7 @@ class Placement:
     quantizes_attention: bool = False
     """Whether it wants both of an attention's products quantized."""
     skip_precisions: frozenset[str] = frozenset()
-    """Those in which a Conv takes in a residual Add, if the skip input alone is rounded."""
+    """Those in which a Conv takes in a residual Add, if the skip input alone is quantized."""
     own: Callable[[ir.Model, Plan], None] | None = None
     """Its own way to plan every tensor, where the usual one, around the layers, does not do."""
 

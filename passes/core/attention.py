@@ -133,7 +133,7 @@ def _private_maker(value: ir.Value) -> ir.Node | None:
 def _line_up(*tensors: ir.Value) -> bool:
     """A MatMul would broadcast the batch or the heads, and the operator does not."""
     shapes = [value.shape for value in tensors if value.shape and len(value.shape) == 4]
-    is_rounded = any(is_op(value.producer(), "DequantizeLinear") for value in tensors)
-    if len(shapes) < len(tensors) or is_rounded:
+    is_quantized = any(is_op(value.producer(), "DequantizeLinear") for value in tensors)
+    if len(shapes) < len(tensors) or is_quantized:
         return False
     return all(len({shape[axis] == 1 for shape in shapes}) == 1 for axis in (0, 1))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ElementType:
-    """A grid of numbers that QuantizeLinear can round to. `NumberFormat` adds the arithmetic."""
+    """A grid of numbers that QuantizeLinear can quantize to. `NumberFormat` adds the arithmetic."""
 
     name: str
     onnx_name: str

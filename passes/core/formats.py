@@ -24,7 +24,7 @@ class NumberFormat(ElementType):
 
     @property
     def has_dynamic_range(self) -> bool:
-        """Whether DynamicQuantizeLinear can round to it."""
+        """Whether DynamicQuantizeLinear can quantize to it."""
         return self.onnx_type == ir.DataType.UINT8
 
     def round(self, values: Array) -> Array:

@@ -170,7 +170,7 @@ def layers_of(model: ir.Model) -> dict[str, Layer]:
 
 
 def kernel_output(node: ir.Node) -> ir.Value:
-    """Return the tensor that an integer kernel makes: rounding to uint8 does a Relu's work too."""
+    """Return what an integer kernel makes: quantizing to uint8 does a Relu's work too."""
     follower = sole_consumer(node.outputs[0])
     if follower is not None and (rectifier_ceiling(follower) or 0) > 0:
         return follower.outputs[0]

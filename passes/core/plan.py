@@ -51,13 +51,13 @@ class WeightPlan:
 
 @dataclass
 class ActivationPlan:
-    """How one computed tensor is rounded."""
+    """How one computed tensor is quantized."""
 
     format: str
     is_dynamic: bool = False
     """Whether the range is measured at run time, in place of `scale` and `zero_point`."""
     is_kernel_output: bool = False
-    """Whether an integer kernel makes it, so that every reader gets the rounded values."""
+    """Whether an integer kernel makes it, so that every reader gets the quantized values."""
     shares_scale_with: str | None = None
     scale: float = 1.0
     zero_point: int = 0

@@ -21,7 +21,7 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.precisions import Precision
 
-# Narrowing a smaller constant saves less than the nodes that restore it take.
+# Narrowing a smaller constant saves less than the nodes that widen it take.
 SMALLEST_WEIGHT = 1024
 _SAMPLED_VALUES = 64
 

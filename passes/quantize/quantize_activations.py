@@ -29,16 +29,16 @@ class QuantizeActivations(Pass):
             name: quantized_reads(values[name], self._plan, self._other_readers)
             for name in self._plan.activations
         }
-        for name, rounding in self._plan.activations.items():
+        for name, activation in self._plan.activations.items():
             value = values[name]
             # A runtime only fuses a DequantizeLinear that is in its reader's own graph.
             by_graph: dict[object, ir.Value] = {}
-            shared = _requantize(editor, value, rounding) if rounding.is_kernel_output else None
+            shared = _requantize(editor, value, activation) if activation.is_kernel_output else None
             for node, index in sorted(readers[name], key=lambda use: position[use[0]]):
                 if shared and node.graph is value.graph:
                     continue
                 if node.graph not in by_graph:
-                    operands = shared or _quantize(editor, node, value, rounding)
+                    operands = shared or _quantize(editor, node, value, activation)
                     wish = f"{name}/dequantized"
                     by_graph[node.graph] = editor.before(node, "DequantizeLinear", operands, wish)
                 editor.set_input(node, index, by_graph[node.graph])
@@ -58,37 +58,37 @@ def quantized_reads(
 
 
 def _parameters(
-    editor: Editor, near: ir.Node, name: str, rounding: ActivationPlan
+    editor: Editor, near: ir.Node, name: str, activation: ActivationPlan
 ) -> list[ir.Value]:
-    zero_point = FORMATS[rounding.format].store(np.array(rounding.zero_point))
+    zero_point = FORMATS[activation.format].store(np.array(activation.zero_point))
     return [
-        editor.constant(near, f"{name}/scale", np.array(rounding.scale, np.float32)),
+        editor.constant(near, f"{name}/scale", np.array(activation.scale, np.float32)),
         editor.constant(near, f"{name}/zero_point", zero_point),
     ]
 
 
 def _quantize(
-    editor: Editor, reader: ir.Node, value: ir.Value, rounding: ActivationPlan
+    editor: Editor, reader: ir.Node, value: ir.Value, activation: ActivationPlan
 ) -> list[ir.Value]:
     """Return the operands of the DequantizeLinear that stands for `value`."""
-    name, grid = name_of(value), FORMATS[rounding.format]
-    if rounding.is_dynamic:
+    name, grid = name_of(value), FORMATS[activation.format]
+    if activation.is_dynamic:
         parts = {"quantized": grid.onnx_type, "scale": ir.DataType.FLOAT, "zero": grid.onnx_type}
         results = [ir.val(editor.fresh_name(f"{name}/{p}"), dtype) for p, dtype in parts.items()]
         editor.insert(reader, "DynamicQuantizeLinear", [value], results)
         return results
-    parameters, wish = _parameters(editor, reader, name, rounding), f"{name}/quantized"
+    parameters, wish = _parameters(editor, reader, name, activation), f"{name}/quantized"
     if is_constant(value):
-        points = grid.round(array_of(value) / np.float32(rounding.scale) + rounding.zero_point)
+        points = grid.round(array_of(value) / np.float32(activation.scale) + activation.zero_point)
         return [editor.constant(reader, wish, grid.store(points)), *parameters]
     quantized = editor.before(reader, "QuantizeLinear", [value, *parameters], wish, grid.onnx_type)
     return [quantized, *parameters]
 
 
-def _requantize(editor: Editor, value: ir.Value, rounding: ActivationPlan) -> list[ir.Value]:
+def _requantize(editor: Editor, value: ir.Value, activation: ActivationPlan) -> list[ir.Value]:
     """Quantize `value` for all of its readers, who find the result under the same name."""
-    wish, dtype = f"{value.name}/quantized", FORMATS[rounding.format].onnx_type
-    parameters = _parameters(editor, maker_of(value), name_of(value), rounding)
+    wish, dtype = f"{value.name}/quantized", FORMATS[activation.format].onnx_type
+    parameters = _parameters(editor, maker_of(value), name_of(value), activation)
     last = maker_of(editor.append_to(value, "DequantizeLinear", *parameters, suffix="unrounded"))
     quantized = editor.before(last, "QuantizeLinear", [value, *parameters], wish, dtype)
     editor.set_input(last, 0, quantized)

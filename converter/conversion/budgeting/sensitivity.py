@@ -56,18 +56,18 @@ def _switchable(candidate: Candidate, parts: Sequence[str]) -> tuple[ir.Model, d
     weights = dict.fromkeys(name for name in parts if name in plan.other_weights)
     run_passes(model, switching := AddSwitches([x for x in parts if x not in weights], weights))
 
-    roundings: dict[str, ActivationPlan] = {}
+    activations: dict[str, ActivationPlan] = {}
     for name in (name_of(value) for layer in layers for value in layer.inputs):
-        roundings[name] = replace(whole.activations[name], is_kernel_output=False)
+        activations[name] = replace(whole.activations[name], is_kernel_output=False)
     # Rounding before a Relu, on the grid of its result, comes to the same as rounding after it.
     for value, name in results.items():
-        if (rounding := whole.activations.get(name)) and rounding.is_kernel_output:
-            roundings[name_of(value)] = rounding
-    plan.activations, plan.integer_nodes, plan.residual_adds = roundings, [], []
+        if (activation := whole.activations.get(name)) and activation.is_kernel_output:
+            activations[name_of(value)] = activation
+    plan.activations, plan.integer_nodes, plan.residual_adds = activations, [], []
     plan.half_nodes = [name for name, x in plan.layers.items() if x.precision == plan.half_type]
     for name in layers_of(model).keys() - plan.layers.keys():
         plan.layers[name] = LayerPlan(name, name, "", "fp32")
-    # Where a layer that falls back keeps its rounded weight, that noise is not to be won.
+    # Where a layer that falls back keeps its quantized weight, that noise is not to be won.
     fitted = candidate.fitted.of({*parts} if candidate.scheme.has_floats else ())
     run_passes(model, *quantizing_passes(plan, fitted))
     return model, switching.switches

@@ -1,4 +1,4 @@
-"""What rounding a whole prompt to one 8-bit range does to each of its tokens."""
+"""What quantizing a whole prompt to one 8-bit range does to each of its tokens."""
 
 import math
 

@@ -29,18 +29,18 @@ def watch_activations(statistics: Statistics, model: ir.Model, plan: Plan) -> No
         if is_op(node, "Softmax") and node.name in plan.integer_nodes:
             axis = node.attributes.get_int("axis", -1)
             statistics.row_peaks[name_of(operand(node, 0))] = RowPeaks(axis=axis)
-    for name, rounding in plan.activations.items():
-        if not rounding.is_dynamic:
+    for name, activation in plan.activations.items():
+        if not activation.is_dynamic:
             statistics.token_ranges[name] = Range()
             statistics.histograms[name] = Histogram()
-            if FORMATS[rounding.format].is_wide:  # It has room for padded tokens too.
+            if FORMATS[activation.format].is_wide:  # It has room for padded tokens too.
                 statistics.ranges.setdefault(name, Range())
 
 
 def watch_layer_inputs(
     statistics: Statistics, model: ir.Model, plan: Plan, runs: int, *, correlations: bool
 ) -> None:
-    """Ask for the moments of the input of each layer whose weight is rounded."""
+    """Ask for the moments of the input of each layer whose weight is quantized."""
     layers = [layer for layer in layers_of(model).values() if layer.is_linear_map]
     widest = _affordable_width(layers) if correlations else 0
     shared: dict[object, Moments] = {}

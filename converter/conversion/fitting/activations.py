@@ -46,63 +46,63 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
     values, half_nodes = values_by_name(model), set(plan.half_nodes)
     may_clip = plan.clipping_cost < np.inf and not scheme.activation_scale
     searches = scheme.steps.range_search and may_clip
-    for name, rounding in plan.activations.items():
-        value, grid = values[name], FORMATS[rounding.format]
+    for name, activation in plan.activations.items():
+        value, grid = values[name], FORMATS[activation.format]
         seen = statistics.token_ranges.get(name)
-        pinned = None if rounding.is_fixed else plan.pinned_scales.get(name)
+        pinned = None if activation.is_fixed else plan.pinned_scales.get(name)
         has_range = bool(pinned or (seen and seen.peak))
-        rounding.is_searched = searches and has_range and _is_free(value, rounding, statistics)
+        activation.is_searched = searches and has_range and _is_free(value, activation, statistics)
         # An edit may give a tensor another format. It is then measured, or keeps its range.
         if pinned and (pinned.format == grid.name or seen is None):
             scale, zero = grid.spanning(FORMATS[pinned.format], pinned.scale, pinned.zero_point)
-            rounding.scale, rounding.zero_point = float(scale), int(zero)
-            rounding.is_dynamic = False
-        elif rounding.shares_scale_with is not None:
-            source = plan.activations[rounding.shares_scale_with]
-            rounding.scale, rounding.zero_point = source.scale, source.zero_point
+            activation.scale, activation.zero_point = float(scale), int(zero)
+            activation.is_dynamic = False
+        elif activation.shares_scale_with is not None:
+            source = plan.activations[activation.shares_scale_with]
+            activation.scale, activation.zero_point = source.scale, source.zero_point
         elif scheme.activation_scale is not None:
-            rounding.scale = scheme.activation_scale
-        elif seen is not None and seen.peak and not (rounding.is_dynamic or rounding.is_fixed):
-            is_read_in_half = any(node.name in half_nodes for node in value.consumers())
-            _measure(value, plan, scheme, statistics, is_read_in_half)
+            activation.scale = scheme.activation_scale
+        elif seen is not None and seen.peak and not (activation.is_dynamic or activation.is_fixed):
+            is_half = scheme.has_half_scale(grid, value, half_nodes)
+            _measure(value, plan, scheme, statistics, is_half)
         elif scheme.target.support.least_range and is_constant(value):
             # Zeros. A kernel brings both operands to the coarser scale.
-            rounding.scale = least_scale(grid, scheme.target)
-        rounding.scale = float(np.float32(rounding.scale))  # As a saved plan has it.
+            activation.scale = least_scale(grid, scheme.target)
+        activation.scale = float(np.float32(activation.scale))  # As a saved plan has it.
 
 
-def _is_free(value: ir.Value, rounding: ActivationPlan, statistics: Statistics) -> bool:
+def _is_free(value: ir.Value, activation: ActivationPlan, statistics: Statistics) -> bool:
     """Tell whether the tensor has a static range of its own, which clipping may improve."""
     is_gate = GATE_SUFFIX in name_of(value) or is_op(value.producer(), *GATE_OPS)
     is_scores = value.name in statistics.row_peaks and sole_consumer(value)
-    is_exact = is_constant(value) or (is_gate and rounding.is_kernel_output) or is_scores
-    is_given = rounding.is_dynamic or rounding.is_fixed or rounding.shares_scale_with
-    return not (is_exact or is_given or FORMATS[rounding.format].is_wide)
+    is_exact = is_constant(value) or (is_gate and activation.is_kernel_output) or is_scores
+    is_given = activation.is_dynamic or activation.is_fixed or activation.shares_scale_with
+    return not (is_exact or is_given or FORMATS[activation.format].is_wide)
 
 
 def _measure(
-    value: ir.Value, plan: Plan, scheme: Scheme, statistics: Statistics, is_read_in_half: bool
+    value: ir.Value, plan: Plan, scheme: Scheme, statistics: Statistics, is_half: bool
 ) -> None:
-    rounding = plan.activations[name := name_of(value)]
-    grid, seen = FORMATS[rounding.format], statistics.token_ranges[name]
+    activation = plan.activations[name := name_of(value)]
+    grid, seen = FORMATS[activation.format], statistics.token_ranges[name]
     peaks = statistics.row_peaks.get(name) if sole_consumer(value) else None
     low, high = _bounds(value, plan, peaks)
     if not scheme.has_floats and seen.low < DEEP_MASK / 10:  # A mask that the caller feeds.
         low = max(low, -MASK_DEPTH)
-    if grid.is_wide and not (is_constant(value) or rounding.is_read_in_bytes):
+    if grid.is_wide and not (is_constant(value) or activation.is_read_in_bytes):
         seen = statistics.ranges.get(name, seen)
         seen = Range(low=_WIDE_HEADROOM * seen.low, high=_WIDE_HEADROOM * seen.high)
     distribution = statistics.histograms[name].distribution()
-    scale, rounding.zero_point = search_range(
+    scale, activation.zero_point = search_range(
         replace(distribution, values=distribution.values.clip(low, high)),
         Range(low=max(seen.low, low), high=min(seen.high, high)),
         grid,
-        scheme.loss if rounding.is_searched else None,
-        is_half=is_read_in_half and (grid.is_float or scheme.has_half_scales),
-        function=Pointwise.after(value) if rounding.is_kernel_output else None,
+        scheme.loss if activation.is_searched else None,
+        is_half=is_half,
+        function=Pointwise.after(value) if activation.is_kernel_output else None,
         clipping_cost=plan.clipping_cost,
     )
-    rounding.scale = max(scale, least_scale(grid, scheme.target))
+    activation.scale = max(scale, least_scale(grid, scheme.target))
 
 
 def _bounds(value: ir.Value, plan: Plan, peaks: RowPeaks | None) -> tuple[float, float]:

@@ -195,16 +195,16 @@ class _Fitter:
 
     def _bias_floor(self, layer: Layer) -> Array:
         """Return the weight scales below which the layer's bias would not fit its int32."""
-        rounding = self._plan.activations.get(name_of(layer.inputs[0]))
-        is_stored = self._scheme.is_integer and rounding is not None and not rounding.is_dynamic
+        source = self._plan.activations.get(name_of(layer.inputs[0]))
+        is_stored = self._scheme.is_integer and source is not None and not source.is_dynamic
         wide = PRECISIONS[self._plan.fallback].activations
         is_stored &= bool(wide) or self._scheme.target.kernels.bounds_weights
         ops = BIASED_OPS if wide else ("Conv", "Gemm")
-        if not (rounding and is_stored and layer.weight and layer.bias and is_op(layer.node, *ops)):
+        if not (source and is_stored and layer.weight and layer.bias and is_op(layer.node, *ops)):
             return np.zeros(())
         # A layer that may be promoted needs room for the finer steps of its input then.
-        highest = FORMATS[rounding.format].highest
-        step = rounding.scale * highest / (FORMATS[wide].highest if wide else highest)
+        highest = FORMATS[source.format].highest
+        step = source.scale * highest / (FORMATS[wide].highest if wide else highest)
         bias = np.nan_to_num(array_of(layer.bias).ravel().astype(np.float64), posinf=0, neginf=0)
         floor = np.abs(bias) / step / _LARGEST_BIAS_STEPS
         # One far below every scale that is tried changes nothing, and must not change the key.

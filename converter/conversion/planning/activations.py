@@ -1,4 +1,4 @@
-"""Which computed tensors are rounded, and which nodes between layers run on integers."""
+"""Which computed tensors are quantized, and which nodes between layers run on integers."""
 
 from collections.abc import Collection, Iterator
 
@@ -37,14 +37,14 @@ def plan_activations(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
         IntegerChains(scheme, plan.skipped, unseen).plan(model, plan, layers, static)
     for value in (value for layer in layers for value in layer.inputs):
         is_measured = scheme.has_integer_kernels and _wants_dynamic_range(value, scheme, unseen)
-        rounding = ActivationPlan(scheme.activation_format, is_measured)
-        plan.activations.setdefault(name_of(value), rounding)
+        activation = ActivationPlan(scheme.activation_format, is_measured)
+        plan.activations.setdefault(name_of(value), activation)
     if scheme.precision.name in scheme.target.placement.skip_precisions:
-        _round_skips(model, plan, scheme.activation_format, unseen)
+        _quantize_skips(model, plan, scheme.activation_format, unseen)
 
 
-def _round_skips(model: ir.Model, plan: Plan, grid: str, unseen: set[str]) -> None:
-    """Round the skip input of each residual Add, so that a quantized kernel can take the Add in."""
+def _quantize_skips(model: ir.Model, plan: Plan, grid: str, unseen: set[str]) -> None:
+    """Quantize the skip input of each residual Add, so that the kernel can take the Add in."""
     for add, conv, skip in _residuals(model):
         is_quantized = plan.layers[name_of(conv)].quantizes_inputs
         if is_quantized and add.name not in plan.skipped and skip.name not in unseen:
@@ -55,7 +55,7 @@ def _round_skips(model: ir.Model, plan: Plan, grid: str, unseen: set[str]) -> No
 def _residuals(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Node, ir.Value]]:
     """Yield each Add that a runtime can fold into a Conv, with that Conv and the skip input.
 
-    The answer rests on the graph alone, so a fallback never rounds another tensor.
+    The answer rests on the graph alone, so a fallback never quantizes another tensor.
     """
     depths: dict[ir.Value, int] = {}
     for node in model.graph.all_nodes():

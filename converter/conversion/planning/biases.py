@@ -16,7 +16,7 @@ def plan_bias_shaping(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
 
 
 def _is_in_the_way(layer: Layer, plan: Plan) -> bool:
-    rounding = plan.activations.get(name_of(layer.inputs[0]))
-    is_dynamic = rounding is not None and rounding.is_dynamic
+    activation = plan.activations.get(name_of(layer.inputs[0]))
+    is_dynamic = activation is not None and activation.is_dynamic
     is_added = any(is_op(node, "Add") for node in layer.output.consumers())
     return is_dynamic or (is_op(layer.node, "MatMul") and is_added)

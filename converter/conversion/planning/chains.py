@@ -19,7 +19,7 @@ class IntegerChains:
         self._excluded, self._unseen = excluded, unseen
 
     def plan(self, model: ir.Model, plan: Plan, layers: list[Layer], static: list[Layer]) -> None:
-        """Round the results of `layers`, and the chains from those to the ones in `static`."""
+        """Quantize the results of `layers`, and the chains from those to the ones in `static`."""
         kernels = [x.node for x in layers if x.node.op_type in self._kernels.requantizing_layers]
         made = [v for node in kernels if (v := kernel_output(node)).name not in self._unseen]
         readers = {layer.node for layer in static}
@@ -36,8 +36,8 @@ class IntegerChains:
             source = name_of(operand(node, 0)) if shares_scale else None
             sources |= dict.fromkeys(self._results(node), source)
         for value, source in sources.items():
-            rounding = ActivationPlan(self._format, is_kernel_output=True, shares_scale_with=source)
-            plan.activations[name_of(value)] = rounding
+            entry = ActivationPlan(self._format, is_kernel_output=True, shares_scale_with=source)
+            plan.activations[name_of(value)] = entry
 
     def _is_wanted(self, node: ir.Node, result: ir.Value, readers: set[ir.Node]) -> bool:
         users = [user in readers for user in result.consumers() if not is_op(user, "Shape")]

@@ -51,9 +51,9 @@ def quantize_weight_only(layer: Layer, plan: Plan, reason: Reason) -> None:
 
 
 def attribute_scales(model: ir.Model, plan: Plan) -> None:
-    """Name the layer under which a plan file lists each rounded tensor."""
+    """Name the layer under which a plan file lists each quantized tensor."""
     layers = quantized_layers(model, plan)
     read = [(value, layer) for layer in layers for value in layer.inputs]
     for value, layer in (*read, *((kernel_output(layer.node), layer) for layer in layers)):
-        if rounding := plan.activations.get(name_of(value)):
-            rounding.layer = rounding.layer or layer.name
+        if activation := plan.activations.get(name_of(value)):
+            activation.layer = activation.layer or layer.name

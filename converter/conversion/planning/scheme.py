@@ -1,12 +1,15 @@
 """The quantization scheme: what a config comes to on its target."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Self
+
+import onnx_ir as ir
 
 from onnxq.conversion.config import ConvertConfig, StepsConfig
 from onnxq.conversion.fp8_params import parse_fp8_params
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
+from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, NumberFormat
 from onnxq.passes.core.precisions import PRECISIONS, Precision
 from onnxq.runtime.cpu_kind import cpu_kind
 from onnxq.targets.names import target_named
@@ -106,6 +109,13 @@ class Scheme:
         weights = self.weight_format and formats.get(self.weight_format, self.weight_format)
         return replace(self, generates=True, decodes=decodes, weight_format=weights)
 
+    def has_half_scale(
+        self, grid: NumberFormat, value: ir.Value, half_nodes: Container[str]
+    ) -> bool:
+        """Tell whether the file stores the scale of an activation as float16."""
+        may_be_half = grid.is_float or self.has_half_scales
+        return may_be_half and any(node.name in half_nodes for node in value.consumers())
+
     def require_opset(self, needed: int) -> None:
         if (most := self.config.max_opset) is not None and most < needed:
             name = self.precision.name
@@ -144,7 +154,7 @@ class Scheme:
 
     @property
     def minds_tokens(self) -> bool:
-        """Whether integer layers may round only their weight, for the sake of the words."""
+        """Whether integer layers may quantize only their weight, for the sake of the words."""
         is_free = self.config.activations == "auto" and not self.config.full_integer
         return self.generates and is_free and bool(self.dynamic_layers)
 

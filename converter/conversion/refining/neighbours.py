@@ -61,7 +61,7 @@ def spare_quiet_samples(own: Candidate, scorers: Scorers) -> Candidate:
 def _fault(own: Candidate, scorers: Scorers) -> tuple[set[str], Reason] | None:
     model, plan, samples = own.draft.model, own.plan, scorers.samples
     runtime, rows = scorers.held_out.runtime, Rows(scorers.inputs)
-    dynamic = [name for name, rounding in plan.activations.items() if rounding.is_dynamic]
+    dynamic = [name for name, activation in plan.activations.items() if activation.is_dynamic]
     if not (dynamic and scorers.inputs and rows.can_batch):
         return None
     # A first axis need not be a batch, and then the model may refuse the rows.

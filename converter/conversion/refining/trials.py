@@ -38,8 +38,8 @@ def clip_less(best: Candidate, scorers: Scorers) -> Candidate:
     out in the next layer's sums, while clipping errs to one side, and on the rare large values
     that a detector looks for. A `--loss` that the user chose is kept to.
     """
-    roundings, scheme = best.plan.activations.values(), best.scheme
-    is_static = sum(x.is_searched for x in roundings) > sum(x.is_dynamic for x in roundings)
+    activations, scheme = best.plan.activations.values(), best.scheme
+    is_static = sum(x.is_searched for x in activations) > sum(x.is_dynamic for x in activations)
     if not (is_static and scheme.is_integer) or scheme.config.loss:
         return best
     for cost in _CLIPPING_COSTS:

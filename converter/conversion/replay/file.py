@@ -55,8 +55,8 @@ def parse_plan(text: bytes | str, path: str) -> Document:
 
 def _content_of(plan: Plan) -> dict[str, Any]:
     scales: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
-    for name, rounding in plan.activations.items():
-        scales[rounding.layer].append({"tensor": name, **_scale_entry(rounding, plan)})
+    for name, activation in plan.activations.items():
+        scales[activation.layer].append({"tensor": name, **_scale_entry(activation, plan)})
     layers = [
         _layer_entry(layer, scales.pop(name, []), plan) for name, layer in plan.layers.items()
     ]
@@ -89,15 +89,15 @@ def _layer_entry(layer: LayerPlan, scales: list[dict[str, Any]], plan: Plan) -> 
     return entry | ({"scales": scales} if scales else {})
 
 
-def _scale_entry(rounding: ActivationPlan, plan: Plan) -> dict[str, Any]:
-    if rounding.is_dynamic:
+def _scale_entry(activation: ActivationPlan, plan: Plan) -> dict[str, Any]:
+    if activation.is_dynamic:
         return {"dynamic": True}
-    source = plan.activations.get(rounding.shares_scale_with or "")
-    if source and (source.scale, source.zero_point) == (rounding.scale, rounding.zero_point):
-        return {"same_as": rounding.shares_scale_with}
+    source = plan.activations.get(activation.shares_scale_with or "")
+    if source and (source.scale, source.zero_point) == (activation.scale, activation.zero_point):
+        return {"same_as": activation.shares_scale_with}
     # The fewest digits that give the same float32.
-    entry = {"scale": float(str(np.float32(rounding.scale))), "zero_point": rounding.zero_point}
-    return entry | ({"format": rounding.format} if plan.node_formats else {})
+    entry = {"scale": float(str(np.float32(activation.scale))), "zero_point": activation.zero_point}
+    return entry | ({"format": activation.format} if plan.node_formats else {})
 
 
 def _laid_out(value: Any, margin: str = "") -> str:

@@ -47,8 +47,8 @@ class SavedScales:
 
     def check_dynamic(self, plan: Plan) -> None:
         """A static tensor's readers and neighbours were planned around its range."""
-        for name, rounding in plan.activations.items():
-            if (entry := self._listed.get(name)) and entry.dynamic and not rounding.is_dynamic:
+        for name, activation in plan.activations.items():
+            if (entry := self._listed.get(name)) and entry.dynamic and not activation.is_dynamic:
                 raise self._error(entry, "cannot be dynamic under the plan's settings")
 
     def _check_zero_point(self, entry: schema.Scale, grid: NumberFormat) -> None:

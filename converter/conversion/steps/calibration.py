@@ -65,7 +65,7 @@ def _shown_for_any_plan(draft: Draft) -> set[str]:
 def require_data(draft: Draft) -> None:
     plan, scheme = draft.plan, draft.scheme
     plan_activations(draft.model, plan, scheme)
-    if any(not rounding.is_dynamic for rounding in plan.activations.values()):
+    if any(not activation.is_dynamic for activation in plan.activations.values()):
         other = scheme.precision.alternatives[0]
         advice = f" With no data, use --precision {other} or fp16."
         raise OnnxqError(

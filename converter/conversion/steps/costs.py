@@ -1,7 +1,7 @@
 """The cost rule: which layers of an integer model are faster with float arithmetic.
 
 Integer kernels win where a value meets many weights. In a depthwise network it meets few, and the
-rounding and the activations between the layers cost more than the products save.
+Q/DQ and the activations between the layers cost more than the products save.
 """
 
 from collections.abc import Iterator
@@ -119,8 +119,8 @@ def work_of(
         elif node.name in chained and is_op(node, *target.kernels.elementwise_ops):
             work = Work(elements=sizes.elements[name_of(node.outputs[0])])
         for value in node.inputs:
-            rounding = value and value not in rounded and plan.activations.get(name_of(value))
-            if value and rounding and rounding.is_kernel_output != (node.name in integers):
+            activation = value and value not in rounded and plan.activations.get(name_of(value))
+            if value and activation and activation.is_kernel_output != (node.name in integers):
                 crossing.append(sizes.elements[name_of(value)])
                 rounded.add(value)
         yield node, work._replace(crossings=sum(crossing))

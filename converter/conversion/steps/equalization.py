@@ -1,4 +1,4 @@
-"""Choosing where a float model's channels are evened out, so that it rounds well."""
+"""Choosing where a float model's channels are evened out, so that it quantizes well."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -94,8 +94,8 @@ def _inputs(layers: list[Layer], plan: Plan) -> Iterator[Site]:
     readers: dict[tuple[str, int, int], list[Layer]] = defaultdict(list)
     for layer in layers:
         source = layer.inputs[0]
-        rounding = plan.activations.get(name_of(source))
-        if rounding and not rounding.is_kernel_output and not is_constant(source):
+        activation = plan.activations.get(name_of(source))
+        if activation and not activation.is_kernel_output and not is_constant(source):
             readers[name_of(source), layer.channel_axis, id(layer.node.graph)].append(layer)
     for (name, _, _), together in readers.items():
         yield Site("input", channel_axis(together[0]), [name], together)
@@ -105,10 +105,10 @@ def _outputs(layers: list[Layer], plan: Plan) -> Iterator[Site]:
     """Results of convolutions that only float nodes read."""
     integer_nodes = {*plan.integer_nodes, *plan.layers}
     for layer in layers:
-        rounding = plan.activations.get(name_of(layer.output))
-        is_rounded = rounding is not None and rounding.is_kernel_output
+        activation = plan.activations.get(name_of(layer.output))
+        is_quantized = activation is not None and activation.is_kernel_output
         is_widened = not any(node.name in integer_nodes for node in layer.output.consumers())
-        if is_op(layer.node, "Conv") and layer.bias_slot and is_rounded and is_widened:
+        if is_op(layer.node, "Conv") and layer.bias_slot and is_quantized and is_widened:
             yield Site("output", 1, [name_of(layer.output)], [], [layer])
 
 
@@ -157,7 +157,7 @@ EQUALIZATION = Step(
 def _too_expensive(choices: Mapping[Site, Choice], plan: Plan, sizes: Sizes) -> set[Site]:
     """A gate needs a Mul to restore its input. Only those that gain most for it are kept."""
     prices = {x: sum(sizes.elements[name] for name in x.floors) for x in choices if x.floors}
-    written = (name for name, rounding in plan.activations.items() if rounding.is_kernel_output)
+    written = (name for name, activation in plan.activations.items() if activation.is_kernel_output)
     left = max(_RESTORED_SHARE * sum(sizes.elements[name] for name in written), _FREE_ELEMENTS)
     refused = set()
     for site in sorted(prices, key=lambda x: prices[x] / (10 ** (choices[x].gain_db / 10) - 1)):
@@ -172,7 +172,7 @@ def _least_gain_db(site: Site, plan: Plan, seen: Statistics) -> float:
     rows = [
         seen.profiles[name, site.axis].count
         for name in site.tensors
-        if (rounding := plan.activations.get(name)) and not rounding.is_dynamic
+        if (activation := plan.activations.get(name)) and not activation.is_dynamic
     ]
     if rows and max(rows) < _FEW_ROWS:
         return _LEAST_GAIN_ON_FEW_DB
@@ -190,10 +190,10 @@ def _choose(site: Site, plan: Plan, seen: Statistics, weight_noise: float) -> Ch
             Reader(layer, profiles[name_of(layer.inputs[0])], weight_noise)
             for layer in site.readers
         ]
-        roundings = ((profile, plan.activations.get(name)) for name, profile in profiles.items())
+        activations = ((profile, plan.activations.get(name)) for name, profile in profiles.items())
         rounded = [
             Rounded(profile, how.is_dynamic, 2 ** FORMATS[how.format].onnx_type.bitwidth - 1)
-            for profile, how in roundings
+            for profile, how in activations
             if how
         ]
         return choose_factors(rounded, readers, as_integers=bool(site.floors))

@@ -40,9 +40,9 @@ def choose_other_weights(draft: Draft) -> None:
         return weight_trial.sqnr_db(forms)
 
     entries, doubtful = {}, []
-    rounded = {ties[v].source for v in ties if any(_is_rounded(*use, plan) for use in v.uses())}
+    rounded = {ties[v].source for v in ties if any(_is_quantized(*use, plan) for use in v.uses())}
     for value in wide_weights(model, plan, scheme):
-        reads = [use for use in final_reads(value) if not _is_rounded(*use, plan)]
+        reads = [use for use in final_reads(value) if not _is_quantized(*use, plan)]
         is_tied = value in ties and ties[value].source in rounded
         if reason := _obstacle(value, reads, plan, scheme, excluded):
             entries[name_of(value)] = WeightPlan("fp32", reason)
@@ -76,14 +76,14 @@ def wide_weights(model: ir.Model, plan: Plan, scheme: Scheme) -> list[ir.Value]:
         and not value.is_graph_output()
         if not all(
             (node.name in half_nodes and is_float32(value))
-            or _is_rounded(node, index, plan)
+            or _is_quantized(node, index, plan)
             or _is_bias(value, node)
             for node, index in value.uses()
         )
     ]
 
 
-def _is_rounded(node: ir.Node, index: int, plan: Plan) -> bool:
+def _is_quantized(node: ir.Node, index: int, plan: Plan) -> bool:
     if not is_layer(node):
         return index == 0 and node.name in plan.embeddings
     entry = plan.layers[name_of(node)]

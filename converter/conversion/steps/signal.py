@@ -1,4 +1,4 @@
-"""Where rounding would erase the signal: under an offset, or in a quiet channel of an output.
+"""Where quantizing would erase the signal: under an offset, or in a quiet channel of an output.
 
 A grid spans a tensor's whole range, but only the movement about each channel's mean says anything.
 """
@@ -43,15 +43,15 @@ _POOLS = ("GlobalAveragePool", "ReduceMean", "ReduceSum")
 
 
 def _watch_variances(draft: Draft) -> None:
-    """Ask how the channels move at the ends of layers and of the model, if those are rounded."""
+    """Ask how the channels move at the ends of layers and of the model, if those are quantized."""
     model, statistics = draft.model, draft.statistics
     ends = [(value, axis) for value in model.graph.outputs for axis in (1, -1)]
     for layer in layers_of(model).values():
         tensors = (*layer.inputs, layer.output, kernel_output(layer.node))
         ends += [(value, layer.channel_axis) for value in tensors]
     for value, axis in ends:
-        is_rounded = value.name in draft.plan.activations or value.name in statistics.ranges
-        if is_rounded and not is_constant(value):
+        is_quantized = value.name in draft.plan.activations or value.name in statistics.ranges
+        if is_quantized and not is_constant(value):
             statistics.variances[name_of(value), axis] = ChannelVariance(axis)
 
 
@@ -115,17 +115,17 @@ def _losses(
 ) -> Iterator[str]:
     result = kernel_output(layer.node)
     for value in (*layer.inputs, result):
-        rounding = plan.activations.get(name_of(value))
+        activation = plan.activations.get(name_of(value))
         seen = statistics.variances.get((name_of(value), layer.channel_axis))
-        if not (rounding and seen and seen.is_usable):
+        if not (activation and seen and seen.is_usable):
             continue
-        if value is result and not rounding.is_kernel_output:
+        if value is result and not activation.is_kernel_output:
             continue
-        noise, side = _noise(seen, rounding), "result" if value is result else "input"
+        noise, side = _noise(seen, activation), "result" if value is result else "input"
         is_head = value is result and value in heads
         if is_head and (db := _by_channel_db(seen.variance, noise)) < _LEAST_OUTPUT_DB:
             yield f"rounding its result would leave an output's channels at {db:.0f} dB"
-        least_db = _LEAST_FLOAT8_DB if FORMATS[rounding.format].is_float else _LEAST_INTEGER_DB
+        least_db = _LEAST_FLOAT8_DB if FORMATS[activation.format].is_float else _LEAST_INTEGER_DB
         if (seen.energy > _DWARFING * seen.variance).any():
             gains = _gains(layer, seen) if value is not result else 1.0
             signal = gains * seen.variance
@@ -134,11 +134,11 @@ def _losses(
                 yield f"an offset dwarfs its {side}, which rounding would leave at {db:.0f} dB"
 
 
-def _noise(seen: ChannelVariance, rounding: ActivationPlan) -> Array:
-    grid, step = FORMATS[rounding.format], rounding.scale
+def _noise(seen: ChannelVariance, activation: ActivationPlan) -> Array:
+    grid, step = FORMATS[activation.format], activation.scale
     if grid.is_float:
         return _float_noise(seen, grid.onnx_type)
-    if rounding.is_dynamic:
+    if activation.is_dynamic:
         reach = _REACH * np.sqrt(seen.variance)
         span = np.max(seen.mean + reach, initial=0) - np.min(seen.mean - reach, initial=0)
         step = span / (grid.highest - grid.lowest)

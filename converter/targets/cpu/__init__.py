@@ -49,7 +49,7 @@ _AVX512 = Rates(
 
 
 def _lowering(plan: Plan) -> list[Pass]:
-    # In an integer model, a layer whose weight alone is rounded is meant to compute in float.
+    # In an integer model, a layer whose weight alone is quantized is meant to compute in float.
     # A decoder's would then read four times the bytes for each token.
     is_weight_only = not PRECISIONS[plan.precision].activations or plan.decodes
     products = (x for x in plan.layers.values() if x.op in PRODUCTS and not x.quantizes_inputs)
@@ -70,7 +70,7 @@ def _lowering(plan: Plan) -> list[Pass]:
 
 def _leaves_qdq(plan: Plan) -> bool:
     """Stored ranges are what other runtimes take, so a file with no others stays plain QDQ."""
-    return any(rounding.is_dynamic for rounding in plan.activations.values())
+    return any(activation.is_dynamic for activation in plan.activations.values())
 
 
 def _wanted_opset(model: ir.Model, plan: Plan) -> int:
@@ -79,13 +79,13 @@ def _wanted_opset(model: ir.Model, plan: Plan) -> int:
     return ATTENTION_OPSET if attentions_of(model) else 0
 
 
-def _stays_narrow(plan: Plan, packed: set[str], restoring: ir.Node) -> bool:
-    readers = [name_of(node) for node, _ in final_reads(restoring.outputs[0])]
+def _stays_narrow(plan: Plan, packed: set[str], dequantizer: ir.Node) -> bool:
+    readers = [name_of(node) for node, _ in final_reads(dequantizer.outputs[0])]
     if any(name in plan.layers and plan.layers[name].quantizes_inputs for name in readers):
         return True
-    if not casts_int4(plan.max_opset) and operand(restoring, 0).dtype == ir.DataType.INT4:
+    if not casts_int4(plan.max_opset) and operand(dequantizer, 0).dtype == ir.DataType.INT4:
         return True
-    return packed.issuperset(readers) and has_packed_kernel(restoring)
+    return packed.issuperset(readers) and has_packed_kernel(dequantizer)
 
 
 _SCALE_SHARING_OPS = words("""

@@ -40,16 +40,16 @@ def plan_every_tensor(model: ir.Model, plan: Plan) -> None:
             # A table is as large as a weight, and its rows keep its scale.
             is_table = is_weight(value) and node in sharing
             reads = _read_formats(value, plan, sharing, own)
-            plan.activations[name_of(value)] = _rounding(_BYTES if is_table else wide, reads)
+            plan.activations[name_of(value)] = _activation(_BYTES if is_table else wide, reads)
         for value in results:
             if node in sharing:
                 source = name_of(operand(node, 0))
-                rounding = ActivationPlan(plan.activations[source].format, shares_scale_with=source)
+                entry = ActivationPlan(plan.activations[source].format, shares_scale_with=source)
             else:
                 written = plan.node_formats.get(name_of(node))
                 reads = _read_formats(value, plan, sharing, written or own)
-                rounding = _dictated(node, written) or _rounding(written or wide, reads)
-            plan.activations[name_of(value)] = replace(rounding, is_kernel_output=True)
+                entry = _dictated(node, written) or _activation(written or wide, reads)
+            plan.activations[name_of(value)] = replace(entry, is_kernel_output=True)
 
 
 def _kernels(model: ir.Model) -> dict[ir.Node, list[ir.Value]]:
@@ -95,7 +95,7 @@ def _read_formats(
     return set(filter(None, formats))
 
 
-def _rounding(widest: str, reads: set[str]) -> ActivationPlan:
+def _activation(widest: str, reads: set[str]) -> ActivationPlan:
     """A tensor gets no more bits than its readers use, so that its range is searched for those."""
     grid = _BYTES if reads == {_BYTES} else widest
     return ActivationPlan(grid, is_read_in_bytes=_BYTES in reads)

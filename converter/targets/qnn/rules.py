@@ -212,13 +212,13 @@ def _is_quantized(node: ir.Node) -> bool:
         return True
     read = [*map(_grid_of, quantized_operands(node).values())]
     results = (kernel_output(node), *node.outputs[1:])
-    roundings = [sole_consumer(value) for value in results if is_float(value) and is_read(value)]
-    if None in read or not all(x and x.op_type == "QuantizeLinear" for x in roundings):
+    quantizers = [sole_consumer(value) for value in results if is_float(value) and is_read(value)]
+    if None in read or not all(x and x.op_type == "QuantizeLinear" for x in quantizers):
         return False
-    return not read or all(x and x.outputs[0].dtype in (None, read[0]) for x in roundings)
+    return not read or all(x and x.outputs[0].dtype in (None, read[0]) for x in quantizers)
 
 
-def _rounding_faults(node: ir.Node) -> Iterator[str]:
+def _quantizer_faults(node: ir.Node) -> Iterator[str]:
     if is_op(node, "MatMul") and {*map(_grid_of, inputs_of(node))} == {_T.UINT16}:
         yield "multiplies no two matrices of 16 bits"
     if node.op_type != "QuantizeLinear" or not (zero_point := input_at(node, 2)):
@@ -235,7 +235,7 @@ def _rounding_faults(node: ir.Node) -> Iterator[str]:
 
 
 def _breaches(node: ir.Node) -> Iterator[Breach]:
-    faults = [*_rounding_faults(node)]
+    faults = [*_quantizer_faults(node)]
     fed = [value for value in inputs_of(node) if value.is_graph_input() and not is_constant(value)]
     if None in map(static_shape, fed):
         yield Breach(f"{TITLE} needs static shapes. Convert with --shape.", falls_back=True)

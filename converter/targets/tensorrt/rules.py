@@ -83,8 +83,8 @@ def _quantizers(node: ir.Node) -> Iterator[Breach]:
 
 def _faults_of(node: ir.Node) -> Iterator[str]:
     source, scale, zero = operand(node, 0), operand(node, 1), input_at(node, 2)
-    is_restoring = is_op(node, "DequantizeLinear")
-    narrow, wide = (source, node.outputs[0]) if is_restoring else (node.outputs[0], source)
+    dequantizes = is_op(node, "DequantizeLinear")
+    narrow, wide = (source, node.outputs[0]) if dequantizes else (node.outputs[0], source)
     if narrow.dtype and narrow.dtype in (_T.UINT8, _T.INT32):
         yield f"does not quantize to {narrow.dtype.name.lower()}"
     if wide.dtype and scale.dtype and wide.dtype != scale.dtype:
@@ -106,7 +106,7 @@ def _faults_of(node: ir.Node) -> Iterator[str]:
             yield "takes no int4 with an odd last axis"
         if node.attributes.get_int("block_size", 0) not in (0, *BLOCK_SIZES):
             yield f"takes int4 in blocks of {' or '.join(map(str, BLOCK_SIZES))}"
-    if is_restoring and (rank_of(source) or 0) < 2:
+    if dequantizes and (rank_of(source) or 0) < 2:
         for reader, index in wide.uses():
             if is_layer(reader) and index == 2:
                 yield "takes biases only as floats"

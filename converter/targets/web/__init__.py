@@ -64,11 +64,11 @@ def _lowering(plan: Plan) -> list[Pass]:
     ]
 
 
-def _stays_narrow(plan: Plan, restoring: ir.Node) -> bool:
-    readers = (plan.layers.get(name_of(node)) for node, _ in final_reads(restoring.outputs[0]))
+def _stays_narrow(plan: Plan, dequantizer: ir.Node) -> bool:
+    readers = (plan.layers.get(name_of(node)) for node, _ in final_reads(dequantizer.outputs[0]))
     if any(layer and layer.quantizes_inputs for layer in readers):
         return True
-    points = operand(restoring, 0)
+    points = operand(dequantizer, 0)
     if sharing := points.producer():
         points = operand(sharing, 0)
     assert points.graph is not None

@@ -21,19 +21,20 @@ from onnxq.passes.core.graph import (
 class AbsorbRectifiers(Pass):
     def edit(self, editor: Editor) -> None:
         for node in editor.nodes("Relu", "Clip"):
-            ceiling, rounding = rectifier_ceiling(node), follower_of(node, "QuantizeLinear")
-            if ceiling and rounding and not maker_at(node, 0, "DequantizeLinear"):
-                editor.set_input(rounding, 0, _clipped(editor, operand(node, 0), rounding, ceiling))
+            ceiling, quantizer = rectifier_ceiling(node), follower_of(node, "QuantizeLinear")
+            if ceiling and quantizer and not maker_at(node, 0, "DequantizeLinear"):
+                source = operand(node, 0)
+                editor.set_input(quantizer, 0, _clipped(editor, source, quantizer, ceiling))
 
 
-def _clipped(editor: Editor, value: ir.Value, rounding: ir.Node, ceiling: float) -> ir.Value:
-    scale, zero_point = map(array_of, inputs_of(rounding)[1:])
+def _clipped(editor: Editor, value: ir.Value, quantizer: ir.Node, ceiling: float) -> ir.Value:
+    scale, zero_point = map(array_of, inputs_of(quantizer)[1:])
     highest = np.iinfo(zero_point.dtype).max
     if zero_point == 0 and ceiling / scale > highest - 0.5:
         return value
     top, wish = min(ceiling, float(scale) * (highest - int(zero_point))), f"{value.name}/clipped"
     parts = np.array((top or scale) / highest, np.float32), np.zeros_like(zero_point)
-    parameters = [editor.constant(rounding, wish, part) for part in parts]
-    grid = rounding.outputs[0].dtype
-    points = editor.before(rounding, "QuantizeLinear", [value, *parameters], wish, grid)
-    return editor.before(rounding, "DequantizeLinear", [points, *parameters], wish)
+    parameters = [editor.constant(quantizer, wish, part) for part in parts]
+    grid = quantizer.outputs[0].dtype
+    points = editor.before(quantizer, "QuantizeLinear", [value, *parameters], wish, grid)
+    return editor.before(quantizer, "DequantizeLinear", [points, *parameters], wish)

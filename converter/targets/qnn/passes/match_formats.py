@@ -1,6 +1,6 @@
 """Give each node its operands and its results in the format that it computes in.
 
-Where the plan rounds a tensor to another, a QuantizeLinear and a DequantizeLinear of the same range
+Where the plan gives a tensor another, a QuantizeLinear and a DequantizeLinear of the same range
 come between, which a runtime makes one conversion. A constant is stored anew instead.
 """
 
@@ -33,28 +33,28 @@ class MatchFormats(Pass):
         converted: dict[tuple[ir.Value, NumberFormat], ir.Value] = {}
         for node in (node for node in editor.nodes() if node.name in self._plan.node_formats):
             for slot, value in quantized_operands(node).items():
-                grid, restoring = FORMATS[str(read_format(self._plan, node, slot))], maker_of(value)
-                if _differs(restoring, grid):
+                grid, maker = FORMATS[str(read_format(self._plan, node, slot))], maker_of(value)
+                if _differs(maker, grid):
                     if (value, grid) not in converted:
-                        converted[value, grid] = _rounded(editor, node, value, restoring, grid)
+                        converted[value, grid] = _requantized(editor, node, value, maker, grid)
                     editor.set_input(node, slot, converted[value, grid])
             grid = FORMATS[self._plan.node_formats[name_of(node)]]
             for value in node.outputs:
-                rounding = sole_consumer(value)
-                if is_op(rounding, "QuantizeLinear") and _differs(rounding, grid):
-                    editor.set_input(rounding, 0, _rounded(editor, rounding, value, rounding, grid))
+                reader = sole_consumer(value)
+                if is_op(reader, "QuantizeLinear") and _differs(reader, grid):
+                    editor.set_input(reader, 0, _requantized(editor, reader, value, reader, grid))
 
 
-def _differs(rounding: ir.Node, grid: NumberFormat) -> bool:
+def _differs(qdq: ir.Node, grid: NumberFormat) -> bool:
     """A layer's weight is signed, and stays as it is."""
-    dtype = operand(rounding, 2).dtype
+    dtype = operand(qdq, 2).dtype
     return dtype in _BY_TYPE and dtype != grid.onnx_type
 
 
-def _rounded(
+def _requantized(
     editor: Editor, reader: ir.Node, value: ir.Value, like: ir.Node, grid: NumberFormat
 ) -> ir.Value:
-    """Round `value` to `grid`, over the range of the node `like`."""
+    """Quantize `value` to `grid`, over the range of the node `like`."""
     source, *stored = inputs_of(like)
     (old_scale, old_zero), wish = map(array_of, stored), f"{value.name}/{grid.name}"
     scale, zero = grid.spanning(_BY_TYPE[stored[1].dtype or grid.onnx_type], old_scale, old_zero)

@@ -1,4 +1,4 @@
-"""Write a MatMul and the Add of its bias as a Gemm, so that the sum is rounded once.
+"""Write a MatMul and the Add of its bias as a Gemm, so that the sum is quantized once.
 
 Reshapes around it join and part the leading axes. Does nothing where a shape is not static.
 """

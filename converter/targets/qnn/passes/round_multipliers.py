@@ -35,10 +35,10 @@ class RoundMultipliers(Pass):
                 before, after = (float(array_of(operand(x, 1))) for x in (source, result))
                 self._round(editor, weight, before / after)
 
-    def _round(self, editor: Editor, restoring: ir.Node, ratio: float) -> None:
-        scales = array_of(stored := operand(restoring, 1))
+    def _round(self, editor: Editor, dequantizer: ir.Node, ratio: float) -> None:
+        scales = array_of(stored := operand(dequantizer, 1))
         fractions, exponents = np.frexp(scales.astype(np.float64) * ratio)
         multipliers = np.ldexp(np.rint(np.ldexp(fractions, _BITS)), exponents - _BITS)
         rounded = np.asarray(multipliers / ratio, np.float32)
         if not np.array_equal(rounded, scales):
-            editor.set_input(restoring, 1, editor.constant(restoring, name_of(stored), rounded))
+            editor.set_input(dequantizer, 1, editor.constant(dequantizer, name_of(stored), rounded))
