@@ -1,5 +1,7 @@
 """Files for onnxruntime-web, run under Node.js and in Chromium."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -253,7 +255,10 @@ def test_each_precision_runs_in_chromium(pages, precision):
 )
 def test_narrow_weights_run_on_webgpu(gpu_pages, network, on_cpu, precision):
     model = converted(network(), precision)
-    assert messages(model).count("WebGPU") == ("look-up" in messages(model)) == bool(on_cpu)
+    # The look-up in bytes, and in int8 the Cast of the ids for the look-up of the scales.
+    lacks = re.findall(r"WebGPU has no (\S+)", messages(model))
+    expected = ["look-up", "int64"] if precision == "int8_weight" else ["look-up"]
+    assert lacks == (expected if on_cpu else [])
     for page in gpu_pages.values():
         assert set(page.left_to_cpu(model)) == on_cpu
         check_on(page, network(), model, precision, "webgpu")

@@ -41,7 +41,8 @@ def watch_layer_inputs(
     statistics: Statistics, model: ir.Model, plan: Plan, runs: int, *, correlations: bool
 ) -> None:
     """Ask for the moments of the input of each layer whose weight is quantized."""
-    layers = [layer for layer in layers_of(model).values() if layer.is_linear_map]
+    linear = (layer for layer in layers_of(model).values() if layer.is_linear_map)
+    layers = [x for x in linear if plan.layers[x.name].reason_code != "unsupported"]
     widest = _affordable_width(layers) if correlations else 0
     shared: dict[object, Moments] = {}
     for layer in (layer for layer in layers if plan.layers[layer.name].weight_format):
