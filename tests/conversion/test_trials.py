@@ -118,3 +118,8 @@ def test_chance_seldom_drops_a_step_that_gains_or_keeps_one_that_loses(
 def test_the_worst_sample_outweighs_a_gain_on_the_whole():
     noises, rival = np.array([*[0.3] * 15, 8]), np.ones(16)
     assert noises.sum() < rival.sum() and is_beyond_chance(noises, rival, 1000)
+
+
+def test_one_of_a_few_samples_that_scatter_proves_no_loss():
+    noises, rival = np.array([2.7, 18.0, 3.1, 4.2]), np.array([7.0, 12.1, 7.1, 4.1])
+    assert not is_beyond_chance(noises, rival, 26_520)
