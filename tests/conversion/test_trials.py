@@ -120,6 +120,7 @@ def test_the_worst_sample_outweighs_a_gain_on_the_whole():
     assert noises.sum() < rival.sum() and is_beyond_chance(noises, rival, 1000)
 
 
-def test_one_of_a_few_samples_that_scatter_proves_no_loss():
+def test_one_of_a_few_samples_that_scatter_proves_only_a_large_loss():
     noises, rival = np.array([2.7, 18.0, 3.1, 4.2]), np.array([7.0, 12.1, 7.1, 4.1])
     assert not is_beyond_chance(noises, rival, 26_520)
+    assert is_beyond_chance(noises * [1, 7, 1, 1], rival, 26_520)

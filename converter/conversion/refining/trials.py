@@ -87,11 +87,11 @@ def is_beyond_chance(noises: Array, rival: Array, values: int) -> bool:
     Where a sample has one value, as in a regression, the better model often errs more on it.
     """
     ratios = np.log(noises / rival)
-    # Student's t has a variance of (n - 1) / (n - 3), which is wide for few samples.
-    scatter = ratios.std() / math.sqrt(max(len(ratios) - 3, 1))
-    is_usual = len(ratios) > 3 and ratios.mean() > _STANDARD_ERRORS * scatter
-    # The logarithm of a sum of n squared errors has a variance of 2 / n, if they are independent.
-    luck_db = 10 / math.log(10) * max(math.sqrt(4 / max(values, 1)), scatter)
+    # Student's t over its own standard deviation, which is wide for few samples.
+    is_usual = ratios.mean() * math.sqrt(max(len(ratios) - 3, 0)) > _STANDARD_ERRORS * ratios.std()
+    # The logarithm of a sum of n squared errors has a variance of 2 / n if they are independent.
+    # The samples' own scatter shows where they are not.
+    luck_db = 10 / math.log(10) * math.sqrt(max(4 / max(values, 1), ratios.var() / len(ratios)))
     return loss_db(noises, rival) > (0 if is_usual else _STANDARD_ERRORS * luck_db)
 
 
