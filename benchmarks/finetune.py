@@ -62,7 +62,7 @@ class ProbeRunner:
         output = self.options.cache / "converted" / f"{stem}.onnx"
         say(f"Making {output}")
         words = [*ONNXQ, command, self._model, "-o", output, "--data", self._data]
-        words += ["--precision", precision, "--json", *flags]
+        words += ["--precision", precision, "--json", "--force", *flags]
         done = run(words, self.options.cache / "logs" / f"{stem}.log")
         row = {"precision": precision, "name": f"{command}, {name}", "seconds": done.seconds}
         row["peak_mb"] = done.peak_bytes / MEGABYTE

@@ -50,7 +50,9 @@ class Case:
 
     def convert(self, precision: str) -> Row:
         flags = ["--precision", precision, "--samples", self._samples]
-        return self._measure("convert", precision, *flags, "-o", self._converted(precision))
+        return self._measure(
+            "convert", precision, *flags, "--force", "-o", self._converted(precision)
+        )
 
     def compare(self, precision: str) -> Row:
         return self._measure("compare", precision, self._converted(precision))

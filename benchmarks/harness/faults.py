@@ -49,11 +49,11 @@ def _int8(case: Case, path: Path) -> None:
     options = {key: value for key, value in case.options.items() if key != "labels"}
     # A generator is not drawn from, so these are the samples that ONNX Runtime gets.
     data = {"data": _feeds(case), "samples": case.calibration_samples}
-    onnxq.convert(case.model, precision="int8", **data, **options).save(path)
+    onnxq.convert(case.model, precision="int8", **data, **options).save(path, force=True)
 
 
 def _int4(case: Case, path: Path) -> None:
-    onnxq.convert(case.model, precision="int4_weight").save(path)
+    onnxq.convert(case.model, precision="int4_weight").save(path, force=True)
 
 
 def _ort_int8(case: Case, path: Path) -> None:

@@ -65,7 +65,7 @@ class Workspace:
 
         def make(folder: Path) -> None:
             output = folder / GRAPH if is_file else folder
-            command = [*ONNXQ, "convert", source, "-o", output, "--precision", precision]
+            command = [*ONNXQ, "convert", source, "--force", "-o", output, "--precision", precision]
             self.run(name, [*command, *flags])
 
         if not self._keep_converted:

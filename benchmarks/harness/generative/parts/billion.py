@@ -36,7 +36,7 @@ def _convert(space: Workspace, source: Path, samples: int) -> Row:
     flags = ["--precision", "int4_weight", "--data", space.calibration_text, "--samples", samples]
     with tempfile.TemporaryDirectory(prefix="billion-", dir=space.root) as scratch:
         output = Path(scratch, "int4")
-        command = [*ONNXQ, "convert", source, "-o", output, *flags, "--json"]
+        command = [*ONNXQ, "convert", source, "--force", "-o", output, *flags, "--json"]
         done = space.run(f"{source.name}.onnxq-int4_weight", command)
         row = size(output)
     model_mb, peak_mb = size(source)["size_mb"], done.peak_bytes / MEGABYTE
