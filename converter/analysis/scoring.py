@@ -110,6 +110,10 @@ class Scorer:
         other.original, other.program = graph, program
         return other
 
+    @property
+    def values_of_a_batch(self) -> int:
+        return sum(flattened(output).size for output in self.answers[0].values())
+
     def recent(self, model: ir.Model) -> Recent:
         """Return where the sessions of `model` are kept, for scorers on other samples too."""
         return self._of_original if model is self.original.model else self._of_rival

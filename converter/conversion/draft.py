@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import onnx_ir as ir
+
 from onnxq.conversion.calibration.moments import MomentStore
 from onnxq.conversion.calibration.observe import Observer, Statistics
 from onnxq.conversion.planning.scheme import Scheme
@@ -21,9 +23,9 @@ class Draft:
     """What the steps share. Each adds to `plan`. Some change `model`, but not its answers."""
 
     def __init__(
-        self, prepared: Named, original: Named, scheme: Scheme, observer: Observer
+        self, prepared: ir.Model, original: Named, scheme: Scheme, observer: Observer
     ) -> None:
-        self.model = self._prepared = prepared.model
+        self.model = self._prepared = prepared
         self.original, self.scheme, self.observer = original, scheme, observer
         self.plan = Plan(
             scheme.precision.name,
@@ -58,7 +60,7 @@ class Draft:
 
     def again(self, scheme: Scheme, observer: Observer | None = None) -> "Draft":
         """Return one that has taken the same steps under another scheme."""
-        prepared = Named(self._prepared.clone(), self.original.aliases)
+        prepared = self._prepared.clone()
         return Draft(prepared, self.original, scheme, observer or self.observer).follow(self.steps)
 
     def edit(self, *passes: Pass) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Hashable
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -86,6 +87,8 @@ class _Fitter:
     def __init__(self, plan: Plan, scheme: Scheme, moments: MomentStore, ties: Ties) -> None:
         self._plan, self._scheme, self._moments, self._ties = plan, scheme, moments, ties
         self._half_nodes = set(plan.half_nodes)
+        # The key and the fit both need it, and it reads the whole weight.
+        self._bias_floor = cache(partial(_bias_floor, plan, scheme))
 
     def key_of(self, sides: list[list[Layer]]) -> Hashable:
         """Return all that `fit_all` takes from the plan, and the steps, which a trial may drop."""
@@ -193,24 +196,25 @@ class _Fitter:
             floors.append(neighbours.scale_floor(matrix))
         return np.asarray(np.max(np.broadcast_arrays(*floors), axis=0))
 
-    def _bias_floor(self, layer: Layer) -> Array:
-        """Return the weight scales below which the layer's bias would not fit its int32."""
-        source = self._plan.activations.get(name_of(layer.inputs[0]))
-        is_stored = self._scheme.is_integer and source is not None and not source.is_dynamic
-        wide = PRECISIONS[self._plan.fallback].activations
-        is_stored &= bool(wide) or self._scheme.target.kernels.bounds_weights
-        ops = BIASED_OPS if wide else ("Conv", "Gemm")
-        if not (source and is_stored and layer.weight and layer.bias and is_op(layer.node, *ops)):
-            return np.zeros(())
-        # A layer that may be promoted needs room for the finer steps of its input then.
-        highest = FORMATS[source.format].highest
-        step = source.scale * highest / (FORMATS[wide].highest if wide else highest)
-        bias = np.nan_to_num(array_of(layer.bias).ravel().astype(np.float64), posinf=0, neginf=0)
-        floor = np.abs(bias) / step / _LARGEST_BIAS_STEPS
-        # One far below every scale that is tried changes nothing, and must not change the key.
-        grid = FORMATS[str(self._plan.layers[layer.name].weight_format)]
-        peaks = np.abs(layer.read_matrix()).max(-1).ravel()
-        return np.where(2 * floor * grid.highest > peaks, floor, 0)
+
+def _bias_floor(plan: Plan, scheme: Scheme, layer: Layer) -> Array:
+    """Return the weight scales below which the layer's bias would not fit its int32."""
+    source = plan.activations.get(name_of(layer.inputs[0]))
+    is_stored = scheme.is_integer and source is not None and not source.is_dynamic
+    wide = PRECISIONS[plan.fallback].activations
+    is_stored &= bool(wide) or scheme.target.kernels.bounds_weights
+    ops = BIASED_OPS if wide else ("Conv", "Gemm")
+    if not (source and is_stored and layer.weight and layer.bias and is_op(layer.node, *ops)):
+        return np.zeros(())
+    # A layer that may be promoted needs room for the finer steps of its input then.
+    highest = FORMATS[source.format].highest
+    step = source.scale * highest / (FORMATS[wide].highest if wide else highest)
+    bias = np.nan_to_num(array_of(layer.bias).ravel().astype(np.float64), posinf=0, neginf=0)
+    floor = np.abs(bias) / step / _LARGEST_BIAS_STEPS
+    # One far below every scale that is tried changes nothing, and must not change the key.
+    grid = FORMATS[str(plan.layers[layer.name].weight_format)]
+    peaks = np.abs(layer.read_matrix()).max(-1).ravel()
+    return np.where(2 * floor * grid.highest > peaks, floor, 0)
 
 
 def _correlations(moments: dict[Layer, Sums], corrected: list[Layer]) -> Array | None:

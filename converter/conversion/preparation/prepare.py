@@ -36,7 +36,7 @@ FOLDED = "onnxq.folded"
 _NO_WISHES = Preparation()
 
 
-def prepare_for(original: Named, scheme: Scheme, observer: Observer) -> Named:
+def prepare_for(original: Named, scheme: Scheme, observer: Observer) -> ir.Model:
     """Return the model that a plan is made for."""
     precision = None if scheme.precision.name == "fp32" else scheme.precision
     if precision:
@@ -45,7 +45,7 @@ def prepare_for(original: Named, scheme: Scheme, observer: Observer) -> Named:
     prepared = prepare(original, scheme.opset, runtime, label, precision, wishes, scheme.max_opset)
     if precision:
         observer.learn_types(prepared.model)
-    return prepared
+    return prepared.model
 
 
 def prepare(

@@ -12,7 +12,6 @@ from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import Reason
 from onnxq.passes.core.weights import size_of
-from onnxq.tasks.metrics import flattened
 
 # `auto` may take this share of the arithmetic, and of the weights.
 _MOST_KEPT = 0.1
@@ -32,7 +31,7 @@ def keep_in_fp16(start: Candidate, scorers: Scorers) -> Candidate:
     if kept >= (wanted if isinstance(wanted, int) else 1):
         return start
     layers = [name for name, x in plan.layers.items() if x.weight_format or x.quantizes_inputs]
-    values = sum(flattened(output).size for output in scorers.held_out.answers[0].values())
+    values = scorers.held_out.values_of_a_batch
     samples = min(max(math.ceil(_TELLING_VALUES / (values or 1)), _FEWEST_SAMPLES), _MOST_SAMPLES)
     noise = sensitivities(start, layers, scorers.for_ranking(samples), plain_noise)
     if isinstance(wanted, int):

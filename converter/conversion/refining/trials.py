@@ -20,7 +20,6 @@ from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.plan import Plan
 from onnxq.runtime.session import is_large
-from onnxq.tasks.metrics import flattened
 
 logger = logging.getLogger("onnxq")
 
@@ -100,8 +99,7 @@ def _set_clipping_cost(cost: float, plan: Plan) -> None:
 
 
 def _loses(own: Candidate, rival: Score, scorer: Scorer) -> bool:
-    values = sum(flattened(output).size for output in scorer.answers[0].values())
-    return is_beyond_chance(_noises(own.score(scorer)), _noises(rival), values)
+    return is_beyond_chance(_noises(own.score(scorer)), _noises(rival), scorer.values_of_a_batch)
 
 
 def _better(own: Candidate, rival: Candidate, scorer: Scorer) -> Candidate:

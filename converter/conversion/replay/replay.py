@@ -98,6 +98,7 @@ class Replay:
                 )
         plan.embeddings = [name for name in plan.embeddings if name in document.embeddings]
         plan.silent = list(document.silent_tensors)
+        self._scales = SavedScales(document, self._label)
         plan.channel_factors = [ChannelFactors(**dict(x)) for x in document.channel_factors]
         plan.channel_offsets = [ChannelOffsets(**dict(x)) for x in document.channel_offsets]
         steps = ["equalization" if x.kind == "group" else "smoothing" for x in plan.channel_factors]
@@ -109,8 +110,7 @@ class Replay:
                 )
 
     def pin_scales(self, draft: Draft) -> None:
-        scales = SavedScales(self._document, self._label)
-        draft.plan.pinned_scales = scales.pinned(draft.model, self.scheme.activation_format)
+        draft.plan.pinned_scales = self._scales.pinned(draft.model, self.scheme.activation_format)
 
     def block_overflow(self, draft: Draft) -> None:
         """Take the plan's blocklist, and add what the run that made it did not look for."""
@@ -130,6 +130,7 @@ class Replay:
         plan, listed = draft.plan, {layer.name for layer in self._document.layers}
         settle(draft, plan)
         while unscaled := _unscaled(draft):
+            layers = layers_of(draft.model)
             for name, owner in unscaled.items():
                 if owner in listed or name in plan.silent:
                     of_layer = f" of {plan.layers[owner].alias}" if owner else ""
@@ -139,9 +140,9 @@ class Replay:
                     )
                 plan.silent.append(name)
                 if owner:
-                    quantize_weight_only(layers_of(draft.model)[owner], plan, _UNSCALED)
+                    quantize_weight_only(layers[owner], plan, _UNSCALED)
             settle(draft, plan)
-        SavedScales(self._document, self._label).check_dynamic(plan)
+        self._scales.check_dynamic(plan)
         plan.other_weights = self._other_weights(wide_weights(draft.model, plan, self.scheme))
 
     def _other_weights(self, wide: Iterable[ir.Value]) -> dict[str, WeightPlan]:
