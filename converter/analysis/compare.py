@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import starmap, zip_longest
@@ -20,7 +21,7 @@ from onnxq.data.config import ShapeOption
 from onnxq.data.features import FEATURES_FILE
 from onnxq.data.inputs import input_specs
 from onnxq.data.source import DataSource
-from onnxq.data.split import SYNTHETIC_SAMPLES
+from onnxq.data.split import SYNTHETIC_SAMPLES, doubling, up_to
 from onnxq.data.streams import with_states
 from onnxq.data.synthetic import synthetic_batches
 from onnxq.data.tokenizer import TOKENIZER_FILE, VOCABULARY_FILE
@@ -31,7 +32,6 @@ from onnxq.io.atomic import expect_outputs, write_whole
 from onnxq.io.ledger import keeping_ledger
 from onnxq.io.load import LoadedModel, ModelSource, file_of
 from onnxq.io.reads import note_read
-from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
 from onnxq.runtime.config import Libraries
@@ -86,15 +86,19 @@ def compare(
     if chain:
         for other in second.chains(config)[:1] if second.layout else ():
             other.require_tokens_of(chain)
-        [batches] = Prompts(config, chain=chain, runtime=runtime).parts([], [count])
+        given = Prompts(config, chain=chain, runtime=runtime).batches(stops=[count])
     else:
-        batches = _batches(DataSource(config), original, rival, count, runtime)
+        given = _batches(DataSource(config), original, rival, count, runtime)
+    [batches] = up_to(given, [count])
 
     is_synthetic, last = config.data is None, programs[original]
     scorer = Scorer(original, batches, runtime, config, is_synthetic=is_synthetic, program=last)
     if config.min_agreement is not None:
         scorer.rubric.require_agreement()
-    score = scorer.with_texts(scorer.score(rival.model, rival.label), rival.model, rival.label)
+    score = scorer.score(rival.model, rival.label)
+    if samples is None and not is_synthetic:
+        score = scorer.settled(score, rival.model, rival.label, doubling(given))
+    score = scorer.with_texts(score, rival.model, rival.label)
     for warning in score.cautions():
         logger.warning("%s", warning)
     limits, results = Limits(config.min_sqnr, config.min_agreement), {}
@@ -110,7 +114,7 @@ def compare(
 
 def _batches(
     source: DataSource, original: LoadedModel, rival: LoadedModel, count: int, runtime: Runtime
-) -> Spool[Batch]:
+) -> Iterator[Batch]:
     # The converted model's inputs, since convert's --shape may have fixed them.
     own = {spec.name: spec for spec in input_specs(original.model)}
     inputs = [spec.as_wide_as(own[spec.name]) for spec in source.inputs_of(rival.model)]
@@ -118,9 +122,9 @@ def _batches(
     if not file_beside(file_of(rival.model), FEATURES_FILE, TOKENIZER_FILE, VOCABULARY_FILE):
         inputs = [replace(spec, model_file=file_of(original.model)) for spec in inputs]
     if source.is_empty:
-        return Spool(synthetic_batches(original.model, inputs, count, _SEED, runtime))
-    [given] = source.parts(inputs, [count])
-    return Spool(with_states(given, inputs, lambda: runtime.open(original.model, original.label)))
+        return iter(synthetic_batches(original.model, inputs, count, _SEED, runtime))
+    given = source.batches(inputs, stops=[count])
+    return with_states(given, inputs, lambda: runtime.open(original.model, original.label))
 
 
 def _paired(first: Graphs, second: Graphs) -> dict[LoadedModel, LoadedModel]:

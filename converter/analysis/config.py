@@ -17,7 +17,9 @@ class ScoringConfig(DataConfig, TaskConfig, RuntimeConfig):
 
 
 class CompareConfig(ScoringConfig):
-    samples: Annotated[int, Count("Compare on N samples.", least=1)] = 32
+    samples: Annotated[
+        int, Count("Compare on N samples. By default, an open verdict takes more.", least=1)
+    ] = 32
     all: Annotated[bool, Switch("Measure every tensor, besides the layers.")] = False
     min_sqnr: Annotated[float | None, decibels("Exit with 1 if an output's SQNR is lower.")] = None
     min_agreement: Annotated[float | None, percentage("Exit with 1 if agreement is lower.")] = None

@@ -17,6 +17,7 @@ METRICS = {
     "metric": "Metric",
     "perplexity": "Perplexity",
     "wer": "WER",
+    "f1": "F1",
 }
 """What tasks score against labels, with the headings."""
 ERROR_METRICS = ("perplexity", "wer")
@@ -26,7 +27,6 @@ _MARGIN_DB = 0.5
 _SHARE_OF_MISSES = 0.5
 # Percentages of whole counts differ from the typed ones in their last digits.
 ROUNDING = 1e-9
-UNKNOWN_TEXT = "of the text became unknown tokens"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,13 @@ class Figures:
     verdict: str | None = None
     """`good`, `degraded`, `broken` or `unknown`."""
     finding: str = ""
-    """What the verdict rests on, such as "98% of 282 boxes agree (96 to 99)"."""
+    """What the verdict rests on, in the head that decides it."""
+    criterion: str = ""
+    """The measure that the verdict goes by, and what `good` takes."""
+    doubt: str = ""
+    """Why the verdict is `unknown`, and what would settle it."""
+    heads: list[dict[str, Any]] = field(default_factory=list)
+    """Each head's `outputs`, with its own task, verdict and finding. The main one is first."""
     assumption: str = ""
     """What was taken for granted about the outputs."""
     agreement: float | None = None
@@ -58,10 +64,6 @@ class Figures:
     def rank(self) -> float:
         """`sqnr_db` as a number that can be compared."""
         return math.inf if self.sqnr_db is None else self.sqnr_db
-
-    @property
-    def is_text_unknown(self) -> bool:
-        return self.finding.endswith(UNKNOWN_TEXT)
 
     def figures(self) -> dict[str, Any]:
         """Return these fields alone, to make another result from."""

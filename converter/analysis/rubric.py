@@ -10,6 +10,7 @@ from typing import Self
 import onnx_ir as ir
 
 from onnxq.data.batches import Batch
+from onnxq.data.card import ModelCard
 from onnxq.data.padding import mask_inputs, real_tokens
 from onnxq.generation.chain import Chain
 from onnxq.generation.generator import LOGITS, TEXT
@@ -18,8 +19,7 @@ from onnxq.tasks.config import TaskConfig
 from onnxq.tasks.language_model import LanguageModel
 from onnxq.tasks.outputs import OutputKind, output_kinds
 from onnxq.tasks.probe import Outputs, Probe, Run
-from onnxq.tasks.recognition import task_of
-from onnxq.tasks.signal import Signal
+from onnxq.tasks.recognition import heads_of
 from onnxq.tasks.speech_to_text import SpeechToText
 from onnxq.tasks.task import Task
 
@@ -31,10 +31,11 @@ Answered = tuple[Batch, Outputs]
 
 @dataclass(frozen=True)
 class Rubric:
-    task: Task
+    heads: list[Task]
     kinds: dict[str, OutputKind]
     masks: dict[str, int]
     is_synthetic: bool
+    card: ModelCard
 
     @classmethod
     def of(
@@ -48,20 +49,26 @@ class Rubric:
         """`first` is what `first_answers` returns, of `model` or of the chain that it is in."""
         masks = {} if chain else mask_inputs(model)
         runs = [_run(batch, outputs, masks) for batch, outputs in first]
-        probe = Probe(model, [run for run in runs if not run.is_empty] or runs)
-        if chain is None or config.task not in (None, chain.task):
-            task = task_of(probe, config)
-        else:
-            task = SpeechToText(TEXT) if chain.takes_sound else LanguageModel(LOGITS)
-        ignored = task.ignores | ({TEXT} if chain else set())
-        kinds = {name: x for name, x in output_kinds(probe).items() if name not in ignored}
-        return cls(task, kinds, masks, is_synthetic)
+        probe = Probe.of(model, [run for run in runs if not run.is_empty] or runs)
+        told = None
+        if chain and config.task in (None, chain.task):
+            told = SpeechToText(TEXT, LOGITS) if chain.takes_sound else LanguageModel(LOGITS)
+        elif chain:
+            probe = probe.only([LOGITS])
+        kinds = {name: x for name, x in output_kinds(probe).items() if not (chain and name == TEXT)}
+        return cls(heads_of(probe, config, told), kinds, masks, is_synthetic, probe.card)
+
+    @property
+    def task(self) -> Task:
+        """That of the main head."""
+        return self.heads[0]
 
     def require_agreement(self) -> None:
-        if isinstance(self.task, Signal):
+        if not self.task.has_agreement:
+            kind = "a signal" if self.task.name == "signal" else self.task.name
             raise OnnxqError(
                 "--min-agreement needs a classifier, a detector or another task with answers to "
-                "count, and this model is judged as a signal. Use --min-sqnr, or name a --task."
+                f"count, and this model is judged as {kind}. Use --min-sqnr, or name a --task."
             )
 
     def run(self, batch: Batch, outputs: Outputs) -> Run:

@@ -4,6 +4,7 @@ Verification, budgets, `compare`, `eval`, `finetune` and the report all score a 
 that they cannot disagree.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
@@ -21,6 +22,7 @@ from onnxq.generation.program import ONE_FILE, Program, Runner
 from onnxq.io import progress
 from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
+from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import is_array, name_of
 from onnxq.runtime.recent import Recent
 from onnxq.runtime.session import Runtime, Session, is_large
@@ -30,6 +32,8 @@ from onnxq.targets.opening import open_on_backend
 from onnxq.tasks.config import TaskConfig
 from onnxq.tasks.metrics import flattened
 from onnxq.tasks.probe import Outputs
+
+logger = logging.getLogger("onnxq")
 
 _DEFAULT = "default"
 _SHARED_BYTES = 2**27
@@ -67,7 +71,8 @@ def openers(
 
 def worst_of(scores: Iterable[Score]) -> Score:
     return min(
-        scores, key=lambda score: (not score.non_finite, score.verdict != "broken", score.least_db)
+        scores,
+        key=lambda x: (not x.non_finite, x.verdict != "broken", x.verdict == "good", x.least_db),
     )
 
 
@@ -150,13 +155,29 @@ class Scorer:
         return worst_of(scores)
 
     def score_in(self, session: Session) -> Score:
-        runs = progress.track(self.batches, "Checking the outputs", len(self.batches))
-        runner = self.program.runner(session)
-        return self._score_of(outputs_of(runner, batch) for batch in runs)
+        self._add(meter := self._meter(), session)
+        return meter.result()
+
+    def settled(
+        self, score: Score, model: ir.Model, label: str, further: Iterable[Spool[Batch]]
+    ) -> Score:
+        """Return `score`, or if that is open, one on as many `further` samples as settle it."""
+        meters, further = dict[str, ScoreMeter](), iter(further)
+        while not score.is_settled and (batches := _next_part(further)):
+            parts = [self.on(batches)] if meters else [self, self.on(batches)]
+            for name, open_ in openers(model, label, self.runtime).items():
+                meter = meters.setdefault(name, self._meter())
+                for part in parts:
+                    part._add(meter, self.recent(model).get(model, name, open_))
+            score = worst_of(meter.result() for meter in meters.values())
+        return score
 
     def baseline(self) -> Score:
         """Return the original's own score, which has its metrics."""
-        return self._score_of(self.answers)
+        meter = self._meter()
+        for batch, expected in zip(self.batches, self.answers, strict=True):
+            meter.add(batch, expected, expected)
+        return meter.result()
 
     def _answer(self, batches: Spool[Batch]) -> None:
         """The jobs of a batch run the original once, if its answers are small arrays."""
@@ -176,8 +197,19 @@ class Scorer:
                 states = ({str(i): x[name] for i, name in enumerate(names)} for x in self.answers)
                 cache.put(dict(zip(numbers, states, strict=True)))
 
-    def _score_of(self, outputs: Iterable[Outputs]) -> Score:
-        meter = ScoreMeter(self.rubric, "the model", uses_labels=self._uses_labels)
-        for batch, expected, actual in zip(self.batches, self.answers, outputs, strict=True):
-            meter.add(batch, expected, actual)
-        return meter.result()
+    def _meter(self) -> ScoreMeter:
+        return ScoreMeter(self.rubric, "the model", uses_labels=self._uses_labels)
+
+    def _add(self, meter: ScoreMeter, session: Session) -> None:
+        runs = progress.track(self.batches, "Checking the outputs", len(self.batches))
+        runner = self.program.runner(session)
+        for batch, expected in zip(runs, self.answers, strict=True):
+            meter.add(batch, expected, outputs_of(runner, batch))
+
+
+def _next_part(parts: Iterator[Spool[Batch]]) -> Spool[Batch] | None:
+    try:
+        return next(parts, None)
+    except OnnxqError as error:  # Nobody asked for these, and the work on the others is done.
+        logger.warning("The verdict could use more samples, but they cannot be read. %s", error)
+        return None

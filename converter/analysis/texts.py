@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from onnxq.analysis.score import Change, Score
+from onnxq.analysis.answers import Change
+from onnxq.analysis.score import Score
 from onnxq.generation.chain import Chain
 from onnxq.generation.generator import REPLY, Generator, tokens_of
 from onnxq.generation.program import Runner

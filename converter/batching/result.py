@@ -7,6 +7,7 @@ from onnxq.analysis.figures import METRICS, Figures
 from onnxq.batching.spreadsheet import as_csv
 
 Status = Literal["done", "cached", "failed", "pending"]
+_LATER = ("f1", "original_f1", "criterion", "doubt")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class JobResult(Figures):
     original_wer: float | None = None
     label_problem: str | None = None
     """Why the labels of `eval_data` do not fit the original."""
+    f1: float | None = None
+    original_f1: float | None = None
 
     def metrics(self) -> dict[str, tuple[float, float]]:
         """Return each metric that was measured, of the original and of the result."""
@@ -72,7 +75,8 @@ class Batch:
 
 def csv_of(batch: Batch) -> bytes:
     """Spreadsheets refer to columns by their place, so newer figures go last."""
-    names = [column.name for column in fields(JobResult) if column.name != "texts"]
+    names = [x.name for x in fields(JobResult) if x.name not in ("texts", "heads", *_LATER)]
+    names += _LATER
     own = names[names.index("output") : names.index("perplexity")]
     middle = own.index("samples")
     header = [*dict.fromkeys([*own[:middle], "agreement", "sqnr_db", *own[middle:], *names])]

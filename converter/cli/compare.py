@@ -89,7 +89,7 @@ def _print_tables(result: "Comparison") -> None:
 def _print_verdict(result: "Comparison") -> None:
     samples = console.counted(result.samples, "synthetic sample" if result.synthetic else "sample")
     lines = [
-        *console.verdict_lines(result, result.synthetic),
+        *console.verdict_lines(result),
         f"centered SQNR {console.decibels(result.centered_sqnr_db)}, on {samples}",
         *console.text_lines(result),
     ]

@@ -22,6 +22,7 @@ T = TypeVar("T")
 _PIPE_WIDTH = 1000
 # A file or a pipe takes no bar, so long work gets a line now and then.
 _LINE_EVERY_S = 20
+_MOST_HEADS = 12
 
 transcript = logging.Logger("transcript", logging.INFO)
 """Gets each line that is printed, for `--log-file`."""
@@ -158,15 +159,22 @@ def verdict_style(figures: Figures) -> str:
     return styles.get(figures.verdict or "", "")
 
 
-def verdict_lines(figures: Figures, is_synthetic: bool) -> list[str]:
-    """Return the verdict in words, and the task that it holds for."""
-    lines = [f"{figures.verdict}: {figures.finding}"]
-    if figures.verdict == "unknown" and figures.is_text_unknown:
-        lines.append("it takes text that the model knows, or the model's own --tokenizer")
-    elif figures.verdict == "unknown":
-        cause = "the samples are synthetic" if is_synthetic else "the samples are too few to tell"
-        lines.append(f"{cause}; it takes more real ones, with --data")
-    return [*lines, ": ".join(filter(None, (f"task {figures.task}", figures.assumption)))]
+def verdict_lines(figures: Figures) -> list[str]:
+    """Return the verdict in words, what it goes by, and the task of each head."""
+    lines = [f"{figures.verdict}: {figures.finding}", figures.doubt or figures.criterion]
+    heads = sorted(figures.heads, key=lambda head: head["verdict"] == "good")
+    if len(heads) > 1:
+        lines += (
+            f"{', '.join(x['outputs'])} is {x['verdict']} as {x['task']}: {x['finding']}"
+            for x in heads[:_MOST_HEADS]
+        )
+    if len(heads) > _MOST_HEADS:
+        lines.append(f"and {len(heads) - _MOST_HEADS} more heads, which --json lists")
+    return [*filter(None, lines), task_line(figures)]
+
+
+def task_line(figures: Figures) -> str:
+    return ": ".join(filter(None, (f"task {figures.task}", figures.assumption)))
 
 
 def text_lines(figures: Figures) -> list[str]:

@@ -44,10 +44,11 @@ def _print(result: "Evaluation") -> None:
     first = result.models[0]
     console.print_table([_row(x, x is first) for x in result.models], text_columns=2)
     for model in result.models[1:]:
-        console.say(f"{model.path}: {model.finding}.")
-        for line in console.text_lines(model):
+        verdict, *reasons, _ = console.verdict_lines(model)
+        console.say(f"{model.path} is {verdict}.")
+        for line in (*reasons, *console.text_lines(model)):
             console.say(f"  {line}")
-    console.say(f"Judged by the {console.verdict_lines(first, False)[-1]}.")
+    console.say(f"Judged by the {console.task_line(first)}.")
     samples = console.counted(result.samples, "sample")
     where = "the CPU" if result.provider == "CPU" else result.provider
     generates = first.decode_tokens_per_second is not None

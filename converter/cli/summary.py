@@ -45,7 +45,7 @@ def _print_summary(result: Conversion, source: Name, output: Name, training: Seq
     steps = [f"{step.replace('_', ' ')} ({len(names)})" for step, names in facts["steps"].items()]
     sizes = f"{console.file_size(before)} -> {console.file_size(after)} ({after / before:.0%})"
     rows = {
-        "Verdict": console.verdict_lines(evidence, evidence.verified_on == "synthetic"),
+        "Verdict": console.verdict_lines(evidence),
         "Differs": console.text_lines(evidence),
         "Layers": [", ".join(f"{n} {name}" for name, n in counts.most_common()) or "none"],
         "Fallback": _fallback_lines(facts["layers"], facts["float32_nodes"]),

@@ -38,6 +38,8 @@ def conclude(
     # The verdict and the speed are the whole program's, once its last graph is converted.
     is_last = scorer.program.is_last
     score, origin = chosen.score(scorer), scorers.samples.verified_on
+    if is_last and not may_differ:
+        score = scorer.settled(score, model, LABEL, scorers.samples.further)
     if is_last or asked.html is not None:
         score = scorer.with_texts(score, model, LABEL)
     warnings = [*original.warnings(scorer)]
@@ -53,7 +55,7 @@ def conclude(
         logger.info("With the graphs after it as they were, %s.", score.finding)
     elif advice.is_poor(score) and not may_differ:
         if searches := scorer.program.is_alone:  # Decoding for each probe is too slow for advice.
-            skip = best_skip(chosen, score, scorer)
+            skip = best_skip(chosen, chosen.score(scorer), scorer)
         warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches))
     for warning in warnings:
         logger.warning("%s", warning)

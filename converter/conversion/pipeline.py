@@ -88,7 +88,9 @@ class Pipeline:
         for warning in fold.budget.cautions(best.score(scorer).samples):
             logger.warning("%s", warning)
             self._warnings.append(warning)
-        confirming = Scorers(replace(samples, verified_on="held-out"), self.inputs, scorer)
+        confirming = Scorers(
+            replace(samples, verified_on="held-out", further=()), self.inputs, scorer
+        )
         result = self.conclude(best, confirming)
         result.budget = outcome
         return result

@@ -29,6 +29,9 @@ class PromptSampler(Sampler):
     def _completed(
         self, batches: Iterable[Batch], model: ir.Model, inputs: list[InputSpec]
     ) -> Iterator[Batch]:
+        return iter(batches)
+
+    def _tracked(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         return progress.track(batches, "Reading the samples")
 
     def _stand_ins(self, calibration: Spool[Batch]) -> Spool[Batch]:

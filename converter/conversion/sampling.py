@@ -20,10 +20,12 @@ from onnxq.data.inputs import InputSpec, input_specs
 from onnxq.data.source import DataSource
 from onnxq.data.split import (
     HELD_OUT_SAMPLES,
+    MOST_SCORED_SAMPLES,
     SYNTHETIC_SAMPLES,
     TRIAL_SAMPLES,
     Samples,
     count_of,
+    doubling,
     held_back,
     lacking_for_trials,
     moved,
@@ -87,7 +89,9 @@ class Sampler:
             return Samples(self._made_up(seed=0), self._made_up(seed=1), "synthetic"), []
         count = self.calibration_count
         scored = count + (samples_wanted(budget) if budget else HELD_OUT_SAMPLES)
-        (calibration, rest, spare), stream = self._read([count, scored, scored + TRIAL_SAMPLES])
+        stops = [count, scored, scored + TRIAL_SAMPLES]
+        further, stream = self._read(stops)
+        calibration, rest, spare = up_to(self._tracked(further), stops)
         drawn = len(calibration)
         calibration, held_out = self._hold_out(calibration, rest, budget)
         if has_trials and not self._is_replay:
@@ -104,7 +108,8 @@ class Sampler:
         if stream:
             led_in, *folds = (with_lead_ins(x, stream) for x in (samples.verification, *folds))
             samples = replace(samples, verification=led_in)
-        return replace(samples, spare=spare), folds
+        parts = _led_in(further, stream) if stream else doubling(further)
+        return replace(samples, spare=spare, further=parts), folds
 
     def read_all(self) -> Spool[Batch]:
         """Return every sample in the data's own order, with the states that the data gives."""
@@ -128,8 +133,8 @@ class Sampler:
             self._held_back = self._samples - count_of(kept)
         return kept, rest
 
-    def _read(self, stops: list[int]) -> tuple[list[Spool[Batch]], Spool[Batch] | None]:
-        """Return the samples up to each of `stops`, and the stream if they are steps of one."""
+    def _read(self, stops: list[int]) -> tuple[Iterator[Batch], Spool[Batch] | None]:
+        """Return batches that end at each of `stops`, and the stream if they are steps of one."""
         data, model, inputs = self._fitting()
         completed = partial(self._completed, model=model, inputs=inputs)
         if states := [spec.name for spec in inputs if spec.fed_by]:
@@ -138,10 +143,13 @@ class Sampler:
                 self._carried = unchanging(start, states)
             if self._carried:
                 stream = Spool(completed(without_states(start, self._carried)))
-                return up_to(map(stream.__getitem__, self.draw.order(len(stream))), stops), stream
+                return map(stream.__getitem__, self.draw.order(len(stream))), stream
             if data.is_generator:
-                return up_to(completed(start), stops), None
-        return up_to(completed(data.batches(inputs, stops=stops, draw=self.draw)), stops), None
+                return completed(start), None
+        return completed(data.batches(inputs, stops=stops, draw=self.draw)), None
+
+    def _tracked(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        return batches
 
     def _fitting(self) -> tuple[DataSource, ir.Model, list[InputSpec]]:
         """Return the data, with the model that it is for and that one's inputs."""
@@ -173,6 +181,12 @@ class Sampler:
             if _output_peak(session, made_up) <= _MOST_GROWTH * _output_peak(session, real):
                 return made_up
         return Spool(map(shuffled, real))
+
+
+def _led_in(steps: Iterator[Batch], stream: Spool[Batch]) -> Iterator[Spool[Batch]]:
+    """A run starts at the start of the stream, so one part takes all the steps that may count."""
+    [part] = up_to(steps, [MOST_SCORED_SAMPLES - HELD_OUT_SAMPLES])
+    yield with_lead_ins(part, stream)
 
 
 def _output_peak(session: Session, batches: Iterable[Batch]) -> float:

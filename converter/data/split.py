@@ -1,6 +1,6 @@
 """The samples of one job, read once and kept out of memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Literal
@@ -12,6 +12,7 @@ from onnxq.io.spool import Spool
 
 SYNTHETIC_SAMPLES = 8
 HELD_OUT_SAMPLES = 32
+MOST_SCORED_SAMPLES = 256
 TRIAL_SAMPLES = 16
 
 Origin = Literal["held-out", "calibration", "synthetic"]
@@ -25,6 +26,8 @@ class Samples:
     """Only a budget's search uses calibration samples, and others then confirm it."""
     spare: Spool[Batch] | None = None
     """Neither calibration nor the verdict sees these."""
+    further: Iterable[Spool[Batch]] = ()
+    """More of the data, in parts that are read only while the verdict is open."""
 
 
 def count_of(batches: Spool[Batch]) -> int:
@@ -45,6 +48,14 @@ def up_to(batches: Iterator[Batch], stops: Sequence[int]) -> list[Spool[Batch]]:
             part.append(batch)
             taken += batch.count
     return parts
+
+
+def doubling(batches: Iterator[Batch]) -> Iterator[Spool[Batch]]:
+    """Yield the samples to score after the held-out ones, each time as many again."""
+    scored = HELD_OUT_SAMPLES
+    while scored < MOST_SCORED_SAMPLES:
+        yield up_to(batches, [scored])[0]
+        scored *= 2
 
 
 def held_back(

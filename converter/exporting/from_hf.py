@@ -11,7 +11,7 @@ import transformers
 from onnxq.exporting import hf_inputs
 from onnxq.exporting.checkpoint import read_checkpoint, refuse_misfit, without_prefixes
 from onnxq.exporting.framework import explained_as, note_saved_model, unlogged
-from onnxq.exporting.hf_metadata import sound_entries, task_entry, tokenizer_entries
+from onnxq.exporting.hf_metadata import sound_entries, task_entries, tokenizer_entries
 from onnxq.exporting.network import Network, Request
 from onnxq.exporting.trace import IMAGE_NAME, trace, trace_image_model
 from onnxq.io.reads import note_hub_file
@@ -45,7 +45,7 @@ def load(name: str, request: Request) -> Network:
         model, reference = trace(module, call, traced, axes, request.label)
         network = Network(model, "torch", reference, probe, image=None)
     if not is_encoder:
-        network.model.metadata_props.update(task_entry(module, outputs))
+        network.model.metadata_props.update(task_entries(name, module, outputs))
     if module.main_input_name == "input_ids":
         network.model.metadata_props.update(tokenizer_entries(name, module.config))
     elif module.main_input_name != IMAGE_NAME:

@@ -2,42 +2,46 @@
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import transformers
 
+from onnxq.data.beside import read_object
+from onnxq.data.card import (
+    POOLING_FILE,
+    POOLING_KEY,
+    classes_entry,
+    classes_in,
+    pooling_in,
+    task_in,
+)
 from onnxq.data.inputs import FEATURES_KEY, MAX_LENGTH_KEY, TOKENIZER_KEY, VOCABULARY_KEY
 from onnxq.data.tokenizer import TOKENIZER_FILE, finder_of
 from onnxq.exporting.framework import optional
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.record_key import TASK_KEY
 
-_TASK_BY_HEAD = {
-    "AudioClassification": "classification",
-    "ImageClassification": "classification",
-    "ImageClassificationWithTeacher": "classification",
-    "SequenceClassification": "classification",
-    "TokenClassification": "token-classification",
-    "ObjectDetection": "detection",
-    "SemanticSegmentation": "segmentation",
-}
 _EMBEDDINGS = {"last_hidden_state", "pooler_output", "image_embeds", "text_embeds"}
 _NO_LIMIT = 2**31
 # Case, accents, other scripts, digits and spaces are what a tokenizer's settings change.
 _SAMPLE = (" Café NAÏVE, don't  stop: 東京 ﬁ① 2048!\n\tNext line.  \n", "a second Text")
 
 
-def task_entry(module: Any, outputs: Collection[str]) -> dict[str, str]:
-    _, has_head, head = type(module).__name__.rpartition("For")
-    task = _TASK_BY_HEAD.get(head) if has_head else None
-    if task == "classification":
-        # A score, or several labels at once, has no top class to agree on.
-        is_single = module.config.problem_type in (None, "single_label_classification")
-        task = task if is_single and module.config.num_labels > 1 else None
-    elif task is None and outputs and _EMBEDDINGS.issuperset(outputs):
-        task = "embedding"
-    return {TASK_KEY: task} if task else {}
+def task_entries(name: str, module: Any, outputs: Collection[str]) -> dict[str, str]:
+    """Store the task, with a head's class names or an embedder's pooling."""
+    config = module.config.to_dict() | {"architectures": [type(module).__name__]}
+    if task := task_in(config):
+        return {TASK_KEY: task} | classes_entry(classes_in(config))
+    if not (outputs and _EMBEDDINGS.issuperset(outputs)):
+        return {}
+    entries = {TASK_KEY: "embedding"}
+    with suppress(OnnxqError):  # The verdict is then for either pooling.
+        file = finder_of(name)(POOLING_FILE)
+        if pooling := file and pooling_in(read_object(file)):
+            entries[POOLING_KEY] = pooling
+    return entries
 
 
 def sound_entries(name: str, module: Any) -> dict[str, str]:

@@ -44,6 +44,9 @@ class AccuracyMeter:
         self.hits.update(top1=int(np.sum(choices == labels)))
         self.rows += len(choices)
 
+    def result(self) -> dict[str, float]:
+        return {metric: 100 * hits / self.rows for metric, hits in self.hits.items() if self.rows}
+
     def _class_numbers(self, labels: Array, scores: Array) -> Array:
         if labels.dtype.kind == "O" and all(map(np.isscalar, labels.flat)):
             labels = np.array(labels.tolist())

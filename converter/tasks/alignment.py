@@ -4,23 +4,17 @@ import numpy as np
 
 from onnxq.passes.core.graph import Array
 
-_WINDOW, _HOP, _BANDS = 1024, 256, 12
-# Quieter bands, against the loudest, count as silence.
-_FLOOR = 1e-4
 _MOST_FRAMES, _MOST_PIECES = 2048, 4
 # Warping would forgive speech at any speed, so a greater change of length counts as all lost.
 _MOST_STRETCH = 1.5
 
 
-def is_waveform(values: Array) -> bool:
-    return values.dtype.kind in "fi" and values.size == max(values.shape, default=0) >= 2 * _WINDOW
-
-
-def aligned_frames(want: Array, got: Array) -> tuple[Array, Array]:
-    """Return two arrays of [frames, features], warped in time so that they match best."""
+def aligned_frames(want: Array, got: Array, axis: int | None = None) -> tuple[Array, Array]:
+    """Return two arrays of [frames, features], warped along `axis` so that they match best."""
     want, got = np.atleast_1d(want, got)
     differing = [a for a, size in enumerate(want.shape) if got.shape[a : a + 1] != (size,)]
-    axis = differing[0] if differing else int(np.argmax(want.shape))
+    if axis is None:
+        axis = differing[0] if differing else int(np.argmax(want.shape))
     # Bytes of another length are a file, such as an encoded image, which no warping pairs.
     is_near = (
         want.ndim == got.ndim
@@ -28,10 +22,6 @@ def aligned_frames(want: Array, got: Array) -> tuple[Array, Array]:
         and (not want.size or 1 / _MOST_STRETCH <= got.size / want.size <= _MOST_STRETCH)
     )
     first, second = _frames(want, axis), _frames(got if is_near else np.zeros(0), axis)
-    if is_waveform(want):
-        first, second = _spectrogram(first.ravel()), _spectrogram(second.ravel())
-        floor = _FLOOR * first.max() + 1e-30
-        first, second = np.log(first + floor), np.log(second + floor)
     if not (len(first) and len(second)) or first.shape[1] != second.shape[1]:
         return (first, np.zeros_like(first)) if len(first) else (np.zeros_like(second), second)
     # Warping takes quadratic time, so of a long output a few pieces stand for the whole.
@@ -47,16 +37,6 @@ def _frames(values: Array, axis: int) -> Array:
         return np.zeros((0, 1))
     frames = np.nan_to_num(np.moveaxis(values, axis, 0).astype(np.float64), posinf=0, neginf=0)
     return frames.reshape(len(frames), -1)
-
-
-def _spectrogram(waveform: Array) -> Array:
-    """Return the energy in bands that widen with the pitch, which no shift of phase changes."""
-    if len(waveform) < _WINDOW:
-        return np.zeros((0, _BANDS))
-    windows = np.lib.stride_tricks.sliding_window_view(waveform, _WINDOW)[::_HOP]
-    power = np.abs(np.fft.rfft(windows * np.hanning(_WINDOW))) ** 2
-    starts = np.geomspace(16, 16 + _WINDOW // 2, _BANDS, endpoint=False).astype(int) - 16
-    return np.asarray(np.add.reduceat(power, starts, axis=1))
 
 
 def _warped(first: Array, second: Array) -> tuple[Array, Array]:

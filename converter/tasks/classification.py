@@ -10,9 +10,11 @@ import numpy as np
 from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.accuracy import AccuracyMeter, class_scores
 from onnxq.tasks.embedding import looks_like_embedding
+from onnxq.tasks.evidence import are_logits, may_be_logits
 from onnxq.tasks.label_fit import Meetings, doubt_about_classes, may_be_weak
-from onnxq.tasks.probe import Probe, Run, as_rows, is_named_like
+from onnxq.tasks.probe import Probe, Run, as_rows, is_named_like, is_unit
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
+from onnxq.tasks.verdict import FEWEST_ROWS
 
 _SCORE_NAMES = "logit|prob|score|class|label"
 _SCORE_OPS = ("Softmax", "LogSoftmax")
@@ -56,10 +58,12 @@ class ClassTable(Sequence[Classes]):
 class Classification(Task):
     name = "classification"
     needs = "an output of [rows, classes], or of class numbers"
+    measure = "the share of the original's confidence that the new answers keep"
     good, broken = 97.0, 80.0
 
     def __init__(self, probe: Probe, output: str, *, is_guess: bool = False) -> None:
-        super().__init__(output, assumption=f"{output} has the classes")
+        doubt = f", which is a guess: --task {self.name} confirms it" if is_guess else ""
+        super().__init__(output, assumption=f"{output} has the classes{doubt}")
         self.is_guess = is_guess
         self._are_scores = is_array(probe.first.outputs[output], "f")
         first = probe.first.outputs[output]
@@ -78,23 +82,27 @@ class Classification(Task):
         fitting = [name for name, x in probe.floats.items() if class_scores([x]) is not None]
         if is_named and not fitting:  # One score decides between two classes.
             fitting = [n for n, x in probe.floats.items() if 0 < x.size == len(np.atleast_1d(x))]
-        by_token = [name for name in fitting if probe.floats[name].shape == probe.first.token_shape]
-        if len(by_token) > 1 and not is_named:
-            return None  # The two ends of a span.
-        fitting = [name for name in fitting if is_named or not probe.is_series(name)]
-        if scores := next((name for name in fitting if holds_scores(probe, name)), None):
-            # Many labels can each cross their threshold while the top one stays.
-            has_many = probe.floats[scores].shape[-1:] != (1,)
-            task = cls(probe, scores, is_guess=has_many and probe.last_step(scores) == "Sigmoid")
-            return task if is_named or len(probe.floats) <= 2 else None
-        if fitting and (is_named or len(probe.floats) == 1):
-            if is_named or _hits_labels(probe, fitting[0]):
-                return cls(probe, fitting[0])
-            values = probe.values(fitting[0]).astype(np.float64)
-            is_quantity = values.size and abs(values.mean()) > _FARTHEST_LOGITS * values.std()
-            if not (is_quantity or looks_like_embedding(probe, fitting[0])):
-                return cls(probe, fitting[0], is_guess=True)
-        return cls(probe, picks[0]) if picks and (is_named or len(outputs) <= 2) else None
+        if is_named:
+            fitting.sort(
+                key=lambda name: (
+                    not is_named_like(name, _SCORE_NAMES) and not _is_softmax(probe, name)
+                )
+            )
+            return next((cls(probe, name) for name in (*fitting, *picks)), None)
+        # The best few scores are no class each.
+        fitting = [x for x in fitting if all(node.op_type != "TopK" for node in probe.trail(x))]
+        for name in (name for name in fitting if not probe.is_series(name)):
+            rows = np.concatenate([as_rows(np.atleast_2d(run.outputs[name])) for run in probe.runs])
+            if hits_labels(probe, name) or holds_scores(probe, name, rows):
+                return cls(probe, name)
+            # A top value that never changes proves nothing.
+            has_choices = len(np.unique(rows.argmax(1))) > 1 or len(rows) < FEWEST_ROWS
+            has_choices |= is_array(labels := probe.first.batch.labels, "iu") and labels.ndim == 1
+            is_open = probe.last_step(name) != "Sigmoid" and not looks_like_embedding(probe, name)
+            is_quantity = abs(rows.mean(dtype=np.float64)) > _FARTHEST_LOGITS * rows.std()
+            if has_choices and is_open and not is_quantity:
+                return cls(probe, name, is_guess=True)
+        return cls(probe, picks[0]) if picks else None
 
     def decode(self, run: Run) -> ClassTable:
         output = run.outputs[self.reads[0]]
@@ -127,12 +135,16 @@ class Classification(Task):
     def label_meter(self, model_label: str) -> LabelMeter:
         return Accuracy(model_label)
 
+    def in_words(self, agreement: str, totals: Array) -> str:
+        return f"{agreement} of {self.count(totals):,.0f} {self.units} keep the original's class"
+
+    def is_telling(self, totals: Array) -> bool:
+        return not (self._commonest.size and totals[1, 2] == 0)
+
     def remark(self, agreement: float, quality: float) -> str:
-        if agreement < self.good <= quality:
-            return ", and the others were close calls"
-        return (
-            ", but sure or rare ones are lost" if quality < min(agreement - 10, self.good) else ""
-        )
+        if quality < min(agreement - 10, self.good):
+            return ", but sure or rare ones are lost"
+        return super().remark(agreement, quality)
 
     def _table(self, scores: Array, real: Array) -> ClassTable:
         probs = scores.astype(np.float32)
@@ -167,12 +179,21 @@ class Accuracy(LabelMeter):
         return may_be_weak(self._meetings)
 
     def result(self) -> dict[str, float]:
-        rows = self._meter.rows
-        return {metric: 100 * hits / rows for metric, hits in self._meter.hits.items() if rows}
+        return self._meter.result()
 
 
-def holds_scores(probe: Probe, name: str) -> bool:
-    return is_named_like(name, _SCORE_NAMES) or probe.last_step(name) in _SCORE_OPS
+def holds_scores(probe: Probe, name: str, rows: Array, names: str = _SCORE_NAMES) -> bool:
+    """Take the output as [rows, classes]. A name counts only where the values allow it."""
+    if _is_softmax(probe, name) or (is_unit(rows) and np.allclose(rows.sum(1), 1, atol=0.02)):
+        return True
+    if is_named_like(name, names):
+        return may_be_logits(rows)
+    # A few dimensions of an embedding stand out too.
+    return are_logits(rows) and not looks_like_embedding(probe, name)
+
+
+def _is_softmax(probe: Probe, name: str) -> bool:
+    return probe.last_step(name) in _SCORE_OPS
 
 
 def _holds_picks(output: object, name: str, probe: Probe, is_named: bool) -> bool:
@@ -185,7 +206,7 @@ def _holds_picks(output: object, name: str, probe: Probe, is_named: bool) -> boo
     return is_chosen and output.ndim <= 2 and output.size == len(np.atleast_1d(output))
 
 
-def _hits_labels(probe: Probe, name: str) -> bool:
+def hits_labels(probe: Probe, name: str) -> bool:
     """A classifier may have as many classes as an embedding has values. Labels then tell."""
     hits: list[bool] = []
     for run in probe.runs:

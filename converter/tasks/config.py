@@ -6,8 +6,9 @@ from onnxq.config.base import Config
 from onnxq.config.options import Choice, File
 
 TASKS = (
-    *("speech-to-text", "language-model", "detection", "segmentation", "classification"),
-    *("token-classification", "embedding", "signal"),
+    *("speech-to-text", "language-model", "detection", "question-answering", "audio", "keypoints"),
+    *("segmentation", "ranking", "multi-label", "classification", "token-classification"),
+    *("embedding", "signal"),
 )
 """In the order in which they are tried on a model."""
 LAYOUT_NAMES = ("yolox", "yolov5", "yolov8", "suppressed", "ssd", "detr")

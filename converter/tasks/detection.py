@@ -23,6 +23,8 @@ class Detection(Task):
     name = "detection"
     needs = f"an image input, and outputs in one of the layouts {', '.join(LAYOUTS)}"
     units = "boxes"
+    measure = "the agreement, averaged over IoUs from 0.5 to 0.95,"
+    is_aligned = False
     good, broken = 88.0, 68.0
 
     def __init__(self, name: str, layout: Layout) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class LanguageModel(Task):
 
     def __init__(self, logits: str, others: Sequence[str] = ()) -> None:
         super().__init__(logits)
-        self.ignores = frozenset(name for name in others if is_named_like(name, _CACHES))
+        self.caches = self.companions = tuple(x for x in others if is_named_like(x, _CACHES))
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
@@ -82,11 +82,20 @@ class LanguageModel(Task):
     def noise(self, totals: Array) -> float:
         return float(np.nan_to_num(_divergence(totals)))
 
-    def own_figures(self, totals: Array) -> dict[str, float]:
+    def own_figures(self, totals: Array) -> dict[str, Any]:
         return {"kl": self.noise(totals)}
 
     def in_words(self, agreement: str, totals: Array) -> str:
-        return f"KL divergence {self.noise(totals):.3f}, and {super().in_words(agreement, totals)}"
+        return (
+            f"the KL divergence from the original is {self.noise(totals):.3f}, and {agreement} of "
+            f"{self.count(totals):,.0f} positions keep its top token"
+        )
+
+    def remark(self, agreement: float, quality: float) -> str:
+        return ""
+
+    def criterion(self, quality: float) -> str:
+        return f"good takes a KL divergence of {-math.log(self.good / 100):.2f} or less"
 
     def label_meter(self, model_label: str) -> LabelMeter:
         return _Perplexity()

@@ -7,10 +7,11 @@ import numpy as np
 
 from onnxq.passes.core.graph import Array, is_op
 from onnxq.passes.core.masks import MASK_LEVEL
-from onnxq.tasks.alignment import aligned_frames, is_waveform
+from onnxq.tasks.alignment import aligned_frames
+from onnxq.tasks.audio import is_waveform
+from onnxq.tasks.channels import CenteredMeter
 from onnxq.tasks.metrics import WORST_DB, ErrorMeter, flattened
 from onnxq.tasks.probe import Probe
-from onnxq.tasks.signal import CenteredMeter
 
 _CHOOSING_OPS = ("Equal", "Gather", "GatherElements", "GatherND", "Greater", "Less", "TopK")
 _INDEX_OPS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero")
@@ -24,7 +25,9 @@ class OutputKind:
     """Whether they are the best few, among which a near tie changes only the order."""
     channel_axis: int
     has_free_length: bool
-    is_speech: bool
+    is_sound: bool
+    """Whether it is a waveform of a free length, whose values pair with none of another's."""
+    is_unit: bool
 
 
 def output_kinds(probe: Probe) -> dict[str, OutputKind]:
@@ -34,7 +37,8 @@ def output_kinds(probe: Probe) -> dict[str, OutputKind]:
             is_unordered=name in probe.free or any(x.op_type == "TopK" for x in probe.trail(name)),
             channel_axis=_channel_axis(probe, name),
             has_free_length=name in probe.free,
-            is_speech=name in probe.free and is_waveform(flattened(output)),
+            is_sound=name in probe.free and is_waveform(flattened(output)),
+            is_unit=name in probe.floats and probe.is_unit(name),
         )
         for name, output in probe.first.outputs.items()
     }
@@ -42,7 +46,8 @@ def output_kinds(probe: Probe) -> dict[str, OutputKind]:
 
 class OutputMeter:
     def __init__(self, kind: OutputKind) -> None:
-        self.kind, self.errors, self._centered = kind, ErrorMeter(), CenteredMeter()
+        self.kind, self.errors, self.centered = kind, ErrorMeter(), CenteredMeter()
+        self._noises_so_far: list[float] = []
 
     def add(self, expected: Any, actual: Any, tokens: Array | None) -> None:
         want, got = flattened(expected), flattened(actual)
@@ -56,19 +61,22 @@ class OutputMeter:
             if is_alike and (is_hidden := _hidden(want, got)).any():
                 want, got = np.where(is_hidden, -np.inf, want), np.where(is_hidden, -np.inf, got)
             self.errors.add(want, got)
+        self._noises_so_far.append(self.errors.result().mse * self.errors.count)
+        if self.kind.is_sound:
+            return
         if want.shape != got.shape or (self.kind.has_free_length and not self.kind.is_index):
             want, got = aligned_frames(want, got)
         elif want.size:
             want, got = (_by_channel(x, self.kind.channel_axis) for x in (want, got))
-        if want.size:
-            self._centered.add(want, got, np.isfinite(want) & np.isfinite(got))
+        self.centered.add(want, got)
 
-    def centered_sqnr_db(self) -> float | None:
-        return (
-            WORST_DB
-            if self.errors.non_finite
-            else self._centered.result(is_pooled=self.kind.is_speech)
-        )
+    @property
+    def noises(self) -> Array:
+        """The summed squared error of each batch."""
+        return np.diff([0, *self._noises_so_far])
+
+    def centered_sqnr_db(self) -> float:
+        return WORST_DB if self.errors.non_finite else self.centered.result()
 
 
 def _by_channel(values: Array, axis: int) -> Array:

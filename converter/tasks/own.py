@@ -1,6 +1,7 @@
 """`--task FILE.py`: a user's own way to tell whether two models agree."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from onnxq.io.user_code import explained, run_file
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.probe import Probe, Run
+from onnxq.tasks.probe import Outputs, Probe, Run
 from onnxq.tasks.task import LabelMeter, Task
 
 _CONTRACT = (
@@ -19,12 +20,23 @@ _CONTRACT = (
 )
 
 
+class _Watched(dict[str, Any]):
+    """Notes the keys that are looked up. Code that takes all values at once notes none."""
+
+    def __init__(self, outputs: Outputs, read: set[str]) -> None:
+        super().__init__(outputs)
+        self._read = read
+
+    def __getitem__(self, name: str) -> Any:
+        self._read.add(name)
+        return super().__getitem__(name)
+
+
 class OwnTask(Task):
     units = "answers"
-    has_fixed_shapes = False
+    has_fixed_shapes = is_aligned = False
 
     def __init__(self, file: Path, probe: Probe) -> None:
-        super().__init__(*probe.first.outputs)
         if not file.is_file():
             raise OnnxqError(f"--task names the file {file}, which does not exist.")
         self.name, self._file = file.stem, file
@@ -35,6 +47,15 @@ class OwnTask(Task):
         self.broken = self._names.get("BROKEN", min(self.broken, _number(self.good)))
         if not 0 <= _number(self.broken) <= _number(self.good) <= 100:
             raise OnnxqError(f"{file}: GOOD and BROKEN are percentages, and GOOD is the higher.")
+        super().__init__(*self._outputs_read(probe))
+
+    def _outputs_read(self, probe: Probe) -> list[str]:
+        """Those that the user's code never looks at are judged as heads of their own."""
+        read: set[str] = set()
+        for run in probe.runs:
+            for answer in self.decode(replace(run, outputs=_Watched(run.outputs, read))):
+                self.tally_one(answer, answer)
+        return [name for name in probe.first.outputs if name in read or not read]
 
     def call(self, function: str, *arguments: Any) -> Any:
         with (

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +11,17 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.data.batches import Batch
+from onnxq.data.card import ModelCard
 from onnxq.passes.core.graph import (
     MOVING_OPS,
     Array,
     fed_inputs,
+    input_at,
     inputs_of,
     is_array,
     is_op,
     name_of,
+    reachable,
     reads_of,
 )
 from onnxq.passes.core.layers import is_layer
@@ -32,6 +35,13 @@ _PASSING_OPS = (*MOVING_OPS, "Cast", "DequantizeLinear", "QuantizeLinear", "Resi
 _SHAPING_INPUTS = {
     **dict.fromkeys(("ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"), 0),
     **dict.fromkeys(("Compress", "Expand", "Pad", "Reshape", "Slice", "Tile", "TopK"), 1),
+}
+# The input that each gives in another form, with nothing added.
+_READOUTS = {
+    **dict.fromkeys(("ArgMax", "Cast", "Flatten", "Identity", "LogSoftmax", "Normalizer"), 0),
+    **dict.fromkeys(("ReduceMax", "Reshape", "Sigmoid", "Softmax", "Squeeze", "TopK"), 0),
+    **dict.fromkeys(("LabelEncoder", "Transpose", "Unsqueeze", "ZipMap"), 0),
+    "ArrayFeatureExtractor": 1,
 }
 _LONGEST_ROW = 1024
 
@@ -67,6 +77,13 @@ class Run:
         arrays = map(self.batch.real_rows, self.batch.feed.values())
         return next((x.shape for x in arrays if is_array(x, "i") and x.ndim == 2), None)
 
+    @property
+    def token_ids(self) -> Array | None:
+        """Masks and segment numbers have the same form, but smaller values."""
+        arrays = map(self.batch.real_rows, self.batch.feed.values())
+        tables = (x for x in arrays if is_array(x, "i") and x.ndim == 2 and x.size)
+        return max(tables, key=np.max, default=None)
+
     def real_in(self, output: Array) -> Array:
         """Flag what is no padding, along the first two axes of an output."""
         if self.tokens is not None and self.tokens.shape == output.shape[:2]:
@@ -78,6 +95,18 @@ class Run:
 class Probe:
     model: ir.Model
     runs: Sequence[Run]
+    card: ModelCard
+    free: set[str]
+    """The outputs whose shape depends on the inputs' values."""
+
+    @classmethod
+    def of(cls, model: ir.Model, runs: Sequence[Run]) -> "Probe":
+        return cls(model, runs, ModelCard.of(model), _shaped_by_values(model))
+
+    def only(self, names: Collection[str]) -> "Probe":
+        """Return it with just these outputs."""
+        runs = (replace(x, outputs={name: x.outputs[name] for name in names}) for x in self.runs)
+        return replace(self, runs=[*runs])
 
     @property
     def first(self) -> Run:
@@ -88,10 +117,6 @@ class Probe:
         """The first run's float outputs, with any auxiliary head last."""
         outputs = sorted(self.first.outputs.items(), key=lambda x: is_named_like(x[0], "aux"))
         return {name: x for name, x in outputs if is_array(x, "f")}
-
-    @cached_property
-    def free(self) -> set[str]:
-        return _shaped_by_values(self.model)
 
     def is_series(self, name: str) -> bool:
         """Tell whether an output's last axis is a length, as a waveform's is, and no width."""
@@ -106,17 +131,47 @@ class Probe:
         values = np.concatenate([np.ravel(run.outputs[name]) for run in self.runs])
         return np.asarray(values[np.isfinite(values)])
 
+    def rows(self, name: str, axis: int = -1) -> Array:
+        """Return an output as [rows, channels] over the runs, without padding."""
+        width, rows = self.first.outputs[name].shape[axis], []
+        for run in self.runs:
+            output = np.moveaxis(run.outputs[name], axis, -1)
+            if output.shape[-1] == width:
+                rows.append(
+                    (output[run.real_in(output)] if output.ndim > 2 else output).reshape(-1, width)
+                )
+        return np.concatenate(rows)
+
     def is_unit(self, name: str) -> bool:
         """Tell whether an output lies between 0 and 1, as scores do."""
         return is_unit(self.values(name))
 
     def trail(self, name: str) -> list[ir.Node]:
         """Return the nodes from an output back to its last layer, along the main path."""
-        return list(_trail(next((v for v in self.model.graph.outputs if v.name == name), None)))
+        return list(_trail(self._value(name)))
 
     def last_step(self, name: str) -> str:
         """Return the operator that last computed an output's values, rather than moved them."""
         return next((x.op_type for x in self.trail(name) if not is_op(x, *_PASSING_OPS)), "")
+
+    def restates(self, name: str, head: Iterable[str]) -> bool:
+        """Tell whether an output only reads out values that those of `head` are computed from.
+
+        A label beside its scores does, and so do the raw maps beside the boxes made of them.
+        """
+
+        def before(value: ir.Value) -> list[ir.Value]:
+            node = value.producer()
+            return [] if node is None or is_layer(node) else [*inputs_of(node), *_twins_of(node)]
+
+        source = self._value(name)
+        while source and (node := source.producer()) and node.op_type in _READOUTS:
+            source = input_at(node, _READOUTS[node.op_type])
+        is_computed = source is not None and source.producer() is not None
+        return is_computed and source in reachable(map(self._value, head), before)
+
+    def _value(self, name: str) -> ir.Value | None:
+        return next((value for value in self.model.graph.outputs if value.name == name), None)
 
 
 def as_rows(values: Array) -> Array:
@@ -142,12 +197,16 @@ def _trail(value: ir.Value | None) -> Iterator[ir.Node]:
         value = next(computed, None)
 
 
+def _twins_of(node: ir.Node) -> Sequence[ir.Value]:
+    """scikit-learn's classifiers give the label and the scores from one node."""
+    return node.outputs if node.op_type.endswith("Classifier") else ()
+
+
 def _is_stored(value: ir.Value) -> bool:
     return is_op(value.producer(), "Constant")
 
 
 def _shaped_by_values(model: ir.Model) -> set[str]:
-    """Return the outputs whose shape depends on the inputs' values."""
     varying: set[ir.Value] = set(fed_inputs(model))
     free: set[ir.Value] = set()
     for node in model.graph:

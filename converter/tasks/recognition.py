@@ -1,52 +1,87 @@
-"""Which task a model is judged by: the user's, the one that `export` stored, or the graph's."""
+"""The heads of a model, each with the task that it is judged by.
 
+That is the user's, or the one that the model's card names, or else what its values show.
+"""
+
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from onnxq.data.inputs import input_specs
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.record_key import TASK_KEY
+from onnxq.tasks.audio import Audio
 from onnxq.tasks.box_layouts import may_be_boxes
-from onnxq.tasks.classification import Classification
+from onnxq.tasks.classification import Classification, hits_labels
 from onnxq.tasks.config import TASKS, TaskConfig
 from onnxq.tasks.ctc import CtcSpeechToText
 from onnxq.tasks.detection import Detection
 from onnxq.tasks.embedding import Embedding
+from onnxq.tasks.keypoints import Keypoints
 from onnxq.tasks.language_model import LanguageModel
+from onnxq.tasks.multi_label import MultiLabel
 from onnxq.tasks.own import OwnTask
-from onnxq.tasks.probe import Probe
+from onnxq.tasks.probe import Probe, is_named_like
+from onnxq.tasks.question_answering import QuestionAnswering
+from onnxq.tasks.ranking import Ranking
 from onnxq.tasks.segmentation import Segmentation
-from onnxq.tasks.signal import Signal
+from onnxq.tasks.signal import MAY_BE_BOXES, Signal
 from onnxq.tasks.task import Task
 from onnxq.tasks.token_classification import TokenClassification
 
 _KINDS: dict[str, type[Task]] = {
     kind.name: kind
     for kind in (
-        Classification,
-        CtcSpeechToText,
-        Detection,
-        Embedding,
-        LanguageModel,
-        Segmentation,
-        Signal,
-        TokenClassification,
+        *(Audio, Classification, CtcSpeechToText, Detection, Embedding, Keypoints, LanguageModel),
+        *(MultiLabel, QuestionAnswering, Ranking, Segmentation, Signal, TokenClassification),
     )
 }
+# These are known by several outputs together, and every other task by one.
+_OF_THE_WHOLE = (CtcSpeechToText, LanguageModel, Detection, QuestionAnswering)
 
 
-def task_of(probe: Probe, config: TaskConfig) -> Task:
-    if config.task is None:
-        stored = _KINDS.get(probe.model.metadata_props.get(TASK_KEY, ""))
-        task = (stored.fit(probe, True) if stored else None) or _recognized(probe)
+def heads_of(probe: Probe, config: TaskConfig, told: Task | None = None) -> list[Task]:
+    """Return the main head first. Each output is read by one, or is a companion of one."""
+    outputs = [*(probe.floats | probe.first.outputs)]
+    states = {spec.fed_by for spec in input_specs(probe.model)}
+    probe = probe.only([name for name in outputs if name not in states] or outputs)
+    main = told or (_known(probe) if config.task is None else _named(probe, config))
+    is_told = (config.task or probe.card.task) == Signal.name
+    heads = [main] if main else []
+    taken = {name for head in heads for name in (*head.reads, *head.companions)}
+    left = [name for name in probe.first.outputs if name not in taken]
+    if is_told or (not main and may_be_boxes(probe)):
+        # Boxes in an unknown layout could pass for classes or masks, and would then hide any loss.
+        heads += (_as_signal(probe, name, is_told) for name in left)
+    else:
+        heads += sorted(map(partial(_recognized, probe), left), key=partial(_rank, probe))
         # Who limits the agreement has said that there are answers to count.
-        asks_for_answers = {"min_agreement", "max_drop"} & config.model_fields_set
-        if isinstance(task, Signal) and asks_for_answers and not may_be_boxes(probe):
-            return Classification.fit(probe, True) or task
-        return task
+        if config.task is None and _lacks_answers(heads[0], config):
+            heads[0] = Classification.fit(probe.only(heads[0].reads), True) or heads[0]
+    # An error in a state shows in the answers of the steps that it is carried to.
+    heads[0].companions += tuple(name for name in outputs if name not in probe.first.outputs)
+    return _merged(probe, heads)
+
+
+def _merged(probe: Probe, heads: list[Task]) -> list[Task]:
+    """Make an output that restates an earlier head a companion of that."""
+    kept: list[Task] = []
+    for head in heads:
+        owners = (x for x in kept if not isinstance(x, Signal))
+        if owner := next((x for x in owners if probe.restates(head.reads[0], x.reads)), None):
+            owner.companions += head.reads
+        else:
+            kept.append(head)
+    return kept
+
+
+def _named(probe: Probe, config: TaskConfig) -> Task | None:
     if str(config.task).lower().endswith(".py"):
         return OwnTask(Path(config.task), probe)
     name, _, layout = config.task.partition(":")
+    if name == Signal.name:
+        return None
     if named := Detection.fit(probe, True, layout) if layout else _KINDS[name].fit(probe, True):
         return named
     outputs = probe.first.outputs.items()
@@ -59,7 +94,46 @@ def task_of(probe: Probe, config: TaskConfig) -> Task:
     )
 
 
-def _recognized(probe: Probe) -> Task:
-    """Boxes in an unknown layout could pass for classes or masks, and would then hide any loss."""
-    names = ("detection", "signal") if may_be_boxes(probe) else TASKS
-    return next(filter(None, (_KINDS[name].fit(probe, False) for name in names)))
+def _known(probe: Probe) -> Task | None:
+    kind = _KINDS.get(probe.card.task or "")
+    if kind is Signal:
+        return None
+    if task := kind and kind.fit(probe, True):
+        if probe.card.metadata.get(TASK_KEY) is None:
+            task.assumption = "; ".join(
+                filter(None, (f"from {probe.card.source}", task.assumption))
+            )
+        return task
+    return next(filter(None, (kind.fit(probe, False) for kind in _OF_THE_WHOLE)), None)
+
+
+def _recognized(probe: Probe, name: str) -> Task:
+    own, kinds = probe.only([name]), (_KINDS[x] for x in TASKS)
+    return next(filter(None, (x.fit(own, False) for x in kinds if x not in _OF_THE_WHOLE)))
+
+
+def _as_signal(probe: Probe, name: str, is_told: bool) -> Task:
+    """Sound of another length has no values to pair."""
+    sound = name in probe.free and Audio.fit(probe.only([name]), False)
+    return sound or Signal(name, assumption="" if is_told else MAY_BE_BOXES)
+
+
+def _rank(probe: Probe, head: Task) -> tuple[bool, ...]:
+    """The main head is the one that the labels are for, or else the surest with answers."""
+    name = head.reads[0]
+    is_choice = name not in probe.floats and not any(x.op_type == "TopK" for x in probe.trail(name))
+    is_aside = is_named_like(name, "aux")
+    return (
+        not (isinstance(head, Classification) and hits_labels(probe, name)) or is_aside,
+        isinstance(head, Signal),
+        is_choice,
+        isinstance(head, Embedding),
+        is_aside,
+        head.is_guess,
+    )
+
+
+def _lacks_answers(head: Task, config: TaskConfig) -> bool:
+    asked = config.model_fields_set
+    lacks_metric = isinstance(head, Signal | Ranking) and "max_drop" in asked
+    return lacks_metric or (isinstance(head, Signal) and "min_agreement" in asked)

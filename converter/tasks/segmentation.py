@@ -7,6 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.graph import Array, is_array, is_op, operand
+from onnxq.tasks.classification import holds_scores
+from onnxq.tasks.evidence import decided_share, sigmoid
 from onnxq.tasks.mean_iou import MOST_CLASSES, MeanIoU
 from onnxq.tasks.probe import Probe, Run, is_named_like
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
@@ -17,7 +19,8 @@ _WHITE = 255
 _HALF_AREA = 0.002
 # Features come in multiples of this, which few sets of classes do.
 _WIDTH_STEP = 16
-_SURE_OPS = ("Softmax", "LogSoftmax", "ArgMax", "Greater")
+# The share of a mask's pixels that are near 0 or 1: at the least, and where that proves a mask.
+_BLURRED, _SHARP = 0.5, 0.9
 _LOGIT_OPS = ("Conv", "ConvTranspose", "Add")
 
 
@@ -25,6 +28,7 @@ class Segmentation(Task):
     name = "segmentation"
     needs = "an output of [rows, classes, height, width], channels first or last, or a mask"
     units = "pixels"
+    measure = "the mean IoU, where tiny classes count less,"
     good, broken = 95.0, 70.0
 
     def __init__(self, probe: Probe, output: str, axis: int | None) -> None:
@@ -55,13 +59,22 @@ class Segmentation(Task):
             axis = min(axes or planes, key=shape.__getitem__)
             if shape[axis] > MOST_CLASSES:
                 continue
-            if is_named or (axes and image and _holds_classes(probe, name, shape[axis], image[0])):
+            is_map = axes and image and _holds_classes(probe, name, shape[axis], image[0])
+            if is_named or is_map:
                 task = cls(probe, name, axis if shape[axis] > 1 else None)
                 # Depth, flow and heat maps have these forms too.
-                is_sure = probe.last_step(name) in _SURE_OPS or is_named_like(name, "mask|seg")
-                task.is_guess = not (is_named or is_sure)
+                task.is_guess = not (is_named or task._is_sure(probe))
                 return task
         return None
+
+    def _is_sure(self, probe: Probe) -> bool:
+        [name] = self.reads
+        if name not in probe.floats:
+            return True
+        if self._axis is not None:
+            return holds_scores(probe, name, probe.rows(name, self._axis), "seg")
+        values = probe.values(name)
+        return decided_share(values if self._cut else sigmoid(values)) >= _SHARP
 
     def decode(self, run: Run) -> list[Array]:
         output = run.outputs[self.reads[0]]
@@ -90,7 +103,11 @@ class Segmentation(Task):
 
     def in_words(self, agreement: str, totals: Array) -> str:
         classes = int(np.count_nonzero(totals[1, MOST_CLASSES:]))
-        return f"the masks of {classes} class{'es' * (classes > 1)} overlap by {agreement} mean IoU"
+        masks = f"the masks of {classes} class{'es' * (classes > 1)}"
+        return f"{masks} overlap the original's with a mean IoU of {agreement}"
+
+    def is_telling(self, totals: Array) -> bool:
+        return int(np.count_nonzero(totals[1, MOST_CLASSES:])) > 1
 
     def label_meter(self, model_label: str) -> LabelMeter:
         return MeanIoU(self._classes)
@@ -118,10 +135,15 @@ def _holds_classes(probe: Probe, name: str, channels: int, colours: int) -> bool
     last = probe.last_step(name)
     if name not in probe.floats:
         return last in ("ArgMax", "Greater")
+    if channels == 1 and probe.is_unit(name):
+        labels = probe.first.batch.labels
+        has_masks = is_array(labels, "biu") and labels.ndim > 2
+        is_score = last == "Sigmoid" or is_named_like(name, "mask|seg")
+        # A grey picture that is restored may be black and white too.
+        is_restored = colours == 1 and not is_named_like(name, "mask|seg")
+        is_decided = decided_share(probe.values(name)) >= _BLURRED
+        return has_masks or (is_score and is_decided and not is_restored)
     if last in ("Softmax", "LogSoftmax") or is_named_like(name, "mask|seg"):
         return True
-    if len(probe.floats) > 2:  # A detector's heads, and a feature pyramid.
-        return False
-    if channels == 1:
-        return last == "Sigmoid" and colours > 1
-    return last in _LOGIT_OPS and channels not in (colours, 3) and bool(channels % _WIDTH_STEP)
+    is_narrow = channels not in (1, colours, 3) and bool(channels % _WIDTH_STEP)
+    return last in _LOGIT_OPS and is_narrow

@@ -29,6 +29,10 @@ class SpeechToText(Task):
     # that changes a quarter of the words can still score as the original does, so broken is lower.
     good, broken = 95.0, 68.0
 
+    def __init__(self, output: str, scores: str = "", assumption: str = "") -> None:
+        super().__init__(output, assumption=assumption)
+        self.companions = (scores,) if scores else ()
+
     def decode(self, run: Run) -> list[str]:
         return [str(text) for text in run.outputs[self.reads[0]]]
 

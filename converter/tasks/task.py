@@ -1,14 +1,17 @@
 """What every task does: recognize a model, decode its outputs, and count what two agree on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.probe import Probe, Run
-from onnxq.tasks.verdict import Verdict
+from onnxq.tasks.verdict import Flaw
+
+Pair = tuple[Array, Array]
+"""The original's values, and the other model's."""
 
 
 class LabelMeter(ABC):
@@ -36,27 +39,38 @@ class LabelMeter(ABC):
 
 
 class Task:
-    """A tally is [2, k] for each row: what the model kept, and what there was to keep.
+    """One head of a model: the outputs that it `reads`, and how its answers are compared.
 
-    Its first column gives the agreement. Its last gives the *quality*, which the verdict goes by:
-    a closer guess at the share of the owner's metric that is left.
+    A tally is [2, k] for each row: what the model kept, and what there was to keep. Its first
+    column gives the agreement. Its last gives the *quality*, which the verdict goes by: a closer
+    guess at the share of the owner's metric that is left.
     """
 
     name: str
     needs: ClassVar[str]
     """The outputs that it takes, in words."""
     units = "samples"
+    measure = "the agreement"
+    """What the quality is, in words."""
     good, broken = 98.0, 80.0
     """The least quality of a good model, and that under which one is broken, in percent."""
     block = 1
     """How many rows are tallied together, if a row is judged beside others."""
+    has_agreement = True
     has_fixed_shapes = True
+    is_aligned = True
+    """Whether each value keeps its place, so that the outputs can be compared value by value.
+
+    An answer such as the top class depends on few values. That comparison sees a loss of the rest.
+    """
     needs_labels = True
     """Whether its metric takes more than the inputs."""
-    ignores: frozenset[str] = frozenset()
-    """Outputs that are no answer, such as a cache."""
     is_guess = False
-    """Whether only a shape points to it. Its outputs must then hold as a signal too."""
+    """Whether little points to it. Its outputs must then be good as a signal too."""
+    companions: tuple[str, ...] = ()
+    """Outputs that hold its answer in another form, or a state. They must only not be lost."""
+    caches: tuple[str, ...] = ()
+    """Companions that count in no SQNR."""
 
     def __init__(self, *reads: str, assumption: str = "") -> None:
         self.reads, self.assumption = reads, assumption
@@ -76,12 +90,23 @@ class Task:
     def tally_one(self, expected: Any, actual: Any) -> Any:
         raise NotImplementedError
 
+    def unread(self, expected: Sequence[Any], actual: Sequence[Any]) -> dict[str, Pair]:
+        """Return, by their name in words, the values of its outputs that no tally looks at.
+
+        They are [rows, channels] on the rows that matter, and are judged as signals.
+        """
+        return {}
+
     def agreement(self, totals: Array) -> Array:
         """Take summed tallies, with any leading axes. NaN means that nothing was counted."""
         return shares(totals)[..., 0]
 
     def quality(self, totals: Array) -> Array:
         return shares(totals)[..., -1]
+
+    def losses(self, tallies: Array) -> Array:
+        """Return how much each row has changed, so that the report can show the worst."""
+        return np.asarray((tallies[:, 1] - tallies[:, 0]).sum(1))
 
     def count(self, totals: Array) -> float:
         """Return how many `units` were counted."""
@@ -91,20 +116,27 @@ class Task:
         """Return a fine measure of harm to rank layers by, if the outputs' own noise misleads."""
         return None
 
-    def own_figures(self, totals: Array) -> dict[str, float]:
+    def own_figures(self, totals: Array) -> dict[str, Any]:
         """Return the fields of `Figures` that only this task has."""
         return {}
 
-    def ceiling(self, totals: Array) -> Verdict:
-        """Return the best verdict that anything beside the quality allows."""
-        return "good"
+    def flaws(self, totals: Array) -> Iterator[Flaw]:
+        """Yield what limits the verdict, beside the quality."""
+        yield from ()
+
+    def is_telling(self, totals: Array) -> bool:
+        """Tell whether the original's answers vary. A constant would keep those that do not."""
+        return True
 
     def in_words(self, agreement: str, totals: Array) -> str:
-        return f"{agreement} of {self.count(totals):,.0f} {self.units} agree"
+        return f"{agreement} of {self.count(totals):,.0f} {self.units} agree with the original"
 
     def remark(self, agreement: float, quality: float) -> str:
         """Explain a verdict that the agreement alone would not suggest."""
-        return ""
+        return ", and the others were close calls" if agreement < self.good <= quality else ""
+
+    def criterion(self, quality: float) -> str:
+        return f"{self.measure} is {quality:.1f}%, and good takes {self.good:g}% or more"
 
     def label_meter(self, model_label: str) -> LabelMeter | None:
         return None

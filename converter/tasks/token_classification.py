@@ -19,14 +19,16 @@ class TokenClassification(Classification):
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
         fitting = [name for name, x in probe.floats.items() if x.ndim == 3 and x.shape[2] > 1]
+        if is_named:
+            fitting.sort(key=lambda name: not holds_scores(probe, name, probe.rows(name)))
+            return cls(probe, fitting[0]) if fitting else None
         for name in fitting:
             is_by_token = probe.floats[name].shape[:2] == probe.first.token_shape
-            is_sole = len(probe.floats) == 1
-            if holds_scores(probe, name) and (is_named or is_by_token or is_sole):
+            if holds_scores(probe, name, probe.rows(name)):
                 return cls(probe, name)
-            if is_by_token and is_sole and not looks_like_embedding(probe, name):
-                return cls(probe, name)
-        return cls(probe, fitting[0]) if is_named and fitting else None
+            if is_by_token and not looks_like_embedding(probe, name):
+                return cls(probe, name, is_guess=True)
+        return None
 
     def decode(self, run: Run) -> ClassTable:
         output = run.outputs[self.reads[0]]

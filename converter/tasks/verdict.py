@@ -15,7 +15,9 @@ VERDICTS: tuple[Verdict, ...] = ("broken", "unknown", "degraded", "good")
 """The worst first."""
 FEWEST_ROWS = 8
 _FEWEST_TO_CONDEMN = 3
-_Z = 1.96
+# Of the way from good to broken. A model whose interval ends there has lost a few percent at most.
+_SLACK = 0.25
+Z = 1.96
 _JACKKNIFE_GROUPS = 256
 
 
@@ -26,6 +28,15 @@ class Estimate:
     value: float
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class Flaw:
+    verdict: Verdict
+    """The best that it allows."""
+    words: str
+    doubt: str = ""
+    """For `unknown`, what would settle it."""
 
 
 class Tallies:
@@ -59,7 +70,7 @@ class Tallies:
         trials = max(units if self.rows >= FEWEST_ROWS else min(units, self.rows), 1)
         if variance and 0 < value < 1:
             trials = min(trials, value * (1 - value) / variance)
-        pull = _Z**2 / trials
+        pull = Z**2 / trials
         reach = math.sqrt(pull * value * (1 - value) + pull**2 / 4)
         low, high = ((value + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
         return Estimate(100 * value, 100 * min(max(low, 0), value), 100 * max(min(high, 1), value))
@@ -75,6 +86,18 @@ def verdict_of(quality: Estimate | None, rows: int, good: float, broken: float) 
     if quality.value < broken:
         return "broken"
     return "good" if quality.value >= good else "degraded"
+
+
+def is_settled(quality: Estimate, good: float, broken: float) -> bool:
+    """Tell whether more samples are unlikely to give another verdict, or to show a real loss."""
+    if quality.value >= good:
+        return quality.low >= good - _SLACK * (good - broken)
+    return quality.high < (good if quality.value >= broken else broken)
+
+
+def percent(share: float) -> str:
+    """Only all is 100%."""
+    return f"{math.floor(share * 10) / 10:g}%" if share > 99 else f"{share:.0f}%"
 
 
 def worst_verdict(*verdicts: Verdict) -> Verdict:

@@ -142,7 +142,8 @@ def test_a_record_keeps_the_layout_of_version_1(project):
     record = json.loads(file.read_text())
     assert list(record) == ["version", "onnxq", "options", "files", "figures", "seconds"]
     assert record["version"] == 1
-    assert sorted(record["files"]) == ["a.onnx", "calib.npz", "out/plain.onnx"]
+    looked_for = {"1_Pooling", "config.json"}
+    assert record["files"].keys() == {"a.onnx", "calib.npz", "out/plain.onnx", *looked_for}
 
 
 def test_a_run_with_nothing_to_do_imports_nothing_slow(project):

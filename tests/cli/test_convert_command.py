@@ -29,7 +29,7 @@ def test_the_summary_gives_formats_reasons_size_and_accuracy(onnxq_cli):
     summary = onnxq_cli("convert", "origin.onnx", "-o", "small.onnx", *flags).stdout
     for part in ("7 fp8, 1 fp16", "Conv_5: fp16, --skip", "Size", "SQNR", "task classification"):
         assert part in summary
-    assert summary.splitlines()[1].startswith("  Verdict   good: 100% of 16 samples agree (")
+    assert summary.splitlines()[1].startswith("  Verdict   good: 100% of 16 samples keep the")
     assert "16 samples that calibration did not see" in summary
 
 

@@ -102,7 +102,7 @@ def test_with_no_spare_samples_a_share_is_held_back():
 
 def test_a_single_feed_gives_up_some_of_its_rows():
     result = convert(precision="int8", data=[CALIBRATION])
-    assert result.evidence.finding.startswith("100% of 16 samples agree")
+    assert result.evidence.finding.startswith("100% of 16 samples keep")
     assert result.model == convert(plan=result.plan, data=[CALIBRATION]).model
 
 

@@ -196,7 +196,7 @@ def test_unknown_text_is_never_good(tmp_path, kind, caplog):
     result = onnxq.compare(model, model, data=foreign, samples=32)
     assert result.verdict == "unknown" and "unknown tokens" in result.finding
     assert "into its unknown token" in caplog.text
-    assert "--tokenizer" in verdict_lines(result, False)[1]
+    assert "--tokenizer" in verdict_lines(result)[1]
 
 
 def test_your_own_metric_gets_no_label_that_could_not_be_read(tmp_path):

@@ -40,7 +40,7 @@ def test_each_layout_is_recognized_and_decoded_to_the_true_boxes(form):
     score = judged(detector(form), detector(form), labelled())
     assert (score.task, score.verdict) == ("detection", "good")
     assert score.assumption.endswith(f"layout {form.split()[0]}")
-    assert score.finding.startswith("100% of 96 boxes agree")
+    assert "100% of 96 boxes agree" in score.finding
     assert score.metrics == {"map": pytest.approx(100)}
 
 

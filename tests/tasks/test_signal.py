@@ -7,7 +7,7 @@ from fixtures.judged import judged
 from fixtures.models import parsed, random_weight
 
 import onnxq
-from onnxq.tasks.alignment import aligned_frames
+from onnxq.tasks.audio import Audio
 
 RNG = np.random.default_rng(0)
 VALUES, NOISE = RNG.normal(size=(2, 32, 20, 4))
@@ -53,7 +53,7 @@ def test_indices_are_equal_or_not():
 def test_ruined_indices_do_not_hide_beside_sound_floats():
     indices = RNG.integers(1000, size=(32, 20))
     first, second = (replaying(y=VALUES, ids=x) for x in (indices, indices[::-1]))
-    with pytest.raises(onnxq.OnnxqError, match=r"broken: \d% of its values unchanged"):
+    with pytest.raises(onnxq.OnnxqError, match=r"broken: in ids, \d% of the values are"):
         onnxq.compare(first, second, data=pictures(32), task="signal", min_sqnr=30)
 
 
@@ -91,8 +91,8 @@ def test_speech_survives_a_shift_but_not_other_words():
     spoken = melody(pitches, [2000] * 12)
 
     def decibels(other):
-        want, got = aligned_frames(spoken, other)
-        return 10 * np.log10(want.var(0).sum() / np.square(want - got).mean(0).sum())
+        task = Audio("y", is_generated=True, is_named=False)
+        return task.own_figures(task.tally_one(spoken, other))["centered_sqnr_db"]
 
     assert decibels(melody(pitches, RNG.integers(1800, 2300, 12), phase=1.0)) > 14
     assert decibels(melody(pitches[::-1], [2010] * 12)) < 6

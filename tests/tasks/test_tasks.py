@@ -63,7 +63,10 @@ def product(width, tail, output="float[N,C] y"):
         (conv(5), IMAGES, "segmentation"),
         (conv(5, "y = Transpose<perm=[0,2,3,1]>(c)"), IMAGES, "segmentation"),
         (conv(5, "y = ArgMax<axis=1>(c)", "int64"), IMAGES, "segmentation"),
-        (conv(1, "y = Sigmoid(c)"), IMAGES, "segmentation"),
+        (conv(1, "y = Sigmoid(c)"), 20 * IMAGES, "segmentation"),
+        (conv(1, "y = Sigmoid(c)"), IMAGES, "signal"),
+        (product(40, "y = Sigmoid(h)"), ROWS, "multi-label"),
+        (product(40, "y = Sigmoid(h)"), ROWS / 20, "signal"),
         (conv(3), IMAGES, "signal"),
         (conv(1), IMAGES, "signal"),
         (conv(5, "y = Relu(c)"), IMAGES, "signal"),
@@ -91,7 +94,7 @@ def test_a_regression_does_not_hide_behind_its_largest_value():
     assert judged(forecast, forecast, pictures(32)).task == "signal"
     largest = np.array([0, 0, 0, 20])
     score = judged(replaying(y=values + largest), replaying(y=values * 0 + largest), pictures(32))
-    assert (score.task, score.agreement, score.verdict) == ("classification", 100, "broken")
+    assert (score.task, score.verdict) == ("signal", "broken")
 
 
 def test_labels_tell_a_wide_classifier_from_an_embedder():
@@ -117,7 +120,7 @@ def test_padding_counts_in_no_figure():
     other = table.copy()
     other[0] = -5 * table[0]
     score = judged(encoder(9, table), encoder(9, other), TEXT)
-    assert score.finding.startswith(f"100% of {MASK.sum()} tokens agree")
+    assert score.finding.startswith(f"100% of {MASK.sum()} tokens keep the original's class")
     assert (score.sqnr_db, score.centered_sqnr_db) == (None, None)
 
 
@@ -173,17 +176,19 @@ def test_losing_a_small_object_is_no_small_loss():
 def test_an_output_that_the_task_does_not_read_is_still_judged():
     logits, depth = RNG.normal(size=(32, 10)), RNG.normal(size=(32, 9, 9))
     original = replaying(logits=logits, depth=depth)
-    for factor, verdict in ((0.95, "good"), (0.5, "degraded"), (0, "broken")):
+    for factor, verdict in ((0.95, "good"), (0.8, "degraded"), (0.5, "broken")):
         score = judged(original, replaying(logits=logits, depth=depth * factor), pictures(32))
         assert (score.agreement, score.verdict) == (100, verdict)
-    assert "but depth has" in score.finding
+        heads = [(x["outputs"], x["task"], x["verdict"]) for x in score.heads]
+        assert heads == [(["logits"], "classification", "good"), (["depth"], "signal", verdict)]
+    assert score.finding == "in depth, the centered SQNR is 6.0 dB"
 
 
 def test_many_labels_can_be_lost_while_the_top_one_stays():
     text = "g (float[N,64] x) => (float[N,C] prob) {h=MatMul(x, w) s=Add(h, b) prob=Sigmoid(s)}"
-    models = (parsed(text, w=random_weight() / 4, b=np.float32(bias)) for bias in (0, -12))
+    models = (parsed(text, w=random_weight(), b=np.float32(bias)) for bias in (0, -60))
     score = judged(*models, ROWS)
-    assert (score.agreement, score.verdict) == (100, "broken")
+    assert (score.task, score.agreement, score.verdict) == ("multi-label", 0, "broken")
 
 
 def test_one_score_is_two_classes_to_who_asks_for_agreement():

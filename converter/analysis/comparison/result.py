@@ -12,7 +12,7 @@ from onnxq.analysis.figures import Figures
 from onnxq.generation.graphs import joined
 from onnxq.tasks.metrics import Error, listed
 
-_SHARED = ("agreement_interval", "texts", "unmatched_outputs")
+_SHARED = ("agreement_interval", "heads", "texts", "unmatched_outputs")
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class ModelScore(Figures):
     metric: float | None = None
     """These are against the labels. A task fills in its own, and a user's gives `metric`."""
     perplexity: float | None = None
+    f1: float | None = None
     prompt_tokens_per_second: float | None = None
     decode_tokens_per_second: float | None = None
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxq.analysis.answers import Change
 from onnxq.analysis.reporting.pictures import colour_of, mask_url, picture_url, pixels_of
-from onnxq.analysis.score import Change, Score
+from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.data.boxes import Boxes
 from onnxq.passes.core.graph import Array, is_array

@@ -38,11 +38,9 @@ def remedies(
         return Remedy(f"{reason} Pass {shlex.join(words_of(flags))}." if flags else reason)
 
     has_enough = not result.synthetic and result.samples >= FEWEST_ROWS
-    if result.synthetic:
-        yield Remedy("Pass --data with real samples, to calibrate on and to judge by.")
-    elif result.is_text_unknown:
-        yield Remedy("Judge on text that the model knows, or pass the model's own --tokenizer.")
-    elif result.verdict == "unknown" or not has_enough:
+    if result.doubt:
+        yield Remedy(result.doubt)
+    elif not has_enough:
         yield Remedy("Judge on more samples: pass more --data, and to compare more --samples.")
     given = command.flags if command else {}
     if "--plan" in given:

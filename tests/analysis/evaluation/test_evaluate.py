@@ -73,7 +73,7 @@ def test_nan_is_wrong_and_reported(caplog):
 
 
 def test_model_that_is_no_classifier(caplog):
-    model = parsed("g (float[N,8] x) => (float[N,8] y, float[N,8] z) { y = Neg(x) z = Abs(x) }")
+    model = parsed("g (float[N,8] x) => (float[N,1] y) { y = ReduceSum(x, k) }", k=np.array([1]))
     (score,) = onnxq.eval(model, data=DATA).models
     assert (score.top1, score.top5, score.agreement) == (None, None, None)
     assert "labels are unused" in caplog.text

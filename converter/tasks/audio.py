@@ -1,0 +1,168 @@
+"""Models that give sound, judged by spectra, which no shift of phase changes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from onnxq.passes.core.graph import Array, is_array
+from onnxq.passes.core.protos import weights_of
+from onnxq.tasks.alignment import aligned_frames
+from onnxq.tasks.metrics import decibels
+from onnxq.tasks.probe import Probe, Run
+from onnxq.tasks.task import Task, shares
+from onnxq.tasks.verdict import Flaw
+
+_WINDOW, _HOP, _BANDS = 1024, 256, 12
+# Against the loudest band. Quieter ones match whatever they hold, and cannot be heard at all.
+_MATCHED_DB, _AUDIBLE_DB = -40.0, -70.0
+# The share of a band's frames that are its quiet ones, and its loud ones.
+_EXTREME = 0.2
+# Twice the power. A voice's second take of the same sentences differs by less.
+_MOST_SHIFT_DB = 3.0
+# A wave swings about zero.
+_MOST_OFFSET = 0.25
+_MATCH, _LEVELS = slice(0, 3 * _BANDS), slice(3 * _BANDS, None)
+
+
+def is_waveform(values: Array) -> bool:
+    """It may have a few channels or sources, on axes before its last."""
+    length = max(values.shape, default=0)
+    is_lined = values.size == length or (
+        values.shape[-1:] == (length,) and values.size < length**1.5
+    )
+    return values.dtype.kind in "fi" and length >= 2 * _WINDOW and is_lined
+
+
+class Audio(Task):
+    """An answer is [channels, samples]."""
+
+    name = "audio"
+    needs = f"an output of at least {2 * _WINDOW} samples of sound"
+    units = "frames"
+    has_agreement = has_fixed_shapes = False
+    # The quality is the share of the spectra's variation that is kept: 20 dB and 8 dB.
+    good, broken = 99.0, 84.0
+
+    def __init__(self, output: str, is_generated: bool, is_named: bool) -> None:
+        super().__init__(output, assumption=f"{output} is sound")
+        self._is_generated, self.is_aligned = is_generated, not (is_generated or is_named)
+        if is_generated:  # A voice's second take of a sentence has about 11 dB.
+            self.good, self.broken = 90.0, 75.0
+
+    @classmethod
+    def fit(cls, probe: Probe, is_named: bool) -> Self | None:
+        for name, output in probe.first.outputs.items():
+            if (
+                is_array(output, "fi")
+                and is_waveform(output)
+                and (is_named or _is_sound(probe, name))
+            ):
+                return cls(name, name in probe.free, is_named)
+        return None
+
+    def decode(self, run: Run) -> list[Array]:
+        sound = np.atleast_2d(np.squeeze(run.outputs[self.reads[0]]))
+        clips = sound if len(sound) == run.batch.count > 1 else sound[None]
+        clips = np.nan_to_num(clips.astype(np.float32), posinf=0, neginf=0)
+        return list(clips.reshape(len(clips), math.prod(clips.shape[1:-1]), clips.shape[-1]))
+
+    def tally_one(self, expected: Array, actual: Array) -> Array:
+        """The columns: each band's sum, squares and noise, and then how far its levels moved."""
+        tally = np.zeros((2, 5 * _BANDS))
+        actual = actual if len(actual) == len(expected) else expected * 0
+        powers = [(_spectrogram(x), _spectrogram(y)) for x, y in zip(expected, actual, strict=True)]
+        peak = max((want.max(initial=0) for want, _ in powers), default=0) + 1e-30
+        for want, got in (pair for pair in powers if len(pair[0])):
+            first, second = (_levels(x / peak, _MATCHED_DB) for x in (want, got))
+            if self._is_generated or len(first) != len(second):
+                first, second = aligned_frames(first, second, axis=0)
+            sums = first.sum(0), np.square(first).sum(0), np.square(first - second).sum(0)
+            shifts = _extremes(got / peak) - _extremes(want / peak)
+            tally[:, _MATCH] += np.concatenate(sums), np.full(3 * _BANDS, len(first))
+            tally[:, _LEVELS] += shifts * len(want), np.full(2 * _BANDS, len(want))
+        return tally
+
+    def quality(self, totals: Array) -> Array:
+        mean, square, noise = np.split(shares(totals)[..., _MATCH], 3, -1)
+        # A steady tone varies in no band, and a change of 1 dB is the least that can be heard.
+        variation = np.maximum((square - mean**2).sum(-1), _BANDS)
+        return np.asarray(1 - noise.sum(-1) / variation)
+
+    agreement = quality
+
+    def losses(self, tallies: Array) -> Array:
+        """At the limits of good, hiss counts as much as a mismatch."""
+        shifts = np.abs(shares(tallies)[:, _LEVELS]).max(1)
+        hiss = shifts / _MOST_SHIFT_DB * (1 - self.good / 100)
+        return np.asarray(np.nan_to_num(1 - self.quality(tallies) + hiss))
+
+    def noise(self, totals: Array) -> float:
+        return float(self.losses(totals[None])[0])
+
+    def own_figures(self, totals: Array) -> dict[str, Any]:
+        return {"centered_sqnr_db": self._decibels(totals)} if self._is_generated else {}
+
+    def flaws(self, totals: Array) -> Iterator[Flaw]:
+        shifts = np.nan_to_num(shares(totals)[_LEVELS])
+        worst = int(np.abs(shifts).argmax())
+        if abs(shift := shifts[worst]) > _MOST_SHIFT_DB:
+            edges = [*_band_starts(), _WINDOW // 2]
+            low, high = (200 * edges[worst % _BANDS + side] / _WINDOW for side in (0, 1))
+            yield Flaw(
+                "degraded",
+                f"the {'quiet' if worst < _BANDS else 'loud'} moments are {abs(shift):.0f} dB "
+                f"{'louder' if shift > 0 else 'quieter'} from {low:.0f}% to {high:.0f}% of the "
+                f"highest pitch{', which is hiss or hum' if shift > 0 and worst < _BANDS else ''}",
+            )
+
+    def in_words(self, agreement: str, totals: Array) -> str:
+        if (found := self._decibels(totals)) is None:
+            return "the spectra are the original's"
+        return f"the spectra match the original's with an SQNR of {found:.1f} dB"
+
+    def criterion(self, quality: float) -> str:
+        return (
+            f"good takes {-10 * math.log10(1 - self.good / 100):.0f} dB or more, and each band's "
+            f"quiet and loud moments within {_MOST_SHIFT_DB:g} dB of the original's"
+        )
+
+    def _decibels(self, totals: Array) -> float | None:
+        return decibels(1, float(np.nan_to_num(1 - self.quality(totals))))
+
+
+def _is_sound(probe: Probe, name: str) -> bool:
+    """Scores and embeddings are as wide as a layer, where sound is as long as its input asks."""
+    output = probe.first.outputs[name]
+    widths = {size for _, weight in weights_of(probe.model) for size in weight.shape or ()}
+    values = probe.values(name).astype(np.float64)
+    swings = values.size > 0 and abs(values.mean()) <= _MOST_OFFSET * values.std()
+    is_sampled = output.dtype.kind == "f" or output.dtype == np.int16
+    return is_sampled and (name in probe.free or (swings and max(output.shape) not in widths))
+
+
+def _band_starts() -> Array:
+    """The bands widen with the pitch."""
+    return np.asarray(np.geomspace(16, 16 + _WINDOW // 2, _BANDS, endpoint=False) - 16, int)
+
+
+def _spectrogram(waveform: Array) -> Array:
+    """Return the power by [frame, band]."""
+    if len(waveform) < _WINDOW:
+        return np.zeros((0, _BANDS))
+    windows = np.lib.stride_tricks.sliding_window_view(waveform, _WINDOW)[::_HOP]
+    power = np.abs(np.fft.rfft(windows * np.hanning(_WINDOW))) ** 2
+    return np.asarray(np.add.reduceat(power, _band_starts(), axis=1))
+
+
+def _levels(power: Array, floor_db: float) -> Array:
+    """Return decibels over the floor, so that silence is 0."""
+    return np.asarray(10 * np.log10(power * 10 ** (-floor_db / 10) + 1))
+
+
+def _extremes(power: Array) -> Array:
+    """Return the level of each band's quiet frames, and then of its loud ones."""
+    levels = np.sort(_levels(power if len(power) else np.zeros((1, _BANDS)), _AUDIBLE_DB), axis=0)
+    count = math.ceil(_EXTREME * len(levels))
+    return np.concatenate([levels[:count].mean(0), levels[-count:].mean(0)])
