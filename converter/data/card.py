@@ -17,6 +17,7 @@ from onnxq.passes.core.record_key import TASK_KEY
 
 CLASSES_KEY, POOLING_KEY = "onnxq.classes", "onnxq.pooling"
 POOLING_FILE = "1_Pooling/config.json"
+_CONFIG_FILE = "config.json"
 _LONGEST_LITERAL = 2**22
 _ULTRALYTICS_TASKS = {
     **dict.fromkeys(("detect", "segment", "pose", "obb"), "detection"),
@@ -52,18 +53,17 @@ class ModelCard:
     def of(cls, model: ir.Model) -> Self:
         """The metadata comes first, since a file beside the model may be another model's."""
         metadata, file = dict(model.metadata_props), file_of(model)
-        config = _settings_beside(file, "config.json")
+        config = _settings_beside(file, _CONFIG_FILE)
         config = config if _may_describe(config, model) else {}
         pooling = metadata.get(POOLING_KEY) or pooling_in(_settings_beside(file, POOLING_FILE))
         tasks = {
             "its metadata": metadata.get(TASK_KEY),
             "Ultralytics' metadata": _ULTRALYTICS_TASKS.get(metadata.get("task", "")),
-            "config.json": task_in(config),
+            _CONFIG_FILE: task_in(config),
             POOLING_FILE: pooling and "embedding",
         }
         source = next((source for source, task in tasks.items() if task), "")
-        names = _literal(metadata.get(CLASSES_KEY) or metadata.get("names"))
-        classes = _names_in(names) or classes_in(config)
+        classes = _names_in(_literal(stored_classes(model))) or classes_in(config)
         pooling = pooling if pooling in _POOLINGS.values() else None
         return cls(tasks.get(source), source, classes, pooling, metadata)
 
@@ -73,6 +73,15 @@ class ModelCard:
 
     def class_name(self, number: int) -> str:
         return self.classes.get(int(number), f"class {int(number)}")
+
+
+def stored_classes(model: ir.Model) -> str | None:
+    return model.metadata_props.get(CLASSES_KEY) or model.metadata_props.get("names")
+
+
+def known_classes(stored: str | None, model_file: Location | None) -> dict[int, str]:
+    """Take what `stored_classes` returns."""
+    return _names_in(_literal(stored)) or classes_in(_settings_beside(model_file, _CONFIG_FILE))
 
 
 def task_in(config: Mapping[str, Any]) -> str | None:

@@ -1,9 +1,10 @@
 """Turning the labels of a table or of text into class numbers."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from onnxq.data.folders import class_numbers
+from onnxq.data.inputs import InputSpec
 from onnxq.data.stacks import BadLabel
 
 LABEL_HEADERS = ("label", "labels", "labelid", "class", "classid", "target", "category")
@@ -15,10 +16,10 @@ _MEANT_AS_NUMBER = re.compile(r"\W*\d[\d\W]*(e[+-]?\d+)?", re.IGNORECASE)
 class ClassLabels:
     """Numbers the labels of one table, which are all numbers or all names."""
 
-    def __init__(self, words: Collection[str], where: str) -> None:
+    def __init__(self, words: Collection[str], where: str, inputs: Sequence[InputSpec]) -> None:
         self.is_empty, self._where = not any(words), where
         self._are_numbers = any(map(_MEANT_AS_NUMBER.fullmatch, words))
-        self._numbers = {} if self._are_numbers else class_numbers([*filter(None, words)])
+        self._numbers = {} if self._are_numbers else class_numbers([*filter(None, words)], inputs)
         self._spellings: dict[str, str] = {}
 
     def number(self, word: str, line: int) -> int | BadLabel:

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,7 @@ from statistics import fmean
 from onnxq.data.class_labels import LABEL_HEADERS, ClassLabels
 from onnxq.data.decoding import IMAGE_SUFFIXES
 from onnxq.data.images import ImageFile
+from onnxq.data.inputs import InputSpec
 from onnxq.data.stacks import BadLabel
 from onnxq.data.tables import SEPARATORS, Row, Table, first_lines, separator_of, split
 from onnxq.io.reads import note_listed
@@ -55,10 +56,10 @@ _IMAGES = Listed(
 )
 
 
-def list_table(file: Path, origin: Location) -> list[ImageFile]:
+def list_table(file: Path, origin: Location, inputs: Sequence[InputSpec] = ()) -> list[ImageFile]:
     """Return the images that a table lists, in its order. `file` is `origin`, or a copy of it."""
     entries, fault = entries_of(file, origin, _IMAGES)
-    classes = ClassLabels({entry.label for entry in entries}, shown(origin))
+    classes = ClassLabels({entry.label for entry in entries}, shown(origin), inputs)
     labels = [None if classes.is_empty else classes.number(x.label, x.line) for x in entries]
     # Every image has the first fault, so that scoring stops at once.
     fault = fault or next((label for label in labels if isinstance(label, BadLabel)), None)

@@ -63,12 +63,12 @@ def file_samples(
             return images([ImageFile(source)], draw.order(1))
         is_text = holds_text(path, where, inputs)
         if suffix in TABLE_SUFFIXES and not is_text:
-            files = list_table(path, source)
+            files = list_table(path, source, inputs)
             are_classified = isinstance(files[0].label, int)
             return images(files, draw.order(len(files)), are_classified=are_classified)
         refuse_labels()
         if is_text:
-            rows = read_texts(path, where, draw, text_use(signals, config))
+            rows = read_texts(path, where, draw, text_use(signals, config), inputs)
             return text_samples(rows, signals, config, where)
         return array_samples(_read_arrays(path, head), inputs, where, draw)
 
@@ -77,7 +77,7 @@ def file_samples(
             refuse_labels()
             yield from sound_samples(list_clips(source, draw), signals, where)
         elif is_data_folder(source):
-            files = list_folder(source)
+            files = list_folder(source, inputs)
             yield from images(files, folder_order(files, draw))
         else:
             with on_disk(source) as path:

@@ -2,13 +2,16 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
+from onnxq.data.card import known_classes
 from onnxq.data.decoding import IMAGE_SUFFIXES
 from onnxq.data.draw import GOLDEN_RATIO, Draw, in_turns
 from onnxq.data.images import ImageFile
+from onnxq.data.inputs import InputSpec
 from onnxq.io.reads import note_listed
 from onnxq.io.remote.listings import files_under
 from onnxq.io.remote.urls import Location, Url, shown
@@ -22,7 +25,7 @@ _CLUTTER = (".", "__MACOSX", "@eaDir")
 _Contents = tuple[list[Location], dict[str, list[Location]]]
 
 
-def list_folder(folder: Location) -> list[ImageFile]:
+def list_folder(folder: Location, inputs: Sequence[InputSpec] = ()) -> list[ImageFile]:
     """Return the images in an order whose every beginning is spread over the classes."""
     loose, subfolders = _contents(folder, IMAGE_SUFFIXES)
     classes = {name: images for name, images in subfolders.items() if images}
@@ -40,11 +43,11 @@ def list_folder(folder: Location) -> list[ImageFile]:
             )
         return [ImageFile(path) for path in _in_turns([loose, *classes.values()])]
     if len(classes) == 1 and not (only := next(iter(classes))).isdecimal():
-        return list_folder(_inside(folder, only))
+        return list_folder(_inside(folder, only), inputs)
     if not all(map(str.isdecimal, classes)) and (empty := sorted(subfolders.keys() - classes)):
         where = shown(_inside(folder, empty[0]))
         logger.warning("%s has no images, so it is not numbered as a class.", where)
-    numbers = class_numbers(classes)
+    numbers = class_numbers(classes, inputs)
     labels = {path: numbers[name] for name, images in classes.items() for path in images}
     return [ImageFile(path, labels[path]) for path in _in_turns(list(classes.values()))]
 
@@ -60,11 +63,22 @@ def folder_order(files: Sequence[ImageFile], draw: Draw) -> Iterator[int]:
     return draw.order(len(files), [file.label for file in files])
 
 
-def class_numbers(names: Collection[str]) -> dict[str, int]:
-    """Number classes in sorted order, unless all their names are numbers already."""
+def class_numbers(names: Collection[str], inputs: Sequence[InputSpec]) -> dict[str, int]:
+    """Number classes as the model names them, or else in sorted order. Numbers stay as they are."""
     if all(name.isdecimal() for name in names):
         return {name: int(name) for name in names}
+    known = known_classes(inputs[0].classes, inputs[0].model_file) if inputs else {}
+    # ImageNet's names list synonyms, as in "tench, Tinca tinca". Two classes may share a name.
+    pairs = {(_plain(x), n) for n, name in known.items() for x in (name, *name.split(","))}
+    counts = Counter(word for word, _ in pairs)
+    numbers = {word: number for word, number in pairs if counts[word] == 1}
+    if all(_plain(name) in numbers for name in names):
+        return {name: numbers[_plain(name)] for name in names}
     return {name: number for number, name in enumerate(sorted(set(names)))}
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())
 
 
 def _in_turns(groups: list[list[Location]]) -> list[Location]:

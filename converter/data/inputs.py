@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.data.card import stored_classes
 from onnxq.data.config import ONLY_INPUT, ShapeOption, parse_shapes
 from onnxq.data.hints import TextUse, table_size, text_use
 from onnxq.data.state_names import returning_states
@@ -55,6 +56,8 @@ class InputSpec:
     features: str | None = field(default=None, repr=False, compare=False)
     """The JSON of a speech model's feature settings, from the metadata."""
     text_use: TextUse = field(default="joined", compare=False)
+    classes: str | None = field(default=None, repr=False, compare=False)
+    """The metadata's names of the model's classes."""
 
     def __str__(self) -> str:
         if self.shape is None:
@@ -145,6 +148,7 @@ def _spec(value: ir.Value, model: ir.Model) -> InputSpec:
         model_file=file_of(model),
         features=model.metadata_props.get(FEATURES_KEY),
         text_use=text_use(model),
+        classes=stored_classes(model),
     )
 
 

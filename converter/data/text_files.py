@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -14,6 +14,7 @@ from typing import Any
 from onnxq.data.class_labels import LABEL_HEADERS, ClassLabels
 from onnxq.data.draw import IN_ORDER, Draw
 from onnxq.data.hints import TextUse
+from onnxq.data.inputs import InputSpec
 from onnxq.data.lines import numbered_lines
 from onnxq.data.stacks import BadLabel
 from onnxq.data.tables import FIRST_ROWS, Row, Table
@@ -42,23 +43,29 @@ _Rows = Callable[[Draw], Iterator[tuple[TextRow, str | None]]]
 """Yields rows with their class as written. That is None if the file has no place for one."""
 
 
-def read_texts(file: Path, where: str, draw: Draw, use: TextUse) -> Iterator[TextRow]:
+def read_texts(
+    file: Path, where: str, draw: Draw, use: TextUse, inputs: Sequence[InputSpec] = ()
+) -> Iterator[TextRow]:
     """Pass over empty texts. Running text keeps its spaces, and a `.txt` its empty lines too."""
     if file.suffix.lower() in JSON_SUFFIXES:
-        return _texts(_json_rows(file, where, use), where, draw, use)
+        return _texts(_json_rows(file, where, use), where, draw, use, inputs)
     if table := text_table(file, where, keeps_indents=use == "running"):
-        return _texts(_table_rows(table, use), where, draw, use)
+        return _texts(_table_rows(table, use), where, draw, use, inputs)
     lines = numbered_lines(file, where, draw)
     if use == "running":
         return (TextRow(number, (line,)) for number, line in lines)
     return (TextRow(number, (line.strip(),)) for number, line in lines if line.strip())
 
 
-def _texts(rows: _Rows, where: str, draw: Draw, use: TextUse) -> Iterator[TextRow]:
+def _texts(
+    rows: _Rows, where: str, draw: Draw, use: TextUse, inputs: Sequence[InputSpec]
+) -> Iterator[TextRow]:
     @cache
     def classes() -> ClassLabels:
-        # Names are numbered in sorted order, so the labels get a pass of their own.
-        return ClassLabels({label for _, label in rows(IN_ORDER) if label is not None}, where)
+        # Names may be numbered in sorted order, so the labels get a pass of their own.
+        return ClassLabels(
+            {label for _, label in rows(IN_ORDER) if label is not None}, where, inputs
+        )
 
     seen = set[int]()
     for row, label in rows(draw):

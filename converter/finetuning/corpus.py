@@ -17,6 +17,7 @@ from onnxq.data.draw import Draw
 from onnxq.data.file_tables import list_table
 from onnxq.data.folders import list_folder
 from onnxq.data.images import ImageFile, image_samples
+from onnxq.data.inputs import InputSpec
 from onnxq.data.split import TRIAL_SAMPLES, Samples
 from onnxq.data.texts import takes_text
 from onnxq.io.remote.urls import Location
@@ -68,7 +69,7 @@ def read_corpus(pipeline: Pipeline, are_independent: Callable[[list[Batch]], boo
             "Use `onnxq convert`."
         )
     is_other = pipeline.config.inputs or takes_text(pipeline.inputs)
-    files = None if is_other else _local_images(pipeline.data.file)
+    files = None if is_other else _local_images(pipeline.data.file, pipeline.inputs)
     if files and all(spec.fixed_batch in (None, 1) for spec in pipeline.inputs):
         config, where = pipeline.config, str(pipeline.data.file)
 
@@ -130,14 +131,14 @@ def split(corpus: Corpus, calibration_count: int, draw: Draw) -> Split:
     return Split(training, held_out, Samples(calibration, verification, "held-out", spare))
 
 
-def _local_images(path: Location | None) -> list[ImageFile] | None:
+def _local_images(path: Location | None, inputs: Sequence[InputSpec]) -> list[ImageFile] | None:
     """Images on the disk are decoded when they are drawn, so a large set costs no copy."""
     if isinstance(path, Path) and not has_clips(path):
         with suppress(OSError):  # The general reader explains it.
             if path.is_dir():
-                return list_folder(path)
+                return list_folder(path, inputs)
             if path.suffix.lower() in (".csv", ".tsv") and path.is_file():
-                return list_table(path, path)
+                return list_table(path, path, inputs)
     return None
 
 
