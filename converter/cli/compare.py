@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from onnxq.analysis.comparison import measures
 from onnxq.analysis.config import CompareConfig
 from onnxq.analysis.figures import Limits
 from onnxq.cli import console, options
@@ -26,9 +27,9 @@ _LONGEST_NAME = 36
 def compare(origin: Location, converted: Location, as_json: bool, **settings: Any) -> None:
     """Compare a converted model with its original, layer by layer.
 
-    Cumulative error is what has built up from the model's input. Isolated error is the layer's
-    own, when it is fed the original's tensors. Without --data the inputs are synthetic. The
-    converted model may also be ONNX Runtime's or NNCF's.
+    Error is given as SQNR in dB, where higher is better. Cumulative SQNR includes the error of all
+    earlier layers, and isolated SQNR counts only what a layer adds. Without --data the inputs are
+    synthetic. The converted model may also be ONNX Runtime's or NNCF's.
 
     \b
     Examples:
@@ -64,7 +65,7 @@ def _print_tables(result: "Comparison") -> None:
     layers = [
         {"Layer": x.alias, "Name": _shortened(x.name), "Format": x.precision}
         | _errors(x.cumulative, x.isolated)
-        | {"Fused": _figures(x.fused)["SQNR"] if result.unfused_outputs else None}
+        | {"Fused SQNR": _figures(x.fused)["SQNR"] if result.unfused_outputs else None}
         | {"": f"< worst {worst.index(x) + 1}" if x in worst else ""}
         for x in result.layers
     ]
@@ -79,11 +80,18 @@ def _print_tables(result: "Comparison") -> None:
         console.say()
     suspects = [
         {"Most error at": x.alias or "input", "Tensor": x.tensor}
-        | {"Alone": console.decibels(x.sqnr_db), "Likely cause": x.cause}
+        | {"Isolated SQNR": console.decibels(x.sqnr_db), "Likely cause": x.cause}
         for x in result.suspects
     ]
     console.print_table(suspects, text_columns=4)
     console.print_table([{"Output": name} | _figures(x) for name, x in result.outputs.items()])
+    console.say(measures.SQNR, "dim")
+    if layers or tensors:
+        fused = [measures.FUSED] if result.unfused_outputs else []
+        for explanation in (measures.CUMULATIVE, measures.ISOLATED, *fused):
+            console.say(explanation, "dim")
+    console.say(measures.CENTERED, "dim")
+    console.say()
 
 
 def _print_verdict(result: "Comparison") -> None:
@@ -105,9 +113,9 @@ def _shortened(name: str) -> str:
 
 
 def _errors(cumulative: "Error | None", isolated: "Error | None") -> dict[str, str]:
-    built_up, own = _figures(cumulative), _figures(isolated)
-    cells = built_up["SQNR"], built_up["Cosine"], own["SQNR"], own["Max error"]
-    return dict(zip(("Cumulative", "Cosine", "Isolated", "Max error"), cells, strict=True))
+    built_up, added = _figures(cumulative), _figures(isolated)
+    cells = built_up["SQNR"], built_up["Cosine"], added["SQNR"], added["Max error"]
+    return dict(zip(measures.COLUMNS, cells, strict=True))
 
 
 def _figures(error: "Error | None") -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The error of each layer: accumulated from the model's input, and of the layer alone."""
+"""The error of each layer: cumulative from the model's input, and isolated."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -33,15 +33,15 @@ class LayerError:
     """`isolated` on the runtime's fused kernels. Measured only where fusion harms the outputs."""
 
     @property
-    def own(self) -> Error | None:
-        """The error that the layer makes alone, at its worst."""
+    def worst_isolated(self) -> Error | None:
+        """The worse of `isolated` and `fused`."""
         errors = filter(None, (self.isolated, self.fused))
         return min(errors, key=lambda error: error.rank, default=None)
 
 
 def worst_first(layers: Iterable[LayerError]) -> list[LayerError]:
-    """Return the layers that have an error of their own, the largest first."""
-    ranked = [(layer.own.rank, layer) for layer in layers if layer.own]
+    """Return the layers that have an isolated error, the largest first."""
+    ranked = [(layer.worst_isolated.rank, layer) for layer in layers if layer.worst_isolated]
     return [layer for rank, layer in sorted(ranked, key=lambda pair: pair[0]) if rank < np.inf]
 
 

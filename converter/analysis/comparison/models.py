@@ -109,12 +109,12 @@ class ModelComparer:
 
     def _layer_suspects(self, layers: list[LayerError]) -> Iterator[Suspect]:
         for layer in layers:
-            if layer.own:
+            if error := layer.worst_isolated:
                 errors = filter(None, (x.result() for x in self.quantizers_of(layer.name)))
                 is_kernel = not is_layer(self.layers.pairing.nodes[layer.name])
                 cause = layer_cause(layer, list(errors), is_kernel)
                 tensor = self.layers.matches[layer.name].end_name
-                yield Suspect(tensor, layer.name, layer.alias, True, layer.own.rank, cause)
+                yield Suspect(tensor, layer.name, layer.alias, True, error.rank, cause)
 
     def _other_suspects(self, tensors: list[TensorError]) -> Iterator[Suspect]:
         """Yield what no layer answers for. A mask hides its harm from the layer before it."""

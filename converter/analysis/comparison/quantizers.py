@@ -1,4 +1,4 @@
-"""The error of each quantized activation, on its own: also of those that belong to no layer."""
+"""The isolated error of each quantized activation, also of those that belong to no layer."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

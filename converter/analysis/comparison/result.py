@@ -52,7 +52,7 @@ class Comparison(Figures):
         """Explain `unfused_outputs`."""
         worst = min(self.unfused_outputs.values(), key=lambda error: error.rank)
         return (
-            "The runtime's fused kernels add error: with no fusion the worst output is "
+            "The runtime's fused kernels add error: without fusion, the worst output's SQNR is "
             f"{worst.in_words}. On x86 without VNNI, 8-bit weights can overflow them, and 7-bit "
             "ones cannot."
         )

@@ -36,7 +36,7 @@ def is_harmed_by_fusion(layer: LayerError) -> bool:
 def layer_cause(layer: LayerError, quantized: Sequence[QuantizationError], is_kernel: bool) -> str:
     """`quantized` are those of the layer's inputs and result. `is_kernel` if the file fuses it."""
     if layer.isolated and is_harmed_by_fusion(layer):
-        return f"the runtime's fused kernel; as written it is {layer.isolated.in_words}"
+        return f"the runtime's fused kernel; without fusion it has {layer.isolated.in_words}"
     worst = min(quantized, key=lambda error: error.isolated.rank, default=None)
     if worst and layer.isolated and worst.isolated.rank < layer.isolated.rank + TELLING_DB:
         return f"{worst.name} is {quantization_cause(worst)}"
@@ -44,15 +44,15 @@ def layer_cause(layer: LayerError, quantized: Sequence[QuantizationError], is_ke
         return f"its {layer.precision} weights or arithmetic"
     if is_kernel and layer.precision in INTEGER_PRECISIONS:
         return "its weights, or overflow in its integer kernel"
-    return "its weights, or it magnifies its input's rounding" if worst else "its weights"
+    return "its weights, or it magnifies its input's quantization error" if worst else "its weights"
 
 
 def quantization_cause(error: QuantizationError) -> str:
-    findings = [f"rounded to {error.format}"]
+    findings = [f"quantized to {error.format}"]
     if error.holds_mask:
         findings.append("with an attention mask in it")
     if error.clipped_percent >= _TELLING_CLIPPED_PERCENT:
-        findings.append(f"{error.clipped_percent:.2f}% clipped")
+        findings.append(f"{error.clipped_percent:.2f}% of its values clipped")
     if error.zeroed_percent >= _TELLING_ZEROED_PERCENT:
-        findings.append(f"{error.zeroed_percent:.0f}% lost to zero")
+        findings.append(f"{error.zeroed_percent:.0f}% of its values lost to zero")
     return ", ".join(findings)

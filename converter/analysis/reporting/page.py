@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from onnxq.analysis.comparison import measures
 from onnxq.analysis.comparison.layers import worst_first
 from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.comparison.result import Comparison
 from onnxq.analysis.figures import Limits
-from onnxq.analysis.reporting.changes import changed_samples
 from onnxq.analysis.reporting.command import Command, precision_of_file
 from onnxq.analysis.reporting.histograms import Histograms
 from onnxq.analysis.reporting.plots import depth_plot
 from onnxq.analysis.reporting.remedy import remedies
+from onnxq.analysis.reporting.samples.canvas import BADGE_SIZE
+from onnxq.analysis.reporting.samples.changes import changed_heads, deciding_first
 from onnxq.data.split import Origin
+from onnxq.tasks.detection import SHOWN_SCORE
 
 _DRAWN_SUSPECTS = 4
 
@@ -36,7 +39,10 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals |= {"badge_size": BADGE_SIZE, "shown_score": SHOWN_SCORE}
     histograms = Histograms(comparer)
+    tokenizer = next(iter(command.flags.get("--tokenizer", ())), None) if command else None
+    changes = changed_heads(comparer.scorer, comparer.score, comparer.converted, tokenizer)
     page = environment.get_template("page.html").render(
         result=result,
         original=comparer.original,
@@ -48,7 +54,9 @@ def render_page(
         sample_kind="synthetic" if result.synthetic else verified_on,
         remedies=[*remedies(comparer, result, command, skip)],
         is_rebuilt=command and command.converted,
-        changes=[] if result.synthetic else [*changed_samples(comparer.scorer, comparer.score)],
+        changes=[] if result.synthetic else [*changes],
+        heads=deciding_first(comparer.score),
+        measures=measures,
         histograms=histograms,
         drawn=[*filter(histograms.of_suspect, result.suspects[:_DRAWN_SUSPECTS])],
         depth_plot=depth_plot,

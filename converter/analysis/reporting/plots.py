@@ -30,7 +30,7 @@ def depth_plot(rows: Sequence[LayerError | TensorError], suspects: Sequence[Susp
     figures = {kind: [_sqnr(row, kind) for row in rows] for kind, _ in _SERIES}
     traces = [
         {
-            "name": kind.capitalize(),
+            "name": f"{kind.capitalize()} SQNR",
             "y": figures[kind],
             "text": labels,
             "mode": "lines+markers" if kind == "cumulative" else "markers",
@@ -40,7 +40,7 @@ def depth_plot(rows: Sequence[LayerError | TensorError], suspects: Sequence[Susp
                 "symbol": "diamond-open" if kind == "fused" else "circle",
                 "size": 3 if kind == "cumulative" or len(rows) > _CROWDED_POINTS else 7,
             },
-            "hovertemplate": f"%{{text}}<br>{kind} %{{y:.1f}} dB<extra></extra>",
+            "hovertemplate": f"%{{text}}<br>{kind} SQNR %{{y:.1f}} dB<extra></extra>",
         }
         for kind, colour in _SERIES
         if any(figure is not None for figure in figures[kind])
@@ -53,7 +53,7 @@ def depth_plot(rows: Sequence[LayerError | TensorError], suspects: Sequence[Susp
         for rank, s in reversed(list(enumerate(suspects[:_LABELLED_SUSPECTS])))
         if s.is_layer and s.node in places
     ]
-    layout = _layout(320, "Place in the graph", "SQNR, dB (higher is better)") | {
+    layout = _layout(320, "Layer, in the order of the graph", "SQNR, dB (higher is better)") | {
         "annotations": notes,
         "showlegend": True,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},

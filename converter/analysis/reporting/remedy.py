@@ -38,10 +38,8 @@ def remedies(
         return Remedy(f"{reason} Pass {shlex.join(words_of(flags))}." if flags else reason)
 
     has_enough = not result.synthetic and result.samples >= FEWEST_ROWS
-    if result.doubt:
-        yield Remedy(result.doubt)
-    elif not has_enough:
-        yield Remedy("Judge on more samples: pass more --data, and to compare more --samples.")
+    if not (has_enough or result.doubt):
+        yield Remedy("Judge on more samples: pass more --data, and raise --samples for compare.")
     given = command.flags if command else {}
     if "--plan" in given:
         yield Remedy("Give the layers named below more bits in the plan, and replay it.")
@@ -56,15 +54,15 @@ def remedies(
     keeps_data = has_enough or not (command and command.converted)
     is_integer = record.precision in INTEGER_PRECISIONS
     if result.unfused_outputs and is_integer and "--reduce-range" not in given:
-        reason = "Use 7-bit weights, which no kernel overflows on."
+        reason = "Use 7-bit weights, so that no kernel can overflow."
         yield remedy(reason, {"--reduce-range": []} | _failed_gate(result), keeps_data)
     if budget:
-        aim = "passes this gate" if result.passed is False else "comes closer to the original"
+        aim = "meets this limit" if result.passed is False else "comes closer to the original"
         yield remedy(
             f"Let convert find the cheapest mixed precision that {aim}.", budget, has_enough
         )
     if skip and converted_layers(comparer) - set(skip):
-        yield remedy("Skip the layers that cost the outputs most.", {"--skip": [",".join(skip)]})
+        yield remedy("Keep the most harmful layers in float.", {"--skip": [",".join(skip)]})
 
 
 def _failed_gate(result: Comparison) -> Flags:
@@ -75,7 +73,9 @@ def _failed_gate(result: Comparison) -> Flags:
 def _budget(result: Comparison) -> Flags:
     if (gate := _failed_gate(result)) or result.verdict == "unknown":
         return gate
-    if result.agreement is not None and result.agreement <= _MOST_AGREEMENT:
+    # The agreement is that of the main task, and another head may be the one at fault.
+    is_at_fault = any(x["task"] == result.task and x["verdict"] != "good" for x in result.heads)
+    if is_at_fault and result.agreement is not None and result.agreement <= _MOST_AGREEMENT:
         halfway = math.ceil(5 * (result.agreement + 100)) / 10
         return {"--min-agreement": [f"{max(halfway, _LEAST_AGREEMENT):g}"]}
     if result.sqnr_db is None:

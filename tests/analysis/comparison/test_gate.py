@@ -14,10 +14,11 @@ from onnxq.analysis import rubric
 
 def test_results_are_printed_and_written_before_the_gate_fails(files, command):
     done = command("compare", *files, "--min-sqnr", 90, "--html", "r.html", "--all", status=1)
-    for expected in ("Conv_0", "rectified", "Most error at", "12 samples"):
+    for expected in ("Conv_0", "rectified", "Most error at", "12 samples", "higher is better"):
         assert expected in done.stdout
+    assert done.stdout.count("  Isolated SQNR  ") == 3, "layers, tensors and suspects"
     assert "--min-sqnr 90 is not met: y has" in done.stderr
-    assert "Failed</b> the gate <code>--min-sqnr 90<" in Path("r.html").read_text("utf-8")
+    assert "Failed</b> your limit <code>--min-sqnr 90<" in Path("r.html").read_text("utf-8")
 
 
 def test_the_gate_opens_at_the_outputs_own_figure(files, command):

@@ -125,9 +125,10 @@ def test_a_gate_that_passes_does_not_make_the_page_green(rough):
     result = onnxq.compare(*rough, data="data.npz", samples=2, min_sqnr=-20, html="r.html")
     tone, header = header_of("r.html")
     assert tone == result.verdict == "unknown" and header.startswith(f"Unknown: {result.finding}")
-    assert "rough.onnx in fp8, against origin.onnx. Judged as classification, assuming" in header
-    assert "Passed the gate --min-sqnr -20" in header
-    assert f"The worst layer is {result.suspects[0].alias}," in header
+    assert "rough.onnx in fp8, against origin.onnx. Judged as classification: " in header
+    assert "Passed your limit --min-sqnr -20" in header
+    assert f"most error is {result.suspects[0].alias}: it has the lowest isolated SQNR" in header
+    assert result.doubt in header and "higher is better" in header
 
 
 def test_a_collapse_leads_the_page_and_names_its_tensor(tmp_path):
@@ -144,7 +145,8 @@ def test_a_good_model_needs_no_remedy(files):
     np.savez("data.npz", **samples_for(convnet(), 32))
     onnxq.compare("origin.onnx", "half.onnx", data="data.npz", html="r.html")
     tone, header = header_of("r.html")
-    assert tone == "good" and "worst layer" not in header and "What to try" not in text_of("r.html")
+    assert tone == "good" and "most error" not in header and "What to try" not in text_of("r.html")
+    assert "and good takes 97% or more." in header
 
 
 @pytest.mark.parametrize("most", [2**20, 100])

@@ -2,6 +2,8 @@
 
 const collator = new Intl.Collator(undefined, { numeric: true });
 
+const rewind = (control) => control.closest(".listing").querySelector(".scroller").scrollTo({ top: 0 });
+
 function makeSearchable(listing) {
   const rows = [...listing.querySelectorAll("tbody tr")];
   const texts = rows.map((row) =>
@@ -12,7 +14,7 @@ function makeSearchable(listing) {
     rows.forEach((row, index) => { row.hidden = !words.every((word) => texts[index].includes(word)); });
     listing.querySelector("output").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length}`;
   };
-  input.addEventListener("input", filter);
+  input.addEventListener("input", () => { filter(); rewind(input); });
   filter();
 }
 
@@ -28,6 +30,7 @@ function sortBy(header) {
   // Moving rows within a table that is on the page takes quadratic time.
   body.replaceChildren();
   for (const cell of cells.sort((a, b) => sign * order(a, b))) body.append(cell.parentElement);
+  rewind(header);
 }
 
 async function copy(button) {
@@ -41,6 +44,17 @@ async function copy(button) {
   }
 }
 
+function enlarge(button) {
+  const dialog = document.getElementById("enlarged");
+  const parts = [button.closest(".head").querySelector(".legend"), button.closest(".sample")];
+  dialog.lastElementChild.replaceChildren(...parts.map((part) => part.cloneNode(true)));
+  for (const copied of dialog.querySelectorAll(".enlarge")) copied.disabled = true;
+  dialog.showModal();
+}
+
 document.querySelectorAll(".listing").forEach(makeSearchable);
 for (const header of document.querySelectorAll(".listing th")) header.onclick = () => sortBy(header);
 for (const button of document.querySelectorAll(".command button")) button.onclick = () => copy(button);
+for (const button of document.querySelectorAll(".enlarge")) button.onclick = () => enlarge(button);
+const players = document.querySelectorAll("audio");
+for (const player of players) player.onplay = () => players.forEach((other) => other === player || other.pause());

@@ -51,7 +51,7 @@ async function showHistograms(holder, places) {
 for (const plot of document.querySelectorAll(".plot")) addPlot(plot, plot.firstElementChild.textContent);
 for (const holder of document.querySelectorAll("div[data-histograms]")) showHistograms(holder, holder.dataset.histograms);
 
-const dialog = document.querySelector("dialog");
+const dialog = document.getElementById("values");
 document.addEventListener("click", async ({ target }) => {
   if (!target.matches("button[data-histograms]")) return;
   dialog.querySelector("h2").textContent = target.textContent;

@@ -11,7 +11,7 @@ from onnxq.data.batches import Batch
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.probe import Run
 
-_LONGEST_SIDE = 360
+_LONGEST_SIDE, _LONGEST_PNG = 720, 90
 # Floats that go above this, and never below zero, are plain pixels.
 _MOST_NORMALIZED = 16
 _GOLDEN_TURN = 0.618034
@@ -40,7 +40,7 @@ def pixels_of(batch: Batch, row: int) -> Array | None:
 def picture_url(pixels: Array) -> str:
     image = Image.fromarray(np.ascontiguousarray(pixels))
     # JPEG would smear a picture of a few pixels, which the page enlarges.
-    kind = "jpeg" if max(image.size) > _LONGEST_SIDE / 4 else "png"
+    kind = "jpeg" if max(image.size) > _LONGEST_PNG else "png"
     return _url(image, kind, Image.Resampling.BICUBIC)
 
 
@@ -57,7 +57,11 @@ def colour_of(number: int) -> tuple[int, ...]:
     return tuple(round(255 * share) for share in shares)
 
 
+def data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
 def _url(image: Image.Image, kind: str, resampling: Image.Resampling) -> str:
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), resampling, reducing_gap=None)
     image.save(file := io.BytesIO(), kind)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return data_url(f"image/{kind}", file.getvalue())

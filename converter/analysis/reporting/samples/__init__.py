@@ -1,0 +1,1 @@
+"""The samples that changed most, with a view of both models' answers for each task."""
