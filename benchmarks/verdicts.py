@@ -1,34 +1,37 @@
 """The verdict, which needs no labels, beside the labelled metric that it stands for.
 
 Each model is converted by onnxq and by ONNX Runtime, and is given planted faults. The script fails
-if a file that lost under 2% of its metric is broken, or one that lost a quarter is not.
+if a file that lost over 5% of its metric is good, or one that lost under 1% is broken.
 """
 
 import logging
+import pickle
 import sys
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
+from pathlib import Path
 
-from harness.faults import rivals_of
-from harness.labelled import CASES, Answers, Case, case_named
 from harness.options import Parser
 from harness.process import say
 from harness.report import AGREEMENT, MODEL, Column, Report, Row
+from harness.verdicts.case import Answers, Case
+from harness.verdicts.faults import rivals_of
+from harness.verdicts.models import HALVES
 
 from onnxq.analysis.config import EvalConfig
-from onnxq.analysis.score import Score
-from onnxq.analysis.scoring import Scorer, outputs_of
+from onnxq.analysis.rubric import Rubric, first_answers
+from onnxq.analysis.score import Score, ScoreMeter
+from onnxq.analysis.scoring import outputs_of
 from onnxq.data.source import DataSource
+from onnxq.data.split import HELD_OUT_SAMPLES, MOST_SCORED_SAMPLES
 from onnxq.data.streams import Stream
-from onnxq.io.load import LoadedModel, load_model
-from onnxq.io.spool import Spool
+from onnxq.generation.generator import Generator
+from onnxq.generation.graphs import Graphs
+from onnxq.generation.prompts import Prompts
 from onnxq.runtime.session import Runtime
 from onnxq.tasks.average_precision import AveragePrecision
 
-HARMLESS, RUINOUS = 2, 25
-# What `convert` holds out.
-FEW = 32
+HARMLESS, HARMFUL = 1, 5
 COLUMNS = (
     MODEL,
     Column("half", "Half"),
@@ -39,64 +42,115 @@ COLUMNS = (
     AGREEMENT,
     Column("quality", "Quality", ".1f"),
     Column("verdict", "Verdict"),
-    Column("few_verdict", f"On {FEW} samples"),
+    Column("early_verdict", "As convert scores"),
+    Column("early_samples", "On samples", "d"),
     Column("fault", "Wrong"),
 )
 
 
-def shown_map(scorer: Scorer, answers: Answers) -> float:
-    """Return the mAP of the boxes that a user sees. Plain mAP only asks for their order."""
-    task, meter = scorer.rubric.task, AveragePrecision()
-    for expected, (batch, actual) in zip(scorer.answers, answers, strict=True):
-        boxes = (task.decode(scorer.rubric.run(batch, outputs)) for outputs in (expected, actual))
-        meter.add(*([*map(task.brief, rows)] for rows in boxes), batch.labels)
-    return meter.result()["map"]
+class Trial:
+    """One model's samples and answers. Each file's are kept, so that a new run only scores."""
+
+    def __init__(self, case: Case) -> None:
+        self._case, self._runtime, graphs = case, Runtime(), Graphs(case.model)
+        self._config = config = EvalConfig.of(data=case.validation, **case.options)
+        model, chain = graphs.models[-1].model, next(iter(graphs.chains(config)), None)
+        source = DataSource(config, reads_annotations=True)
+        source = Prompts(config, chain=chain, runtime=self._runtime) if chain else source
+        batches = source.batches(source.inputs_of(model), stops=[case.samples])
+        self._batches = _kept(case.model, "samples", islice(batches, case.samples))
+        self.original = self.answers_of(case.model)
+        self.rubric = Rubric.of(model, first_answers(iter(self.original)), config, False, chain)
+
+    def answers_of(self, path: Path) -> Answers:
+        return [*zip(self._batches, _kept(path, "answers", self._run(path)), strict=True)]
+
+    def scores_of(self, answers: Answers) -> tuple[Score, Score]:
+        """Return that on all samples, and that on as many as `convert` would take."""
+        meter, early = ScoreMeter(self.rubric, "the model", uses_labels=True), None
+        plain, stop = ScoreMeter(self.rubric, "the model"), HELD_OUT_SAMPLES
+        for (batch, expected), (_, actual) in zip(self.original, answers, strict=True):
+            meter.add(batch, expected, actual)
+            if early is None:
+                plain.add(batch, expected, actual)
+                if plain.samples == stop:
+                    score, stop = plain.result(), 2 * stop
+                    early = score if score.is_settled or stop > MOST_SCORED_SAMPLES else None
+        return meter.result(), early or plain.result()
+
+    def metric_of(self, answers: Answers, score: Score) -> float:
+        """Higher is better, so a perplexity is inverted, and a WER taken from 100."""
+        if self._case.metric:
+            return self._case.metric(answers)
+        if score.task == "detection":
+            return self._shown_map(answers)
+        name, figure = next(iter(score.metrics.items()))
+        return (
+            1000 / figure
+            if name == "perplexity"
+            else max(100 - figure, 0)
+            if name == "wer"
+            else figure
+        )
+
+    def _shown_map(self, answers: Answers) -> float:
+        """Return the mAP of the boxes that a user sees. Plain mAP only asks for their order."""
+        task, meter = self.rubric.task, AveragePrecision()
+        for (batch, expected), (_, actual) in zip(self.original, answers, strict=True):
+            boxes = (task.decode(self.rubric.run(batch, x)) for x in (expected, actual))
+            meter.add(*([*map(task.brief, rows)] for rows in boxes), batch.labels)
+        return meter.result()["map"]
+
+    def _run(self, path: Path) -> Iterator[object]:
+        say(f"Running {path}")
+        graphs = Graphs(path)
+        chain = next(iter(graphs.chains(self._config)), None)
+        sessions = [self._runtime.open(x.model, x.label) for x in graphs.preferred]
+        runner = Generator(chain, sessions) if chain else Stream(sessions[0])
+        yield from (outputs_of(runner, batch) for batch in self._batches)
 
 
-def rows_of(name: str, case: Case) -> Iterator[Row]:
-    config = EvalConfig.of(data=case.validation, **case.options)
-    source, original = DataSource(config, reads_annotations=True), load_model(case.model)
-    [batches] = source.parts(source.inputs_of(original.model), [case.samples])
-    scorer = Scorer(original, batches, Runtime(), config, uses_labels=True)
-    few = scorer.on(Spool(islice(batches, FEW)))
+def _kept(model: Path, kind: str, items: Iterator[object]) -> list:
+    if not (file := model.with_name(f"{model.name}.{kind}")).exists():
+        file.write_bytes(pickle.dumps([*items]))
+    return pickle.loads(file.read_bytes())
 
-    def metric_of(model: LoadedModel, score: Score) -> float:
-        metric = partial(shown_map, scorer) if score.task == "detection" else case.metric
-        if metric is None:
-            return next(iter(score.metrics.values()))
-        stream = Stream(scorer.open(model.model, model.label))
-        return metric([(batch, outputs_of(stream, batch)) for batch in batches])
 
-    baseline = metric_of(original, scorer.baseline())
-    known = {"model": name, "half": CASES[name].half, "task": scorer.rubric.task.name}
-    yield known | {"file": "float32", "metric": baseline}
+def rows_of(case: Case) -> Iterator[Row]:
+    trial = Trial(case)
+    baseline = trial.metric_of(trial.original, trial.scores_of(trial.original)[0])
+    yield {"task": trial.rubric.task.name, "file": "float32", "metric": baseline}
     for file, path in rivals_of(case):
-        say(f"Scoring {path}")
-        rival = load_model(path)
-        score = scorer.score(rival.model, rival.label)
-        metric = metric_of(rival, score)
+        score, early = trial.scores_of(answers := trial.answers_of(path))
+        metric = trial.metric_of(answers, score)
         lost = 100 * (1 - metric / baseline)
-        is_wrong = lost < HARMLESS if score.verdict == "broken" else lost >= RUINOUS
-        yield known | {
+        wrong = "good" if lost > HARMFUL else "broken" if lost < HARMLESS else None
+        yield {
+            "task": score.task,
             "file": file,
             "metric": metric,
             "lost": lost,
             "agreement": score.agreement,
             "quality": score.quality,
             "verdict": score.verdict,
-            "few_verdict": few.score(rival.model, rival.label).verdict,
-            "fault": "yes" if is_wrong else None,
+            "finding": score.finding,
+            "early_verdict": early.verdict,
+            "early_samples": early.samples,
+            "fault": "yes" if wrong in (score.verdict, early.verdict) else None,
         }
 
 
 def main() -> int:
+    halves = {name: half for half, makers in HALVES.items() for name in makers}
     parser = Parser(__doc__)
-    parser.add_names("--models", CASES)
+    parser.add_names("--models", halves)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     report = Report("verdicts", COLUMNS, options)
+    (folder := options.cache / "verdicts").mkdir(parents=True, exist_ok=True)
     for name in options.models:
-        report.add(rows_of(name, case_named(name, options.cache, options.shared)))
+        case = HALVES[halves[name]][name](folder / f"{name}.onnx", options.shared / "data")
+        report.add({"model": name, "half": halves[name]} | row for row in rows_of(case))
     report.show()
     return any(row.get("fault") for row in report.rows)
 

@@ -42,14 +42,14 @@ class Audio(Task):
     needs = f"an output of at least {2 * _WINDOW} samples of sound"
     units = "frames"
     has_agreement = has_fixed_shapes = False
-    # The quality is the share of the spectra's variation that is kept: 20 dB and 8 dB.
-    good, broken = 99.0, 84.0
+    # The quality is the share of the spectra's variation that is kept: 20 dB and 6 dB.
+    good, broken = 99.0, 75.0
 
     def __init__(self, output: str, is_generated: bool, is_named: bool) -> None:
         super().__init__(output, assumption=f"{output} is sound")
         self._is_generated, self.is_aligned = is_generated, not (is_generated or is_named)
         if is_generated:  # A voice's second take of a sentence has about 11 dB.
-            self.good, self.broken = 90.0, 75.0
+            self.good = 90.0
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:

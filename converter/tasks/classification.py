@@ -213,6 +213,8 @@ def hits_labels(probe: Probe, name: str) -> bool:
         scores, labels = class_scores([run.outputs[name]]), run.batch.labels
         if scores is not None and labels is not None and labels.size in (len(scores), scores.size):
             rows = labels.reshape(len(scores), -1)
+            if rows.shape[1] > 1 and (np.count_nonzero(rows, axis=1) != 1).any():
+                return False
             wanted = rows.argmax(1) if rows.shape[1] > 1 else rows[:, 0]
             hits += (scores.argmax(1) == wanted).tolist()
     return bool(hits) and sum(hits) >= _LEAST_TOP1 * len(hits)

@@ -46,7 +46,7 @@ class Keypoints(Task):
 
 class _HeatMaps(Keypoints):
     measure = "the share of the original's heat that the new peaks keep"
-    good, broken = 97.0, 80.0
+    good, broken = 97.0, 70.0
 
     def __init__(self, probe: Probe, output: str, axis: int) -> None:
         super().__init__(output, assumption=f"{output} has a heat map for each point")
