@@ -7,7 +7,6 @@ from typing import Any
 
 from onnxq.analysis.answers import AnswerMeter, Change
 from onnxq.passes.core.errors import some_of
-from onnxq.tasks.channels import CenteredMeter
 from onnxq.tasks.metrics import WORST_DB
 from onnxq.tasks.outputs import OutputMeter
 from onnxq.tasks.signal import Signal
@@ -23,8 +22,6 @@ from onnxq.tasks.verdict import (
     worst_verdict,
 )
 
-# A probability that moves less is not lost, however little it varies.
-_LEAST_PROBABILITY = 0.02
 # With so little noise, no further sample is likely to change an answer that matters.
 _CLOSE_DB = 2 * Signal.good
 _FEW = "The samples are too few to tell. Pass --data with more samples."
@@ -166,7 +163,7 @@ def _flaws(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: int) 
             verdict,
             f"{name} has a centered SQNR of {found:.1f} dB, where good takes {Signal.good:g}",
         )
-        yield from _lost_channels(name, unread, 0)
+        yield from _lost(name, "column", unread.lost(0))
     if not task.is_aligned:
         return
     is_telling = not has_answers or task.is_telling(answers.tallies.totals)
@@ -186,16 +183,17 @@ def _flaws(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: int) 
                 f"{_unchanged(pooled)} of its values" if meter.kind.is_index else f"{pooled:.1f} dB"
             )
             yield Flaw("degraded", f"{name} keeps only {left}")
-        yield from _lost_channels(name, meter.centered, _LEAST_PROBABILITY * meter.kind.is_unit)
+        for noun, places in meter.lost():
+            yield from _lost(name, noun, places)
         if not is_telling and name in task.reads and signal.verdict != "good":
             doubt = "A constant would pass too. Pass --data with samples of other classes."
             yield Flaw("unknown", "the original gives one class throughout", doubt)
 
 
-def _lost_channels(name: str, meter: CenteredMeter, least_error: float) -> Iterator[Flaw]:
-    if lost := meter.lost(least_error):
-        channels = f"channel{'s' * (len(lost) > 1)} {some_of([*map(str, lost)])}"
-        yield Flaw("degraded", f"{name} has lost its {channels}")
+def _lost(name: str, noun: str, places: list[int]) -> Iterator[Flaw]:
+    if places:
+        listed = some_of([*map(str, places)])
+        yield Flaw("degraded", f"{name} has lost its {noun}{'s' * (len(places) > 1)} {listed}")
 
 
 def _limits(meter: OutputMeter) -> tuple[float, float]:

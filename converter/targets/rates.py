@@ -1,4 +1,4 @@
-"""What a runtime's kernels take for each kind of work. `benchmarks/kernels.py` measures it."""
+"""What each kind of work takes in a runtime, as `benchmarks/kernel_costs.py` measures it."""
 
 import operator
 from typing import NamedTuple

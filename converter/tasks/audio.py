@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from onnxq.passes.core.graph import Array, is_array
-from onnxq.passes.core.protos import weights_of
+from onnxq.passes.core.layers import Layer, is_layer
 from onnxq.tasks.alignment import aligned_frames
 from onnxq.tasks.metrics import decibels
 from onnxq.tasks.probe import Probe, Run
@@ -15,8 +15,8 @@ from onnxq.tasks.task import Task, shares
 from onnxq.tasks.verdict import Flaw
 
 _WINDOW, _HOP, _BANDS = 1024, 256, 12
-# Against the loudest band. Quieter ones match whatever they hold, and cannot be heard at all.
-_MATCHED_DB, _AUDIBLE_DB = -40.0, -70.0
+# Against the loudest band. Quieter ones cannot be heard beside it, and not even in a pause.
+_MASKED_DB, _AUDIBLE_DB = -40.0, -70.0
 # The share of a band's frames that are its quiet ones, and its loud ones.
 _EXTREME = 0.2
 # Twice the power. A voice's second take of the same sentences differs by less.
@@ -75,7 +75,7 @@ class Audio(Task):
         powers = [(_spectrogram(x), _spectrogram(y)) for x, y in zip(expected, actual, strict=True)]
         peak = max((want.max(initial=0) for want, _ in powers), default=0) + 1e-30
         for want, got in (pair for pair in powers if len(pair[0])):
-            first, second = (_levels(x / peak, _MATCHED_DB) for x in (want, got))
+            first, second = (_levels(x / peak, _MASKED_DB) for x in (want, got))
             if self._is_generated or len(first) != len(second):
                 first, second = aligned_frames(first, second, axis=0)
             sums = first.sum(0), np.square(first).sum(0), np.square(first - second).sum(0)
@@ -133,13 +133,14 @@ class Audio(Task):
 
 
 def _is_sound(probe: Probe, name: str) -> bool:
-    """Scores and embeddings are as wide as a layer, where sound is as long as its input asks."""
-    output = probe.first.outputs[name]
-    widths = {size for _, weight in weights_of(probe.model) for size in weight.shape or ()}
-    values = probe.values(name).astype(np.float64)
-    swings = values.size > 0 and abs(values.mean()) <= _MOST_OFFSET * values.std()
-    is_sampled = output.dtype.kind == "f" or output.dtype == np.int16
-    return is_sampled and (name in probe.free or (swings and max(output.shape) not in widths))
+    """Scores and embeddings are as wide as their layer, and no value is like the one before."""
+    output, values = probe.first.outputs[name], probe.values(name).astype(np.float64)
+    layers = (Layer(node) for node in probe.trail(name) if is_layer(node))
+    is_wide = any(layer.weight and max(output.shape) in layer.weight_shape for layer in layers)
+    if is_wide or not values.size or not (output.dtype.kind == "f" or output.dtype == np.int16):
+        return False
+    is_smooth = np.diff(values).var() < values.var()
+    return name in probe.free or (is_smooth and abs(values.mean()) <= _MOST_OFFSET * values.std())
 
 
 def _band_starts() -> Array:
@@ -163,6 +164,7 @@ def _levels(power: Array, floor_db: float) -> Array:
 
 def _extremes(power: Array) -> Array:
     """Return the level of each band's quiet frames, and then of its loud ones."""
-    levels = np.sort(_levels(power if len(power) else np.zeros((1, _BANDS)), _AUDIBLE_DB), axis=0)
-    count = math.ceil(_EXTREME * len(levels))
-    return np.concatenate([levels[:count].mean(0), levels[-count:].mean(0)])
+    power = np.sort(power, axis=0) if len(power) else np.zeros((1, _BANDS))
+    count = math.ceil(_EXTREME * len(power))
+    quiet, loud = _levels(power[:count], _AUDIBLE_DB), _levels(power[-count:], _MASKED_DB)
+    return np.concatenate([quiet.mean(0), loud.mean(0)])

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -21,6 +22,14 @@ _TURNS = (
 )
 
 
+@dataclass(frozen=True)
+class Mask:
+    classes: Array
+    """[height, width]"""
+    scores: Array | None = None
+    """[classes, height, width], unless the model gives only its choice."""
+
+
 class MeanIoU(LabelMeter):
     def __init__(self, classes: int | None) -> None:
         """`classes` is None if the model gives only its choice, of nobody knows how many."""
@@ -32,7 +41,7 @@ class MeanIoU(LabelMeter):
         self._most_tones = 0
         """The values beside 0 in one mask."""
 
-    def add(self, expected: Sequence[Array], actual: Sequence[Array], labels: Array) -> None:
+    def add(self, expected: Sequence[Mask], actual: Sequence[Mask], labels: Array) -> None:
         if labels.dtype.kind == "O" or labels.ndim < 3:
             return  # They are boxes, or the classes of whole images.
         for original, mask, truth in zip(
@@ -43,7 +52,7 @@ class MeanIoU(LabelMeter):
             is_present = np.bincount(pixels) > 0
             values = np.flatnonzero(is_present).tolist()
             starts = (is_present.cumsum() - 1)[pixels] * self._width
-            for answer, areas in ((mask, self._actual), (original, self._expected)):
+            for answer, areas in ((mask.classes, self._actual), (original.classes, self._expected)):
                 cells = starts + resized(answer, truth.shape)[counted]
                 table = np.bincount(cells, minlength=len(values) * self._width)
                 table = table.reshape(-1, self._width)
@@ -52,7 +61,7 @@ class MeanIoU(LabelMeter):
             # A region meets the original's if their IoU is over a half, as in panoptic quality.
             met = np.argwhere(3 * table > table.sum(0) + table.sum(1, keepdims=True)).tolist()
             self._meetings.update((values[row], kind) for row, kind in met)
-            self._strays += _strays(truth, original)
+            self._strays += _strays(truth, original.classes)
             self._most_tones = max(self._most_tones, int(is_present[1:].sum()))
 
     def result(self) -> dict[str, float]:

@@ -29,7 +29,7 @@ class MultiLabel(Task):
     needs = "a float output of [rows, tags]"
     units = "tags"
     measure = "the share of each tag that is kept, where close calls count less,"
-    good, broken = 96.0, 75.0
+    good, broken = 96.0, 65.0
 
     def __init__(self, probe: Probe, output: str) -> None:
         super().__init__(output, assumption=f"{output} has the tags, which are given from 0.5")

@@ -1,5 +1,7 @@
 """The error of one output, counting only what is signal in it."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,9 @@ from onnxq.tasks.metrics import WORST_DB, ErrorMeter, flattened
 from onnxq.tasks.probe import Probe
 
 _CHOOSING_OPS = ("Equal", "Gather", "GatherElements", "GatherND", "Greater", "Less", "TopK")
+# A probability that moves less is not lost, however little it varies.
+_LEAST_PROBABILITY = 0.02
+_SAMPLED_VALUES = 2**15
 _INDEX_OPS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero")
 
 
@@ -48,6 +53,8 @@ class OutputMeter:
     def __init__(self, kind: OutputKind) -> None:
         self.kind, self.errors, self.centered = kind, ErrorMeter(), CenteredMeter()
         self._noises_so_far: list[float] = []
+        self._across: dict[int, CenteredMeter] = defaultdict(CenteredMeter)
+        """The other axes, each taken as if it had the channels."""
 
     def add(self, expected: Any, actual: Any, tokens: Array | None) -> None:
         want, got = flattened(expected), flattened(actual)
@@ -67,6 +74,9 @@ class OutputMeter:
         if want.shape != got.shape or (self.kind.has_free_length and not self.kind.is_index):
             want, got = aligned_frames(want, got)
         elif want.size:
+            for axis in {*range(1, want.ndim)} - {self.kind.channel_axis % max(want.ndim, 1)}:
+                if want.shape[axis] > 1:
+                    self._across[axis].add(_sampled(want, axis), _sampled(got, axis))
             want, got = (_by_channel(x, self.kind.channel_axis) for x in (want, got))
         self.centered.add(want, got)
 
@@ -74,6 +84,13 @@ class OutputMeter:
     def noises(self) -> Array:
         """The summed squared error of each batch."""
         return np.diff([0, *self._noises_so_far])
+
+    def lost(self) -> Iterator[tuple[str, list[int]]]:
+        """Yield what the places along an axis are called, and those of them that are lost."""
+        least = _LEAST_PROBABILITY * self.kind.is_unit
+        yield "channel", self.centered.lost(least)
+        for axis, meter in self._across.items():
+            yield f"axis {axis}'s place", meter.lost(least)
 
     def centered_sqnr_db(self) -> float:
         return WORST_DB if self.errors.non_finite else self.centered.result()
@@ -83,6 +100,14 @@ def _by_channel(values: Array, axis: int) -> Array:
     if values.ndim < 2:
         return values.reshape(-1, 1)
     return np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
+
+
+def _sampled(values: Array, axis: int) -> Array:
+    """Return [values, places along the axis], of a large output only from some of its lines."""
+    lines = np.moveaxis(values, axis, -1)
+    step = [slice(None)] * lines.ndim
+    step[int(np.argmax(lines.shape[:-1]))] = slice(None, None, values.size // _SAMPLED_VALUES + 1)
+    return lines[tuple(step)].reshape(-1, values.shape[axis])
 
 
 def _as_hits(want: Array, got: Array, is_unordered: bool) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxq.passes.core.graph import Array, is_array, is_op, operand
 from onnxq.tasks.classification import holds_scores
 from onnxq.tasks.evidence import decided_share, sigmoid
-from onnxq.tasks.mean_iou import MOST_CLASSES, MeanIoU
+from onnxq.tasks.mean_iou import MOST_CLASSES, Mask, MeanIoU
 from onnxq.tasks.probe import Probe, Run, is_named_like
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
 
@@ -22,26 +22,28 @@ _WIDTH_STEP = 16
 # The share of a mask's pixels that are near 0 or 1: at the least, and where that proves a mask.
 _BLURRED, _SHARP = 0.5, 0.9
 _LOGIT_OPS = ("Conv", "ConvTranspose", "Add")
+_UNIONS, _AREAS, _WEIGHED = (slice(n * MOST_CLASSES, (n + 1) * MOST_CLASSES) for n in range(3))
 
 
 class Segmentation(Task):
     name = "segmentation"
     needs = "an output of [rows, classes, height, width], channels first or last, or a mask"
     units = "pixels"
-    measure = "the mean IoU, where tiny classes count less,"
-    good, broken = 95.0, 70.0
+    measure = "the mean IoU, where close calls and tiny classes count less,"
+    good, broken = 96.0, 70.0
 
     def __init__(self, probe: Probe, output: str, axis: int | None) -> None:
         """`axis` has the classes. With none, the output is class numbers, or is cut in two."""
         super().__init__(output, assumption=f"{output} has a class for each pixel")
         self._axis, self._cut, first = axis, None, probe.first.outputs[output]
         self._classes: int | None = 2
+        self._are_logits = output in probe.floats and not probe.is_unit(output)
         if axis is not None:
             self._classes = first.shape[axis]
         elif probe.last_step(output) == "ArgMax":
             self._classes = _choices_of(next(x for x in probe.trail(output) if is_op(x, "ArgMax")))
         elif output in probe.floats:
-            self._cut = 0.5 if probe.is_unit(output) else 0.0
+            self._cut = 0.0 if self._are_logits else 0.5
         elif first.dtype == bool or np.unique(probe.values(output)).tolist() == [0, _WHITE]:
             self._cut = 0.0
         else:
@@ -76,47 +78,65 @@ class Segmentation(Task):
         values = probe.values(name)
         return decided_share(values if self._cut else sigmoid(values)) >= _SHARP
 
-    def decode(self, run: Run) -> list[Array]:
+    def decode(self, run: Run) -> list[Mask]:
         output = run.outputs[self.reads[0]]
         if self._axis is not None:
-            return list(output.argmax(self._axis).astype(np.uint8))
-        masks = output if self._cut is None else output > self._cut
-        if masks.ndim == 4:
-            masks = masks[:, 0] if masks.shape[1] == 1 else masks[..., 0]
-        return list(masks.astype(np.uint8))
+            scores = np.moveaxis(output, self._axis, 1)
+            return list(map(Mask, scores.argmax(1).astype(np.uint8), scores))
+        if output.ndim == 4:
+            output = output[:, 0] if output.shape[1] == 1 else output[..., 0]
+        masks = (output if self._cut is None else output > self._cut).astype(np.uint8)
+        if output.dtype.kind != "f" or self._cut is None:
+            return list(map(Mask, masks))
+        other = np.zeros_like(output) if self._are_logits else 1 - output
+        return list(map(Mask, masks, np.stack([other, output], 1)))
 
-    def tally_one(self, expected: Array, actual: Array) -> Array:
-        """The columns: each class's union, and then its area in the original's mask."""
-        both, first, second = _areas(expected, actual)
-        return np.array([np.tile(both, 2), np.concatenate([first + second - both, first])])
+    def tally_one(self, expected: Mask, actual: Mask) -> Array:
+        """The columns: each class's union, its area in the original, and its union again.
+
+        In the last, a pixel that changes costs what it takes from the original's probability.
+        """
+        is_changed = expected.classes != actual.classes
+        old, new = expected.classes[is_changed], actual.classes[is_changed]
+        costs = np.ones(old.shape)
+        if expected.scores is not None:
+            own, other = (expected.scores[:, is_changed][x, np.arange(len(x))] for x in (old, new))
+            costs -= np.nan_to_num(np.exp(other - own) if self._are_logits else other / own).clip(
+                0, 1
+            )
+        area = _areas(expected.classes)
+        both, union = area - _areas(old), area + _areas(new)
+        kept = union - _areas(old, costs) - _areas(new, costs)
+        return np.array([np.concatenate([both, both, kept]), np.concatenate([union, area, union])])
 
     def agreement(self, totals: Array) -> Array:
-        return balanced(shares(totals)[..., :MOST_CLASSES], totals[..., 1, MOST_CLASSES:], 0)
+        return balanced(shares(totals)[..., _UNIONS], totals[..., 1, _AREAS], 0)
 
     def quality(self, totals: Array) -> Array:
-        areas = totals[..., 1, MOST_CLASSES:]
+        areas = totals[..., 1, _AREAS]
         half = _HALF_AREA * areas.sum(-1, keepdims=True)
-        return balanced(shares(totals)[..., :MOST_CLASSES], areas, half)
+        return balanced(shares(totals)[..., _WEIGHED], areas, half)
+
+    def brief(self, answer: Mask) -> Array:
+        return answer.classes
 
     def count(self, totals: Array) -> float:
-        return float(totals[1, MOST_CLASSES:].sum())
+        return float(totals[1, _AREAS].sum())
 
     def in_words(self, agreement: str, totals: Array) -> str:
-        classes = int(np.count_nonzero(totals[1, MOST_CLASSES:]))
+        classes = int(np.count_nonzero(totals[1, _AREAS]))
         masks = f"the masks of {classes} class{'es' * (classes > 1)}"
         return f"{masks} overlap the original's with a mean IoU of {agreement}"
 
     def is_telling(self, totals: Array) -> bool:
-        return int(np.count_nonzero(totals[1, MOST_CLASSES:])) > 1
+        return int(np.count_nonzero(totals[1, _AREAS])) > 1
 
     def label_meter(self, model_label: str) -> LabelMeter:
         return MeanIoU(self._classes)
 
 
-def _areas(first: Array, second: Array) -> Array:
-    """Return each class's pixels in both masks, in the first and in the second."""
-    parts = (first[first == second], first, second)
-    return np.array([np.bincount(x.ravel().astype(int), minlength=MOST_CLASSES) for x in parts])
+def _areas(classes: Array, weights: Array | None = None) -> Array:
+    return np.bincount(classes.ravel(), weights, minlength=MOST_CLASSES)
 
 
 def _choices_of(argmax: ir.Node) -> int | None:

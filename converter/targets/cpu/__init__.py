@@ -32,7 +32,7 @@ _LOST_AFTER_21 = words("""
     Bernoulli GlobalLpPool LpNormalization MaxRoiPool Multinomial RandomNormal RandomNormalLike
     RandomUniform RandomUniformLike RoiAlign
 """)
-# From profiles on two EPYCs, by `benchmarks/kernels.py`.
+# From profiles on two EPYCs, by `benchmarks/kernel_costs.py`.
 _AVX2 = Rates(
     Work(0.011, 0.022, weights=0.11, results=0.09, layers=10_000, elements=0.24),
     Work(0.0058, 0.033, weights=0.05, results=0.12, layers=14_000, elements=0.29, crossings=0.7),

@@ -1,6 +1,6 @@
 """Fit the cost rule's rates to profiles of this CPU, and set its forecasts beside the truth.
 
-    python benchmarks/kernels.py
+    python benchmarks/kernel_costs.py
 
 The rates go into `converter/targets/cpu.py`.
 """
