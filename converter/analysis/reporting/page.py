@@ -15,7 +15,6 @@ from onnxq.analysis.reporting.remedy import remedies
 from onnxq.analysis.reporting.samples.canvas import BADGE_SIZE
 from onnxq.analysis.reporting.samples.changes import changed_heads, deciding_first
 from onnxq.data.split import Origin
-from onnxq.tasks.detection import SHOWN_SCORE
 
 _DRAWN_SUSPECTS = 4
 
@@ -39,7 +38,7 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"badge_size": BADGE_SIZE, "shown_score": SHOWN_SCORE}
+    environment.globals["badge_size"] = BADGE_SIZE
     histograms = Histograms(comparer)
     tokenizer = next(iter(command.flags.get("--tokenizer", ())), None) if command else None
     changes = changed_heads(comparer.scorer, comparer.score, comparer.converted, tokenizer)
