@@ -37,7 +37,7 @@ def detr(path: Path, data: Path) -> Case:
     exported(path, "hf:facebook/detr-resnet-50", size=320)
     images = data / "coco/images"
     return Case(
-        path, images / "train", images / "val", 96, (0.02, 0.05, 0.2), calibration_samples=12
+        path, images / "train", images / "val", 64, (0.02, 0.05, 0.2), calibration_samples=12
     )
 
 
