@@ -38,8 +38,12 @@ class AnswerMeter:
         self.task, self.labels = task, labels
         self.tallies, self.changes = Tallies(), list[Change]()
         self.unread: dict[str, CenteredMeter] = defaultdict(CenteredMeter)
-        self.is_misshapen = False
+        self._has_compared = False
         self._waiting: list[tuple[_Place, Any, Any]] = []
+
+    @property
+    def is_misshapen(self) -> bool:
+        return self.tallies.rows > 0 and not self._has_compared
 
     def add(self, number: int, original: Run, run: Run) -> None:
         task, labels = self.task, run.batch.labels
@@ -48,9 +52,10 @@ class AnswerMeter:
         actual: Sequence[Any] = []
         if all(self._is_like(original.outputs[name], run.outputs.get(name)) for name in task.reads):
             actual = expected if run.outputs is original.outputs else task.decode(run)
-        if len(actual) != len(expected):
-            self.is_misshapen = True
+        if len(actual) != len(expected):  # Outputs of another form keep nothing.
+            self.tallies.add(task.tally(expected, expected) * [[0], [1]])
             return
+        self._has_compared = True
         if self.labels and not (labels is None and task.needs_labels):
             require_readable(labels if task.needs_labels else None)
             self.labels.add(expected, actual, np.asarray(labels))

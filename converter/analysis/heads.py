@@ -178,7 +178,8 @@ def _flaws(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: int) 
                 signal.verdict, f"as mere numbers, {signal.finding}, where {signal.criterion}"
             )
         # A class that is never given has no say here, however its tiny score changes.
-        if (pooled := meter.centered.result(is_pooled=True)) < _limits(meter)[1]:
+        pooled = meter.centered.result(is_pooled=True)
+        if pooled < _limits(meter)[1] and not meter.is_negligible:
             left = (
                 f"{_unchanged(pooled)} of its values" if meter.kind.is_index else f"{pooled:.1f} dB"
             )

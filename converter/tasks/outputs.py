@@ -85,6 +85,11 @@ class OutputMeter:
         """The summed squared error of each batch."""
         return np.diff([0, *self._noises_so_far])
 
+    @property
+    def is_negligible(self) -> bool:
+        """Tell whether it holds probabilities, of which none has moved much."""
+        return self.kind.is_unit and self.errors.result().max_abs < _LEAST_PROBABILITY
+
     def lost(self) -> Iterator[tuple[str, list[int]]]:
         """Yield what the places along an axis are called, and those of them that are lost."""
         least = _LEAST_PROBABILITY * self.kind.is_unit

@@ -108,7 +108,8 @@ def _known(probe: Probe) -> Task | None:
 
 
 def _recognized(probe: Probe, name: str) -> Task:
-    own, kinds = probe.only([name]), (_KINDS[x] for x in TASKS)
+    own = probe.only([name])
+    kinds = [Audio, Signal] if name in probe.free else [_KINDS[x] for x in TASKS]
     return next(filter(None, (x.fit(own, False) for x in kinds if x not in _OF_THE_WHOLE)))
 
 
