@@ -46,7 +46,7 @@ async function copy(button) {
 
 function enlarge(button) {
   const dialog = document.getElementById("enlarged");
-  const parts = [button.closest(".head").querySelector(".legend"), button.closest(".sample")];
+  const parts = [button.closest(".sample"), button.closest(".head").querySelector(".legend")];
   dialog.lastElementChild.replaceChildren(...parts.map((part) => part.cloneNode(true)));
   for (const copied of dialog.querySelectorAll(".enlarge")) copied.disabled = true;
   dialog.showModal();

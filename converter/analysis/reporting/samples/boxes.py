@@ -38,7 +38,8 @@ def boxes(change: Change, context: Context) -> Contrast:
     if expected.masks is not None and actual.masks is not None:
         # A kept box has the same number on both sides, and so the same colour.
         numbers = np.r_[:kept, len(expected) : len(expected) + len(actual) - kept]
-        maps = _painted(expected.masks, np.arange(len(expected))), _painted(actual.masks, numbers)
+        maps = [_painted(expected.masks, np.arange(len(expected))), _painted(actual.masks, numbers)]
+        maps[1] = maps[1] if maps[1].shape == maps[0].shape else np.zeros_like(maps[0])
         changed, covered = maps[0] != maps[1], np.count_nonzero(maps[0] | maps[1])
         masks = [mask_url(x, changed) for x in maps]
         notes += [f"{changed.sum() / covered:.0%} of the masks' pixels changed"] if covered else []
