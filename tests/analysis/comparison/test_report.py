@@ -127,7 +127,8 @@ def test_a_gate_that_passes_does_not_make_the_page_green(rough):
     assert tone == result.verdict == "unknown" and header.startswith(f"Unknown: {result.finding}")
     assert "rough.onnx in fp8, against origin.onnx. Judged as classification: " in header
     assert "Passed your limit --min-sqnr -20" in header
-    assert f"most error is {result.suspects[0].alias}: it has the lowest isolated SQNR" in header
+    worst = result.suspects[0]
+    assert f"most error is {worst.alias} ({worst.node}): it has the lowest isolated SQNR" in header
     assert result.doubt in header and "higher is better" in header
 
 

@@ -253,7 +253,7 @@ def test_the_search_box_and_the_table_agree_after_back(long_table):
 def test_a_crowd_of_lost_and_new_boxes_can_be_told_apart_and_enlarged(changes, width):
     boxes, objectness, classes = scene()
     objectness[5, 8:14], boxes[5, 8:14] = 0.9, (60, 3, 6, 6)
-    classes[5, 8:14] = np.eye(6) * 0.9
+    classes[5, 8:14] = np.eye(6) * 0.9 + 0.01
     moved = boxes.copy()
     moved[5, 8:14, :2] = 32
     sample = changes(*(laid_out("yolox", x, objectness, classes) for x in (boxes, moved)), width)
