@@ -24,7 +24,8 @@ demo: .venv/ready
 test: .venv/ready
 	$(LIGHT)/pytest $(PARALLEL) -m "not hub and not sweep" $(PYTEST_ARGS)
 
-test-all: .venv-torch/ready .venv-ort-1.23/ready .venv-genai/ready .venv-optimum/ready
+test-all: .venv-torch/ready .venv-ort-1.23/ready .venv-genai/ready .venv-optimum/ready \
+		.venv-ultralytics/ready
 	$(FULL)/python -m pytest $(PARALLEL) $(PYTEST_ARGS)
 
 # mypy and import-linter cannot follow the mapping from folders to packages, so they check a copy.
@@ -50,6 +51,13 @@ bench: .venv-torch/ready
 	$(PYTHON) -m venv .venv-torch
 	$(LIGHT)/python $(SITE) > "$$($(FULL)/python $(SITE))/light.pth"
 	$(FULL)/pip install --quiet --no-compile --editable ".[torch]"
+	touch $@
+
+# Ultralytics exports the detectors of some tests. It sees the other two, and so shares their torch.
+.venv-ultralytics/ready: .venv-torch/ready
+	$(PYTHON) -m venv $(@D)
+	($(FULL)/python $(SITE) && $(LIGHT)/python $(SITE)) > "$$($(@D)/bin/python $(SITE))/shared.pth"
+	$(@D)/bin/pip install --quiet --no-compile ultralytics-opencv-headless==8.4.190
 	touch $@
 
 # An old runtime with nothing beside it, as where a converted file is deployed.
