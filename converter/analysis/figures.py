@@ -4,6 +4,7 @@ Light enough for a batch that has nothing to do.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
@@ -18,10 +19,14 @@ METRICS = {
     "perplexity": "Perplexity",
     "wer": "WER",
     "f1": "F1",
+    "keypoint_map": "Key point mAP",
+    "mask_map": "Mask mAP",
 }
 """What tasks score against labels, with the headings."""
 ERROR_METRICS = ("perplexity", "wer")
 """Those in which lower is better."""
+# A limit on the drop holds for these as well as for a task's first metric.
+_FURTHER_ANSWERS = ("keypoint_map", "mask_map")
 # A margin aims further inside a limit, so that other samples are likely to meet it too.
 _MARGIN_DB = 0.5
 _SHARE_OF_MISSES = 0.5
@@ -116,6 +121,12 @@ class Limits:
 
 def drop_of(metric: str, before: float, after: float) -> float:
     return after - before if metric in ERROR_METRICS else before - after
+
+
+def largest_drop(metrics: Mapping[str, tuple[float, float]]) -> float | None:
+    """Take each metric before and after, with the task's first in front."""
+    limited = (key for place, key in enumerate(metrics) if not place or key in _FURTHER_ANSWERS)
+    return max((drop_of(key, *metrics[key]) for key in limited), default=None)
 
 
 def _holds(key: str, figure: float | None, limit: float) -> bool:

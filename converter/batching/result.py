@@ -7,7 +7,10 @@ from onnxq.analysis.figures import METRICS, Figures
 from onnxq.batching.spreadsheet import as_csv
 
 Status = Literal["done", "cached", "failed", "pending"]
-_LATER = ("f1", "original_f1", "criterion", "doubt")
+_LATER = (
+    *("f1", "original_f1", "criterion", "doubt"),
+    *("keypoint_map", "original_keypoint_map", "mask_map", "original_mask_map"),
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class JobResult(Figures):
     """Why the labels of `eval_data` do not fit the original."""
     f1: float | None = None
     original_f1: float | None = None
+    keypoint_map: float | None = None
+    original_keypoint_map: float | None = None
+    mask_map: float | None = None
+    original_mask_map: float | None = None
 
     def metrics(self) -> dict[str, tuple[float, float]]:
         """Return each metric that was measured, of the original and of the result."""

@@ -1,10 +1,11 @@
 """The boxes in one image: a detector's answer, or its labels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from onnxq.data.outlines import mapped
 from onnxq.passes.core.graph import Array
 
 
@@ -24,6 +25,10 @@ class Boxes:
     """Radians by which each box is turned about its centre, from the x axis towards the y axis."""
     masks: Array | None = None
     """[n, height, width] flags. Each covers the whole input, at some resolution."""
+    outlines: Array | None = None
+    """Each label's `Outline`, or None."""
+    areas: Array | None = None
+    """Of the labelled objects themselves, by which COCO scales the errors of key points."""
     layouts: dict[str, "Boxes"] = field(default_factory=dict)
     """Every way to read a label file whose layout is open. These boxes are the first."""
     refusals: dict[str, str] = field(default_factory=dict)
@@ -38,6 +43,20 @@ class Boxes:
         }
         return Boxes(**{name: x[chosen] for name, x in columns.items()})
 
+    def moved(self, matrix: Array, canvas: tuple[int, int] = (1, 1)) -> "Boxes":
+        """Return labels after an affine map that keeps upright boxes upright."""
+        ends = mapped(self.corners.reshape(-1, 2, 2), matrix)
+        changes: dict[str, Any] = {"corners": np.hstack([ends.min(1), ends.max(1)])}
+        if self.points is not None:
+            places = mapped(self.points[..., :2], matrix)
+            changes["points"] = np.concatenate([places, self.points[..., 2:]], -1)
+        if self.outlines is not None:
+            moved = (x and x.moved(matrix, canvas) for x in self.outlines)
+            changes["outlines"] = np.fromiter(moved, object)
+        if self.areas is not None:
+            changes["areas"] = self.areas * abs(np.linalg.det(matrix))
+        return replace(self, **changes)
+
     def vertices(self) -> Array:
         """Return [n, 4, 2]: each box's corners once it is turned, clockwise in the picture."""
         flat = self.corners[:, [0, 2, 2, 0]] + 1j * self.corners[:, [1, 1, 3, 3]]
@@ -45,3 +64,11 @@ class Boxes:
             centres = flat.mean(1, keepdims=True)
             flat = centres + (flat - centres) * np.exp(1j * self.angles)[:, None]
         return np.stack([flat.real, flat.imag], -1)
+
+
+def stacked_points(objects: list[Array]) -> Array | None:
+    """Join each label's [points, 3]. One that it lacks, or that is no number, is not visible."""
+    points = np.zeros((len(objects), max(map(len, objects), default=0), 3))
+    for row, own in zip(points, objects, strict=True):
+        row[: len(own)] = np.where(np.isfinite(own).all(1, keepdims=True), own, 0)
+    return points if points.size else None

@@ -28,6 +28,14 @@ _ROUNDED: dict[Rounding, Callable[[Fraction], int]] = {
     "nearest": round,
     "up": math.ceil,
 }
+# Where each turn takes the shares x and y of an image, as factors of x, y and 1.
+_TURNS = {
+    None: ((1, 0, 0), (0, 1, 0)),
+    Image.Transpose.TRANSPOSE: ((0, 1, 0), (1, 0, 0)),
+    Image.Transpose.ROTATE_270: ((0, -1, 1), (1, 0, 0)),
+    Image.Transpose.TRANSVERSE: ((0, -1, 1), (-1, 0, 1)),
+    Image.Transpose.ROTATE_90: ((0, 1, 0), (-1, 0, 1)),
+}
 
 
 @dataclass(frozen=True)
@@ -81,15 +89,19 @@ class Placement:
 
     def boxes(self, shares: Boxes) -> Boxes:
         """Move boxes whose corners run from 0 to 1, and drop those that the crop leaves out."""
-        corners = shares.corners
-        if self.is_turned:
-            corners = corners[:, [3, 0, 1, 2]] * (-1, 1, -1, 1) + (1, 0, 1, 0)
-        corners = corners * (self.scaled * 2) + self.offset * 2
-        corners = corners.clip(self.window[:2] * 2, self.window[2:] * 2).astype(np.float32)
+        matrix = np.vstack([np.c_[np.diag(self.scaled), self.offset], (0, 0, 1)])
+        turn = turning(Image.Transpose.ROTATE_270 if self.is_turned else None)
+        moved = shares.moved(matrix @ turn, self.canvas)
+        corners = moved.corners.clip(self.window[:2] * 2, self.window[2:] * 2).astype(np.float32)
         is_visible = np.asarray((corners[:, 2:] > corners[:, :2]).all(axis=1))
         layouts = {name: self.boxes(other) for name, other in shares.layouts.items()}
-        moved = replace(shares, corners=corners).take(is_visible)
+        moved = replace(moved, corners=corners).take(is_visible)
         return replace(moved, layouts=layouts, refusals=shares.refusals)
+
+
+def turning(turn: Image.Transpose | None) -> Array:
+    """Return the affine matrix of a turn that lays an image on its side."""
+    return np.array([*_TURNS[turn], (0, 0, 1)])
 
 
 def place(

@@ -1,27 +1,28 @@
-"""COCO's mean average precision, by pycocotools."""
+"""COCO's mean average precision of boxes, key points and masks."""
 
-import io
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from onnxq.data.boxes import Boxes
-from onnxq.io.process_state import diverted
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
+from onnxq.tasks.coco_scoring import MOST_BOXES, encoded, mean_precision
+from onnxq.tasks.detections import Detections
 from onnxq.tasks.label_fit import REMEDY, Meetings, other_order
-from onnxq.tasks.overlap import overlaps
+from onnxq.tasks.overlap import box_ious
 from onnxq.tasks.task import LabelMeter
 
-_MOST_BOXES = 100
 _SURE_SCORE = 0.3
 # Of its sure boxes, YOLOX-nano has 64% on COCO's labels, and up to 23% on those in a wrong layout.
 _LEAST_MET = 1 / 3
 # COCO's 80 classes, by the ids up to 90 that its files and some models keep.
 _COCO_IDS = sorted({*range(1, 91)} - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+
+_Answer = Detections | Boxes
 
 
 class AveragePrecision(LabelMeter):
@@ -30,12 +31,16 @@ class AveragePrecision(LabelMeter):
         self._originals: list[Boxes] = []
         self._labels: list[Boxes] = []
 
-    def add(self, expected: Sequence[Boxes], actual: Sequence[Boxes], labels: Array) -> None:
-        for original, found, truth in zip(expected, actual, labels, strict=False):
+    def add(self, expected: Sequence[_Answer], actual: Sequence[_Answer], labels: Array) -> None:
+        for original, answer, truth in zip(expected, actual, labels, strict=False):
             if isinstance(truth, Boxes):
-                self._found.append(found.take(np.arange(len(found))[:_MOST_BOXES]))
-                self._originals.append(original.take(np.arange(len(original))[:_MOST_BOXES]))
-                self._labels.append(truth)
+                found = _best(answer)
+                self._found.append(replace(found, masks=encoded(found.masks)))
+                self._originals.append(replace(_best(original), masks=None))
+                layouts = {name: _shaped_as(found, x) for name, x in truth.layouts.items()}
+                self._labels.append(
+                    replace(truth, layouts=layouts) if layouts else _shaped_as(found, truth)
+                )
 
     def assumption(self) -> str:
         layout = self._layout
@@ -66,34 +71,30 @@ class AveragePrecision(LabelMeter):
         )
 
     def result(self) -> dict[str, float]:
-        if not any(map(len, self._truths)):
-            return {}
-        from pycocotools.cocoeval import COCOeval
-
-        truths = _entries(self._truths, lambda x: self._numbering.get(x, -1 - x))
-        classes = sorted({entry["category_id"] for entry in truths})
-        with diverted("stdout", io.StringIO()):
-            sets = (truths, _entries(self._found, int))
-            scoring = COCOeval(*(_coco(x, len(self._truths), classes) for x in sets), "bbox")
-            scoring.params.areaRng, scoring.params.maxDets = [[0, np.inf]], [_MOST_BOXES]
-            scoring.evaluate()
-            scoring.accumulate()
-        precision = scoring.eval["precision"]
-        return (
-            {"map": 100 * float(precision[precision >= 0].mean())} if precision.max() >= 0 else {}
-        )
+        truths = [
+            replace(x, classes=np.array([self._numbering.get(k, -1 - k) for k in x.classes], int))
+            for x in self._truths
+        ]
+        is_labelled = {
+            "map": any(map(len, truths)),
+            "keypoint_map": any(x.points is not None for x in truths),
+            "mask_map": any(x.masks is not None and any(x.masks) for x in truths),
+        }
+        found = {x: mean_precision(x, truths, self._found) for x in is_labelled if is_labelled[x]}
+        return {metric: value for metric, value in found.items() if value is not None}
 
     @cached_property
     def _layout(self) -> str:
         """The one whose boxes lie best on the original's. Every file must then have it."""
 
-        def fit(layout: str) -> tuple[float, bool]:
-            total = 0.0
+        def fit(layout: str) -> tuple[float, bool, int]:
+            total, posed = 0.0, 0
             for labels, original in zip(self._labels, self._originals, strict=True):
                 if layout in labels.layouts:
-                    ious = overlaps(labels.layouts[layout].corners, original.corners)
+                    ious = box_ious(labels.layouts[layout], original)
+                    posed += labels.layouts[layout].points is not None
                     total += (ious * (ious >= 0.5) * original.scores).max(1, initial=0).sum()
-            return total, all(layout in x.layouts for x in self._labels)
+            return total, all(layout in x.layouts for x in self._labels), posed
 
         best = max({layout: 0 for x in self._labels for layout in x.layouts}, key=fit, default="")
         if refusal := next((x.refusals[best] for x in self._labels if best in x.refusals), None):
@@ -116,7 +117,7 @@ class AveragePrecision(LabelMeter):
         meetings: Meetings = Counter()
         for truth, sure in zip(self._truths, self._sure, strict=True):
             if len(sure):
-                ious = overlaps(truth.corners, sure.corners)
+                ious = box_ious(truth, sure)
                 met = ious.max(1) >= 0.5
                 labels, classes = truth.classes[met], sure.classes[ious.argmax(1)[met]]
                 meetings.update(zip(labels.tolist(), classes.tolist(), strict=True))
@@ -138,32 +139,24 @@ class AveragePrecision(LabelMeter):
         return max(tables, key=lambda table: sum(self._meetings[pair] for pair in table.items()))
 
 
-def _entries(images: list[Boxes], numbering: Callable[[int], int]) -> list[dict[str, Any]]:
-    entries: list[dict[str, Any]] = []
-    for image, boxes in enumerate(images):
-        for index, (left, top, right, bottom) in enumerate(boxes.corners.tolist()):
-            entries.append(
-                {
-                    "id": len(entries) + 1,
-                    "image_id": image,
-                    "category_id": numbering(int(boxes.classes[index])),
-                    "bbox": [left, top, right - left, bottom - top],
-                    "area": max((right - left) * (bottom - top), 0),
-                    "score": float(boxes.scores[index]),
-                    "iscrowd": int(boxes.crowds is not None and boxes.crowds[index]),
-                }
-            )
-    return entries
+def _best(answer: _Answer) -> Boxes:
+    if isinstance(answer, Detections):
+        return answer.boxes(answer.kept[:MOST_BOXES])
+    return answer.take(np.arange(len(answer))[:MOST_BOXES])
 
 
-def _coco(entries: list[dict[str, Any]], images: int, classes: list[int]) -> Any:
-    from pycocotools.coco import COCO
-
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in range(images)],
-        "categories": [{"id": number} for number in classes],
-        "annotations": entries,
-    }
-    coco.createIndex()
-    return coco
+def _shaped_as(found: Boxes, labels: Boxes) -> Boxes:
+    """Return labels with the parts that the model gives too, in its form."""
+    outlines = [None] * len(labels) if labels.outlines is None else labels.outlines
+    shapes = {None if x.points is None else x.points.shape[1] for x in (found, labels)}
+    labels = replace(labels, points=labels.points if len(shapes) == 1 else None, outlines=None)
+    if found.angles is not None:
+        pairs = zip(outlines, labels.corners, strict=True)
+        rows = np.reshape(
+            [x.rectangle() if x and x.polygons else [*box, 0] for x, box in pairs], (-1, 5)
+        )
+        labels = replace(labels, corners=rows[:, :4], angles=rows[:, 4])
+    if found.masks is not None:
+        masks = encoded(x and x.mask(*found.masks.shape[1:]) for x in outlines)
+        labels = replace(labels, masks=masks)
+    return labels

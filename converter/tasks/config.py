@@ -11,7 +11,7 @@ TASKS = (
     *("embedding", "signal"),
 )
 """In the order in which they are tried on a model."""
-LAYOUT_NAMES = ("yolox", "yolov5", "yolov8", "suppressed", "ssd", "detr")
+LAYOUT_NAMES = ("yolox", "yolov5", "yolov8", "suppressed", "ssd", "detr", "rtdetr")
 
 
 class TaskOption(File):

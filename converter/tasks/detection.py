@@ -1,76 +1,162 @@
-"""Detectors: boxes, each with a class and a score."""
+"""Detectors: boxes, each with a class and a score, and perhaps key points, an angle or a mask."""
 
-from typing import Self
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, islice, pairwise
 
 import numpy as np
 
 from onnxq.data.boxes import Boxes
+from onnxq.passes.core.errors import some_of
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.average_precision import AveragePrecision
-from onnxq.tasks.box_layouts import LAYOUTS, Layout
-from onnxq.tasks.overlap import overlaps
+from onnxq.tasks.box_decoder import BoxDecoder
+from onnxq.tasks.box_layouts import LAYOUTS
+from onnxq.tasks.box_matching import PARTS, Matches, matches, paired_extras
+from onnxq.tasks.box_rows import Layout
+from onnxq.tasks.detections import Detections
 from onnxq.tasks.probe import Probe, Run
-from onnxq.tasks.task import LabelMeter, Task, shares
+from onnxq.tasks.ranked_rows import RankedRows
+from onnxq.tasks.task import LabelMeter, Pair, Task, balanced, shares
+from onnxq.tasks.verdict import Flaw
 
-SHOWN_SCORE = 0.3
-# Lower, so that a box at the edge of being shown does not count as lost.
-_FOUND_SCORE = 0.2
-# COCO's. Agreement asks for the first, and the quality falls with each that a box misses.
-_IOUS = np.linspace(0.5, 0.95, 10)
+# A list of finished boxes does not say how many classes there are.
+_LISTED_CLASSES = 1024
+_OCTAVES = 14
+# The weight of about two sure boxes. A group with less shows too little to be called lost.
+_TELLING_WEIGHT = 1.2
+_LOST_SHARE = 0.3
 
 
 class Detection(Task):
     name = "detection"
     needs = f"an image input, and outputs in one of the layouts {', '.join(LAYOUTS)}"
     units = "boxes"
-    measure = "the agreement, averaged over IoUs from 0.5 to 0.95,"
+    measure = "the estimated share of the original's mAP that is left"
     is_aligned = False
-    good, broken = 88.0, 68.0
+    good, broken = 95.0, 75.0
 
-    def __init__(self, name: str, layout: Layout) -> None:
-        super().__init__(*layout.reads, assumption=f"the outputs have the layout {name}")
-        self._layout, self.has_fixed_shapes = layout, name != "suppressed"
+    def __init__(self, name: str, probe: Probe, layout: Layout) -> None:
+        self._decoder, self._card = BoxDecoder(probe, layout), probe.card
+        parts, is_list = self._decoder.parts, name == "suppressed"
+        held = zip(PARTS, (parts.points, parts.masks, parts.angles), strict=False)
+        words = "".join(f", with {part}" for part, output in held if output)
+        super().__init__(
+            *self._decoder.reads, assumption=f"the outputs have the layout {name}{words}"
+        )
+        self.has_fixed_shapes = not is_list
+        widths = {
+            "agreement": 1,
+            "all": 1,
+            "parts": len(PARTS),
+            "sizes": _OCTAVES,
+            "points": parts.point_shape[0],
+            "classes": _LISTED_CLASSES if is_list else self._decoder.class_count,
+        }
+        bounds = pairwise([0, *accumulate(widths.values())])
+        self._columns = {group: slice(*x) for group, x in zip(widths, bounds, strict=True)}
+        """Where each group lies in a tally."""
 
     @classmethod
-    def fit(cls, probe: Probe, is_named: bool, layout: str = "") -> Self | None:
+    def fit(cls, probe: Probe, is_named: bool, layout: str = "") -> Task | None:  # type: ignore[override]
         """Only a `layout` that is named is taken on its shapes alone."""
         if probe.first.image_shape is None:
             return None
         for name in [layout] if layout else LAYOUTS:
             if found := LAYOUTS[name](probe, bool(layout)):
-                return cls(name, found)
-        return None
+                return cls(name, probe, found)
+        return None if is_named else RankedRows.fit(probe, False)
 
-    def decode(self, run: Run) -> list[Boxes]:
-        assert run.image_shape is not None
-        return self._layout.decode(run.outputs, *run.image_shape[1:])
+    def decode(self, run: Run) -> list[Detections]:
+        return self._decoder.decode(run)
 
-    def tally_one(self, expected: Boxes, actual: Boxes) -> Array:
-        """The columns: boxes found, less their squared changes, and found at each IoU."""
-        best, change = np.concatenate([_matches(expected, actual), _matches(actual, expected)], 1)
-        found = best[:, None] >= _IOUS
-        steady = 1 - np.minimum((1 - best) ** 2 + change**2, 1)
-        return np.array([[found[:, 0].sum(), steady.sum(), found.mean(1).sum()], [len(best)] * 3])
+    def tally_one(self, expected: Detections, actual: Detections) -> Array:
+        """Both models' boxes count, so that a new box is a loss too."""
+        return self._tally(matches(expected, actual)) + self._tally(matches(actual, expected))
+
+    def _tally(self, found: Matches) -> Array:
+        boxes, matched = found.boxes, found.weights * found.is_paired
+        kept = matched * np.prod([*found.parts.values()], 0)
+
+        def by(groups: Array, count: int) -> Array:
+            return np.array([np.bincount(groups % count, x, count) for x in (kept, found.weights)])
+
+        areas = (boxes.corners[:, 2:] - boxes.corners[:, :2]).prod(1)
+        octaves = np.log2(areas.clip(1, 4 ** (_OCTAVES - 1))).astype(int) // 2
+        classes = self._columns["classes"]
+        groups = (
+            [[found.agrees.sum()], [len(boxes)]],
+            [[kept.sum()], [found.weights.sum()]],
+            [
+                [(matched * found.parts.get(x, 1)).sum() for x in PARTS],
+                [matched.sum()] * len(PARTS),
+            ],
+            by(octaves, _OCTAVES),
+            matched @ found.points,
+            by(boxes.classes, classes.stop - classes.start),
+        )
+        return np.concatenate(groups, 1)
+
+    def unread(
+        self, expected: Sequence[Detections], actual: Sequence[Detections]
+    ) -> dict[str, Pair]:
+        pairs = defaultdict(list)
+        for extras in map(paired_extras, expected, actual):
+            for name, pair in extras.items():
+                is_table = name == self.reads[0]
+                pairs[f"the rest of the columns of {name}" if is_table else name].append(pair)
+        joined: dict[str, Array] = {name: np.concatenate(x, 1) for name, x in pairs.items()}
+        return {name: (want, got) for name, (want, got) in joined.items() if len(want)}
+
+    def quality(self, totals: Array) -> Array:
+        """A lost box is missed from one side only, so the square is the share that is left."""
+        classes = totals[..., self._columns["classes"]]
+        return balanced(shares(classes) ** 2, classes[..., 1, :], _TELLING_WEIGHT)
+
+    def losses(self, tallies: Array) -> Array:
+        return super().losses(tallies[..., self._columns["all"]])
 
     def noise(self, totals: Array) -> float | None:
         """Most of the outputs describe the background, which nobody reads."""
-        return 1 - float(shares(totals)[1]) if self.count(totals) else None
+        return 1 - shares(totals)[self._columns["all"]].item() if self.count(totals) else None
+
+    def flaws(self, totals: Array) -> Iterator[Flaw]:
+        return (Flaw("degraded", words) for words in self._lost(totals))
+
+    def in_words(self, agreement: str, totals: Array) -> str:
+        words = (
+            f"{agreement} of the boxes agree with the original in class and place, "
+            f"counting all {self.count(totals):,.0f} that the two models find"
+        )
+        # Beside a good quality, it is `flaws` that names a loss.
+        is_short = 100 * self.quality(totals) < self.good
+        return "; ".join([*islice(self._lost(totals), 2 * bool(is_short)), words])
 
     def remark(self, agreement: float, quality: float) -> str:
-        return ", but they have moved" if quality < self.good < agreement else ""
+        return ""
+
+    def _lost(self, totals: Array) -> Iterator[str]:
+        """Name what is lost throughout, which an average can hide."""
+
+        def lost_in(group: str) -> list[int]:
+            kept, weights = totals[:, self._columns[group]]
+            is_telling = weights >= _TELLING_WEIGHT
+            is_lost = is_telling & (kept < _LOST_SHARE * weights)
+            return [] if (is_lost == is_telling).all() else np.flatnonzero(is_lost).tolist()
+
+        if points := lost_in("points"):
+            yield f"it has lost key point{'s' * (len(points) > 1)} {some_of([*map(str, points)])}"
+        left = dict(zip(PARTS, 100 * shares(totals)[self._columns["parts"]] ** 2, strict=True))
+        worst = min(left, key=left.__getitem__)
+        if left[worst] < self.good:
+            yield f"the {worst} keep only {int(left[worst])}% of their accuracy"
+        if classes := lost_in("classes"):
+            yield f"it has lost the boxes of {some_of([*map(self._card.class_name, classes)])}"
+        if sizes := lost_in("sizes"):
+            yield f"it has lost the boxes of {2 ** sizes[0]} to {2 ** (sizes[-1] + 1)} pixels"
 
     def label_meter(self, model_label: str) -> LabelMeter:
         return AveragePrecision()
 
-    def brief(self, answer: Boxes) -> Boxes:
-        return answer.take(answer.scores >= SHOWN_SCORE)
-
-
-def _matches(sought: Boxes, others: Boxes) -> Array:
-    """Return each shown box's IoU with its best match, and how far their scores differ."""
-    sought = sought.take(sought.scores >= SHOWN_SCORE)
-    others = others.take(others.scores >= _FOUND_SCORE)
-    if not len(others):
-        return np.zeros((2, len(sought)))
-    ious = overlaps(sought.corners, others.corners) * (sought.classes[:, None] == others.classes)
-    return np.array([ious.max(1), sought.scores - others.scores[ious.argmax(1)]])
+    def brief(self, answer: Detections) -> Boxes:
+        return answer.boxes(answer.scoring())

@@ -5,8 +5,6 @@ import numpy as np
 from onnxq.data.boxes import Boxes
 from onnxq.passes.core.graph import Array
 
-_LEAST_SCORE = 0.01
-_MOST_CANDIDATES = 1000
 _SUPPRESSING_IOU = 0.65
 
 
@@ -24,8 +22,8 @@ def box_ious(first: Boxes, second: Boxes) -> Array:
     if first.angles is None and second.angles is None:
         return overlaps(first.corners, second.corners)
     a, b = (x.vertices().astype(np.float64) @ [1, 1j] for x in (first, second))
-    reaches = abs(a[:, :1] - a[:, 2:3]) + abs(b[:, 0] - b[:, 2])
-    rows, columns = np.nonzero(2 * abs(a.mean(1)[:, None] - b.mean(1)) <= reaches)
+    hulls = (np.c_[x.real.min(1), x.imag.min(1), x.real.max(1), x.imag.max(1)] for x in (a, b))
+    rows, columns = np.nonzero(overlaps(*hulls))
     ious = np.zeros((len(a), len(b)))
     ious[rows, columns] = _turned_ious(a[rows], b[columns])
     return ious
@@ -49,20 +47,12 @@ def _turned_ious(a: Array, b: Array) -> Array:
         return np.where((a == b).all(1), 1, np.nan_to_num(both / either))
 
 
-def ranked(boxes: Boxes) -> Boxes:
-    """Return the boxes that are worth a look, the best first."""
-    is_sound = (boxes.scores >= _LEAST_SCORE) & (np.abs(boxes.corners) < 1e9).all(1)
-    boxes = boxes.take(is_sound)
-    return boxes.take(np.argsort(-boxes.scores, kind="stable")[:_MOST_CANDIDATES])
-
-
-def suppressed(boxes: Boxes) -> Boxes:
-    """Drop each box that a better one of its class covers."""
-    boxes = ranked(boxes)
+def unsuppressed(boxes: Boxes) -> Array:
+    """Take boxes with the best first, and flag those that no better one of their class covers."""
     is_kept = np.ones(len(boxes), bool)
     for members in (np.flatnonzero(boxes.classes == x) for x in np.unique(boxes.classes)):
         covers = np.triu(box_ious(*[boxes.take(members)] * 2) > _SUPPRESSING_IOU, 1)
         for member, covered in zip(members, covers, strict=True):
             if is_kept[member]:
                 is_kept[members[covered]] = False
-    return boxes.take(is_kept)
+    return is_kept

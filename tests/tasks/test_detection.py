@@ -9,7 +9,7 @@ import onnxq
 from onnxq.data.boxes import Boxes
 from onnxq.tasks.box_layouts import LAYOUTS
 from onnxq.tasks.config import LAYOUT_NAMES
-from onnxq.tasks.overlap import overlaps, suppressed
+from onnxq.tasks.overlap import overlaps, unsuppressed
 
 DATA = pictures(16)
 
@@ -39,8 +39,8 @@ def _one(item):
 def test_each_layout_is_recognized_and_decoded_to_the_true_boxes(form):
     score = judged(detector(form), detector(form), labelled())
     assert (score.task, score.verdict) == ("detection", "good")
-    assert score.assumption.endswith(f"layout {form.split()[0]}")
-    assert "100% of 96 boxes agree" in score.finding
+    assert score.assumption.split(",")[0].endswith(f"layout {form.split()[0]}")
+    assert score.agreement == 100 and "all 96 that the two models find" in score.finding
     assert score.metrics == {"map": pytest.approx(100)}
 
 
@@ -52,7 +52,7 @@ def test_a_detector_that_finds_nothing_is_broken(form):
 
 def test_every_gate_fails_on_a_broken_model_whatever_its_limit():
     models = detector("yolov5"), detector("yolov5", objectness=0.2)
-    with pytest.raises(onnxq.OnnxqError, match="broken: 0% of 48 boxes agree") as failure:
+    with pytest.raises(onnxq.OnnxqError, match="broken: 0% of the boxes agree") as failure:
         onnxq.compare(*models, data=DATA, min_sqnr=30)
     assert failure.value.comparison.sqnr_db > 30
 
@@ -151,7 +151,8 @@ def test_suppression_keeps_what_a_plain_loop_keeps(seed):
     for index in np.argsort(-boxes.scores):
         rivals = (corners[k] for k in kept if boxes.classes[k] == boxes.classes[index])
         kept += [index] * all(iou(corners[index], rival) <= 0.65 for rival in rivals)
-    np.testing.assert_array_equal(suppressed(boxes).corners, corners[kept])
+    order = np.argsort(-boxes.scores)
+    np.testing.assert_array_equal(order[unsuppressed(boxes.take(order))], kept)
     assert overlaps(corners, corners)[0, 1] == pytest.approx(iou(*corners[:2]))
     assert 2 < len(kept) < 60
 

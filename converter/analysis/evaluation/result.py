@@ -28,6 +28,8 @@ class ModelScore(Figures):
     f1: float | None = None
     prompt_tokens_per_second: float | None = None
     decode_tokens_per_second: float | None = None
+    keypoint_map: float | None = None
+    mask_map: float | None = None
 
 
 @dataclass(frozen=True)
