@@ -16,8 +16,8 @@ from onnxq.tasks.task import Pair
 
 PARTS = ("key points", "masks", "angles", "scores", "places")
 # The widths of the curves. The first two are fitted to the mAP of YOLOX-nano and DETR on COCO.
-_IOU_WIDTH, _SCORE_WIDTH = 0.55, 0.9
-_CONFIDENCE_WIDTH, _ANGLE_WIDTH = 0.5, 0.8
+_IOU_WIDTH, _SCORE_WIDTH = 0.8, 1.6
+_MASK_WIDTH, _CONFIDENCE_WIDTH, _ANGLE_WIDTH = 0.55, 0.5, 0.8
 # Of a box's side: COCO's middle key point, on an object that fills 53% of its box.
 _POINT_WIDTH = 0.14
 # Lower than what is shown, so that a box at the edge of that does not count as lost.
@@ -60,9 +60,9 @@ def matches(own: Detections, other: Detections) -> Matches:
         points[:, rows] = _points_kept(first, second)
         parts["key points"] = points[0, rows].sum(1) / points[1, rows].sum(1)
     if first.masks is not None and second.masks is not None:
-        parts["masks"] = _bell(1 - _mask_ious(first.masks, second.masks), _IOU_WIDTH)
+        parts["masks"] = _bell(1 - _mask_ious(first.masks, second.masks), _MASK_WIDTH)
     parts = {name: np.bincount(rows, x, len(boxes)) for name, x in parts.items()}
-    weights = boxes.scores.astype(np.float64) - _FOUND_SCORE
+    weights = (boxes.scores.astype(np.float64) - _FOUND_SCORE) ** 2
     is_paired = np.isin(range(len(boxes)), rows)
     return Matches(boxes, agrees.any(1), weights, is_paired, parts, points)
 

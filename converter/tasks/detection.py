@@ -24,7 +24,7 @@ from onnxq.tasks.verdict import Flaw
 _LISTED_CLASSES = 1024
 _OCTAVES = 14
 # The weight of about two sure boxes. A group with less shows too little to be called lost.
-_TELLING_WEIGHT = 1.2
+_TELLING_WEIGHT = 0.6
 _LOST_SHARE = 0.3
 
 
@@ -34,7 +34,7 @@ class Detection(Task):
     units = "boxes"
     measure = "the estimated share of the original's mAP that is left"
     is_aligned = False
-    good, broken = 95.0, 75.0
+    good, broken = 95.0, 70.0
 
     def __init__(self, name: str, probe: Probe, layout: Layout) -> None:
         self._decoder, self._card = BoxDecoder(probe, layout), probe.card

@@ -52,7 +52,7 @@ def test_a_detector_that_finds_nothing_is_broken(form):
 
 def test_every_gate_fails_on_a_broken_model_whatever_its_limit():
     models = detector("yolov5"), detector("yolov5", objectness=0.2)
-    with pytest.raises(onnxq.OnnxqError, match="broken: 0% of the boxes agree") as failure:
+    with pytest.raises(onnxq.OnnxqError, match="broken: the scores keep only") as failure:
         onnxq.compare(*models, data=DATA, min_sqnr=30)
     assert failure.value.comparison.sqnr_db > 30
 
