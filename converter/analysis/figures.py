@@ -70,6 +70,12 @@ class Figures:
         """`sqnr_db` as a number that can be compared."""
         return math.inf if self.sqnr_db is None else self.sqnr_db
 
+    @property
+    def lacks_agreement(self) -> bool:
+        """Whether a limit on the agreement would reach every head that is not good."""
+        poor = {head["task"] for head in self.heads if head["verdict"] != "good"}
+        return self.agreement is not None and poor <= {self.task}
+
     def figures(self) -> dict[str, Any]:
         """Return these fields alone, to make another result from."""
         return {one.name: getattr(self, one.name) for one in fields(Figures)}

@@ -12,6 +12,7 @@ from onnxq.tasks.outputs import OutputMeter
 from onnxq.tasks.signal import Signal
 from onnxq.tasks.task import Task
 from onnxq.tasks.verdict import (
+    VERDICTS,
     Estimate,
     Flaw,
     Verdict,
@@ -42,6 +43,12 @@ class HeadScore:
     figures: dict[str, Any] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
     doubt: str = _FEW
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """A sort key that puts the worst first."""
+        task, quality = self.task, math.inf if self.quality is None else self.quality
+        return VERDICTS.index(self.verdict), (quality - task.good) / (task.good - task.broken or 1)
 
     def limited_by(self, flaw: Flaw) -> "HeadScore":
         """A flaw is named if it is the cause of the verdict. Too few samples prove none."""
@@ -99,10 +106,8 @@ def _by_answers(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: 
     verdict = verdict_of(quality, min(tallies.rows, rows), task.good, task.broken)
     finding, criterion = f"there are no {task.units} to compare", ""
     if agreement and quality:
-        finding, criterion = (
-            task.in_words(percent(agreement.value), totals),
-            task.criterion(quality.value),
-        )
+        finding = task.in_words(percent(agreement.value), totals)
+        criterion = task.criterion(quality.value)
     if agreement and quality and task.has_agreement:
         finding += f" (95% interval: {math.floor(agreement.low)}% to {math.ceil(agreement.high)}%)"
         finding += task.remark(agreement.value, quality.value)
@@ -139,15 +144,11 @@ def _as_signal(task: Task, name: str, meter: OutputMeter | None, rows: int) -> H
     noises = meter.noises
     reach = Z * 10 / math.log(10) * math.sqrt(noises.var() * len(noises)) / (noises.sum() or 1)
     is_sure = verdict != "unknown" and not any(abs(found - limit) < reach for limit in limits)
-    finding, criterion = (
-        f"the centered SQNR is {found:.1f} dB",
-        f"good takes {Signal.good:g} dB or more",
-    )
+    finding = f"the centered SQNR against the original is {found:.1f} dB"
+    criterion = f"good takes {Signal.good:g} dB or more"
     if meter.kind.is_index:
-        finding, criterion = (
-            f"{_unchanged(found)} of the values are unchanged",
-            f"good takes {_unchanged(limits[0])} or more",
-        )
+        finding = f"{_unchanged(found)} of the values are unchanged"
+        criterion = f"good takes {_unchanged(limits[0])} or more"
     finding = "there is no error" if found == math.inf else finding
     quality = None if found == math.inf else found
     return HeadScore(task, verdict, finding, criterion, quality, is_sure, _noise_of(found))

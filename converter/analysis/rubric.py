@@ -10,7 +10,6 @@ from typing import Self
 import onnx_ir as ir
 
 from onnxq.data.batches import Batch
-from onnxq.data.card import ModelCard
 from onnxq.data.padding import mask_inputs, real_tokens
 from onnxq.generation.chain import Chain
 from onnxq.generation.generator import LOGITS, TEXT
@@ -35,7 +34,6 @@ class Rubric:
     kinds: dict[str, OutputKind]
     masks: dict[str, int]
     is_synthetic: bool
-    card: ModelCard
 
     @classmethod
     def of(
@@ -56,7 +54,7 @@ class Rubric:
         elif chain:
             probe = probe.only([LOGITS])
         kinds = {name: x for name, x in output_kinds(probe).items() if not (chain and name == TEXT)}
-        return cls(heads_of(probe, config, told), kinds, masks, is_synthetic, probe.card)
+        return cls(heads_of(probe, config, told), kinds, masks, is_synthetic)
 
     @property
     def task(self) -> Task:

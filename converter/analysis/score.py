@@ -15,10 +15,11 @@ from onnxq.tasks.metrics import WORST_DB, Error
 from onnxq.tasks.outputs import OutputMeter
 from onnxq.tasks.probe import Outputs, Run
 from onnxq.tasks.signal import Signal
-from onnxq.tasks.verdict import VERDICTS, worst_verdict
+from onnxq.tasks.verdict import worst_verdict
 
 # A model that could not read most of a text has not been tried on it.
 _MOST_UNKNOWN = 0.5
+_SYNTHETIC = "The samples are synthetic. Pass --data with real ones."
 
 
 @dataclass(frozen=True)
@@ -129,9 +130,9 @@ class ScoreMeter:
         # One limit on the agreement holds for all heads that count it alike.
         alike = (x.agreement for x in heads if x.task.name == main.task.name and x.agreement)
         agreement = min(alike, key=lambda x: x.value, default=None)
-        worst = min(
-            heads, key=lambda x: (VERDICTS.index(x.verdict), x.agreement is None and -x.noise)
-        )
+        if self._rubric.is_synthetic:
+            heads = [replace(head, verdict="unknown", doubt=_SYNTHETIC) for head in heads]
+        worst = min(heads, key=lambda head: head.rank)
         score = Score(
             task=main.task.name,
             verdict=worst.verdict,
@@ -168,9 +169,6 @@ class ScoreMeter:
         if score.non_finite:
             finding = f"{score.non_finite[0]} holds NaN or infinity"
             return replace(score, verdict="broken", finding=finding, criterion="", doubt="")
-        if self._rubric.is_synthetic:
-            doubt = "The samples are synthetic. Pass --data with real ones."
-            return replace(score, verdict="unknown", doubt=doubt)
         if score.unknown > _MOST_UNKNOWN:
             cause = f"{score.unknown:.0%} of the text became unknown tokens"
             return score.undecided(cause, "Pass text that the model knows, or its own --tokenizer.")

@@ -58,7 +58,7 @@ class Embedding(Task):
     name = "embedding"
     needs = "a float output of [rows, width] or [rows, tokens, width]"
     units = "neighbours"
-    measure = "the nearness of the new neighbours, relative to the true ones,"
+    measure = "the similarity to the new neighbours, relative to that to the original's,"
     good, broken = 99.0, 87.0
     block = 512
 

@@ -28,12 +28,12 @@ class MultiLabel(Task):
     name = "multi-label"
     needs = "a float output of [rows, tags]"
     units = "tags"
-    measure = "the share of each tag that is kept, where close calls count less,"
+    measure = "the agreement on the average tag, where close calls count less,"
     good, broken = 96.0, 65.0
 
     def __init__(self, probe: Probe, output: str) -> None:
         super().__init__(output, assumption=f"{output} has the tags, which are given from 0.5")
-        self._are_logits, self._card = not probe.is_unit(output), probe.card
+        self._are_logits = not probe.is_unit(output)
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
@@ -64,7 +64,7 @@ class MultiLabel(Task):
         if lost.size:
             yield Flaw(
                 "degraded",
-                f"it mostly errs on {some_of([*map(self._card.class_name, lost.tolist())])}",
+                f"it mostly errs on {some_of([*map(self.card.class_name, lost.tolist())])}",
             )
 
     def in_words(self, agreement: str, totals: Array) -> str:

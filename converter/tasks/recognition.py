@@ -61,7 +61,13 @@ def heads_of(probe: Probe, config: TaskConfig, told: Task | None = None) -> list
             heads[0] = Classification.fit(probe.only(heads[0].reads), True) or heads[0]
     # An error in a state shows in the answers of the steps that it is carried to.
     heads[0].companions += tuple(name for name in outputs if name not in probe.first.outputs)
-    return _merged(probe, heads)
+    heads = _merged(probe, heads)
+    fitting = (
+        x for x in heads if len(probe.card.classes) in np.shape(probe.first.outputs[x.reads[0]])[1:]
+    )
+    owner = heads[0] if isinstance(heads[0], Detection) else next(fitting, heads[0])
+    owner.card = probe.card
+    return heads
 
 
 def _merged(probe: Probe, heads: list[Task]) -> list[Task]:
@@ -109,7 +115,7 @@ def _known(probe: Probe) -> Task | None:
 
 def _recognized(probe: Probe, name: str) -> Task:
     own = probe.only([name])
-    kinds = [Audio, Signal] if name in probe.free else [_KINDS[x] for x in TASKS]
+    kinds = [_KINDS[x] for x in ((Audio.name, Signal.name) if name in probe.free else TASKS)]
     return next(filter(None, (x.fit(own, False) for x in kinds if x not in _OF_THE_WHOLE)))
 
 

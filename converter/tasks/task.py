@@ -1,11 +1,13 @@
 """What every task does: recognize a model, decode its outputs, and count what two agree on."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from onnxq.data.card import ModelCard
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.probe import Probe, Run
 from onnxq.tasks.verdict import Flaw
@@ -71,6 +73,8 @@ class Task:
     """Outputs that hold its answer in another form, or a state. They must only not be lost."""
     caches: tuple[str, ...] = ()
     """Companions that count in no SQNR."""
+    card = ModelCard()
+    """The model's, if the names of classes in it are this head's."""
 
     def __init__(self, *reads: str, assumption: str = "") -> None:
         self.reads, self.assumption = reads, assumption
@@ -136,7 +140,8 @@ class Task:
         return ", and the others were close calls" if agreement < self.good <= quality else ""
 
     def criterion(self, quality: float) -> str:
-        return f"{self.measure} is {quality:.1f}%, and good takes {self.good:g}% or more"
+        reached = math.floor(10 * quality + 1e-9) / 10
+        return f"{self.measure} is {reached:.1f}%, and good takes {self.good:g}% or more"
 
     def label_meter(self, model_label: str) -> LabelMeter | None:
         return None

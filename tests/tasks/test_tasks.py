@@ -181,7 +181,7 @@ def test_an_output_that_the_task_does_not_read_is_still_judged():
         assert (score.agreement, score.verdict) == (100, verdict)
         heads = [(x["outputs"], x["task"], x["verdict"]) for x in score.heads]
         assert heads == [(["logits"], "classification", "good"), (["depth"], "signal", verdict)]
-    assert score.finding == "in depth, the centered SQNR is 6.0 dB"
+    assert score.finding == "in depth, the centered SQNR against the original is 6.0 dB"
 
 
 def test_many_labels_can_be_lost_while_the_top_one_stays():

@@ -82,5 +82,5 @@ def _budget(result: Comparison) -> Flags:
         return {}
     # The verdict goes by the centered figure, and the budget by the plain one.
     centered = result.centered_sqnr_db
-    lacking = Signal.good - centered if result.agreement is None and centered is not None else 0
+    lacking = Signal.good - centered if not result.lacks_agreement and centered is not None else 0
     return {"--min-sqnr": [str(max(math.ceil(result.sqnr_db + max(lacking, _GAIN_DB)), _LEAST_DB))]}

@@ -27,7 +27,6 @@ from onnxq.tasks.ranking import Ranking
 from onnxq.tasks.segmentation import Segmentation
 from onnxq.tasks.task import Task
 from onnxq.tasks.token_classification import TokenClassification
-from onnxq.tasks.verdict import VERDICTS
 
 _MOST_SAMPLES, _MOST_HEADS = 6, 12
 _VIEWS: dict[type, Callable[[Change, Context], Contrast]] = {
@@ -64,9 +63,7 @@ class ChangedHead:
 
 
 def deciding_first(score: Score) -> list[HeadScore]:
-    return sorted(
-        score.head_scores, key=lambda x: (VERDICTS.index(x.verdict), x.finding not in score.finding)
-    )
+    return sorted(score.head_scores, key=lambda head: head.rank)
 
 
 def changed_heads(

@@ -7,8 +7,6 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from onnxq.analysis.answers import Change
 from onnxq.analysis.reporting.samples.contrast import shortened
 from onnxq.analysis.scoring import Scorer, outputs_of
@@ -20,10 +18,7 @@ from onnxq.data.tokenizer import Tokenizer, load_tokenizer
 from onnxq.io.load import LoadedModel
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.classification import Classification
-from onnxq.tasks.multi_label import MultiLabel
 from onnxq.tasks.probe import Run
-from onnxq.tasks.segmentation import Segmentation
 from onnxq.tasks.task import Task
 
 _LONGEST_NAME = 60
@@ -57,10 +52,7 @@ class Context:
         return f"Batch {number + 1}, row {row + 1}"
 
     def class_name(self, number: int) -> str:
-        card = self.scorer.rubric.card
-        if not self._has_named_classes:
-            return f"class {int(number)}"
-        return shortened(card.class_name(number), _LONGEST_NAME)
+        return shortened(self.task.card.class_name(number), _LONGEST_NAME)
 
     def run_of(self, change: Change) -> Run:
         return self.scorer.rubric.run(change.batch, {})
@@ -82,16 +74,6 @@ class Context:
     @cached_property
     def _has_single_rows(self) -> bool:
         return all(x.count == 1 for x in islice(self.scorer.batches, _MOST_BATCHES))
-
-    @cached_property
-    def _has_named_classes(self) -> bool:
-        """A model has one list of names. Among several heads, it is for the one of its length."""
-        rubric, kinds = self.scorer.rubric, Classification | MultiLabel | Segmentation
-        if not isinstance(self.task, kinds):
-            return self.task is rubric.task
-        sizes = {name: np.shape(x)[1:] for name, x in self.scorer.answers[0].items()}
-        fitting = [x for x in rubric.heads if len(rubric.card.classes) in sizes[x.reads[0]]]
-        return self.task is next((x for x in fitting if isinstance(x, kinds)), rubric.task)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer | None:
