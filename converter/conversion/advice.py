@@ -1,6 +1,6 @@
 """What a user must be told about a conversion, and what to do about it."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -8,10 +8,11 @@ from onnxq.analysis.score import Score
 from onnxq.conversion.budgeting.skipping import Skip
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.result import Evidence
+from onnxq.data.batches import Batch
+from onnxq.passes.core.defaults import overridable_inputs
 from onnxq.passes.core.errors import some_of
-from onnxq.passes.core.graph import is_constant, name_of
+from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.plan import Plan
-from onnxq.passes.simplify.store_constants import FIRST_FREE_IR_VERSION
 from onnxq.runtime.providers import CPU, short_name
 
 # Where there is no verdict, these tell that a model is worth a closer look.
@@ -53,13 +54,23 @@ def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme, searche
     return text
 
 
-def frozen_inputs(original: ir.Model) -> Iterator[str]:
+def frozen_inputs(original: ir.Model, kept: Container[str]) -> Iterator[str]:
     """Yield a warning if callers could override stored values, which the result does not allow."""
-    names = [name_of(value) for value in original.graph.inputs if is_constant(value)]
-    if names and original.ir_version >= FIRST_FREE_IR_VERSION:
+    if names := [name_of(x) for x in overridable_inputs(original) if x.name not in kept]:
         yield (
-            f"Inputs with a stored default are now constants: {some_of(names)}. To go on feeding "
-            "one, remove its initializer from the original."
+            f"Inputs with a stored default were taken for weights, and are now constants: "
+            f"{some_of(names)}. To go on feeding one, remove its initializer from the original, "
+            "or remove the real weights from its inputs."
+        )
+
+
+def carried_states(batches: Iterable[Batch]) -> Iterator[str]:
+    if carried := {name: output for batch in batches for name, output in batch.carries.items()}:
+        pairs = [f"{name!r} from {output!r}" for name, output in carried.items()]
+        yield (
+            f"The recurrent state is carried from sample to sample: {some_of(pairs)}. So the start "
+            "of the data is run in order, as one stream. If the samples are no stream, give each "
+            "the state that it has in use."
         )
 
 

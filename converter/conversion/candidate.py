@@ -96,10 +96,11 @@ def _realize(draft: Draft, scheme: Scheme, plan: Plan, earlier: Fitted) -> Candi
 
 def _steps_taken(plan: Plan, fitted: Fitted, skipped_padding: bool) -> dict[str, list[str]]:
     factors = plan.channel_factors
+    standardized = [n for x in plan.standardizations for n in x.layers]
     steps = {
         "equalization": [name for x in factors if x.kind == "group" for name in x.layers],
-        "smoothing": [name for x in factors if x.kind != "group" for name in x.layers],
-        "centering": [name for x in plan.channel_offsets for name in x.layers],
+        "smoothing": standardized + [n for x in factors if x.kind != "group" for n in x.layers],
+        "centering": standardized + [name for x in plan.channel_offsets for name in x.layers],
         "skip_rounding": plan.residual_adds,
         "range_search": [name for name, x in plan.activations.items() if x.is_searched],
         "bias_shaping": plan.shaped_biases,

@@ -10,9 +10,9 @@ from onnxq.conversion.accounting import wide_weights_of
 from onnxq.conversion.budgeting.skipping import best_skip
 from onnxq.conversion.candidate import Candidate, Scorers
 from onnxq.conversion.config import ConvertConfig, RecordsConfig
-from onnxq.conversion.coverage import data_warnings
 from onnxq.conversion.islands import float_islands
 from onnxq.conversion.original import Original
+from onnxq.conversion.refining.unexercised import doubted
 from onnxq.conversion.result import Conversion, Evidence
 from onnxq.conversion.verification.rules import check_rules
 from onnxq.conversion.verification.verify import LABEL, Speed, speed_of
@@ -20,6 +20,7 @@ from onnxq.data.split import HELD_OUT_SAMPLES
 from onnxq.io.atomic import write_whole
 from onnxq.io.load import LoadedModel
 from onnxq.io.save import saved_size
+from onnxq.passes.core.defaults import with_defaults
 
 logger = logging.getLogger("onnxq")
 
@@ -42,6 +43,7 @@ def conclude(
         score = scorer.settled(score, model, LABEL, scorers.samples.further)
     if is_last or asked.html is not None:
         score = scorer.with_texts(score, model, LABEL)
+    score = doubted(score, chosen, scorers)
     warnings = [*original.warnings(scorer)]
     warnings += check_rules(original.loaded.model, original.loaded.label, model, scheme.target)
     speed = speed_of(model, plan, scorer) if is_last else Speed()
@@ -49,7 +51,8 @@ def conclude(
     if origin == "synthetic" and scheme.has_real_data and is_last:
         warnings.append(advice.NONE_TO_SPARE)
     warnings += [*score.cautions(), *advice.cautions(plan, evidence, scheme)]
-    warnings += data_warnings(chosen, scorers.inputs, scorers.samples.calibration)
+    if scheme.has_data and any(spec.fed_by for spec in scorers.inputs):
+        warnings += advice.carried_states(scorers.samples.calibration)
     skip = None
     if not is_last:
         logger.info("With the graphs after it as they were, %s.", score.finding)
@@ -59,8 +62,9 @@ def conclude(
         warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches))
     for warning in warnings:
         logger.warning("%s", warning)
+    saved = with_defaults(model, original.defaults)
     if asked.html is not None:
-        converted = LoadedModel(model, LABEL, (), saved_size(model))
+        converted = LoadedModel(saved, LABEL, (), saved_size(saved))
         comparer = ModelComparer(scorer, converted, score, scorer.feeds(HELD_OUT_SAMPLES))
         command, skipped = _command(original.source, asked), skip.aliases if skip else []
         page = render_page(comparer, comparer.result, command, origin, skipped)
@@ -69,7 +73,7 @@ def conclude(
     return Conversion(
         original.source,
         original.source_data,
-        model,
+        saved,
         plan,
         evidence,
         warnings,

@@ -11,8 +11,10 @@ from onnxq.conversion.calibration.moments import MomentStore
 from onnxq.conversion.calibration.observe import Observer, Statistics
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.planning.sizes import Sizes
+from onnxq.data.flow import tensors_behind
 from onnxq.passes.core.editor import Pass, run_passes
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.metadata import Rescaling
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.weights import shared_weights
@@ -35,6 +37,7 @@ class Draft:
             max_opset=scheme.config.max_opset,
             decodes=scheme.decodes,
             io_type=scheme.config.io_type,
+            unexercised=[*scheme.unexercised],
         )
         self.ties, self.statistics = shared_weights(self.model), Statistics()
         self.steps: Sequence[Step] = ()
@@ -48,6 +51,12 @@ class Draft:
     @cached_property
     def sizes(self) -> Sizes:
         return Sizes.of(self.model, self.observer.batches[0].feed)
+
+    def unconditioned(self) -> set[str]:
+        """Return the nodes that equalization, smoothing and centering leave alone."""
+        behind = tensors_behind(self.model, self.plan.unexercised)
+        nodes = (x for x in self.model.graph.all_nodes() if x.outputs[0].name in behind)
+        return {*map(name_of, nodes), *(n for x in self.plan.standardizations for n in x.layers)}
 
     def follow(self, steps: Sequence["Step"]) -> Self:
         self.steps = [step for step in steps if step.only_if(self.scheme)]

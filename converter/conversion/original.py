@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import onnx_ir as ir
+
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.advice import frozen_inputs
 from onnxq.conversion.config import ConvertConfig
@@ -16,9 +18,12 @@ from onnxq.data.inputs import input_specs
 from onnxq.data.synthetic import synthetic_batches
 from onnxq.io.fingerprints import Unchanged
 from onnxq.io.load import LoadedModel, ModelSource, load_model
+from onnxq.passes.core.defaults import defaults_of, with_defaults, without_defaults
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import Feed, static_shape
 from onnxq.runtime.named import Named, named_copy
 from onnxq.runtime.session import Runtime
+from onnxq.targets.names import target_named
 
 # Above this, a user's pass has only changed the order of float32 sums.
 _UNCHANGED_DB = 80.0
@@ -26,8 +31,14 @@ _UNCHANGED_DB = 80.0
 
 class Original:
     def __init__(
-        self, model: ModelSource | LoadedModel, config: ConvertConfig, runtime: Runtime
+        self,
+        model: ModelSource | LoadedModel,
+        config: ConvertConfig,
+        runtime: Runtime,
+        *,
+        is_alone: bool = True,
     ) -> None:
+        """Only a graph that `is_alone` keeps its optional inputs."""
         self._passes = [*map(load_pass, config.passes)]
         self.source = source = model if isinstance(model, LoadedModel) else load_model(model)
         """As the user gave it. `loaded` and `named` are after any passes and any cut."""
@@ -35,11 +46,15 @@ class Original:
         is_edited = self._passes or config.inputs or config.outputs
         if not is_edited:
             admit(source.model, source.label)
-        named, label = named_copy(source.model, source.label), source.label
+        self.defaults = _kept_defaults(source.model, config) if is_alone else {}
+        """`named` lacks them, so that it takes these inputs as it does any other."""
+        label = source.label
+        named = named_copy(without_defaults(source.model, self.defaults), label)
         for user_pass in self._passes:
             named = renamed(user_pass.apply(named.model), named, label)
             label = f"{source.label} after the pass {user_pass.label}"
-        self.loaded, self.named, self.uncut = source, named, named.model
+        self.loaded, self.named = source, named
+        self.uncut = with_defaults(named.model, self.defaults)
         if config.inputs or config.outputs:
             named = Named(cut(named, config.inputs, config.outputs), named.aliases)
             if undescribed_ends(named.model):
@@ -53,10 +68,11 @@ class Original:
     def replace_with(self, named: Named, label: str) -> None:
         """Take this model as the original."""
         self.named = named
-        self.loaded = replace(self.loaded, model=named.model.clone(), label=label)
+        model = with_defaults(named.model.clone(), self.defaults)
+        self.loaded = replace(self.loaded, model=model, label=label)
 
     def warnings(self, scorer: Scorer) -> Iterator[str]:
-        yield from frozen_inputs(self.source.model)
+        yield from frozen_inputs(self.source.model, self.defaults)
         # Every figure is against the edited model, so it would hide a pass's mistake.
         with suppress(OnnxqError):  # A pass may be what makes the model run, or change its inputs.
             score = scorer.score(self.source.model, self.source.label) if self._passes else None
@@ -65,3 +81,10 @@ class Original:
                     f"--pass changed the model's answers: SQNR {score.least_db:.1f} dB. "
                     "The figures of this conversion are against the model after it."
                 )
+
+
+def _kept_defaults(model: ir.Model, config: ConvertConfig) -> Feed:
+    """A target of static shapes cannot keep an input whose size is free."""
+    is_static = target_named(config.target).preparation.needs_static_shapes
+    free = {value.name for value in model.graph.inputs if is_static and static_shape(value) is None}
+    return {name: default for name, default in defaults_of(model).items() if name not in free}

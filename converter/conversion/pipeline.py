@@ -63,14 +63,20 @@ class Pipeline:
             else DataSource(config, config.max_drop is not None)
         )
         self.runtime = Runtime.of(config)
-        self.original = original = Original(source, config, self.runtime)
+        self.original = original = Original(source, config, self.runtime, is_alone=not prompts)
         model, label, replayed = original.loaded.model, original.loaded.label, None
         if recipe.replay:
             recipe.replay.require_model(original.fingerprint, label)
             replayed = recipe.replay.sampling
         kind = PromptSampler if prompts else Sampler
         self.sampler = kind(
-            self.data, model, original.uncut, self.runtime, config.samples, replayed
+            self.data,
+            model,
+            original.uncut,
+            self.runtime,
+            config.samples,
+            replayed,
+            original.defaults,
         )
         self.inputs = self.sampler.inputs
         if config.shape:
@@ -114,7 +120,8 @@ class Pipeline:
         scheme, label = recipe.scheme, self.original.loaded.label
         excluded_nodes(named, scheme)  # It refuses a name that the model lacks, before any work.
         feeds = self._program.feeds(scorers.samples.calibration)
-        observer = Observer(self.runtime, label, scheme.steps.padding_mask, feeds)
+        defaults = self.original.defaults
+        observer = Observer(self.runtime, label, scheme.steps.padding_mask, feeds, defaults)
         with recorded_warnings() as warnings:
             draft = Draft(prepare_for(named, scheme, observer), named, scheme, observer)
             best = Candidate.of(draft.follow(recipe.steps))

@@ -17,6 +17,7 @@ from onnxq.conversion.refining.trials import (
     drop_losing_weight_fitting,
 )
 from onnxq.conversion.refining.tuning import tune
+from onnxq.conversion.refining.unexercised import allow_for_other_values
 from onnxq.conversion.replay.file import read_plan
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.settling import choose_scales
@@ -25,15 +26,23 @@ from onnxq.conversion.steps.calibration import (
     find_silent_tensors,
     require_data,
     spare_silent_inputs,
+    spare_unexercised,
 )
 from onnxq.conversion.steps.centering import CENTERING
 from onnxq.conversion.steps.costs import COST_RULE
 from onnxq.conversion.steps.equalization import EQUALIZATION
 from onnxq.conversion.steps.front_ends import exclude_front_ends
 from onnxq.conversion.steps.generative import QUIET_TOKENS, avoid_static_ranges
-from onnxq.conversion.steps.layers import place_layers, promote_vocabulary
+from onnxq.conversion.steps.layers import (
+    exclude_optional_weights,
+    place_layers,
+    promote_vocabulary,
+    promote_whole_numbers,
+)
+from onnxq.conversion.steps.missing_values import exclude_readers_of_nan
 from onnxq.conversion.steps.other_weights import choose_other_weights
 from onnxq.conversion.steps.signal import BLOCKLIST, FAINT_SIGNALS
+from onnxq.conversion.steps.standardization import STANDARDIZATION
 
 
 @dataclass(frozen=True)
@@ -50,10 +59,15 @@ def _narrows(scheme: Scheme) -> bool:
 
 STEPS = (
     Step(exclude_front_ends, only_if=_narrows),
+    Step(exclude_readers_of_nan, only_if=lambda x: x.has_real_data and not x.is_cast),
+    Step(exclude_optional_weights, only_if=lambda x: x.activation_format),
     Step(place_layers),
+    Step(promote_whole_numbers, only_if=lambda x: not x.has_floats),
+    Step(spare_unexercised),
     Step(promote_vocabulary, only_if=lambda x: x.may_promote_layers and not x.has_real_data),
     Step(avoid_static_ranges, only_if=lambda x: x.minds_tokens),
     Step(require_data, only_if=lambda x: x.is_integer and not x.has_data),
+    STANDARDIZATION,
     COST_RULE,
     EQUALIZATION,
     CENTERING,
@@ -71,6 +85,7 @@ REFINEMENTS: tuple[Refinement, ...] = (
     clip_less,
     drop_losing_conditioning,
     drop_losing_weight_fitting,
+    allow_for_other_values,
     promote_sensitive_layers,
     keep_in_fp16,
     spare_quiet_samples,

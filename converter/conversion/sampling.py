@@ -16,7 +16,7 @@ from onnxq.conversion.editing.sampling import is_for_uncut
 from onnxq.conversion.replay.settings import Sampling
 from onnxq.data.batches import Batch
 from onnxq.data.draw import Draw
-from onnxq.data.inputs import InputSpec, input_specs
+from onnxq.data.inputs import InputSpec, default_specs, input_specs
 from onnxq.data.source import DataSource
 from onnxq.data.split import (
     HELD_OUT_SAMPLES,
@@ -33,11 +33,11 @@ from onnxq.data.split import (
     share_of,
     up_to,
 )
-from onnxq.data.streams import unchanging, with_lead_ins, with_states, without_states
+from onnxq.data.streams import as_states, resting_states, with_lead_ins, with_states, without_states
 from onnxq.data.synthetic import shuffled, synthetic_batches
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import is_array
+from onnxq.passes.core.graph import Feed, is_array, name_of
 from onnxq.runtime.session import Runtime, Session
 
 logger = logging.getLogger("onnxq")
@@ -59,7 +59,11 @@ class Sampler:
         runtime: Runtime,
         samples: int,
         replayed: Sampling | None,
+        defaults: Feed | None = None,
     ) -> None:
+        """Every sample gets the `defaults` that it does not override."""
+        self._defaults = defaults or {}
+        data = replace(data, defaults=default_specs(uncut, self._defaults))
         self._data, self._model, self._uncut, self._runtime = data, model, uncut, runtime
         self._samples, self._is_replay = samples, replayed is not None
         self.inputs = data.inputs_of(model)
@@ -137,12 +141,13 @@ class Sampler:
         """Return batches that end at each of `stops`, and the stream if they are steps of one."""
         data, model, inputs = self._fitting()
         completed = partial(self._completed, model=model, inputs=inputs)
-        if states := [spec.name for spec in inputs if spec.fed_by]:
+        if any(spec.fed_by for spec in inputs):
             [start] = data.parts(inputs, [self._samples + _FURTHER_STEPS])
             if not self._is_replay:
-                self._carried = unchanging(start, states)
+                self._carried = resting_states(start, inputs, model)
             if self._carried:
-                stream = Spool(completed(without_states(start, self._carried)))
+                paired = as_states(inputs, self._carried, model)
+                stream = Spool(completed(without_states(start, self._carried), inputs=paired))
                 return map(stream.__getitem__, self.draw.order(len(stream))), stream
             if data.is_generator:
                 return completed(start), None
@@ -163,14 +168,21 @@ class Sampler:
     ) -> Iterator[Batch]:
         """Add the states that are left out, and run the part that was cut off."""
         batches = with_states(batches, inputs, lambda: self._runtime.open(model, "the original"))
-        if inputs is self.inputs:
-            return batches
-        return feeds_at(model, [spec.name for spec in self.inputs], batches, self._runtime)
+        names = [spec.name for spec in self.inputs]
+        if model is not self._model:
+            batches = feeds_at(model, names, batches, self._runtime)
+        return map(self._with_defaults, batches)
+
+    def _with_defaults(self, batch: Batch) -> Batch:
+        every = self._defaults | batch.feed
+        names = [name_of(value) for value in self._model.graph.inputs if value.name in every]
+        return replace(batch, feed={x: every[x] for x in names}) if self._defaults else batch
 
     def _made_up(self, seed: int) -> Spool[Batch]:
         """Calibration and verification each have a seed."""
         model, inputs = self._model, self.inputs
-        return Spool(synthetic_batches(model, inputs, SYNTHETIC_SAMPLES, seed, self._runtime))
+        batches = synthetic_batches(model, inputs, SYNTHETIC_SAMPLES, seed, self._runtime)
+        return Spool(map(self._with_defaults, batches))
 
     def _stand_ins(self, calibration: Spool[Batch]) -> Spool[Batch]:
         """Return made-up inputs if the model takes them as it does the real ones."""

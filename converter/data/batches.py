@@ -36,6 +36,8 @@ class Batch:
     """The steps just before it, which a model must run to reach it but is not scored on."""
     unknown: float = 0
     """The sum of its samples' shares of unknown text."""
+    nan_error: str = ""
+    """If it holds NaN, the error for a model that does not impute."""
 
     def real_rows(self, tensor: Any) -> Any:
         """Return an input or an output, less the rows that only fill the batch."""
@@ -92,7 +94,7 @@ def _can_join(first: Sample, other: Sample) -> bool:
     if first.fills and other.fills:
         return len({None if s.labels is None else s.labels.ndim for s in (first, other)}) == 1
     label_shapes = {None if s.labels is None else s.labels.shape for s in (first, other)}
-    if first.rows != other.rows or len(label_shapes) > 1:
+    if first.rows != other.rows or first.feed.keys() != other.feed.keys() or len(label_shapes) > 1:
         return False
     rows = {spec.name for spec in first.rows}
     return all(
@@ -111,8 +113,9 @@ def _joined(samples: list[Sample]) -> Batch:
     size = _fixed_size(first) or count
     names = tuple(sample.name for sample in samples if sample.name is not None)
     unknown = sum(sample.unknown for sample in samples)
+    nan_error = next((sample.nan_error for sample in samples if sample.nan_error), "")
     if size == 1:
-        return Batch(first.feed, 1, first.labels, names=names, unknown=unknown)
+        return Batch(first.feed, 1, first.labels, names=names, unknown=unknown, nan_error=nan_error)
     if size > count:
         for spec in first.rows:
             check_size(spec, size * max(first.feed[spec.name].size, 1))
@@ -123,4 +126,4 @@ def _joined(samples: list[Sample]) -> Batch:
     }
     labels = [sample.labels for sample in samples if sample.labels is not None]
     joined = np.concatenate(labels) if labels else None
-    return Batch(feed, count, joined, size - count, names, unknown=unknown)
+    return Batch(feed, count, joined, size - count, names, unknown=unknown, nan_error=nan_error)

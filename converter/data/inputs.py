@@ -1,6 +1,6 @@
 """What a model takes, and the shapes that users pin with `--shape`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxq.data.card import stored_classes
 from onnxq.data.config import ONLY_INPUT, ShapeOption, parse_shapes
 from onnxq.data.hints import TextUse, table_size, text_use
-from onnxq.data.state_names import returning_states
+from onnxq.data.states import returning_states
 from onnxq.io.load import file_of
 from onnxq.io.remote.urls import Location
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
@@ -53,6 +53,8 @@ class InputSpec:
     model_file: Location | None = field(default=None, compare=False)
     fed_by: str | None = None
     """The output that gives its next value, if it is a recurrent state. Data may leave it out."""
+    has_default: bool = False
+    """Whether the model stores a value for it. Data may leave it out."""
     features: str | None = field(default=None, repr=False, compare=False)
     """The JSON of a speech model's feature settings, from the metadata."""
     text_use: TextUse = field(default="joined", compare=False)
@@ -72,6 +74,10 @@ class InputSpec:
     def type_name(self) -> str:
         name = "string" if self.dtype.kind == "O" else self.dtype.name
         return f"a sequence of {name}" if self.is_sequence else name
+
+    @property
+    def is_optional(self) -> bool:
+        return self.has_default or self.fed_by is not None
 
     @property
     def fixed_batch(self) -> int | None:
@@ -110,6 +116,12 @@ def input_specs(model: ir.Model, shape: ShapeOption = None) -> list[InputSpec]:
     states = returning_states(model)
     specs = [replace(_spec(x, model), fed_by=states.get(name_of(x))) for x in fed_inputs(model)]
     return _pinned(_with_batch_axes(specs), parse_shapes(shape))
+
+
+def default_specs(model: ir.Model, names: Collection[str]) -> list[InputSpec]:
+    """Describe those inputs with a stored default that are in `names`."""
+    values = (value for value in model.graph.inputs if value.name in names)
+    return [replace(_spec(value, model), has_default=True) for value in values]
 
 
 def listing_of(inputs: Sequence[InputSpec]) -> str:

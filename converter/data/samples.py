@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from onnxq.data.draw import Draw, in_turns
 from onnxq.data.inputs import InputSpec, listing_of
 from onnxq.data.stacks import Sample, split_stacks
-from onnxq.data.values import as_array, typed
+from onnxq.data.values import as_array, typed, typed_feed
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.graph import Array, is_array
@@ -78,15 +79,17 @@ def _item_samples(
     arrays = {spec.name: as_array(values[spec.name], spec, where) for spec in tensors}
     lists = {s.name: _sequence(values[s.name], s, where) for s in inputs if s.is_sequence}
     if all(spec.accepts(arrays[spec.name].shape) for spec in tensors):
-        yield Sample({s.name: typed(arrays[s.name], s, where) for s in tensors} | lists, labels)
+        feed, nan_error = typed_feed(arrays, tensors, where)
+        yield Sample(feed | lists, labels, nan_error=nan_error)
     else:
         for sample in split_stacks(arrays, labels, tensors, where, draw):
-            yield Sample(sample.feed | lists, sample.labels, sample.rows)
+            yield replace(sample, feed=sample.feed | lists)
 
 
 def _given_in(item: Any, inputs: Sequence[InputSpec]) -> list[InputSpec]:
-    """Return the inputs, less the recurrent states that `item` leaves to be carried."""
-    return [x for x in inputs if not x.fed_by or (isinstance(item, Mapping) and x.name in item)]
+    """Return the inputs, less the optional ones that `item` leaves out."""
+    keys = item if isinstance(item, Mapping) else ()
+    return [spec for spec in inputs if not spec.is_optional or spec.name in keys]
 
 
 def _named(

@@ -19,12 +19,16 @@ from onnxq.io.remote.urls import Location, located, shown
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 
+_WITH_NAMED_ARRAYS = (".npz", ".p", ".pck", ".pickle", ".pkl")
+
 
 @dataclass(frozen=True)
 class DataSource:
     config: DataConfig
     reads_annotations: bool = False
     """Whether boxes and masks are read. A fault in them must not stop what has no use for them."""
+    defaults: Sequence[InputSpec] = ()
+    """The inputs with a stored default. Only arrays with names can give them."""
 
     @property
     def is_empty(self) -> bool:
@@ -56,13 +60,15 @@ class DataSource:
         A fixed batch axis overrides `batch_size`. A batch ends early where shapes change, and
         before each sample whose index is in `stops`. It may lack a state, which `with_states` adds.
         """
+        every = [*inputs, *self.defaults]
         if self.file:
             where = shown(self.file)
-            samples = file_samples(self.file, inputs, self.config, self.reads_annotations, draw)
+            given = every if where.lower().endswith(_WITH_NAMED_ARRAYS) else inputs
+            samples = file_samples(self.file, given, self.config, self.reads_annotations, draw)
         elif self.reads_annotations and self.config.labels:
             raise OnnxqError("--labels is for image files. Give arrays the key `label` instead.")
         else:
-            where, samples = "The data", array_samples(self.config.data, inputs, "The data", draw)
+            where, samples = "The data", array_samples(self.config.data, every, "The data", draw)
         return batched(
             (_in_its_turn(x, inputs) for x in samples), batch_size, frozenset(stops), where
         )
@@ -83,4 +89,5 @@ class DataSource:
 def _in_its_turn(sample: Sample, inputs: Sequence[InputSpec]) -> Sample:
     """A sample that needs the state of the one before runs alone, if the batch size is free."""
     is_free = not any(spec.fixed_batch for spec in sample.rows)
-    return replace(sample, rows=()) if is_free and len(sample.feed) < len(inputs) else sample
+    lacks_state = any(spec.name not in sample.feed for spec in inputs)
+    return replace(sample, rows=()) if is_free and lacks_state else sample

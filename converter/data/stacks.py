@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxq.data.draw import Draw
 from onnxq.data.inputs import InputSpec
-from onnxq.data.values import typed
+from onnxq.data.values import typed_feed
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed
 
@@ -43,6 +43,8 @@ class Sample:
     """What pads each input, if it is a row of tokens that may be lengthened."""
     unknown: float = 0
     """The share of its text that became the tokenizer's unknown token."""
+    nan_error: str = ""
+    """If it holds NaN, the error for a model that does not impute."""
 
     def padded(self, length: int) -> "Sample":
         def pad(row: Array, fill: int) -> Array:
@@ -80,7 +82,7 @@ class _Stack:
     def is_setting(self) -> bool:
         """Whether it is one tensor, such as a threshold or a first state, for all samples."""
         shape = self.spec.shape
-        if self.spec.fed_by:
+        if self.spec.is_optional:
             return len(self) == ((self.holds_rows and self.spec.fixed_batch) or 1)
         if shape is None:
             return not self.holds_rows
@@ -93,13 +95,18 @@ def split_stacks(
 ) -> Iterator[Sample]:
     """Yield the samples of one array for each input. No array is read ahead or changed."""
     every = [_stack(arrays[spec.name], spec, where) for spec in inputs]
-    stacks = [stack for stack in every if not stack.is_setting] or every
+    # An optional tensor of a free size, such as an adapter, has a length of its own.
+    lengths = {len(stack) for stack in every if not stack.spec.has_default}
+    stacks = [s for s in every if not s.is_setting and len(s) in lengths] or every
+    stacks += [s for s in every if len(s) not in lengths and not s.spec.accepts(s.array.shape)]
     if not any(map(len, stacks)):
         return
     count, as_rows = _sample_count(stacks, where)
     if as_rows:
         # A vector as long as the batch belongs to the rows, although it could be shared.
-        stacks = [s for s in every if not s.is_setting or (s.holds_rows and len(s) == count > 1)]
+        vectors = [s for s in every if s.holds_rows and len(s) == count > 1]
+        names = {s.spec.name for s in stacks + [s for s in vectors if not s.spec.has_default]}
+        stacks = [s for s in every if s.spec.name in names]
     if labels is not None and (len(labels) != count if as_rows else len(labels) % count):
         raise OnnxqError(
             f"{where} has {count} samples but {len(labels)} labels. Give one label a sample."
@@ -111,13 +118,12 @@ def split_stacks(
     )
     for index in draw.order(count):
         place = f"{where}, sample {index}" if count > 1 else where
-        feed = {
-            s.spec.name: typed(
-                s.part(index, count) if s.spec.name in split else s.part(0, 1), s.spec, place
-            )
+        parts = {
+            s.spec.name: s.part(index, count) if s.spec.name in split else s.part(0, 1)
             for s in every
         }
-        yield Sample(feed, None if shares is None else shares[index], rows)
+        feed, nan_error = typed_feed(parts, inputs, place)
+        yield Sample(feed, None if shares is None else shares[index], rows, nan_error=nan_error)
 
 
 def _sample_count(stacks: list[_Stack], where: str) -> tuple[int, bool]:

@@ -1,17 +1,21 @@
 """Carrying a recurrent state from each sample to the next, as the model's caller would."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from onnxq.data.batches import Batch
 from onnxq.data.inputs import InputSpec, check_size
+from onnxq.data.states import returning_states
 from onnxq.io.spool import Spool
-from onnxq.passes.core.graph import Array, Feed
+from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import Array, Feed, is_array
 from onnxq.runtime.session import Session
 
 
@@ -40,22 +44,30 @@ class Stream:
 def with_states(
     batches: Iterable[Batch], inputs: Sequence[InputSpec], open_original: Callable[[], Session]
 ) -> Iterator[Batch]:
-    """Fill in each state that a batch lacks, from the batch before or else with zeros."""
-    session = cache(open_original)
-    before: Feed | None = None
+    """Fill in each state that a batch lacks, and refuse NaN that the original does not impute.
+
+    A stream starts on the first batch's states, or else on zeros. It starts again where the
+    original cannot go on, as when a counter has passed the end of a table of positions.
+    """
+    session, made, start = cache(open_original), dict[str, Any](), Feed()
+    states = {spec.name: spec.fed_by for spec in inputs if spec.fed_by}
     for step, batch in enumerate(batches, 1):
-        if absent := [spec for spec in inputs if spec.fed_by and spec.name not in batch.feed]:
-            made = session().named(before) if before else {}
-            states = {spec.name: _zeros(spec, inputs, batch.feed) for spec in absent}
-            carries = {
-                spec.name: spec.fed_by
-                for spec in absent
-                if spec.fed_by and np.shape(made.get(spec.fed_by, 0)) == states[spec.name].shape
-            }
-            states |= {name: made[output] for name, output in carries.items()}
-            batch = replace(batch, feed=batch.feed | states, carries=carries)
-        before = batch.feed
-        yield replace(batch, step=step)
+        if step == 1:
+            start = {name: batch.feed[name] for name in states if name in batch.feed}
+        absent = [spec for spec in inputs if spec.fed_by and spec.name not in batch.feed]
+        fresh = {x.name: _first_state(x, inputs, batch.feed, start.get(x.name)) for x in absent}
+        shapes = {name: getattr(output, "shape", None) for name, output in made.items()}
+        carries = {n: states[n] for n, x in fresh.items() if shapes.get(states[n]) == x.shape}
+        feed, before, made = batch.feed | fresh, made, {}
+        if carries:
+            with suppress(OnnxqError):
+                made = session().named(carried := feed | {n: before[x] for n, x in carries.items()})
+            feed, carries = (carried, carries) if made and not _has_nan(made) else (feed, {})
+        if not carries and (absent or batch.nan_error or (step == 1 and states)):
+            made = session().named(feed)
+        if batch.nan_error and _has_nan(made):
+            raise OnnxqError(batch.nan_error)
+        yield replace(batch, feed=feed, carries=carries, step=step)
 
 
 def with_lead_ins(batches: Spool[Batch], stream: Spool[Batch]) -> Spool[Batch]:
@@ -69,16 +81,40 @@ def with_lead_ins(batches: Spool[Batch], stream: Spool[Batch]) -> Spool[Batch]:
     )
 
 
-def unchanging(batches: Iterable[Batch], names: Collection[str]) -> list[str]:
-    """Return those of these inputs that the data leaves out, or that are zero or never change."""
-    firsts: Feed = {}
-    left = list(names)
-    for batch in batches if left else ():
-        for name in [name for name in left if name in batch.feed]:
-            value, first = batch.feed[name], firsts.setdefault(name, batch.feed[name])
-            if (value.any() or first.any()) and not np.array_equal(value, first):
-                left.remove(name)
-    return left
+def resting_states(
+    batches: Iterable[Batch], inputs: Sequence[InputSpec], model: ir.Model
+) -> list[str]:
+    """Return the states that the data leaves out, or holds at their first value.
+
+    An input that the data varies is no state, which leaves its output free for another.
+    """
+    fixed = unchanging(batches, [spec.name for spec in inputs if not spec.is_sequence])
+    # Other constants are settings, such as a length, or the one image that many masks are for.
+    starts = {x.name for x in inputs if x.fed_by and x.dtype.kind == "f"}
+    resting = [n for n, value in fixed.items() if value is None or n in starts or not value.any()]
+    return [x.name for x in as_states(inputs, resting, model) if x.fed_by and x.name in resting]
+
+
+def as_states(
+    inputs: Sequence[InputSpec], names: Collection[str], model: ir.Model
+) -> list[InputSpec]:
+    """Return the inputs, paired again now that only those in `names` can be states."""
+    pairs = returning_states(model, [spec.name for spec in inputs if spec.name not in names])
+    return [replace(spec, fed_by=pairs.get(spec.name, spec.fed_by)) for spec in inputs]
+
+
+def unchanging(batches: Iterable[Batch], names: Collection[str]) -> dict[str, Array | None]:
+    """Return the value of each of these inputs that has only one, or None if it is left out."""
+    found: dict[str, Array | None] = dict.fromkeys(names)
+    for batch in batches:
+        for name in found.keys() & batch.feed.keys():
+            if (first := found[name]) is None:
+                found[name] = batch.feed[name]
+            elif not _is_alike(first, batch.feed[name]):
+                del found[name]
+        if not found:
+            break
+    return found
 
 
 def without_states(batches: Iterable[Batch], names: Collection[str]) -> Iterator[Batch]:
@@ -88,7 +124,23 @@ def without_states(batches: Iterable[Batch], names: Collection[str]) -> Iterator
         yield replace(batch, feed=feed)
 
 
-def _zeros(state: InputSpec, inputs: Sequence[InputSpec], feed: Feed) -> Array:
+def _is_alike(first: Array, other: Array) -> bool:
+    """Tensors that are filled with one number are alike at any size."""
+    if first.shape == other.shape or not first.size:
+        return np.array_equal(first, other)
+    return bool((first == first.flat[0]).all() and (other == first.flat[0]).all())
+
+
+def _has_nan(outputs: dict[str, Any]) -> bool:
+    """A sequence is a list of arrays, and a ZipMap's result a list of dicts."""
+    parts = (y for x in outputs.values() for y in (x if isinstance(x, list) else [x]))
+    arrays = (np.array([*x.values()]) if isinstance(x, dict) else x for x in parts)
+    return any(is_array(x, "f") and np.isnan(x).any() for x in arrays)
+
+
+def _first_state(
+    state: InputSpec, inputs: Sequence[InputSpec], feed: Feed, start: Array | None
+) -> Array:
     """Its one dynamic size is that of the same name in another input, or else the batch's."""
     given = [spec for spec in inputs if spec.shape and not spec.is_sequence and spec.name in feed]
     sizes = {
@@ -101,4 +153,4 @@ def _zeros(state: InputSpec, inputs: Sequence[InputSpec], feed: Feed) -> Array:
         for axis, size in enumerate(state.shape or ())
     ]
     check_size(state, int(np.prod(shape, dtype=object)))
-    return np.zeros(shape, state.dtype)
+    return start if start is not None and [*start.shape] == shape else np.zeros(shape, state.dtype)

@@ -1,12 +1,15 @@
 """Giving users' values an input's type, where that keeps their meaning."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from onnxq.data.inputs import InputSpec
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.graph import Array, Feed
+
+_FILL_IN = "Remove the sample, or fill in finite values."
 
 
 def as_array(value: Any, spec: InputSpec, where: str) -> Array:
@@ -20,7 +23,18 @@ def as_array(value: Any, spec: InputSpec, where: str) -> Array:
         ) from error
 
 
-def typed(array: Array, spec: InputSpec, where: str) -> Array:
+def typed_feed(arrays: Feed, inputs: Sequence[InputSpec], where: str) -> tuple[Feed, str]:
+    """NaN may stand for a missing value. Also return the error for a model that passes it on."""
+    feed = {x.name: typed(arrays[x.name], x, where, may_be_nan=True) for x in inputs}
+    with_nan = (x for x in inputs if x.dtype.kind == "f" and np.isnan(feed[x.name]).any())
+    errors = (
+        f"{where}: input {spec.name!r} got NaN, which reaches the original's outputs. {_FILL_IN}"
+        for spec in with_nan
+    )
+    return feed, next(errors, "")
+
+
+def typed(array: Array, spec: InputSpec, where: str, *, may_be_nan: bool = False) -> Array:
     """Return a contiguous copy of `array` in the input's type, or refuse values that misfit."""
 
     def refusal(what: str, fix: str) -> OnnxqError:
@@ -43,15 +57,16 @@ def typed(array: Array, spec: InputSpec, where: str) -> Array:
         raise refusal(what, "Pass real numbers; text must be tokenized first.")
     with np.errstate(all="ignore"):
         result = np.array(array, dtype=spec.dtype, order="C")
-    if array.dtype.kind not in "biu" and (np.isnan(array) | (array == np.inf)).any():
-        # Minus infinity passes, as additive attention masks hold it.
-        what = "NaN" if np.isnan(array).any() else "infinity"
-        raise refusal(what, "Remove the sample, or fill in finite values.")
+    if array.dtype.kind not in "biu":
+        if not (may_be_nan and spec.dtype.kind == "f") and np.isnan(array).any():
+            raise refusal("NaN", _FILL_IN)
+        if (array == np.inf).any():  # Minus infinity passes, as additive attention masks hold it.
+            raise refusal("infinity", _FILL_IN)
     if array.dtype == spec.dtype:
         return result
     is_whole = spec.dtype.kind in "biu"
     if (result != array if is_whole else np.isinf(result) & np.isfinite(array)).any():
-        span = f"{array.dtype.name} values from {array.min():.6g} to {array.max():.6g}"
+        span = f"{array.dtype.name} values from {np.nanmin(array):.6g} to {np.nanmax(array):.6g}"
         raise refusal(span, _range_fix(array, spec))
     return result
 

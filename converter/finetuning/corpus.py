@@ -68,7 +68,7 @@ def read_corpus(pipeline: Pipeline, are_independent: Callable[[list[Batch]], boo
             f"The input {sequences[0]!r} is a sequence, and finetune feeds tensors only. "
             "Use `onnxq convert`."
         )
-    is_other = pipeline.config.inputs or takes_text(pipeline.inputs)
+    is_other = pipeline.config.inputs or pipeline.original.defaults or takes_text(pipeline.inputs)
     files = None if is_other else _local_images(pipeline.data.file, pipeline.inputs)
     if files and all(spec.fixed_batch in (None, 1) for spec in pipeline.inputs):
         config, where = pipeline.config, str(pipeline.data.file)

@@ -3,8 +3,8 @@
 import onnx
 import onnx_ir as ir
 
+from onnxq.passes.core.defaults import FIRST_FREE_IR_VERSION
 from onnxq.passes.core.graph import all_values, is_op, operand, opset_of
-from onnxq.passes.simplify.store_constants import FIRST_FREE_IR_VERSION
 
 # By the minor number of each release that takes more: its newest IR version, opset and ai.onnx.ml.
 _RELEASES = {

@@ -98,6 +98,15 @@ class ChannelOffsets:
 
 
 @dataclass
+class Standardization:
+    """These products read (columns - offsets) * gains, and their weights undo that."""
+
+    layers: list[str]
+    offsets: list[float]
+    gains: list[float]
+
+
+@dataclass
 class Plan:
     """What the passes carry out. Nodes and tensors go by their names in the prepared graph."""
 
@@ -154,6 +163,9 @@ class Plan:
 
     node_formats: dict[str, str] = field(default_factory=dict)
     """Where every operator runs on integers, the format that each computes in."""
+    standardizations: list[Standardization] = field(default_factory=list)
+    unexercised: list[str] = field(default_factory=list)
+    """Tensors that the data showed in one way only. Nothing behind them is fitted to it."""
 
     @property
     def integer_layers(self) -> list[str]:

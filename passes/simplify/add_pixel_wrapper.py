@@ -13,9 +13,9 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.passes.core.defaults import FIRST_FREE_IR_VERSION
 from onnxq.passes.core.editor import Editor
 from onnxq.passes.core.graph import all_values
-from onnxq.passes.simplify.store_constants import FIRST_FREE_IR_VERSION
 
 Layout = Literal["nchw", "nhwc"]
 

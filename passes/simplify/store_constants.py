@@ -6,11 +6,9 @@ one, so callers can no longer override it.
 
 import onnx_ir as ir
 
+from onnxq.passes.core.defaults import FIRST_FREE_IR_VERSION
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.graph import is_constant, name_of
-
-# Before this version of the file format, every initializer had to be an input.
-FIRST_FREE_IR_VERSION = 4
 
 
 class StoreConstants(Pass):

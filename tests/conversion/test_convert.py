@@ -247,6 +247,7 @@ def test_the_suggested_skip_is_chosen_by_the_outputs_and_gives_what_it_says():
     )
     data = rng.standard_normal((64, 32), np.float32) * (np.arange(32) > 0)
     options = {"precision": "int8_weight", "data": data, "gptq": False, "task": "signal"}
+    options["smoothing"] = False  # It would mend these weights.
     [warning] = [text for text in onnxq.convert(model, **options).warnings if "--skip" in text]
     skipped, promise = re.search(r"--skip (\S+), which gives (.*)\.$", warning).groups()
     better = onnxq.convert(model, **options, skip=skipped)

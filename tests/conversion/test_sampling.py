@@ -80,7 +80,6 @@ def test_a_state_is_carried_through_the_stream_in_order(data):
     result = convert(integrator(), data, range_search=False, equalization=False, smoothing=False)
     assert range_of(result, "state_out") == pytest.approx(np.ptp(STATES[DRAWN[:16]]), rel=0.02)
     assert "'state' from 'state_out'" in warning(result, "carried")
-    assert not warning(result, "is zero")
     run, state, states = session(result.model).run, 0 * STATES[:1], []
     for row in STEPS[:, None]:  # The converted model is scored on the state that it makes itself.
         states.append(state := run(["state_out"], {"x": row, "state": state})[0])
@@ -117,14 +116,29 @@ def test_a_plan_from_before_states_were_carried_replays_on_its_zeros():
     data = {"x": STEPS, "state": 0 * STEPS}
     plan = convert(integrator(), data).plan
     del plan.settings["carried"]
-    assert warning(convert(integrator(), data, plan=plan), "'state' is zero")
+    assert not warning(convert(integrator(), data, plan=plan), "carried")
 
 
-def test_a_state_that_does_not_come_back_and_is_always_zero_gets_a_warning():
-    assert warning(
-        convert(integrator("total"), {"x": STEPS, "state": 0 * STEPS}), "'state' is zero"
+def test_compare_carries_a_state_that_is_always_zero():
+    other = integrator("total")
+    other.graph.initializer[0].CopyFrom(numpy_helper.from_array(W + 0.01, "w"))
+    zeros, left_out = (
+        onnxq.compare(integrator("total"), other, data=data, samples=100).sqnr_db
+        for data in ({"x": STEPS, "state": 0 * STEPS}, STEPS)
     )
-    assert not warning(convert(integrator("total"), {"x": STEPS, "state": STEPS}), "state")
+    assert zeros == left_out
+
+
+def test_a_stream_starts_again_where_its_counter_passes_the_last_position():
+    model = parsed(
+        """g (float[1,8] x, int64[1] a) => (float[1,8] y, int64[1] b) {
+            p = Gather(table, a)  s = Add(x, p)  y = MatMul(s, w)  b = Add(a, one) }""",
+        table=NOISE[:10],
+        w=W,
+        one=np.array([1]),
+    )
+    result = convert(model, NOISE[:100])
+    assert result.plan.settings["carried"] == ["a"] and result.evidence.verdict == "good"
 
 
 def sequences(batch="N"):
@@ -139,21 +153,6 @@ def sequences(batch="N"):
 
 
 CLIPS = NOISE.reshape(40, 10, 8)
-
-
-@pytest.mark.parametrize(
-    ("data", "options", "is_warned"),
-    [
-        (CLIPS, {}, True),
-        (CLIPS, {"activations": "dynamic"}, False),
-        (CLIPS, {"shape": "x=1,10,8"}, False),
-        ([clip[None, : 5 + index % 5] for index, clip in enumerate(CLIPS)], {}, False),
-    ],
-)
-def test_one_length_gets_a_warning_where_a_stored_range_rests_on_it(data, options, is_warned):
-    result = convert(sequences(), data, **{"activations": "static"} | options)
-    assert bool(warning(result, "only one length for a dynamic axis: T of 'x' is 10")) == is_warned
-    assert is_warned or not warning(result, "length")
 
 
 LOUD = CLIPS * np.where(np.arange(40) == 17, 300, 1).astype(np.float32)[:, None, None]

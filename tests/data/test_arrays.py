@@ -107,7 +107,7 @@ def test_raw_pixels_for_a_float_input_get_a_warning(caplog):
         (np.full((1, 3), 2**31), [spec(dtype="int32")], "none is rounded or wrapped"),
         (np.full((1, 3), 1.5), [spec(dtype="int64")], "whole numbers"),
         (np.full((1, 3), 1e60), [spec()], "overflow"),
-        (np.where(ROWS == 7, np.nan, ROWS), [spec()], "sample 2: input 'x' got NaN"),
+        (np.where(ROWS == 7, np.nan, ROWS), [spec(dtype="int64")], "sample 2: input 'x' got NaN"),
         (np.full((1, 3), np.inf), [spec()], "infinity"),
         (np.array([["a", "b", "c"]]), [spec()], "tokenized"),
         (np.zeros((0, 3)), [spec()], "no samples"),

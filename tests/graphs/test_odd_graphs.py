@@ -30,11 +30,15 @@ def test_skip_op_may_name_nodes_that_preparation_removes(op_type):
     check_conversion(parsed(text, w=(8, 8)), normal_feeds(x=(2, 8)), "fp16", skip_op=op_type)
 
 
-def test_an_input_with_a_default_is_frozen_with_a_warning():
+@pytest.mark.parametrize(
+    ("precision", "target"), [("fp16", "cpu"), *(("int8", x) for x in ("cpu", "web", "tensorrt"))]
+)
+def test_a_bias_with_a_default_stays_an_input(precision, target):
     text = "g (float[2,8] x, float[8] b) => (float[2,8] y) { y = Gemm(x, w, b) }"
-    result = onnxq.convert(parsed(text, w=(8, 8), b=(8,)), precision="fp16")
-    assert [value.name for value in result.model.graph.input] == ["x"]
-    assert "now constants: b" in result.warnings[0]
+    options = {"precision": precision, "target": target, "data": normal_feeds(40, x=(2, 8))}
+    result = onnxq.convert(parsed(text, w=(8, 8), b=(8,)), **options)
+    assert [value.name for value in result.model.graph.input] == ["x", "b"]
+    assert result.evidence.sqnr_db > 30
 
 
 def test_an_output_that_is_never_finite_is_not_called_accurate():

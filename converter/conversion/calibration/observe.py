@@ -24,6 +24,7 @@ from onnxq.io import progress
 from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import (
     Array,
+    Feed,
     all_values,
     array_of,
     is_constant,
@@ -80,6 +81,8 @@ class Observer:
     label: str
     masks_padding: bool
     batches: Spool[Batch]
+    defaults: Feed = field(default_factory=dict)
+    """Of the optional inputs. The samples hold these inputs too."""
 
     def spread(self, count: int) -> "Observer":
         """Return one that runs at most `count` of the samples."""

@@ -8,6 +8,7 @@ from onnxq.conversion.calibration.histogram import Histogram
 from onnxq.conversion.calibration.moments import Moments, block_layout
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.ranges import Range, RowPeaks
+from onnxq.data.flow import tensors_behind
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import is_op, name_of, operand
 from onnxq.passes.core.layers import Layer, layers_of
@@ -44,6 +45,8 @@ def watch_layer_inputs(
     linear = (layer for layer in layers_of(model).values() if layer.is_linear_map)
     layers = [x for x in linear if plan.layers[x.name].reason_code != "unsupported"]
     widest = _affordable_width(layers) if correlations else 0
+    unexercised = tensors_behind(model, plan.unexercised)
+    layers = [layer for layer in layers if layer.inputs[0].name not in unexercised]
     shared: dict[object, Moments] = {}
     for layer in (layer for layer in layers if plan.layers[layer.name].weight_format):
         # Products of one tensor, such as an attention's query, key and value, see the same rows.

@@ -11,6 +11,7 @@ from onnxq.conversion.calibration.ranges import Range, RowPeaks
 from onnxq.conversion.fitting.losses import LOSSES, histogram_divergence
 from onnxq.conversion.fitting.scales import least_scale, parameters_for
 from onnxq.conversion.planning.scheme import Scheme
+from onnxq.conversion.planning.whole_numbers import whole_number_outputs
 from onnxq.passes.core.formats import FORMATS, NumberFormat
 from onnxq.passes.core.gates import GATE_OPS, GATE_SUFFIX, reach_of
 from onnxq.passes.core.graph import (
@@ -46,6 +47,7 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
     values, half_nodes = values_by_name(model), set(plan.half_nodes)
     may_clip = plan.clipping_cost < np.inf and not scheme.activation_scale
     searches = scheme.steps.range_search and may_clip
+    whole = {} if scheme.has_floats else whole_number_outputs(model)
     for name, activation in plan.activations.items():
         value, grid = values[name], FORMATS[activation.format]
         seen = statistics.token_ranges.get(name)
@@ -68,7 +70,19 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
         elif scheme.target.support.least_range and is_constant(value):
             # Zeros. A kernel brings both operands to the coarser scale.
             activation.scale = least_scale(grid, scheme.target)
+        is_own = not (pinned or activation.is_fixed or activation.shares_scale_with)
+        if value in whole and seen and is_own:
+            _hold_whole_numbers(activation, whole[value], seen)
         activation.scale = float(np.float32(activation.scale))  # As a saved plan has it.
+
+
+def _hold_whole_numbers(activation: ActivationPlan, largest: int, seen: Range) -> None:
+    """A power of two up to 1 divides them exactly, in float32 too."""
+    grid = FORMATS[activation.format]
+    low = -activation.zero_point * activation.scale
+    high = low + grid.highest * activation.scale if seen.peak else 1
+    if (scale := 2 ** np.ceil(np.log2((max(high, largest) - low) / grid.highest))) <= 1:
+        activation.scale, activation.zero_point = float(scale), round(-low / scale)
 
 
 def _is_free(value: ir.Value, activation: ActivationPlan, statistics: Statistics) -> bool:

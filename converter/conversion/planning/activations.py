@@ -7,6 +7,8 @@ import onnx_ir as ir
 from onnxq.conversion.planning.chains import IntegerChains
 from onnxq.conversion.planning.revision import quantized_layers
 from onnxq.conversion.planning.scheme import Scheme
+from onnxq.data.flow import tensors_behind
+from onnxq.passes.condition.center_channels import OFFSETS_SUFFIX
 from onnxq.passes.core.attention import swaps_heads
 from onnxq.passes.core.graph import (
     inputs_of,
@@ -30,7 +32,7 @@ def plan_activations(model: ir.Model, plan: Plan, scheme: Scheme) -> None:
     if own := scheme.target.placement.own:
         own(model, plan)
         return
-    unseen = set(plan.silent)
+    unseen = {*plan.silent, *tensors_behind(model, plan.unexercised)}
     layers = quantized_layers(model, plan)
     if scheme.has_integer_kernels:
         static = [x for x in layers if not is_dynamic(x, scheme, unseen)]
@@ -97,6 +99,8 @@ def _holds_tokens(value: ir.Value) -> bool:
     producer = value.producer()
     if is_op(producer, "Mul") and is_constant(producer.inputs[1]):
         return _holds_tokens(operand(producer, 0))  # Smoothing has come between.
+    if is_op(producer, "Sub") and OFFSETS_SUFFIX in name_of(operand(producer, 1)):
+        return _holds_tokens(operand(producer, 0))
     if not is_op(producer, "Reshape", "Flatten"):
         return False
     return rank_of(source := operand(producer, 0)) == 3 or swaps_heads(source.producer())

@@ -48,6 +48,8 @@ class Scheme:
     """Whether the graph runs a token at a time."""
     writes_data: bool = False
     """Whether it calibrates on text that the model writes itself."""
+    unexercised: tuple[str, ...] = ()
+    """As in the plan."""
 
     @classmethod
     def of(cls, config: ConvertConfig, *, may_write_data: bool = False) -> Self:
@@ -175,6 +177,13 @@ class Scheme:
     def has_floats(self) -> bool:
         """Whether anything may stay in a float type."""
         return self.fallback in FLOAT_TYPES
+
+    @property
+    def needs_static_ranges(self) -> bool:
+        """Whether a layer can neither measure its input's range nor do without."""
+        is_asked = self.config.full_integer or self.config.activations == "static"
+        is_needed = not self.has_floats or self.target.kernels.fuses_as_written
+        return self.activation_format is not None and (is_asked or is_needed)
 
     @property
     def may_saturate(self) -> bool:

@@ -104,7 +104,8 @@ def _computed(model: ir.Model) -> set[str]:
 
 def pin_shapes(model: ir.Model, inputs: Sequence[InputSpec]) -> None:
     """Declare the sizes that `--shape` gave."""
-    for value, spec in zip(fed_inputs(model), inputs, strict=True):
+    values = {name_of(value): value for value in fed_inputs(model)}
+    for value, spec in ((values[spec.name], spec) for spec in inputs):
         if spec.shape is not None and not spec.is_sequence:
             declared = value.shape or [None] * len(spec.shape)
             sizes = zip(spec.shape, declared, strict=True)

@@ -64,6 +64,10 @@ def _content_of(plan: Plan) -> dict[str, Any]:
     blocklist = {name: why for name, why in plan.float32.items() if name not in implied}
     own = {key: getattr(plan, key) for key in ("precision", "target", "fallback")}
     others = [{"name": name, **asdict(x)} for name, x in plan.other_weights.items()]
+    rare = {
+        "standardizations": [asdict(entry) for entry in plan.standardizations],
+        "unexercised_tensors": plan.unexercised,
+    }
     return {
         "version": plan.version,
         "model": {"name": plan.model, "fingerprint": plan.fingerprint},
@@ -77,6 +81,7 @@ def _content_of(plan: Plan) -> dict[str, Any]:
         "silent_tensors": plan.silent,
         "channel_factors": [asdict(entry) for entry in plan.channel_factors],
         "channel_offsets": [asdict(entry) for entry in plan.channel_offsets],
+        **{key: entries for key, entries in rare.items() if entries},
     }
 
 

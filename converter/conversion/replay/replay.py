@@ -24,13 +24,14 @@ from onnxq.conversion.steps.layers import place_layers
 from onnxq.conversion.steps.other_weights import wide_weights
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
-from onnxq.passes.core.graph import is_op, name_of, nodes_by_name
+from onnxq.passes.core.graph import is_op, name_of, nodes_by_name, values_by_name
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import (
     ChannelFactors,
     ChannelOffsets,
     LayerPlan,
     Reason,
+    Standardization,
     WeightPlan,
 )
 from onnxq.passes.core.precisions import PRECISIONS
@@ -77,7 +78,7 @@ class Replay:
         self._require_known(
             (x.name for x in document.layers), layers, "layer", draft.original.aliases
         )
-        nodes = [node.name for node in (*document.float32_nodes, *document.skipped_nodes)]
+        nodes = [node.name for node in document.skipped_nodes]
         self._require_known([*nodes, *document.embeddings], nodes_by_name(model), "node")
         draft.excluded = {node.name: node.reason or _EDITED for node in document.skipped_nodes}
         place_layers(draft)
@@ -98,6 +99,9 @@ class Replay:
                 )
         plan.embeddings = [name for name in plan.embeddings if name in document.embeddings]
         plan.silent = list(document.silent_tensors)
+        self._require_known(document.unexercised_tensors, values_by_name(model), "tensor")
+        plan.unexercised = list(document.unexercised_tensors)
+        plan.standardizations = [Standardization(**dict(x)) for x in document.standardizations]
         self._scales = SavedScales(document, self._label)
         plan.channel_factors = [ChannelFactors(**dict(x)) for x in document.channel_factors]
         plan.channel_offsets = [ChannelOffsets(**dict(x)) for x in document.channel_offsets]
@@ -110,6 +114,9 @@ class Replay:
                 )
 
     def pin_scales(self, draft: Draft) -> None:
+        """The model has by now the nodes and tensors that the steps add."""
+        in_float32 = (node.name for node in self._document.float32_nodes)
+        self._require_known(in_float32, nodes_by_name(draft.model), "node")
         draft.plan.pinned_scales = self._scales.pinned(draft.model, self.scheme.activation_format)
 
     def block_overflow(self, draft: Draft) -> None:

@@ -82,6 +82,12 @@ class Offsets(_Entry):
     offsets: list[Annotated[float, Field(ge=-_LARGEST_OFFSET, le=_LARGEST_OFFSET)]]
 
 
+class Columns(_Entry):
+    layers: Annotated[list[str], Field(min_length=1)]
+    offsets: list[Annotated[float, Field(ge=-_LARGEST_SCALE, le=_LARGEST_SCALE)]]
+    gains: list[Annotated[float, Field(ge=_SMALLEST_SCALE, le=_LARGEST_SCALE)]]
+
+
 class Document(_Entry):
     version: int = PLAN_VERSION
     model: Model = Model()
@@ -95,6 +101,8 @@ class Document(_Entry):
     channel_factors: list[Factors] = []
     channel_offsets: list[Offsets] = []
     other_weights: list[Weight] = []
+    standardizations: list[Columns] = []
+    unexercised_tensors: list[str] = []
 
 
 KEYS = {*Settings.model_fields, *(key for x in _Entry.__subclasses__() for key in x.model_fields)}

@@ -7,11 +7,15 @@ from onnxq.conversion.calibration.watch_list import watch_activations, watch_lay
 from onnxq.conversion.draft import Draft, Step
 from onnxq.conversion.planning.activations import plan_activations
 from onnxq.conversion.planning.blocklist import ranges_to_watch
-from onnxq.conversion.planning.revision import quantize_weight_only, quantized_layers
+from onnxq.conversion.planning.revision import (
+    quantize_weight_only,
+    quantized_layers,
+)
 from onnxq.conversion.planning.sizes import head_counts
 from onnxq.conversion.verification.ends import check_ends, ranges_of_ends
 from onnxq.data.config import DATA_FORMS
-from onnxq.passes.core.errors import OnnxqError
+from onnxq.data.flow import tensors_behind
+from onnxq.passes.core.errors import OnnxqError, some_of
 from onnxq.passes.core.graph import all_values, is_float32, name_of
 from onnxq.passes.core.plan import Reason
 
@@ -58,7 +62,8 @@ def _shown_for_any_plan(draft: Draft) -> set[str]:
         name: replace(x, precision=plan.precision, quantizes_inputs=x.reason_code != "unsupported")
         for name, x in plan.layers.items()
     }
-    plan_activations(model, whole := replace(plan, layers=layers, skipped={}, silent=[]), scheme)
+    whole = replace(plan, layers=layers, skipped={}, silent=[], unexercised=[])
+    plan_activations(model, whole, scheme)
     return set(whole.activations)
 
 
@@ -73,6 +78,17 @@ def require_data(draft: Draft) -> None:
             f"with about 128 typical inputs: {DATA_FORMS}."
             f"{'' if other in scheme.target.support.lacking_precisions else advice}"
         )
+
+
+def spare_unexercised(draft: Draft) -> None:
+    """Behind these tensors, a layer measures its range at run time or has none."""
+    plan, scheme = draft.plan, draft.scheme
+    behind = tensors_behind(draft.model, plan.unexercised)
+    dynamic = scheme.dynamic_layers if scheme.has_integer_kernels else ()
+    for layer in quantized_layers(draft.model, plan):
+        if layer.output.name in behind and layer.node.op_type not in dynamic:
+            text = f"the data does not vary {some_of(plan.unexercised)}, which its range follows"
+            quantize_weight_only(layer, plan, Reason("accuracy", text))
 
 
 def find_silent_tensors(draft: Draft) -> None:

@@ -28,10 +28,10 @@ _LARGEST_OFFSET = float(np.finfo(np.float16).max)
 
 
 def _choose_offsets(draft: Draft) -> None:
-    model, plan = draft.model, draft.plan
+    model, plan, kept = draft.model, draft.plan, draft.unconditioned()
     readers: dict[tuple[ir.Value, object], list[Layer]] = defaultdict(list)
     for name, layer in layers_of(model).items():
-        if plan.layers[name].weight_format and _can_be_centered(layer):
+        if plan.layers[name].weight_format and _can_be_centered(layer) and name not in kept:
             readers[layer.inputs[0], layer.node.graph].append(layer)
     ends = (v for layers in readers.values() for x in layers for v in (x.inputs[0], x.output))
     seen = Statistics(token_profiles={name_of(value): ChannelProfile(-1) for value in ends})

@@ -119,7 +119,7 @@ def choose_factors_on(share: float, draft: Draft) -> None:
     # Factors would make tied weights differ, and each would then be stored.
     kept = {name_of(node) for value in draft.ties for node in value.consumers()}
     # A layer that is only promoted still has quantized neighbours, which need the factors.
-    kept.update(draft.excluded if scheme.has_floats else ())
+    kept.update(draft.excluded if scheme.has_floats else (), draft.unconditioned())
     sites = _find_sites(model, plan, kept, scheme)
     seen = Statistics()
     for site in sites:

@@ -9,19 +9,23 @@ import onnx_ir as ir
 from onnxq.conversion.draft import Draft
 from onnxq.conversion.planning.revision import promote
 from onnxq.conversion.planning.scheme import Scheme
+from onnxq.conversion.planning.whole_numbers import whole_number_outputs
 from onnxq.conversion.steps.selection import excluded_nodes
 from onnxq.passes.core.attention import attention_products
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import (
+    MOVING_OPS,
     array_of,
     inputs_of,
     is_constant,
     is_float32,
     is_op,
+    maker_of,
     name_of,
     nodes_by_name,
     operand,
     shape_of,
+    source_past,
 )
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import LayerPlan, Plan, Reason
@@ -31,6 +35,7 @@ from onnxq.targets.shapes import fitting_block_size
 _UNCALIBRATED = Reason(
     "accuracy", "an output layer over the vocabulary needs --data to bear 4 bits"
 )
+_WHOLE_NUMBERS = "it returns whole numbers, which 8 bits would blur"
 _SMALLEST_TABLE = 2**16
 _NARROWEST_TABLE = 16
 # Larger entries in many rows are masks or indices. A learned table, such as T5's, may have a few.
@@ -69,6 +74,22 @@ def promote_vocabulary(draft: Draft) -> None:
     for entry in (draft.plan.layers[layer.name] for layer in vocabulary_layers(draft.model)):
         if entry.block_size:
             promote(entry, _UNCALIBRATED)
+
+
+def exclude_optional_weights(draft: Draft) -> None:
+    """ONNX Runtime's integer product of empty operands, as of an absent adapter, is not zero."""
+    for name, layer in layers_of(draft.model).items():
+        sources = (source_past(value, "Cast", *MOVING_OPS) for value in layer.inputs)
+        if layer.weight is None and any(x.name in draft.observer.defaults for x in sources):
+            draft.excluded[name] = "an optional input stands in for its weight"
+
+
+def promote_whole_numbers(draft: Draft) -> None:
+    """Where every tensor is quantized, a table with class numbers needs the widest format."""
+    plan, values = draft.plan, whole_number_outputs(draft.model)
+    if plan.precision != plan.fallback:
+        makers = (name_of(maker_of(value)) for value in values)
+        plan.skipped = dict.fromkeys(sorted(makers), _WHOLE_NUMBERS) | plan.skipped
 
 
 def vocabulary_layers(model: ir.Model) -> list[Layer]:

@@ -17,7 +17,7 @@ from onnxq.finetuning.network.network import Run
 from onnxq.finetuning.ranks import Ranks
 from onnxq.finetuning.training.augment import augmented, is_photo
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.graph import Array, Feed
 
 logger = logging.getLogger("onnxq")
 
@@ -39,11 +39,17 @@ class Stacker:
         groups: dict[object, list[Batch]] = {}
         for index, item in enumerate(items):
             is_stacked = self.can_stack and not item.padding
-            groups.setdefault(form_of(item) if is_stacked else index, []).append(item)
+            form = form_of(item), *(x.tobytes() for x in self._shared(item).values())
+            groups.setdefault(form if is_stacked else index, []).append(item)
         return [self._joined(group) for group in groups.values()]
 
+    def _shared(self, item: Batch) -> Feed:
+        """Return the values of inputs with a default, which have no batch axis to stack on."""
+        stacked = {spec.name for spec in self.inputs}
+        return {name: x for name, x in item.feed.items() if name not in stacked}
+
     def _joined(self, items: list[Batch]) -> Run:
-        feed = {}
+        feed = {n: as_tensor(x, self.ranks.device) for n, x in self._shared(items[0]).items()}
         for spec in self.inputs:
             parts = [item.feed[spec.name] for item in items]
             joined = np.concatenate(parts, spec.batch_axis) if parts[0].ndim else parts[0]
