@@ -141,7 +141,7 @@ class AveragePrecision(LabelMeter):
 
 def _best(answer: _Answer) -> Boxes:
     if isinstance(answer, Detections):
-        return answer.boxes(answer.kept[:MOST_BOXES])
+        return answer.boxes(answer.kept()[:MOST_BOXES])
     return answer.take(np.arange(len(answer))[:MOST_BOXES])
 
 

@@ -33,11 +33,25 @@ class BoxDecoder:
         self.parts = Parts.of(probe, best, layout)
         self.reads = tuple(dict.fromkeys((*layout.reads, *self._beside, *self.parts.reads)))
         self.class_count = max(x.scores.shape[-1] for _, x in decoded)
+        self._row_axes = decoded[0][1].scores.ndim - 1
+        self._first_forms = self._forms(probe.first)
+
+    def can_read(self, run: Run) -> bool:
+        """Another model's list may have another length, but no other columns."""
+        return self._forms(run) == self._first_forms
 
     def decode(self, run: Run) -> list[Detections]:
         found = self._plain(run, self._layout.rows(run), _LEAST_SCORE, _MOST_CANDIDATES)
         scale = self._scale(run)
         return [self.parts.added(x, run, image, scale) for image, x in enumerate(found)]
+
+    def _forms(self, run: Run) -> list[tuple[int, int]]:
+        maps = self.parts.reads or (self.parts.masks,)  # Their size follows the image's.
+        shapes = ((name, np.shape(run.outputs[name])) for name in self.reads)
+        return [
+            (len(shape), shape[-1] if len(shape) > self._row_axes and name not in maps else 0)
+            for name, shape in shapes
+        ]
 
     def _scale(self, run: Run) -> Array:
         return np.array((1, 1) if self._in_pixels else image_size(run)[::-1], np.float32)

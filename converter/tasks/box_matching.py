@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxq.data.boxes import Boxes
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.detections import Detections
+from onnxq.tasks.detections import FOUND_SCORE, Detections
 from onnxq.tasks.overlap import box_ious, overlaps
 from onnxq.tasks.task import Pair
 
@@ -20,8 +20,6 @@ _IOU_WIDTH, _SCORE_WIDTH = 0.8, 1.6
 _MASK_WIDTH, _CONFIDENCE_WIDTH, _ANGLE_WIDTH = 0.55, 0.5, 0.8
 # Of a box's side: COCO's middle key point, on an object that fills 53% of its box.
 _POINT_WIDTH = 0.14
-# Lower than what is shown, so that a box at the edge of that does not count as lost.
-_FOUND_SCORE = 0.2
 _SAME_IOU, _TWIN_IOU, _TWIN_SCORE = 0.5, 0.8, 0.25
 
 
@@ -41,8 +39,8 @@ class Matches:
 
 
 def matches(own: Detections, other: Detections) -> Matches:
-    shown, others = own.scoring(), other.candidates
-    boxes, found = own.boxes(shown), others.take(other.scoring(_FOUND_SCORE))
+    shown, others = own.shown, other.candidates
+    boxes, found = own.boxes(shown), others.take(other.found)
     agrees = (box_ious(boxes, found) >= _SAME_IOU) & (boxes.classes[:, None] == found.classes)
     # A box that has only turned still finds its match, so that its angle takes the blame.
     turned = box_ious(boxes, others)
@@ -62,7 +60,7 @@ def matches(own: Detections, other: Detections) -> Matches:
     if first.masks is not None and second.masks is not None:
         parts["masks"] = _bell(1 - _mask_ious(first.masks, second.masks), _MASK_WIDTH)
     parts = {name: np.bincount(rows, x, len(boxes)) for name, x in parts.items()}
-    weights = (boxes.scores.astype(np.float64) - _FOUND_SCORE) ** 2
+    weights = (boxes.scores.astype(np.float64) - FOUND_SCORE) ** 2
     is_paired = np.isin(range(len(boxes)), rows)
     return Matches(boxes, agrees.any(1), weights, is_paired, parts, points)
 
@@ -74,14 +72,12 @@ def paired_extras(expected: Detections, actual: Detections) -> dict[str, Pair]:
     """
     if not (expected.extras and len(actual.rows)):
         return {}
-    shown, others = expected.scoring(), actual.candidates
+    shown, others = expected.shown, actual.candidates
     boxes, everyone = expected.candidates.take(shown), np.arange(len(others))
     are_twins = (box_ious(boxes, others) >= _TWIN_IOU) & (
         _score_changes(boxes.scores, others.scores) <= _TWIN_SCORE
     )
     pairs = {x: (expected.values(x, shown), actual.values(x, everyone)) for x in expected.extras}
-    if any(a.shape[1] != b.shape[1] for a, b in pairs.values()):
-        return {name: (a, np.zeros_like(a)) for name, (a, _) in pairs.items()}
     rows, columns = np.flatnonzero(are_twins.any(1)), []
     for row in rows:
         twins = np.flatnonzero(are_twins[row])

@@ -68,7 +68,8 @@ class Detection(Task):
         return None if is_named else RankedRows.fit(probe, False)
 
     def decode(self, run: Run) -> list[Detections]:
-        return self._decoder.decode(run)
+        is_readable = self.has_fixed_shapes or self._decoder.can_read(run)
+        return self._decoder.decode(run) if is_readable else []
 
     def tally_one(self, expected: Detections, actual: Detections) -> Array:
         """Both models' boxes count, so that a new box is a loss too."""
@@ -159,4 +160,4 @@ class Detection(Task):
         return AveragePrecision()
 
     def brief(self, answer: Detections) -> Boxes:
-        return answer.boxes(answer.scoring())
+        return answer.boxes(answer.shown)

@@ -11,7 +11,9 @@ from onnxq.passes.core.graph import Array
 from onnxq.tasks.overlap import unsuppressed
 from onnxq.tasks.probe import as_rows
 
-SHOWN_SCORE = 0.3
+_SHOWN_SCORE = 0.3
+# Lower, so that a box at the edge of being shown does not count as lost.
+FOUND_SCORE = 0.2
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,20 @@ class Detections:
     masks: Callable[[Array, Array], Array] | None = None
     """Takes rows and their corners. Masks are large, so only those that count are made."""
 
-    @cached_property
-    def kept(self) -> Array:
-        """The numbers of the candidates that suppression leaves."""
+    def kept(self, least: float = 0) -> Array:
+        """Return the numbers of the candidates with such a score that suppression leaves."""
+        chosen = np.flatnonzero(self.candidates.scores >= least)
         if self.needs_suppression:
-            return np.flatnonzero(unsuppressed(self.candidates))
-        return np.arange(len(self.candidates))
+            return np.flatnonzero(unsuppressed(self.candidates.take(chosen)))
+        return chosen
 
-    def scoring(self, least: float = SHOWN_SCORE) -> Array:
-        return np.asarray(self.kept[self.candidates.scores[self.kept] >= least])
+    @cached_property
+    def found(self) -> Array:
+        return self.kept(FOUND_SCORE)
+
+    @property
+    def shown(self) -> Array:
+        return np.asarray(self.found[self.candidates.scores[self.found] >= _SHOWN_SCORE])
 
     def boxes(self, chosen: Array, corners: Array | None = None) -> Boxes:
         """Return these candidates with their masks, which end at `corners` or at their own."""

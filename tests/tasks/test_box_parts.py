@@ -114,6 +114,13 @@ def test_rows_in_another_order_with_float_noise_are_good(model):
     assert score.quality > 99.5
 
 
+@pytest.mark.parametrize(("model", "name"), [("top pose", "y"), ("keypoint r-cnn", "points")])
+def test_a_list_with_other_columns_is_broken(model, name):
+    outputs = MODELS[model][0]
+    score = score_of(outputs, **{name: outputs[name][..., :-1]})
+    assert score.verdict == "broken" and "another shape" in score.finding
+
+
 def test_extras_on_the_background_do_not_count():
     outputs = {"y": raw(VECTORS), "ids": VECTORS}
     sure = VECTORS * (SURENESS > 0.5)
