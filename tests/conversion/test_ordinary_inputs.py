@@ -141,6 +141,15 @@ def test_columns_of_unlike_scale_convert_as_standardized_ones_do(scaler, precisi
     assert onnxq.convert(model, data=rows, plan=result.plan).model == result.model
 
 
+@pytest.mark.parametrize("scaler", TABLES)
+def test_an_income_beyond_those_of_calibration_is_not_clipped(scaler):
+    start, weights = TABLES[scaler]
+    model, rich = network("float[N,8] x", start, **weights), MEANS + SPREADS * X[:20]
+    rich[:, 1] += 12 * SPREADS[1]
+    result = onnxq.convert(model, data=MEANS + SPREADS * X, precision="int8")
+    assert kept_db(model, result, {"x": rich}) > 15 and len(result.plan.integer_layers) == 3
+
+
 def test_columns_that_the_npu_cannot_hold_are_not_good():
     model = network("float[1,8] x", TABLES["folded"][0], **TABLES["folded"][1])
     result = onnxq.convert(model, data=MEANS + SPREADS * X, precision="w8a16", target="qnn")

@@ -5,6 +5,7 @@ is multiplied by the size of its weights, which leaves those alike.
 """
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -16,7 +17,15 @@ from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.condition.center_channels import CenterChannels
 from onnxq.passes.condition.smooth_channels import SmoothChannels
 from onnxq.passes.core.channel_groups import input_channels, is_rescalable
-from onnxq.passes.core.graph import Array, fed_inputs, is_op, name_of, reachable
+from onnxq.passes.core.graph import (
+    Array,
+    fed_inputs,
+    is_float32,
+    is_op,
+    name_of,
+    rank_of,
+    reachable,
+)
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import Standardization
 
@@ -24,6 +33,7 @@ from onnxq.passes.core.plan import Standardization
 _LEAST_GAIN_DB = 12.0
 # That of a column which no weight reads, and which so vanishes.
 _LEAST_GAIN = 1e-18
+_UNLIKE_SIZES = 2**8
 
 
 def _choose(draft: Draft) -> None:
@@ -33,9 +43,12 @@ def _choose(draft: Draft) -> None:
     for name, layer in layers_of(model).items():
         if plan.layers[name].weight_format and _can_take(layer) and layer.inputs[0] in columns:
             readers[name_of(layer.inputs[0]), layer.node.graph].append(layer)
-    seen = Statistics(variances={(name, -1): ChannelVariance(-1) for name, _ in readers})
-    if readers:
-        draft.observer.profile(model, seen)
+    if not readers:
+        return
+    tables = [name_of(x) for x in fed_inputs(model) if is_float32(x) and rank_of(x) == 2]
+    watched = [*tables, *(name for name, _ in readers)]
+    seen = Statistics(variances={(name, -1): ChannelVariance(-1) for name in watched})
+    draft.observer.profile(model, seen)
     for (name, _), layers in readers.items():
         matrix = np.concatenate([layer.read_matrix()[0] for layer in layers], dtype=np.float64)
         reach, found = np.square(matrix).mean(0), seen.variances[name, -1]
@@ -45,6 +58,24 @@ def _choose(draft: Draft) -> None:
         if _noise(reach, found.energy) > after * 10 ** (_LEAST_GAIN_DB / 10) > 0:
             numbers = map(_listed, (found.mean, np.maximum(np.sqrt(reach), _LEAST_GAIN)))
             plan.standardizations.append(Standardization([x.name for x in layers], *numbers))
+    if any(_are_unlike(seen.variances[name, -1]) for name in tables):
+        _prefer_dynamic_ranges(draft)
+
+
+def _are_unlike(columns: ChannelVariance) -> bool:
+    """Tell whether one column would vanish in the 8-bit range of another."""
+    if not columns.is_usable:
+        return False
+    sizes = np.sqrt(columns.energy[columns.variance > 0])
+    return bool(sizes.max() > _UNLIKE_SIZES * sizes.min())
+
+
+def _prefer_dynamic_ranges(draft: Draft) -> None:
+    """Amounts have long tails, which a range from a hundred rows would clip in every layer."""
+    scheme = draft.scheme
+    is_free = scheme.config.activations == "auto" and not scheme.needs_static_ranges
+    if is_free and scheme.dynamic_layers:
+        draft.scheme = replace(scheme, config=scheme.config.but(activations="dynamic"))
 
 
 def _apply(draft: Draft) -> None:
