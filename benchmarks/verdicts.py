@@ -29,7 +29,7 @@ from onnxq.generation.generator import Generator
 from onnxq.generation.graphs import Graphs
 from onnxq.generation.prompts import Prompts
 from onnxq.runtime.session import Runtime
-from onnxq.tasks.average_precision import AveragePrecision
+from onnxq.tasks.detection.average_precision import AveragePrecision
 
 HARMLESS, HARMFUL = 1, 5
 COLUMNS = (
@@ -94,12 +94,15 @@ class Trial:
         )
 
     def _shown_map(self, answers: Answers) -> float:
-        """Return the mAP of the boxes that a user sees. Plain mAP only asks for their order."""
+        """Return the mAP of the boxes that a user sees, or of their key points, if any.
+
+        Plain mAP only asks for their order.
+        """
         task, meter = self.rubric.task, AveragePrecision()
         for (batch, expected), (_, actual) in zip(self.original, answers, strict=True):
             boxes = (task.decode(self.rubric.run(batch, x)) for x in (expected, actual))
             meter.add(*([*map(task.brief, rows)] for rows in boxes), batch.labels)
-        return meter.result()["map"]
+        return [*meter.result().values()][-1]
 
     def _run(self, path: Path) -> Iterator[object]:
         say(f"Running {path}")

@@ -74,7 +74,7 @@ class Figures:
     def lacks_agreement(self) -> bool:
         """Whether a limit on the agreement would reach every head that is not good."""
         poor = {head["task"] for head in self.heads if head["verdict"] != "good"}
-        return self.agreement is not None and poor <= {self.task}
+        return self.agreement is not None and poor == {self.task}
 
     def figures(self) -> dict[str, Any]:
         """Return these fields alone, to make another result from."""

@@ -6,7 +6,7 @@ that they cannot disagree.
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import nullcontext
 from copy import copy
 from typing import Any, Self
@@ -31,7 +31,7 @@ from onnxq.runtime.support import computes_in
 from onnxq.targets.opening import open_on_backend
 from onnxq.tasks.config import TaskConfig
 from onnxq.tasks.metrics import flattened
-from onnxq.tasks.probe import Outputs
+from onnxq.tasks.probe import Outputs, shaped_by_values
 
 logger = logging.getLogger("onnxq")
 
@@ -39,9 +39,10 @@ _DEFAULT = "default"
 _SHARED_BYTES = 2**27
 
 
-def outputs_of(runner: Runner, batch: Batch) -> Outputs:
-    """Run a batch, and leave out the rows that only fill it."""
-    return {name: batch.real_rows(_plain(x)) for name, x in runner.run(batch).items()}
+def outputs_of(runner: Runner, batch: Batch, free: Collection[str] = ()) -> Outputs:
+    """Run a batch, less the rows that only fill it. A `free` output has no row for each sample."""
+    outputs = {name: _plain(x) for name, x in runner.run(batch).items()}
+    return {name: x if name in free else batch.real_rows(x) for name, x in outputs.items()}
 
 
 def _plain(output: Any) -> Any:
@@ -99,6 +100,7 @@ class Scorer:
         self.program = program
         self.original, self.runtime, self._uses_labels = original, runtime, uses_labels
         self._of_original, self._of_rival = Recent(), Recent()
+        self._free = shaped_by_values(original.model)
         self._answer(batches)
         first = first_answers(zip(batches, self.answers, strict=True))
         self.rubric = Rubric.of(original.model, first, config, is_synthetic, program.chain)
@@ -158,6 +160,11 @@ class Scorer:
         self._add(meter := self._meter(), session)
         return meter.result()
 
+    def answers_in(self, session: Session) -> Iterator[Outputs]:
+        runs = progress.track(self.batches, "Checking the outputs", len(self.batches))
+        runner = self.program.runner(session)
+        return (outputs_of(runner, batch, self._free) for batch in runs)
+
     def settled(
         self, score: Score, model: ir.Model, label: str, further: Iterable[Spool[Batch]]
     ) -> Score:
@@ -192,7 +199,7 @@ class Scorer:
                 return
             runner = self.program.runner(self.open(model, self.original.label), is_original=True)
             runs = progress.track(batches, "Running the original", len(batches))
-            self.answers = Spool(outputs_of(runner, batch) for batch in runs)
+            self.answers = Spool(outputs_of(runner, batch, self._free) for batch in runs)
             if cache and all(_is_small(x, names, len(batches)) for x in self.answers):
                 states = ({str(i): x[name] for i, name in enumerate(names)} for x in self.answers)
                 cache.put(dict(zip(numbers, states, strict=True)))
@@ -201,10 +208,8 @@ class Scorer:
         return ScoreMeter(self.rubric, "the model", uses_labels=self._uses_labels)
 
     def _add(self, meter: ScoreMeter, session: Session) -> None:
-        runs = progress.track(self.batches, "Checking the outputs", len(self.batches))
-        runner = self.program.runner(session)
-        for batch, expected in zip(runs, self.answers, strict=True):
-            meter.add(batch, expected, outputs_of(runner, batch))
+        for answers in zip(self.batches, self.answers, self.answers_in(session), strict=True):
+            meter.add(*answers)
 
 
 def _next_part(parts: Iterator[Spool[Batch]]) -> Spool[Batch] | None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from onnxq.analysis.figures import Limits, drop_of
+from onnxq.analysis.figures import Limits, largest_drop
 from onnxq.batching.result import JobResult
 
 # The key of each limit, and how a miss reads.
@@ -23,7 +23,7 @@ def missed_gates(settings: Mapping[str, Any], job: JobResult) -> str | None:
     worst_drop = 100 - (0 if job.top1 is None else job.agreement or 0)
     if job.label_problem and limits.max_drop is not None and worst_drop > limits.max_drop:
         return f"fail_over_drop cannot be checked on eval_data's labels. {job.label_problem}"
-    drop = next((drop_of(key, *pair) for key, pair in job.metrics().items()), None)
+    drop = largest_drop(job.metrics())
     broken, misses = f"The model is broken: {job.finding}.", []
     for limit, figure in limits.missed(job, drop, job.top1).items():
         if limit == "verdict":

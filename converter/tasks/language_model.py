@@ -1,7 +1,7 @@
 """Language models: the probabilities of the next token, at each position of a text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.classification import Classes
 from onnxq.tasks.probe import Probe, Run, is_named_like
 from onnxq.tasks.task import LabelMeter, Task, shares
+from onnxq.tasks.verdict import Flaw
 
 _TOKEN_INPUTS = ("input_ids", "ids", "tokens")
 _CACHES = "^present|past|attentions"
@@ -21,6 +22,8 @@ _MOST_PADDING = 0.02
 _LEAST_VOCABULARY, _LEAST_UNNAMED_VOCABULARY = 256, 20_000
 # In nats. It keeps the perplexity of a model that gives NaN or infinity a number.
 _MOST_SURPRISE = 50.0
+# On so many tokens, chance moves the perplexity of a good model by about 1%.
+_MOST_RISE, _TELLING_TOKENS = 0.05, 1000
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class LanguageModel(Task):
         ]
 
     def tally_one(self, expected: Predictions, actual: Predictions) -> list[list[float]]:
-        """The columns: the same top token, and one less the KL divergence."""
+        """The columns: the same top token, and 1 less the KL divergence and the added surprise."""
         probs = np.exp(expected.log_probs)
         gaps = probs.copy()
         np.subtract(expected.log_probs, actual.log_probs, where=probs > 0, out=gaps)
@@ -74,7 +77,20 @@ class LanguageModel(Task):
         worst = math.log(probs.shape[1])
         divergence = np.nan_to_num(divergences, nan=worst, posinf=worst).sum(dtype=np.float64)
         count = len(probs)
-        return [[np.sum(expected.best == actual.best), count - divergence], [count, count]]
+        added = np.nan_to_num(_surprises(actual) - _surprises(expected), posinf=worst, neginf=0)
+        kept = np.sum(expected.best == actual.best), count - divergence, len(added) - added.sum()
+        return [[*kept], [count, count, len(added)]]
+
+    def losses(self, tallies: Array) -> Array:
+        return super().losses(tallies[..., :2])
+
+    def flaws(self, totals: Array) -> Iterator[Flaw]:
+        """The text itself tells what the divergence only estimates."""
+        if (
+            totals[1, 2] >= _TELLING_TOKENS
+            and (rise := np.expm1(1 - shares(totals)[2])) > _MOST_RISE
+        ):
+            yield Flaw("degraded", f"the perplexity is {rise:.0%} higher")
 
     def quality(self, totals: Array) -> Array:
         return np.asarray(np.exp(-_divergence(totals)))
@@ -111,17 +127,22 @@ class _Perplexity(LabelMeter):
         self._surprise, self._count = 0.0, 0
 
     def add(self, expected: Sequence[Predictions], actual: Sequence[Predictions], _: Array) -> None:
-        for row in actual:
-            if row.tokens is not None and row.tokens.max(initial=0) < row.log_probs.shape[1]:
-                following = row.tokens[1:]
-                self._surprise -= float(row.log_probs[np.arange(len(following)), following].sum())
-                self._count += len(following)
+        for surprises in map(_surprises, actual):
+            self._surprise += float(surprises.sum())
+            self._count += len(surprises)
 
     def result(self) -> dict[str, float]:
         if not self._count:
             return {}
         mean = self._surprise / self._count
         return {"perplexity": math.exp(mean if mean < _MOST_SURPRISE else _MOST_SURPRISE)}
+
+
+def _surprises(row: Predictions) -> Array:
+    """Return that at each next token, in nats, if the tokens are known."""
+    if row.tokens is None or row.tokens.max(initial=0) >= row.log_probs.shape[1]:
+        return np.zeros(0)
+    return np.asarray(-row.log_probs[np.arange(len(row.tokens[1:])), row.tokens[1:]])
 
 
 def _log_softmax(logits: Array) -> Array:

@@ -101,7 +101,7 @@ class Probe:
 
     @classmethod
     def of(cls, model: ir.Model, runs: Sequence[Run]) -> "Probe":
-        return cls(model, runs, ModelCard.of(model), _shaped_by_values(model))
+        return cls(model, runs, ModelCard.of(model), shaped_by_values(model))
 
     def only(self, names: Collection[str]) -> "Probe":
         """Return it with just these outputs."""
@@ -206,7 +206,7 @@ def _is_stored(value: ir.Value) -> bool:
     return is_op(value.producer(), "Constant")
 
 
-def _shaped_by_values(model: ir.Model) -> set[str]:
+def shaped_by_values(model: ir.Model) -> set[str]:
     varying: set[ir.Value] = set(fed_inputs(model))
     free: set[ir.Value] = set()
     for node in model.graph:

@@ -12,11 +12,12 @@ from onnxq.data.inputs import input_specs
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.record_key import TASK_KEY
 from onnxq.tasks.audio import Audio
-from onnxq.tasks.box_layouts import may_be_boxes
 from onnxq.tasks.classification import Classification, hits_labels
 from onnxq.tasks.config import TASKS, TaskConfig
 from onnxq.tasks.ctc import CtcSpeechToText
-from onnxq.tasks.detection import Detection
+from onnxq.tasks.detection.layouts import may_be_boxes
+from onnxq.tasks.detection.ranked_rows import RankedRows
+from onnxq.tasks.detection.task import Detection
 from onnxq.tasks.embedding import Embedding
 from onnxq.tasks.keypoints import Keypoints
 from onnxq.tasks.language_model import LanguageModel
@@ -38,7 +39,7 @@ _KINDS: dict[str, type[Task]] = {
     )
 }
 # These are known by several outputs together, and every other task by one.
-_OF_THE_WHOLE = (CtcSpeechToText, LanguageModel, Detection, QuestionAnswering)
+_OF_THE_WHOLE = (CtcSpeechToText, LanguageModel, Detection, QuestionAnswering, RankedRows)
 
 
 def heads_of(probe: Probe, config: TaskConfig, told: Task | None = None) -> list[Task]:

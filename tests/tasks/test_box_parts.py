@@ -7,7 +7,7 @@ from fixtures.judged import judged
 from onnx import helper, numpy_helper
 
 from onnxq.data.boxes import Boxes
-from onnxq.tasks.overlap import box_ious
+from onnxq.tasks.detection.overlap import box_ious
 
 DATA, RNG = pictures(16), np.random.default_rng(0)
 BOXES, SURENESS, CLASSES = scene()

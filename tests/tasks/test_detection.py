@@ -7,9 +7,9 @@ from PIL import Image
 
 import onnxq
 from onnxq.data.boxes import Boxes
-from onnxq.tasks.box_layouts import LAYOUTS
 from onnxq.tasks.config import LAYOUT_NAMES
-from onnxq.tasks.overlap import overlaps, unsuppressed
+from onnxq.tasks.detection.layouts import LAYOUTS
+from onnxq.tasks.detection.overlap import overlaps, unsuppressed
 
 DATA = pictures(16)
 

@@ -1,6 +1,6 @@
 """The two halves. The thresholds are set on `fit`, and `test` shows whether they hold."""
 
-from harness.verdicts import sound, text, trained, vision
+from harness.verdicts import rings, sound, text, trained, vision
 from harness.verdicts.case import Maker
 
 HALVES: dict[str, dict[str, Maker]] = {
@@ -16,6 +16,7 @@ HALVES: dict[str, dict[str, Maker]] = {
         "minilm_reader": text.reader(is_published=False),
         "resnet18": vision.imagenet("timm:resnet18.a1_in1k", (0.05, 0.1, 0.15, 0.3)),
         "yolox_nano": vision.yolox,
+        "detr": vision.detr,
         "piper_ljspeech": sound.voice("ljspeech"),
         "whisper": sound.recognizer("openai/whisper-tiny", (0.03, 0.1, 0.2), has_cache=True),
         "distilgpt2": text.language_model("distilbert/distilgpt2", has_cache=False),
@@ -33,7 +34,8 @@ HALVES: dict[str, dict[str, Maker]] = {
         "mobilenetv3": vision.imagenet("timm:mobilenetv3_large_100", (0.02, 0.04, 0.06, 0.15)),
         "image_embedder": vision.image_embedder,
         "deeplab_v3": vision.deeplab,
-        "detr": vision.detr,
+        "ring_boxes": rings.detector(points=0),
+        "ring_points": rings.detector(points=12),
         "piper_john": sound.voice("john"),
         "wav2vec2": sound.recognizer(sound.WAV2VEC2, (0.1, 0.3, 0.7), has_cache=False),
         "smollm2": text.language_model("HuggingFaceTB/SmolLM2-135M-Instruct", has_cache=True),

@@ -37,6 +37,7 @@ from onnxq.runtime.providers import CPU, short_name
 from onnxq.runtime.session import Runtime
 from onnxq.tasks.accuracy import class_scores
 from onnxq.tasks.metrics import WORST_DB
+from onnxq.tasks.probe import shaped_by_values
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +83,8 @@ def evaluate(
     if runtime.provider == CPU:
         _note_narrow_floats([model for graphs in loaded for model in graphs.preferred])
     original, batches = runs[0].runners[0], iter(progress.track(batches, "Scoring", total))
-    answers = ((batch, outputs_of(original, batch)) for batch in batches)
+    free = shaped_by_values(loaded[0].models[-1].model)
+    answers = ((batch, outputs_of(original, batch, free)) for batch in batches)
     earliest = first_answers(answers)
     rubric = Rubric.of(loaded[0].models[-1].model, earliest, config, False, chain)
     timed = earliest[0][0]
@@ -218,12 +220,13 @@ def _score(runs: list[_ModelRun], rubric: Rubric, answers: Iterator[Answered]) -
         {x: ScoreMeter(rubric, run.label, uses_labels=True) for x in run.runners}
         for run in runs[1:]
     ]
+    free = [name for name, kind in rubric.kinds.items() if kind.has_free_length]
     while turn := next_answers(answers, _TURN_BATCHES, _TURN_S):
         for batch, expected in turn:
             own.add(batch, expected, expected)
         for runner, meter in (pair for by_session in meters for pair in by_session.items()):
             for batch, expected in turn:
-                meter.add(batch, expected, outputs_of(runner, batch))
+                meter.add(batch, expected, outputs_of(runner, batch, free))
     return [own.result(), *(worst_of(x.result() for x in found.values()) for found in meters)]
 
 

@@ -73,9 +73,11 @@ def _failed_gate(result: Comparison) -> Flags:
 def _budget(result: Comparison) -> Flags:
     if (gate := _failed_gate(result)) or result.verdict == "unknown":
         return gate
-    # The agreement is that of the main task, and another head may be the one at fault.
-    is_at_fault = any(x["task"] == result.task and x["verdict"] != "good" for x in result.heads)
-    if is_at_fault and result.agreement is not None and result.agreement <= _MOST_AGREEMENT:
+    if (
+        result.lacks_agreement
+        and result.agreement is not None
+        and result.agreement <= _MOST_AGREEMENT
+    ):
         halfway = math.ceil(5 * (result.agreement + 100)) / 10
         return {"--min-agreement": [f"{max(halfway, _LEAST_AGREEMENT):g}"]}
     if result.sqnr_db is None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from onnxq.analysis.figures import ROUNDING, Limits, drop_of
+from onnxq.analysis.figures import ROUNDING, Limits, largest_drop
 from onnxq.analysis.score import Score
-from onnxq.analysis.scoring import Scorer, outputs_of
+from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.candidate import Candidate
 from onnxq.conversion.verification.verify import LABEL
 from onnxq.data.stacks import require_readable
@@ -104,25 +104,24 @@ class Fold:
                 f"--max-drop cannot be checked on these labels. {baseline.label_problem} Or use "
                 "--min-agreement, which needs none."
             )
-        self._baseline = next(iter(baseline.metrics.values()), None)
+        self._baseline = baseline.metrics
         if budget.metric:
             for batch in scorer.batches:
                 require_readable(batch.labels)
-            self._baseline = self._own_metric(scorer.answers)
-        if self._baseline is not None and not math.isfinite(self._baseline):
-            raise OnnxqError(f"metric gave {self._baseline} for the original, not a finite number.")
+            self._baseline = {"metric": (figure := self._own_metric(scorer.answers))}
+            if not math.isfinite(figure):
+                raise OnnxqError(f"metric gave {figure} for the original, not a finite number.")
 
     def trial(self, candidate: Candidate) -> Trial:
         score = candidate.score(self.scorer)
-        if self._baseline is None:
-            return Trial(score, None)
-        if self._doubts_labels:  # No labels could make top-1 fall further.
+        if self._baseline and self._doubts_labels:  # No labels could make top-1 fall further.
             return Trial(score, 100 - (score.agreement or 0))
-        metric, reached = next(iter(score.metrics.items()), ("", 0.0))
+        reached = score.metrics
         if self.budget.metric:
-            runner = self.scorer.program.runner(self.scorer.open(candidate.model, LABEL))
-            reached = self._own_metric(outputs_of(runner, batch) for batch in self.scorer.batches)
-        return Trial(score, drop_of(metric, self._baseline, reached))
+            answers = self.scorer.answers_in(self.scorer.open(candidate.model, LABEL))
+            reached = {"metric": self._own_metric(answers)}
+        pairs = {key: (x, reached.get(key, 0.0)) for key, x in self._baseline.items()}
+        return Trial(score, largest_drop(pairs))
 
     def _own_metric(self, answers: Iterable[Outputs]) -> float:
         assert self.budget.metric is not None

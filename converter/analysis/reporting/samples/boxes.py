@@ -9,7 +9,7 @@ from onnxq.analysis.reporting.samples.contrast import MOST_LINES, Contrast, Line
 from onnxq.analysis.reporting.samples.pictures import mask_url
 from onnxq.data.boxes import Boxes
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.overlap import box_ious
+from onnxq.tasks.detection.overlap import box_ious
 
 _SAME_IOU, _SEEN = 0.5, 0.5
 _SIGNS = {"lost": "−", "new": "+"}

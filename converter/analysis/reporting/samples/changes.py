@@ -17,7 +17,7 @@ from onnxq.analysis.scoring import Scorer
 from onnxq.io.load import LoadedModel
 from onnxq.tasks.audio import Audio
 from onnxq.tasks.classification import Classification
-from onnxq.tasks.detection import Detection
+from onnxq.tasks.detection.task import Detection
 from onnxq.tasks.embedding import Embedding
 from onnxq.tasks.keypoints import Keypoints
 from onnxq.tasks.language_model import LanguageModel

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxq.data.boxes import Boxes
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.overlap import unsuppressed
+from onnxq.tasks.detection.overlap import unsuppressed
 from onnxq.tasks.probe import as_rows
 
 _SHOWN_SCORE = 0.3

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.box_rows import is_ranked
+from onnxq.tasks.detection.rows import is_ranked
 from onnxq.tasks.probe import Probe, Run, is_unit
 from onnxq.tasks.signal import MAY_BE_BOXES
 from onnxq.tasks.task import Pair, Task

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.box_rows import Layout, image_size, point_shape
-from onnxq.tasks.detections import Detections
+from onnxq.tasks.detection.detections import Detections
+from onnxq.tasks.detection.rows import Layout, image_size, point_shape
 from onnxq.tasks.probe import Probe, Run, as_rows, is_unit
 
 _FEWEST_PROTOTYPES, _SMALLEST_MASK = 4, 7

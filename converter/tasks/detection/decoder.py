@@ -6,9 +6,9 @@ import numpy as np
 
 from onnxq.data.boxes import Boxes
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.box_parts import Parts
-from onnxq.tasks.box_rows import Layout, Rows, image_count, image_size, in_pixels, numbers
-from onnxq.tasks.detections import Detections
+from onnxq.tasks.detection.detections import Detections
+from onnxq.tasks.detection.parts import Parts
+from onnxq.tasks.detection.rows import Layout, Rows, image_count, image_size, in_pixels, numbers
 from onnxq.tasks.probe import Probe, Run
 
 _LEAST_SCORE = 0.01

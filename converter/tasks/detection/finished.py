@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.box_rows import (
+from onnxq.tasks.detection.rows import (
     MOST,
     Layout,
     Rows,

@@ -10,10 +10,10 @@ import numpy as np
 from onnxq.data.boxes import Boxes
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.coco_scoring import MOST_BOXES, encoded, mean_precision
-from onnxq.tasks.detections import Detections
+from onnxq.tasks.detection.coco_scoring import MOST_BOXES, encoded, mean_precision
+from onnxq.tasks.detection.detections import Detections
+from onnxq.tasks.detection.overlap import box_ious
 from onnxq.tasks.label_fit import REMEDY, Meetings, other_order
-from onnxq.tasks.overlap import box_ious
 from onnxq.tasks.task import LabelMeter
 
 _SURE_SCORE = 0.3

@@ -11,7 +11,8 @@ from itertools import permutations
 import numpy as np
 
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.box_rows import (
+from onnxq.tasks.detection.finished import finished
+from onnxq.tasks.detection.rows import (
     MOST,
     Layout,
     Rows,
@@ -21,7 +22,6 @@ from onnxq.tasks.box_rows import (
     is_ranked,
     ultralytics_columns,
 )
-from onnxq.tasks.finished_boxes import finished
 from onnxq.tasks.probe import Probe, Run, is_named_like, is_unit
 
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (16, 32), (4, 8, 16, 32))

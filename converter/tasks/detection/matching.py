@@ -10,8 +10,8 @@ import numpy as np
 
 from onnxq.data.boxes import Boxes
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.detections import FOUND_SCORE, Detections
-from onnxq.tasks.overlap import box_ious, overlaps
+from onnxq.tasks.detection.detections import FOUND_SCORE, Detections
+from onnxq.tasks.detection.overlap import box_ious, overlaps
 from onnxq.tasks.task import Pair
 
 PARTS = ("key points", "masks", "angles", "scores", "places")

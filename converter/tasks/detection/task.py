@@ -3,20 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice, pairwise
+from typing import Self
 
 import numpy as np
 
 from onnxq.data.boxes import Boxes
 from onnxq.passes.core.errors import some_of
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.average_precision import AveragePrecision
-from onnxq.tasks.box_decoder import BoxDecoder
-from onnxq.tasks.box_layouts import LAYOUTS
-from onnxq.tasks.box_matching import PARTS, Matches, matches, paired_extras
-from onnxq.tasks.box_rows import Layout
-from onnxq.tasks.detections import Detections
+from onnxq.tasks.detection.average_precision import AveragePrecision
+from onnxq.tasks.detection.decoder import BoxDecoder
+from onnxq.tasks.detection.detections import Detections
+from onnxq.tasks.detection.layouts import LAYOUTS
+from onnxq.tasks.detection.matching import PARTS, Matches, matches, paired_extras
+from onnxq.tasks.detection.rows import Layout
 from onnxq.tasks.probe import Probe, Run
-from onnxq.tasks.ranked_rows import RankedRows
 from onnxq.tasks.task import LabelMeter, Pair, Task, balanced, shares
 from onnxq.tasks.verdict import Flaw
 
@@ -37,7 +37,7 @@ class Detection(Task):
     good, broken = 95.0, 70.0
 
     def __init__(self, name: str, probe: Probe, layout: Layout) -> None:
-        self._decoder, self._card = BoxDecoder(probe, layout), probe.card
+        self._decoder = BoxDecoder(probe, layout)
         parts, is_list = self._decoder.parts, name == "suppressed"
         held = zip(PARTS, (parts.points, parts.masks, parts.angles), strict=False)
         words = "".join(f", with {part}" for part, output in held if output)
@@ -58,14 +58,14 @@ class Detection(Task):
         """Where each group lies in a tally."""
 
     @classmethod
-    def fit(cls, probe: Probe, is_named: bool, layout: str = "") -> Task | None:  # type: ignore[override]
+    def fit(cls, probe: Probe, is_named: bool, layout: str = "") -> Self | None:
         """Only a `layout` that is named is taken on its shapes alone."""
         if probe.first.image_shape is None:
             return None
         for name in [layout] if layout else LAYOUTS:
             if found := LAYOUTS[name](probe, bool(layout)):
                 return cls(name, probe, found)
-        return None if is_named else RankedRows.fit(probe, False)
+        return None
 
     def decode(self, run: Run) -> list[Detections]:
         is_readable = self.has_fixed_shapes or self._decoder.can_read(run)
@@ -152,7 +152,7 @@ class Detection(Task):
         if left[worst] < self.good:
             yield f"the {worst} keep only {int(left[worst])}% of their accuracy"
         if classes := lost_in("classes"):
-            yield f"it has lost the boxes of {some_of([*map(self._card.class_name, classes)])}"
+            yield f"it has lost the boxes of {some_of([*map(self.card.class_name, classes)])}"
         if sizes := lost_in("sizes"):
             yield f"it has lost the boxes of {2 ** sizes[0]} to {2 ** (sizes[-1] + 1)} pixels"
 

@@ -9,7 +9,7 @@ import numpy as np
 from onnxq.data.boxes import Boxes
 from onnxq.io.process_state import diverted
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.overlap import box_ious
+from onnxq.tasks.detection.overlap import box_ious
 
 MOST_BOXES = 100
 _KINDS = {"map": "bbox", "keypoint_map": "keypoints", "mask_map": "segm"}
