@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from fixtures.detectors import FORMS, laid_out, pictures, replaying, scene
 from fixtures.heads import zoo
 from fixtures.judged import scorer_of
+from graphs.third_party_feeds import feeds_for
 
 from onnxq.analysis.score import ScoreMeter
 
@@ -33,11 +35,15 @@ def rounded(scorer, rng):
     }
 
 
-def parts_of(output, rng):
-    """Yield the whole, and a run of a tenth to a half of each axis after the samples' and rows'."""
+def parts_of(output, rng, is_boxes):
+    """Yield the whole, and a run of a tenth to a half of each axis after the samples' and rows'.
+
+    A detector's longest axis has its cells, of which most show only the background.
+    """
     yield (slice(None),)
     for axis, size in enumerate(output.shape):
-        if axis > 1 and size > 1:
+        is_cells = is_boxes and size == max(output.shape[2:], default=0) > 6
+        if axis > 1 and size > 1 and not is_cells:
             length = max(round(size * rng.uniform(0.1, 0.5)), 1)
             start = int(rng.integers(size - length + 1))
             yield (*[slice(None)] * axis, slice(start, start + length))
@@ -49,7 +55,7 @@ def unnoticed(scorer, seed):
     sound = rounded(scorer, rng)
     assert score_of(scorer, sound).verdict == "good"
     for name, output in sound.items():
-        for part in parts_of(output, rng):
+        for part in parts_of(output, rng, scorer.rubric.task.name == "detection"):
             for kind in rng.choice([*RUINS], 2, replace=False):
                 (ruined := output.copy())[part] = RUINS[kind](output[part], rng)
                 is_ruined = np.abs(ruined.astype(float) - output).max() > 0.1
@@ -74,3 +80,28 @@ def test_no_part_of_any_head_can_be_lost(name):
 def test_nor_with_other_seeds(name):
     scorer = scorer_of(*ZOO[name][:2])
     assert [ruin for seed in range(1, 7) for ruin in unnoticed(scorer, seed)] == []
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("form", FORMS)
+def test_nor_of_a_detector(form):
+    scorer = scorer_of(replaying(**laid_out(form, *scene(24))), pictures(24))
+    assert [ruin for seed in range(3) for ruin in unnoticed(scorer, seed)] == []
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "name",
+    [
+        "basic_pitch_nmp",
+        "mnist_cntk",
+        "ppocr_v2_cls",
+        "silero_vad_16k_op15",
+        "ultraface_rfb320",
+        "yolox_nano",
+        "yunet_n_dynamic",
+    ],
+)
+def test_nor_of_a_published_model(shared, name):
+    model = shared / "data/third_party_models" / f"{name}.onnx"
+    assert unnoticed(scorer_of(model, feeds_for(name, shared, "val", 24)), seed=0) == []
