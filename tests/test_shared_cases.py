@@ -1,4 +1,4 @@
-"""What onnxq owes its users' files, by the checker beside the shared data."""
+"""What onnxq owes its users' files and models, by the checkers beside the shared data."""
 
 import os
 import subprocess
@@ -8,11 +8,12 @@ import pytest
 
 
 @pytest.mark.sweep
-def test_no_file_is_lost_leaked_or_misread(shared, warm_python, tmp_path):
+@pytest.mark.parametrize("checker", ["check_files.py", "check_models.py"])
+def test_every_case_holds(checker, shared, warm_python, tmp_path):
     (command := tmp_path / "onnxq").write_text(f'#!/bin/sh\nexec "{warm_python}" -m onnxq "$@"\n')
     command.chmod(0o700)
     done = subprocess.run(
-        [sys.executable, "-B", shared / "cases" / "check_files.py"],
+        [sys.executable, "-B", shared / "cases" / checker],
         cwd=tmp_path,
         env=os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"},
         capture_output=True,

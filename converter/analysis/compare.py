@@ -19,10 +19,10 @@ from onnxq.data.batches import Batch, Data
 from onnxq.data.beside import file_beside
 from onnxq.data.config import ShapeOption
 from onnxq.data.features import FEATURES_FILE
-from onnxq.data.inputs import default_specs, input_specs
+from onnxq.data.inputs import input_specs
 from onnxq.data.source import DataSource
 from onnxq.data.split import SYNTHETIC_SAMPLES, doubling, up_to
-from onnxq.data.streams import as_states, resting_states, with_states, without_states
+from onnxq.data.streams import as_stream, with_states
 from onnxq.data.synthetic import synthetic_batches
 from onnxq.data.tokenizer import TOKENIZER_FILE, VOCABULARY_FILE
 from onnxq.generation.graphs import Graphs
@@ -32,7 +32,6 @@ from onnxq.io.atomic import expect_outputs, write_whole
 from onnxq.io.ledger import keeping_ledger
 from onnxq.io.load import LoadedModel, ModelSource, file_of
 from onnxq.io.reads import note_read
-from onnxq.passes.core.defaults import overridable_inputs
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
 from onnxq.runtime.config import Libraries
@@ -125,16 +124,10 @@ def _batches(
         inputs = [replace(spec, model_file=file_of(original.model)) for spec in inputs]
     if source.is_empty:
         return iter(synthetic_batches(original.model, inputs, count, _SEED, runtime))
-    first, second = ({*map(name_of, overridable_inputs(x.model))} for x in (original, rival))
-    source = replace(source, defaults=default_specs(original.model, first & second))
     # Quantizers lengthen the ways by which the graph shows its states.
     inputs = [replace(spec, fed_by=own[spec.name].fed_by) for spec in inputs]
-    given = source.batches(inputs, stops=[count])
-    if any(spec.fed_by for spec in inputs):
-        [start] = up_to(given, [count])
-        carried = resting_states(start, inputs, original.model)
-        inputs = as_states(inputs, carried, original.model)
-        given = without_states(itertools.chain(start, given), carried)
+    given = source.with_defaults_of([original.model, rival.model]).batches(inputs, stops=[count])
+    given, inputs = as_stream(given, inputs, original.model, count)
     return with_states(given, inputs, lambda: runtime.open(original.model, original.label))
 
 

@@ -165,10 +165,9 @@ def _flaws(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: int) 
             f"{name} has a centered SQNR of {found:.1f} dB, where good takes {Signal.good:g}",
         )
         yield from _lost(name, "column", unread.lost(0))
-    if not task.is_aligned:
-        return
     is_telling = not has_answers or task.is_telling(answers.tallies.totals)
-    for name in (*task.reads, *task.companions):
+    in_order = (x for x in task.companions if x not in outputs or not outputs[x].kind.is_unordered)
+    for name in (*task.reads, *task.companions) if task.is_aligned else in_order:
         if name not in outputs:
             is_needed = name in task.companions and name not in task.caches
             yield from [Flaw("degraded", f"{name} is missing")] * is_needed

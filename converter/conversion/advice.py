@@ -43,7 +43,7 @@ def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme, searche
         text += f" Try --skip {','.join(skip.aliases)}, which gives {skip.score.verdict}: "
         text += f"{skip.score.finding}."
     elif evidence.verdict != "unknown":
-        limit = "--min-sqnr DB" if evidence.agreement is None else "--min-agreement PERCENT"
+        limit = "--min-agreement PERCENT" if evidence.lacks_agreement else "--min-sqnr DB"
         text += (
             f" No few layers are at fault: let {limit} search for more, or take more bits."
             if searched

@@ -64,7 +64,8 @@ def conclude(
         logger.warning("%s", warning)
     saved = with_defaults(model, original.defaults)
     if asked.html is not None:
-        converted = LoadedModel(saved, LABEL, (), saved_size(saved))
+        size = saved_size(saved, external=original.source.has_external_data)
+        converted = LoadedModel(saved, LABEL, (), size)
         comparer = ModelComparer(scorer, converted, score, scorer.feeds(HELD_OUT_SAMPLES))
         command, skipped = _command(original.source, asked), skip.aliases if skip else []
         page = render_page(comparer, comparer.result, command, origin, skipped)

@@ -1,6 +1,6 @@
 """The model that a conversion starts from, and that its result is scored against."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -35,10 +35,9 @@ class Original:
         model: ModelSource | LoadedModel,
         config: ConvertConfig,
         runtime: Runtime,
-        *,
-        is_alone: bool = True,
+        optional: Container[str] | None = None,
     ) -> None:
-        """Only a graph that `is_alone` keeps its optional inputs."""
+        """Only the inputs in `optional` may stay so, if that is given."""
         self._passes = [*map(load_pass, config.passes)]
         self.source = source = model if isinstance(model, LoadedModel) else load_model(model)
         """As the user gave it. `loaded` and `named` are after any passes and any cut."""
@@ -46,7 +45,8 @@ class Original:
         is_edited = self._passes or config.inputs or config.outputs
         if not is_edited:
             admit(source.model, source.label)
-        self.defaults = _kept_defaults(source.model, config) if is_alone else {}
+        defaults = _kept_defaults(source.model, config).items()
+        self.defaults = {name: x for name, x in defaults if optional is None or name in optional}
         """`named` lacks them, so that it takes these inputs as it does any other."""
         label = source.label
         named = named_copy(without_defaults(source.model, self.defaults), label)

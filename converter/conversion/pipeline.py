@@ -63,11 +63,12 @@ class Pipeline:
             else DataSource(config, config.max_drop is not None)
         )
         self.runtime = Runtime.of(config)
-        self.original = original = Original(source, config, self.runtime, is_alone=not prompts)
-        model, label, replayed = original.loaded.model, original.loaded.label, None
+        replayed = recipe.replay.sampling if recipe.replay else None
+        optional = () if prompts else replayed.optional if replayed else None
+        self.original = original = Original(source, config, self.runtime, optional)
+        model, label = original.loaded.model, original.loaded.label
         if recipe.replay:
             recipe.replay.require_model(original.fingerprint, label)
-            replayed = recipe.replay.sampling
         kind = PromptSampler if prompts else Sampler
         self.sampler = kind(
             self.data,

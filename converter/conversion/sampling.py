@@ -83,6 +83,7 @@ class Sampler:
             trial_samples=self._for_trials,
             drawn_from=self.draw.span or 0,
             carried=tuple(self._carried),
+            optional=tuple(self._defaults),
         )
 
     def take(

@@ -44,7 +44,7 @@ def file_samples(
     """Yield the samples in a file or folder."""
     where = shown(source)
     labels = located(config.labels) if reads_annotations and config.labels else None
-    signals = [spec for spec in inputs if not spec.fed_by]
+    signals = [spec for spec in inputs if not spec.is_optional]
 
     def images(
         files: list[ImageFile], order: Iterator[int], *, are_classified: bool = False
@@ -61,7 +61,7 @@ def file_samples(
         head, suffix = head_of(path), path.suffix.lower()
         if suffix in IMAGE_SUFFIXES:
             return images([ImageFile(source)], draw.order(1))
-        is_text = holds_text(path, where, inputs)
+        is_text = holds_text(path, where, signals)
         if suffix in TABLE_SUFFIXES and not is_text:
             files = list_table(path, source, inputs)
             are_classified = isinstance(files[0].label, int)
@@ -73,7 +73,7 @@ def file_samples(
         return array_samples(_read_arrays(path, head), inputs, where, draw)
 
     with reading(source):
-        if _holds_sound(source, inputs):
+        if _holds_sound(source, signals):
             refuse_labels()
             yield from sound_samples(list_clips(source, draw), signals, where)
         elif is_data_folder(source):

@@ -11,15 +11,15 @@ from onnxq.data.batches import Batch, batched
 from onnxq.data.config import DataConfig
 from onnxq.data.draw import IN_ORDER, Draw
 from onnxq.data.files import file_samples
-from onnxq.data.inputs import InputSpec, input_specs
+from onnxq.data.inputs import InputSpec, default_specs, input_specs
 from onnxq.data.samples import array_samples
 from onnxq.data.split import up_to
 from onnxq.data.stacks import Sample
 from onnxq.io.remote.urls import Location, located, shown
 from onnxq.io.spool import Spool
+from onnxq.passes.core.defaults import overridable_inputs
 from onnxq.passes.core.errors import OnnxqError
-
-_WITH_NAMED_ARRAYS = (".npz", ".p", ".pck", ".pickle", ".pkl")
+from onnxq.passes.core.graph import name_of
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ class DataSource:
     def inputs_of(self, model: ir.Model) -> list[InputSpec]:
         return input_specs(model, self.config.shape)
 
+    def with_defaults_of(self, models: Sequence[ir.Model]) -> "DataSource":
+        """Return one that may give the inputs which all these models have a default for."""
+        shared = set.intersection(*({*map(name_of, overridable_inputs(x))} for x in models))
+        return replace(self, defaults=default_specs(models[0], shared))
+
     def batches(
         self,
         inputs: Sequence[InputSpec],
@@ -63,8 +68,7 @@ class DataSource:
         every = [*inputs, *self.defaults]
         if self.file:
             where = shown(self.file)
-            given = every if where.lower().endswith(_WITH_NAMED_ARRAYS) else inputs
-            samples = file_samples(self.file, given, self.config, self.reads_annotations, draw)
+            samples = file_samples(self.file, every, self.config, self.reads_annotations, draw)
         elif self.reads_annotations and self.config.labels:
             raise OnnxqError("--labels is for image files. Give arrays the key `label` instead.")
         else:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnxq.data.batches import Batch
 from onnxq.data.inputs import InputSpec, check_size
+from onnxq.data.split import up_to
 from onnxq.data.states import returning_states
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
@@ -79,6 +80,17 @@ def with_lead_ins(batches: Spool[Batch], stream: Spool[Batch]) -> Spool[Batch]:
         replace(stream[step - 1], lead_in=tuple(map(stream.__getitem__, range(last, step - 1))))
         for last, step in pairwise([0, *steps])
     )
+
+
+def as_stream(
+    batches: Iterator[Batch], inputs: list[InputSpec], model: ir.Model, count: int
+) -> tuple[Iterator[Batch], list[InputSpec]]:
+    """Take out the states that rest in the first `count` samples, so that they are carried."""
+    if not any(spec.fed_by for spec in inputs):
+        return batches, inputs
+    [start] = up_to(batches, [count])
+    carried = resting_states(start, inputs, model)
+    return without_states(chain(start, batches), carried), as_states(inputs, carried, model)
 
 
 def resting_states(

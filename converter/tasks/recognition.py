@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxq.data.inputs import input_specs
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.record_key import TASK_KEY
 from onnxq.tasks.audio import Audio
@@ -45,7 +44,7 @@ _OF_THE_WHOLE = (CtcSpeechToText, LanguageModel, Detection, QuestionAnswering, R
 def heads_of(probe: Probe, config: TaskConfig, told: Task | None = None) -> list[Task]:
     """Return the main head first. Each output is read by one, or is a companion of one."""
     outputs = [*(probe.floats | probe.first.outputs)]
-    states = {spec.fed_by for spec in input_specs(probe.model)}
+    states = {name for run in probe.runs for name in run.batch.carries.values()}
     probe = probe.only([name for name in outputs if name not in states] or outputs)
     main = told or (_known(probe) if config.task is None else _named(probe, config))
     is_told = (config.task or probe.card.task) == Signal.name

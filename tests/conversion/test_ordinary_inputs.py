@@ -93,12 +93,27 @@ def test_an_input_with_a_default_stays_optional(options, least_db):
     assert min(kept_db(adapted(), result, {"x": X} | x) for x in ({}, ADAPTER)) > least_db
 
 
-def test_compare_feeds_the_optional_inputs_of_a_file(tmp_path):
+def test_compare_and_eval_feed_the_optional_inputs_of_a_file(tmp_path):
     np.savez(tmp_path / "data.npz", x=X, **ADAPTER)
     result = onnxq.convert(adapted(), precision="int8_weight", data=tmp_path / "data.npz")
     compared = onnxq.compare(adapted(), result.model, data=tmp_path / "data.npz", samples=200)
     want, got = (session(x).run(None, {"x": X} | ADAPTER)[0] for x in (adapted(), result.model))
-    assert compared.sqnr_db == pytest.approx(sqnr_db(want, got), abs=0.01)
+    evaluated = onnxq.eval(adapted(), result.model, data=tmp_path / "data.npz").models[1]
+    assert [compared.sqnr_db, evaluated.sqnr_db] == pytest.approx(
+        [sqnr_db(want, got)] * 2, abs=0.01
+    )
+
+
+def test_a_plan_says_which_inputs_stay_optional(tmp_path):
+    first = onnxq.convert(
+        adapted(), precision="int8", data=X, save_plan=(plan := tmp_path / "p.json")
+    )
+    assert onnxq.convert(adapted(), data=X, plan=plan).model == first.model
+    frozen = adapted()
+    del frozen.graph.input[1:]
+    onnxq.convert(frozen, precision="int8", data=X, save_plan=plan)
+    replayed = onnxq.convert(adapted(), data=X, plan=plan)
+    assert not optional(replayed) and any("now constants" in x for x in replayed.warnings)
 
 
 def test_a_default_takes_the_type_of_its_input():

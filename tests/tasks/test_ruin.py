@@ -38,11 +38,11 @@ def rounded(scorer, rng):
 def parts_of(output, rng, is_boxes):
     """Yield the whole, and a run of a tenth to a half of each axis after the samples' and rows'.
 
-    A detector's longest axis has its cells, of which most show only the background.
+    A detector's longest axis has its cells, and a list its five boxes. Some are only background.
     """
     yield (slice(None),)
     for axis, size in enumerate(output.shape):
-        is_cells = is_boxes and size == max(output.shape[2:], default=0) > 6
+        is_cells = is_boxes and (size == max(output.shape) > 6 or (axis, size) == (2, 5))
         if axis > 1 and size > 1 and not is_cells:
             length = max(round(size * rng.uniform(0.1, 0.5)), 1)
             start = int(rng.integers(size - length + 1))

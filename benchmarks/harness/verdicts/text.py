@@ -52,7 +52,7 @@ def reranker(path: Path, data: Path) -> Case:
         return _feed(_encoded(_RERANKER, texts, 64))
 
     def reciprocal_rank(answers: Answers) -> float:
-        scores = np.concatenate([x["logits"] for _, x in answers]).reshape(-1, _CANDIDATES)
+        scores = np.concatenate([x["output"] for _, x in answers]).reshape(-1, _CANDIDATES)
         return 100 * float(np.mean(1 / (1 + np.sum(~(scores[:, 1:] < scores[:, :1]), axis=1))))
 
     exported(path, f"hf:{_RERANKER}")

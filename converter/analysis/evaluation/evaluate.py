@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
@@ -22,7 +22,8 @@ from onnxq.data.batches import Batch, Data
 from onnxq.data.config import ShapeOption
 from onnxq.data.inputs import InputSpec
 from onnxq.data.source import DataSource
-from onnxq.data.streams import Stream, with_states
+from onnxq.data.split import HELD_OUT_SAMPLES
+from onnxq.data.streams import Stream, as_stream, with_states
 from onnxq.generation.chain import Chain
 from onnxq.generation.generator import Generator
 from onnxq.generation.graphs import Graphs
@@ -34,7 +35,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import weights_of
 from onnxq.runtime.config import Libraries
 from onnxq.runtime.providers import CPU, short_name
-from onnxq.runtime.session import Runtime
+from onnxq.runtime.session import Runtime, Session
 from onnxq.tasks.accuracy import class_scores
 from onnxq.tasks.metrics import WORST_DB
 from onnxq.tasks.probe import shaped_by_values
@@ -72,11 +73,7 @@ def evaluate(
     if chain := chains[0]:
         batches, total = _prompts(Prompts(config, chain=chain, runtime=runtime), config.samples)
     else:
-        source = DataSource(config, reads_annotations=True)
-        inputs = _common_inputs(loaded, source)
-        read = source.batches(inputs, config.batch_size, [config.samples] if config.samples else [])
-        read = with_states(read, inputs, lambda: runs[0].session)
-        batches = _first(read, config.samples)
+        batches = _batches(config, loaded, lambda: runs[0].session)
         total = config.samples and math.ceil(config.samples / config.batch_size)
     _require_one_kind(loaded, chains)
     runs = [_ModelRun(*pair, runtime) for pair in zip(loaded, chains, strict=True)]
@@ -167,6 +164,20 @@ def _prompts(prompts: Prompts, samples: int | None) -> tuple[Iterator[Batch], in
         logger.info("Scoring the text's first %d windows. --samples takes more.", _USUAL_WINDOWS)
         windows.pop()
     return iter(windows), len(windows)
+
+
+def _batches(
+    config: EvalConfig, graphs: list[Graphs], open_original: Callable[[], Session]
+) -> Iterator[Batch]:
+    models = [one.models[-1].model for one in graphs]
+    source = DataSource(config, reads_annotations=True).with_defaults_of(models)
+    inputs = _common_inputs(graphs, source)
+    read = source.batches(inputs, config.batch_size, [config.samples] if config.samples else [])
+    first = next(read)
+    read = itertools.chain([first], read)
+    if first.labels is None:  # Labels are about the samples as they are.
+        read, inputs = as_stream(read, inputs, models[0], config.samples or HELD_OUT_SAMPLES)
+    return _first(with_states(read, inputs, open_original), config.samples)
 
 
 def _common_inputs(graphs: list[Graphs], source: DataSource) -> list[InputSpec]:

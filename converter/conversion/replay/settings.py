@@ -37,6 +37,8 @@ class Sampling(Config):
     """The length of the data that they were drawn from, or 0 if they were its first."""
     carried: tuple[str, ...] = ()
     """The recurrent states that were carried from sample to sample."""
+    optional: tuple[str, ...] = ()
+    """The inputs with a stored default that they fed, and that so stay optional."""
     self_written: bool = False
     """Whether they were text that the model wrote itself."""
 

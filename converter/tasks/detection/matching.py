@@ -36,6 +36,8 @@ class Matches:
     """How much is kept of each of the `PARTS` that the boxes have."""
     points: Array
     """[2, boxes, points]: how much of each is kept, and how much there is to keep."""
+    score_pairs: Pair
+    """The scores of the paired boxes, and those of their partners."""
 
 
 def matches(own: Detections, other: Detections) -> Matches:
@@ -45,7 +47,8 @@ def matches(own: Detections, other: Detections) -> Matches:
     # A box that has only turned still finds its match, so that its angle takes the blame.
     turned = box_ious(boxes, others)
     ious = np.maximum(turned, overlaps(boxes.corners, others.corners))
-    changes = _score_changes(boxes.scores, other.scores_for(boxes.classes))
+    others_scores = np.broadcast_to(other.scores_for(boxes.classes), ious.shape)
+    changes = _score_changes(boxes.scores, others_scores)
     places, scores = _bell(1 - ious, _IOU_WIDTH), _bell(changes, _SCORE_WIDTH)
     rows, columns = pairs = _paired(places * scores, turned)
     first, second = boxes.take(rows), other.boxes(columns, boxes.corners[rows])
@@ -62,7 +65,15 @@ def matches(own: Detections, other: Detections) -> Matches:
     parts = {name: np.bincount(rows, x, len(boxes)) for name, x in parts.items()}
     weights = (boxes.scores.astype(np.float64) - FOUND_SCORE) ** 2
     is_paired = np.isin(range(len(boxes)), rows)
-    return Matches(boxes, agrees.any(1), weights, is_paired, parts, points)
+    return Matches(
+        boxes,
+        agrees.any(1),
+        weights,
+        is_paired,
+        parts,
+        points,
+        (first.scores, others_scores[pairs]),
+    )
 
 
 def paired_extras(expected: Detections, actual: Detections) -> dict[str, Pair]:

@@ -26,6 +26,7 @@ _OCTAVES = 14
 # The weight of about two sure boxes. A group with less shows too little to be called lost.
 _TELLING_WEIGHT = 0.6
 _LOST_SHARE = 0.3
+_LEAST_AGREEMENT, _LEAST_SCORE_CHANGE = 85, 0.05
 
 
 class Detection(Task):
@@ -44,10 +45,11 @@ class Detection(Task):
         super().__init__(
             *self._decoder.reads, assumption=f"the outputs have the layout {name}{words}"
         )
-        self.has_fixed_shapes = not is_list
+        self.has_fixed_shapes, self.companions = not is_list, parts.reads
         widths = {
             "agreement": 1,
             "all": 1,
+            "scores": 3,
             "parts": len(PARTS),
             "sizes": _OCTAVES,
             "points": parts.point_shape[0],
@@ -84,10 +86,11 @@ class Detection(Task):
 
         areas = (boxes.corners[:, 2:] - boxes.corners[:, :2]).prod(1)
         octaves = np.log2(areas.clip(1, 4 ** (_OCTAVES - 1))).astype(int) // 2
-        classes = self._columns["classes"]
+        classes, (own, other) = self._columns["classes"], found.score_pairs
         groups = (
             [[found.agrees.sum()], [len(boxes)]],
             [[kept.sum()], [found.weights.sum()]],
+            np.array([[own.sum(), own @ own, np.square(own - other).sum()], [len(own)] * 3]),
             [
                 [(matched * found.parts.get(x, 1)).sum() for x in PARTS],
                 [matched.sum()] * len(PARTS),
@@ -122,7 +125,13 @@ class Detection(Task):
         return 1 - shares(totals)[self._columns["all"]].item() if self.count(totals) else None
 
     def flaws(self, totals: Array) -> Iterator[Flaw]:
-        return (Flaw("degraded", words) for words in self._lost(totals))
+        yield from (Flaw("degraded", words) for words in self._lost(totals))
+        # mAP hardly feels these two, but whoever sets a threshold on the scores does.
+        if 100 * self.agreement(totals) < _LEAST_AGREEMENT:
+            yield Flaw("degraded", f"good takes an agreement of {_LEAST_AGREEMENT}% or more")
+        mean, square, noise = shares(totals)[self._columns["scores"]]
+        if noise > max(square - mean**2, _LEAST_SCORE_CHANGE**2):
+            yield Flaw("degraded", "the scores change more than they vary from box to box")
 
     def in_words(self, agreement: str, totals: Array) -> str:
         words = (
