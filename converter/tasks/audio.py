@@ -153,6 +153,7 @@ def _spectrogram(waveform: Array) -> Array:
     if len(waveform) < _WINDOW:
         return np.zeros((0, _BANDS))
     windows = np.lib.stride_tricks.sliding_window_view(waveform, _WINDOW)[::_HOP]
+    windows = windows - windows.mean(1, keepdims=True)  # An offset cannot be heard.
     power = np.abs(np.fft.rfft(windows * np.hanning(_WINDOW))) ** 2
     return np.asarray(np.add.reduceat(power, _band_starts(), axis=1))
 

@@ -15,7 +15,7 @@ RUINS = {
     "negated": lambda part, rng: -part,
     "its mean": lambda part, rng: np.broadcast_to(part.mean(0), part.shape),
     "other samples'": lambda part, rng: np.roll(part, 1, axis=0),
-    "noise": lambda part, rng: part + rng.normal(0, 2 * part.std(), part.shape),
+    "noise": lambda part, rng: rng.uniform(part.min(), part.max(), part.shape),
 }
 
 

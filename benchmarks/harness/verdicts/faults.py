@@ -25,12 +25,13 @@ def rivals_of(case: Case) -> Iterator[tuple[str, Path]]:
     """Yield each file's name and path, first making it if the cache lacks it."""
     makers: dict[str, Callable[[Case, Path], None]] = {
         "onnxq int8": _int8,
-        "onnxq int4, no data": _int4,
+        "onnxq int4, no data": partial(_weights, precision="int4_weight"),
         "ONNX Runtime int8": _ort_int8,
         **{f"weights ± {100 * x:g}%": partial(_noisy, level=x) for x in case.noise_levels},
     }
     if case.model.stem.startswith("piper"):  # It has no product with a weight.
         del makers["ONNX Runtime int8"]
+        makers["onnxq int8 weights"] = partial(_weights, precision="int8_weight")
     if case.model.stem == "yolox_nano":
         makers["objectness × 0.2"] = _faint_objectness
     for name, make in makers.items():
@@ -57,8 +58,8 @@ def _int8(case: Case, path: Path) -> None:
     onnxq.convert(case.model, precision="int8", **options).save(path, force=True)
 
 
-def _int4(case: Case, path: Path) -> None:
-    onnxq.convert(case.model, precision="int4_weight").save(path, force=True)
+def _weights(case: Case, path: Path, precision: str) -> None:
+    onnxq.convert(case.model, precision=precision).save(path, force=True)
 
 
 def _ort_int8(case: Case, path: Path) -> None:

@@ -130,8 +130,8 @@ class Detection(Task):
         if 100 * self.agreement(totals) < _LEAST_AGREEMENT:
             yield Flaw("degraded", f"good takes an agreement of {_LEAST_AGREEMENT}% or more")
         mean, square, noise = shares(totals)[self._columns["scores"]]
-        if noise > max(square - mean**2, _LEAST_SCORE_CHANGE**2):
-            yield Flaw("degraded", "the scores change more than they vary from box to box")
+        if noise > max((square - mean**2) / 2, _LEAST_SCORE_CHANGE**2):
+            yield Flaw("degraded", "the scores change about as much as they vary from box to box")
 
     def in_words(self, agreement: str, totals: Array) -> str:
         words = (
