@@ -58,7 +58,7 @@ class ClassTable(Sequence[Classes]):
 class Classification(Task):
     name = "classification"
     needs = "an output of [rows, classes], or of class numbers"
-    measure = "the original's probability for each new answer, relative to that for its own,"
+    measure = "the agreement, where close calls count less,"
     good, broken = 97.0, 80.0
 
     def __init__(self, probe: Probe, output: str, *, is_guess: bool = False) -> None:

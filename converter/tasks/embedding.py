@@ -58,7 +58,7 @@ class Embedding(Task):
     name = "embedding"
     needs = "a float output of [rows, width] or [rows, tokens, width]"
     units = "neighbours"
-    measure = "the similarity to the new neighbours, relative to that to the original's,"
+    measure = "the share of neighbours that is kept, where close calls count less,"
     good, broken = 99.0, 87.0
     block = 512
 

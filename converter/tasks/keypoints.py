@@ -45,7 +45,7 @@ class Keypoints(Task):
 
 
 class _HeatMaps(Keypoints):
-    measure = "the original's heat map at each new point, relative to its own peak,"
+    measure = "the agreement, where a small move counts less,"
     good, broken = 97.0, 70.0
 
     def __init__(self, probe: Probe, output: str, axis: int) -> None:

@@ -22,7 +22,7 @@ class Ranking(Task):
     name = "ranking"
     needs = "a float output with one score for each row"
     units = "pairs of scores"
-    measure = "the share that keeps its order, where near ties count less,"
+    measure = "the agreement, where close calls count less,"
     # With normal scores and noise, this is their correlation: 17 dB and 6 dB.
     good, broken = 99.0, 90.0
     block = 512
