@@ -15,7 +15,7 @@ from onnxq.io.remote.urls import shown
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.probe import Probe, Run
-from onnxq.tasks.speech_to_text import SpeechToText
+from onnxq.tasks.speech_to_text import SpeechToText, Transcript
 
 _VOCABULARY_FILE = "vocab.json"
 _BLANKS = ("<blank>", "<blk>", "<pad>", "[PAD]")
@@ -79,8 +79,9 @@ class CtcSpeechToText(SpeechToText):
             (cls(name, vocabulary) for name, x in scores.items() if vocabulary.fits(x)), None
         )
 
-    def decode(self, run: Run) -> list[str]:
-        return [*map(self._vocabulary.transcript, run.outputs[self.reads[0]].argmax(-1).tolist())]
+    def decode(self, run: Run) -> list[Transcript]:
+        rows = run.outputs[self.reads[0]]
+        return [Transcript.of(self._vocabulary.transcript(x.argmax(1).tolist()), x) for x in rows]
 
 
 def _tokens(content: dict[str, Any], label: str) -> dict[int, str]:

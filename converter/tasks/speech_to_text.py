@@ -1,8 +1,12 @@
 """Speech recognizers: a transcript for each clip, judged by its word error rate."""
 
+import math
 import re
 import unicodedata
+import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -19,33 +23,66 @@ _UNSPACED = re.compile(
 )
 
 
+# Whisper's own test for a reply that has run into a loop. A longer text would compress anyway.
+_MOST_COMPRESSION, _WINDOW_BYTES = 2.4, 600
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    weight: float = 1
+    """A clip that the model garbles changes with any noise, and is no worse for it."""
+
+    @classmethod
+    def of(cls, text: str, logits: Array) -> Self:
+        """The weight is the probability that the model gives to three of its words in a row."""
+        shifted = np.nan_to_num(logits - logits.max(1, keepdims=True))
+        surprise = float(np.log(np.exp(shifted).sum(1)).sum()) / max(len(words_of(text)), 1)
+        start = text.encode()[:_WINDOW_BYTES]
+        is_loop = len(start) > _MOST_COMPRESSION * len(zlib.compress(start))
+        return cls(text, 0 if is_loop else math.exp(-3 * surprise))
+
+
 class SpeechToText(Task):
     """Reads an output that holds a transcript for each row."""
 
     name = "speech-to-text"
     units = "words"
+    measure = "the agreement, where clips that the original is unsure of count less,"
     # The words that change first are those that the original is unsure of and often has wrong, so
-    # on ordinary speech the error rate moves by a fraction of the changes. On hard speech a model
-    # that changes a quarter of the words can still score as the original does, so broken is lower.
-    good, broken = 95.0, 68.0
+    # the error rate moves by a fraction of the changes.
+    good, broken = 96.0, 80.0
 
     def __init__(self, output: str, scores: str = "", assumption: str = "") -> None:
         super().__init__(output, assumption=assumption)
         self.companions = (scores,) if scores else ()
 
-    def decode(self, run: Run) -> list[str]:
-        return [str(text) for text in run.outputs[self.reads[0]]]
+    def decode(self, run: Run) -> list[Transcript]:
+        texts = [str(text) for text in run.outputs[self.reads[0]]]
+        scores = next((run.outputs[x] for x in self.companions if x in run.outputs), None)
+        return [*map(Transcript, texts)] if scores is None else [*map(Transcript.of, texts, scores)]
 
-    def tally_one(self, expected: str, actual: str) -> list[list[int]]:
-        errors, words = word_errors(expected, actual)
-        return [[words - errors], [words]]
+    def tally_one(self, expected: Transcript, actual: Transcript) -> Array:
+        """The columns: the words, and those by their clip's weight."""
+        errors, words = word_errors(expected.text, actual.text)
+        return np.outer([words - errors, words], [1, expected.weight])
 
     def agreement(self, totals: Array) -> Array:
         """Inserted words are errors too, so there can be more errors than words."""
         return np.asarray(np.maximum(super().agreement(totals), 0))
 
     def quality(self, totals: Array) -> Array:
-        return self.agreement(totals)
+        return np.asarray(np.maximum(super().quality(totals), 0))
+
+    def losses(self, tallies: Array) -> Array:
+        return super().losses(tallies[..., 1:])
+
+    def remark(self, agreement: float, quality: float) -> str:
+        is_excused = agreement < self.good <= quality
+        return ", and the others are mostly in clips that the original is unsure of" * is_excused
+
+    def brief(self, answer: Transcript) -> str:
+        return answer.text
 
     def label_meter(self, model_label: str) -> LabelMeter:
         return _WordErrorRate()
@@ -55,12 +92,14 @@ class _WordErrorRate(LabelMeter):
     def __init__(self) -> None:
         self._errors = self._originals_errors = self._words = 0
 
-    def add(self, expected: Sequence[str], actual: Sequence[str], labels: Array) -> None:
+    def add(
+        self, expected: Sequence[Transcript], actual: Sequence[Transcript], labels: Array
+    ) -> None:
         for label, original, transcript in zip(labels.ravel(), expected, actual, strict=False):
             if isinstance(label, str):
-                errors, words = word_errors(label, transcript)
+                errors, words = word_errors(label, transcript.text)
                 self._errors += errors
-                self._originals_errors += word_errors(label, original)[0]
+                self._originals_errors += word_errors(label, original.text)[0]
                 self._words += words
 
     def result(self) -> dict[str, float]:

@@ -11,7 +11,7 @@ from fixtures.sound import TOKENS, save_recognizer, saved, spoken
 import onnxq
 from onnxq.data.batches import Batch
 from onnxq.tasks.probe import Run
-from onnxq.tasks.speech_to_text import SpeechToText, words_of
+from onnxq.tasks.speech_to_text import SpeechToText, Transcript, words_of
 
 TASK = SpeechToText("text")
 SAID = [
@@ -27,7 +27,9 @@ SAID = [
 
 
 def agreement(expected, actual):
-    return 100 * TASK.agreement(TASK.tally(expected, actual).sum(0))
+    return 100 * TASK.agreement(
+        TASK.tally(*([*map(Transcript, x)] for x in (expected, actual))).sum(0)
+    )
 
 
 @pytest.fixture
@@ -138,3 +140,18 @@ def test_an_unfit_vocabulary_is_an_error_only_if_the_task_is_named(model, table,
     assert judged(model, model, table).task != "speech-to-text"
     with pytest.raises(onnxq.OnnxqError, match=message):
         judged(model, model, table, task="speech-to-text")
+
+
+@pytest.mark.parametrize(
+    ("text", "lead", "is_good"),
+    [("a lab all la", 9, False), ("a lab all la", 1.5, True), ("ball la " * 40, 9, True)],
+    ids=["sure", "unsure", "a loop"],
+)
+def test_a_clip_that_the_original_garbles_is_not_held_against_the_other(text, lead, is_good):
+    def heard(words, lead=9):
+        return Transcript.of(words, lead * np.eye(5)[np.arange(2 * len(words.split())) % 5])
+
+    clear = [*map(heard, SAID)]
+    totals = TASK.tally([*clear, heard(text, lead)], [*clear, heard("b b b b b b")]).sum(0)
+    assert 100 * TASK.agreement(totals) < 90
+    assert (100 * TASK.quality(totals) >= TASK.good) == is_good
