@@ -25,6 +25,8 @@ from onnxq.tasks.verdict import (
 
 # With so little noise, no further sample is likely to change an answer that matters.
 _CLOSE_DB = 2 * Signal.good
+# The answers of a guessed task may be all that counts, so its values condemn it only under this.
+_NOTHING_LEFT_DB = 3.0
 _FEW = "The samples are too few to tell. Pass --data with more samples."
 
 
@@ -174,9 +176,9 @@ def _flaws(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: int) 
             continue
         meter, signal = outputs[name], _as_signal(task, name, outputs[name], rows)
         if task.is_guess and name in task.reads:
-            yield Flaw(
-                signal.verdict, f"as mere numbers, {signal.finding}, where {signal.criterion}"
-            )
+            is_left = signal.verdict == "broken" and meter.centered_sqnr_db() > _NOTHING_LEFT_DB
+            words = f"as mere numbers, {signal.finding}, where {signal.criterion}"
+            yield Flaw("degraded" if is_left else signal.verdict, words)
         # A class that is never given has no say here, however its tiny score changes.
         pooled = meter.centered.result(is_pooled=True)
         if pooled < _limits(meter)[1] and not meter.is_negligible:

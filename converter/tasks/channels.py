@@ -12,9 +12,9 @@ _MOST_CHANNELS = 2**18
 _VALUES_AT_ONCE = 2**17
 # A channel that varies less, against its size, is a constant with float32's noise on it.
 _STEADY = 1e-12
-# Rounding spreads its noise over all channels. So a channel is lost if its noise is half of its
+# Rounding spreads its noise over all channels. So a channel is lost if its noise is about its
 # variation, is many times that of most channels, and comes from more than a few values.
-_LOST_SHARE, _OUTLYING = 0.5, 10
+_LOST_SHARE, _OUTLYING = 0.9, 10
 
 
 class CenteredMeter:

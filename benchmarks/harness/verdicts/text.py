@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -84,11 +85,12 @@ def capital_tagger(name: str) -> Maker:
 
 def reader(is_published: bool) -> Maker:
     """It is asked for a name or a number, with the words around that as the question."""
-    name = _SQUAD if is_published else MINILM
+    # The fitted one is often wrong, so it takes more questions to tell what it loses.
+    name, each = (_SQUAD, 1) if is_published else (MINILM, 9)
 
     def make(path: Path, data: Path) -> Case:
         if not path.exists():
-            first, second = (_questions(name, x) for x in _parts(data))
+            first, second = (_questions(name, x, each) for x in _parts(data))
             if is_published:
                 exported(path, f"hf:{name}")
             else:
@@ -96,7 +98,7 @@ def reader(is_published: bool) -> Maker:
                 ends = dict(zip(("start_logits", "end_logits"), flags, strict=True))
                 _add_heads(path, name, first, first["attention_mask"] > 0, ends, [1.0])
             save_parts(path, first, second)
-        return Case(path, *files_of(path), 256, _LEVELS)
+        return Case(path, *files_of(path), 512, _LEVELS)
 
     return make
 
@@ -135,14 +137,15 @@ def _feed(rows: list[Any]) -> dict[str, Any]:
     return {name: np.array([getattr(row, key) for row in rows]) for name, key in _FIELDS.items()}
 
 
-def _questions(name: str, sentences: list[list[str]]) -> dict[str, Any]:
+def _questions(name: str, sentences: list[list[str]], each: int) -> dict[str, Any]:
+    """Ask at most so many about each sentence."""
     texts, places = [], []
     for words in sentences:
         is_asked = [bool(re.fullmatch(r"[A-Z][a-z]+|\d+", word)) for word in words]
         lone = (
             i for i in range(4, len(words) - 2) if is_asked[i - 1 : i + 2] == [False, True, False]
         )
-        if (place := next(lone, None)) and len(texts) < 256:
+        for place in islice(lone, each):
             question = [*words[place - 3 : place], "what", *words[place + 1 : place + 3], "?"]
             texts.append((question, words))
             places.append(place)
