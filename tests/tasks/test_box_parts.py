@@ -250,3 +250,9 @@ def test_turned_boxes_overlap_as_a_count_of_points_says(seed):
     turned = Boxes(corners_of(boxes), np.zeros(8), np.ones(8), angles=angles)
     expected = both / (both.diagonal() + both.diagonal()[:, None] - both)
     np.testing.assert_allclose(box_ious(turned, turned), expected, atol=0.005)
+
+
+def test_boxes_that_all_move_a_little_would_cost_a_precise_detector_much():
+    outputs = {"y": joined(BOXES, SCORES).swapaxes(1, 2)}
+    score = score_of(outputs, y=joined(BOXES * [1, 1, 1.04, 1.04], SCORES).swapaxes(1, 2))
+    assert score.quality > 95 and score.verdict == "degraded" and "most have moved" in score.finding

@@ -12,12 +12,12 @@ from harness.verdicts.case import Case, Maker, exported
 _SIDE, _STRIDE, _CLASSES = 64, 8, 3
 
 
-def detector(points: int) -> Maker:
+def detector(seed: int, *, points: int = 0, noise: int = 25) -> Maker:
     def make(path: Path, _: Path) -> Case:
         folders = [path.with_suffix(f".{part}") for part in ("calib", "val")]
         if not path.exists():
-            rng = np.random.default_rng(points)
-            scenes = [_scene(rng, points) for _ in range(2264)]
+            rng = np.random.default_rng(seed)
+            scenes = [_scene(rng, points, noise) for _ in range(2264)]
             for folder, part in zip(folders, (scenes[:64], scenes[64:264]), strict=True):
                 _save(folder, part)
             _train(raw := path.with_stem(f"{path.stem}_float"), scenes[264:], points)
@@ -27,7 +27,7 @@ def detector(points: int) -> Maker:
     return make
 
 
-def _scene(rng: np.random.Generator, points: int) -> tuple[Any, Any]:
+def _scene(rng: np.random.Generator, points: int, noise: int) -> tuple[Any, Any]:
     """Return pixels, and each ring's class, centre, size and points, as shares."""
     image, rows = Image.new("RGB", (_SIDE, _SIDE), "grey"), []
     turns = np.linspace(0, 2 * np.pi, points, endpoint=False)
@@ -39,7 +39,7 @@ def _scene(rng: np.random.Generator, points: int) -> tuple[Any, Any]:
         ImageDraw.Draw(image).ellipse(box.tolist(), outline=colour, width=3)
         places = centre + size / 2 * np.stack([np.cos(turns), np.sin(turns)], 1)
         rows.append([kind, *centre, *size, *places.clip(0, 1).flat])
-    return (np.asarray(image) + rng.normal(0, 25, (_SIDE, _SIDE, 3))).clip(0, 255).astype(
+    return (np.asarray(image) + rng.normal(0, noise, (_SIDE, _SIDE, 3))).clip(0, 255).astype(
         np.uint8
     ), np.array(rows)
 

@@ -36,6 +36,8 @@ class Matches:
     """How much is kept of each of the `PARTS` that the boxes have."""
     points: Array
     """[2, boxes, points]: how much of each is kept, and how much there is to keep."""
+    ious: Array
+    """Of each box with its partner, or 0."""
     score_pairs: Pair
     """The scores of the paired boxes, and those of their partners."""
 
@@ -65,15 +67,11 @@ def matches(own: Detections, other: Detections) -> Matches:
     parts = {name: np.bincount(rows, x, len(boxes)) for name, x in parts.items()}
     weights = (boxes.scores.astype(np.float64) - FOUND_SCORE) ** 2
     is_paired = np.isin(range(len(boxes)), rows)
-    return Matches(
-        boxes,
-        agrees.any(1),
-        weights,
-        is_paired,
-        parts,
-        points,
+    own_ious, both = (
+        np.bincount(rows, ious[pairs], len(boxes)),
         (first.scores, others_scores[pairs]),
     )
+    return Matches(boxes, agrees.any(1), weights, is_paired, parts, points, own_ious, both)
 
 
 def paired_extras(expected: Detections, actual: Detections) -> dict[str, Pair]:

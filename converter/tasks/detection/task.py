@@ -26,6 +26,8 @@ _OCTAVES = 14
 # The weight of about two sure boxes. A group with less shows too little to be called lost.
 _TELLING_WEIGHT = 0.6
 _LOST_SHARE = 0.3
+# The strictest that mAP asks for.
+_TIGHT_IOU = 0.95
 _LEAST_AGREEMENT, _LEAST_SCORE_CHANGE = 85, 0.05
 
 
@@ -49,6 +51,7 @@ class Detection(Task):
         widths = {
             "agreement": 1,
             "all": 1,
+            "tight": 1,
             "scores": 3,
             "parts": len(PARTS),
             "sizes": _OCTAVES,
@@ -90,6 +93,7 @@ class Detection(Task):
         groups = (
             [[found.agrees.sum()], [len(boxes)]],
             [[kept.sum()], [found.weights.sum()]],
+            [[matched @ (found.ious >= _TIGHT_IOU)], [matched.sum()]],
             np.array([[own.sum(), own @ own, np.square(own - other).sum()], [len(own)] * 3]),
             [
                 [(matched * found.parts.get(x, 1)).sum() for x in PARTS],
@@ -126,6 +130,9 @@ class Detection(Task):
 
     def flaws(self, totals: Array) -> Iterator[Flaw]:
         yield from (Flaw("degraded", words) for words in self._lost(totals))
+        # The quality is for a detector as loose as those of COCO. A precise one loses far more.
+        if shares(totals)[self._columns["tight"]].item() < 0.5:
+            yield Flaw("degraded", f"most have moved, to an IoU under {_TIGHT_IOU}")
         # mAP hardly feels these two, but whoever sets a threshold on the scores does.
         if 100 * self.agreement(totals) < _LEAST_AGREEMENT:
             yield Flaw("degraded", f"good takes an agreement of {_LEAST_AGREEMENT}% or more")
