@@ -53,18 +53,18 @@ class _Change:
 
 
 class Quantizer:
-    """Quantizes the original's tensor `name`, after any `change`, as the converted model would."""
+    """Quantizes the original's tensor `name`, after its `changes`, as the converted model would."""
 
     def __init__(
         self,
         name: str,
-        change: _Change | None,
+        changes: list[_Change],
         spec: QuantSpec,
         axis: int | None,
         view: View | None,
     ) -> None:
         self.name, self.names, self.spec, self.spread = name, [name], spec, Spread(spec.format)
-        self._change, self._softmax_axis, self._view = change, axis, view
+        self._changes, self._softmax_axis, self._view = changes, axis, view
         self._meter = ErrorMeter()
         self._other_than_zero = self._zeroed = 0
         self._holds_mask = False
@@ -72,8 +72,8 @@ class Quantizer:
     def watch(self, reference: ReferenceTensors) -> None:
         for turn in range(len(reference.turns[self.name])):
             values = reference.rescaled(self.name, turn).astype(np.float32, copy=False)
-            if self._change:
-                values = self._change.operator(values, self._change.constant)
+            for change in self._changes:
+                values = change.operator(values, change.constant)
             scale, zero_point = self.spec.parameters_for(values)
             quantized = self.spec.format.fake_quantize(values, scale, zero_point)
             if self._view:
@@ -133,37 +133,38 @@ class Quantizers:
         return list(dict.fromkeys(filter(None, found)))
 
     def _add(self, source: ir.Value, result: ir.Value, spec: QuantSpec) -> bool:
-        name, change = self._trace(source, spec)
+        name, changes = self._trace(source, spec)
         if name is None or is_constant(self._pairing.known[name]):
             return False
         # A grid that starts at zero does the work of the rectifier that follows.
-        is_clipping = spec.format.lowest == 0 and not (spec.has_offset or change)
+        is_clipping = spec.format.lowest == 0 and not (spec.has_offset or changes)
         reader = sole_consumer(self._pairing.known[name])
         if is_clipping and reader and rectifier_ceiling(reader) and source.name == name:
             name = name_of(reader.outputs[0])
         # Each reader of a tensor may have a copy of the same quantizer.
-        arrays = (change.constant if change else None, spec.scale, spec.zero_point)
+        arrays = (*(x.constant for x in changes), spec.scale, spec.zero_point)
         key = (name, spec.format, *(array is not None and array.tobytes() for array in arrays))
         if key not in self._distinct:
             axis = softmax_axis(self._pairing.known[name])
-            view = None if change else self._pairing.view_of(name)
-            self._distinct[key] = Quantizer(name, change, spec, axis, view)
+            view = None if changes else self._pairing.view_of(name)
+            self._distinct[key] = Quantizer(name, changes, spec, axis, view)
         self._by_result[result] = self._distinct[key]
         return True
 
-    def _trace(self, value: ir.Value, spec: QuantSpec) -> tuple[str | None, _Change | None]:
+    def _trace(self, value: ir.Value, spec: QuantSpec) -> tuple[str | None, list[_Change]]:
         """Return the original's tensor that `value` is, and what was done to it."""
-        change, ignores_shape = None, spec.scale is None or spec.scale.size == 1
+        changes, ignores_shape = list[_Change](), spec.scale is None or spec.scale.size == 1
         while not (name := self._pairing.name_before_quantizing(value)):
             maker = value.producer()
             if maker and (is_cast(maker) or (is_op(maker, "Reshape") and ignores_shape)):
                 value = operand(maker, 0)
-            elif is_op(maker, *_CHANGES) and change is None:
+            elif is_op(maker, *_CHANGES) and len(changes) < len(_CHANGES):
                 value, stored = sorted(inputs_of(maker), key=is_constant)
                 if not is_constant(stored) or (is_op(maker, "Sub") and stored is maker.inputs[0]):
                     break
-                change = _Change(_CHANGES[maker.op_type], array_of(stored).astype(np.float32))
+                constant = array_of(stored).astype(np.float32)
+                changes.insert(0, _Change(_CHANGES[maker.op_type], constant))
                 ignores_shape = False
             else:
                 break
-        return name, change
+        return name, changes
