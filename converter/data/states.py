@@ -15,21 +15,27 @@ from onnxq.passes.core.protos import infer_types
 
 _BEFORE = {"in", "input", "i", "0", "1", "init", "initial", "prev", "previous", "past", "old"}
 _AFTER = {"out", "output", "o", "n", "1", "new", "next", "final", "last", "updated", "present"}
-_GROWING = re.compile("past|total|seq|len|time|cache", re.IGNORECASE)
+_LENGTH = re.compile("past|total|seq|len|time|cache", re.IGNORECASE)
 # An LSTM with a projection has so many layers between one state and the next.
 _MOST_LAYERS = 2
 
 Pair = tuple[ir.Value, ir.Value]
 
 
-def returning_states(model: ir.Model, signals: Collection[str] = ()) -> dict[str, str]:
-    """Return the output that feeds each state. `signals` are inputs that are known to be none."""
+def returning_states(
+    model: ir.Model, signals: Collection[str] = (), *, are_sized: bool = False
+) -> dict[str, str]:
+    """Return the output that feeds each state. `signals` are inputs that are known to be none.
+
+    Unless states `are_sized` by the data, only their batch size may be dynamic.
+    """
     if len(fed_inputs(model)) < 2:
         return {}
     if any(output.shape is None for output in model.graph.outputs):
         model = _with_output_shapes(model)
     inputs, outputs, flow = fed_inputs(model), list(model.graph.outputs), Flow(model)
-    options = _ranked_pairs([x for x in inputs if x.name not in signals], outputs, flow)
+    open_ = [x for x in inputs if x.name not in signals and (are_sized or _has_known_size(x))]
+    options = [pair for pair in _ranked_pairs(open_, outputs, flow) if not _grows(*pair)]
     reached = {x: flow.after(x).intersection(outputs) for x in dict(options)}
     while pairs := _matched(options, inputs):
         # Something must be the signal, as a denoiser's `audio` is, although it too comes back.
@@ -119,12 +125,18 @@ def _less_one(words: list[str], markers: set[str]) -> list[list[str]]:
     return [words[:at] + words[at + 1 :] for at, word in enumerate(words) if word in markers]
 
 
+def _has_known_size(value: ir.Value) -> bool:
+    dynamic = [str(size) for size in value.shape or () if not isinstance(size, int) or size < 0]
+    return len(dynamic) <= 1 and not any(map(_LENGTH.search, dynamic))
+
+
+def _grows(state: ir.Value, output: ir.Value) -> bool:
+    """A decoder's cache comes back with the new tokens added."""
+    return is_op(node := output.producer(), "Concat") and state in node.inputs
+
+
 def _can_feed(output: ir.Value, value: ir.Value) -> bool:
-    """A state keeps its size, of which only the batch may be dynamic. A decoder's cache grows."""
     if not isinstance(value.type, ir.TensorType) or not value.shape or output.type != value.type:
-        return False
-    dynamic = [str(size) for size in value.shape if not isinstance(size, int) or size < 0]
-    if len(dynamic) > 1 or any(map(_GROWING.search, dynamic)):
         return False
     if output.shape is None:
         return True

@@ -54,9 +54,9 @@ def with_states(
     states = {spec.name: spec.fed_by for spec in inputs if spec.fed_by}
     for step, batch in enumerate(batches, 1):
         if step == 1:
-            start = {name: batch.feed[name] for name in states if name in batch.feed}
+            start = batch.feed
         absent = [spec for spec in inputs if spec.fed_by and spec.name not in batch.feed]
-        fresh = {x.name: _first_state(x, inputs, batch.feed, start.get(x.name)) for x in absent}
+        fresh = {x.name: _first_state(x, inputs, batch.feed, start) for x in absent}
         shapes = {name: getattr(output, "shape", None) for name, output in made.items()}
         carries = {n: states[n] for n, x in fresh.items() if shapes.get(states[n]) == x.shape}
         feed, before, made = batch.feed | fresh, made, {}
@@ -86,11 +86,15 @@ def as_stream(
     batches: Iterator[Batch], inputs: list[InputSpec], model: ir.Model, count: int
 ) -> tuple[Iterator[Batch], list[InputSpec]]:
     """Take out the states that rest in the first `count` samples, so that they are carried."""
-    if not any(spec.fed_by for spec in inputs):
+    if not may_stream(inputs, model):
         return batches, inputs
     [start] = up_to(batches, [count])
     carried = resting_states(start, inputs, model)
     return without_states(chain(start, batches), carried), as_states(inputs, carried, model)
+
+
+def may_stream(inputs: Sequence[InputSpec], model: ir.Model) -> bool:
+    return any(spec.fed_by for spec in inputs) or bool(returning_states(model, are_sized=True))
 
 
 def resting_states(
@@ -111,7 +115,8 @@ def as_states(
     inputs: Sequence[InputSpec], names: Collection[str], model: ir.Model
 ) -> list[InputSpec]:
     """Return the inputs, paired again now that only those in `names` can be states."""
-    pairs = returning_states(model, [spec.name for spec in inputs if spec.name not in names])
+    signals = [spec.name for spec in inputs if spec.name not in names]
+    pairs = returning_states(model, signals, are_sized=True)
     return [replace(spec, fed_by=pairs.get(spec.name, spec.fed_by)) for spec in inputs]
 
 
@@ -150,19 +155,22 @@ def _has_nan(outputs: dict[str, Any]) -> bool:
     return any(is_array(x, "f") and np.isnan(x).any() for x in arrays)
 
 
-def _first_state(
-    state: InputSpec, inputs: Sequence[InputSpec], feed: Feed, start: Array | None
-) -> Array:
-    """Its one dynamic size is that of the same name in another input, or else the batch's."""
+def _first_state(state: InputSpec, inputs: Sequence[InputSpec], feed: Feed, start: Feed) -> Array:
+    """A dynamic size is that of the same name in another input, the batch's, or as at the start."""
     given = [spec for spec in inputs if spec.shape and not spec.is_sequence and spec.name in feed]
     sizes = {
         spec.symbol(axis): size for spec in given for axis, size in enumerate(feed[spec.name].shape)
     }
     sizes.pop(None, None)
-    rows = next((feed[spec.name].shape[spec.batch_axis] for spec in given), 1)
+    rows, first_rows = (
+        next((x[spec.name].shape[spec.batch_axis] for spec in given if spec.name in x), 1)
+        for x in (feed, start)
+    )
+    first = start.get(state.name)
+    lengths = {a: n for a, n in enumerate(() if first is None else first.shape) if n != first_rows}
     shape = [
-        sizes.get(state.symbol(axis), rows) if size is None else size
+        sizes.get(state.symbol(axis), lengths.get(axis, rows)) if size is None else size
         for axis, size in enumerate(state.shape or ())
     ]
     check_size(state, int(np.prod(shape, dtype=object)))
-    return start if start is not None and [*start.shape] == shape else np.zeros(shape, state.dtype)
+    return first if first is not None and [*first.shape] == shape else np.zeros(shape, state.dtype)

@@ -21,8 +21,8 @@ Changes = dict[str, list[Change]]
 """By input."""
 
 _BATCH_SYMBOL = re.compile(r".*batch.*|n|b|bs", re.IGNORECASE)
-# Zeros say nothing of the size of what may take their place.
-_NOISE_SIZES = (1, 16)
+# Zeros say nothing of the size of what may take their place, up to a place in pixels.
+_NOISE_SIZES = (1, 16, 256)
 _ROWS_TRIED, _LENGTH_FACTOR, _SIZE_OF_EMPTY = 4, 4, 4
 
 
@@ -56,6 +56,7 @@ def other_lengths(model: ir.Model, inputs: Sequence[InputSpec], batches: Spool[B
 
 def _changes(value: ir.Value, held: Array) -> Iterator[Change]:
     kind, is_filled = held.dtype.kind, _is_filled(held)
+    yield from (partial(_filled, x) for x in _cases(value) if not (held == x).all())
     if kind in "iu" and (rows := table_size(value)):
         if is_filled and held.size:
             yield from (partial(_filled, x) for x in _other_rows(value, rows, int(held.flat[0])))
@@ -73,6 +74,15 @@ def _changes(value: ir.Value, held: Array) -> Iterator[Change]:
             yield partial(_filled, 1)
 
 
+def _cases(value: ir.Value) -> list[float]:
+    """Return the numbers that the graph tests it for, such as the label of a box's corner."""
+    casts = (x.outputs[0] for x, _ in final_reads(value) if is_op(x, "Cast"))
+    reads = (read for view in (value, *casts) for read in final_reads(view))
+    others = (x.inputs[1 - index] for x, index in reads if is_op(x, "Equal"))
+    constants = (array_of(x) for x in others if is_constant(x))
+    return sorted({float(x.flat[0]) for x in constants if x.size == 1 and x.dtype.kind in "iuf"})
+
+
 def _other_rows(indices: ir.Value, count: int, own: int) -> list[int]:
     """Return those that differ most from its own, in the tables that it indexes."""
     distances = np.abs(np.arange(count) - own % count) / count / 1e9
@@ -86,7 +96,7 @@ def _is_filled(values: Array) -> bool:
     return bool(np.all(values == values.flat[0])) if values.size else True
 
 
-def _filled(number: int, values: Array) -> Array:
+def _filled(number: float, values: Array) -> Array:
     """Of a row of tokens or pixels only the second half changes, as a second sentence would."""
     changed = values.copy()
     changed[(..., slice(values.shape[-1] // 2, None)) if values.ndim > 1 else ...] = number

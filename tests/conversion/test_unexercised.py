@@ -37,6 +37,21 @@ CASES = {
         {"id": np.array([0])},
         {"id": np.array([31])},
     ),
+    "box in pixels": (
+        network("float[1,8] box", "p = Gemm(box, e)  s = Add(h, p)", e=X[:8] / 300),
+        {"box": 0 * X[:1, :8]},
+        {"box": 400 * abs(X[:1, :8])},
+    ),
+    "label": (
+        network(
+            "float[1] label",
+            "k = Equal(label, corner)  m = Cast<to=1>(k)  p = Mul(m, e)  s = Add(h, p)",
+            corner=np.float32(3),
+            e=6 * X[:1],
+        ),
+        {"label": [1]},
+        {"label": [3]},
+    ),
     "scale": (network("float[1] gain", "s = Mul(h, gain)"), {"gain": [1]}, {"gain": [5]}),
     "temperature": (network("float[1] t", "s = Div(h, t)"), {"t": [1]}, {"t": [0.2]}),
 }
