@@ -27,6 +27,8 @@ from onnxq.tasks.verdict import (
 _CLOSE_DB = 2 * Signal.good
 # The answers of a guessed task may be all that counts, so its values condemn it only under this.
 _NOTHING_LEFT_DB = 3.0
+# Of what differs between the samples. A regression that loses more has lost as much of its metric.
+_MOST_CHANGE_LOST = 0.05
 _FEW = "The samples are too few to tell. Pass --data with more samples."
 
 
@@ -117,6 +119,7 @@ def _by_answers(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: 
         verdict == "good" and least_db >= _CLOSE_DB and not any(x.kind.is_index for x in meters)
     )
     is_sure = is_close or (quality and is_settled(quality, task.good, task.broken))
+    is_sure = is_sure and (verdict != "good" or task.is_covered(totals))
     noise = task.noise(totals)
     score = HeadScore(
         task,
@@ -153,7 +156,14 @@ def _as_signal(task: Task, name: str, meter: OutputMeter | None, rows: int) -> H
         criterion = f"good takes {_unchanged(limits[0])} or more"
     finding = "there is no error" if found == math.inf else finding
     quality = None if found == math.inf else found
-    return HeadScore(task, verdict, finding, criterion, quality, is_sure, _noise_of(found))
+    score = HeadScore(task, verdict, finding, criterion, quality, is_sure, _noise_of(found))
+    if meter.kind.has_free_length and not (meter.errors.count or meter.errors.skipped):
+        doubt = f"Pass --data for which {name} holds something."
+        return score.limited_by(Flaw("unknown", f"{name} is always empty", doubt))
+    if (lost := meter.changes.lost_share()) > _MOST_CHANGE_LOST and not meter.is_negligible:
+        words = f"{lost:.0%} of what changes from sample to sample is lost"
+        return score.limited_by(Flaw("degraded", words))
+    return score
 
 
 def _flaws(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: int) -> Iterator[Flaw]:
@@ -177,15 +187,16 @@ def _flaws(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: int) 
         meter, signal = outputs[name], _as_signal(task, name, outputs[name], rows)
         if task.is_guess and name in task.reads:
             is_left = signal.verdict == "broken" and meter.centered_sqnr_db() > _NOTHING_LEFT_DB
-            words = f"as mere numbers, {signal.finding}, where {signal.criterion}"
+            words = f"the task is a guess, and {signal.finding} ({signal.criterion})"
             yield Flaw("degraded" if is_left else signal.verdict, words)
         # A class that is never given has no say here, however its tiny score changes.
         pooled = meter.centered.result(is_pooled=True)
         if pooled < _limits(meter)[1] and not meter.is_negligible:
-            left = (
-                f"{_unchanged(pooled)} of its values" if meter.kind.is_index else f"{pooled:.1f} dB"
+            words = f"has a centered SQNR of only {pooled:.1f} dB"
+            words = (
+                f"keeps only {_unchanged(pooled)} of its values" if meter.kind.is_index else words
             )
-            yield Flaw("degraded", f"{name} keeps only {left}")
+            yield Flaw("degraded", f"{name} {words}")
         for noun, places in meter.lost():
             yield from _lost(name, noun, places)
         if not is_telling and name in task.reads and signal.verdict != "good":

@@ -126,6 +126,7 @@ class ScoreMeter:
         centered = (meters[x].centered_sqnr_db() if x in meters else WORST_DB for x in telling)
         with np.errstate(all="ignore"):
             heads = [judge(answers.finished(), meters, self._rows) for answers in self._answers]
+        heads = [x for x in heads if x.verdict == "degraded" or not x.task.is_alternative]
         main, labels = heads[0], self._labels
         # One limit on the agreement holds for all heads that count it alike.
         alike = (x.agreement for x in heads if x.task.name == main.task.name and x.agreement)

@@ -15,6 +15,7 @@ from rich.text import Text
 from onnxq.analysis.figures import Figures
 from onnxq.io import progress
 from onnxq.io.logs import as_text
+from onnxq.passes.core.errors import some_of
 
 T = TypeVar("T")
 
@@ -165,7 +166,9 @@ def verdict_lines(figures: Figures) -> list[str]:
     heads = sorted(figures.heads, key=lambda head: head["verdict"] == "good")
     if len(heads) > 1:
         lines += (
-            f"{', '.join(x['outputs'])} is {x['verdict']} as {x['task']}: {x['finding']}"
+            f"{', '.join(x['outputs'])} is {x['verdict']} as {x['task']}"
+            + f": {x['finding']}"
+            * (figures.finding != f"in {some_of(x['outputs'])}, {x['finding']}")
             for x in heads[:_MOST_HEADS]
         )
     if len(heads) > _MOST_HEADS:
@@ -174,7 +177,11 @@ def verdict_lines(figures: Figures) -> list[str]:
 
 
 def task_line(figures: Figures) -> str:
-    return ": ".join(filter(None, (f"task {figures.task}", figures.assumption)))
+    return ": ".join(
+        filter(
+            None, (f"{'main ' * (len(figures.heads) > 1)}task {figures.task}", figures.assumption)
+        )
+    )
 
 
 def text_lines(figures: Figures) -> list[str]:

@@ -33,7 +33,14 @@ from onnxq.data.split import (
     share_of,
     up_to,
 )
-from onnxq.data.streams import as_states, resting_states, with_lead_ins, with_states, without_states
+from onnxq.data.streams import (
+    as_states,
+    may_stream,
+    resting_states,
+    with_lead_ins,
+    with_states,
+    without_states,
+)
 from onnxq.data.synthetic import shuffled, synthetic_batches
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
@@ -142,7 +149,7 @@ class Sampler:
         """Return batches that end at each of `stops`, and the stream if they are steps of one."""
         data, model, inputs = self._fitting()
         completed = partial(self._completed, model=model, inputs=inputs)
-        if any(spec.fed_by for spec in inputs):
+        if may_stream(inputs, model):
             [start] = data.parts(inputs, [self._samples + _FURTHER_STEPS])
             if not self._is_replay:
                 self._carried = resting_states(start, inputs, model)

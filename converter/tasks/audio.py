@@ -23,16 +23,23 @@ _EXTREME = 0.2
 _MOST_SHIFT_DB = 3.0
 # A wave swings about zero.
 _MOST_OFFSET = 0.25
+_MOST_CHANNELS = 2
 _MATCH, _LEVELS = slice(0, 3 * _BANDS), slice(3 * _BANDS, None)
 
 
 def is_waveform(values: Array) -> bool:
-    """It may have a few channels or sources, on axes before its last."""
+    """It may have a few channels or sources, on axes before its length. Stereo may come last."""
+    values = _length_last(values)
     length = max(values.shape, default=0)
     is_lined = values.size == length or (
         values.shape[-1:] == (length,) and values.size < length**1.5
     )
     return values.dtype.kind in "fi" and length >= 2 * _WINDOW and is_lined
+
+
+def _length_last(values: Array) -> Array:
+    is_interleaved = values.ndim > 1 and values.shape[-1] <= _MOST_CHANNELS < values.shape[-2]
+    return values.swapaxes(-1, -2) if is_interleaved else values
 
 
 class Audio(Task):
@@ -63,7 +70,7 @@ class Audio(Task):
         return None
 
     def decode(self, run: Run) -> list[Array]:
-        sound = np.atleast_2d(np.squeeze(run.outputs[self.reads[0]]))
+        sound = np.atleast_2d(np.squeeze(_length_last(run.outputs[self.reads[0]])))
         clips = sound if len(sound) == run.batch.count > 1 else sound[None]
         clips = np.nan_to_num(clips.astype(np.float32), posinf=0, neginf=0)
         return list(clips.reshape(len(clips), math.prod(clips.shape[1:-1]), clips.shape[-1]))
@@ -134,7 +141,9 @@ class Audio(Task):
 
 def _is_sound(probe: Probe, name: str) -> bool:
     """Scores and embeddings are as wide as their layer, and no value is like the one before."""
-    output, values = probe.first.outputs[name], probe.values(name).astype(np.float64)
+    output = probe.first.outputs[name]
+    values = np.concatenate([_length_last(run.outputs[name]) for run in probe.runs], None)
+    values = values[np.isfinite(values)].astype(np.float64)
     layers = (Layer(node) for node in probe.trail(name) if is_layer(node))
     is_wide = any(layer.weight and max(output.shape) in layer.weight_shape for layer in layers)
     if is_wide or not values.size or not (output.dtype.kind == "f" or output.dtype == np.int16):

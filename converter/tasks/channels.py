@@ -1,15 +1,17 @@
-"""Each channel's noise, against its variation about its own mean."""
+"""Each channel's noise against its variation: about its own mean, and from sample to sample."""
 
 import numpy as np
 
 from onnxq.passes.core.graph import Array
 from onnxq.tasks.metrics import decibels
+from onnxq.tasks.verdict import FEWEST_ROWS
 
 # Fewer values show no channel's own variation, so all channels are then taken as one.
 _FEWEST_VALUES = 4
 _MOST_CHANNELS = 2**18
 # Few enough for their float64 copies to stay in the cache.
 _VALUES_AT_ONCE = 2**17
+_FOLLOWED_VALUES = 2**15
 # A channel that varies less, against its size, is a constant with float32's noise on it.
 _STEADY = 1e-12
 # Rounding spreads its noise over all channels. So a channel is lost if its noise is about its
@@ -18,7 +20,9 @@ _LOST_SHARE, _OUTLYING = 0.9, 10
 
 
 class CenteredMeter:
-    def __init__(self) -> None:
+    def __init__(self, floor: float = 0) -> None:
+        """A channel counts as if its standard deviation were at least `floor`."""
+        self._floor = floor
         self._sums: Array | None = None
         """For each channel: the count, the sum, the sum of squares, the noise and the deviation."""
 
@@ -37,9 +41,10 @@ class CenteredMeter:
 
     def result(self, *, is_pooled: bool = False) -> float:
         """Return the SQNR in dB. Unless pooled, a loud channel weighs no more than another."""
-        _, signal, noise, _ = self._channels()
+        count, signal, noise, _ = self._channels()
+        own = np.where(signal > 0, np.maximum(signal, count * self._floor**2), 0)
         # A channel that is all noise counts as lost, and no more. One that is all zeros has no say.
-        ratios = np.minimum(noise[signal > 0] / signal[signal > 0], 1)
+        ratios = np.minimum(noise[own > 0] / own[own > 0], 1)
         pooled = noise.sum() / max(signal.sum(), 1e-300)
         found = decibels(1, max(pooled, ratios.mean() if ratios.size and not is_pooled else 0))
         return np.inf if found is None else found
@@ -59,6 +64,41 @@ class CenteredMeter:
         count, total, squares, noise, deviation = sums
         variation = squares - total**2 / np.maximum(count, 1)
         return count, np.where(variation > _STEADY * squares, variation, squares), noise, deviation
+
+
+class ChangeMeter:
+    """Follows each place through the samples, so that a pattern which they all share is no signal.
+
+    A fixed camera's depth and a skeleton's usual pose are such patterns.
+    """
+
+    def __init__(self, floor: float) -> None:
+        self._floor = floor
+        self._sums: Array = np.zeros(0)
+        self._shapes: set[tuple[int, ...]] = set()
+
+    def add(self, want: Array, got: Array) -> None:
+        """Take [rows, places, channels]. Of a large output, only some places count."""
+        self._shapes.add(want.shape[1:])
+        if len(self._shapes) == 1 and want.shape[2] <= _MOST_CHANNELS:
+            step = want[0].size // _FOLLOWED_VALUES | 1
+            sums = _sums(*(x[:, ::step].reshape(len(x), -1) for x in (want, got)))
+            sums = sums.reshape(len(sums), -1, want.shape[2])
+            self._sums = self._sums + sums if self._sums.size else sums
+
+    def lost_share(self) -> float:
+        """Return how much of the change between samples the worse half of the channels loses."""
+        if len(self._shapes) != 1 or not self._sums.size or self._sums[0].max() < FEWEST_ROWS:
+            return 0.0
+        count, total, squares, noise, _ = self._sums
+        variation = squares - total**2 / np.maximum(count, 1)
+        variation = np.where(variation > _STEADY * squares, variation, 0)
+        # A place that never changes has nothing to lose.
+        lost, there = np.minimum(noise, variation).sum(0), variation.sum(0)
+        shares = np.sort(
+            lost[there > 0] / np.maximum(there, count.sum(0) * self._floor**2)[there > 0]
+        )
+        return float(shares[len(shares) // 2 :].mean()) if shares.size else 0.0
 
 
 def _sums(want: Array, got: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.accuracy import AccuracyMeter, class_scores
 from onnxq.tasks.embedding import looks_like_embedding
-from onnxq.tasks.evidence import are_logits, may_be_logits
+from onnxq.tasks.evidence import are_logits, compete, may_be_logits
 from onnxq.tasks.label_fit import Meetings, doubt_about_classes, may_be_weak
 from onnxq.tasks.probe import Probe, Run, as_rows, is_named_like, is_unit
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
@@ -62,8 +62,7 @@ class Classification(Task):
     good, broken = 97.0, 80.0
 
     def __init__(self, probe: Probe, output: str, *, is_guess: bool = False) -> None:
-        doubt = f", which is a guess: --task {self.name} confirms it" if is_guess else ""
-        super().__init__(output, assumption=f"{output} has the classes{doubt}")
+        super().__init__(output, assumption=f"{output} has the classes")
         self.is_guess = is_guess
         self._are_scores = is_array(probe.first.outputs[output], "f")
         first = probe.first.outputs[output]
@@ -95,6 +94,8 @@ class Classification(Task):
             rows = np.concatenate([as_rows(np.atleast_2d(run.outputs[name])) for run in probe.runs])
             if hits_labels(probe, name) or holds_scores(probe, name, rows):
                 return cls(probe, name)
+            if is_named_as_scores(name, rows):
+                return cls(probe, name, is_guess=True)
             # A top value that never changes proves nothing.
             has_choices = len(np.unique(rows.argmax(1))) > 1 or len(rows) < FEWEST_ROWS
             has_choices |= is_array(labels := probe.first.batch.labels, "iu") and labels.ndim == 1
@@ -183,13 +184,17 @@ class Accuracy(LabelMeter):
 
 
 def holds_scores(probe: Probe, name: str, rows: Array, names: str = _SCORE_NAMES) -> bool:
-    """Take the output as [rows, classes]. A name counts only where the values allow it."""
+    """Take the output as [rows, classes]. A name counts only where the values agree."""
     if _is_softmax(probe, name) or (is_unit(rows) and np.allclose(rows.sum(1), 1, atol=0.02)):
         return True
     if is_named_like(name, names):
-        return may_be_logits(rows)
+        return are_logits(rows) or compete(rows)
     # A few dimensions of an embedding stand out too.
     return are_logits(rows) and not looks_like_embedding(probe, name)
+
+
+def is_named_as_scores(name: str, rows: Array) -> bool:
+    return is_named_like(name, _SCORE_NAMES) and may_be_logits(rows)
 
 
 def _is_softmax(probe: Probe, name: str) -> bool:

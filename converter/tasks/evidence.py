@@ -10,7 +10,9 @@ from onnxq.passes.core.graph import Array
 _WIDEST_LOGITS = 30.0
 # How much further the top of a trained classifier stands out than the largest of normal numbers.
 _OUTSTANDING = 1.25
-_NEAR = 0.1
+# The variance of a row's sum, against what independent columns would give.
+_RIVALRY = 0.25
+_NEAR, _OFTEN, _FEWEST_LOUD = 0.1, 0.1, 4
 _MOST_ROWS = 4096
 
 
@@ -30,6 +32,31 @@ def are_logits(rows: Array) -> bool:
     lead = (rows.max(1) - rows.mean(1)) / np.maximum(rows.std(1), 1e-30)
     confidence = 1 / np.exp(rows - rows.max(1, keepdims=True)).sum(1)
     return bool(np.median(lead) >= _OUTSTANDING * usual and np.median(confidence) >= 1 / 3)
+
+
+def compete(rows: Array) -> bool:
+    """Tell whether one class rises as the others fall, as training through a softmax makes them."""
+    rows = _some(rows)
+    return may_be_logits(rows) and bool(rows.sum(1).var() < _RIVALRY * rows.var(0).sum())
+
+
+def may_be_tags(logits: Array) -> bool:
+    """Take [rows, classes]. A tagger says no to most tags, and often yes to several."""
+    logits = _some(logits)
+    is_mostly_no = len(logits) > 0 and np.median(sigmoid(logits)) < _NEAR
+    return bool(is_mostly_no and np.mean((logits > 0).sum(1) > 1) >= _OFTEN)
+
+
+def spike_height(rows: Array) -> float:
+    """Take [values, channels]. Return the highest spike, if even the loud channels mostly rest.
+
+    The channels then share one unit, as a piano roll's notes do, and a quiet one is silent.
+    """
+    rows = _some(rows)
+    heights = np.abs(rows - np.median(rows)) if rows.size else np.zeros((1, 1))
+    loud = heights[:, heights.max(0) > 2 * _NEAR * heights.max()]
+    is_sparse = loud.shape[1] >= _FEWEST_LOUD and np.quantile(loud, 0.75) < _NEAR / 2 * loud.max()
+    return float(loud.max()) if is_sparse else 0.0
 
 
 def decided_share(probabilities: Array) -> float:

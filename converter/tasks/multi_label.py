@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 
 from onnxq.passes.core.errors import some_of
-from onnxq.passes.core.graph import Array
+from onnxq.passes.core.graph import Array, is_array
 from onnxq.tasks.accuracy import AccuracyMeter, class_scores
 from onnxq.tasks.classification import hits_labels
-from onnxq.tasks.evidence import decided_share, sigmoid
+from onnxq.tasks.evidence import decided_share, may_be_tags, sigmoid
 from onnxq.tasks.probe import Probe, Run, as_rows
 from onnxq.tasks.task import LabelMeter, Task, balanced, shares
 from onnxq.tasks.verdict import Flaw
@@ -40,7 +40,7 @@ class MultiLabel(Task):
         for name in (name for name, x in probe.floats.items() if class_scores([x]) is not None):
             is_tagger = probe.last_step(name) == "Sigmoid" and not probe.is_series(name)
             is_tagger = is_tagger and decided_share(probe.values(name)) >= _DECIDED
-            if is_named or (is_tagger and not hits_labels(probe, name)):
+            if is_named or _has_tags(probe, name) or (is_tagger and not hits_labels(probe, name)):
                 return cls(probe, name)
         return None
 
@@ -67,13 +67,43 @@ class MultiLabel(Task):
                 f"it mostly errs on {some_of([*map(self.card.class_name, lost.tolist())])}",
             )
 
+    def is_covered(self, totals: Array) -> bool:
+        return bool((totals[1, 1:] >= _FEWEST_TO_LOSE).all())
+
     def in_words(self, agreement: str, totals: Array) -> str:
-        return (
-            f"{agreement} of the {self.count(totals):,.0f} tags of both models are also the other's"
-        )
+        return f"{agreement} of {self.count(totals):,.0f} tags are given by the other model too"
 
     def label_meter(self, model_label: str) -> LabelMeter:
         return _TagMetrics(model_label)
+
+
+class PossibleTags(MultiLabel):
+    """A classifier's logits, which may meet a sigmoid instead. Only a lost tag counts."""
+
+    good = broken = 0.0
+    is_alternative, is_aligned = True, False
+
+    @classmethod
+    def fit(cls, probe: Probe, is_named: bool) -> Self | None:
+        for name in (name for name in probe.floats if not hits_labels(probe, name)):
+            rows = [as_rows(np.atleast_2d(run.outputs[name])) for run in probe.runs]
+            if may_be_tags(np.concatenate(rows)):
+                return cls(probe, name)
+        return None
+
+    def is_covered(self, totals: Array) -> bool:
+        return True
+
+    def criterion(self, quality: float) -> str:
+        return "its values may be tags. If they are not, pass --task classification"
+
+
+def _has_tags(probe: Probe, name: str) -> bool:
+    """Tell whether the labels are a flag for each score, with several set in some row."""
+    pairs = ((run.batch.labels, run.outputs[name]) for run in probe.runs)
+    rows = [x for x, scores in pairs if is_array(x, "biuf") and x.shape == scores.shape]
+    are_flags = all(x.ndim == 2 and np.isin(x, (0, 1)).all() for x in rows)
+    return are_flags and any((x.sum(1) > 1).any() for x in rows)
 
 
 class _TagMetrics(LabelMeter):

@@ -11,12 +11,14 @@ from onnxq.passes.core.graph import Array, is_op
 from onnxq.passes.core.masks import MASK_LEVEL
 from onnxq.tasks.alignment import aligned_frames
 from onnxq.tasks.audio import is_waveform
-from onnxq.tasks.channels import CenteredMeter
+from onnxq.tasks.channels import CenteredMeter, ChangeMeter
+from onnxq.tasks.evidence import spike_height
 from onnxq.tasks.metrics import WORST_DB, ErrorMeter, flattened
 from onnxq.tasks.probe import Probe
 
 _CHOOSING_OPS = ("Equal", "Gather", "GatherElements", "GatherND", "Greater", "Less", "TopK")
-# A probability that moves less is not lost, however little it varies.
+# A probability that moves less is not lost, however little it varies. The same share of the
+# highest spike is silence.
 _LEAST_PROBABILITY = 0.02
 _SAMPLED_VALUES = 2**15
 _INDEX_OPS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero")
@@ -33,6 +35,8 @@ class OutputKind:
     is_sound: bool
     """Whether it is a waveform of a free length, whose values pair with none of another's."""
     is_unit: bool
+    silence: float
+    """The variation under which a channel is silent, where that can be told."""
 
 
 def output_kinds(probe: Probe) -> dict[str, OutputKind]:
@@ -44,6 +48,7 @@ def output_kinds(probe: Probe) -> dict[str, OutputKind]:
             has_free_length=name in probe.free,
             is_sound=name in probe.free and is_waveform(flattened(output)),
             is_unit=name in probe.floats and probe.is_unit(name),
+            silence=_silence(probe, name),
         )
         for name, output in probe.first.outputs.items()
     }
@@ -51,7 +56,8 @@ def output_kinds(probe: Probe) -> dict[str, OutputKind]:
 
 class OutputMeter:
     def __init__(self, kind: OutputKind) -> None:
-        self.kind, self.errors, self.centered = kind, ErrorMeter(), CenteredMeter()
+        self.kind, self.errors = kind, ErrorMeter()
+        self.centered, self.changes = CenteredMeter(kind.silence), ChangeMeter(kind.silence)
         self._noises_so_far: list[float] = []
         self._across: dict[int, CenteredMeter] = defaultdict(CenteredMeter)
         """The other axes, each taken as if it had the channels."""
@@ -77,7 +83,10 @@ class OutputMeter:
             for axis in {*range(1, want.ndim)} - {self.kind.channel_axis % max(want.ndim, 1)}:
                 if want.shape[axis] > 1:
                     self._across[axis].add(_sampled(want, axis), _sampled(got, axis))
+            rows = len(want) if want.ndim > 2 else 0
             want, got = (_by_channel(x, self.kind.channel_axis) for x in (want, got))
+            if rows:
+                self.changes.add(*(x.reshape(rows, -1, x.shape[1]) for x in (want, got)))
         self.centered.add(want, got)
 
     @property
@@ -92,7 +101,7 @@ class OutputMeter:
 
     def lost(self) -> Iterator[tuple[str, list[int]]]:
         """Yield what the places along an axis are called, and those of them that are lost."""
-        least = _LEAST_PROBABILITY * self.kind.is_unit
+        least = _LEAST_PROBABILITY if self.kind.is_unit else self.kind.silence
         yield "channel", self.centered.lost(least)
         for axis, meter in self._across.items():
             yield f"axis {axis}'s place", meter.lost(least)
@@ -150,6 +159,15 @@ def _is_index(probe: Probe, name: str) -> bool:
     steps = {node.op_type for node in probe.trail(name)}
     is_rounded = "Cast" in steps and steps.isdisjoint((*_INDEX_OPS, *_CHOOSING_OPS))
     return output.dtype.kind in "iu" and output.dtype.itemsize >= 4 and not is_rounded
+
+
+def _silence(probe: Probe, name: str) -> float:
+    if name not in probe.floats or probe.floats[name].ndim < 2:
+        return 0.0
+    axis, outputs = _channel_axis(probe, name), (run.outputs[name] for run in probe.runs)
+    rows = [_sampled(x, axis) for x in outputs if x.size and x.ndim == probe.floats[name].ndim]
+    is_alike = len({x.shape[1] for x in rows}) == 1
+    return _LEAST_PROBABILITY * spike_height(np.concatenate(rows)) if is_alike else 0.0
 
 
 def _channel_axis(probe: Probe, name: str) -> int:

@@ -13,6 +13,8 @@ from onnxq.tasks.task import LabelMeter, Task
 
 # In tokens, as in BERT's own scoring of SQuAD.
 _LONGEST_ANSWER = 30
+# The variance of the sum of two scores with a correlation of 0.5, against that with none.
+_TOGETHER = 1.5
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,14 @@ class QuestionAnswering(Task):
             task.is_guess = not (is_named or is_named_like(ends[0], "start"))
             return task
         both = [name for name, x in probe.floats.items() if x.shape == (*shape, 2)]
-        return cls(both[0]) if is_named and shape and both else None
+        for name in both if shape else ():
+            # Most tokens neither begin nor end the answer, where a tagger's two classes compete.
+            rows = np.nan_to_num(probe.rows(name))
+            if is_named or rows.sum(1).var() > _TOGETHER * rows.var(0).sum():
+                task = cls(name, assumption=f"{name} begins and ends the answer")
+                task.is_guess = not is_named
+                return task
+        return None
 
     def decode(self, run: Run) -> list[Span]:
         logits = np.dstack([run.outputs[name] for name in self.reads]).astype(np.float64)

@@ -34,8 +34,8 @@ class Ranking(Task):
             has_pairs = all(queries)
             if is_named or has_pairs:
                 task = cls(name, assumption=f"{name} is used to order the samples")
-                # Of a single text, the score may be a quantity.
-                task.is_guess = not has_pairs and probe.card.task == cls.name
+                # The score may be a quantity, or be cut at a threshold.
+                task.is_guess = not is_named or (not has_pairs and probe.card.task == cls.name)
                 return task
         return None
 

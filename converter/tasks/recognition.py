@@ -20,7 +20,7 @@ from onnxq.tasks.detection.task import Detection
 from onnxq.tasks.embedding import Embedding
 from onnxq.tasks.keypoints import Keypoints
 from onnxq.tasks.language_model import LanguageModel
-from onnxq.tasks.multi_label import MultiLabel
+from onnxq.tasks.multi_label import MultiLabel, PossibleTags
 from onnxq.tasks.own import OwnTask
 from onnxq.tasks.probe import Probe, is_named_like
 from onnxq.tasks.question_answering import QuestionAnswering
@@ -67,7 +67,11 @@ def heads_of(probe: Probe, config: TaskConfig, told: Task | None = None) -> list
     )
     owner = heads[0] if isinstance(heads[0], Detection) else next(fitting, heads[0])
     owner.card = probe.card
-    return heads
+    for head in (head for head in heads if head.is_guess):
+        head.assumption += ", which is a guess"
+        head.assumption += f": --task {head.name} confirms it" * (head is heads[0])
+    open_ = (probe.only(x.reads) for x in heads if x is not main and type(x) is Classification)
+    return [*heads, *filter(None, (PossibleTags.fit(x, False) for x in open_))]
 
 
 def _merged(probe: Probe, heads: list[Task]) -> list[Task]:

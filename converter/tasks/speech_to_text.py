@@ -25,6 +25,8 @@ _UNSPACED = re.compile(
 
 # Whisper's own test for a reply that has run into a loop. A longer text would compress anyway.
 _MOST_COMPRESSION, _WINDOW_BYTES = 2.4, 600
+# Garbled clips all weigh this, so that none decides alone. A loop counts as a short one.
+_GARBLED, _SHORT_WORDS = 0.01, 10
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,12 @@ class Transcript:
     def of(cls, text: str, logits: Array) -> Self:
         """The weight is the probability that the model gives to three of its words in a row."""
         shifted = np.nan_to_num(logits - logits.max(1, keepdims=True))
-        surprise = float(np.log(np.exp(shifted).sum(1)).sum()) / max(len(words_of(text)), 1)
+        words = max(len(words_of(text)), 1)
+        surprise = float(np.log(np.exp(shifted).sum(1)).sum()) / words
         start = text.encode()[:_WINDOW_BYTES]
-        is_loop = len(start) > _MOST_COMPRESSION * len(zlib.compress(start))
-        return cls(text, 0 if is_loop else math.exp(-3 * surprise))
+        if len(start) > _MOST_COMPRESSION * len(zlib.compress(start)):
+            return cls(text, _GARBLED * min(_SHORT_WORDS / words, 1))
+        return cls(text, max(math.exp(-3 * surprise), _GARBLED))
 
 
 class SpeechToText(Task):

@@ -69,6 +69,8 @@ class Task:
     """Whether its metric takes more than the inputs."""
     is_guess = False
     """Whether little points to it. Its outputs must then be good as a signal too."""
+    is_alternative = False
+    """Whether it is a second reading of another head's output, which is shown only if it fails."""
     companions: tuple[str, ...] = ()
     """Outputs that hold its answer in another form, or a state. They must only not be lost."""
     caches: tuple[str, ...] = ()
@@ -130,6 +132,10 @@ class Task:
 
     def is_telling(self, totals: Array) -> bool:
         """Tell whether the original's answers vary. A constant would keep those that do not."""
+        return True
+
+    def is_covered(self, totals: Array) -> bool:
+        """Tell whether the samples have tried each part that could be lost unseen."""
         return True
 
     def in_words(self, agreement: str, totals: Array) -> str:

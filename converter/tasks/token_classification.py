@@ -5,7 +5,14 @@ from typing import Self
 
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.classification import Accuracy, Classes, Classification, ClassTable, holds_scores
+from onnxq.tasks.classification import (
+    Accuracy,
+    Classes,
+    Classification,
+    ClassTable,
+    holds_scores,
+    is_named_as_scores,
+)
 from onnxq.tasks.embedding import looks_like_embedding
 from onnxq.tasks.probe import Probe, Run
 from onnxq.tasks.task import LabelMeter
@@ -24,9 +31,10 @@ class TokenClassification(Classification):
             return cls(probe, fitting[0]) if fitting else None
         for name in fitting:
             is_by_token = probe.floats[name].shape[:2] == probe.first.token_shape
-            if holds_scores(probe, name, probe.rows(name)):
+            if holds_scores(probe, name, rows := probe.rows(name)):
                 return cls(probe, name)
-            if is_by_token and not looks_like_embedding(probe, name):
+            is_open = is_by_token and not looks_like_embedding(probe, name)
+            if is_open or is_named_as_scores(name, rows):
                 return cls(probe, name, is_guess=True)
         return None
 

@@ -38,7 +38,7 @@ def test_the_worst_head_decides_and_each_has_a_line(rng):
     assert score.agreement == 100 * np.mean(grades.argmax(1) == other.argmax(1))
     _, criterion, worst, best, _ = verdict_lines(score)
     assert "good takes 97% or more" in criterion
-    assert worst.startswith("grade is broken as classification: ")
+    assert worst == "grade is broken as classification"
     assert best.startswith("kind is good as classification: 100% of 64 samples keep")
 
 
@@ -205,3 +205,102 @@ def test_a_conversion_reads_more_only_for_an_open_verdict(caplog):
     feeds = (row[:, : 64 - (number > 180)] for number, row in enumerate(rows))
     assert onnxq.convert(model, precision="int4_weight", data=feeds).evidence.samples == 32
     assert "more samples, but they cannot be read" in caplog.text
+
+
+def test_a_pattern_that_all_samples_share_is_no_signal(rng):
+    room = 40 * rng.normal(size=(1, 1, 16, 16))
+    visitors = 9 * heat_maps(rng, 1)
+    first, near, empty = (replaying(depth=room + x * visitors) for x in (1, 0.99, 0))
+    assert judged(first, near, IMAGES).verdict == "good"
+    score = judged(first, empty, IMAGES)
+    assert score.verdict == "degraded" and "from sample to sample" in score.finding
+    assert score.centered_sqnr_db > 25
+
+
+def test_points_with_further_columns_may_not_hide_behind_their_usual_pose(rng):
+    pose, moves, noise = rng.normal(size=(33, 5)), *rng.normal(0, 0.1, (2, COUNT, 33, 5))
+    noise[..., 2:] = 0
+    first, near, far = (replaying(y=pose + moves + x * noise) for x in (0, 0.03, 0.33))
+    assert [judged(first, x, IMAGES).verdict for x in (near, far)] == ["good", "degraded"]
+
+
+def test_silent_channels_have_no_say_but_a_small_column_has(rng):
+    notes = np.where(rng.random((COUNT, 50, 30)) < 0.1, 9, 0) * (np.arange(30) < 10)
+    notes = (notes + rng.uniform(0, 1e-3, notes.shape)).transpose(0, 2, 1)
+    table = rng.normal(size=(COUNT, 30)) * np.where(np.arange(30) < 10, 9, 1e-3)
+    for values, verdict in ((notes, "good"), (table, "broken")):
+        models = replaying(y=values), replaying(y=values.round(2))
+        assert judged(*models, IMAGES, task="signal").verdict == verdict
+
+
+def test_logits_that_may_be_tags_must_hold_as_tags_too(rng):
+    tags = np.where(rng.random((COUNT, 12)) < 0.15, 2, -9) + rng.normal(0, 0.5, (COUNT, 12))
+    tags[np.arange(COUNT), rng.integers(6, size=COUNT)] = 14
+    dead = np.where(np.arange(12) == 9, tags.clip(max=-0.1), tags)
+    score = judged(replaying(logits=tags), replaying(logits=dead), IMAGES)
+    assert [(x["task"], x["verdict"]) for x in score.heads] == [
+        ("classification", "good"),
+        ("multi-label", "degraded"),
+    ]
+    labelled = {"input": IMAGES, "label": tags > 0}
+    assert judged(replaying(logits=tags), replaying(logits=dead), labelled).task == "multi-label"
+
+
+def test_samples_are_scored_until_each_tag_has_been_given(rng):
+    scores = np.where(rng.random((250, 8)) < 0.3, 0.99, 1e-4)
+    scores[:40, 3] = 1e-4
+    models = told(replaying(y=scores), "multi-label"), replaying(y=scores * (np.arange(8) != 3))
+    assert onnxq.compare(*models, data=pictures(250)).verdict == "degraded"
+
+
+def test_a_name_alone_makes_no_classifier(rng):
+    values = 3 * rng.normal(size=(COUNT, 6))
+    rivals = values - values.mean(1, keepdims=True)
+    for scores, verdict in ((values, "degraded"), (rivals, "good")):
+        score = judged(replaying(scores=scores), replaying(scores=0.8 * scores), IMAGES)
+        assert (score.agreement, score.verdict) == (100, verdict)
+
+
+def test_a_score_for_a_pair_may_be_cut_at_a_threshold(rng):
+    scores, pairs = rng.normal(size=(COUNT, 1)), sentences(pairs=True)
+    models = reading(y=scores), reading(y=scores + 0.3)
+    assert judged(*models, pairs).verdict == "degraded"
+    assert judged(*models, pairs, task="ranking").verdict == "good"
+
+
+def test_one_output_may_hold_both_ends_of_an_answer(rng):
+    starts, other = logits(rng, COUNT, LENGTH), rng.normal(size=(COUNT, LENGTH))
+    for second, task in ((starts, "question-answering"), (-starts, "token-classification")):
+        model = reading(logits=np.stack([starts, second + other], 2))
+        assert judged(model, model, TEXT).task == task
+
+
+def test_stereo_may_come_last(rng):
+    sound = np.stack([speech(rng), speech(rng)], 2)
+    score = judged(
+        replaying(y=sound), replaying(y=sound + rng.normal(0, 2e-3, sound.shape)), IMAGES
+    )
+    assert score.task == "audio" and "which is hiss" in score.finding
+
+
+@pytest.mark.parametrize(("shuffled", "verdict"), [("", "good"), ("points", "broken")])
+def test_the_best_points_may_swap_with_all_that_describes_them(rng, shuffled, verdict):
+    outputs = {
+        "points": rng.integers(64, size=(COUNT, 40, 2)),
+        "scores": np.sort(rng.random((COUNT, 40)))[:, ::-1],
+        "descriptors": rng.normal(size=(COUNT, 40, 32)),
+    }
+    swapped = {name: x[:, np.arange(40) ^ (name != shuffled)] for name, x in outputs.items()}
+    score = judged(replaying(**outputs), replaying(**swapped), IMAGES)
+    assert ([{*x["outputs"]} for x in score.heads], score.verdict) == ([{*outputs}], verdict)
+
+
+def test_an_output_that_is_always_empty_was_not_tried():
+    model = parsed(
+        """g (float[1,64] x) => (float[K] y) {
+            f = Reshape(x, flat) k = Greater(f, t) y = Compress(f, k)}""",
+        flat=np.array([-1]),
+        t=np.float32(1e9),
+    )
+    score = judged(model, model, ROWS)
+    assert score.verdict == "unknown" and "y is always empty" in score.finding
