@@ -97,7 +97,7 @@ def compare(
         scorer.rubric.require_agreement()
     score = scorer.score(rival.model, rival.label)
     if samples is None and not is_synthetic:
-        score = scorer.settled(score, rival.model, rival.label, doubling(given))
+        score = scorer.settled(score, rival.model, rival.label, scorer.on_each(doubling(given)))
     score = scorer.with_texts(score, rival.model, rival.label)
     for warning in score.cautions():
         logger.warning("%s", warning)

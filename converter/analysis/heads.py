@@ -54,6 +54,15 @@ class HeadScore:
         task, quality = self.task, math.inf if self.quality is None else self.quality
         return VERDICTS.index(self.verdict), (quality - task.good) / (task.good - task.broken or 1)
 
+    @property
+    def excess(self) -> float:
+        """The loss as a multiple of what `good` allows. It grows about as the noise does."""
+        if self.quality is None:
+            return 0.0
+        if isinstance(self.task, Signal):
+            return _noise_of(self.quality - self.task.good)
+        return (100 - self.quality) / (100 - self.task.good)
+
     def limited_by(self, flaw: Flaw) -> "HeadScore":
         """A flaw is named if it is the cause of the verdict. Too few samples prove none."""
         if worst_verdict(self.verdict, flaw.verdict) == self.verdict or (
@@ -121,6 +130,8 @@ def _by_answers(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: 
     is_sure = is_close or (quality and is_settled(quality, task.good, task.broken))
     is_sure = is_sure and (verdict != "good" or task.is_covered(totals))
     noise = task.noise(totals)
+    # Generated words have no values of their own, but their logits do.
+    behind = meters or [outputs[name] for name in task.companions if name in outputs]
     score = HeadScore(
         task,
         verdict,
@@ -128,7 +139,7 @@ def _by_answers(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: 
         criterion,
         quality.value if quality else None,
         is_settled=verdict != "unknown" and bool(is_sure),
-        noise=sum(_noise_of(x.centered_sqnr_db()) for x in meters) if noise is None else noise,
+        noise=sum(_noise_of(x.centered_sqnr_db()) for x in behind) if noise is None else noise,
         agreement=agreement if task.has_agreement else None,
         figures=task.own_figures(totals),
         changes=answers.changes,

@@ -60,6 +60,10 @@ class Score(Figures):
         deciding = [head.is_settled for head in self.head_scores if head.verdict == worst]
         return self.verdict != worst or (all(deciding) if worst == "good" else any(deciding))
 
+    @property
+    def excess(self) -> float:
+        return max(head.excess for head in self.head_scores)
+
     def undecided(self, cause: str, doubt: str) -> "Score":
         """Return it without a `good` that the samples cannot give. `doubt` says what would."""
         if self.verdict != "good":
@@ -153,7 +157,7 @@ class ScoreMeter:
             metrics=labels.result() if labels else {},
             label_problem=(labels.doubt() or None) if labels else None,
             may_be_weak=bool(labels and labels.may_be_weak()),
-            noise=sum(x.noise for x in heads if {*x.task.reads} & {*telling}),
+            noise=sum(x.noise for x in heads if not {*x.task.reads} <= kinds.keys() - telling),
             sample_noises=self._sample_noises(errors),
             head_scores=heads,
             missing=[name for name in kinds if name not in errors],

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import nullcontext
 from copy import copy
+from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
@@ -111,6 +112,10 @@ class Scorer:
         other._answer(batches)
         return other
 
+    def on_each(self, parts: Iterable[Spool[Batch]]) -> Iterator[Self]:
+        """Read a part only when it is asked for, and stop at the end of the data."""
+        return map(self.on, readable(parts))
+
     def for_graph(self, graph: LoadedModel, program: Program) -> Self:
         """Return a scorer with the same answers, for another graph of the program."""
         other = copy(self)
@@ -165,13 +170,11 @@ class Scorer:
         runner = self.program.runner(session)
         return (outputs_of(runner, batch, self._free) for batch in runs)
 
-    def settled(
-        self, score: Score, model: ir.Model, label: str, further: Iterable[Spool[Batch]]
-    ) -> Score:
+    def settled(self, score: Score, model: ir.Model, label: str, further: Iterable[Self]) -> Score:
         """Return `score`, or if that is open, one on as many `further` samples as settle it."""
         meters, further = dict[str, ScoreMeter](), iter(further)
-        while not score.is_settled and (batches := _next_part(further)):
-            parts = [self.on(batches)] if meters else [self, self.on(batches)]
+        while not score.is_settled and (more := next(further, None)):
+            parts = [more] if meters else [self, more]
             for name, open_ in openers(model, label, self.runtime).items():
                 meter = meters.setdefault(name, self._meter())
                 for part in parts:
@@ -212,9 +215,8 @@ class Scorer:
             meter.add(*answers)
 
 
-def _next_part(parts: Iterator[Spool[Batch]]) -> Spool[Batch] | None:
+def readable(parts: Iterable[Spool[Batch]]) -> Iterator[Spool[Batch]]:
     try:
-        return next(parts, None)
+        yield from takewhile(len, parts)
     except OnnxqError as error:  # Nobody asked for these, and the work on the others is done.
         logger.warning("The verdict could use more samples, but they cannot be read. %s", error)
-        return None

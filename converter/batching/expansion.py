@@ -15,12 +15,11 @@ from onnxq.batching.jobs_file import Entry
 from onnxq.batching.naming import with_file_names
 from onnxq.batching.sources import is_named_source, is_program
 from onnxq.batching.workspace import Workspace
-from onnxq.conversion.config import ConvertConfig
+from onnxq.conversion.config import AUTO, ConvertConfig
 from onnxq.io.marks import is_converted
 from onnxq.io.remote import stores
 from onnxq.io.remote.urls import Location, is_url, shown
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.precisions import PRECISIONS
 
 MAX_JOBS = 10_000
 
@@ -46,14 +45,10 @@ def _with_files_found(entry: Entry, workspace: Workspace) -> keys.Table:
             f"{entry.where} has {'both model and' if given else 'neither model nor'} source. Give "
             'it one: model = "origin.onnx", or source = "timm:resnet50" to export first.'
         )
-    if not entry.table.keys() & {"precision", "plan"}:
-        raise OnnxqError(
-            f"{entry.where} has no precision. Set one or a list, there or in [defaults]: "
-            f"{', '.join(PRECISIONS)}."
-        )
     key = given[0]
     names = (n for pattern in entry.table[key] for n in _matching(pattern, key, entry, workspace))
     first = {key: list(dict.fromkeys(names))}
+    first |= {} if entry.table.keys() & {"precision", "plan"} else {"precision": [AUTO]}
     return first | {other: values for other, values in entry.table.items() if other != key}
 
 

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from onnxq.cli import console, options
 from onnxq.conversion import config as configs
-from onnxq.conversion.config import ConvertConfig, precision_in_plan
+from onnxq.conversion.config import ConvertConfig
 from onnxq.data.config import DataConfig
 from onnxq.io.atomic import check_unnamed
 from onnxq.io.marks import is_converted
@@ -33,7 +33,8 @@ _HEADINGS = {
 class _GroupedHelp(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("What each precision is for"):
-            formatter.write_dl([(name, one.purpose) for name, one in PRECISIONS.items()])
+            purposes = {name: one.purpose for name, one in PRECISIONS.items()}
+            formatter.write_dl([("auto", "The fastest result that is good."), *purposes.items()])
         rows = {x.name: row for x in self.get_params(ctx) if (row := x.get_help_record(ctx))}
         for heading, keys in (*_HEADINGS.items(), ("Other options", [*rows])):
             with formatter.section(heading):
@@ -61,8 +62,8 @@ def convert(
 
     \b
     Examples:
+      onnxq convert origin.onnx --data images/
       onnxq convert origin.onnx --precision fp16
-      onnxq convert origin.onnx --precision int8 --data images/
       onnxq convert origin.onnx -o small.onnx --precision fp8 --data calib.pickle --min-sqnr 30
       onnxq convert lm -o lm-int4 --precision int4_weight --data text.txt
       onnxq convert origin.onnx --plan plan.json --data calib.pickle
@@ -87,7 +88,7 @@ def convert(
 def _output_of(model: Location, given: Location | None, config: ConvertConfig) -> Location:
     from onnxq.generation.layout import is_folder
 
-    precision = config.precision or precision_in_plan(config.plan)
+    precision = config.precision_name
     if is_folder(model):
         whole = Path(os.path.abspath(model))  # noqa: PTH100
         return given or Path(os.path.relpath(f"{whole}.{precision}"))

@@ -7,7 +7,7 @@ from onnxq.cli import console
 from onnxq.conversion.advice import place_of
 from onnxq.conversion.folders.result import FolderConversion
 from onnxq.conversion.islands import FloatIsland
-from onnxq.conversion.result import BrokenError, BudgetOutcome, Conversion, Evidence
+from onnxq.conversion.result import Attempt, BrokenError, BudgetOutcome, Conversion, Evidence
 from onnxq.io.remote.urls import Name, shown
 from onnxq.passes.core.errors import some_of
 from onnxq.passes.core.plan import Plan
@@ -60,6 +60,7 @@ def _print_summary(result: Conversion, source: Name, output: Name, training: Seq
         "Latency": _latency_lines(evidence),
         "Loads on": _version_lines(result),
         "Target": _target_lines(plan),
+        "Tried": _attempt_lines(result.candidates),
     }
     console.say(f"{shown(source)} -> {shown(output)}", "bold")
     for title, lines in rows.items():
@@ -135,6 +136,15 @@ def _budget_lines(budget: BudgetOutcome | None) -> list[str]:
     return [
         f"met with {len(budget.widened)} in fallback{drop}; the search saw none of these samples"
     ]
+
+
+def _attempt_lines(attempts: Sequence[Attempt]) -> list[str]:
+    width, lines = max((len(x.name) for x in attempts), default=0), []
+    for one in attempts:
+        time = "" if one.latency_ms is None else console.milliseconds(one.latency_ms)
+        figures = f"{one.name:<{width}}  {one.verdict:<8}  {console.file_size(one.size_bytes):>8}"
+        lines.append("  ".join(filter(None, (figures, time))))
+    return lines + [f"chose {x.name}: {x.chosen_as}" for x in attempts if x.chosen_as]
 
 
 def _latency_lines(evidence: Evidence) -> list[str]:

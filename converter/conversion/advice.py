@@ -23,7 +23,7 @@ NONE_TO_SPARE = (
 )
 _SLOWER = 1.1
 # A shorter run is mostly the runtime's own overhead.
-_TELLING_MS = 0.2
+TELLING_MS = 0.2
 
 
 def is_poor(score: Score) -> bool:
@@ -32,7 +32,9 @@ def is_poor(score: Score) -> bool:
     return score.rank < _POOR_DB and (score.agreement or 0) < _SOUND_AGREEMENT
 
 
-def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme, searched: bool) -> str:
+def poor_accuracy(
+    evidence: Evidence, skip: Skip | None, scheme: Scheme, searched: bool, is_auto: bool
+) -> str:
     text = f"The model is {evidence.verdict}: {evidence.finding}."
     if evidence.verdict == "broken":
         text = f"Poor accuracy. {text}"
@@ -42,6 +44,8 @@ def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme, searche
     if skip:
         text += f" Try --skip {','.join(skip.aliases)}, which gives {skip.score.verdict}: "
         text += f"{skip.score.finding}."
+    elif is_auto and scheme.has_real_data:
+        text += " With more --data, auto can try again on fresh samples. Or name a precision."
     elif evidence.verdict != "unknown":
         limit = "--min-agreement PERCENT" if evidence.lacks_agreement else "--min-sqnr DB"
         text += (
@@ -122,6 +126,6 @@ def place_of(evidence: Evidence) -> str:
 
 def _slowdown(evidence: Evidence) -> float:
     converted_ms, original_ms = evidence.latency_ms, evidence.original_latency_ms
-    if converted_ms is None or original_ms is None or converted_ms < _TELLING_MS:
+    if converted_ms is None or original_ms is None or converted_ms < TELLING_MS:
         return 1.0
     return converted_ms / original_ms

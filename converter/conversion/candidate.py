@@ -33,7 +33,7 @@ class Candidate:
     plan: Plan
     fitted: Fitted
     model: ir.Model
-    _scores: dict[Scorer, Score] = field(default_factory=dict, init=False)
+    scores: dict[Scorer, Score] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, draft: Draft) -> "Candidate":
@@ -55,9 +55,9 @@ class Candidate:
 
     def score(self, scorer: Scorer, gives_up_db: float = -math.inf) -> Score:
         """Raise unless the model is valid and runs. Below `gives_up_db` it is partly checked."""
-        score = self._scores.get(scorer) or verify(self.model, scorer, gives_up_db=gives_up_db)
+        score = self.scores.get(scorer) or verify(self.model, scorer, gives_up_db=gives_up_db)
         if score.least_db >= gives_up_db:
-            self._scores[scorer] = score
+            self.scores[scorer] = score
         return score
 
 

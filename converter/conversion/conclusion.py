@@ -40,7 +40,7 @@ def conclude(
     is_last = scorer.program.is_last
     score, origin = chosen.score(scorer), scorers.samples.verified_on
     if is_last and not may_differ:
-        score = scorer.settled(score, model, LABEL, scorers.samples.further)
+        score = scorer.settled(score, model, LABEL, scorer.on_each(scorers.samples.further))
     if is_last or asked.html is not None:
         score = scorer.with_texts(score, model, LABEL)
     score = doubted(score, chosen, scorers)
@@ -57,9 +57,10 @@ def conclude(
     if not is_last:
         logger.info("With the graphs after it as they were, %s.", score.finding)
     elif advice.is_poor(score) and not may_differ:
-        if searches := scorer.program.is_alone:  # Decoding for each probe is too slow for advice.
+        # Decoding for each probe is too slow for advice.
+        if searches := scorer.program.is_alone and not asked.is_auto:
             skip = best_skip(chosen, chosen.score(scorer), scorer)
-        warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches))
+        warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches, asked.is_auto))
     for warning in warnings:
         logger.warning("%s", warning)
     saved = with_defaults(model, original.defaults)

@@ -35,12 +35,13 @@ from onnxq.tasks.config import TaskConfig
 
 LOSSES = ("mse", "mae", "snr", "kld", "cos_dist", "gptq")
 MAX_PLAN_BYTES = 2**28
+AUTO = "auto"
 
 
 class FormatConfig(Config):
     """The number formats. Plans record these."""
 
-    precision: Annotated[str | None, Choice("One of {}.", words=PRECISIONS)] = None
+    precision: Annotated[str | None, Choice("One of {}.", words=(AUTO, *PRECISIONS))] = AUTO
     target: Annotated[str, Choice("The runtime that you deploy on: {}.", words=TARGETS)] = "cpu"
     fallback: Annotated[
         str | None,
@@ -79,17 +80,23 @@ class FormatConfig(Config):
         for key, value in self.changed().items():
             takers = self.precisions_taking(key)
             # Activations are static in every precision that has no choice.
-            if self.precision and self.precision not in takers and value != "static":
+            is_open = self.precision is None or (self.precision == AUTO and self.has_plan)
+            if not is_open and self.precision not in takers and value != "static":
                 raise OnnxqError(
                     f"{flag_of(key)} applies to --precision {' or '.join(takers)}, not to "
                     f"{self.precision}. Leave it out, in onnxq.toml too, or change the precision."
                 )
         return self
 
+    @property
+    def has_plan(self) -> bool:
+        return getattr(self, "plan", None) is not None
+
     @classmethod
     def precisions_taking(cls, key: str) -> list[str]:
         applies = key in cls.options() and cls.options()[key].applies_to
-        return [name for name, one in PRECISIONS.items() if not applies or applies(one)]
+        named = [name for name, one in PRECISIONS.items() if not applies or applies(one)]
+        return named + [AUTO] * ("int8" in named)
 
 
 class StepsConfig(Config):
@@ -231,10 +238,18 @@ class ConvertConfig(
     RecordsConfig,
     RuntimeConfig,
 ):
+    @property
+    def is_auto(self) -> bool:
+        return self.precision == AUTO and not self.has_plan
+
+    @property
+    def precision_name(self) -> str:
+        """For the default name of an output."""
+        is_planned = self.precision == AUTO and self.has_plan
+        return precision_in_plan(self.plan) if is_planned else str(self.precision)
+
     @model_validator(mode="after")
     def _check_needs(self) -> Self:
-        if self.precision is None and self.plan is None:
-            raise OnnxqError(f"convert needs --precision: one of {', '.join(PRECISIONS)}.")
         if self.metric is not None and not (callable(self.metric) and self.max_drop is not None):
             raise OnnxqError("metric is a function, and needs max_drop to say how far it may fall.")
         if self.limits and self.data is None:

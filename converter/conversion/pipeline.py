@@ -6,6 +6,8 @@ from itertools import chain
 
 from onnxq.analysis.comparison.layers import LayerComparer, worst_first
 from onnxq.analysis.scoring import Scorer
+from onnxq.conversion.auto.judge import Judge
+from onnxq.conversion.auto.search import Search
 from onnxq.conversion.budgeting.budget import Budget, Fold
 from onnxq.conversion.budgeting.mixed_precision import BudgetSearch
 from onnxq.conversion.calibration.observe import Observer
@@ -19,7 +21,7 @@ from onnxq.conversion.preparation.prepare import pin_shapes, prepare_for
 from onnxq.conversion.prompt_sampling import PromptSampler
 from onnxq.conversion.recipe import Recipe, recipe_for
 from onnxq.conversion.replay.settings import recorded_settings
-from onnxq.conversion.result import Conversion
+from onnxq.conversion.result import Attempt, Conversion
 from onnxq.conversion.sampling import Sampler
 from onnxq.conversion.steps.selection import excluded_nodes
 from onnxq.conversion.verification.ends import check_samples
@@ -51,10 +53,8 @@ class Pipeline:
         prompts: Prompts | None = None,
     ) -> None:
         self.asked, self._program, self._warnings = config, program, list[str]()
-        self.recipe = recipe = recipe_for(config, may_write_data=program.writes_samples)
-        if prompts:
-            scheme = recipe.scheme.for_generating(decodes=program.decodes)
-            self.recipe = replace(recipe, scheme=scheme)
+        self._generates = bool(prompts)
+        self.recipe = recipe = self._recipe_for(config)
         self.config = config = recipe.scheme.config
         self._budget = Budget(config.limits, config.metric) if config.limits else None
         self.data = (
@@ -88,19 +88,42 @@ class Pipeline:
         samples, folds = self.sampler.take(self._budget, has_trials=not self.recipe.scheme.is_cast)
         scorers = self.scorers_on(samples)
         fold = self._budget and Fold(scorers.held_out, self._budget)
-        best = self.convert(self.original.named, scorers, self.recipe)
-        if not fold:
-            return self.conclude(best, scorers)
-        best, scorer, outcome = BudgetSearch(best, fold).confirm_on(folds)
-        for warning in fold.budget.cautions(best.score(scorer).samples):
-            logger.warning("%s", warning)
-            self._warnings.append(warning)
-        confirming = Scorers(
-            replace(samples, verified_on="held-out", further=()), self.inputs, scorer
-        )
-        result = self.conclude(best, confirming)
-        result.budget = outcome
+        if self.asked.is_auto:
+            best, scorers, attempts = self._choose(scorers)
+        else:
+            best, attempts = self.convert(self.original.named, scorers, self.recipe), []
+        outcome = None
+        if fold:
+            best, scorer, outcome = BudgetSearch(best, fold).confirm_on(folds)
+            for warning in fold.budget.cautions(best.score(scorer).samples):
+                logger.warning("%s", warning)
+                self._warnings.append(warning)
+            samples = replace(samples, verified_on="held-out", further=())
+            scorers = Scorers(samples, self.inputs, scorer)
+        result = self.conclude(best, scorers)
+        result.budget, result.candidates = outcome, attempts
         return result
+
+    def _choose(self, scorers: Scorers) -> tuple[Candidate, Scorers, list[Attempt]]:
+        """Also return the scorers of the verdict, whose samples had no say."""
+        judge, named = Judge(scorers), self.original.named
+
+        def convert(precision: str) -> Candidate:
+            recipe = self._recipe_for(self.asked.but(precision=precision))
+            return self.convert(named, judge.for_search, recipe)
+
+        search = Search(judge, self.convert(named, judge.for_search, self.recipe), convert)
+        # A budget confirms by itself, and a later graph may still change the program's answers.
+        best, attempts = search.run(takes_verdict=self._program.is_last and not self._budget)
+        if not self._budget:
+            _require_finite(best, judge.for_verdict)
+        return best, judge.for_verdict, attempts
+
+    def _recipe_for(self, config: ConvertConfig) -> Recipe:
+        recipe = recipe_for(config, may_write_data=self._program.writes_samples)
+        if not self._generates:
+            return recipe
+        return replace(recipe, scheme=recipe.scheme.for_generating(decodes=self._program.decodes))
 
     def scorers_on(self, samples: Samples) -> Scorers:
         scorer = Scorer(
@@ -130,12 +153,8 @@ class Pipeline:
         del draft  # A refinement may make another, and both would be in memory.
         for refine in recipe.refinements:
             best = refine(best, scorers)
-        if (outputs := best.score(scorers.held_out).non_finite) and not self._budget:
-            raise VerificationError(
-                f"The converted model's output {outputs[0]} holds NaN or infinity where the "
-                "original's is finite, so nothing was written. Pass --data that covers the real "
-                f"range of the inputs, or leave layers out with --skip {_worst_layers(best)}."
-            )
+        if not (self._budget or self.asked.is_auto):
+            _require_finite(best, scorers)
         self.sign(best)
         return best
 
@@ -153,6 +172,15 @@ class Pipeline:
         result = conclude(self.original, chosen, scorers, self.asked, may_differ=may_differ)
         result.warnings[:0] = self._warnings
         return result
+
+
+def _require_finite(candidate: Candidate, scorers: Scorers) -> None:
+    if outputs := candidate.score(scorers.held_out).non_finite:
+        raise VerificationError(
+            f"The converted model's output {outputs[0]} holds NaN or infinity where the "
+            "original's is finite, so nothing was written. Pass --data that covers the real "
+            f"range of the inputs, or leave layers out with --skip {_worst_layers(candidate)}."
+        )
 
 
 def _worst_layers(candidate: Candidate) -> str:

@@ -74,6 +74,19 @@ class BudgetOutcome:
     attempts: int
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """One candidate of `--precision auto`, as the samples of its search saw it."""
+
+    name: str
+    verdict: str | None
+    finding: str
+    size_bytes: int
+    latency_ms: float | None = None
+    chosen_as: str = ""
+    """Why it won, if it did."""
+
+
 class BrokenError(VerificationError):
     """A broken result was saved under another name, which is `output`."""
 
@@ -97,6 +110,7 @@ class Conversion:
     is_broken: bool
     force: bool
     budget: BudgetOutcome | None = None
+    candidates: Sequence[Attempt] = ()
 
     def __post_init__(self, source: LoadedModel) -> None:
         self.opset, self.oldest_onnxruntime = opset_of(self.graph), oldest_runtime(self.graph)
@@ -194,6 +208,7 @@ class Conversion:
             "oldest_onnxruntime": self.oldest_onnxruntime,
             "steps": dict(steps),
             "budget": self.budget and asdict(self.budget),
+            "candidates": [*map(asdict, self.candidates)],
             "warnings": self.warnings,
         }
 

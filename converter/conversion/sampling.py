@@ -119,9 +119,11 @@ class Sampler:
             samples = Samples(calibration, self._stand_ins(calibration), "synthetic")
         if stream:
             led_in, *folds = (with_lead_ins(x, stream) for x in (samples.verification, *folds))
-            samples = replace(samples, verification=led_in)
+            samples = replace(
+                samples, verification=led_in, as_used=partial(with_lead_ins, stream=stream)
+            )
         parts = _led_in(further, stream) if stream else doubling(further)
-        return replace(samples, spare=spare, further=parts), folds
+        return replace(samples, spare=spare, further=parts, rest=further), folds
 
     def read_all(self) -> Spool[Batch]:
         """Return every sample in the data's own order, with the states that the data gives."""

@@ -1,7 +1,7 @@
 """The samples of one job, read once and kept out of memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Literal
 
@@ -28,6 +28,10 @@ class Samples:
     """Neither calibration nor the verdict sees these."""
     further: Iterable[Spool[Batch]] = ()
     """More of the data, in parts that are read only while the verdict is open."""
+    rest: Iterator[Batch] = field(default_factory=lambda: iter(()))
+    """The data that nothing has read, from which `further` takes its parts too."""
+    as_used: Callable[[Spool[Batch]], Spool[Batch]] = lambda batches: batches
+    """Gives the steps of a stream those that lead to them."""
 
 
 def count_of(batches: Spool[Batch]) -> int:

@@ -81,6 +81,8 @@ class Placement:
 
     fallbacks: tuple[str, ...] = ("fp32", "fp16")
     """What a layer that is left out may become. The first is the default."""
+    precision_without_data: str = "int8_weight"
+    """What `auto` starts from if there is nothing to calibrate on."""
     fp16_fallbacks: frozenset[str] = frozenset()
     """The precisions whose fallback is fp16 rather than fp32."""
     formats: Mapping[str, str] = field(default_factory=dict)

@@ -46,6 +46,11 @@ def test_globs_and_lists_multiply(project):
     ]
 
 
+def test_a_job_with_no_precision_is_auto(project):
+    project.write({"model": "a.onnx", "full_integer": True})
+    assert project.listed() == ["a.auto.onnx"] and settings_of(project)[0]["full_integer"]
+
+
 def test_a_dry_run_writes_nothing(project):
     project.write(A, output="out/a.onnx")
     before = sorted(project.folder.rglob("*"))
@@ -189,7 +194,6 @@ def test_a_file_as_people_type_it_means_the_same(project):
         (A | {"Model": "b.onnx"}, "sets 'model' twice"),
         (A | {"source": "timm:x"}, "both model and source"),
         ({"precision": "fp16"}, "neither model nor source"),
-        ({"model": "a.onnx"}, "has no precision"),
         (A | {"model": "none/*.onnx"}, "matches no .onnx file"),
         (A | {"output": "{modle}.onnx"}, "unknown field {modle}. Did you mean 'model'"),
         (A | {"output": "x/../B.fp8.onnx"}, "Two jobs would write the same output"),

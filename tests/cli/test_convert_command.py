@@ -56,7 +56,7 @@ def test_without_a_model_the_one_original_is_taken(onnxq_cli, folder):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("", "--precision"),
+        ("--full-integer", "--data"),
         ("--precision int9", "int8"),
         ("--precision int8", "--data"),
         ("--precision fp8 --skip Conv_99", "Conv_99"),
@@ -108,7 +108,7 @@ def test_help_has_examples_and_loads_nothing_heavy(command):
 def test_help_has_each_option_once_under_a_heading_and_explains_the_precisions(onnxq_cli):
     _, *parts = re.split(r"^(\S.*):$", onnxq_cli("convert", "--help").stdout, flags=re.MULTILINE)
     (_, purposes), *groups = zip(parts[::2], parts[1::2], strict=True)
-    assert re.findall(r"^  (\w+)  +\w", purposes, re.MULTILINE) == list(PRECISIONS)
+    assert re.findall(r"^  (\w+)  +\w", purposes, re.MULTILINE) == ["auto", *PRECISIONS]
     flags = {x: re.findall(r"^  (?:-\w, )?(--[\w-]+)", rows, re.MULTILINE) for x, rows in groups}
     options = [x.opts[-1] for x in convert.params if x.param_type_name == "option"]
     assert sorted(flag for group in flags.values() for flag in group) == sorted(

@@ -41,11 +41,15 @@ def noise_of_each(
 
 def cost_of_each(parts: Sequence[str], model: ir.Model) -> dict[str, float]:
     """A part costs its share of the parts, which stands for time, and its share of the weights."""
+    return {name: 1 / len(parts) + share for name, share in weight_shares(parts, model).items()}
+
+
+def weight_shares(parts: Sequence[str], model: ir.Model) -> dict[str, float]:
     tensors = {name_of(value): [value] for value in constants_of(model)}
     tensors |= {name: inputs_of(node)[:2] for name, node in nodes_by_name(model).items()}
     weights = {name: sum(size_of(v) for v in tensors[name] if is_constant(v)) for name in parts}
     total = sum(weights.values()) or 1
-    return {name: 1 / len(parts) + weights[name] / total for name in parts}
+    return {name: weights[name] / total for name in parts}
 
 
 def by_gain_per_cost(noise: Mapping[str, float], cost: Mapping[str, float]) -> list[str]:

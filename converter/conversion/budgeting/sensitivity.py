@@ -4,6 +4,7 @@ Rewriting and loading a model takes far longer than running a few samples. So on
 part twice, and its inputs switch the parts on.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -14,7 +15,7 @@ import onnx_ir as ir
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.budgeting.ranking import GROUPS, SPLITS, noise_of_each
-from onnxq.conversion.candidate import Candidate
+from onnxq.conversion.candidate import Candidate, Scorers
 from onnxq.conversion.planning.revision import fall_back_parts, quantized_layers, quantized_parts
 from onnxq.conversion.rewrite import quantizing_passes
 from onnxq.conversion.verification.verify import LABEL
@@ -23,6 +24,14 @@ from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.layers import kernel_output, layers_of
 from onnxq.passes.core.plan import ActivationPlan, LayerPlan, Reason
 from onnxq.passes.quantize.add_switches import AddSwitches
+
+# A noise is known well enough from this many values of the outputs.
+_TELLING_VALUES, _MOST_SAMPLES = 2000, 16
+
+
+def ranking_samples(scorers: Scorers, fewest: int) -> Scorer:
+    count = math.ceil(_TELLING_VALUES / (scorers.held_out.values_of_a_batch or 1))
+    return scorers.for_ranking(min(max(count, fewest), _MOST_SAMPLES))
 
 
 def plain_noise(score: Score) -> float:
@@ -36,9 +45,14 @@ def sensitivities(
     scorer: Scorer,
     noise_of: Callable[[Score], float] = lambda score: score.noise,
     probes: tuple[int, int] = (GROUPS, SPLITS),
+    *,
+    of_weights: bool = True,
 ) -> dict[str, float]:
-    """Return the noise of each of `parts` on the samples of `scorer`."""
-    model, switches = _switchable(candidate, parts)
+    """Return the noise of each of `parts` on the samples of `scorer`.
+
+    Where a layer that falls back keeps its quantized weight, that noise is not to be won.
+    """
+    model, switches = _switchable(candidate, parts, of_weights and candidate.scheme.has_floats)
     session = scorer.runtime.open_as_written(model, LABEL)
 
     def probe(chosen: list[str]) -> float:
@@ -48,7 +62,9 @@ def sensitivities(
     return noise_of_each(parts, probe, *probes)
 
 
-def _switchable(candidate: Candidate, parts: Sequence[str]) -> tuple[ir.Model, dict[str, str]]:
+def _switchable(
+    candidate: Candidate, parts: Sequence[str], of_weights: bool
+) -> tuple[ir.Model, dict[str, str]]:
     model, whole, plan = candidate.draft.model.clone(), candidate.plan, deepcopy(candidate.plan)
     fall_back_parts(plan, set(quantized_parts(plan, "fp32")) - set(parts), "fp32", Reason("", ""))
     layers = quantized_layers(model, plan)
@@ -67,7 +83,6 @@ def _switchable(candidate: Candidate, parts: Sequence[str]) -> tuple[ir.Model, d
     plan.half_nodes = [name for name, x in plan.layers.items() if x.precision == plan.half_type]
     for name in layers_of(model).keys() - plan.layers.keys():
         plan.layers[name] = LayerPlan(name, name, "", "fp32")
-    # Where a layer that falls back keeps its quantized weight, that noise is not to be won.
-    fitted = candidate.fitted.of({*parts} if candidate.scheme.has_floats else ())
+    fitted = candidate.fitted.of({*parts} if of_weights else ())
     run_passes(model, *quantizing_passes(plan, fitted))
     return model, switching.switches

@@ -42,6 +42,11 @@ class FolderConversion(Conversion):
             is_broken=last.is_broken,
             force=last.force,
             budget=_joined_budget(named),
+            candidates=[
+                replace(x, name=f"{prefix} {x.name}".lstrip())
+                for prefix, part in named.items()
+                for x in part.candidates
+            ],
         )
         self.plans = {prefix: part.plan for prefix, part in named.items()}
         newest = max(loaded, key=lambda part: (part.opset, part.oldest_onnxruntime or ""))

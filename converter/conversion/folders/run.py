@@ -27,7 +27,6 @@ from onnxq.io.reads import note_read
 from onnxq.io.remote.urls import Name
 from onnxq.io.whole_folder import OutputFolder
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.runtime.session import Runtime
 from onnxq.targets.names import target_named
 from onnxq.targets.opening import open_on_backend
@@ -113,5 +112,5 @@ def _with_count(config: ConvertConfig, chain: Chain) -> ConvertConfig:
     """With no data, samples are made up, and no more of them than the precision needs."""
     if config.data is not None or config.plan is not None or "samples" in config.model_fields_set:
         return config
-    is_fitted = chain.encoder is None and PRECISIONS[str(config.precision)].is_quantized
+    is_fitted = chain.encoder is None and not Scheme.of(config, may_write_data=True).is_cast
     return config.but(samples=_SELF_WRITTEN_SAMPLES if is_fitted else SYNTHETIC_SAMPLES)

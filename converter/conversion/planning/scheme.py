@@ -6,7 +6,7 @@ from typing import Self
 
 import onnx_ir as ir
 
-from onnxq.conversion.config import ConvertConfig, StepsConfig
+from onnxq.conversion.config import AUTO, ConvertConfig, StepsConfig
 from onnxq.conversion.fp8_params import parse_fp8_params
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, NumberFormat
@@ -54,8 +54,10 @@ class Scheme:
     @classmethod
     def of(cls, config: ConvertConfig, *, may_write_data: bool = False) -> Self:
         """Fill in what depends on the precision and the target, and refuse what that cannot run."""
-        assert config.precision is not None
-        precision, target = PRECISIONS[config.precision], target_named(config.target)
+        target = target_named(config.target)
+        if config.precision == AUTO:
+            config = config.but(precision=_first_precision(config, target))
+        precision = PRECISIONS[str(config.precision)]
         activations, weights = (
             name and target.placement.formats.get(name, name)
             for name in (precision.activations, precision.weights)
@@ -98,6 +100,13 @@ class Scheme:
         _check_target(scheme)
         scheme.require_opset(scheme.opset)
         return scheme
+
+    def takes(self, precision: str) -> bool:
+        """Tell whether the target and the options allow that precision in this one's place."""
+        try:
+            return bool(Scheme.of(self.config.but(precision=precision), may_write_data=True))
+        except OnnxqError:
+            return False
 
     def without_conditioning(self) -> Self:
         steps = self.steps.but(equalization=False, smoothing=False, centering=False)
@@ -240,6 +249,13 @@ class Scheme:
         names = self.weight_format, self.activation_format, PRECISIONS[self.fallback].activations
         opsets = (FORMATS[name].opset for name in names if name)
         return max(*opsets, _HALF_SCALES_OPSET * self.has_half_scales, oldest, self.least_opset)
+
+
+def _first_precision(config: ConvertConfig, target: Target) -> str:
+    """`auto` starts from the fastest, or with no data from one that measures no activation."""
+    safe = target.placement.precision_without_data
+    is_allowed = all(safe in config.precisions_taking(key) for key in config.changed())
+    return safe if config.data is None and is_allowed else "int8"
 
 
 def _allows_half_scales(config: ConvertConfig) -> bool:

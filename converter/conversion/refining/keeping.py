@@ -1,11 +1,9 @@
 """`--keep-fp16`: the layers that cost the outputs most stay in fp16."""
 
-import math
-
 import numpy as np
 
 from onnxq.conversion.budgeting.ranking import chosen_within
-from onnxq.conversion.budgeting.sensitivity import plain_noise, sensitivities
+from onnxq.conversion.budgeting.sensitivity import plain_noise, ranking_samples, sensitivities
 from onnxq.conversion.candidate import Candidate, Scorers
 from onnxq.conversion.draft import Draft
 from onnxq.passes.core.graph import Array
@@ -17,9 +15,7 @@ from onnxq.passes.core.weights import size_of
 _MOST_KEPT = 0.1
 # It takes no layer that makes less than this share of the noise that is left.
 _LEAST_NOISE = 0.02
-# A noise is known well enough from this many values of the outputs.
-_TELLING_VALUES = 2000
-_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 16
+_FEWEST_SAMPLES = 2
 _KEPT = Reason("kept", "--keep-fp16")
 
 
@@ -31,9 +27,7 @@ def keep_in_fp16(start: Candidate, scorers: Scorers) -> Candidate:
     if kept >= (wanted if isinstance(wanted, int) else 1):
         return start
     layers = [name for name, x in plan.layers.items() if x.weight_format or x.quantizes_inputs]
-    values = scorers.held_out.values_of_a_batch
-    samples = min(max(math.ceil(_TELLING_VALUES / (values or 1)), _FEWEST_SAMPLES), _MOST_SAMPLES)
-    noise = sensitivities(start, layers, scorers.for_ranking(samples), plain_noise)
+    noise = sensitivities(start, layers, ranking_samples(scorers, _FEWEST_SAMPLES), plain_noise)
     if isinstance(wanted, int):
         chosen = sorted(layers, key=noise.__getitem__, reverse=True)[: wanted - kept]
     else:

@@ -10,6 +10,7 @@ from pydantic import Field
 from onnxq.config.base import Config
 from onnxq.config.options import as_word, flag_of
 from onnxq.conversion.config import (
+    AUTO,
     ConvertConfig,
     FittingConfig,
     FormatConfig,
@@ -66,7 +67,7 @@ def replayed_scheme(config: ConvertConfig, settings: Settings, label: str) -> Sc
     recorded = {key: getattr(settings, key) for key in Settings.options()}
     changed = config.changed()
     try:
-        if settings.precision is None:
+        if settings.precision == AUTO:
             raise OnnxqError("there is no precision. Add one.")
         merged = config.but(**recorded | {k: changed[k] for k in _FREE_KEYS if k in changed})
         scheme = _with_own_steps(merged, settings.self_written)

@@ -78,5 +78,10 @@ TARGET = Target(
         needs_static_shapes=True,
         refusal=refusal,
     ),
-    placement=Placement(fallbacks=("w8a16",), quantizes_attention=True, own=plan_every_tensor),
+    placement=Placement(
+        fallbacks=("w8a16",),
+        precision_without_data="w8a16",
+        quantizes_attention=True,
+        own=plan_every_tensor,
+    ),
 )

@@ -53,6 +53,7 @@ TARGET = Target(
         passes=lambda: [BoundMasks(for_half=True)]
     ),
     placement=Placement(
+        precision_without_data="fp16",
         # It is strongly typed: what a file leaves float32 runs in float32.
         fp16_fallbacks=words("fp8 fp8_weight int8 int8_weight int4_weight"),
         formats={"uint8": "int8", "int4": "int4_symmetric"},

@@ -1,0 +1,1 @@
+"""`--precision auto`: the fastest result that is good."""

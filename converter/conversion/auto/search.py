@@ -1,0 +1,144 @@
+"""Finding the fastest candidate that is good. They share the first one's calibration."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, cached_property
+
+from onnxq.analysis.speed import paces_of
+from onnxq.conversion.advice import TELLING_MS
+from onnxq.conversion.auto.judge import Judge
+from onnxq.conversion.auto.promotion import PROMOTED, Promotion
+from onnxq.conversion.candidate import Candidate
+from onnxq.conversion.result import Attempt
+from onnxq.conversion.verification.verify import LABEL
+from onnxq.io.save import saved_size
+from onnxq.runtime.session import is_large
+
+logger = logging.getLogger("onnxq")
+
+_AS_FAST = 1.05
+# Files that differ less have the same weights, and only other scales.
+_AS_SMALL = 1.02
+_TIMING_BUDGET_S, _TIMED_RUNS = 0.4, 40
+# A decoder's divergence in 4 bits is about so many times that in 8.
+_FOUR_BITS_COST = 8
+
+
+class Search:
+    def __init__(self, judge: Judge, first: Candidate, convert: Callable[[str], Candidate]) -> None:
+        """`convert` makes the model in another precision, from the start."""
+        self._judge, self._first, self._convert = judge, first, cache(convert)
+        self._activations = Promotion.of_activations(first, judge.for_search)
+        self._attempts: dict[Candidate, Attempt] = {}
+
+    def run(self, *, takes_verdict: bool) -> tuple[Candidate, list[Attempt]]:
+        """Also return all that was tried."""
+        chosen, reason = self._best()
+        while takes_verdict and self._passes(chosen) and self._judge.refutes(chosen):
+            self._passes(chosen)
+            chosen, reason = self._best()
+        self._attempts[chosen] = replace(self._attempts[chosen], chosen_as=reason)
+        return chosen, [*self._attempts.values()]
+
+    def _best(self) -> tuple[Candidate, str]:
+        first, judge, scheme = self._first, self._judge, self._first.scheme
+        if not scheme.has_real_data:
+            half = None if self._passes(first) else self._in_fp16()
+            return half or (first, "the choice without --data")
+        if self._passes(first):
+            return self._fastest([first, *filter(self._passes, self._rivals_of_first())])
+        whole = self._activations.whole
+        if self._passes(whole):
+            tries = self._activations.tries(judge.score(first), judge.score(whole))
+            if not (mixed := next(filter(self._passes, tries), None)):
+                return whole, "the narrowest that holds"
+            return self._fastest([mixed, whole] if self._may_choose_floats else [mixed])
+        if judge.score(whole).verdict == "unknown":
+            return whole, "the safest that is as small, since the samples cannot tell"
+        if wider := next(filter(self._passes, self._weights.tries(judge.score(whole))), None):
+            return wider, "the smallest that holds"
+        return self._in_fp16() or (whole, "the safest that is as small, since none holds")
+
+    def _in_fp16(self) -> tuple[Candidate, str] | None:
+        scheme = self._first.scheme
+        if scheme.is_cast or not scheme.takes("fp16") or not self._passes(self._convert("fp16")):
+            return None
+        return self._convert("fp16"), "nothing narrower holds"
+
+    def _rivals_of_first(self) -> list[Candidate]:
+        first, program = self._first, self._judge.for_search.held_out.program
+        has_room = self._judge.score(first).excess * _FOUR_BITS_COST <= 1
+        is_one_decoder = program.chain and len(program.chain.models) == 1
+        if is_one_decoder and has_room and first.scheme.takes("int4_weight"):
+            return [self._convert("int4_weight")]
+        if not (self._may_choose_floats and first.plan.integer_layers):
+            return []
+        # Weights alone run at about the original's speed, so only then can they win.
+        own, original = self._first_times
+        is_slow = original > TELLING_MS and own > _AS_FAST**-1 * original
+        return [self._activations.whole] * is_slow
+
+    @property
+    def _may_choose_floats(self) -> bool:
+        return self._can_time and not self._first.scheme.needs_static_ranges
+
+    @property
+    def _can_time(self) -> bool:
+        is_emulation = self._first.scheme.target.backend.is_emulation
+        return not (is_emulation or is_large(self._first.draft.model))
+
+    @cached_property
+    def _weights(self) -> Promotion:
+        return Promotion.of_weights(self._activations.whole, self._judge.for_search)
+
+    @cached_property
+    def _first_times(self) -> list[float]:
+        return self._times([self._first], with_original=True)
+
+    def _fastest(self, good: list[Candidate]) -> tuple[Candidate, str]:
+        if len(good) == 1 or not self._can_time:
+            return min(good, key=lambda x: self._attempts[x].size_bytes), "the narrowest that holds"
+        times = dict(zip(good, self._times(good), strict=True))
+        for one, time in times.items():
+            self._attempts[one] = replace(self._attempts[one], latency_ms=time)
+        if max(times.values()) < TELLING_MS:
+            return good[0], "the narrowest that holds"
+        fast = [x for x in good if times[x] <= _AS_FAST * min(times.values())]
+        sizes = {x: self._attempts[x].size_bytes for x in fast}
+        small = [x for x in fast if sizes[x] <= _AS_SMALL * min(sizes.values())]
+        chosen = min(small, key=lambda x: self._judge.score(x).noise)
+        if len(fast) == 1:
+            return chosen, "the fastest that holds"
+        return chosen, "as fast, and smaller" if len(small) == 1 else "as fast, and more accurate"
+
+    def _times(self, candidates: list[Candidate], *, with_original: bool = False) -> list[float]:
+        scorer = self._judge.for_search.held_out
+        runner, original = scorer.program.runner, scorer.original
+        runners = [runner(scorer.open(x.model, LABEL)) for x in candidates]
+        if with_original:
+            runners.append(runner(scorer.open(original.model, original.label), is_original=True))
+        paces = paces_of(runners, scorer.batches[0].feed, _TIMING_BUDGET_S, _TIMED_RUNS)
+        return [pace.latency_ms for pace in paces]
+
+    def _passes(self, candidate: Candidate) -> bool:
+        score, before = self._judge.score(candidate), self._attempts.get(candidate)
+        if before:
+            self._attempts[candidate] = replace(
+                before, verdict=score.verdict, finding=score.finding
+            )
+        else:
+            size = saved_size(candidate.model, external=False)
+            attempt = Attempt(_name_of(candidate), score.verdict, score.finding, size)
+            self._attempts[candidate] = attempt
+            logger.info("Tried %s: %s.", attempt.name, score.verdict)
+        return self._judge.passes(candidate)
+
+
+def _name_of(candidate: Candidate) -> str:
+    """Such as `int8, with 5 of 52 layers in int8_weight`."""
+    plan, counts = candidate.plan, dict[str, int]()
+    for layer in (x for x in plan.layers.values() if x.reason == PROMOTED.text):
+        counts[layer.precision] = counts.get(layer.precision, 0) + 1
+    parts = [f"{n} of {len(plan.layers)} layers in {name}" for name, n in counts.items()]
+    return ", with ".join(filter(None, (plan.precision, " and ".join(parts))))
