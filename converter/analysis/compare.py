@@ -126,7 +126,7 @@ def _batches(
         return iter(synthetic_batches(original.model, inputs, count, _SEED, runtime))
     # Quantizers lengthen the ways by which the graph shows its states.
     inputs = [replace(spec, fed_by=own[spec.name].fed_by) for spec in inputs]
-    given = source.with_defaults_of([original.model, rival.model]).batches(inputs, stops=[count])
+    given = source.for_models([original, rival]).batches(inputs, stops=[count])
     given, inputs = as_stream(given, inputs, original.model, count)
     return with_states(given, inputs, lambda: runtime.open(original.model, original.label))
 

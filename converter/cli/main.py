@@ -19,9 +19,11 @@ from onnxq.cli.export import export
 from onnxq.cli.finetune import finetune
 from onnxq.cli.inspect import inspect
 from onnxq.cli.log_file import with_log_file
+from onnxq.cli.record import record
 from onnxq.io.ledger import keeping_ledger
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 
+_COMMANDS = (export, record, convert, compare, evaluate, inspect, batch, finetune)
 _CHECK_FAILED = 1
 _BAD_INPUT = 2
 _INTERRUPTED = 130
@@ -64,7 +66,7 @@ def _fail(message: str, status: int) -> NoReturn:
 
 @click.group(
     cls=_Commands,
-    commands=[*map(with_log_file, (export, convert, compare, evaluate, inspect, batch, finetune))],
+    commands=[*map(with_log_file, _COMMANDS)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="onnxq")
@@ -75,6 +77,7 @@ def cli() -> None:
     Examples:
       onnxq export timm:resnet50.a1_in1k -o origin.onnx
       onnxq convert origin.onnx -o converted.onnx --precision int8 --data images/
+      onnxq record -o feeds -- python app.py
       onnxq compare origin.onnx converted.onnx --data images/
       onnxq eval origin.onnx converted.onnx --data val.csv
       onnxq inspect converted.onnx --target tensorrt

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from onnxq.cli import console
 from onnxq.conversion.advice import place_of
@@ -54,6 +55,7 @@ def _print_summary(result: Conversion, source: Name, output: Name, training: Seq
         "Steps": [", ".join(steps)] if steps else [],
         "Training": training,
         "Size": [sizes, *_wide_lines(result)],
+        "Graphs": _graph_lines(facts),
         "Left": _left_lines(result),
         "Accuracy": _accuracy_lines(evidence, plan),
         "Budget": _budget_lines(result.budget),
@@ -106,6 +108,16 @@ def _wide_lines(result: Conversion) -> list[str]:
         for x in result.wide_weights
         if x.percent >= 1
     ]
+
+
+def _graph_lines(facts: dict[str, Any]) -> list[str]:
+    """Those of a recorded program are each judged alone."""
+    graphs = facts["graphs"] if "unconverted" in facts else {}
+    return [
+        f"{name}: {x['precision']}, {console.file_size(x['size_bytes'])}, {x['verdict']}: "
+        + x["finding"]
+        for name, x in graphs.items()
+    ] + [f"{name}: copied, as it has no recorded feeds" for name in facts.get("unconverted", ())]
 
 
 def _left_lines(result: Conversion) -> list[str]:

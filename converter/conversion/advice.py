@@ -69,7 +69,8 @@ def frozen_inputs(original: ir.Model, kept: Container[str]) -> Iterator[str]:
 
 
 def carried_states(batches: Iterable[Batch]) -> Iterator[str]:
-    if carried := {name: output for batch in batches for name, output in batch.carries.items()}:
+    guessed = (batch for batch in batches if not batch.is_recorded)
+    if carried := {name: output for batch in guessed for name, output in batch.carries.items()}:
         pairs = [f"{name!r} from {output!r}" for name, output in carried.items()]
         yield (
             f"The recurrent state is carried from sample to sample: {some_of(pairs)}. So the start "

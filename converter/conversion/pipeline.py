@@ -71,7 +71,7 @@ class Pipeline:
             recipe.replay.require_model(original.fingerprint, label)
         kind = PromptSampler if prompts else Sampler
         self.sampler = kind(
-            self.data,
+            replace(self.data, models=[original.source]),
             model,
             original.uncut,
             self.runtime,

@@ -151,16 +151,22 @@ class Sampler:
         """Return batches that end at each of `stops`, and the stream if they are steps of one."""
         data, model, inputs = self._fitting()
         completed = partial(self._completed, model=model, inputs=inputs)
-        if may_stream(inputs, model):
+        stream = None
+        if data.recorded:  # It shows what the program carried, so there is nothing to guess.
+            if states := data.recorded.stored.states:
+                logger.info("Carrying %s as the program did.", ", ".join(map(repr, states)))
+                stream = Spool(completed(data.batches(inputs)))
+        elif may_stream(inputs, model):
             [start] = data.parts(inputs, [self._samples + _FURTHER_STEPS])
             if not self._is_replay:
                 self._carried = resting_states(start, inputs, model)
             if self._carried:
                 paired = as_states(inputs, self._carried, model)
                 stream = Spool(completed(without_states(start, self._carried), inputs=paired))
-                return map(stream.__getitem__, self.draw.order(len(stream))), stream
-            if data.is_generator:
+            elif data.is_generator:
                 return completed(start), None
+        if stream is not None:
+            return map(stream.__getitem__, self.draw.order(len(stream))), stream
         return completed(data.batches(inputs, stops=stops, draw=self.draw)), None
 
     def _tracked(self, batches: Iterator[Batch]) -> Iterator[Batch]:

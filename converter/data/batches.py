@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ class Batch:
     """The sum of its samples' shares of unknown text."""
     nan_error: str = ""
     """If it holds NaN, the error for a model that does not impute."""
+    is_recorded: bool = False
+    """Whether a program was seen to feed it, so that what it carries is no guess."""
 
     def real_rows(self, tensor: Any) -> Any:
         """Return an input or an output, less the rows that only fill the batch."""
@@ -114,8 +116,11 @@ def _joined(samples: list[Sample]) -> Batch:
     names = tuple(sample.name for sample in samples if sample.name is not None)
     unknown = sum(sample.unknown for sample in samples)
     nan_error = next((sample.nan_error for sample in samples if sample.nan_error), "")
+    batch = Batch(first.feed, 1, first.labels, names=names, unknown=unknown, nan_error=nan_error)
+    if first.carries is not None:
+        batch = replace(batch, carries=first.carries, is_recorded=True)
     if size == 1:
-        return Batch(first.feed, 1, first.labels, names=names, unknown=unknown, nan_error=nan_error)
+        return batch
     if size > count:
         for spec in first.rows:
             check_size(spec, size * max(first.feed[spec.name].size, 1))
@@ -126,4 +131,4 @@ def _joined(samples: list[Sample]) -> Batch:
     }
     labels = [sample.labels for sample in samples if sample.labels is not None]
     joined = np.concatenate(labels) if labels else None
-    return Batch(feed, count, joined, size - count, names, unknown=unknown, nan_error=nan_error)
+    return replace(batch, feed=feed, count=count, labels=joined, padding=size - count)

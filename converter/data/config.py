@@ -18,7 +18,7 @@ FIT = Choice("How images are brought to the input's size: {}.", words=get_args(F
 MAX_RESIZE = 8192
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(?<!\.json)", re.ASCII)
 ONLY_INPUT = ""
-DATA_FORMS = "a table, a folder of images or clips, text, a pickle, an .npz or an .npy"
+DATA_FORMS = "a recording, a table, a folder of images or clips, text, a pickle, an .npz or an .npy"
 
 
 def parse_resize(resize: str | None, name: str = "--resize") -> Resize:

@@ -56,7 +56,7 @@ def _feed_samples(
 
     def samples_of(turn: int, index: int, item: Any) -> Iterator[Sample]:
         where = f"{source}, item {index}"
-        return _item_samples(item, _given_in(item, inputs), where, draw.within(index), not turn)
+        return item_samples(item, inputs, where, draw.within(index), is_first=not turn)
 
     items: Iterator[Iterator[Sample]]
     if isinstance(feeds, Sequence):
@@ -69,9 +69,11 @@ def _feed_samples(
     return in_turns(items) if draw.span else chain.from_iterable(items)
 
 
-def _item_samples(
-    item: Any, inputs: Sequence[InputSpec], where: str, draw: Draw, is_first: bool
+def item_samples(
+    item: Any, inputs: Sequence[InputSpec], where: str, draw: Draw, *, is_first: bool = False
 ) -> Iterator[Sample]:
+    """Yield a feed as it is if the model takes it so, and else its rows."""
+    inputs = _given_in(item, inputs)
     values, labels = _named(item, inputs, where)
     if is_first:
         _warn_of_raw_pixels(values, inputs, where)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import tee
 
 import onnx_ir as ir
@@ -12,9 +13,11 @@ from onnxq.data.config import DataConfig
 from onnxq.data.draw import IN_ORDER, Draw
 from onnxq.data.files import file_samples
 from onnxq.data.inputs import InputSpec, default_specs, input_specs
+from onnxq.data.recordings import Feeds, Recording, is_recording
 from onnxq.data.samples import array_samples
 from onnxq.data.split import up_to
 from onnxq.data.stacks import Sample
+from onnxq.io.load import LoadedModel
 from onnxq.io.remote.urls import Location, located, shown
 from onnxq.io.spool import Spool
 from onnxq.passes.core.defaults import overridable_inputs
@@ -29,6 +32,8 @@ class DataSource:
     """Whether boxes and masks are read. A fault in them must not stop what has no use for them."""
     defaults: Sequence[InputSpec] = ()
     """The inputs with a stored default. Only arrays with names can give them."""
+    models: Sequence[LoadedModel] = ()
+    """Of a recording, the feeds of the first of these that it has any for are read."""
 
     @property
     def is_empty(self) -> bool:
@@ -45,13 +50,20 @@ class DataSource:
         data = self.config.data
         return located(data) if isinstance(data, str | os.PathLike) else None
 
+    @cached_property
+    def recorded(self) -> Feeds | None:
+        """The model's feeds, if the data is a recording."""
+        if self.file and is_recording(self.file):
+            return Recording(self.file).feeds_of_first(self.models)
+        return None
+
     def inputs_of(self, model: ir.Model) -> list[InputSpec]:
         return input_specs(model, self.config.shape)
 
-    def with_defaults_of(self, models: Sequence[ir.Model]) -> "DataSource":
-        """Return one that may give the inputs which all these models have a default for."""
-        shared = set.intersection(*({*map(name_of, overridable_inputs(x))} for x in models))
-        return replace(self, defaults=default_specs(models[0], shared))
+    def for_models(self, models: Sequence[LoadedModel]) -> "DataSource":
+        """Return one for these models. It may give the inputs which all have a default for."""
+        shared = set.intersection(*({*map(name_of, overridable_inputs(x.model))} for x in models))
+        return replace(self, defaults=default_specs(models[0].model, shared), models=models)
 
     def batches(
         self,
@@ -66,11 +78,13 @@ class DataSource:
         before each sample whose index is in `stops`. It may lack a state, which `with_states` adds.
         """
         every = [*inputs, *self.defaults]
-        if self.file:
+        if self.file and not self.recorded:
             where = shown(self.file)
             samples = file_samples(self.file, every, self.config, self.reads_annotations, draw)
         elif self.reads_annotations and self.config.labels:
             raise OnnxqError("--labels is for image files. Give arrays the key `label` instead.")
+        elif self.recorded:
+            where, samples = shown(self.recorded.file), self.recorded.samples(every, draw)
         else:
             where, samples = "The data", array_samples(self.config.data, every, "The data", draw)
         return batched(

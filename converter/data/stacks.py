@@ -45,6 +45,8 @@ class Sample:
     """The share of its text that became the tokenizer's unknown token."""
     nan_error: str = ""
     """If it holds NaN, the error for a model that does not impute."""
+    carries: dict[str, str] | None = None
+    """If it was recorded, the states that it had from the sample before, with their outputs."""
 
     def padded(self, length: int) -> "Sample":
         def pad(row: Array, fill: int) -> Array:

@@ -68,7 +68,7 @@ def with_states(
             made = session().named(feed)
         if batch.nan_error and _has_nan(made):
             raise OnnxqError(batch.nan_error)
-        yield replace(batch, feed=feed, carries=carries, step=step)
+        yield replace(batch, feed=feed, carries=carries or batch.carries, step=step)
 
 
 def with_lead_ins(batches: Spool[Batch], stream: Spool[Batch]) -> Spool[Batch]:
@@ -89,7 +89,7 @@ def as_stream(
     if not may_stream(inputs, model):
         return batches, inputs
     [start] = up_to(batches, [count])
-    carried = resting_states(start, inputs, model)
+    carried = [] if start[0].is_recorded else resting_states(start, inputs, model)
     return without_states(chain(start, batches), carried), as_states(inputs, carried, model)
 
 

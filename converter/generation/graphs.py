@@ -65,16 +65,19 @@ class Graphs:
         files = [*map(Path, self.files), *self.client_files.values(), self.layout.root / MANIFEST]
         return sum(file.stat().st_size for file in files if file.exists())
 
+    def name_of(self, model: LoadedModel) -> str:
+        return Path(model.label).stem
+
     def prefix_of(self, model: LoadedModel) -> str:
         """Return what tells the layers of one graph from those of the others."""
-        return f"{Path(model.label).stem}:" if len(self.models) > 1 else ""
+        return f"{self.name_of(model)}:" if len(self.models) > 1 else ""
 
     def file_for(self, model: LoadedModel, given: Name) -> Location:
         """Return a graph's own plan or report. The last one's has the name that was given."""
         if model is self.models[-1]:
             return located(given)
         name = PurePath(located(given).name)
-        return beside(located(given), f"{name.stem}.{Path(model.label).stem}{name.suffix}")
+        return beside(located(given), f"{name.stem}.{self.name_of(model)}{name.suffix}")
 
     def chains(self, config: DataConfig) -> list[Chain]:
         """Return those that the data is run through. With none, it is fed to the one graph."""

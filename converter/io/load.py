@@ -38,6 +38,8 @@ class LoadedModel:
     files: tuple[Location, ...]
     """The model's file and then its external data; empty for a `ModelProto`."""
     size_bytes: int
+    proto: onnx.ModelProto | None = None
+    """The caller's own, if it has no file."""
 
     @property
     def has_external_data(self) -> bool:
@@ -50,7 +52,7 @@ def load_model(source: ModelSource) -> LoadedModel:
         # onnx-ir renames tensors in place, and the caller's model must never change.
         proto = onnx.ModelProto()
         proto.CopyFrom(source)
-        return _checked(proto, "the model", None)
+        return replace(_checked(proto, "the model", None), proto=source)
     if not isinstance(source, str | os.PathLike):
         raise OnnxqError(f"A model is a path or an onnx.ModelProto, not {type(source).__name__}.")
     place = located(source)

@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from onnxq.io.fingerprints import file_digest, file_fingerprint
 from onnxq.io.marks import holds, is_converted, is_exported
 
 MANIFEST = ".onnxq.json"
 VERSION = 1
-Command = Literal["convert", "export"]
+Command = Literal["convert", "export", "record"]
 
 _FILE_MANAGERS_OWN = (".DS_Store", "Thumbs.db")
 _MAX_BYTES = 2**24
@@ -67,7 +67,7 @@ def _read(file: Path) -> tuple[str, dict[str, str | None]] | None:
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         if file.stat().st_size <= _MAX_BYTES:
             content = json.loads(file.read_bytes())
-            if content["version"] == VERSION and content["command"] in ("convert", "export"):
+            if content["version"] == VERSION and content["command"] in get_args(Command):
                 return content["command"], {k: str(x) for k, x in content["files"].items()}
     return None
 

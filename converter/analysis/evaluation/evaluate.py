@@ -169,14 +169,14 @@ def _prompts(prompts: Prompts, samples: int | None) -> tuple[Iterator[Batch], in
 def _batches(
     config: EvalConfig, graphs: list[Graphs], open_original: Callable[[], Session]
 ) -> Iterator[Batch]:
-    models = [one.models[-1].model for one in graphs]
-    source = DataSource(config, reads_annotations=True).with_defaults_of(models)
+    models = [one.models[-1] for one in graphs]
+    source = DataSource(config, reads_annotations=True).for_models(models)
     inputs = _common_inputs(graphs, source)
     read = source.batches(inputs, config.batch_size, [config.samples] if config.samples else [])
     first = next(read)
     read = itertools.chain([first], read)
     if first.labels is None:  # Labels are about the samples as they are.
-        read, inputs = as_stream(read, inputs, models[0], config.samples or HELD_OUT_SAMPLES)
+        read, inputs = as_stream(read, inputs, models[0].model, config.samples or HELD_OUT_SAMPLES)
     return _first(with_states(read, inputs, open_original), config.samples)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import onnx_ir as ir
 
 from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.folders.options import options_by_graph
+from onnxq.conversion.folders.recorded import RecordedConversion, RecordedGraphs
 from onnxq.conversion.folders.result import FolderConversion
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.replay.file import write_plan
 from onnxq.conversion.result import Conversion, broken_name
+from onnxq.data.recordings import is_recording
 from onnxq.data.split import SYNTHETIC_SAMPLES
 from onnxq.generation.chain import Chain
 from onnxq.generation.graphs import Graphs
@@ -53,16 +56,22 @@ def convert_graphs(source: ModelSource, config: ConvertConfig) -> Conversion:
     if config.plan is None:  # Refuse what the target cannot take, before any file is read.
         Scheme.of(config, may_write_data=True)
     note_read(*config.files("read", "code"))
-    graphs = Graphs(source)
+    if is_folder(source) and is_recording(config.data):
+        graphs: Graphs = RecordedGraphs(Path(source), config.data)
+    else:
+        graphs = Graphs(source)
     written = [graphs.file_for(x, name) for name in config.files("written") for x in graphs.models]
     expect_outputs(written)
     if graphs.layout:
         note_read(*graphs.client_files.values())
-    if chains := graphs.chains(config):
+    whole: Callable[..., Conversion] = FolderConversion
+    if isinstance(graphs, RecordedGraphs):
+        parts, whole = [*graphs.convert(config)], RecordedConversion
+    elif chains := graphs.chains(config):
         parts = _generative_parts(graphs, chains, config)
     else:
         parts = [Pipeline(graphs.models[0], config).run()]
-    result = FolderConversion(graphs, parts, config.tokenizer) if graphs.layout else parts[0]
+    result = whole(graphs, parts, config.tokenizer) if graphs.layout else parts[0]
     if (plan := config.save_plan) is not None:
         # The plan of an earlier result stays with it.
         if result.is_broken and not config.force and os.path.exists(plan):  # noqa: PTH110
