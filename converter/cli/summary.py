@@ -154,7 +154,8 @@ def _attempt_lines(attempts: Sequence[Attempt]) -> list[str]:
     width, lines = max((len(x.name) for x in attempts), default=0), []
     for one in attempts:
         time = "" if one.latency_ms is None else console.milliseconds(one.latency_ms)
-        figures = f"{one.name:<{width}}  {one.verdict:<8}  {console.file_size(one.size_bytes):>8}"
+        size = console.file_size(round(one.size_bytes, 2 - len(str(one.size_bytes))))
+        figures = f"{one.name:<{width}}  {one.verdict:<8}  about {size}"
         lines.append("  ".join(filter(None, (figures, time))))
     return lines + [f"chose {x.name}: {x.chosen_as}" for x in attempts if x.chosen_as]
 

@@ -161,6 +161,6 @@ def test_the_summary_ends_with_what_was_tried(tmp_path, onnxq_cli):
     command = "convert", "m.onnx", "--data", "rows.npy", *(f"--no-{step}" for step in PLAIN)
     *_, first, _, _, why = onnxq_cli(*command).stdout.splitlines()
     assert first.split()[:2] == ["Tried", "int8"]
-    assert why.strip().startswith("chose int8, with 1 of 5 layers in int8_weight: ")
+    assert why.strip().startswith("chose int8, with 1 promoted to int8_weight: ")
     found = json.loads(onnxq_cli(*command, "--json", "--precision", "AUTO").stdout)
     assert (found["output"], found["precision"]) == ("m.auto.onnx", "int8")

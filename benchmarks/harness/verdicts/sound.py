@@ -24,11 +24,11 @@ _RATE, _VOICE_RATE = 16_000, 22_050
 _SPOKEN_WORDS = 10
 
 
-def voice(name: str) -> Maker:
+def voice(name: str, sentences: int = 24) -> Maker:
     """Its metric is the share of the words that wav2vec2 understands."""
 
     def make(path: Path, data: Path) -> Case:
-        texts = [_texts(data, part, 24) for part in ("valid", "test")]
+        texts = _texts(data, "valid", sentences), _texts(data, "test", 24)
         model, settings = _piper(name)
         if not path.exists():
             for part, file in zip(texts, files_of(path), strict=True):

@@ -1,6 +1,7 @@
 """Finding the fastest candidate that is good. They share the first one's calibration."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property
@@ -136,9 +137,9 @@ class Search:
 
 
 def _name_of(candidate: Candidate) -> str:
-    """Such as `int8, with 5 of 52 layers in int8_weight`."""
-    plan, counts = candidate.plan, dict[str, int]()
-    for layer in (x for x in plan.layers.values() if x.reason == PROMOTED.text):
-        counts[layer.precision] = counts.get(layer.precision, 0) + 1
-    parts = [f"{n} of {len(plan.layers)} layers in {name}" for name, n in counts.items()]
-    return ", with ".join(filter(None, (plan.precision, " and ".join(parts))))
+    """Such as `int8, with 5 promoted to int8_weight`."""
+    promoted = (x for x in candidate.plan.layers.values() if x.reason == PROMOTED.text)
+    parts = [
+        f"{n} promoted to {name}" for name, n in Counter(x.precision for x in promoted).items()
+    ]
+    return ", with ".join(filter(None, (candidate.plan.precision, " and ".join(parts))))
