@@ -11,7 +11,7 @@ from graphs.judging import session
 
 import onnxq
 from onnxq.analysis.speed import Pace
-from onnxq.conversion.auto import search
+from onnxq.conversion.auto import promotion, search
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.normal(size=(420, 48)).astype(np.float32)
@@ -153,6 +153,20 @@ def test_a_decoder_with_room_to_spare_tries_four_bits(tmp_path):
         ("int8", "good"),
         ("int4_weight", "good"),
     ]
+
+
+def test_each_graph_of_a_folder_is_promoted_by_the_noise_of_the_logits(tmp_path, monkeypatch):
+    ranked, rank = [], promotion.sensitivities
+    monkeypatch.setattr(
+        promotion, "sensitivities", lambda *a, **k: ranked.append(rank(*a, **k)) or ranked[-1]
+    )
+    tiny.save_encoder_decoder(folder := tmp_path / "speech", graphs_in="onnx")
+    tiny.save_clips(tmp_path / "clips", 40)
+    result = onnxq.convert(folder, data=tmp_path / "clips")
+    winners = [x for x in result.candidates if x.chosen_as]
+    assert [x.name.partition(":")[0] for x in winners] == ["encoder_model", "decoder_model_merged"]
+    assert {x.verdict for x in winners} == {"good"}
+    assert ranked and all(min(noise.values()) > 0 for noise in ranked)
 
 
 def test_the_summary_ends_with_what_was_tried(tmp_path, onnxq_cli):

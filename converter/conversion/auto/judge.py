@@ -83,4 +83,5 @@ class Judge:
 def _holds(score: Score) -> bool:
     if score.verdict != "unknown":
         return score.verdict == "good"
-    return score.centered_sqnr_db is None or score.centered_sqnr_db >= _SAFE_DB
+    is_close = score.centered_sqnr_db is None or score.centered_sqnr_db >= _SAFE_DB
+    return is_close and score.excess <= 1

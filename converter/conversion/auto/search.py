@@ -24,6 +24,8 @@ _AS_SMALL = 1.02
 _TIMING_BUDGET_S, _TIMED_RUNS = 0.4, 40
 # A decoder's divergence in 4 bits is about so many times that in 8.
 _FOUR_BITS_COST = 8
+_EARLY_SHARE = 0.5
+_FIRST = "the narrowest that is accurate enough"
 
 
 class Search:
@@ -47,25 +49,26 @@ class Search:
         if not scheme.has_real_data:
             half = None if self._passes(first) else self._in_fp16()
             return half or (first, "the choice without --data")
-        if self._passes(first):
+        if self._leaves_room(first):
             return self._fastest([first, *filter(self._passes, self._rivals_of_first())])
         whole = self._activations.whole
-        if self._passes(whole):
+        if self._leaves_room(whole):
             tries = self._activations.tries(judge.score(first), judge.score(whole))
-            if not (mixed := next(filter(self._passes, tries), None)):
-                return whole, "the narrowest that holds"
+            if not (mixed := next(filter(self._leaves_room, tries), None)):
+                return whole, _FIRST
             return self._fastest([mixed, whole] if self._may_choose_floats else [mixed])
-        if judge.score(whole).verdict == "unknown":
+        if judge.score(whole).verdict == "unknown" and judge.score(whole).excess <= _EARLY_SHARE:
             return whole, "the safest that is as small, since the samples cannot tell"
-        if wider := next(filter(self._passes, self._weights.tries(judge.score(whole))), None):
-            return wider, "the smallest that holds"
-        return self._in_fp16() or (whole, "the safest that is as small, since none holds")
+        if wider := next(filter(self._leaves_room, self._weights.tries(judge.score(whole))), None):
+            return wider, "the smallest that is good"
+        half = None if self._passes(whole) else self._in_fp16()
+        return half or (whole, "no wider one does well enough")
 
     def _in_fp16(self) -> tuple[Candidate, str] | None:
         scheme = self._first.scheme
         if scheme.is_cast or not scheme.takes("fp16") or not self._passes(self._convert("fp16")):
             return None
-        return self._convert("fp16"), "nothing narrower holds"
+        return self._convert("fp16"), "nothing narrower is accurate enough"
 
     def _rivals_of_first(self) -> list[Candidate]:
         first, program = self._first, self._judge.for_search.held_out.program
@@ -99,18 +102,18 @@ class Search:
 
     def _fastest(self, good: list[Candidate]) -> tuple[Candidate, str]:
         if len(good) == 1 or not self._can_time:
-            return min(good, key=lambda x: self._attempts[x].size_bytes), "the narrowest that holds"
+            return min(good, key=lambda x: self._attempts[x].size_bytes), _FIRST
         times = dict(zip(good, self._times(good), strict=True))
         for one, time in times.items():
             self._attempts[one] = replace(self._attempts[one], latency_ms=time)
         if max(times.values()) < TELLING_MS:
-            return good[0], "the narrowest that holds"
+            return good[0], _FIRST
         fast = [x for x in good if times[x] <= _AS_FAST * min(times.values())]
         sizes = {x: self._attempts[x].size_bytes for x in fast}
         small = [x for x in fast if sizes[x] <= _AS_SMALL * min(sizes.values())]
         chosen = min(small, key=lambda x: self._judge.score(x).noise)
         if len(fast) == 1:
-            return chosen, "the fastest that holds"
+            return chosen, "the fastest that is good"
         return chosen, "as fast, and smaller" if len(small) == 1 else "as fast, and more accurate"
 
     def _times(self, candidates: list[Candidate], *, with_original: bool = False) -> list[float]:
@@ -121,6 +124,12 @@ class Search:
             runners.append(runner(scorer.open(original.model, original.label), is_original=True))
         paces = paces_of(runners, scorer.batches[0].feed, _TIMING_BUDGET_S, _TIMED_RUNS)
         return [pace.latency_ms for pace in paces]
+
+    def _leaves_room(self, candidate: Candidate) -> bool:
+        """A graph that others follow may take only a part of the loss that `good` allows."""
+        is_last = self._judge.for_search.held_out.program.is_last
+        is_modest = is_last or self._judge.score(candidate).excess <= _EARLY_SHARE
+        return self._passes(candidate) and is_modest
 
     def _passes(self, candidate: Candidate) -> bool:
         score, before = self._judge.score(candidate), self._attempts.get(candidate)
