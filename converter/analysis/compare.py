@@ -16,15 +16,15 @@ from onnxq.analysis.reporting.command import rebuilt_command
 from onnxq.analysis.reporting.page import render_page
 from onnxq.analysis.scoring import Scorer
 from onnxq.data.batches import Batch, Data
-from onnxq.data.beside import file_beside
+from onnxq.data.beside import FEATURES_FILE, file_beside
 from onnxq.data.config import ShapeOption
-from onnxq.data.features import FEATURES_FILE
 from onnxq.data.inputs import input_specs
 from onnxq.data.source import DataSource
 from onnxq.data.split import SYNTHETIC_SAMPLES, doubling, up_to
 from onnxq.data.streams import as_stream, with_states
 from onnxq.data.synthetic import synthetic_batches
 from onnxq.data.tokenizer import TOKENIZER_FILE, VOCABULARY_FILE
+from onnxq.exporting.pretrained import graphs_of
 from onnxq.generation.graphs import Graphs
 from onnxq.generation.program import ONE_FILE, Generation
 from onnxq.generation.prompts import Prompts
@@ -72,7 +72,7 @@ def compare(
     that is raised has the result as its `comparison`.
     """
     config = CompareConfig.of_call(locals())
-    first, second = Graphs(origin), Graphs(converted)
+    first, second = graphs_of(origin), Graphs(converted)
     pairs, runtime = _paired(first, second), Runtime.of(config)
     chain = next(iter(first.chains(config)), None)
     reports = [first.file_for(graph, config.html) for graph in pairs if config.html is not None]

@@ -19,7 +19,7 @@ _LONGEST_NAME = 36
 
 
 @click.command()
-@click.argument("origin", type=options.PATH)
+@click.argument("origin", type=options.MODEL)
 @click.argument("converted", type=options.PATH)
 @options.flags_of(CompareConfig, first=["data"])
 @options.config_option
@@ -29,7 +29,7 @@ def compare(origin: Location, converted: Location, as_json: bool, **settings: An
 
     Error is given as SQNR in dB, where higher is better. Cumulative SQNR includes the error of all
     earlier layers, and isolated SQNR counts only what a layer adds. Without --data the inputs are
-    synthetic. The converted model may also be ONNX Runtime's or NNCF's.
+    synthetic. The converted model may also be ONNX Runtime's or NNCF's. ORIGIN may be hf:ID.
 
     \b
     Examples:

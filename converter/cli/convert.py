@@ -11,10 +11,11 @@ from onnxq.cli import console, options
 from onnxq.conversion import config as configs
 from onnxq.conversion.config import ConvertConfig
 from onnxq.data.config import DataConfig
+from onnxq.exporting.prefixes import split_prefix
 from onnxq.io.atomic import check_unnamed
 from onnxq.io.marks import is_converted
 from onnxq.io.remote.stores import default_output
-from onnxq.io.remote.urls import Location
+from onnxq.io.remote.urls import Location, located
 from onnxq.passes.core.precisions import PRECISIONS
 
 # An option stands under the first heading that lists it.
@@ -42,7 +43,7 @@ class _GroupedHelp(click.Command):
 
 
 @click.command(cls=_GroupedHelp)
-@click.argument("model", required=False, type=options.PATH)
+@click.argument("model", required=False, type=options.MODEL)
 @click.option(
     "-o",
     "--output",
@@ -53,15 +54,17 @@ class _GroupedHelp(click.Command):
 @options.config_option
 @options.json_option
 def convert(
-    model: Location | None, output: Location | None, as_json: bool, **settings: Any
+    model: Location | str | None, output: Location | None, as_json: bool, **settings: Any
 ) -> None:
     """Quantize a model after training (PTQ), or cast it to fp16, and verify the result.
 
-    MODEL is a file, or the folder of a language or speech model. Without it, takes
-    the one .onnx file here that convert did not write.
+    MODEL is a file, a folder, or hf:ID, which gives a folder in the Hub's layout.
+    timm:NAME and torchvision:NAME give a file. Without it, takes the one .onnx file
+    here that convert did not write.
 
     \b
     Examples:
+      onnxq convert hf:sentence-transformers/all-MiniLM-L6-v2 -o minilm --data sentences.txt
       onnxq convert origin.onnx --data images/
       onnxq convert origin.onnx --precision fp16
       onnxq convert origin.onnx -o small.onnx --precision fp8 --data calib.pickle --min-sqnr 30
@@ -85,15 +88,22 @@ def convert(
     save_and_print(convert_graphs(model, config), model, place, as_json=as_json)
 
 
-def _output_of(model: Location, given: Location | None, config: ConvertConfig) -> Location:
-    from onnxq.generation.layout import is_folder
+def _output_of(model: Location | str, given: Location | None, config: ConvertConfig) -> Location:
+    from onnxq.exporting.pretrained import gives_folder
 
     precision = config.precision_name
-    if is_folder(model):
-        whole = Path(os.path.abspath(model))  # noqa: PTH100
-        return given or Path(os.path.relpath(f"{whole}.{precision}"))
+    prefix, name = split_prefix(model)
+    # The result of a source such as hf:OWNER/NAME goes in the current folder.
+    whole = os.path.abspath(Path(name).resolve().name if prefix else model)  # noqa: PTH100
+    beside = Path(os.path.relpath(f"{whole}.{precision}"))
+    if gives_folder(model):
+        return given or beside
     options.require_file()
-    place = given or default_output(model, f"{PurePath(model.name).stem}.{precision}.onnx")
+    if prefix:
+        place = given or Path(f"{beside}.onnx")
+    else:
+        file = located(model)
+        place = given or default_output(file, f"{PurePath(file.name).stem}.{precision}.onnx")
     if not (given or config.force):
         check_unnamed(place, is_converted, "Name the output with -o.")
     return place

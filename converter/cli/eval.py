@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command("eval")
-@click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=options.PATH)
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True, type=options.MODEL)
 @options.flags_of(EvalConfig, first=["data"])
 @options.config_option
 @options.json_option

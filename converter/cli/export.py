@@ -8,8 +8,9 @@ import click
 
 import onnxq
 from onnxq.cli import console
-from onnxq.cli.options import FILE_OR_FOLDER, flags_of, json_option, require_file
+from onnxq.cli.options import FILE_OR_FOLDER, flags_of, json_option, names_folder, require_file
 from onnxq.exporting.config import ExportConfig
+from onnxq.exporting.prefixes import HUB, split_prefix
 from onnxq.io.remote.urls import Location, scrubbed, shown
 from onnxq.passes.core.errors import OnnxqError
 
@@ -23,7 +24,8 @@ _FILE, _FOLDER = "origin.onnx", "origin"
     "--output",
     type=FILE_OR_FOLDER,
     metavar="PATH",
-    help=f"The model to write.  [default: {_FILE}, or with --cache the folder {_FOLDER}]",
+    help="The model to write. With a slash at the end, a folder in the Hub's layout.  "
+    f"[default: {_FILE}, or with --cache the folder {_FOLDER}]",
 )
 @flags_of(ExportConfig)
 @json_option
@@ -45,13 +47,18 @@ def export(source: str, output: Location | None, as_json: bool, **options: Any) 
     Examples:
       onnxq export timm:resnet50.a1_in1k -o origin.onnx
       onnxq export hf:google/vit-base-patch16-224 -o vit.onnx --layout nhwc
+      onnxq export hf:cross-encoder/ms-marco-MiniLM-L6-v2 -o reranker/
       onnxq export py:my_net:build --checkpoint best.pt --size 96 --mean 0.5 --std 0.5
       onnxq export float.onnx -o origin.onnx --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
       onnxq export yolox.onnx -o origin.onnx --std 1/255 --fit letterbox-corner --bgr
       onnxq export hf:HuggingFaceTB/SmolLM2-135M-Instruct --cache -o lm
     """
-    place = _checked_output(output, ExportConfig.of(**options))
-    result = onnxq.export(source, **options)
+    from onnxq.exporting.export import export_folder
+
+    config = ExportConfig.of(**options)
+    is_folder = config.cache or (names_folder() and split_prefix(source)[0] == HUB)
+    place = _checked_output(output, config, is_folder)
+    result = export_folder(source, config) if is_folder else onnxq.export(source, **options)
     size_bytes = result.save(place)
     names = {"source": scrubbed(source), "output": shown(place)}
     report = names | {"size_bytes": size_bytes} | result.to_dict()
@@ -61,19 +68,19 @@ def export(source: str, output: Location | None, as_json: bool, **options: Any) 
         _print_summary(report)
 
 
-def _checked_output(output: Location | None, config: ExportConfig) -> Location:
+def _checked_output(output: Location | None, config: ExportConfig, is_folder: bool) -> Location:
     from onnxq.io.atomic import check_unnamed, expect_outputs
     from onnxq.io.marks import is_exported
     from onnxq.io.whole_folder import OutputFolder
 
-    if not config.cache:
+    if not is_folder:
         require_file()
         expect_outputs([place := output or Path(_FILE)])
         if not (output or config.force):
             check_unnamed(place, is_exported, "Name the output with -o.")
         return place
     place = output or Path(_FOLDER)
-    if place.name.lower().endswith(".onnx"):
+    if config.cache and place.name.lower().endswith(".onnx"):
         raise OnnxqError(
             f"--cache writes a folder, and {shown(place)} names a file. Leave out the .onnx."
         )

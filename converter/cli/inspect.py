@@ -18,7 +18,7 @@ _STYLES = {"refused": "bold red", "wrong": "bold red", "slow": "yellow"}
 
 
 @click.command()
-@click.argument("model", type=options.PATH)
+@click.argument("model", type=options.MODEL)
 @options.flags_of(InspectConfig)
 @options.config_option
 @options.json_option

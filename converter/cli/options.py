@@ -11,6 +11,7 @@ from click.shell_completion import CompletionItem
 from onnxq.cli.config_file import apply_config
 from onnxq.config.base import Config
 from onnxq.config.options import Choice, File, Option, Switch, flag_of
+from onnxq.exporting.prefixes import split_prefix
 from onnxq.io.remote.urls import Url, located, shown
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -20,6 +21,11 @@ class _PathOrUrl(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         place = located(value)
         return place if isinstance(place, Url) else super().convert(value, param, ctx)
+
+
+class _Model(_PathOrUrl):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if split_prefix(value)[0] else super().convert(value, param, ctx)
 
 
 class _Output(_PathOrUrl):
@@ -46,6 +52,8 @@ class _Word(click.types.StringParamType):
 
 
 PATH = _PathOrUrl(path_type=Path, readable=False)
+MODEL = _Model(path_type=Path, readable=False)
+"""A source such as hf:ID stays a string."""
 OUTPUT = _Output(path_type=Path, readable=False)
 FILE_OR_FOLDER = _Output(path_type=Path, readable=False)
 """The command calls `require_file` once it knows that it writes one."""
@@ -61,6 +69,11 @@ config_option = click.option(
     callback=apply_config,
     help="Take defaults from this file instead of ./onnxq.toml.",
 )
+
+
+def names_folder() -> bool:
+    """Tell whether the output was typed with a slash at its end."""
+    return _FOLDER_REFUSAL in click.get_current_context().meta
 
 
 def require_file() -> None:

@@ -69,6 +69,7 @@ def convert(
 ) -> Conversion:
     """Convert `model`, a file, a folder, a URL or an `onnx.ModelProto`, which is never changed.
 
+    `hf:ID` gives a folder in the Hub's layout, and `timm:NAME` or `torchvision:NAME` a file.
     The keywords are the flags of `onnxq convert`; `smoothing=False` is `--no-smoothing`. Raises
     `OnnxqError` for bad input, and `VerificationError` for a result that is not fit to save.
     """

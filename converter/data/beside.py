@@ -12,6 +12,7 @@ from onnxq.passes.core.errors import OnnxqError
 
 _MAX_BYTES = 2**28
 GRAPHS_FOLDER = "onnx"
+FEATURES_FILE = "preprocessor_config.json"
 
 
 def file_beside(model_file: Location | None, *names: str) -> Location | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxq.data.beside import FEATURES_FILE
 from onnxq.data.clips import Clip
 from onnxq.data.inputs import MAX_MADE_UP_VALUES
 from onnxq.data.mel import log_mel
@@ -14,7 +15,6 @@ from onnxq.data.waveforms import waveform_of
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array
 
-FEATURES_FILE = "preprocessor_config.json"
 _KIND_KEY = "feature_extractor_type"
 _WHISPER, _WAV2VEC2 = "WhisperFeatureExtractor", "Wav2Vec2FeatureExtractor"
 _VARIANCE_FLOOR = 1e-7

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -13,7 +13,7 @@ from statistics import fmean
 from onnxq.data.class_labels import LABEL_HEADERS, ClassLabels
 from onnxq.data.decoding import IMAGE_SUFFIXES
 from onnxq.data.images import ImageFile
-from onnxq.data.inputs import InputSpec
+from onnxq.data.inputs import InputSpec, takes_captions
 from onnxq.data.stacks import BadLabel
 from onnxq.data.tables import SEPARATORS, Row, Table, first_lines, separator_of, split
 from onnxq.io.reads import note_listed
@@ -54,10 +54,21 @@ _IMAGES = Listed(
     "Expected the header file,label and rows such as cat.jpg,281. Text needs a model that takes "
     "input_ids. Save numbers as an .npz of {input name: array}.",
 )
+_CAPTIONED = replace(
+    _IMAGES,
+    label_headers=("text", "caption", "sentence"),
+    labels_noun="captions",
+    hint="Expected the header file,text and rows such as cat.jpg,A cat on a sofa.",
+)
 
 
 def list_table(file: Path, origin: Location, inputs: Sequence[InputSpec] = ()) -> list[ImageFile]:
     """Return the images that a table lists, in its order. `file` is `origin`, or a copy of it."""
+    if takes_captions(inputs):
+        entries, fault = entries_of(file, origin, _CAPTIONED)
+        if fault:
+            raise OnnxqError(fault.message)
+        return [ImageFile(x.file, caption=x.label) for x in entries]
     entries, fault = entries_of(file, origin, _IMAGES)
     classes = ClassLabels({entry.label for entry in entries}, shown(origin), inputs)
     labels = [None if classes.is_empty else classes.number(x.label, x.line) for x in entries]

@@ -6,6 +6,7 @@ from typing import Any
 
 from onnxq.data.access import head_of, is_data_folder, on_disk, reading
 from onnxq.data.annotations import annotator
+from onnxq.data.captions import captioned_samples
 from onnxq.data.clips import has_clips, list_clips
 from onnxq.data.config import DataConfig
 from onnxq.data.decoding import IMAGE_SUFFIXES
@@ -13,7 +14,7 @@ from onnxq.data.draw import Draw
 from onnxq.data.file_tables import list_table, share_naming
 from onnxq.data.folders import folder_order, list_folder
 from onnxq.data.images import ImageFile, image_samples
-from onnxq.data.inputs import InputSpec
+from onnxq.data.inputs import InputSpec, takes_captions
 from onnxq.data.numpy_files import read_npy, read_npz
 from onnxq.data.pickles import read_pickle
 from onnxq.data.samples import array_samples
@@ -49,6 +50,8 @@ def file_samples(
     def images(
         files: list[ImageFile], order: Iterator[int], *, are_classified: bool = False
     ) -> Iterator[Sample]:
+        if takes_captions(signals):
+            return captioned_samples(map(files.__getitem__, order), signals, config, where)
         is_annotated = labels or (reads_annotations and not are_classified)
         annotate = annotator([file.path for file in files], labels) if is_annotated else None
         return image_samples(map(files.__getitem__, order), signals, config, where, annotate)

@@ -11,12 +11,14 @@ import numpy as np
 from onnxq.data.annotations import Annotator
 from onnxq.data.config import ReadingConfig
 from onnxq.data.decoding import decoded
-from onnxq.data.inputs import InputSpec, listing_of
+from onnxq.data.inputs import PIXEL_MASK, InputSpec, listing_of
+from onnxq.data.preprocessing import Preprocessing, preprocessing_of
 from onnxq.data.resizing import MODE_BY_CHANNELS, Resizing
 from onnxq.data.stacks import BadLabel, Sample
 from onnxq.io.remote.transfers import read_ahead
 from onnxq.io.remote.urls import Location, Url, shown
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import Array
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,7 @@ class ImageFile:
 
     path: Location
     label: int | BadLabel | None = None
+    caption: str = ""
 
 
 def image_samples(
@@ -35,7 +38,10 @@ def image_samples(
     annotate: Annotator | None = None,
 ) -> Iterator[Sample]:
     """Yield one sample an image, decoding each when it is asked for."""
-    spec, shape, channel_axis = _image_input(inputs, where)
+    masks = [spec for spec in inputs if spec.name == PIXEL_MASK]
+    spec, preprocessing = _image_input([spec for spec in inputs if spec not in masks], where)
+    shape, channel_axis = spec.shape, spec.channel_axis
+    assert shape is not None and channel_axis is not None
     height, width = (shape[a] for a in range(len(shape) - 3, len(shape)) if a != channel_axis)
     mode = MODE_BY_CHANNELS[shape[channel_axis] or 3]
     resizing = Resizing.of(spec, config)
@@ -48,6 +54,9 @@ def image_samples(
         chosen = resizing.with_resize(None) if is_ready else resizing
         at = chosen.place(image.size, (width, height), shown(file.path))
         pixels = chosen.pixels(image, at)
+        feed = {x.name: _whole_mask(x, pixels) for x in masks}
+        if preprocessing:
+            pixels = preprocessing.normalized(pixels).astype(spec.dtype)
         if channel_axis != len(shape) - 1:
             pixels = pixels.transpose(2, 0, 1)
         labels = None if file.label is None else np.array([file.label])
@@ -56,17 +65,22 @@ def image_samples(
         if len(shape) == 3:
             yield Sample({spec.name: pixels.copy()}, labels, name=file.path.name)
         else:
-            yield Sample({spec.name: pixels[None].copy()}, labels, (spec,), file.path.name)
+            feed = {spec.name: pixels[None].copy()} | feed
+            yield Sample(feed, labels, (spec, *masks), file.path.name)
 
 
-def _image_input(
-    inputs: Sequence[InputSpec], where: str
-) -> tuple[InputSpec, tuple[int | None, ...], int]:
+def _whole_mask(spec: InputSpec, pixels: Array) -> Array:
+    """No image is padded. A published DETR takes a mask of a fixed size, which it scales."""
+    sizes = zip(spec.shape or (None,) * 3, (1, *pixels.shape[:2]), strict=False)
+    return np.ones([fixed or size for fixed, size in sizes], spec.dtype)
+
+
+def _image_input(inputs: Sequence[InputSpec], where: str) -> tuple[InputSpec, Preprocessing | None]:
     if len(inputs) == 1:
-        (spec,) = inputs
-        if spec.shape is not None and (axis := spec.channel_axis) is not None:
-            if spec.dtype == np.uint8:
-                return spec, spec.shape, axis
+        spec, preprocessing = preprocessing_of(inputs[0]) or (inputs[0], None)
+        if spec.channel_axis is not None:
+            if spec.dtype == np.uint8 or preprocessing:
+                return spec, preprocessing
             raise OnnxqError(
                 f"{where} holds images, but the input {spec.name!r} takes {spec}, and the model "
                 "does not say how pixels are normalized. Give it a uint8 input with `onnxq export "

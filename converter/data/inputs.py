@@ -19,10 +19,13 @@ from onnxq.passes.core.graph import fed_inputs, name_of
 RESIZE_KEY = "onnxq.resize"
 FIT_KEY = "onnxq.fit"
 RESIZING_KEY = "onnxq.resizing"
+PIXELS_KEY = "onnxq.pixels"
 TOKENIZER_KEY = "onnxq.tokenizer"
 MAX_LENGTH_KEY = "onnxq.max_length"
 FEATURES_KEY, VOCABULARY_KEY = "onnxq.features", "onnxq.vocabulary"
 MAX_MADE_UP_VALUES = 2**27
+PIXELS, PIXEL_MASK = "pixel_values", "pixel_mask"
+"""The inputs of an image model in the Hub's layout."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class InputSpec:
     """How the metadata says that images are brought to the input's size."""
     resizing: str | None = None
     """The JSON of the metadata's other settings for images, such as the interpolation."""
+    pixels: str | None = field(default=None, repr=False, compare=False)
+    """The JSON of how the metadata says that pixels become a float input."""
     tokenizer: str | None = field(default=None, repr=False, compare=False)
     """A hub id or a tokenizer's JSON, from the metadata."""
     max_length: int | None = None
@@ -124,6 +129,10 @@ def default_specs(model: ir.Model, names: Collection[str]) -> list[InputSpec]:
     return [replace(_spec(value, model), has_default=True) for value in values]
 
 
+def takes_captions(inputs: Sequence[InputSpec]) -> bool:
+    return {spec.name for spec in inputs} >= {PIXELS, "input_ids"}
+
+
 def listing_of(inputs: Sequence[InputSpec]) -> str:
     return ", ".join(f"{spec.name!r} ({spec})" for spec in inputs) or "no input"
 
@@ -154,6 +163,7 @@ def _spec(value: ir.Value, model: ir.Model) -> InputSpec:
         resize=model.metadata_props.get(RESIZE_KEY),
         fit=model.metadata_props.get(FIT_KEY),
         resizing=model.metadata_props.get(RESIZING_KEY),
+        pixels=model.metadata_props.get(PIXELS_KEY),
         tokenizer=model.metadata_props.get(TOKENIZER_KEY),
         max_length=int(limit) if limit.isdecimal() and len(limit) < 10 else None,
         table_size=table_size(value) if dtype.is_integer() else None,

@@ -6,8 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxq.data.beside import file_beside, json_object, read_object
-from onnxq.data.features import FEATURES_FILE
+from onnxq.data.beside import FEATURES_FILE, file_beside, json_object, read_object
 from onnxq.data.inputs import FEATURES_KEY
 from onnxq.io.load import file_of
 from onnxq.passes.core.errors import OnnxqError

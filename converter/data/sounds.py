@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from onnxq.data.beside import file_beside, json_object, read_object
+from onnxq.data.beside import FEATURES_FILE, file_beside, json_object, read_object
 from onnxq.data.clips import Clip
-from onnxq.data.features import FEATURES_FILE, Features
+from onnxq.data.features import Features
 from onnxq.data.inputs import FEATURES_KEY, InputSpec, check_size, listing_of
 from onnxq.data.stacks import Sample
 from onnxq.data.values import typed

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxq.data.config import DataConfig
 from onnxq.data.hints import TextUse
-from onnxq.data.inputs import InputSpec, check_size, listing_of
+from onnxq.data.inputs import PIXELS, InputSpec, check_size, listing_of
 from onnxq.data.stacks import UNLABELLED, Sample
 from onnxq.data.text_files import TextRow
 from onnxq.data.tokenizer import Tokenizer, load_tokenizer
@@ -28,6 +28,9 @@ _ROLES = {
 
 
 def takes_text(inputs: Sequence[InputSpec]) -> bool:
+    """Beside images, integers are a mask or a caption."""
+    if any(spec.name == PIXELS for spec in inputs):
+        return False
     return any(spec.dtype.kind == "i" and spec.channel_axis is None for spec in inputs)
 
 

@@ -1,8 +1,8 @@
 """`onnxq.export`: load a source, wrap it, check it."""
 
 import os
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -14,7 +14,7 @@ from onnxq.exporting.flags import Numbers, parse_numbers, parse_size
 from onnxq.exporting.image_input import described
 from onnxq.exporting.network import Request
 from onnxq.exporting.normalization import white_level
-from onnxq.exporting.result import ExportResult
+from onnxq.exporting.result import ExportResult, FolderResult
 from onnxq.exporting.sources import load_folder, load_network
 from onnxq.exporting.wrap import wrap
 from onnxq.io.ledger import keeping_ledger
@@ -50,20 +50,12 @@ def export(
     With `cache`, an `hf:` model that generates becomes a folder of graphs with a key/value cache.
     """
     config = ExportConfig.of_call(locals())
-    note_read(*config.files("read", "code"))
     if config.cache:
-        _refuse_beside_cache(config)
+        return export_folder(source, config)
     means, stds = parse_numbers(config.mean, "--mean"), parse_numbers(config.std, "--std")
     white_level(means, stds)  # Refuses bad figures before the slow part.
-    label = scrubbed(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
-    weights, input_size = next(iter(config.files("read")), None), parse_size(config.size)
-    with local_copy(weights, "the checkpoint") if weights else nullcontext() as file:
-        request = Request(
-            label, input_size, file, Runtime(config.custom_ops), frozenset(config.changed())
-        )
-        if config.cache:
-            return replace(load_folder(source, request), force=config.force)
-        network = load_network(source, request)
+    with _request_of(source, config) as request:
+        network, label = load_network(source, request), request.label
     if network.image is not None:
         model, pixels, check = wrap(network, request, means, stds, config)
     elif means or stds or request.size or config.layout != "nchw" or config.fit or config.bgr:
@@ -78,13 +70,26 @@ def export(
     return ExportResult(check, pixels, model)
 
 
-def _refuse_beside_cache(config: ExportConfig) -> None:
+@keeping_ledger()
+def export_folder(source: ModelSource, config: ExportConfig) -> FolderResult:
+    """Without `cache`, it has the Hub's layout."""
     keys = (key for key in config.changed() if key not in ("cache", "checkpoint", "force"))
     if flags := [*map(flag_of, keys)]:
         raise OnnxqError(
-            "--cache writes a model that takes tokens or sound and has only standard operators. "
-            f"Leave out {', '.join(flags)}."
+            "The graphs of a folder take what their clients feed them, and have only standard "
+            f"operators. Leave out {', '.join(flags)}, or export a single file."
         )
+    with _request_of(source, config) as request:
+        return replace(load_folder(source, request, is_flat=config.cache), force=config.force)
+
+
+@contextmanager
+def _request_of(source: ModelSource, config: ExportConfig) -> Iterator[Request]:
+    note_read(*config.files("read", "code"))
+    label = scrubbed(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
+    weights, size = next(iter(config.files("read")), None), parse_size(config.size)
+    with local_copy(weights, "the checkpoint") if weights else nullcontext() as file:
+        yield Request(label, size, file, Runtime(config.custom_ops), frozenset(config.changed()))
 
 
 def _read_external_weights(model: ir.Model) -> None:

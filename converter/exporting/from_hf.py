@@ -2,18 +2,20 @@
 
 import inspect
 import logging
-from pathlib import Path
+import re
 from typing import Any
 
 import torch
 import transformers
 
+from onnxq.data.inputs import PIXELS
 from onnxq.exporting import hf_inputs
 from onnxq.exporting.checkpoint import read_checkpoint, refuse_misfit, without_prefixes
 from onnxq.exporting.framework import explained_as, note_saved_model, unlogged
 from onnxq.exporting.hf_metadata import sound_entries, task_entries, tokenizer_entries
 from onnxq.exporting.network import Network, Request
-from onnxq.exporting.trace import IMAGE_NAME, trace, trace_image_model
+from onnxq.exporting.repository import local_folder
+from onnxq.exporting.trace import trace, trace_image_model
 from onnxq.io.reads import note_hub_file
 from onnxq.passes.core.errors import OnnxqError
 
@@ -23,63 +25,75 @@ logger = logging.getLogger(__name__)
 _OPTIONS = {"dtype": torch.float32, "attn_implementation": "eager"}
 
 
-def load(name: str, request: Request) -> Network:
-    """Load the architecture that the config names, and trace one pass of it with no cache."""
-    name = locate(name)
-    module = pretrained(name, request)
-    if is_encoder := _needs_decoder_inputs(module):
-        logger.info("%s is an encoder and a decoder; exporting the encoder.", request.label)
-        module = module.get_encoder()
+class OnePass:
+    """What runs without a cache: the whole model, or the encoder of one with a decoder."""
 
-    outputs: set[str] = set()  # The graph does not keep the name of a sole output.
+    def __init__(self, module: Any, label: str) -> None:
+        self._is_encoder = _needs_decoder_inputs(module)
+        if self._is_encoder:
+            logger.info("%s is an encoder and a decoder; exporting the encoder.", label)
+        self.module = module.get_encoder() if self._is_encoder else module
+        self._outputs: set[str] = set()  # A file does not keep the name of a sole output.
 
-    def call(module: Any, inputs: dict[str, Any]) -> dict[str, Any]:
-        outputs.update(result := _call(module, inputs))
+    def call(self, module: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+        self._outputs.update(result := _call(module, inputs))
         return result
 
-    if module.main_input_name == IMAGE_NAME:
-        config = hf_inputs.image_config(name, module, request)
-        network = trace_image_model(module, config, request, call)
+    def entries(self, name: str) -> dict[str, str]:
+        """Return the metadata on its task, and on text or sound. It must have run."""
+        module = self.module
+        entries = {} if self._is_encoder else task_entries(name, module, self._outputs)
+        if module.main_input_name == "input_ids":
+            return entries | tokenizer_entries(name, module.config)
+        return (
+            entries if module.main_input_name == PIXELS else entries | sound_entries(name, module)
+        )
+
+
+def load(name: str, request: Request) -> Network:
+    """Load the architecture that the config names, and trace one pass of it with no cache."""
+    name, label = locate(name), request.label
+    part = OnePass(pretrained(name, request), label)
+    if hf_inputs.has_towers(part.module):
+        raise OnnxqError(f"{label} has two towers, which go in a folder. Pass -o FOLDER/.")
+    if part.module.main_input_name == PIXELS:
+        config = hf_inputs.image_config(name, part.module, request)
+        network = trace_image_model(part.module, config, request, part.call)
     else:
-        traced, probe, axes = hf_inputs.sequences(module, request.label)
-        model, reference = trace(module, call, traced, axes, request.label)
-        network = Network(model, "torch", reference, probe, image=None)
-    if not is_encoder:
-        network.model.metadata_props.update(task_entries(name, module, outputs))
-    if module.main_input_name == "input_ids":
-        network.model.metadata_props.update(tokenizer_entries(name, module.config))
-    elif module.main_input_name != IMAGE_NAME:
-        network.model.metadata_props.update(sound_entries(name, module))
+        inputs = hf_inputs.sequences(part.module, label)
+        model, reference = trace(part.module, part.call, inputs.traced, inputs.axes, label)
+        network = Network(model, "torch", reference, inputs.probe, image=None)
+    network.model.metadata_props.update(part.entries(name))
     return network
 
 
 def locate(name: str) -> str:
     """Return the name as transformers takes it."""
-    if (folder := Path(name).expanduser()).is_dir():
+    if folder := local_folder(name):
         note_saved_model(folder)
         return str(folder)
-    if name.startswith((".", "/", "~")):
-        raise OnnxqError(
-            f"{folder} is not a folder. hf: takes a hub id, or a saved model's folder."
-        )
     note_hub_file(name, "config.json")
     return name
 
 
-def pretrained(name: str, request: Request) -> Any:
-    """Return the architecture that the config names, with all of its weights in float32."""
+def pretrained(name: str, request: Request, *, is_embedder: bool = False) -> Any:
+    """Return the architecture that the config names, with all of its weights in float32.
+
+    An embedder's config often names the head that it was pretrained with, which is left out.
+    """
     remedy = (
         "Check the id and the connection to huggingface.co, or name a folder that "
         "save_pretrained wrote. For a model with its own code, use py:MODULE:CALLABLE."
     )
     with explained_as(f"Cannot load {request.label}", remedy), unlogged():
-        return _with_weights(name, request)
+        return _with_weights(name, request, is_embedder)
 
 
-def _with_weights(name: str, request: Request) -> Any:
+def _with_weights(name: str, request: Request, is_embedder: bool) -> Any:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if config.architectures and hasattr(transformers, config.architectures[0]):
-        architecture = getattr(transformers, config.architectures[0])
+    named = (config.architectures or [""])[0]
+    if hasattr(transformers, named) and not (is_embedder and re.search("For|Head", named)):
+        architecture = getattr(transformers, named)
     else:
         architecture = transformers.MODEL_MAPPING[type(config)]
     options = _OPTIONS | {"config": config, "output_loading_info": True}
@@ -93,11 +107,12 @@ def _with_weights(name: str, request: Request) -> Any:
     )
     # Published weights often hold other tasks' heads too; a user's own should fit exactly.
     spare = report["unexpected_keys"] if request.checkpoint else ()
+    # Only SpecAugment reads the first, in training.
+    unread = "masked_spec_embed$" + "|^pooler" * is_embedder
     refuse_misfit(
         f"The checkpoint {request.checkpoint or name}",
         architecture.__name__,
-        # Only SpecAugment reads that one, in training.
-        missing=sorted(x for x in report["missing_keys"] if not x.endswith("masked_spec_embed")),
+        missing=sorted(x for x in report["missing_keys"] if not re.search(unread, x)),
         unexpected=sorted(key for key in spare if "num_batches_tracked" not in key),
         misshapen=sorted(key for key, *_ in report["mismatched_keys"]),
     )

@@ -1,8 +1,9 @@
 """What a model of transformers takes, by the kind of its main input."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import replace
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 import transformers
 from PIL import Image
 
+from onnxq.data.inputs import PIXELS
+from onnxq.data.preprocessing import Preprocessing
 from onnxq.exporting import from_timm
 from onnxq.exporting.flags import Size
 from onnxq.exporting.framework import explained_as
@@ -17,7 +20,9 @@ from onnxq.exporting.network import (
     BATCH_AXIS,
     CHECKED_BATCH,
     DEFAULT_CHANNELS,
+    DEFAULT_SIDE,
     TRACED_BATCH,
+    Axes,
     ImageConfig,
     Request,
 )
@@ -25,40 +30,97 @@ from onnxq.exporting.processor import measure
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, Feed
 
+logger = logging.getLogger(__name__)
+
 _LENGTH_AXIS = "length"
+_BATCHES = (TRACED_BATCH, CHECKED_BATCH)
 # The sizes to trace at, and to check at.
 _TOKENS = (8, 13)
 _AUDIO_SAMPLES = (16_000, 20_000)
+# Patches of 14, 16 and 32 pixels all fit these.
+_FREE_SIZES = ((448, 672), (672, 448))
 # Whisper's stem halves the frames before it adds its fixed table of positions.
 _FRAMES_PER_POSITION = 2
 
 
-def sequences(module: Any, label: str) -> tuple[Feed, Feed, list[str]]:
-    """Return a feed to trace with, another to check with, and the names of the dynamic axes."""
+@dataclass(frozen=True)
+class Inputs:
+    traced: Feed
+    probe: Feed
+    """To check with. It differs from `traced` on every dynamic axis."""
+    axes: Axes
+    entries: dict[str, str] = field(default_factory=dict)
+    """The metadata that tells how samples become these inputs."""
+
+
+def of_client(name: str, module: Any, request: Request) -> Inputs:
+    """Return what a client feeds the model. Images come resized and normalized."""
+    if has_towers(module):
+        # Any number of texts goes with any number of images.
+        images = _images(name, module, request, _BATCHES[::-1], "image_batch")
+        texts = sequences(module, request.label)
+        parts = (texts.traced | images.traced, texts.probe | images.probe, texts.axes | images.axes)
+        return Inputs(*parts, images.entries)
+    if module.main_input_name == PIXELS:
+        return _images(name, module, request, _BATCHES, BATCH_AXIS)
+    return sequences(module, request.label)
+
+
+def has_towers(module: Any) -> bool:
+    return hasattr(module, "get_text_features") and hasattr(module, "get_image_features")
+
+
+def sequences(module: Any, label: str) -> Inputs:
     config, name = module.config, module.main_input_name
-    random = np.random.default_rng(0)
-    batches = (TRACED_BATCH, CHECKED_BATCH)
+    axes = {0: BATCH_AXIS, 1: _LENGTH_AXIS}
     if name == "input_ids":
-        traced, probe = (_tokens(module, *shape) for shape in zip(batches, _TOKENS, strict=True))
-        return traced, probe, [BATCH_AXIS, _LENGTH_AXIS]
-    shapes: list[tuple[int, ...]]
+        traced, probe = (_tokens(module, *shape) for shape in zip(_BATCHES, _TOKENS, strict=True))
+        return Inputs(traced, probe, dict.fromkeys(traced, axes))
     if name == "input_values":
-        shapes, axes = list(zip(batches, _AUDIO_SAMPLES, strict=True)), [BATCH_AXIS, _LENGTH_AXIS]
-    elif name == "input_features" and hasattr(config, "num_mel_bins"):
+        return _floats(name, [*zip(_BATCHES, _AUDIO_SAMPLES, strict=True)], axes)
+    if name == "input_features" and hasattr(config, "num_mel_bins"):
         frames = _FRAMES_PER_POSITION * config.max_source_positions
-        shapes, axes = [(batch, config.num_mel_bins, frames) for batch in batches], [BATCH_AXIS]
-    else:
-        raise OnnxqError(
-            f"{label} takes {name!r}, and hf: knows tokens, images, waveforms and mel "
-            "spectrograms. Save it with torch.export.save, and export the .pt2 file."
-        )
+        return _floats(name, [(x, config.num_mel_bins, frames) for x in _BATCHES], {0: BATCH_AXIS})
+    raise OnnxqError(
+        f"{label} takes {name!r}, and hf: knows tokens, images, waveforms and mel "
+        "spectrograms. Save it with torch.export.save, and export the .pt2 file."
+    )
+
+
+def _floats(name: str, shapes: Sequence[tuple[int, ...]], axes: dict[int, str]) -> Inputs:
+    random = np.random.default_rng(0)
     traced, probe = ({name: random.standard_normal(shape, np.float32)} for shape in shapes)
-    return traced, probe, axes
+    return Inputs(traced, probe, {name: axes})
+
+
+def _images(
+    name: str, module: Any, request: Request, batches: Sequence[int], batch_axis: str
+) -> Inputs:
+    # The client runs the processor itself, so one that onnxq cannot reproduce is no obstacle.
+    config = image_config(name, module, replace(request, given=frozenset({"mean", "std", "fit"})))
+    size = config.size or Size(DEFAULT_SIDE, DEFAULT_SIDE)
+    sides, axes = [(size.height, size.width)] * 2, {0: batch_axis}
+    if config.resizing.fit and config.mismatch is None:  # Each image has a size of its own.
+        sides, axes = [*_FREE_SIZES], axes | {2: "height", 3: "width"}
+    channels = size.channels or DEFAULT_CHANNELS
+    shapes = [(batch, channels, *x) for batch, x in zip(batches, sides, strict=True)]
+    entries = config.resizing.entries()
+    if numbers := config.normalization:
+        entries |= Preprocessing(
+            mean=numbers.mean, std=numbers.std, bgr=config.bgr, size=(size.height, size.width)
+        ).entries()
+    if not config.resizing.fit:
+        logger.warning(
+            "%s has no image processor that onnxq can reproduce. For exact samples, pass %s that "
+            "you have prepared, in an .npz.",
+            *(request.label, PIXELS),
+        )
+    return replace(_floats(PIXELS, shapes, axes), entries=entries)
 
 
 def image_config(name: str, module: Any, request: Request) -> ImageConfig:
     """Measure the model's image processor; without one, only the size is known."""
-    config = module.config
+    config = getattr(module.config, "vision_config", module.config)
     if timm_config := getattr(config, "pretrained_cfg", None):
         return from_timm.image_config(timm_config, request)
     channels = getattr(config, "num_channels", None)

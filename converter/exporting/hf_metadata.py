@@ -34,7 +34,7 @@ def task_entries(name: str, module: Any, outputs: Collection[str]) -> dict[str, 
     config = module.config.to_dict() | {"architectures": [type(module).__name__]}
     if task := task_in(config):
         return {TASK_KEY: task} | classes_entry(classes_in(config))
-    if not (outputs and _EMBEDDINGS.issuperset(outputs)):
+    if not (outputs and _EMBEDDINGS.issuperset(x for x in outputs if "logits_per" not in x)):
         return {}
     entries = {TASK_KEY: "embedding"}
     with suppress(OnnxqError):  # The verdict is then for either pooling.

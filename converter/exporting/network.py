@@ -20,6 +20,9 @@ CHECKED_BATCH = 3
 DEFAULT_SIDE = 224
 DEFAULT_CHANNELS = 3
 
+Axes = dict[str, dict[int, str]]
+"""The names of the dynamic axes of each tensor."""
+
 
 @dataclass(frozen=True)
 class Request:

@@ -13,7 +13,7 @@ from onnxq.exporting.check import Check
 from onnxq.exporting.wrap import Pixels
 from onnxq.io.atomic import check_output
 from onnxq.io.ledger import Ledger, current_ledger, keeping_ledger
-from onnxq.io.save import save_model
+from onnxq.io.save import needs_data_file, save_model, write_model
 from onnxq.io.whole_folder import OutputFolder
 from onnxq.passes.core.graph import fed_inputs, name_of
 from onnxq.passes.core.map_types import to_proto
@@ -54,25 +54,28 @@ class ExportResult:
 
 @dataclass(frozen=True, repr=False)
 class FolderResult(ExportResult):
-    """A model that generates. `model` is the graph that gives the logits."""
+    """`model` is the graph that gives the answers, such as the logits."""
 
-    _graphs: Mapping[str, ir.Model]
-    _files: Mapping[str, bytes]
+    graphs: Mapping[str, ir.Model]
+    files: Mapping[str, bytes]
     """The tokenizer and the settings."""
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> int:
         """Write the folder whole or not at all, and return the size of everything in it."""
         output = OutputFolder(path, "export", force or self.force)
         with keeping_ledger(self._ledger), output.replacing() as folder:
-            for name, graph in self._graphs.items():
-                save_model(graph, folder / name)
-            for name, content in self._files.items():
+            for name in (*self.graphs, *self.files):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            for name, graph in self.graphs.items():
+                data = folder / f"{name}_data" if needs_data_file(graph, False) else None
+                write_model(graph, folder / name, data)
+            for name, content in self.files.items():
                 (folder / name).write_bytes(content)
         return output.size_bytes
 
     def to_dict(self) -> dict[str, Any]:
-        graphs = {name: _interface(graph) for name, graph in self._graphs.items()}
-        return super().to_dict() | {"graphs": graphs, "files": sorted(self._files)}
+        graphs = {name: _interface(graph) for name, graph in self.graphs.items()}
+        return super().to_dict() | {"graphs": graphs, "files": sorted(self.files)}
 
 
 def _interface(model: ir.Model) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """Telling what a SOURCE names, and loading it with the module for that kind."""
 
 import os
-import re
 from importlib import import_module
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 import onnx
@@ -11,9 +10,10 @@ import onnx
 from onnxq.exporting import from_onnx
 from onnxq.exporting.framework import explained_as
 from onnxq.exporting.network import Network, Request
+from onnxq.exporting.prefixes import HUB, split_prefix
+from onnxq.exporting.repository import Repository
 from onnxq.exporting.result import FolderResult
 from onnxq.io.load import ModelSource
-from onnxq.io.reads import note_read
 from onnxq.io.remote.trust import refuse_remote_code
 from onnxq.io.remote.urls import Url, located, shown
 from onnxq.passes.core.errors import OnnxqError, did_you_mean
@@ -22,7 +22,7 @@ from onnxq.passes.core.errors import OnnxqError, did_you_mean
 _LOADERS = {
     "timm": "from_timm",
     "torchvision": "from_torchvision",
-    "hf": "from_hf",
+    HUB: "from_hf",
     "py": "from_python",
 }
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
@@ -45,19 +45,27 @@ def load_network(source: ModelSource, request: Request) -> Network:
     return network
 
 
-def load_folder(source: ModelSource, request: Request) -> FolderResult:
-    """Return a model that generates, as the checked content of a folder."""
+def load_folder(source: ModelSource, request: Request, *, is_flat: bool) -> FolderResult:
+    """Return the checked content of a folder: in the Hub's layout, or flat as `--cache` has it."""
     loader, name = ("from_onnx", "") if isinstance(source, onnx.ModelProto) else _kind(source)
-    if loader != "from_hf":
+    if loader != _LOADERS[HUB]:
+        asked, fix = ("--cache", "leave --cache out") if is_flat else ("A folder", "name a file")
         raise OnnxqError(
-            f"--cache needs a model of transformers, which {request.label} is not. Name one as "
-            "hf:ID or hf:FOLDER, or leave --cache out."
+            f"{asked} needs a model of transformers, which {request.label} is not. Name one as "
+            f"hf:ID or hf:FOLDER, or {fix}."
         )
     _check_checkpoint(request)
-    if (saved := Path(name).expanduser()).is_dir():
-        note_read(saved)  # Importing torch takes long, and an output inside is refused at once.
-    result: FolderResult = _load_with_torch("generative.from_hf", name, request)
+    # Importing torch takes long, so a wrong id or an output inside the source is refused first.
+    repository, loader = Repository(name), "generative.from_hf" if is_flat else "hf_folder"
+    result: FolderResult = _load_with_torch(loader, repository, request)
     return result
+
+
+def checked_name(prefix: str, name: str) -> str:
+    refuse_remote_code(f"{prefix}:", name)
+    if not name:
+        raise OnnxqError(f"{prefix}: names no model. {_FORMS}")
+    return name
 
 
 def _check_checkpoint(request: Request) -> None:
@@ -65,7 +73,7 @@ def _check_checkpoint(request: Request) -> None:
         raise OnnxqError(f"The checkpoint {request.checkpoint} is not a file. Check its path.")
 
 
-def _load_with_torch(loader: str, name: str, request: Request) -> Any:
+def _load_with_torch(loader: str, name: str | Repository, request: Request) -> Any:
     with explained_as(f"Cannot export {request.label}", _INSTALL):
         import onnxscript  # noqa: F401  # torch would miss it only after the download.
         import torch
@@ -80,13 +88,9 @@ def _load_with_torch(loader: str, name: str, request: Request) -> Any:
 def _kind(source: str | os.PathLike[str]) -> tuple[str, str]:
     if not isinstance(source, str | os.PathLike):
         raise OnnxqError(f"Cannot export a {type(source).__name__}. {_FORMS}")
-    # One letter before a colon is a Windows drive.
-    prefixed = re.fullmatch(r"(\w{2,}):(.*)", source.strip()) if isinstance(source, str) else None
-    if prefixed and prefixed[1].lower() in _LOADERS and not prefixed[2].startswith("//"):
-        refuse_remote_code(f"{prefixed[1]}:", prefixed[2].strip())
-        if not prefixed[2]:
-            raise OnnxqError(f"{source} names no model. {_FORMS}")
-        return _LOADERS[prefixed[1].lower()], prefixed[2].strip()
+    prefix, name = split_prefix(source, _LOADERS)
+    if prefix:
+        return _LOADERS[prefix], checked_name(prefix, name)
 
     path = located(source)
     suffix = PurePath(path.name).suffix.lower()
@@ -102,7 +106,8 @@ def _kind(source: str | os.PathLike[str]) -> tuple[str, str]:
     if (path / "config.json").is_file():
         raise OnnxqError(f"{path} is a folder. If transformers saved it, name it as hf:{path}.")
     if not path.exists() and suffix not in (".onnx", ".pt2"):
-        hint = did_you_mean(prefixed[1], _LOADERS) if prefixed else ""
+        start, has_colon, _ = str(source).partition(":")
+        hint = did_you_mean(start, _LOADERS) if has_colon else ""
         raise OnnxqError(f"{str(source)!r} is neither a file nor a known source.{hint} {_FORMS}")
     if suffix == ".pt2" and not path.is_file():
         raise OnnxqError(f"{path} is not a file. Check its path.")

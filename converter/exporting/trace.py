@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
+from onnxq.data.inputs import PIXELS
 from onnxq.exporting.flags import Size
 from onnxq.exporting.framework import explained_as, silenced
 from onnxq.exporting.network import (
@@ -16,6 +17,7 @@ from onnxq.exporting.network import (
     DEFAULT_CHANNELS,
     DEFAULT_SIDE,
     TRACED_BATCH,
+    Axes,
     ImageConfig,
     Network,
     Request,
@@ -30,7 +32,6 @@ logger = logging.getLogger(__name__)
 
 # It has the float8 types, and Gelu and LayerNormalization as single nodes.
 OPSET = 20
-IMAGE_NAME = "pixel_values"
 
 Call = Callable[[Any, dict[str, Any]], Any]
 """Runs a module on named tensors."""
@@ -55,7 +56,7 @@ def trace_image_model(
     module: Any,
     config: ImageConfig,
     request: Request,
-    call: Call = lambda module, inputs: module(inputs[IMAGE_NAME]),
+    call: Call = lambda module, inputs: module(inputs[PIXELS]),
 ) -> Network:
     """Trace a module that takes a batch of NCHW images."""
     size = request.size or config.size
@@ -64,17 +65,17 @@ def trace_image_model(
         size = Size(DEFAULT_SIDE, DEFAULT_SIDE)
     channels = size.channels or (config.size and config.size.channels) or _channels(module)
     traced, probe = (
-        {IMAGE_NAME: np.zeros((batch, channels, size.height, size.width), np.float32)}
+        {PIXELS: np.zeros((batch, channels, size.height, size.width), np.float32)}
         for batch in (TRACED_BATCH, CHECKED_BATCH)
     )
-    model, reference = trace(module, call, traced, [BATCH_AXIS], request.label)
-    return Network(model, "torch", reference, probe, IMAGE_NAME, config)
+    model, reference = trace(module, call, traced, {PIXELS: {0: BATCH_AXIS}}, request.label)
+    return Network(model, "torch", reference, probe, PIXELS, config)
 
 
 def trace(
-    module: Any, call: Call, feed: Feed, axes: list[str], label: str
+    module: Any, call: Call, feed: Feed, axes: Axes, label: str, *, keeps_name: bool = False
 ) -> tuple[ir.Model, Callable[[Feed], list[Array]]]:
-    """Return the graph, whose inputs start with the dynamic `axes`, and a way to run `module`."""
+    """Return the graph, and a way to run `module`. With `keeps_name`, so does a sole output."""
     flattened = Flattened(module, call, list(feed)).float().cpu().eval()
 
     def run(given: Feed) -> dict[str, Array]:
@@ -86,8 +87,8 @@ def trace(
         label,
         args=tuple(map(torch.tensor, feed.values())),
         input_names=list(feed),
-        output_names=outputs if len(outputs) > 1 else [OUTPUT_NAME],
-        dynamic_shapes=(tuple(dict(enumerate(axes)) for _ in feed),),
+        output_names=outputs if len(outputs) > 1 or keeps_name else [OUTPUT_NAME],
+        dynamic_shapes=(tuple(axes[name] for name in feed),),
     )
     return model, lambda given: list(run(given).values())
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from onnxq.data.beside import GRAPHS_FOLDER, file_in, read_object
-from onnxq.data.features import FEATURES_FILE, Features
-from onnxq.data.inputs import InputSpec
+from onnxq.data.beside import FEATURES_FILE, GRAPHS_FOLDER, file_in, read_object
+from onnxq.data.features import Features
+from onnxq.data.inputs import PIXELS, InputSpec
 from onnxq.data.tokenizer import TOKENIZER_FILE, Tokenizer, load_tokenizer
 from onnxq.generation.greedy import Greedy
 from onnxq.generation.layout import ENCODER_FILE, missing
@@ -40,7 +40,8 @@ class Chain:
         if not self._tokenizer:
             raise missing(root / TOKENIZER_FILE, "the tokenizer, unless --tokenizer names another")
         self.takes_sound = False
-        if self.encoder and not self.encoder.takes_text:
+        self.takes_images = self.encoder is not None and self.encoder.source.name == PIXELS
+        if self.encoder and not (self.encoder.takes_text or self.takes_images):
             self.takes_sound, self.features = True, self._sound_features(self.encoder.source)
 
     @property

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from onnxq.data.beside import GRAPHS_FOLDER, file_in, read_object
+from onnxq.data.beside import GRAPHS_FOLDER, file_in
 from onnxq.generation.layout import CONFIG_FILE, GENAI_FILE, Layout
 from onnxq.io.reads import note_absent, note_read
 from onnxq.io.remote.stores import is_there, read_bytes
@@ -21,15 +21,15 @@ TOKENIZER_FILES = (
     *("sentencepiece.model", "source.spm", "target.spm", "target_vocab.json", "qwen.tiktoken"),
     *("chat_template.jinja", "chat_template.json"),
 )
-_MODULES_FILE, _MODULE_SETTINGS = "modules.json", "sentence_bert_config.json"
+MODULES_FILE = "modules.json"
+MODULE_FILES = (MODULES_FILE, "sentence_bert_config.json", "config_sentence_transformers.json")
 _ALPHABET_FILE = "alphabet.json"
 CLIENT_FILES = (
     *(CONFIG_FILE, GENAI_FILE, "generation_config.json", *TOKENIZER_FILES),
     *("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"),
-    *("audio_processor_config.json", _ALPHABET_FILE),
-    *(_MODULES_FILE, _MODULE_SETTINGS, "config_sentence_transformers.json"),
+    *("audio_processor_config.json", _ALPHABET_FILE, *MODULE_FILES),
 )
-_TEMPLATES = "additional_chat_templates"
+_TEMPLATES, _NGRAMS = "additional_chat_templates", "language_model"
 _MODULE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _MAX_BYTES = 2**24
 
@@ -41,17 +41,45 @@ def client_files(layout: Layout) -> dict[str, Path]:
     graphs = [graph.relative_to(root).as_posix() for graph in layout.graphs]
     names = [*(f"{graph}.json" for graph in graphs), *_listed(root, _TEMPLATES, "*.jinja")]
     if _ALPHABET_FILE in files:  # A recognizer's n-gram model. Elsewhere it is a framework's.
-        names += _listed(root, "language_model", "*")
+        names += _listed(root, _NGRAMS, "*")
     if (root / GRAPHS_FOLDER) in layout.graphs[0].parents:
         names += (f"{GRAPHS_FOLDER}/{name}" for name in CLIENT_FILES)
-    files |= _existing(root, names)
-    unread = [*files]
+
+    def find(name: str) -> Path | None:
+        if name in graphs:
+            return None
+        return files.get(name) or (root / name if is_there(root / name) else None)
+
+    return with_named([*files, *names], find)
+
+
+def client_names(listing: Collection[str]) -> list[str]:
+    """Return those of a repository's files that `client_files` starts from."""
+    folders = (f"{_TEMPLATES}/", *([f"{_NGRAMS}/"] if _ALPHABET_FILE in listing else []))
+    return [
+        name
+        for name in listing
+        if name.removeprefix(f"{GRAPHS_FOLDER}/") in CLIENT_FILES or name.startswith(folders)
+    ]
+
+
+def with_named(names: Iterable[str], find: Callable[[str], Path | None]) -> dict[str, Path]:
+    """Return those of these files that are found, and the further ones that they name."""
+    files, unread = dict[str, Path](), [*names]
     while unread:
-        named = _named_in(files[unread.pop()])
-        new = _existing(root, [x for x in named if x not in files and x not in graphs])
-        files |= new
-        unread += new
+        path = PurePosixPath(unread.pop(0))
+        # A downloaded file may name any path, and only those in its own folder are taken.
+        is_inside = not (path.is_absolute() or re.search(r"(^|/)\.|[\\:\0]", str(path)))
+        if is_inside and str(path) not in files and (file := find(str(path))):
+            files[str(path)] = file
+            unread += _named_in(file)
     return files
+
+
+def has_pooling(modules: Path | None) -> bool:
+    """Tell from modules.json an embedder, whose client pools the states of the bare network."""
+    content = read_bytes(modules, "the settings", _MAX_BYTES) if modules else b""
+    return b'.Pooling"' in content
 
 
 def left_behind(folder: Path, taken: Collection[Path]) -> Iterator[str]:
@@ -63,21 +91,18 @@ def left_behind(folder: Path, taken: Collection[Path]) -> Iterator[str]:
             yield entry.name + "/" * entry.is_dir()
 
 
-def for_transformers_js(config: Path, data_files: dict[str, int]) -> bytes:
+def for_transformers_js(config: Mapping[str, Any], split: Iterable[str]) -> bytes:
     """Return config.json, set so that the client takes the graphs that have no suffix.
 
-    It would otherwise ask for the publisher's own `*_quantized.onnx`, or another such variant.
+    It would otherwise ask for `*_quantized.onnx`, or another such variant. `split` names the
+    graphs with external data.
     """
-    own = {"dtype": "fp32", "use_external_data_format": data_files}
-    content = read_object(config) | {"transformers.js_config": own}
+    own = {"dtype": "fp32", "use_external_data_format": dict.fromkeys(split, 1)}
+    content = {**config, "transformers.js_config": own}
+    if config.get("is_encoder_decoder") and "num_layers" in config:
+        # T5's default, which transformers knows and this client does not.
+        content.setdefault("num_decoder_layers", config["num_layers"])
     return f"{json.dumps(content, indent=2)}\n".encode()
-
-
-def _existing(root: Path, names: list[str]) -> dict[str, Path]:
-    """A downloaded file may name any path, and only those in its own folder are taken."""
-    paths = (path for path in map(PurePosixPath, names) if not path.is_absolute())
-    inside = (path for path in paths if not re.search(r"(^|/)\.|[\\:\0]", str(path)))
-    return {str(path): root / path for path in inside if is_there(root / path)}
 
 
 def _listed(root: Path, name: str, pattern: str) -> list[str]:
@@ -92,11 +117,11 @@ def _named_in(file: Path) -> Iterator[str]:
         yield from (f"{name}.py" for name in re.findall(r"^\s*from\s+\.(\w+)", code, re.MULTILINE))
     elif file.suffix == ".onnx":
         yield from (f"{file.name}{suffix}" for suffix in (".data", "_data"))
-    elif file.name.endswith(("config.json", _MODULES_FILE)):
+    elif file.name.endswith(("config.json", MODULES_FILE)):
         # What a client cannot parse names nothing.
         with suppress(OnnxqError, ValueError, RecursionError, TypeError, LookupError):
             content = json.loads(read_bytes(file, "the settings", _MAX_BYTES))
-            if file.name == _MODULES_FILE:
+            if file.name == MODULES_FILE:
                 yield from (name for module in content for name in _of_module(module))
             elif file.name == GENAI_FILE:
                 yield from (x for key, x in _texts_in(content) if key.endswith("filename"))

@@ -10,10 +10,11 @@ from typing import Any, TypeVar, cast
 from onnxq.data.beside import places_in
 from onnxq.data.config import DataConfig
 from onnxq.generation.chain import Chain
-from onnxq.generation.client_files import CLIENT_FILES, client_files
+from onnxq.generation.client_files import CLIENT_FILES, client_files, left_behind
 from onnxq.generation.layout import CONFIG_FILE, Layout, is_folder, missing
 from onnxq.generation.prompts import holds_prompts
 from onnxq.generation.signature import has_cache, needs_encoder
+from onnxq.generation.towers import TOWERS
 from onnxq.io.ledger import current_ledger
 from onnxq.io.load import LoadedModel, ModelSource, load_model
 from onnxq.io.manifest import MANIFEST
@@ -27,10 +28,11 @@ _NAME_FIELDS = ("name", "alias", "node", "tensor")
 
 
 class Graphs:
-    def __init__(self, source: ModelSource, label: str | None = None) -> None:
+    def __init__(self, source: ModelSource | Layout, label: str | None = None) -> None:
         """`label` is for a model that has no file."""
-        self.layout = Layout.of(Path(source)) if is_folder(source) else None
-        sources = self.layout.graphs if self.layout else [source]
+        found = Layout.of(Path(source)) if is_folder(source) else source
+        self.layout = found if isinstance(found, Layout) else None
+        sources = found.graphs if isinstance(found, Layout) else [found]
         self.models = [*map(load_model, sources)]
         """The encoder first, and the decoder that runtimes prefer last."""
         if label and not self.models[0].files:
@@ -62,8 +64,24 @@ class Graphs:
         """Of a folder, it leaves out what no client reads, such as a framework's weights."""
         if not self.layout:
             return self.models[0].size_bytes
-        files = [*map(Path, self.files), *self.client_files.values(), self.layout.root / MANIFEST]
-        return sum(file.stat().st_size for file in files if file.exists())
+        return sum(file.stat().st_size for file in self._taken if file.exists())
+
+    @property
+    def _taken(self) -> set[Path]:
+        assert self.layout is not None
+        place = self.layout.graphs[-1].parent
+        towers = (place / f"{name}{end}" for name in TOWERS for end in ("", "_data"))
+        manifest = self.layout.root / MANIFEST
+        return {*map(Path, self.files), *self.client_files.values(), *towers, manifest}
+
+    def left_behind(self) -> list[str]:
+        """Return what the folder holds, and no client reads."""
+        return [*left_behind(self.layout.root, self._taken)] if self.layout else []
+
+    def place_of(self, model: LoadedModel) -> str:
+        """Return where a graph of a folder goes in a result."""
+        assert self.layout is not None
+        return Path(model.files[0]).relative_to(self.layout.root).as_posix()
 
     def name_of(self, model: LoadedModel) -> str:
         return Path(model.label).stem

@@ -1,7 +1,7 @@
 """Which files of a folder are its graphs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeGuard
@@ -15,6 +15,7 @@ CONFIG_FILE, GENAI_FILE = "config.json", "genai_config.json"
 MODEL_FILE = "model.onnx"
 ENCODER_FILE, MERGED_FILE = "encoder_model.onnx", "decoder_model_merged.onnx"
 _FIRST_STEP_FILE, _LATER_STEPS_FILE = "decoder_model.onnx", "decoder_with_past_model.onnx"
+_DECODERS = ([MERGED_FILE], [MODEL_FILE], [_FIRST_STEP_FILE, _LATER_STEPS_FILE])
 
 
 def is_folder(model: object) -> TypeGuard[str | os.PathLike[str]]:
@@ -46,7 +47,7 @@ class Layout:
             + (
                 f"Name one of its files, such as {others[0]}, or give the graphs those names."
                 if others
-                else "Name an .onnx file, or make a folder with `onnxq export hf:ID --cache`."
+                else f"Name an .onnx file, or for a model that transformers saved, write hf:{root}."
             )
         )
 
@@ -74,6 +75,15 @@ class Layout:
         return [*dict.fromkeys(graph for chain in self.chains[::-1] for graph in chain)]
 
 
+def preferred_graphs(files: Container[str]) -> list[str]:
+    """Return the float graphs that a client would load from a repository, the encoder first."""
+    for place in (f"{GRAPHS_FOLDER}/", ""):
+        for names in _DECODERS:
+            if place + names[0] in files:
+                return [place + name for name in (ENCODER_FILE, *names) if place + name in files]
+    return []
+
+
 def missing(file: Path, what: str) -> OnnxqError:
     return OnnxqError(
         f"{file} is missing, which is {what}. Copy it from the model's source, or export the "
@@ -82,6 +92,6 @@ def missing(file: Path, what: str) -> OnnxqError:
 
 
 def _decoders_in(place: Path) -> Iterator[tuple[Path, ...]]:
-    for names in ([MERGED_FILE], [MODEL_FILE], [_FIRST_STEP_FILE, _LATER_STEPS_FILE]):
+    for names in _DECODERS:
         if is_there(place / names[0]):
             yield tuple(place / name for name in names if is_there(place / name))

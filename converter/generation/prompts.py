@@ -1,4 +1,4 @@
-"""Text or clips as the samples of a generative model."""
+"""Text, clips or images as the samples of a generative model."""
 
 import hashlib
 import os
@@ -15,9 +15,10 @@ from onnxq.data.access import head_of, on_disk, reading
 from onnxq.data.batches import Batch
 from onnxq.data.clips import has_clips, list_clips
 from onnxq.data.draw import IN_ORDER, Draw
-from onnxq.data.files import may_be_text
+from onnxq.data.files import file_samples, may_be_text
 from onnxq.data.hints import TextUse
 from onnxq.data.inputs import InputSpec
+from onnxq.data.preprocessing import preprocessing_of
 from onnxq.data.source import DataSource
 from onnxq.data.split import SYNTHETIC_SAMPLES
 from onnxq.data.text_files import read_texts
@@ -55,15 +56,19 @@ class Prompts(DataSource):
 
     def __post_init__(self) -> None:
         data, most = self.config.data, self.chain.settings.context_length
-        if data is not None and not self.chain.takes_sound and not holds_prompts(data):
+        kind = "clips" if self.chain.takes_sound else "images" if self.chain.takes_images else ""
+        if data is not None and not kind and not holds_prompts(data):
             if isinstance(self.file, Path) and not self.file.exists():
                 head_of(self.file)  # It names the nearest file that does.
             raise OnnxqError(
                 f"{self.chain.root} reads text. Pass --data with a .txt, a .jsonl or a table with "
                 "a text column."
             )
-        if data is not None and self.chain.takes_sound and not self.file:
-            raise OnnxqError(f"{self.chain.root} takes sound. Pass a folder or a table of clips.")
+        if data is not None and kind and not self.file:
+            takes = "sound" if self.chain.takes_sound else kind
+            raise OnnxqError(
+                f"{self.chain.root} takes {takes}. Pass a folder or a table of {kind}."
+            )
         if most and (self.config.max_length or 0) > most:
             raise OnnxqError(
                 f"--max-length is {self.config.max_length}, but the model takes {most} tokens. "
@@ -85,6 +90,8 @@ class Prompts(DataSource):
             return self.made_up(stops[-1])
         if not self.chain.encoder:
             return self._windows(stops[-1] * (1 if draw is IN_ORDER else _BREADTH), draw)
+        if self.chain.takes_images:
+            return self._with_replies(self._images(draw))
         sources = self._clips(draw) if self.chain.takes_sound else self._sources(draw)
         return self._with_replies(sources)
 
@@ -95,6 +102,10 @@ class Prompts(DataSource):
                 features = self.chain.features
                 noises = random.normal(0, 0.1, (wanted, features.rate)).astype(np.float32)
                 sources = (features.of_waveform(noise)[None] for noise in noises)
+            elif self.chain.takes_images:
+                spec, *_ = preprocessing_of(encoder.source) or [encoder.source]
+                sizes = [size or 1 for size in spec.shape or ()]
+                sources = (random.standard_normal(sizes, np.float32) for _ in range(wanted))
             else:
                 shape, words = (1, _NAMED_TOKENS), self.chain.tokenizer.backend.get_vocab_size()
                 most = min(words, encoder.source.table_size or words)
@@ -167,6 +178,12 @@ class Prompts(DataSource):
         for clip in list_clips(self.file, draw):
             labels = None if clip.text is None else np.array([clip.text], object)
             yield Batch({SOURCE: features.of_clip(clip)[None]}, 1, labels, names=(clip.name,))
+
+    def _images(self, draw: Draw) -> Iterator[Batch]:
+        assert self.file is not None and self.chain.encoder is not None
+        spec = self.chain.encoder.source
+        for sample in file_samples(self.file, [spec], self.config, False, draw):
+            yield Batch({SOURCE: sample.feed[spec.name]}, 1, names=(sample.name or "An image",))
 
     def _with_replies(self, batches: Iterator[Batch], most: int | None = None) -> Iterator[Batch]:
         """Each graph of a folder reads the samples anew, but their replies are written once."""

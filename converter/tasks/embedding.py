@@ -69,6 +69,8 @@ class Embedding(Task):
         super().__init__(output, assumption=f"{output} is the embedding{ways and ', by '}{ways}")
         if known:  # transformers adds this head, which the model was not trained for.
             self.companions = tuple({"pooler_output"} & {*probe.floats} - {output})
+        if output == "text_embeds":  # Two towers' scores are the cosines of their embeddings.
+            self.companions = tuple(x for x in probe.floats if x.startswith("logits_per_"))
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:

@@ -136,6 +136,7 @@ def test_a_result_of_0_3_is_known_when_the_graphs_lie_behind_a_link(lm, tmp_path
         file.rename(tmp_path / "disk" / file.name)
     (lm / "onnx").symlink_to("../disk")
     (converted(lm) / MANIFEST).unlink()
+    shutil.copy(lm / "config.json", tmp_path / "out")  # That release copied it as it was.
     assert (converted(lm) / MANIFEST).exists()
 
 

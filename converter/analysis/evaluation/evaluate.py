@@ -24,6 +24,7 @@ from onnxq.data.inputs import InputSpec
 from onnxq.data.source import DataSource
 from onnxq.data.split import HELD_OUT_SAMPLES
 from onnxq.data.streams import Stream, as_stream, with_states
+from onnxq.exporting.pretrained import graphs_of
 from onnxq.generation.chain import Chain
 from onnxq.generation.generator import Generator
 from onnxq.generation.graphs import Graphs
@@ -140,7 +141,7 @@ def _load_all(models: Sequence[ModelSource | Sequence[ModelSource]]) -> list[Gra
         sources += item if isinstance(item, Sequence) and not isinstance(item, str) else [item]
     if not sources:
         raise OnnxqError("There is no model to evaluate. Pass one or more paths or ModelProtos.")
-    return [Graphs(source, f"model {number}") for number, source in enumerate(sources, 1)]
+    return [graphs_of(source, f"model {number}") for number, source in enumerate(sources, 1)]
 
 
 def _require_one_kind(models: list[Graphs], chains: list[Chain | None]) -> None:

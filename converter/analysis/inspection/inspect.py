@@ -15,7 +15,7 @@ from onnxq.analysis.inspection.slowness import slow_layers
 from onnxq.analysis.inspection.storage import count_parameters, size_by_type, type_name
 from onnxq.analysis.precisions import precision_of
 from onnxq.data.config import ShapeOption
-from onnxq.generation.graphs import Graphs
+from onnxq.exporting.pretrained import graphs_of
 from onnxq.io.load import LoadedModel, ModelSource
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of, opset_of
@@ -39,7 +39,7 @@ def inspect(
     """
     config = InspectConfig.of(target=target, shape=shape)
     rules = target_named(config.target) if config.target else None
-    graphs = Graphs(model)
+    graphs = graphs_of(model)
     if config.shape and len(graphs.preferred) > 1:
         raise OnnxqError(f"--shape is for one graph, and {graphs.label} has several. Name one.")
     parts = {graphs.prefix_of(x): _checked(x, rules, config.shape) for x in graphs.preferred}

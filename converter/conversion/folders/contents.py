@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from onnxq.data.beside import GRAPHS_FOLDER, file_in, read_object
+from onnxq.data.beside import GRAPHS_FOLDER, read_object
 from onnxq.data.tokenizer import TOKENIZER_FILE, finder_of
 from onnxq.generation.client_files import TOKENIZER_FILES, for_transformers_js
 from onnxq.generation.graphs import Graphs
@@ -19,17 +19,17 @@ Contents = dict[str, Path | bytes]
 _MAX_BYTES = 2**28
 
 
-def contents_of(graphs: Graphs, tokenizer: Any, split: list[Path]) -> Contents:
-    """`tokenizer` is what `--tokenizer` gave, and `split` the graphs that get external data."""
-    assert graphs.layout is not None
+def contents_of(graphs: Graphs, tokenizer: Any, split: list[str]) -> Contents:
+    """`tokenizer` is what `--tokenizer` gave, and `split` the graphs with external data."""
     contents: Contents = {name: file.absolute() for name, file in graphs.client_files.items()}
     if tokenizer:
         named = dict(_files_of(tokenizer))
         # The verdict is about the named tokenizer, so no client may find the folder's own first.
         replaced = {TOKENIZER_FILE, *named}
         contents = {k: x for k, x in contents.items() if Path(k).name not in replaced} | named
-    if (config := graphs.client_files.get(CONFIG_FILE)) and _has_variants(graphs, config):
-        contents[CONFIG_FILE] = for_transformers_js(config, {graph.name: 1 for graph in split})
+    if is_for_transformers_js(graphs):
+        config = read_object(graphs.client_files[CONFIG_FILE])
+        contents[CONFIG_FILE] = for_transformers_js(config, (Path(name).name for name in split))
     return contents
 
 
@@ -48,11 +48,7 @@ def _files_of(tokenizer: Any) -> Iterator[tuple[str, Path | bytes]]:
         yield name, Path(file).absolute() if is_local else read_bytes(file, name, _MAX_BYTES)
 
 
-def _has_variants(graphs: Graphs, config: Path) -> bool:
-    """Tell a folder that was published for transformers.js."""
-    assert graphs.layout is not None
-    graph = graphs.layout.graphs[-1]
-    if graph.parent != graphs.layout.root / GRAPHS_FOLDER:
-        return False
-    variant = file_in(graph.parent, f"{graph.stem}_quantized.onnx")
-    return bool(variant) or "transformers.js_config" in read_object(config)
+def is_for_transformers_js(graphs: Graphs) -> bool:
+    """Tell a folder in the Hub's layout, which is the only one that this client loads."""
+    is_nested = graphs.place_of(graphs.models[-1]).startswith(f"{GRAPHS_FOLDER}/")
+    return is_nested and CONFIG_FILE in graphs.client_files

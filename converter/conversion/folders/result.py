@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from onnxq.conversion.accounting import WideWeights
-from onnxq.conversion.folders.contents import contents_of
+from onnxq.conversion.folders.contents import contents_of, is_for_transformers_js
 from onnxq.conversion.result import BudgetOutcome, Conversion
-from onnxq.generation.client_files import left_behind
 from onnxq.generation.graphs import Graphs
-from onnxq.generation.layout import CONFIG_FILE
+from onnxq.generation.towers import towers_of
 from onnxq.io.atomic import keep_private
 from onnxq.io.load import LoadedModel
 from onnxq.io.manifest import manifest_bytes
 from onnxq.io.remote.urls import Name
+from onnxq.io.save import saved_size, write_model
 from onnxq.io.whole_folder import OutputFolder
 
 
@@ -24,10 +24,10 @@ class FolderConversion(Conversion):
 
     def __init__(self, graphs: Graphs, parts: list[Conversion], tokenizer: Any) -> None:
         assert graphs.layout is not None
-        root = graphs.layout.root
-        self._root = root.absolute()
+        # An exported folder is there only as long as `graphs` is.
+        self._graphs, self._root = graphs, graphs.layout.root.absolute()
         self._parts = dict(zip(graphs.models, parts, strict=True))
-        self._names = {x: Path(x.files[0]).relative_to(root).as_posix() for x in graphs.models}
+        self._names = {x: graphs.place_of(x) for x in graphs.models}
         loaded = [self._parts[graph] for graph in graphs.preferred]
         last, named = parts[-1], {graphs.prefix_of(x): part for x, part in self._parts.items()}
         super().__init__(
@@ -51,18 +51,23 @@ class FolderConversion(Conversion):
         self.plans = {prefix: part.plan for prefix, part in named.items()}
         newest = max(loaded, key=lambda part: (part.opset, part.oldest_onnxruntime or ""))
         self.opset, self.oldest_onnxruntime = newest.opset, newest.oldest_onnxruntime
+        place = Path(self._names[graphs.models[-1]]).parent
+        towers = {(place / x).as_posix(): y for x, y in towers_of(last.graph).items()}
+        theirs = {*self._names.values(), *graphs.client_files}
+        self._towers = {name: x for name, x in towers.items() if name not in theirs}
         split = [graph for graph, part in self._parts.items() if part.needs_data_file]
-        self._contents = contents_of(graphs, tokenizer, [Path(x.files[0]) for x in split])
-        is_for_web = isinstance(self._contents.get(CONFIG_FILE), bytes)
-        self._data = {graph: _data_name(graph, graphs, is_for_web) for graph in split}
-        taken = {*graphs.client_files.values(), *map(Path, graphs.files)}
-        self.left_behind = [*left_behind(root, taken)]
+        self._data = {graph: _data_name(graph, graphs) for graph in split}
+        self._split_towers = [*self._towers] if last.needs_data_file else []
+        with_data = [*map(self._names.__getitem__, split), *self._split_towers]
+        self._contents = contents_of(graphs, tokenizer, with_data)
+        self.left_behind = graphs.left_behind()
         """What the original's folder holds, and no client reads."""
-        names = [*self._contents, *self._names.values(), *self._data.values()]
+        names = [*self._contents, *self._names.values(), *self._towers, *self._data.values()]
         sizes = (
             len(x) if isinstance(x, bytes) else x.stat().st_size for x in self._contents.values()
         )
         self.size_bytes = sum(x.size_bytes for x in parts) + sum(sizes)
+        self.size_bytes += sum(map(saved_size, self._towers.values()))
         self.size_bytes += manifest_bytes("convert", names)
 
     def _broken_name(self, path: Name) -> Path:
@@ -82,6 +87,12 @@ class FolderConversion(Conversion):
                 file = folder / self._names[graph]
                 data = file.with_name(self._data[graph]) if graph in self._data else None
                 part.write(file, data)
+            for name, tower in self._towers.items():
+                data = folder / f"{name}_data" if name in self._split_towers else None
+                with self.source_data:
+                    write_model(tower, folder / name, data)
+                for file in filter(None, (folder / name, data)):
+                    keep_private(file, self._originals)
         self.size_bytes = output.size_bytes
 
     def to_dict(self) -> dict[str, Any]:
@@ -96,11 +107,11 @@ class FolderConversion(Conversion):
         return super().to_dict() | {"graphs": graphs, "left_behind": self.left_behind}
 
 
-def _data_name(graph: LoadedModel, graphs: Graphs, is_for_web: bool) -> str:
+def _data_name(graph: LoadedModel, graphs: Graphs) -> str:
     """Weights keep their file's name if it is theirs alone. transformers.js knows only one."""
-    file, *data = graph.files
+    name, data = Path(graphs.place_of(graph)).name, graph.files[1:]
     is_own = len(data) == 1 and sum(data[0] in other.files for other in graphs.models) == 1
-    return data[0].name if is_own and not is_for_web else f"{file.name}_data"
+    return data[0].name if is_own and not is_for_transformers_js(graphs) else f"{name}_data"
 
 
 def _joined_budget(parts: Mapping[str, Conversion]) -> BudgetOutcome | None:

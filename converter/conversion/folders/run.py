@@ -16,8 +16,11 @@ from onnxq.conversion.pipeline import Pipeline
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.replay.file import write_plan
 from onnxq.conversion.result import Conversion, broken_name
+from onnxq.data.access import head_of
 from onnxq.data.recordings import is_recording
 from onnxq.data.split import SYNTHETIC_SAMPLES
+from onnxq.exporting.prefixes import split_prefix
+from onnxq.exporting.pretrained import gives_folder, graphs_of
 from onnxq.generation.chain import Chain
 from onnxq.generation.graphs import Graphs
 from onnxq.generation.layout import is_folder
@@ -43,9 +46,13 @@ _SELF_WRITTEN_SAMPLES = 40
 def expect_result(model: Name, output: Name, config: ConvertConfig) -> None:
     """Refuse an output that could not be saved before the work, which may take minutes."""
     note_read(*config.files("read", "code"))
-    current_ledger().protect([model])
-    if is_folder(model):
-        folder = OutputFolder(output, "convert", config.force, Path(model))
+    prefix, _ = split_prefix(model)
+    if not prefix:
+        current_ledger().protect([model])
+    elif isinstance(config.data, Path) and not config.data.exists():
+        head_of(config.data)  # It names the nearest file that does, and spares the download.
+    if gives_folder(model):
+        folder = OutputFolder(output, "convert", config.force, None if prefix else Path(model))
         folder.expect(config.files("written"))
     else:
         expect_outputs([output, *config.files("written")])
@@ -59,7 +66,7 @@ def convert_graphs(source: ModelSource, config: ConvertConfig) -> Conversion:
     if is_folder(source) and is_recording(config.data):
         graphs: Graphs = RecordedGraphs(Path(source), config.data)
     else:
-        graphs = Graphs(source)
+        graphs = graphs_of(source)
     written = [graphs.file_for(x, name) for name in config.files("written") for x in graphs.models]
     expect_outputs(written)
     if graphs.layout:
@@ -111,7 +118,7 @@ def _generative_parts(
     pipelines, parts = [*map(pipeline, graphs.models, options)], []
     for graph in graphs.models:
         if len(graphs.models) > 1:
-            logger.info("Converting %s.", graph.label)
+            logger.info("Converting %s.", graphs.place_of(graph))
         parts.append(pipelines.pop(0).run())
         converted[graph.label] = parts[-1].graph
     return parts

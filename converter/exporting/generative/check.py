@@ -14,6 +14,8 @@ from onnxq.passes.core.graph import Array, Feed
 from onnxq.runtime.session import Runtime, Session
 from onnxq.tasks.metrics import ErrorMeter
 
+ONE_PASS = "To export one pass of it, name a file with -o, and leave --cache out."
+
 
 @dataclass(frozen=True)
 class Step:
@@ -103,7 +105,7 @@ def _measured(want: Array, got: Array, where: str, label: str) -> ErrorMeter:
             fault = f"the shape {list(got.shape)} instead of {list(want.shape)}"
         raise OnnxqError(
             f"The export of {label} does not match torch on {where}: it has {fault}. Nothing was "
-            "written. The model's code may branch on a size or keep state outside its cache; "
-            "leave --cache out to export one pass of it."
+            "written. The model's code may branch on a size or keep state outside its cache. "
+            + ONE_PASS
         )
     return meter

@@ -3,16 +3,18 @@
 import logging
 from typing import Any
 
+from onnxq.data.inputs import PIXELS
 from onnxq.exporting import hf_inputs
 from onnxq.exporting.from_hf import locate, pretrained
 from onnxq.exporting.generative import layout
-from onnxq.exporting.generative.check import check_generations
+from onnxq.exporting.generative.check import ONE_PASS, check_generations
 from onnxq.exporting.generative.genai import GENAI_FILE, genai_config
 from onnxq.exporting.generative.graphs import trace_decoder, trace_encoder
 from onnxq.exporting.generative.layers import use_standard_layers
 from onnxq.exporting.generative.reference import generate
-from onnxq.exporting.generative.settings import as_json, settings_files
+from onnxq.exporting.hf_files import as_json, settings_files
 from onnxq.exporting.network import CHECKED_BATCH, TRACED_BATCH, Request
+from onnxq.exporting.repository import Repository
 from onnxq.exporting.result import FolderResult
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import is_op
@@ -27,29 +29,34 @@ _CHECKED_LENGTHS = {CHECKED_BATCH: (7, 1, 1, 3, 1), 1: (1, 1, 2)}
 _SOUND = ("input_features", "input_values")
 
 
-def load(name: str, request: Request) -> FolderResult:
-    name = locate(name)
-    module, label = pretrained(name, request), request.label
-    _refuse_other_models(module, label)
-    has_encoder = module.config.is_encoder_decoder
-    source, probe, axes = (
-        hf_inputs.sequences(module.get_encoder(), label) if has_encoder else ({}, {}, [])
-    )
-    traced = generate(module, source, TRACED_BATCH, _TRACED_LENGTHS, label)
-    checked = [generate(module, probe, *sizes, label) for sizes in _CHECKED_LENGTHS.items()]
+def load(repository: Repository, request: Request) -> FolderResult:
+    return with_cache(repository, pretrained(locate(repository.name), request), request)
 
-    files = settings_files(name, module)
-    if genai := genai_config(module, traced):
+
+def with_cache(
+    repository: Repository, module: Any, request: Request, place: str = ""
+) -> FolderResult:
+    """The names of the graphs start with `place`."""
+    label, has_encoder = request.label, module.config.is_encoder_decoder
+    _refuse_other_models(module, label)
+    source = hf_inputs.Inputs({}, {}, {})
+    if has_encoder:
+        source = hf_inputs.of_client(locate(repository.name), module.get_encoder(), request)
+    traced = generate(module, source.traced, TRACED_BATCH, _TRACED_LENGTHS, label)
+    checked = [generate(module, source.probe, *sizes, label) for sizes in _CHECKED_LENGTHS.items()]
+
+    files = settings_files(repository, module, generates=True)
+    if genai := genai_config(module, traced, place + layout.MODEL_FILE):
         files[GENAI_FILE] = as_json(genai)
 
     use_standard_layers(module, traced, label)
     if has_encoder:
-        encoder = trace_encoder(module, source, len(axes) > 1, f"the encoder of {label}")
+        encoder = trace_encoder(module, source, f"the encoder of {label}")
         decoder = trace_decoder(module, traced, f"the decoder of {label}")
-        graphs = {layout.ENCODER_FILE: encoder, layout.DECODER_FILE: decoder}
+        graphs = {place + layout.ENCODER_FILE: encoder, place + layout.DECODER_FILE: decoder}
     else:
         encoder, decoder = None, trace_decoder(module, traced, label)
-        graphs = {layout.MODEL_FILE: decoder}
+        graphs = {place + layout.MODEL_FILE: decoder}
     if not any(is_op(node, "Attention") for node in decoder.graph.all_nodes()):
         logger.info("The attention of %s stays in MatMul and Softmax nodes.", label)
     if not has_encoder or module.main_input_name in _SOUND:
@@ -65,9 +72,9 @@ def _refuse_other_models(module: Any, label: str) -> None:
             f"{label} is a {type(module).__name__}, which does not generate text, so it has no "
             "cache. Leave --cache out."
         )
-    known = (layout.TOKENS, *_SOUND) if module.config.is_encoder_decoder else (layout.TOKENS,)
-    if module.main_input_name not in known:
+    others = (*_SOUND, PIXELS) if module.config.is_encoder_decoder else ()
+    if module.main_input_name not in (layout.TOKENS, *others):
         raise OnnxqError(
-            f"{label} generates from {module.main_input_name!r}, and --cache knows tokens, and "
-            "encoders of sound. Leave --cache out."
+            f"{label} generates from {module.main_input_name!r}, and onnxq knows tokens, and "
+            f"encoders of sound or images. {ONE_PASS}"
         )

@@ -10,7 +10,7 @@ GENAI_FILE = "genai_config.json"
 _DEFAULT_CONTEXT = 2048
 
 
-def genai_config(module: Any, generation: Generation) -> dict[str, Any] | None:
+def genai_config(module: Any, generation: Generation, graph: str) -> dict[str, Any] | None:
     """Return None for a model that the runtime cannot describe."""
     shapes = {array.shape for array in generation.empty_past.values()}
     ends = module.generation_config.eos_token_id
@@ -21,7 +21,7 @@ def genai_config(module: Any, generation: Generation) -> dict[str, Any] | None:
     end = ends if isinstance(ends, int) else ends[0]
     context = getattr(config, "max_position_embeddings", None) or _DEFAULT_CONTEXT
     decoder = {
-        "filename": layout.MODEL_FILE,
+        "filename": graph,
         "session_options": {"provider_options": []},
         "hidden_size": config.hidden_size,
         "head_size": head_size,

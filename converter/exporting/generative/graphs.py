@@ -10,6 +10,8 @@ from onnx_ir.passes.common import CommonSubexpressionEliminationPass
 from onnxq.exporting.generative import layout, stepping
 from onnxq.exporting.generative.check import Generation
 from onnxq.exporting.generative.cross_cache import CacheCrossAttention
+from onnxq.exporting.hf_inputs import Inputs
+from onnxq.exporting.network import Axes
 from onnxq.exporting.trace import Call, Flattened, to_onnx
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import Feed, name_of
@@ -22,8 +24,7 @@ from onnxq.passes.simplify.tie_tables import TieTables
 # It has Attention, RMSNormalization and RotaryEmbedding.
 OPSET = 23
 
-Axes = dict[int, str]
-_AXES: dict[str, Axes] = {
+_AXES: Axes = {
     layout.TOKENS: {1: layout.LENGTH},
     layout.POSITIONS: {1: layout.LENGTH},
     layout.MASK: {1: layout.TOTAL_LENGTH},
@@ -33,10 +34,14 @@ _AXES: dict[str, Axes] = {
 }
 
 
-def trace_encoder(module: Any, source: Feed, has_length: bool, label: str) -> ir.Model:
-    length = {1: layout.ENCODER_LENGTH} if has_length else {}
-    axes = dict.fromkeys(source, length)
-    return _trace(module, stepping.encode, source, axes, [layout.ENCODER_OUTPUT], label)
+def trace_encoder(module: Any, source: Inputs, label: str) -> ir.Model:
+    axes = {
+        name: {axis: layout.ENCODER_LENGTH if axis == 1 else x for axis, x in own.items() if axis}
+        for name, own in source.axes.items()
+    }
+    model = _trace(module, stepping.encode, source.traced, axes, [layout.ENCODER_OUTPUT], label)
+    model.metadata_props.update(source.entries)
+    return model
 
 
 def trace_decoder(module: Any, generation: Generation, label: str) -> ir.Model:
@@ -58,7 +63,7 @@ def trace_decoder(module: Any, generation: Generation, label: str) -> ir.Model:
 
 
 def _trace(
-    module: Any, call: Call, feed: Feed, axes: dict[str, Axes], outputs: list[str], label: str
+    module: Any, call: Call, feed: Feed, axes: Axes, outputs: list[str], label: str
 ) -> ir.Model:
     named = {name: {0: layout.BATCH} | others for name, others in axes.items()}
     model = to_onnx(

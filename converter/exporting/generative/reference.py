@@ -9,7 +9,7 @@ import torch
 
 from onnxq.exporting.framework import explained_as, unlogged
 from onnxq.exporting.generative import layout, stepping
-from onnxq.exporting.generative.check import Generation, Step
+from onnxq.exporting.generative.check import ONE_PASS, Generation, Step
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Feed
 
@@ -18,7 +18,7 @@ def generate(
     module: Any, source: Feed, batch: int, lengths: Sequence[int], label: str
 ) -> Generation:
     """Feed seeded tokens, so many at a step. `source` is what an encoder takes, if there is one."""
-    remedy = "--cache takes models that generate from tokens alone, or from one encoder's result."
+    remedy = "onnxq exports models that generate from tokens alone, or from one encoder's result."
     with explained_as(f"{label} does not generate in torch", remedy), unlogged(), torch.no_grad():
         source = {name: array[-batch:] for name, array in source.items()}
         context = _context(module, source)
@@ -66,5 +66,5 @@ def _refuse_other_state(module: Any, cache: Any, label: str) -> None:
     if not stepping.holds_keys_and_values(module, cache):
         raise OnnxqError(
             f"{label} is a {type(module).__name__}, whose state between steps is not a key and a "
-            "value for each layer, as --cache needs. Leave --cache out to export one pass of it."
+            f"value for each layer, as a cache needs. {ONE_PASS}"
         )
