@@ -63,7 +63,7 @@ def convert_graphs(source: ModelSource, config: ConvertConfig) -> Conversion:
     if config.plan is None:  # Refuse what the target cannot take, before any file is read.
         Scheme.of(config, may_write_data=True)
     note_read(*config.files("read", "code"))
-    if is_folder(source) and is_recording(config.data):
+    if not split_prefix(source)[0] and is_folder(source) and is_recording(config.data):
         graphs: Graphs = RecordedGraphs(Path(source), config.data)
     else:
         graphs = graphs_of(source)
