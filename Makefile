@@ -25,7 +25,7 @@ test: .venv/ready
 	$(LIGHT)/pytest $(PARALLEL) -m "not hub and not sweep" $(PYTEST_ARGS)
 
 test-all: .venv-torch/ready .venv-ort-1.23/ready .venv-genai/ready .venv-optimum/ready \
-		.venv-ultralytics/ready
+		.venv-ultralytics/ready .venv-transformers-js/ready
 	$(FULL)/python -m pytest $(PARALLEL) $(PYTEST_ARGS)
 
 # mypy and import-linter cannot follow the mapping from folders to packages, so they check a copy.
@@ -66,16 +66,19 @@ bench: .venv-torch/ready
 	$(@D)/bin/pip install --quiet --no-compile onnxruntime==1.23.2
 	touch $@
 
-# The runtime of --target web, whose tests skip without it. It needs Node.js and npm.
-.venv-web/ready:
+# The runtime of --target web, and transformers.js with its own. They need Node.js and npm.
+.venv-web/ready: PACKAGES := onnxruntime-web@1.31.1
+.venv-transformers-js/ready: PACKAGES := @huggingface/transformers@4.3.2
+.venv-web/ready .venv-transformers-js/ready:
 	mkdir -p $(@D)
 	npm install --silent --prefix $(@D) --no-package-lock --no-save --no-audit --ignore-scripts \
-		onnxruntime-web@1.31.1
+		$(PACKAGES)
 	touch $@
 
-# The runtimes that generate from a folder. Optimum needs an older transformers than export does.
+# The clients that load a folder. Optimum needs an older transformers than export does.
 .venv-genai/ready: PACKAGES := onnxruntime-genai==0.18.0 onnx-ir transformers==5.27.1
-.venv-optimum/ready: PACKAGES := optimum-onnx==0.1.0 transformers==4.57.6
+.venv-optimum/ready: PACKAGES := optimum-onnx==0.1.0 transformers==4.57.6 \
+	sentence-transformers==5.7.0 pillow
 .venv-genai/ready .venv-optimum/ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile $(PACKAGES) onnx onnxruntime torch==2.13.0

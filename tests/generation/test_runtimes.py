@@ -1,13 +1,12 @@
 """onnxruntime-genai and Optimum generate from converted folders of real models."""
 
-import json
 import shutil
-import subprocess
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
+from fixtures.clients import answer_of, output_of, python_of
 
 import onnxq
 from onnxq.data.config import DataConfig
@@ -20,27 +19,14 @@ from onnxq.tasks.speech_to_text import word_errors
 
 pytestmark = pytest.mark.hub
 
-ROOT = Path(__file__).parents[2]
 CLIPS = Path("/usr/share/pocketsphinx/test/data")
 PROMPT = "The capital of France is"
 QUICK = {"samples": 16, "max_length": 32}
 
 
-def python_of(name):
-    if not (ROOT / f".venv-{name}" / "ready").exists():
-        pytest.skip(f"needs its own environment: make .venv-{name}/ready")
-    return ROOT / f".venv-{name}" / "bin" / "python"
-
-
-def output_of(*command):
-    done = subprocess.run([*map(str, command)], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def generated(runtime, *arguments):
     script = Path(__file__).with_name("generate_with.py")
-    return json.loads(output_of(python_of(runtime), "-I", script, *arguments).splitlines()[-1])
+    return answer_of(python_of(runtime), "-I", script, *arguments)
 
 
 def own_generator(folder):

@@ -9,9 +9,11 @@ import onnx
 import onnxruntime as ort
 import pytest
 from filelock import FileLock
+from fixtures.clients import answer_of, python_of
 from fixtures.judged import judged
 from onnx import helper, numpy_helper
 
+import onnxq
 from onnxq.analysis.rubric import Rubric
 from onnxq.data.batches import Batch
 from onnxq.io.load import load_model
@@ -24,19 +26,21 @@ PARTS = {"detect": "", "segment": "masks", "pose": "key points", "obb": "angles"
 HEADS = [*(f"{task}-{form}" for task in PARTS for form in ("raw", "nms", "end2end")), "rtdetr"]
 
 
+def offline(folder):
+    quiet = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(folder)}
+    return os.environ | quiet
+
+
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    python = ROOT / ".venv-ultralytics/bin/python"
-    if not python.exists():
-        pytest.skip("needs Ultralytics: make .venv-ultralytics/ready")
+    python = python_of("ultralytics")
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "ultralytics"
     folder.mkdir(exist_ok=True)
-    quiet = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(folder)}
     with FileLock(folder / "lock"):
         if not (folder / "classify.onnx").exists():
             command = [python, "-I", ROOT / "tests/fixtures/ultralytics_heads.py", folder]
-            subprocess.run(command, env=os.environ | quiet, cwd=folder, check=True)
+            subprocess.run(command, env=offline(folder), cwd=folder, check=True)
     return folder
 
 
@@ -100,3 +104,27 @@ def test_the_loss_of_a_part_is_named(exported, head):
 def test_its_classifier_is_no_detector(exported):
     model = model_of(exported, "classify")
     assert judged(model, model, np.load(exported / "pictures.npy")).task == "classification"
+
+
+PREDICT = """
+import json, sys, numpy, torch, ultralytics
+pictures = torch.from_numpy(numpy.load("pictures.npy"))
+models = [ultralytics.YOLO(file) for file in sys.argv[1:]]
+results = [[model(x[None], conf=0.3, verbose=False)[0] for x in pictures] for model in models]
+rows = [[x.boxes.data.tolist() for x in found] for found in results]
+print(json.dumps([[model.task for model in models], results[1][0].names, *rows]))
+"""
+
+
+def test_a_converted_export_loads_in_ultralytics(exported, tmp_path):
+    """Its name does not tell the task, so that must come from the metadata."""
+    origin, out = exported / "pose-raw.onnx", tmp_path / "small.onnx"
+    onnxq.convert(origin, precision="w8a16", data=exported / "pictures.npy").save(out)
+    command = python_of("ultralytics"), "-I", "-c", PREDICT, origin, out
+    tasks, names, before, after = answer_of(*command, env=offline(tmp_path), cwd=exported)
+    assert tasks == ["pose", "pose"] and [*names.values()] == ["cat", "dog", "bird"]
+    pairs = [(row, rows) for own, rows in zip(before, after, strict=True) for row in own]
+    # Corners within two pixels, and the same class.
+    limits = [2, 2, 2, 2, 1, 0]
+    kept = [any((abs(np.subtract(row, x)) <= limits).all() for x in rows) for row, rows in pairs]
+    assert before != after and len(kept) > 8 and np.mean(kept) > 0.7
