@@ -25,7 +25,7 @@ test: .venv/ready
 	$(LIGHT)/pytest $(PARALLEL) -m "not hub and not sweep" $(PYTEST_ARGS)
 
 test-all: .venv-torch/ready .venv-ort-1.23/ready .venv-genai/ready .venv-optimum/ready \
-		.venv-ultralytics/ready .venv-transformers-js/ready
+		.venv-ultralytics/ready .venv-transformers-js/ready .venv-programs/ready
 	$(FULL)/python -m pytest $(PARALLEL) $(PYTEST_ARGS)
 
 # mypy and import-linter cannot follow the mapping from folders to packages, so they check a copy.
@@ -64,6 +64,14 @@ bench: .venv-torch/ready
 .venv-ort-1.23/ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile onnxruntime==1.23.2
+	touch $@
+
+# Programs to record, with no onnxq beside them. RapidOCR would ask for an OpenCV that needs OpenGL.
+.venv-programs/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile piper-tts==1.8.0 opencv-python-headless pillow \
+		pyclipper pyyaml shapely six tqdm
+	$(@D)/bin/pip install --quiet --no-compile --no-deps rapidocr-onnxruntime==1.4.4
 	touch $@
 
 # The runtime of --target web, and transformers.js with its own. They need Node.js and npm.

@@ -18,7 +18,7 @@ _BY_SIGNAL = 128
 @click.option(
     "-o", "--output", type=options.PATH, required=True, metavar="DIR", help="Where to write."
 )
-@click.option("--force", is_flag=True, help="Replace DIR, whatever it holds.")
+@click.option("--force", is_flag=True, help="Replace DIR even if it holds other files.")
 def record(command: tuple[str, ...], output: Location, force: bool) -> None:
     """Run a Python program, and keep a sample of what it feeds ONNX Runtime.
 

@@ -138,7 +138,14 @@ def _read(file: IO[bytes], feed: StoredFeed, inputs: Sequence[InputSpec], where:
         for name, stored in feed.inputs.items():
             arrays = _arrays(file.read(stored.size), stored)
             values[name] = arrays if name in sequences else arrays[0]
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        OverflowError,
+        RecursionError,
+        SyntaxError,
+    ) as error:
         raise OnnxqError(f"{where} is truncated or was edited: {error}. {AGAIN}") from error
     return values
 

@@ -18,6 +18,7 @@ from onnxq.data.file_tables import list_table
 from onnxq.data.folders import list_folder
 from onnxq.data.images import ImageFile, image_samples
 from onnxq.data.inputs import InputSpec
+from onnxq.data.recordings import is_recording
 from onnxq.data.split import TRIAL_SAMPLES, Samples
 from onnxq.data.texts import takes_text
 from onnxq.io.remote.urls import Location
@@ -133,7 +134,7 @@ def split(corpus: Corpus, calibration_count: int, draw: Draw) -> Split:
 
 def _local_images(path: Location | None, inputs: Sequence[InputSpec]) -> list[ImageFile] | None:
     """Images on the disk are decoded when they are drawn, so a large set costs no copy."""
-    if isinstance(path, Path) and not has_clips(path):
+    if isinstance(path, Path) and not has_clips(path) and not is_recording(path):
         with suppress(OSError):  # The general reader explains it.
             if path.is_dir():
                 return list_folder(path, inputs)

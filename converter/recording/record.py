@@ -9,10 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from onnxq.io.ledger import current_ledger, keeping_ledger
+from onnxq.io.reads import note_read
 from onnxq.io.remote.urls import Name, shown
 from onnxq.io.whole_folder import OutputFolder
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.recording.index import StoredFeed, StoredInput, StoredModel, values_name, write_index
+from onnxq.recording.injected.identity import identity_of
 from onnxq.recording.logs import (
     Entry,
     logs_by_model,
@@ -35,12 +38,15 @@ class _NoFeedsError(Exception):
     """Leaves the output as it was."""
 
 
+@keeping_ledger()
 def record(command: Sequence[str], output: Name, *, force: bool = False) -> int:
     """Return the program's exit status, which is negative if a signal ended it."""
+    target = OutputFolder(output, "record", force)
+    note_read(*filter(os.path.isfile, command))  # Not even `force` may replace the program.
     with (
         suppress(_NoFeedsError),
         ExitStack() as until_saved,
-        OutputFolder(output, "record", force).replacing() as folder,
+        target.replacing() as folder,
     ):
         # They go with the output's scratch folder, which is private and on the output's disk.
         logs = Path(tempfile.mkdtemp(dir=folder.parent))
@@ -53,6 +59,11 @@ def record(command: Sequence[str], output: Name, *, force: bool = False) -> int:
         # A process that outlives the program must not change them any more.
         logs = logs.rename(logs.with_suffix(".ended"))
         models = _save(logs, folder)
+        ran = {(model.graph, model.weights) for model in models}
+        note_read(
+            *(x for x in target.path.rglob("*.onnx") if x.is_file() and identity_of(x) in ran)
+        )
+        current_ledger().refuse(output)
         for problem in (problems := problems_in(logs)):
             logger.warning("%s", problem)
         if not models:

@@ -148,6 +148,27 @@ def test_a_batch_learns_of_every_file_that_was_read(app):
     assert {app / "feeds", app / "feeds" / INDEX, app / "feeds/feeds-1.bin"} <= set(read)
 
 
+def test_a_batch_converts_again_once_the_recording_has_changed(project):
+    program = 'for n in range({}):\n  ort.InferenceSession("a.onnx").run(None, {{"x": row(n)}})'
+    recorded(project.folder, program.format(20))
+    project.write({"model": "a.onnx", "data": "feeds", "precision": "int8", "output": "out.onnx"})
+    first, again = project.statuses(), project.statuses()
+    recorded(project.folder, program.format(21))
+    assert project.statuses() == first != again
+
+
+def test_a_recording_and_a_model_at_urls(app, http):
+    shutil.copytree(app / "feeds", http.folder / "feeds")
+    shutil.copy(app / "models/b.onnx", http.folder)
+    assert numbers_in(f"{http.address}/feeds/", f"{http.address}/b.onnx")[0] == 1000
+
+
+@pytest.mark.hub
+def test_finetune_trains_on_a_recording(app):
+    result = onnxq.finetune(app / "models/a.onnx", precision="int8", data=app / "feeds", steps=2)
+    assert result.evidence.sqnr_db > 25
+
+
 def edited(change):
     def edit(content):
         change(index := json.loads(content))

@@ -87,3 +87,16 @@ def test_it_replaces_only_its_own_folder(tmp_path):
     assert not (tmp_path / "ran").exists()
     assert record([PYTHON, str(tmp_path / "app.py")], feeds, force=True) == 0
     assert not (feeds / "notes.txt").exists()
+
+
+@pytest.mark.parametrize("inside", ["app.py", "a.onnx"])
+def test_force_replaces_neither_the_program_nor_its_model(inside, tmp_path):
+    def place(name):
+        return tmp_path / "own" if name == inside else tmp_path
+
+    (tmp_path / "own").mkdir()
+    model = save_linear(place("a.onnx") / "a.onnx")
+    program = write_program(place("app.py"), ONE_CALL.replace("a.onnx", str(model)))
+    with pytest.raises(OnnxqError, match="inputs are never changed"):
+        record([PYTHON, str(program)], tmp_path / "own", force=True)
+    assert (tmp_path / "own" / inside).exists()

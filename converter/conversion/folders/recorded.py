@@ -15,8 +15,7 @@ from onnxq.conversion.result import Conversion
 from onnxq.data.recordings import Recording, is_recording
 from onnxq.generation.graphs import Graphs
 from onnxq.generation.layout import Layout
-from onnxq.io.ledger import current_ledger
-from onnxq.io.load import LoadedModel, load_model
+from onnxq.io.load import LoadedModel
 from onnxq.io.marks import holds
 from onnxq.io.reads import note_read
 from onnxq.io.remote.urls import Name, located
@@ -31,13 +30,11 @@ class RecordedGraphs(Graphs):
 
     def __init__(self, root: Path, data: Name) -> None:
         note_read(root)
-        current_ledger().protect([root])
         recording, files = Recording(located(data)), [*_files_under(root)]
         graphs = [file for file in files if file.suffix.lower() == ".onnx"]
         if not (fed := [*filter(recording.feeds_of, graphs)]):
             raise recording.refusal(f"any .onnx file in {root}")
-        self.layout, self.label = Layout(root, (tuple(fed),)), os.fspath(root)
-        self.models = [*map(load_model, fed)]
+        super().__init__(Layout(root, (tuple(fed),)))
         others = [graph for graph in graphs if graph not in fed]
         self.unconverted = [graph.relative_to(root).as_posix() for graph in others]
         # One of the others may share the external data of a graph that is converted.
@@ -48,13 +45,13 @@ class RecordedGraphs(Graphs):
 
     def name_of(self, model: LoadedModel) -> str:
         """Each stage of a pipeline may have a folder of its own, with a `model.onnx`."""
-        return ".".join(Path(model.label).relative_to(self.label).with_suffix("").parts)
+        return ".".join(Path(self.place_of(model)).with_suffix("").parts)
 
     def convert(self, config: ConvertConfig) -> Iterator[Conversion]:
         # All are made first, since that is what refuses bad input.
         pipelines = [*map(Pipeline, self.models, options_by_graph(self, config))]
         for graph in self.models:
-            logger.info("Converting %s.", graph.label)
+            logger.info("Converting %s.", self.place_of(graph))
             yield pipelines.pop(0).run()
 
 

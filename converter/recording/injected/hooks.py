@@ -47,13 +47,12 @@ class _Call:
 
     def __init__(self, session: Any, track: Track, turn: tuple[int, float], feed: Any) -> None:
         self._session, self._track, self._turn = session, track, turn
-        inputs = [*session.get_inputs(), *session.get_overridable_initializers()]
-        given = (x for x in inputs if feed.get(x.name) is not None)
-        self._feed = {x.name: copied(feed[x.name], x.type) for x in given}
+        types = session._onnxq_types.items()
+        self._feed = {n: copied(feed[n], kind) for n, kind in types if feed.get(n) is not None}
 
     def end(self, names: Iterable[str] | None, outputs: Callable[[], Iterable[Any]]) -> None:
         try:
-            named = zip(names or [x.name for x in self._session.get_outputs()], outputs())
+            named = zip(names or self._session._onnxq_outputs, outputs())
             self._track.keep(*self._turn, self._feed, possible_states(named, self._feed))
         except Exception as error:
             _note(self._track, error)
@@ -142,6 +141,9 @@ def _then(note: Callable[..., object], method: Any) -> Any:
 def _opened(folder: str, session: Any, path_or_bytes: Any, *_: Any, **__: Any) -> None:
     """The file is read now, since it may be gone by the first call. Its folder is not noted."""
     name = IN_MEMORY if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).name
+    inputs = [*session.get_inputs(), *session.get_overridable_initializers()]
+    session._onnxq_types = {x.name: x.type for x in inputs}
+    session._onnxq_outputs = [x.name for x in session.get_outputs()]
     session._onnxq_model = folder, identity_of(path_or_bytes), name
 
 

@@ -36,11 +36,12 @@ _LOGS_PER_HALVING = 4
 _MOST_LOOKED_AT = 2 * MOST_BYTES
 # Leaps by the golden ratio leave no wide gap, and fall into step with no period of the program.
 _LEAP = (math.sqrt(5) - 1) / 2
+_APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
 class Track:
     def __init__(self, folder: str, model: Identity, name: str) -> None:
-        self._folder, self._model, self._name = Path(folder), "-".join(model), name
+        self._folder, self._model, self._name = folder, "-".join(model), name
         self._writer = f"{time.time_ns():x}-{os.getpid():x}"
         self._lock = threading.RLock()
         self._calls, self._together, self._left = 0, 1, 0
@@ -62,8 +63,9 @@ class Track:
         self, call: int, priority: float, feed: Mapping[str, Value], states: Mapping[str, int]
     ) -> None:
         """`states` has the checksums of the outputs that may come back."""
-        inputs = {name: [x.dtype, x.shapes, len(x.content), x.crc] for name, x in feed.items()}
-        key, size = zlib.crc32(repr(inputs).encode()), sum(len(x.content) for x in feed.values())
+        inputs = {name: (x.dtype, x.shapes, len(x.content), x.crc) for name, x in feed.items()}
+        contents = [x.content for x in feed.values()]
+        key, size = zlib.crc32(repr(inputs).encode()), sum(map(len, contents))
         if size > MOST_BYTES:
             raise ValueError(f"a feed is over the limit of {MOST_BYTES >> 20} MiB")
         with self._lock:
@@ -74,8 +76,7 @@ class Track:
                 self._priorities[key] = priority
                 self._follow({x.crc for x in feed.values()}, set(states.values()), size)
                 head = [self._name, call, priority, cost, key, inputs, states]
-                line = json.dumps(head).encode()
-                self._add(priority, cost, [line, b"\n", *(x.content for x in feed.values())])
+                self._add(priority, cost, b"".join([json.dumps(head).encode(), b"\n", *contents]))
             self._looked_at += 1
             self._cost_looked_at += cost
             cost_of_all = self._calls * self._cost_looked_at / self._looked_at
@@ -86,7 +87,7 @@ class Track:
         # A log that was cut short can take no more, and other faults are likely to come again.
         self._threshold *= 0 if isinstance(error, OSError) else 0.99
         reason = getattr(error, "strerror", None) or error
-        file = self._folder / f"{self._model}{PROBLEM_SUFFIX}"
+        file = Path(self._folder, self._model + PROBLEM_SUFFIX)
         file.write_text(f"Some feeds of {self._name} were not recorded: {reason}.", "utf-8")
 
     @property
@@ -100,12 +101,15 @@ class Track:
         fitting = MOST_BYTES // _FEWEST_PARTS // max(size, 1)
         self._together = min(max(fitting, 2), _STEPS_TOGETHER) if self._is_stream else 1
 
-    def _add(self, priority: float, cost: int, parts: list[bytes]) -> None:
+    def _add(self, priority: float, cost: int, entry: bytes) -> None:
         level = int(-_LOGS_PER_HALVING * math.log2(priority or 1e-12))
         # No file stays open, as a program may close or count its descriptors.
-        with open(self._log(level), "ab", buffering=0) as log:  # noqa: PTH123
-            if log.write(entry := b"".join(parts)) != len(entry):
+        log = os.open(self._log(level), _APPENDING, 0o600)
+        try:
+            if os.write(log, entry) != len(entry):
                 raise OSError("the disk is full")
+        finally:
+            os.close(log)
         self._costs[level] = self._costs.get(level, 0) + cost
         while sum(self._costs.values()) - self._costs[min(self._costs)] >= MOST_BYTES:
             top = min(self._costs)

@@ -6,7 +6,8 @@ import ctypes
 import json
 import math
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 TEXT = "string"
@@ -32,6 +33,24 @@ class Pointer(NamedTuple):
 
 def copied(given: Any, onnx_type: str) -> Value:
     """`onnx_type` is as onnxruntime writes it, such as `seq(tensor(float))`."""
+    name, is_sequence, as_array = _reader(onnx_type)
+    if isinstance(given, Pointer):
+        if given.device != "cpu":
+            raise TypeError(f"an input is bound by its address on {given.device}")
+        size = math.prod(given.shape) * as_array(0).itemsize
+        shapes, content = [given.shape], ctypes.string_at(given.address, size)
+    elif is_sequence or name == TEXT:
+        arrays = [*map(as_array, given if is_sequence else [given])]
+        shapes = [array.shape for array in arrays]
+        content = _as_json(arrays) if name == TEXT else b"".join(x.tobytes() for x in arrays)
+    else:
+        array = as_array(given)
+        shapes, content = [array.shape], array.tobytes()
+    return Value(name, shapes, content, zlib.crc32(content))
+
+
+@lru_cache(None)
+def _reader(onnx_type: str) -> tuple[str, bool, Callable[[Any], Any]]:
     import numpy as np
 
     *kinds, element = onnx_type.rstrip(")").split("(")
@@ -39,21 +58,12 @@ def copied(given: Any, onnx_type: str) -> Value:
         raise TypeError(f"an input is a {onnx_type}, for which NumPy has no type")
     name = _NUMPY_NAMES.get(element, element)
     dtype = np.dtype(object if name == TEXT else name)
-    if isinstance(given, Pointer):
-        if given.device != "cpu":
-            raise TypeError(f"an input is bound by its address on {given.device}")
-        held = ctypes.string_at(given.address, math.prod(given.shape) * dtype.itemsize)
-        return Value(name, [given.shape], held, zlib.crc32(held))
-    items = given if "seq" in kinds else [given]
-    arrays = [np.asarray(x.numpy() if _is_ort_value(x) else x, dtype) for x in items]
-    if name == TEXT:
-        texts = (x for array in arrays for x in array.flat)
-        content = json.dumps(
-            [x.decode() if isinstance(x, bytes) else str(x) for x in texts]
-        ).encode()
-    else:
-        content = b"".join([array.tobytes() for array in arrays])
-    return Value(name, [array.shape for array in arrays], content, zlib.crc32(content))
+    return name, "seq" in kinds, lambda x: np.asarray(x.numpy() if _is_ort_value(x) else x, dtype)
+
+
+def _as_json(arrays: list[Any]) -> bytes:
+    texts = (x.decode() if isinstance(x, bytes) else str(x) for one in arrays for x in one.flat)
+    return json.dumps([*texts]).encode()
 
 
 def possible_states(
