@@ -15,7 +15,8 @@ from onnxq.exporting.prefixes import split_prefix
 from onnxq.io.atomic import check_unnamed
 from onnxq.io.marks import is_converted
 from onnxq.io.remote.stores import default_output
-from onnxq.io.remote.urls import Location, located
+from onnxq.io.remote.urls import Location, located, shown
+from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.precisions import PRECISIONS
 
 # An option stands under the first heading that lists it.
@@ -97,6 +98,11 @@ def _output_of(model: Location | str, given: Location | None, config: ConvertCon
     whole = os.path.abspath(Path(name).resolve().name if prefix else model)  # noqa: PTH100
     beside = Path(os.path.relpath(f"{whole}.{precision}"))
     if gives_folder(model):
+        if prefix and given and given.name.lower().endswith(".onnx"):
+            raise OnnxqError(
+                f"{model} gives a folder, and {shown(given)} names a file. Leave out the .onnx, or "
+                "make a single file with `onnxq export` and convert that."
+            )
         return given or beside
     options.require_file()
     if prefix:

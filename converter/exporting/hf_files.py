@@ -54,8 +54,8 @@ def settings_files(repository: Repository, module: Any, *, generates: bool) -> d
     if tokenizer_config:
         files[_TOKENIZER_CONFIG] = as_json(_portable(tokenizer_config))
     takes_images = takes == PIXELS or has_towers(module)
-    if (takes_images or takes != "input_ids") and FEATURES_FILE not in files:
-        files |= _feature_settings(name, takes_images)
+    if takes_images or takes != "input_ids":
+        files |= _feature_settings(name, takes_images, files.get(FEATURES_FILE, b"{}"))
     return files
 
 
@@ -99,11 +99,14 @@ def _of_letters(ctc: Any) -> Any:
     return backend
 
 
-def _feature_settings(name: str, takes_images: bool) -> dict[str, bytes]:
-    """A processor that transformers 5 saved has them inside a file of its own."""
+def _feature_settings(name: str, takes_images: bool, own: bytes) -> dict[str, bytes]:
+    """Add what transformers makes of them: it knows old forms and defaults, which others do not.
+
+    A processor that transformers 5 saved also has them inside a file of another name.
+    """
     kind = transformers.AutoImageProcessor if takes_images else transformers.AutoFeatureExtractor
     remedy = f"For {'images' if takes_images else 'sound'}, put a {FEATURES_FILE} in the folder."
     with optional(f"{name} has no feature extractor to store", remedy, logging.WARNING):
         extractor = kind.from_pretrained(name, trust_remote_code=False)
-        return {FEATURES_FILE: extractor.to_json_string().encode()}
+        return {FEATURES_FILE: as_json(json.loads(own) | json.loads(extractor.to_json_string()))}
     return {}

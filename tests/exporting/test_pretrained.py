@@ -95,6 +95,7 @@ def test_of_several_decoders_the_merged_one_is_taken(hub, tmp_path):
         (["export", "hf:someone/tiyn", "-o", "out/"], "Check the id"),
         (["convert", SOURCE], "such as hf://someone/tiny/onnx/model_quantized.onnx"),
         (["convert", SOURCE, "--data", "txet.txt"], "txet.txt does not exist"),
+        (["convert", SOURCE, "-o", "small.onnx"], "Leave out the .onnx"),
         (["convert", "hf:./absent"], "absent is not a folder"),
         (["convert", "timm:resnet18", "-o", "out/"], "is a folder. Name a file"),
         (["export", SOURCE, "-o", "out/", "--size", "64"], "Leave out --size"),
