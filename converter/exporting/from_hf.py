@@ -107,8 +107,10 @@ def _with_weights(name: str, request: Request, is_embedder: bool) -> Any:
     )
     # Published weights often hold other tasks' heads too; a user's own should fit exactly.
     spare = report["unexpected_keys"] if request.checkpoint else ()
-    # Only SpecAugment reads the first, in training.
-    unread = "masked_spec_embed$" + "|^pooler" * is_embedder
+    # SpecAugment is for training, and neither a decoder nor an embedder reads a pooler.
+    unread = r"masked_spec_embed$|^encoder\.pooler" + "|^pooler" * is_embedder
+    if any(key.startswith("encoder.pooler") for key in report["missing_keys"]):
+        module.encoder.pooler = None  # An encoder that is exported alone would give its noise.
     refuse_misfit(
         f"The checkpoint {request.checkpoint or name}",
         architecture.__name__,
