@@ -38,7 +38,8 @@ class AnswerMeter:
         self.task, self.labels = task, labels
         self.tallies, self.changes = Tallies(), list[Change]()
         self.unread: dict[str, CenteredMeter] = defaultdict(CenteredMeter)
-        self._has_compared = False
+        self._has_compared, self._is_suited = False, True
+        self._first: Run | None = None
         self._waiting: list[tuple[_Place, Any, Any]] = []
 
     @property
@@ -47,6 +48,10 @@ class AnswerMeter:
 
     def add(self, number: int, original: Run, run: Run) -> None:
         task, labels = self.task, run.batch.labels
+        self._first = self._first or original
+        if not (self._is_suited and task.suits(original, self._first)):
+            self._is_suited, self.tallies, self._waiting = False, Tallies(), []
+            return
         if not (expected := task.decode(original)):
             return
         actual: Sequence[Any] = []

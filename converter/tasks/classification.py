@@ -60,6 +60,7 @@ class Classification(Task):
     needs = "an output of [rows, classes], or of class numbers"
     measure = "the agreement, where close calls count less,"
     good, broken = 97.0, 80.0
+    steady = slice(0)
 
     def __init__(self, probe: Probe, output: str, *, is_guess: bool = False) -> None:
         super().__init__(output, assumption=f"{output} has the classes")
@@ -78,7 +79,7 @@ class Classification(Task):
         picks = [name for name, x in outputs.items() if _holds_picks(x, name, probe, is_named)]
         if picks and any(node.op_type == "TopK" for node in probe.trail(picks[0])):
             return cls(probe, picks[0])
-        fitting = [name for name, x in probe.floats.items() if class_scores([x]) is not None]
+        fitting = [n for n, x in probe.steady(cls.steady).items() if class_scores([x]) is not None]
         if is_named and not fitting:  # One score decides between two classes.
             fitting = [n for n, x in probe.floats.items() if 0 < x.size == len(np.atleast_1d(x))]
         if is_named:
@@ -90,7 +91,7 @@ class Classification(Task):
             return next((cls(probe, name) for name in (*fitting, *picks)), None)
         # The best few scores are no class each.
         fitting = [x for x in fitting if all(node.op_type != "TopK" for node in probe.trail(x))]
-        for name in (name for name in fitting if not probe.is_series(name)):
+        for name in (x for x in fitting if x in probe.steady() and not probe.is_series(x)):
             rows = np.concatenate([as_rows(np.atleast_2d(run.outputs[name])) for run in probe.runs])
             if hits_labels(probe, name) or holds_scores(probe, name, rows):
                 return cls(probe, name)

@@ -65,6 +65,7 @@ class Embedding(Task):
     def __init__(self, probe: Probe, output: str, has_tokens: bool) -> None:
         known = probe.card.pooling
         self._poolings = ([known] if known else ["mean", "first"]) if has_tokens else []
+        self.steady = slice(1 + has_tokens, None)
         ways = " or ".join(_POOLINGS[x][0] for x in self._poolings)
         super().__init__(output, assumption=f"{output} is the embedding{ways and ', by '}{ways}")
         if known:  # transformers adds this head, which the model was not trained for.
@@ -75,8 +76,12 @@ class Embedding(Task):
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
         run = probe.first
-        outputs = {n: x for n, x in probe.floats.items() if x.ndim >= 2 and x.size > len(x) > 0}
-        vectors = [name for name, x in outputs.items() if x[0].size in x.shape[1:]]
+        outputs = {
+            n: x for n, x in probe.steady(slice(-1, None)).items() if x.ndim > 1 and x.size > len(x)
+        }
+        vectors = [
+            n for n, x in outputs.items() if x[0].size in x.shape[1:] and n in probe.steady()
+        ]
         states = [name for name, x in outputs.items() if x.ndim == 3 and name not in vectors]
         by_token = [name for name in states if outputs[name].shape[:2] == run.token_shape]
         # A text model's own pooler is often an untrained head, where the mean is what people use.
@@ -126,7 +131,7 @@ class Embedding(Task):
         names = [
             f"the vectors{x and ' by '}{x and _POOLINGS[x][0]}" for x in self._poolings or [""]
         ]
-        cosines = dict(zip(names, np.nan_to_num(shares(totals)[1::3]), strict=False))
+        cosines = dict(zip(names, np.nan_to_num(shares(totals)[1::3], nan=1), strict=False))
         places = np.where(
             totals[1, -_PLACES - 1 :] >= FEWEST_ROWS, shares(totals)[-_PLACES - 1 :], 1
         )

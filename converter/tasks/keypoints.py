@@ -47,6 +47,7 @@ class Keypoints(Task):
 class _HeatMaps(Keypoints):
     measure = "the agreement, where a small move counts less,"
     good, broken = 97.0, 70.0
+    steady = slice(0)
 
     def __init__(self, probe: Probe, output: str, axis: int) -> None:
         super().__init__(output, assumption=f"{output} has a heat map for each point")
@@ -57,7 +58,7 @@ class _HeatMaps(Keypoints):
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
-        for name, output in probe.floats.items():
+        for name, output in probe.steady(slice(0)).items():
             if output.ndim == 4 and output.size and np.sort(output.shape[1:])[1] > 3:
                 axis = 3 if output.shape[1] == output.shape[2] != output.shape[3] else 1
                 axis = 3 if output.shape[3] < min(output.shape[1:3]) else axis
@@ -93,6 +94,7 @@ class _Coordinates(Keypoints):
 
     measure = "the share of each point's variation that is kept"
     good, broken = 99.0, 84.0
+    steady = slice(1, None)
 
     def __init__(self, probe: Probe, output: str, width: int) -> None:
         super().__init__(output, assumption=f"{output} has x and y for each point")
@@ -104,7 +106,7 @@ class _Coordinates(Keypoints):
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
-        for name, output in probe.floats.items():
+        for name, output in probe.steady().items():
             if output.ndim < 2 or not output.size or (probe.is_series(name) and not is_named):
                 continue
             is_listed = output.ndim > 2 and output.shape[-1] in (2, 3) and output.shape[-2] > 3

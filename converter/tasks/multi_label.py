@@ -30,6 +30,7 @@ class MultiLabel(Task):
     units = "tags"
     measure = "the agreement on the average tag, where close calls count less,"
     good, broken = 96.0, 65.0
+    steady = slice(1, None)
 
     def __init__(self, probe: Probe, output: str) -> None:
         super().__init__(output, assumption=f"{output} has the tags, which are given from 0.5")
@@ -37,7 +38,7 @@ class MultiLabel(Task):
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
-        for name in (name for name, x in probe.floats.items() if class_scores([x]) is not None):
+        for name in (name for name, x in probe.steady().items() if class_scores([x]) is not None):
             is_tagger = probe.last_step(name) == "Sigmoid" and not probe.is_series(name)
             is_tagger = is_tagger and decided_share(probe.values(name)) >= _DECIDED
             if is_named or _has_tags(probe, name) or (is_tagger and not hits_labels(probe, name)):
@@ -85,7 +86,7 @@ class PossibleTags(MultiLabel):
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
-        for name in (name for name in probe.floats if not hits_labels(probe, name)):
+        for name in (name for name in probe.steady() if not hits_labels(probe, name)):
             rows = [as_rows(np.atleast_2d(run.outputs[name])) for run in probe.runs]
             if may_be_tags(np.concatenate(rows)):
                 return cls(probe, name)

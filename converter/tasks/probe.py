@@ -118,6 +118,14 @@ class Probe:
         outputs = sorted(self.first.outputs.items(), key=lambda x: is_named_like(x[0], "aux"))
         return {name: x for name, x in outputs if is_array(x, "f")}
 
+    def steady(self, axes: slice = slice(1, None)) -> dict[str, Array]:
+        """Return the `floats` whose rows are never empty, and keep their sizes on these axes."""
+        return {
+            name: first
+            for name, first in self.floats.items()
+            if all(has_form(run.outputs[name], first, axes) for run in self.runs)
+        }
+
     def is_series(self, name: str) -> bool:
         """Tell whether an output's last axis is a length, as a waveform's is, and no width."""
         lengths = {np.shape(run.outputs[name])[-1:] for run in self.runs}
@@ -172,6 +180,14 @@ class Probe:
 
     def _value(self, name: str) -> ir.Value | None:
         return next((value for value in self.model.graph.outputs if value.name == name), None)
+
+
+def has_form(output: Array, first: Array, axes: slice) -> bool:
+    """A model that filters may give no rows, but a row must hold something."""
+    return all(output.shape[1:]) and (output.ndim, output.shape[axes]) == (
+        first.ndim,
+        first.shape[axes],
+    )
 
 
 def as_rows(values: Array) -> Array:

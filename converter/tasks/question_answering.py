@@ -34,18 +34,23 @@ class QuestionAnswering(Task):
     needs = "two float outputs of [rows, tokens], or one of [rows, tokens, 2]"
     measure = Classification.measure
     good, broken = Classification.good, Classification.broken
+    steady = slice(2, None)
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
-        shape = probe.first.token_shape or ()
-        ends = [name for name, x in probe.floats.items() if x.shape in (shape, (*shape, 1))]
-        if shape and len(ends) == 2:
+        by_token = {
+            name: x
+            for name, x in probe.steady(slice(2, None)).items()
+            if all(run.outputs[name].shape[:2] == run.token_shape for run in probe.runs)
+        }
+        ends = [name for name, x in by_token.items() if x.shape[2:] in ((), (1,))]
+        if len(ends) == 2:
             ends.sort(key=lambda name: is_named_like(name, "end") - is_named_like(name, "start"))
             task = cls(*ends, assumption=f"{ends[0]} begins the answer, and {ends[1]} ends it")
             task.is_guess = not (is_named or is_named_like(ends[0], "start"))
             return task
-        both = [name for name, x in probe.floats.items() if x.shape == (*shape, 2)]
-        for name in both if shape else ():
+        both = [name for name, x in by_token.items() if x.shape[2:] == (2,)]
+        for name in both:
             # Most tokens neither begin nor end the answer, where a tagger's two classes compete.
             rows = np.nan_to_num(probe.rows(name))
             if is_named or rows.sum(1).var() > _TOGETHER * rows.var(0).sum():
@@ -53,6 +58,10 @@ class QuestionAnswering(Task):
                 task.is_guess = not is_named
                 return task
         return None
+
+    def suits(self, run: Run, first: Run) -> bool:
+        is_by_token = all(run.outputs[name].shape[:2] == run.token_shape for name in self.reads)
+        return is_by_token and super().suits(run, first)
 
     def decode(self, run: Run) -> list[Span]:
         logits = np.dstack([run.outputs[name] for name in self.reads]).astype(np.float64)

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxq.data.card import ModelCard
 from onnxq.passes.core.graph import Array
-from onnxq.tasks.probe import Probe, Run
+from onnxq.tasks.probe import Probe, Run, has_form
 from onnxq.tasks.verdict import Flaw
 
 Pair = tuple[Array, Array]
@@ -60,6 +60,8 @@ class Task:
     """How many rows are tallied together, if a row is judged beside others."""
     has_agreement = True
     has_fixed_shapes = True
+    steady: slice | None = None
+    """The axes whose sizes it counts on. Where later samples have others, it is a signal."""
     is_aligned = True
     """Whether each value keeps its place, so that the outputs can be compared value by value.
 
@@ -85,6 +87,10 @@ class Task:
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
         """Return the task if the outputs suit it. Unless it `is_named`, they must point to it."""
         raise NotImplementedError
+
+    def suits(self, run: Run, first: Run) -> bool:
+        axes = self.steady
+        return not axes or all(has_form(run.outputs[x], first.outputs[x], axes) for x in self.reads)
 
     def decode(self, run: Run) -> Sequence[Any]:
         """Return an answer for each row."""

@@ -25,7 +25,9 @@ class TokenClassification(Classification):
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
-        fitting = [name for name, x in probe.floats.items() if x.ndim == 3 and x.shape[2] > 1]
+        fitting = [
+            n for n, x in probe.steady(slice(2, 3)).items() if x.ndim == 3 and x.shape[2] > 1
+        ]
         if is_named:
             fitting.sort(key=lambda name: not holds_scores(probe, name, probe.rows(name)))
             return cls(probe, fitting[0]) if fitting else None
