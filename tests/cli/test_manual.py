@@ -24,6 +24,13 @@ PROMISED = {
     "README.md": "small.onnx",
     "docs/tutorial.md": "digits.onnx digits.int8.onnx digits.fp8.onnx better.onnx report.html",
 }
+APP = """
+import glob, numpy, onnxruntime, PIL.Image
+session = onnxruntime.InferenceSession("origin.onnx")
+for name in sorted(glob.glob("images/*"))[::5]:
+    pixels = numpy.asarray(PIL.Image.open(name).convert("RGB")).transpose(2, 0, 1)
+    session.run(None, {"input": pixels[None]})
+"""
 
 
 def text_of(page):
@@ -91,10 +98,14 @@ def test_the_commands_of_a_decision_run(page, own_files, onnxq_cli):
 
 
 @pytest.mark.hub
-def test_the_readmes_classifier(shared, tmp_path, onnxq_cli):
+def test_the_readmes_commands(shared, tmp_path, onnxq_cli):
     (tmp_path / "images").symlink_to(shared / "data/imagenet/train")
-    printed = "".join(onnxq_cli(*words).stdout for words in commands("README.md"))
-    assert re.findall(VERDICT, printed) == ["good", "good"]
+    rows = (shared / "data/text/sst2_train.tsv").read_text("utf-8").splitlines()[1:301]
+    (tmp_path / "sentences.txt").write_text("\n".join(max(x.split("\t"), key=len) for x in rows))
+    (tmp_path / "app.py").write_text(APP)
+    typed = ([sys.executable if x == "python" else x for x in y] for y in commands("README.md"))
+    printed = "".join(onnxq_cli(*words).stdout for words in typed)
+    assert re.findall(VERDICT, printed) == ["good"] * 4
 
 
 @pytest.mark.hub
