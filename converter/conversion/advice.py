@@ -21,6 +21,10 @@ NONE_TO_SPARE = (
     "Calibration took all of the data, so the figures are from synthetic inputs. Pass more "
     "samples, or score the result on others with `onnxq compare`."
 )
+NO_FRESH_SAMPLES = (
+    "The choice of auto was good on the samples of its search, but not on those of the verdict. "
+    "With more --data, it can try again on fresh ones."
+)
 _SLOWER = 1.1
 # A shorter run is mostly the runtime's own overhead.
 TELLING_MS = 0.2
@@ -32,9 +36,7 @@ def is_poor(score: Score) -> bool:
     return score.rank < _POOR_DB and (score.agreement or 0) < _SOUND_AGREEMENT
 
 
-def poor_accuracy(
-    evidence: Evidence, skip: Skip | None, scheme: Scheme, searched: bool, is_auto: bool
-) -> str:
+def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme, searched: bool) -> str:
     text = f"The model is {evidence.verdict}: {evidence.finding}."
     if evidence.verdict == "broken":
         text = f"Poor accuracy. {text}"
@@ -44,8 +46,6 @@ def poor_accuracy(
     if skip:
         text += f" Try --skip {','.join(skip.aliases)}, which gives {skip.score.verdict}: "
         text += f"{skip.score.finding}."
-    elif is_auto and scheme.has_real_data:
-        text += " With more --data, auto can try again on fresh samples. Or name a precision."
     elif evidence.verdict != "unknown":
         limit = "--min-agreement PERCENT" if evidence.lacks_agreement else "--min-sqnr DB"
         text += (

@@ -57,10 +57,9 @@ def conclude(
     if not is_last:
         logger.info("With the graphs after it as they were, %s.", score.finding)
     elif advice.is_poor(score) and not may_differ:
-        # Decoding for each probe is too slow for advice.
-        if searches := scorer.program.is_alone and not asked.is_auto:
+        if searches := scorer.program.is_alone:  # Decoding for each probe is too slow for advice.
             skip = best_skip(chosen, chosen.score(scorer), scorer)
-        warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches, asked.is_auto))
+        warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches))
     for warning in warnings:
         logger.warning("%s", warning)
     saved = with_defaults(model, original.defaults)

@@ -6,6 +6,7 @@ from itertools import chain
 
 from onnxq.analysis.comparison.layers import LayerComparer, worst_first
 from onnxq.analysis.scoring import Scorer
+from onnxq.conversion.advice import NO_FRESH_SAMPLES
 from onnxq.conversion.auto.judge import Judge
 from onnxq.conversion.auto.search import Search
 from onnxq.conversion.budgeting.budget import Budget, Fold
@@ -106,7 +107,7 @@ class Pipeline:
 
     def _choose(self, scorers: Scorers) -> tuple[Candidate, Scorers, list[Attempt]]:
         """Also return the scorers of the verdict, whose samples had no say."""
-        judge, named = Judge(scorers), self.original.named
+        judge, named = Judge(scorers, has_budget=bool(self._budget)), self.original.named
 
         def convert(precision: str) -> Candidate:
             recipe = self._recipe_for(self.asked.but(precision=precision))
@@ -117,6 +118,9 @@ class Pipeline:
         best, attempts = search.run(takes_verdict=self._program.is_last and not self._budget)
         if not self._budget:
             _require_finite(best, judge.for_verdict)
+        if judge.is_out_of_samples:
+            logger.warning("%s", NO_FRESH_SAMPLES)
+            self._warnings.append(NO_FRESH_SAMPLES)
         return best, judge.for_verdict, attempts
 
     def _recipe_for(self, config: ConvertConfig) -> Recipe:

@@ -52,14 +52,14 @@ class OutputFolder:
                     f"The output {shown(self.name)} is replaced whole, which would lose {output}. "
                     "Write that outside it."
                 )
-        self._check()
+        self.check()
         current_ledger().expect(self.name)
         current_ledger().output_folders.append(self.name)
 
     @contextmanager
     def replacing(self) -> Iterator[Path]:
         """Yield an empty folder to fill, which then takes this one's place in one step."""
-        self._check()
+        self.check()
         with explained(path := self.path):
             _clear_abandoned(path.parent)
             with scratch_in(path.parent) as scratch:
@@ -76,7 +76,7 @@ class OutputFolder:
                 finally:
                     _clear(scratch)
 
-    def _check(self) -> None:
+    def check(self) -> None:
         with explained(path := self.path):
             if path.exists() and not path.is_dir():
                 raise OnnxqError(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from onnxq.io.ledger import current_ledger, keeping_ledger
 from onnxq.io.reads import note_read
-from onnxq.io.remote.urls import Name, shown
+from onnxq.io.remote.urls import Name, beside, located, shown
 from onnxq.io.whole_folder import OutputFolder
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.recording.index import StoredFeed, StoredInput, StoredModel, values_name, write_index
@@ -34,7 +34,7 @@ _FROM_KEYS = ("SIGINT", "SIGQUIT")
 _PASSED_ON = (*_FROM_KEYS, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
-class _NoFeedsError(Exception):
+class _LeftAloneError(Exception):
     """Leaves the output as it was."""
 
 
@@ -44,7 +44,7 @@ def record(command: Sequence[str], output: Name, *, force: bool = False) -> int:
     target = OutputFolder(output, "record", force)
     note_read(*filter(os.path.isfile, command))  # Not even `force` may replace the program.
     with (
-        suppress(_NoFeedsError),
+        suppress(_LeftAloneError),
         ExitStack() as until_saved,
         target.replacing() as folder,
     ):
@@ -75,7 +75,18 @@ def record(command: Sequence[str], output: Name, *, force: bool = False) -> int:
                 else "No ONNX Runtime session ran in the program. It must use Python's "
                 "onnxruntime, and keep PYTHONPATH, which `python -I`, `-E` and `-S` do not.",
             )
-            raise _NoFeedsError
+            raise _LeftAloneError
+        try:
+            target.check()
+        except OnnxqError:  # The program has written there, and the run must not be in vain.
+            output = beside(output, f"{located(output).name}.recording")
+            with OutputFolder(output, "record").replacing() as aside:
+                for file in folder.iterdir():
+                    file.rename(aside / file.name)
+            logger.warning(
+                "The program wrote to %s, so the feeds go beside it.", shown(target.name)
+            )
+            raise _LeftAloneError from None
     for model in models:
         logger.info("Recorded in %s: %s.", shown(output), model)
     return program.returncode

@@ -108,7 +108,7 @@ def test_samples_that_refute_a_choice_join_the_search_and_give_no_verdict(monkey
 def test_without_fresh_samples_a_poor_verdict_stands():
     rows = ROWS[:176] * np.where((np.arange(176) >= 128) & (np.arange(176) < 160), 8, 1)[:, None]
     result = onnxq.convert(chain(), data=iter(np.float32(rows[:, None])), task="signal")
-    assert result.evidence.verdict != "good" and "With more --data" in result.warnings[-1]
+    assert result.evidence.verdict != "good" and "With more --data" in result.warnings[0]
 
 
 @pytest.mark.parametrize(("float_ms", "precision"), [(5, "int8_weight"), (20, "int8")])
@@ -126,6 +126,36 @@ def test_without_data_it_takes_a_safe_format(make, target, precision):
     result = onnxq.convert(model := make(), target=target)
     assert (result.plan.precision, result.evidence.verdict) == (precision, "unknown")
     assert result.size_bytes < 0.7 * result.original_size_bytes and kept_db(model, result) > 30
+
+
+def test_a_single_sample_is_no_worse_than_none():
+    one, none = (onnxq.convert(chain(), data=x) for x in (ROWS[:1], None))
+    assert kept_db(chain(), one) > kept_db(chain(), none) - 1
+
+
+def test_samples_that_calibration_saw_do_not_decide_alone():
+    """The trials' few samples, like the verdict's, leave the calibrated range."""
+    rows = ROWS[:100] * np.where(np.arange(100) >= 66, 1.5, 1)[:, None]
+    result = onnxq.convert(chain(), data=iter(np.float32(rows[:, None])), task="signal")
+    assert result.candidates[0].verdict == result.evidence.verdict == "good"
+    assert "int8_weight" in precisions(result)
+
+
+def test_an_fp16_original_does_not_grow():
+    half = onnxq.convert(loud_weights(), precision="fp16")
+    result = onnxq.convert(half.model, data=ROWS, task="signal", **PLAIN)
+    assert result.evidence.verdict == "good" and result.size_bytes <= 1.02 * half.size_bytes
+
+
+def test_integers_stay_around_a_layer_in_float():
+    result = onnxq.convert(loud_weights(), data=ROWS, task="signal", full_integer=True, **PLAIN)
+    assert precisions(result) == ["int8", "int8", "int8", "fp32", "int8"]
+
+
+def test_an_old_opset_leaves_fp16():
+    model = chain()
+    model.opset_import[0].version = 11
+    assert onnxq.convert(model, data=ROWS, max_opset=11).plan.precision == "fp16"
 
 
 def test_a_budget_goes_on_from_the_choice():

@@ -100,3 +100,11 @@ def test_force_replaces_neither_the_program_nor_its_model(inside, tmp_path):
     with pytest.raises(OnnxqError, match="inputs are never changed"):
         record([PYTHON, str(program)], tmp_path / "own", force=True)
     assert (tmp_path / "own" / inside).exists()
+
+
+def test_feeds_go_beside_a_folder_that_the_program_wrote_to(tmp_path):
+    model = save_linear(tmp_path / "a.onnx")
+    writing = 'import os; os.mkdir("feeds"); open("feeds/mine.txt", "w").write("kept")\n'
+    feeds = recorded(tmp_path, ONE_CALL + writing)
+    assert [x.name for x in feeds.iterdir()] == ["mine.txt"]
+    assert numbers_in(tmp_path / "feeds.recording", model) == [7]

@@ -78,7 +78,7 @@ def test_many_processes_share_one_bound_by_their_calls(tmp_path, one_megabyte):
 
 def test_repeats_are_kept_once_and_are_not_all_looked_at(tmp_path):
     for _ in range(2):
-        assert run(tmp_path, (number % 50 for number in range(20_000))) < 5000
+        assert run(tmp_path, (number % 50 for number in range(160_000))) < 40_000
     assert sorted(numbers_of(sample_in(tmp_path))) == [*range(50)]
 
 
@@ -110,3 +110,8 @@ def test_an_entry_that_was_cut_short_is_left_out(lost, tmp_path):
 def test_a_feed_over_the_bound_is_refused(tmp_path, one_megabyte):
     with pytest.raises(ValueError, match="over the limit"):
         run(tmp_path, [1], size=10**6 + 1)
+
+
+def test_rare_feeds_among_repeats_are_kept(tmp_path):
+    run(tmp_path, (0 if number % 50 else number for number in range(6000)))
+    assert len(sample_in(tmp_path)) == 120

@@ -1,5 +1,6 @@
 """The samples that choose among candidates, and the fresh ones that give the verdict."""
 
+import math
 from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import replace
@@ -35,13 +36,17 @@ class _Fold:
 class Judge:
     """The search sees the samples of the trials and of calibration, and any that refuted it."""
 
-    def __init__(self, scorers: Scorers) -> None:
+    def __init__(self, scorers: Scorers, *, has_budget: bool) -> None:
+        """A budget has samples of its own for the verdict, so the search may see all of these."""
         self.for_verdict, samples = scorers, scorers.samples
         every = chain(samples.spare or (), samples.calibration)
         parts = (x for x in up_to(every, [HELD_OUT_SAMPLES, 2 * HELD_OUT_SAMPLES]) if len(x))
         first, *further = map(samples.as_used, parts)
         self._folds = [_Fold(scorers.held_out.on(first), further)]
         self.for_search = replace(scorers, held_out=self._folds[0].first)
+        self._folds += [_Fold(scorers.held_out, ())] * has_budget
+        self.is_out_of_samples = False
+        self._unseen = samples.spare and scorers.held_out.on(samples.as_used(samples.spare))
 
     def score(self, candidate: Candidate) -> Score:
         """Return the first score that fails, or else the last."""
@@ -53,6 +58,20 @@ class Judge:
     def passes(self, candidate: Candidate) -> bool:
         return _holds(self.score(candidate))
 
+    def excess(self, candidate: Candidate) -> float:
+        """Return the loss to expect in use, as a multiple of what `good` allows.
+
+        A candidate is fitted to most of the search's samples. The others show what that flatters.
+        """
+        if not self._unseen:
+            return self.score(candidate).excess
+        seen, unseen = (candidate.score(x).noise for x in (self.for_search.held_out, self._unseen))
+        return self.score(candidate).excess * max(unseen / (seen or math.inf), 1)
+
+    def can_tell(self, candidate: Candidate) -> bool:
+        """With a handful of samples, none is left to check what was fitted to them."""
+        return bool(self._unseen) or self.score(candidate).verdict != "unknown"
+
     def refutes(self, chosen: Candidate) -> bool:
         """Take the verdict. If it is poor and the data has more, its samples join the search."""
         samples, scorer = self.for_verdict.samples, self.for_verdict.held_out
@@ -60,9 +79,12 @@ class Judge:
         reserve = None if is_last else next(self._fresh(), None)
         fold = _Fold(scorer, samples.further)
         score = chosen.scores[scorer] = fold.score(chosen)
+        is_short = not is_last and (reserve is None or count_of(reserve) < TRIAL_SAMPLES)
+        is_poor = score.verdict in ("degraded", "broken")
+        self.is_out_of_samples = is_poor and is_short
         if reserve is None:
             return False
-        if score.verdict in ("good", "unknown") or count_of(reserve) < TRIAL_SAMPLES:
+        if is_short or not is_poor:
             if score.samples == count_of(scorer.batches):  # Then the data has nothing else.
                 self.for_verdict = self._with(scorer, [reserve])
             return False

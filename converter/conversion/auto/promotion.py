@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnxq.analysis.score import Score
 from onnxq.conversion.budgeting.ranking import by_gain_per_cost, weight_shares
 from onnxq.conversion.budgeting.sensitivity import ranking_samples, sensitivities
 from onnxq.conversion.candidate import Candidate, Scorers
@@ -74,12 +73,16 @@ class Promotion:
     def whole(self) -> Candidate:
         return self._with([*self._widening.costs])
 
-    def tries(self, own: Score, floor: Score | None = None) -> Iterator[Candidate]:
-        """Yield ever wider ones. `own` is the score of the start, and `floor` that of the whole."""
+    def applied_to(self, other: Candidate, made: Candidate) -> Candidate:
+        """Return `other` with the parts promoted that are in `made`, one of the tries."""
+        [names] = (names for names, one in self._made.items() if one is made)
+        return other.revised(lambda plan: self._widening.apply(plan, [*names]))
+
+    def tries(self, excess: float, least: float = 0) -> Iterator[Candidate]:
+        """Yield ever wider ones. `excess` is that of the start, and `least` that of the whole."""
         if len(self._widening.costs) < 2 or is_large(self.start.draft.model):
             return  # Ranking holds a model in float32 and quantized at once.
-        least = floor.excess if floor else 0
-        room = (_AIM - least) / max(own.excess - least, 1e-9)
+        room = (_AIM - least) / max(excess - least, 1e-9)
         share = min(room, _FIRST_CUT) if room > 0 else _CUT
         noise, counts = self._noise, set[int]()
         for _ in range(_TRIES):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import takewhile
 
 from onnxq.analysis.speed import paces_of
 from onnxq.conversion.advice import TELLING_MS
@@ -15,6 +16,7 @@ from onnxq.conversion.result import Attempt
 from onnxq.conversion.verification.verify import LABEL
 from onnxq.io.save import saved_size
 from onnxq.runtime.session import is_large
+from onnxq.tasks.verdict import FEWEST_ROWS
 
 logger = logging.getLogger("onnxq")
 
@@ -24,7 +26,10 @@ _AS_SMALL = 1.02
 _TIMING_BUDGET_S, _TIMED_RUNS = 0.4, 40
 # A decoder's divergence in 4 bits is about so many times that in 8.
 _FOUR_BITS_COST = 8
-_EARLY_SHARE = 0.5
+# Of the loss that `good` allows.
+_MODEST = 0.5
+# A bit less noise, which is worth twice the size where neither is accurate enough.
+_MUCH_QUIETER = 4
 _FIRST = "the narrowest that is accurate enough"
 
 
@@ -33,6 +38,7 @@ class Search:
         """`convert` makes the model in another precision, from the start."""
         self._judge, self._first, self._convert = judge, first, cache(convert)
         self._activations = Promotion.of_activations(first, judge.for_search)
+        self._with_integers = cache(lambda wider: self._weights.applied_to(first, wider))
         self._attempts: dict[Candidate, Attempt] = {}
 
     def run(self, *, takes_verdict: bool) -> tuple[Candidate, list[Attempt]]:
@@ -45,30 +51,45 @@ class Search:
         return chosen, [*self._attempts.values()]
 
     def _best(self) -> tuple[Candidate, str]:
-        first, judge, scheme = self._first, self._judge, self._first.scheme
-        if not scheme.has_real_data:
-            half = None if self._passes(first) else self._in_fp16()
-            return half or (first, "the choice without --data")
+        first, judge = self._first, self._judge
+        if not first.scheme.has_real_data:
+            return self._or_fp16(first, "the choice without --data")
+        if not (judge.can_tell(first) or first.scheme.needs_static_ranges):
+            plain = self._activations.whole.with_nearest_weights()
+            return self._or_fp16(plain, "the samples are too few to check anything fitted to them")
         if self._leaves_room(first):
-            return self._fastest([first, *filter(self._passes, self._rivals_of_first())])
+            return self._fastest([first, *filter(self._leaves_room, self._rivals_of_first())])
         whole = self._activations.whole
         if self._leaves_room(whole):
-            tries = self._activations.tries(judge.score(first), judge.score(whole))
-            if not (mixed := next(filter(self._leaves_room, tries), None)):
-                return whole, _FIRST
-            return self._fastest([mixed, whole] if self._may_choose_floats else [mixed])
-        if judge.score(whole).verdict == "unknown" and judge.score(whole).excess <= _EARLY_SHARE:
+            tries = self._activations.tries(judge.excess(first), judge.excess(whole))
+            return self._with_or_without(next(filter(self._leaves_room, tries), None), whole)
+        if judge.score(whole).verdict == "unknown" and judge.excess(whole) <= _MODEST:
             return whole, "the safest that is as small, since the samples cannot tell"
-        if wider := next(filter(self._leaves_room, self._weights.tries(judge.score(whole))), None):
-            return wider, "the smallest that is good"
-        half = None if self._passes(whole) else self._in_fp16()
-        return half or (whole, "no wider one does well enough")
+        tries = takewhile(self._shrinks, self._weights.tries(judge.excess(whole)))
+        if not (wider := next(filter(self._leaves_room, tries), None)):
+            return self._or_fp16(whole, "no wider one does well enough")
+        # Those few layers may have been all that kept the others from integers.
+        mixed = self._with_integers(wider) if first.plan.integer_layers else None
+        return self._with_or_without(mixed if mixed and self._leaves_room(mixed) else None, wider)
 
-    def _in_fp16(self) -> tuple[Candidate, str] | None:
-        scheme = self._first.scheme
-        if scheme.is_cast or not scheme.takes("fp16") or not self._passes(self._convert("fp16")):
-            return None
-        return self._convert("fp16"), "nothing narrower is accurate enough"
+    def _with_or_without(self, mixed: Candidate | None, safe: Candidate) -> tuple[Candidate, str]:
+        """Only `mixed` has 8-bit activations."""
+        if not mixed:
+            return safe, _FIRST
+        return self._fastest([mixed, safe] if self._may_choose_floats else [mixed])
+
+    def _or_fp16(self, small: Candidate, reason: str) -> tuple[Candidate, str]:
+        if self._passes(small) or small.scheme.is_cast or not small.scheme.takes("fp16"):
+            return small, reason
+        half, score = self._convert("fp16"), self._judge.score
+        if self._passes(half) or _MUCH_QUIETER * score(half).noise < score(small).noise:
+            return half, "nothing narrower is accurate enough"
+        return small, reason
+
+    def _shrinks(self, candidate: Candidate) -> bool:
+        """An fp16 original has narrower layers than a promoted one."""
+        original = self._judge.for_search.held_out.original
+        return saved_size(candidate.model, external=False) < original.size_bytes
 
     def _rivals_of_first(self) -> list[Candidate]:
         first, program = self._first, self._judge.for_search.held_out.program
@@ -126,10 +147,11 @@ class Search:
         return [pace.latency_ms for pace in paces]
 
     def _leaves_room(self, candidate: Candidate) -> bool:
-        """A graph that others follow may take only a part of the loss that `good` allows."""
-        is_last = self._judge.for_search.held_out.program.is_last
-        is_modest = is_last or self._judge.score(candidate).excess <= _EARLY_SHARE
-        return self._passes(candidate) and is_modest
+        """Later graphs add their loss, and ranges from few samples often meet larger values."""
+        scorers = self._judge.for_search
+        is_rough = candidate.plan.integer_layers and len(scorers.samples.spare or ()) < FEWEST_ROWS
+        share = _MODEST if is_rough or not scorers.held_out.program.is_last else 1
+        return self._passes(candidate) and self._judge.excess(candidate) <= share
 
     def _passes(self, candidate: Candidate) -> bool:
         score, before = self._judge.score(candidate), self._attempts.get(candidate)

@@ -253,9 +253,10 @@ class Scheme:
 
 def _first_precision(config: ConvertConfig, target: Target) -> str:
     """`auto` starts from the fastest, or with no data from one that measures no activation."""
-    safe = target.placement.precision_without_data
+    is_old = config.max_opset is not None and config.max_opset < FORMATS["int8"].opset
+    safe = "fp16" if is_old else target.placement.precision_without_data
     is_allowed = all(safe in config.precisions_taking(key) for key in config.changed())
-    return safe if config.data is None and is_allowed else "int8"
+    return safe if (is_old or config.data is None) and is_allowed else "int8"
 
 
 def _allows_half_scales(config: ConvertConfig) -> bool:

@@ -14,7 +14,7 @@ from onnxq.passes.core.graph import Array, Feed
 from onnxq.runtime.session import Runtime, Session
 from onnxq.tasks.metrics import ErrorMeter
 
-ONE_PASS = "To export one pass of it, name a file with -o, and leave --cache out."
+ONE_PASS = "`onnxq export` gives one pass of it, if you name a file with -o, and leave --cache out."
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ LEAST_SHARE_OF_STEPS = 1 / 4
 _STEPS_TOGETHER, _FEWEST_PARTS = 128, 8
 _LOGS_PER_HALVING = 4
 # Repeats never fill the sample, so the calls that are looked at have a limit of their own.
-_MOST_LOOKED_AT = 2 * MOST_BYTES
+_MOST_LOOKED_AT, _LEAST_COST_OF_REPEAT = 2 * MOST_BYTES, 2**16
 # Leaps by the golden ratio leave no wide gap, and fall into step with no period of the program.
 _LEAP = (math.sqrt(5) - 1) / 2
 _APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
@@ -77,6 +77,8 @@ class Track:
                 self._follow({x.crc for x in feed.values()}, set(states.values()), size)
                 head = [self._name, call, priority, cost, key, inputs, states]
                 self._add(priority, cost, b"".join([json.dumps(head).encode(), b"\n", *contents]))
+            else:
+                cost = max(size, _LEAST_COST_OF_REPEAT)
             self._looked_at += 1
             self._cost_looked_at += cost
             cost_of_all = self._calls * self._cost_looked_at / self._looked_at
