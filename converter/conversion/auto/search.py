@@ -23,13 +23,16 @@ logger = logging.getLogger("onnxq")
 _AS_FAST = 1.05
 # Files that differ less have the same weights, and only other scales.
 _AS_SMALL = 1.02
-_TIMING_BUDGET_S, _TIMED_RUNS = 0.4, 40
+_QUICK_S, _QUICK_RUNS, _CAREFUL_S = 0.4, 40, 1.5
+# In short turns, one session's idle threads still spin while the other runs, and slow it so much.
+_CLEAR_LEAD = 2
 # A decoder's divergence in 4 bits is about so many times that in 8.
 _FOUR_BITS_COST = 8
 # Of the loss that `good` allows.
 _MODEST = 0.5
 # A bit less noise, which is worth twice the size where neither is accurate enough.
 _MUCH_QUIETER = 4
+_WEIGHTS_ONLY = "int8_weight"
 _FIRST = "the narrowest that is accurate enough"
 
 
@@ -99,10 +102,11 @@ class Search:
             return [self._convert("int4_weight")]
         if not (self._may_choose_floats and first.plan.integer_layers):
             return []
-        # Weights alone run at about the original's speed, so only then can they win.
+        # Weights alone run at about the original's speed, so only then can they win. They need a
+        # conversion of their own, without the Muls that even out the channels for integers.
         own, original = self._first_times
-        is_slow = original > TELLING_MS and own > _AS_FAST**-1 * original
-        return [self._activations.whole] * is_slow
+        is_slow = own > max(original, TELLING_MS) and first.scheme.takes(_WEIGHTS_ONLY)
+        return [self._convert(_WEIGHTS_ONLY)] if is_slow else []
 
     @property
     def _may_choose_floats(self) -> bool:
@@ -143,8 +147,11 @@ class Search:
         runners = [runner(scorer.open(x.model, LABEL)) for x in candidates]
         if with_original:
             runners.append(runner(scorer.open(original.model, original.label), is_original=True))
-        paces = paces_of(runners, scorer.batches[0].feed, _TIMING_BUDGET_S, _TIMED_RUNS)
-        return [pace.latency_ms for pace in paces]
+        feed = scorer.batches[0].feed
+        times = [x.latency_ms for x in paces_of(runners, feed, _QUICK_S, _QUICK_RUNS)]
+        if _CLEAR_LEAD * min(times) > max(times) > TELLING_MS and not scorer.program.chain:
+            times = [x.latency_ms for x in paces_of(runners, feed, _CAREFUL_S)]
+        return times
 
     def _leaves_room(self, candidate: Candidate) -> bool:
         """Later graphs add their loss, and ranges from few samples often meet larger values."""
