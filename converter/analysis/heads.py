@@ -203,11 +203,10 @@ def _flaws(answers: AnswerMeter, outputs: Mapping[str, OutputMeter], rows: int) 
         # A class that is never given has no say here, however its tiny score changes.
         pooled = meter.centered.result(is_pooled=True)
         if pooled < _limits(meter)[1] and not meter.is_negligible:
-            words = f"has a centered SQNR of only {pooled:.1f} dB"
-            words = (
-                f"keeps only {_unchanged(pooled)} of its values" if meter.kind.is_index else words
-            )
-            yield Flaw("degraded", f"{name} {words}")
+            if meter.kind.is_index:
+                yield Flaw("degraded", f"{name} keeps only {_unchanged(pooled)} of its values")
+            else:
+                yield Flaw("degraded", f"{name} has a centered SQNR of only {pooled:.1f} dB")
         for noun, places in meter.lost():
             yield from _lost(name, noun, places)
         if not is_telling and name in task.reads and signal.verdict != "good":

@@ -165,23 +165,18 @@ def verdict_lines(figures: Figures) -> list[str]:
     lines = [f"{figures.verdict}: {figures.finding}", figures.doubt or figures.criterion]
     heads = sorted(figures.heads, key=lambda head: head["verdict"] == "good")
     if len(heads) > 1:
-        lines += (
-            f"{', '.join(x['outputs'])} is {x['verdict']} as {x['task']}"
-            + f": {x['finding']}"
-            * (figures.finding != f"in {some_of(x['outputs'])}, {x['finding']}")
-            for x in heads[:_MOST_HEADS]
-        )
+        for head in heads[:_MOST_HEADS]:
+            line = f"{', '.join(head['outputs'])} is {head['verdict']} as {head['task']}"
+            is_said = figures.finding == f"in {some_of(head['outputs'])}, {head['finding']}"
+            lines.append(line if is_said else f"{line}: {head['finding']}")
     if len(heads) > _MOST_HEADS:
         lines.append(f"and {len(heads) - _MOST_HEADS} more heads, which --json lists")
     return [*filter(None, lines), task_line(figures)]
 
 
 def task_line(figures: Figures) -> str:
-    return ": ".join(
-        filter(
-            None, (f"{'main ' * (len(figures.heads) > 1)}task {figures.task}", figures.assumption)
-        )
-    )
+    title = "main task" if len(figures.heads) > 1 else "task"
+    return ": ".join(filter(None, (f"{title} {figures.task}", figures.assumption)))
 
 
 def text_lines(figures: Figures) -> list[str]:

@@ -54,7 +54,6 @@ class Pipeline:
         prompts: Prompts | None = None,
     ) -> None:
         self.asked, self._program, self._warnings = config, program, list[str]()
-        self._generates = bool(prompts)
         self.recipe = recipe = self._recipe_for(config)
         self.config = config = recipe.scheme.config
         self._budget = Budget(config.limits, config.metric) if config.limits else None
@@ -97,8 +96,7 @@ class Pipeline:
         if fold:
             best, scorer, outcome = BudgetSearch(best, fold).confirm_on(folds)
             for warning in fold.budget.cautions(best.score(scorer).samples):
-                logger.warning("%s", warning)
-                self._warnings.append(warning)
+                self._warn(warning)
             samples = replace(samples, verified_on="held-out", further=())
             scorers = Scorers(samples, self.inputs, scorer)
         result = self.conclude(best, scorers)
@@ -119,13 +117,16 @@ class Pipeline:
         if not self._budget:
             _require_finite(best, judge.for_verdict)
         if judge.is_out_of_samples:
-            logger.warning("%s", NO_FRESH_SAMPLES)
-            self._warnings.append(NO_FRESH_SAMPLES)
+            self._warn(NO_FRESH_SAMPLES)
         return best, judge.for_verdict, attempts
+
+    def _warn(self, warning: str) -> None:
+        logger.warning("%s", warning)
+        self._warnings.append(warning)
 
     def _recipe_for(self, config: ConvertConfig) -> Recipe:
         recipe = recipe_for(config, may_write_data=self._program.writes_samples)
-        if not self._generates:
+        if self._program.is_alone:
             return recipe
         return replace(recipe, scheme=recipe.scheme.for_generating(decodes=self._program.decodes))
 

@@ -118,10 +118,9 @@ class Sampler:
         elif not len(held_out):
             samples = Samples(calibration, self._stand_ins(calibration), "synthetic")
         if stream:
-            led_in, *folds = (with_lead_ins(x, stream) for x in (samples.verification, *folds))
-            samples = replace(
-                samples, verification=led_in, as_used=partial(with_lead_ins, stream=stream)
-            )
+            as_used = partial(with_lead_ins, stream=stream)
+            led_in, *folds = map(as_used, (samples.verification, *folds))
+            samples = replace(samples, verification=led_in, as_used=as_used)
         parts = _led_in(further, stream) if stream else doubling(further)
         return replace(samples, spare=spare, further=parts, rest=further), folds
 

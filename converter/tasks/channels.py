@@ -61,9 +61,8 @@ class CenteredMeter:
         sums = np.zeros((5, 1)) if self._sums is None else self._sums
         if sums[0].max(initial=0) < _FEWEST_VALUES:
             sums = sums.sum(1, keepdims=True)
-        count, total, squares, noise, deviation = sums
-        variation = squares - total**2 / np.maximum(count, 1)
-        return count, np.where(variation > _STEADY * squares, variation, squares), noise, deviation
+        count, _, squares, noise, deviation = sums
+        return count, _variation(sums, if_steady=squares), noise, deviation
 
 
 class ChangeMeter:
@@ -90,15 +89,20 @@ class ChangeMeter:
         """Return how much of the change between samples the worse half of the channels loses."""
         if len(self._shapes) != 1 or not self._sums.size or self._sums[0].max() < FEWEST_ROWS:
             return 0.0
-        count, total, squares, noise, _ = self._sums
-        variation = squares - total**2 / np.maximum(count, 1)
-        variation = np.where(variation > _STEADY * squares, variation, 0)
+        count, _, _, noise, _ = self._sums
+        variation = _variation(self._sums, if_steady=0)
         # A place that never changes has nothing to lose.
         lost, there = np.minimum(noise, variation).sum(0), variation.sum(0)
         shares = np.sort(
             lost[there > 0] / np.maximum(there, count.sum(0) * self._floor**2)[there > 0]
         )
         return float(shares[len(shares) // 2 :].mean()) if shares.size else 0.0
+
+
+def _variation(sums: Array, if_steady: Array | float) -> Array:
+    count, total, squares, *_ = sums
+    variation = squares - total**2 / np.maximum(count, 1)
+    return np.where(variation > _STEADY * squares, variation, if_steady)
 
 
 def _sums(want: Array, got: Array) -> Array:

@@ -91,8 +91,9 @@ class Classification(Task):
             return next((cls(probe, name) for name in (*fitting, *picks)), None)
         # The best few scores are no class each.
         fitting = [x for x in fitting if all(node.op_type != "TopK" for node in probe.trail(x))]
-        for name in (x for x in fitting if x in probe.steady() and not probe.is_series(x)):
-            rows = np.concatenate([as_rows(np.atleast_2d(run.outputs[name])) for run in probe.runs])
+        steady = probe.steady()
+        for name in (x for x in fitting if x in steady and not probe.is_series(x)):
+            rows = probe.flat_rows(name)
             if hits_labels(probe, name) or holds_scores(probe, name, rows):
                 return cls(probe, name)
             if is_named_as_scores(name, rows):

@@ -75,13 +75,11 @@ class Embedding(Task):
 
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
-        run = probe.first
+        run, steady = probe.first, probe.steady()
         outputs = {
             n: x for n, x in probe.steady(slice(-1, None)).items() if x.ndim > 1 and x.size > len(x)
         }
-        vectors = [
-            n for n, x in outputs.items() if x[0].size in x.shape[1:] and n in probe.steady()
-        ]
+        vectors = [n for n, x in outputs.items() if x[0].size in x.shape[1:] and n in steady]
         states = [name for name, x in outputs.items() if x.ndim == 3 and name not in vectors]
         by_token = [name for name in states if outputs[name].shape[:2] == run.token_shape]
         # A text model's own pooler is often an untrained head, where the mean is what people use.

@@ -87,8 +87,7 @@ class PossibleTags(MultiLabel):
     @classmethod
     def fit(cls, probe: Probe, is_named: bool) -> Self | None:
         for name in (name for name in probe.steady() if not hits_labels(probe, name)):
-            rows = [as_rows(np.atleast_2d(run.outputs[name])) for run in probe.runs]
-            if may_be_tags(np.concatenate(rows)):
+            if may_be_tags(probe.flat_rows(name)):
                 return cls(probe, name)
         return None
 

@@ -150,6 +150,10 @@ class Probe:
                 )
         return np.concatenate(rows)
 
+    def flat_rows(self, name: str) -> Array:
+        """Return a `steady` output as [rows, all values of a row] over the runs."""
+        return np.concatenate([as_rows(np.atleast_2d(run.outputs[name])) for run in self.runs])
+
     def is_unit(self, name: str) -> bool:
         """Tell whether an output lies between 0 and 1, as scores do."""
         return is_unit(self.values(name))
