@@ -47,7 +47,7 @@ def family_of(node: ir.Node) -> str:
     return node.op_type.removeprefix("QLinear")
 
 
-def is_fixed(value: ir.Value, depth: int = 8) -> bool:
+def is_fixed(value: ir.Value, depth: int = 12) -> bool:
     """Whether `value` is a constant, or a narrow one being dequantized."""
     if is_constant(value):
         return True

@@ -18,7 +18,6 @@ from onnxq.passes.core.graph import (
     maker_of,
     name_of,
     read,
-    shape_of,
     subgraphs_of,
 )
 
@@ -118,7 +117,7 @@ class Editor:
     def transpose(self, anchor: ir.Node, matrix: ir.Value) -> ir.Value:
         """Insert a Transpose of a stored matrix, which so stays stored once."""
         result = self.alike(anchor, "Transpose", [matrix], f"{matrix.name}/transposed", perm=[1, 0])
-        result.shape = ir.Shape(shape_of(matrix)[::-1])
+        result.shape = matrix.shape and ir.Shape([*matrix.shape][::-1])
         return result
 
     def insert(

@@ -85,6 +85,7 @@ FLOAT_TYPES = {
     )
 }
 _NAMES = {kind.onnx_type: name for name, kind in (FORMATS | FLOAT_TYPES).items()}
+_NAMES[ir.DataType.FLOAT4E2M1] = "e2m1"  # Several formats have it.
 
 
 def format_of(dtype: ir.DataType) -> NumberFormat:

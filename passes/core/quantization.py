@@ -1,13 +1,15 @@
 """The quantization spec: what QuantizeLinear and DequantizeLinear compute, and their nodes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.passes.core.block_scales import read_scales, scale_codes, write_scales
 from onnxq.passes.core.editor import Editor
+from onnxq.passes.core.element_types import ScaleType
 from onnxq.passes.core.formats import NumberFormat, format_of
 from onnxq.passes.core.graph import Array, input_at, is_float32, is_op, operand, stored_input
 
@@ -43,6 +45,8 @@ class QuantSpec:
     zero_point: Array | None = None
     axis: int | None = None
     block_size: int | None = None
+    outer: Array | None = None
+    """If the scales are stored as codes of the format's `scale_type`, what multiplies those."""
 
     @classmethod
     def unscaled(cls, dtype: ir.DataType) -> Self:
@@ -54,13 +58,13 @@ class QuantSpec:
         """Read a QuantizeLinear or one of its kin. None if its scale or zero point is computed."""
         if is_op(node, "DynamicQuantizeLinear"):
             return cls(format_of(ir.DataType.UINT8), None)
-        scale, zero_point = stored_input(node, 1), stored_input(node, 2)
+        scale, zero_point = read_scales(operand(node, 1)), stored_input(node, 2)
         if scale is None or (zero_point is None and input_at(node, 2)):
             return None
         narrow = node.outputs[0] if node.op_type == "QuantizeLinear" else operand(node, 0)
         return cls(
             format_of((input_at(node, 2) or narrow).dtype or ir.DataType.UINT8),
-            scale.astype(np.float32),
+            scale,
             zero_point,
             node.attributes.get_int("axis", 1) if scale.ndim else None,
             node.attributes.get_int("block_size", 0) or None,
@@ -101,7 +105,10 @@ class QuantSpec:
     def write_dequantize(
         self, editor: Editor, anchor: ir.Node, operands: Sequence[ir.Value], wish: str
     ) -> ir.Value:
-        return editor.before(anchor, "DequantizeLinear", operands, wish, **self._attributes)
+        # The result has the type of the scale unless another is stated, and E8M0 holds no result.
+        is_stated = operands[1].dtype == ir.DataType.FLOAT8E8M0
+        settings = self._attributes | {"output_dtype": ir.DataType.FLOAT if is_stated else None}
+        return editor.before(anchor, "DequantizeLinear", operands, wish, **settings)
 
     def write_broadcast(
         self, editor: Editor, anchor: ir.Node, numbers: ir.Value, wish: str, shape: Sequence[int]
@@ -126,16 +133,21 @@ class FittedWeight:
 
     values: Array
     scale: Array
+    """float32. With an outer scale, the products of that and the codes."""
     zero_point: Array | None
     axis: int | None
     block_size: int | None = None
+    outer: Array | None = None
+    scale_type: ScaleType | None = None
 
     @classmethod
     def of(cls, spec: QuantSpec, points: Array) -> Self:
         assert spec.scale is not None
         store = spec.format.store
         zero_point = None if spec.zero_point is None else store(spec.zero_point)
-        return cls(store(points), spec.scale, zero_point, spec.axis, spec.block_size)
+        kind = None if spec.outer is None else spec.format.scale_type
+        granularity = spec.axis, spec.block_size
+        return cls(store(points), spec.scale, zero_point, *granularity, spec.outer, kind)
 
     @property
     def spec(self) -> QuantSpec:
@@ -145,19 +157,35 @@ class FittedWeight:
 
     @property
     def parts(self) -> dict[str, Array]:
-        """The operands of its DequantizeLinear, by what their names end in."""
+        """What the file holds, by what the names end in."""
         parts = {"quantized": self.values, "scale": self.scale}
+        if self.scale_type and self.outer is not None:
+            parts["scale"] = scale_codes(self.scale_type, self.scale, self.outer)
+            parts |= {"outer": self.outer} if self.scale_type.outer else {}
         return parts if self.zero_point is None else parts | {"zero_point": self.zero_point}
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in the file, if its float scales are float32."""
+        return sum(ir.Tensor(part).nbytes for part in self.parts.values())
 
     def dequantize(self) -> Array:
         return self.spec.dequantize(self.values)
 
     def write_parts(self, editor: Editor, near: ir.Node, name: str | None) -> list[ir.Value]:
-        return [editor.constant(near, f"{name}/{part}", x) for part, x in self.parts.items()]
+        """Store it, and return the operands of its DequantizeLinear."""
+        stored = {key: editor.constant(near, f"{name}/{key}", x) for key, x in self.parts.items()}
+        if outer := stored.pop("outer", None):
+            stored["scale"] = write_scales(editor, near, stored["scale"], outer, f"{name}/scales")
+        return [*stored.values()]
 
     def transposed(self) -> "FittedWeight":
         """Return the same quantization of the transposed matrix."""
         values, scale = (np.asarray(x.T, order="C") for x in (self.values, self.scale))
-        zero_point = None if self.zero_point is None else np.asarray(self.zero_point.T, order="C")
+        zero_point, outer = (
+            None if x is None else np.asarray(x.T, order="C") for x in (self.zero_point, self.outer)
+        )
         axis = None if self.axis is None else 1 - self.axis
-        return FittedWeight(values, scale, zero_point, axis, self.block_size)
+        return replace(
+            self, values=values, scale=scale, zero_point=zero_point, axis=axis, outer=outer
+        )

@@ -6,7 +6,7 @@ that go layer by layer.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -40,9 +40,9 @@ class JoinProducts(NamedNodesPass):
         groups: dict[object, list[ir.Node]] = defaultdict(list)
         for node in filter(_is_joinable, self.named(editor)):
             dequantizer = maker_of(operand(node, 1))
-            kinds = tuple((part.dtype, rank_of(part)) for part in inputs_of(dequantizer))
+            kinds = tuple((part.dtype, rank_of(part)) for part in _parts_of(node))
             block = dequantizer.attributes.get_int("block_size", 0)
-            groups[node.inputs[0], node.graph, kinds, block].append(node)
+            groups[node.inputs[0], node.graph, kinds, operand(node, 1).dtype, block].append(node)
         for nodes in groups.values():
             weights = sum(size_of(_parts_of(node)[0]) for node in nodes)
             if len(nodes) > 1 and weights <= _MOST_WEIGHTS:
@@ -65,8 +65,14 @@ class PartProducts(Pass):
 
 
 def _parts_of(product: ir.Node) -> list[ir.Value]:
-    """Return the points, the scales and any zero points. All have the outputs last."""
-    return inputs_of(maker_of(operand(product, 1)))
+    """Return the points, the scales' parts and any zero points. All have the outputs last."""
+    return [part for x in inputs_of(maker_of(operand(product, 1))) for part in _stored_in(x)]
+
+
+def _stored_in(value: ir.Value) -> list[ir.Value]:
+    if is_op(maker := value.producer(), "Cast", "Mul") and len(value.uses()) == 1:
+        return [part for source in inputs_of(maker) for part in _stored_in(source)]
+    return [value]
 
 
 def _has_own_weight(node: ir.Node) -> bool:
@@ -111,11 +117,21 @@ def _part(editor: Editor, product: ir.Node, split: ir.Node, names: Sequence[str]
 
 
 def _product(editor: Editor, like: ir.Node, parts: list[ir.Value], wish: str) -> ir.Value:
-    dequantizer = maker_of(operand(like, 1))
-    settings = {name: x.value for name, x in dequantizer.attributes.items()}
-    dtype = dequantizer.outputs[0].dtype
-    weight = editor.before(like, "DequantizeLinear", parts, f"{wish}/weight", dtype, **settings)
-    return editor.before(like, "MatMul", [operand(like, 0), weight], wish, dtype)
+    weight = _rebuilt(editor, like, operand(like, 1), iter(parts), f"{wish}/weight")
+    return editor.before(like, "MatMul", [operand(like, 0), weight], wish, weight.dtype)
+
+
+def _rebuilt(
+    editor: Editor, anchor: ir.Node, value: ir.Value, parts: Iterator[ir.Value], wish: str
+) -> ir.Value:
+    """Compute `value` as before, from other constants."""
+    if (maker := value.producer()) is None:
+        return next(parts)
+    inputs = [_rebuilt(editor, anchor, source, parts, wish) for source in inputs_of(maker)]
+    settings = {name: x.value for name, x in maker.attributes.items()}
+    result = editor.before(anchor, maker.op_type, inputs, wish, value.dtype, **settings)
+    result.shape = inputs[0].shape
+    return result
 
 
 def _side_by_side(*parts: Array) -> Array:

@@ -51,8 +51,8 @@ def has_packed_kernel(dequantizer: ir.Node) -> bool:
 
 def _bring_inside(editor: Editor, dequantizer: ir.Node) -> None:
     for index, value in enumerate(inputs_of(dequantizer)):
-        if is_constant(value) and value.graph is not dequantizer.graph and rank_of(value):
-            wish, order = f"{value.name}/local", [*range(len(shape_of(value)))]
+        if value.graph is not dequantizer.graph and (rank := rank_of(value)):
+            wish, order = f"{value.name}/local", [*range(rank)]
             local = editor.alike(dequantizer, "Transpose", [value], wish, perm=order)
             editor.set_input(dequantizer, index, local)
 

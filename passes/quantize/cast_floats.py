@@ -100,4 +100,7 @@ def _is_only_read_anew(value: ir.Value, slots: dict[ir.Node, Slots]) -> bool:
 def _as_type(editor: Editor, reader: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:
     if is_constant(value):
         return editor.derived(first_node(value), [value], np.asarray, dtype=dtype)
-    return editor.cast(reader, value, f"{name_of(value)}/{dtype.short_name()}", dtype)
+    cast = editor.cast(reader, value, f"{name_of(value)}/{dtype.short_name()}", dtype)
+    if is_op(reader, "DequantizeLinear"):  # Lowering needs the shape of two-level scales.
+        cast.shape = value.shape
+    return cast

@@ -6,8 +6,9 @@ import pytest
 from fixtures.fp4 import FP4, fp4_probes, nearest_fp4
 from fixtures.passes import build, run
 
+from onnxq.passes.core.block_scales import outer_scale, storable_scales
 from onnxq.passes.core.formats import FORMATS, format_of
-from onnxq.passes.core.quantization import FittedWeight
+from onnxq.passes.core.quantization import FittedWeight, QuantSpec
 
 pytestmark = pytest.mark.hub
 torch = pytest.importorskip("torch")
@@ -115,6 +116,25 @@ def test_an_fp4_weight_trains_on_the_values_that_it_stores(seed):
     expected = nearest_fp4(steps) * scale[:, np.arange(100) // 32]
     np.testing.assert_array_equal(weight.value(learns_scale=False).detach(), expected)
     np.testing.assert_array_equal(weight.fitted().dequantize(), expected)
+
+
+@pytest.mark.parametrize("name", ["int4", "int4_signed", "nvfp4", "mxfp4"])
+def test_a_two_level_scale_learns_and_stays_one_that_can_be_stored(name):
+    grid, rng = FORMATS[name], np.random.default_rng(0)
+    wanted = rng.uniform(0.1, 2, (64, 16)).astype(np.float32)
+    wanted *= rng.choice([-1, 1], wanted.shape) if grid.has_signed_scale else 1
+    outer = outer_scale(grid.scale_type, wanted, 0)
+    spec = QuantSpec(grid, storable_scales(grid.scale_type, wanted, outer), None, 1, 16, outer)
+    start = FittedWeight.of(spec, spec.quantize(rng.normal(size=(64, 256))))
+    weight = rounding.FakeQuantWeight(start, grid, rounding.Scale(start.scale, CPU, is_half=False))
+    np.testing.assert_array_equal(weight.fitted().scale, start.scale)
+    weight.scale.growth.data += torch.tensor(rng.normal(0, 0.3, wanted.shape))
+    learned, stored = weight.value(learns_scale=True), weight.fitted()
+    learned.square().sum().backward()
+    assert weight.scale.growth.grad.count_nonzero() > wanted.size / 2
+    assert (stored.scale != start.scale).any()
+    np.testing.assert_array_equal(stored.parts["scale"].astype("f4") * outer, stored.scale)
+    np.testing.assert_array_equal(learned.detach(), stored.dequantize())
 
 
 def test_a_float_format_rounds_as_a_cast_does():

@@ -3,6 +3,7 @@
     python run_files.py FOLDER
 
 `NAME.onnx` is fed `NAME.feed.npz`, and leaves `NAME.outputs.npz` or `NAME.error.txt`.
+`NAME.optimized` is the graph that ran.
 """
 
 import sys
@@ -15,7 +16,9 @@ if __name__ == "__main__":
     print(ort.__version__)
     for path in sorted(Path(sys.argv[1]).glob("*.onnx")):
         try:
-            session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
+            options = ort.SessionOptions()
+            options.optimized_model_filepath = str(path.with_suffix(".optimized"))
+            session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
             outputs = session.run(None, dict(np.load(path.with_suffix(".feed.npz"))))
             np.savez(path.with_suffix(".outputs.npz"), *outputs)
         except Exception as error:  # The runtime's errors have no base of their own.

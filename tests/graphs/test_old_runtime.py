@@ -10,6 +10,7 @@ from fixtures.digits import sqnr_db
 from graphs.judging import normal_feeds, parsed, session
 
 import onnxq
+from onnxq.io.structure import nodes_and_graphs
 from onnxq.passes.core.precisions import PRECISIONS
 
 pytestmark = pytest.mark.sweep
@@ -101,7 +102,22 @@ def branches():
     return parsed(text, **weights(w=(128, 128), bias=128)), feeds
 
 
-MODELS = (convolutions, biased_product, transformer_block, lstm, embedding, tied_table, branches)
+def wide_branches():
+    """Its weight has enough blocks for two-level scales."""
+    text = """g (float[2,8,256] x, bool c) => (float[2,8,256] y) {
+        h = MatMul(x, w)
+        y = If(c) <
+            then_branch = a () => (float[2,8,256] p) { p = MatMul(h, w) },
+            else_branch = b () => (float[2,8,256] q) { q = MatMul(h, v) }>
+    }"""
+    feeds = [x | {"c": np.array(i % 2 == 1)} for i, x in enumerate(normal_feeds(x=(2, 8, 256)))]
+    return parsed(text, **weights(w=(256, 256), v=(256, 256))), feeds
+
+
+MODELS = (
+    *(convolutions, biased_product, transformer_block, lstm, embedding, tied_table),
+    *(branches, wide_branches),
+)
 
 
 @pytest.fixture(scope="module")
@@ -136,3 +152,12 @@ def test_a_file_runs_alike_on_the_old_runtime(folder, make, precision):
     [new] = session(onnx.load(path)).run(None, dict(np.load(path.with_suffix(".feed.npz"))))
     assert (old.dtype, old.shape) == (new.dtype, new.shape)
     assert np.array_equal(old, new) or sqnr_db(new, old) > ALIKE_DB
+
+
+@pytest.mark.parametrize(("make", "layers"), [(tied_table, 2), (wide_branches, 3)])
+def test_two_level_scales_leave_one_kernel_for_each_layer(folder, make, layers):
+    path = folder / f"{make.__name__}-int4_weight.onnx"
+    assert any(x.name.endswith("/outer") for x in onnx.load(path).graph.initializer)
+    nodes, _ = nodes_and_graphs(onnx.load(path.with_suffix(".optimized"), format="protobuf"))
+    kinds = [node.op_type for node in nodes]
+    assert kinds.count("MatMulNBits") == layers and "DequantizeLinear" not in kinds

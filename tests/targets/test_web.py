@@ -128,6 +128,7 @@ def test_a_tied_table_is_stored_once_and_compares():
     model = converted(network, "int4_weight")
     assert model.ByteSize() < 1100 * 72 and ops_of(model).count("MatMulNBits") == 2
     assert model.opset_import[0].version == 21
+    assert sum(x.name.endswith("/outer") for x in model.graph.initializer) == 1
     assert not onnxq.compare(original, model, data=feeds[-4:]).unmatched
 
 

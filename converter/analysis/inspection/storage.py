@@ -15,7 +15,6 @@ from onnxq.passes.core.graph import (
     is_op,
     name_of,
     operand,
-    sole_consumer,
     subgraphs_of,
 )
 from onnxq.passes.core.record_key import RECORD_KEY
@@ -56,6 +55,7 @@ def count_parameters(model: ir.Model) -> int:
     stored = [value for graph in model.graphs() for value in graph.initializers.values()]
     if RECORD_KEY in model.metadata_props:
         stored = [value for value in stored if not _CONDITIONING.search(name_of(value))]
+    stored = [x for x in stored if not any(_dequantizes_another(x, n) for n in x.consumers())]
     return sum(max((_count(*use) for use in value.uses()), default=0) for value in stored)
 
 
@@ -77,7 +77,7 @@ def _count(reader: ir.Node, index: int) -> int:
     # A scalar is a constant of a formula, such as an epsilon.
     if tensor is None or not tensor.shape.rank() or index not in slots:
         return 0
-    if _makes_scale(reader) or _dequantizes_another(operand(reader, index), reader):
+    if _makes_scale(reader):
         return 0
     if reader.op_type == "MatMulNBits" and index == 1:
         return reader.attributes.get_int("K", 0) * reader.attributes.get_int("N", 0)
@@ -99,11 +99,21 @@ def _makes_scale(node: ir.Node) -> bool:
 
 def _dequantizes_another(constant: ir.Value, reader: ir.Node) -> bool:
     """Tell whether `constant` is among the scales and zero points of a narrow weight."""
+    if reader.op_type == "MatMulNBits":
+        return constant in reader.inputs[2:4]
     end = reader.outputs[0]
-    while (follower := sole_consumer(end)) and is_fixed(follower.outputs[0]):
+    while follower := next((x for x in end.consumers() if is_fixed(x.outputs[0])), None):
+        if is_op(follower, "Gather") and end is not follower.inputs[0]:
+            return False  # Packed points, which are looked up to unpack them.
         end = follower.outputs[0]
+    if is_fixed(end) and any(_takes_as_scale(*use) for use in end.uses()):
+        return True
     weight = stored_behind(end)
     return bool(weight and weight is not constant and weight.dtype and weight.dtype.bitwidth <= 8)
+
+
+def _takes_as_scale(reader: ir.Node, index: int) -> bool:
+    return _makes_scale(reader) or index not in _PARAMETER_SLOTS.get(reader.op_type, (index,))
 
 
 def _is_int8_rows(value: ir.Value) -> bool:

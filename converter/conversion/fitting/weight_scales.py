@@ -8,6 +8,7 @@ import numpy as np
 from onnxq.conversion.calibration.moments import split_columns
 from onnxq.conversion.fitting.losses import LOSSES
 from onnxq.conversion.fitting.scales import parameters_for
+from onnxq.passes.core.block_scales import outer_scale, storable_scales
 from onnxq.passes.core.formats import NumberFormat
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import SHORTEST_BLOCK, Layer
@@ -59,19 +60,48 @@ class Granularity:
         stored = self.stored(by_row)
         return layer.as_matrix(broadcast(stored, self.shape, self.axis, self.block_size))
 
-    def spec(self, grid: NumberFormat, scale: Array, zero: Array | None) -> QuantSpec:
+    def outer_scale(
+        self, rows: Array, grid: NumberFormat, channel_axis: int | None, *, is_half: bool
+    ) -> Array | None:
+        """Return the one that has room for every scale that is tried, if the blocks get one."""
+        if self.block_size is None:
+            return None
+        low, high = rows.min(1), rows.max(1)
+        scale, _ = parameters_for(low, high, grid, is_half=False)
+        wanted, room = self.stored(scale * ((low < 0) | (high > 0))), max(abs(_stretches(grid)))
+        return outer_scale(grid.scale_type, wanted, channel_axis, headroom=room, is_half=is_half)
+
+    def by_row(self, outer: Array) -> Array:
+        """Return the outer scale of each row."""
+        assert self.axis is not None and self.block_size is not None
+        shape = [*self.shape]
+        shape[self.axis] = math.ceil(shape[self.axis] / self.block_size)
+        return np.moveaxis(np.broadcast_to(outer, shape), self.axis, -1).ravel()
+
+    def spec(
+        self, grid: NumberFormat, scale: Array, zero: Array | None, outer: Array | None = None
+    ) -> QuantSpec:
         """Return the spec with this scale and zero point for each row."""
         zero_point = None if zero is None else self.stored(zero)
-        return QuantSpec(grid, self.stored(scale), zero_point, self.axis, self.block_size)
+        return QuantSpec(grid, self.stored(scale), zero_point, self.axis, self.block_size, outer)
 
 
 def search_scales(
-    rows: Array, grid: NumberFormat, loss: str | None, *, is_half: bool, floor: Array | float = 0.0
+    rows: Array,
+    grid: NumberFormat,
+    loss: str | None,
+    *,
+    is_half: bool,
+    floor: Array | float = 0.0,
+    outer: Array | None = None,
 ) -> tuple[Array, Array]:
     """Return the scale and zero point of each row: by the least loss, else by its extremes."""
     if len(rows) > _ROWS_AT_ONCE and not np.ndim(floor):
-        parts = (rows[at : at + _ROWS_AT_ONCE] for at in range(0, len(rows), _ROWS_AT_ONCE))
-        found = (search_scales(x, grid, loss, is_half=is_half, floor=floor) for x in parts)
+        parts = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(rows), _ROWS_AT_ONCE))
+        pairs = ((rows[part], None if outer is None else outer[part]) for part in parts)
+        found = (
+            search_scales(x, grid, loss, is_half=is_half, floor=floor, outer=o) for x, o in pairs
+        )
         scale, zero = map(np.concatenate, zip(*found, strict=True))
         return scale, zero
     stretches = _stretches(grid)[:, None] if loss else np.ones((1, 1))
@@ -79,6 +109,9 @@ def search_scales(
     scales, zeros = parameters_for(low, high, grid, is_half=is_half, floor=floor)
     if grid.has_signed_scale:
         scales *= np.where(high > -low, -1, 1) * np.sign(stretches)
+    if outer is not None:
+        scales = storable_scales(grid.scale_type, scales, outer)
+        zeros = zeros if grid.is_symmetric else grid.round(grid.lowest - low.clip(max=0) / scales)
     best = np.zeros(len(rows), np.intp)
     if loss:
         # In units of the largest value, so that squares neither overflow nor vanish.
@@ -99,6 +132,8 @@ def _stretches(grid: NumberFormat) -> Array:
     """Return the ranges to try, as multiples of a row's own."""
     if grid.has_signed_scale:  # The peak falls on these points: mostly the longer end, or past it.
         return np.asarray(grid.highest / np.array([8, 8.5, 9, 9.5, 10, 7.5, 7, -7, -7.7]))
+    if grid.block_size:  # Four-bit floats: the peak falls on one of the last two points, or near.
+        return np.asarray(grid.highest / np.array([6, 6.5, 7, 5.5, 5, 4.5, 4]))
     if grid.is_float:  # Clipping gains nothing, but the phase within an octave matters a little.
         return np.geomspace(1, 2, 4, endpoint=False)
     return np.linspace(1, 0.8, 6) if grid.highest < 16 else np.linspace(1, 0.94, 4)

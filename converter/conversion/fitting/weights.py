@@ -143,15 +143,22 @@ class _Fitter:
         if fixed_scale is None:
             granularity = Granularity.of(first, entry.block_size)
             searches = correlations is None or granularity.block_size is not None
-            scale, zero = search_scales(
+            blocks, is_half = (
                 granularity.rows(weight),
+                any(x.name in self._half_nodes for x in layers),
+            )
+            outer = granularity.outer_scale(blocks, grid, first.weight_axis, is_half=is_half)
+            scale, zero = search_scales(
+                blocks,
                 grid,
                 self._scheme.loss if searches else None,
-                is_half=any(layer.name in self._half_nodes for layer in layers),
+                is_half=is_half and outer is None,
                 floor=self._least_scales(layers, matrix),
+                outer=None if outer is None else granularity.by_row(outer),
             )
+            del blocks
         else:
-            granularity = Granularity(weight.shape)
+            granularity, outer = Granularity(weight.shape), None
             scale, zero = np.array([[fixed_scale], [0]], np.float32)
         step = granularity.for_matrix(scale, first)
         offset = granularity.for_matrix(zero, first) if zero.any() else np.zeros_like(step[..., :1])
@@ -165,8 +172,8 @@ class _Fitter:
 
         # Even zeros cost a decoder's kernel time.
         is_packed = self._scheme.decodes and not (entry.quantizes_inputs or grid.is_float)
-        has_zero_point = not (is_packed and grid.is_symmetric)
-        spec = granularity.spec(grid, scale, zero if has_zero_point else None)
+        has_zero_point = not ((is_packed and grid.is_symmetric) or grid.block_size)
+        spec = granularity.spec(grid, scale, zero if has_zero_point else None, outer)
         stored = FittedWeight.of(spec, first.from_matrix(points))
         turned = [layer for layer in layers if layer.weight_axis != first.weight_axis]
         result = Fitted({layer.name: stored for layer in layers})

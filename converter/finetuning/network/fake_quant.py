@@ -170,14 +170,15 @@ class FakeQuantWeight:
         self._fitted, self._grid, self.scale = fitted, grid, scale
         device = scale.base.device
         self.points = torch.nn.Parameter(as_tensor(fitted.values.astype(np.float32), device))
-        zero_point = fitted.parts.get("zero_point", np.zeros_like(fitted.scale))
+        zero_point = np.zeros_like(fitted.scale) if fitted.zero_point is None else fitted.zero_point
         self.zero_point = as_tensor(zero_point.astype(np.float32), device)
+        self._outer = None if fitted.outer is None else as_tensor(fitted.outer, device)
 
     def value(self, *, learns_scale: bool) -> Tensor:
         points = nearest(self.points, self._grid)
         if not self._grid.is_symmetric:
             points = points - self._broadcast(self.zero_point)
-        return points * self._broadcast(self.scale.value(learns=learns_scale))
+        return points * self._broadcast(self._stored_scale(learns=learns_scale))
 
     def keep_on_grid(self) -> None:
         self.points.data.clamp_(self._grid.lowest, self._grid.highest)
@@ -197,9 +198,19 @@ class FakeQuantWeight:
         return replace(
             self._fitted,
             values=self._grid.store(as_array(nearest(self.points, self._grid))),
-            scale=as_array(self.scale.value()),
-            zero_point=self._grid.store(as_array(self.zero_point)),
+            scale=as_array(self._stored_scale()),
+            zero_point=None
+            if self._grid.block_size
+            else self._grid.store(as_array(self.zero_point)),
         )
+
+    def _stored_scale(self, *, learns: bool = False) -> Tensor:
+        """Two-level scales move from code to code, under the outer scale that they began with."""
+        scale, kind = self.scale.value(learns=learns), self._fitted.scale_type
+        if kind is None:
+            return scale
+        steps = (scale.abs() / self._outer).clamp(kind.least, kind.highest)
+        return nearest(steps, format_of(ir.DataType[kind.onnx_name])) * self._outer * scale.sign()
 
     def _broadcast(self, numbers: Tensor) -> Tensor:
         axis, block_size = self._fitted.axis, self._fitted.block_size

@@ -99,7 +99,8 @@ class FakeQuantization:
             fitted = start.fitted.weights.get(name)
             if fitted and (grid := plan.layers[name].weight_format):
                 if id(fitted) not in shared:
-                    scale = Scale(fitted.scale, self._device, is_half=id(fitted) in in_half)
+                    is_half = id(fitted) in in_half and fitted.outer is None
+                    scale = Scale(fitted.scale, self._device, is_half=is_half)
                     shared[id(fitted)] = FakeQuantWeight(fitted, FORMATS[grid], scale)
                 self.weights[layer.node, 1] = shared[id(fitted)]
 

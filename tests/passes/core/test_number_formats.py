@@ -8,15 +8,14 @@ from onnx.reference import ReferenceEvaluator
 
 from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.conversion.fitting.weight_scales import search_scales
-from onnxq.passes.core.element_types import ELEMENT_TYPES
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.precisions import PRECISIONS, Precision
 
-every_format = pytest.mark.parametrize("grid", [*FORMATS.values(), FP4], ids=lambda x: x.name)
+every_format = pytest.mark.parametrize("grid", FORMATS.values(), ids=lambda x: x.name)
 
 
 def points_of(grid):
-    if grid is FP4:
+    if grid.onnx_type == FP4.onnx_type:
         return np.union1d(-FP4_POINTS, FP4_POINTS)
     if not grid.is_float:
         return np.arange(grid.lowest, grid.highest + 1, dtype=np.float32)
@@ -105,9 +104,8 @@ def test_fp4_rounds_to_the_nearest_point_and_ties_to_the_even_code(seed):
     np.testing.assert_array_equal(FP4.round(values), nearest_fp4(values))
 
 
-def test_a_precision_of_fp4_is_neither_integer_nor_float8(monkeypatch):
-    monkeypatch.setitem(ELEMENT_TYPES, FP4.name, FP4)
-    whole, weight_only = Precision("w4a4", "e2m1", "e2m1"), Precision("w4", "e2m1", block_size=32)
+def test_a_precision_of_fp4_is_neither_integer_nor_float8():
+    whole, weight_only = Precision("w4a4", "nvfp4", "nvfp4"), Precision("w4", "mxfp4")
     for precision in (whole, weight_only):
         assert not (precision.is_integer or precision.has_integer_weights or precision.is_float8)
     assert weight_only.alternatives == ["fp8_weight"]

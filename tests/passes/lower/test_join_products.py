@@ -32,6 +32,21 @@ def test_products_of_one_tensor_are_joined_and_can_be_parted_again(dtype):
     assert parted == {f"MatMul_{n}": f"p{n}" for n in range(3)}
 
 
+def test_two_level_scales_are_joined_as_they_are_stored():
+    rng, constants, nodes = np.random.default_rng(0), {}, []
+    for n, width in enumerate((7, 3)):
+        constants[f"w{n}"] = rng.integers(-8, 8, (32, width)).astype(ml_dtypes.int4)
+        constants |= {f"c{n}": rng.integers(-99, 99, (2, width), np.int8), f"o{n}": (1, width)}
+        nodes.append(
+            f"f{n} = Cast<to=1>(c{n}) s{n} = Mul(f{n}, o{n}) "
+            f"d{n} = DequantizeLinear<axis=0, block_size=16>(w{n}, s{n}) p{n} = MatMul(x, d{n})"
+        )
+    text = f"(float[N,32] x) => (a, b) {{{' '.join(nodes)} a = Neg(p0) b = Neg(p1)}}"
+    model = build(text, **constants)
+    check(JoinProducts(NAMES), model, f"Cast Mul {PRODUCT} Split Neg Neg")
+    check(PartProducts(lowered_forms(model).joined), model, f"Cast Mul {PRODUCT} " * 2 + "Neg Neg")
+
+
 def test_a_product_of_other_bits_or_with_a_bias_stays_alone():
     model = products([np.int8, np.int8, ml_dtypes.int4])
     check(JoinProducts(NAMES), model, f"{PRODUCT} Split {PRODUCT} Neg Neg Neg")

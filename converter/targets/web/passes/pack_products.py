@@ -18,12 +18,14 @@ from onnxq.passes.core.graph import (
     has_type,
     input_at,
     inputs_of,
+    is_constant,
     is_op,
     maker_at,
     name_of,
     operand,
     rank_of,
     shape_of,
+    static_shape,
 )
 from onnxq.passes.core.layers import Layer
 from onnxq.passes.core.weights import is_stored
@@ -35,14 +37,14 @@ _WORD_BYTES = 4
 
 
 class _Part(NamedTuple):
-    """Stored points, scales or zero points."""
+    """Points, scales or zero points: a constant, or two-level scales."""
 
     constant: ir.Value
     has_output_rows: bool
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return shape_of(self.constant)[:: 1 if self.has_output_rows else -1]
+        return (static_shape(self.constant) or ())[:: 1 if self.has_output_rows else -1]
 
     def rows(self, content: Array) -> Array:
         return content if self.has_output_rows else content.T
@@ -51,7 +53,7 @@ class _Part(NamedTuple):
 class PackProducts(Pass):
     def edit(self, editor: Editor) -> None:
         packed: dict[_Part, ir.Value] = {}
-        scaled: dict[tuple[_Part, ir.DataType], ir.Value] = {}
+        scaled: dict[object, ir.Value] = {}
         for node in editor.nodes("MatMul", "Gemm"):
             if (dequantizer := _dequantizer(node)) is None:
                 continue
@@ -65,9 +67,9 @@ class PackProducts(Pass):
                 packed[points] = _packed(editor, points, [outputs, blocks, block // 2], zeros)
             for zero in (zero for zero in zeros if zero not in packed):
                 packed[zero] = _packed(editor, zero, [zero_bytes], [])
-            if (scales, dtype) not in scaled:
-                scaled[scales, dtype] = _scales(editor, scales, dtype)
-            stored = [packed[points], scaled[scales, dtype], *map(packed.__getitem__, zeros)]
+            if (key := (scales, dtype, is_constant(scales.constant) or node.graph)) not in scaled:
+                scaled[key] = _scales(editor, node, scales, dtype)
+            stored = [packed[points], scaled[key], *map(packed.__getitem__, zeros)]
             _lower(editor, node, stored, outputs, points.shape[1], block)
         for part, pairs in packed.items():
             for reader in part.constant.consumers() if part.has_output_rows else ():
@@ -86,14 +88,17 @@ def _dequantizer(node: ir.Node) -> ir.Node | None:
         and not Layer(node).is_scaled
         and maker.attributes.get_int("block_size", 0) in _BLOCK_SIZES
         and maker.attributes.get_int("axis", 1) == settings.get_int("transB", 0)
-        and all(is_stored(value) and rank_of(value) == 2 for value in inputs_of(maker))
+        and all(map(is_stored, inputs_of(maker)[::2]))
+        and all(rank_of(value) == 2 for value in inputs_of(maker))
     )
     return maker if is_plain else None
 
 
 def _part_of(product: ir.Node, value: ir.Value) -> _Part:
     is_transposed, sharing = bool(product.attributes.get_int("transB", 0)), value.producer()
-    return _Part(operand(sharing, 0), not is_transposed) if sharing else _Part(value, is_transposed)
+    if is_op(sharing, "Transpose"):
+        return _Part(operand(sharing, 0), not is_transposed)
+    return _Part(value, is_transposed)
 
 
 def _packed(editor: Editor, part: _Part, shape: list[int], zeros: list[_Part]) -> ir.Value:
@@ -111,11 +116,15 @@ def _packed(editor: Editor, part: _Part, shape: list[int], zeros: list[_Part]) -
     return editor.derived(first_node(part.constant), sources, pack, shape=shape, dtype=_T.UINT8)
 
 
-def _scales(editor: Editor, part: _Part, dtype: ir.DataType) -> ir.Value:
+def _scales(editor: Editor, product: ir.Node, part: _Part, dtype: ir.DataType) -> ir.Value:
     stored = part.constant
     if part.has_output_rows and stored.dtype == dtype:
         return stored
-    return editor.derived(first_node(stored), [stored], part.rows, shape=part.shape, dtype=dtype)
+    if is_constant(stored):
+        first = first_node(stored)
+        return editor.derived(first, [stored], part.rows, shape=part.shape, dtype=dtype)
+    rows = stored if part.has_output_rows else editor.transpose(product, stored)
+    return rows if rows.dtype == dtype else editor.cast(product, rows, name_of(rows), dtype)
 
 
 def _lower(
