@@ -41,6 +41,7 @@ from onnxq.conversion.steps.layers import (
 )
 from onnxq.conversion.steps.missing_values import exclude_readers_of_nan
 from onnxq.conversion.steps.other_weights import choose_other_weights
+from onnxq.conversion.steps.rotation import ROTATION
 from onnxq.conversion.steps.signal import BLOCKLIST, FAINT_SIGNALS
 from onnxq.conversion.steps.standardization import STANDARDIZATION
 
@@ -62,6 +63,7 @@ STEPS = (
     Step(exclude_readers_of_nan, only_if=lambda x: x.has_real_data and not x.is_cast),
     Step(exclude_optional_weights, only_if=lambda x: x.activation_format),
     Step(place_layers),
+    ROTATION,
     Step(promote_whole_numbers, only_if=lambda x: not x.has_floats),
     Step(spare_unexercised),
     Step(promote_vocabulary, only_if=lambda x: x.may_promote_layers and not x.has_real_data),
@@ -102,8 +104,9 @@ def recipe_for(config: ConvertConfig, *, may_write_data: bool = False) -> Recipe
 def replaying(replay: Replay) -> Recipe:
     """A saved plan stands in for the decisions. Only what it leaves out is measured."""
     steps = (
+        Step(replay.start, change=ROTATION.change),  # It adds layers, which the plan lists too.
         Step(replay.load),
-        *(Step(change=step.change) for step in STEPS if step.change),
+        *(Step(change=step.change) for step in STEPS if step.change and step is not ROTATION),
         *(replace(step, decide=None) for step in STEPS if step.watch),
         Step(replay.pin_scales),
         CALIBRATION,

@@ -43,7 +43,8 @@ def rewrite(
     run_passes(model, *passes, *target.lowering(plan))
     aliases = {name: layer.alias for name, layer in plan.layers.items()}
     declare_oldest_versions(model)
-    record = Record(plan.precision, aliases, list(rescalings), plan.target, lowered_forms(model))
+    forms, rotated = lowered_forms(model), plan.rotated_tensors
+    record = Record(plan.precision, aliases, list(rescalings), plan.target, forms, rotated)
     write_record(model, record)
     return model
 

@@ -40,6 +40,21 @@ def update_bias(
     editor.set_input(node, index, editor.constant(node, f"{layer.name}/bias", new))
 
 
+def absorb_offsets(editor: Editor, layer: Layer, offsets: Array) -> None:
+    """Add to a product's bias what `offsets`, taken off its input, would have given."""
+    # einsum sums in one order, however many threads BLAS has.
+    [matrix] = layer.read_matrix()
+    share = np.einsum("oc,c->o", matrix, offsets, dtype=np.float64).astype(np.float32)
+    if layer.bias_slot is None:
+        bias = editor.constant(layer.node, f"{layer.name}/bias", share)
+        editor.append_to(layer.output, "Add", bias, suffix="product")
+        return
+    if layer.bias_slot[0] is not layer.node:
+        # A name means one tensor, and the product alone is no longer the same.
+        layer.output.name = editor.fresh_name(f"{layer.output.name}/product")
+    update_bias(editor, layer, plus=share)
+
+
 def _multiply(editor: Editor, layer: Layer, factors: Array) -> None:
     assert layer.weight is not None
     narrow = factors.astype(np.float32)

@@ -35,6 +35,16 @@ class Rescaling:
 
 
 @dataclass(frozen=True)
+class Rotated:
+    """Tensors that hold the original's times `Orthogonal(width, seed)`, before any rescaling."""
+
+    tensors: list[str]
+    axis: int
+    width: int
+    seed: int
+
+
+@dataclass(frozen=True)
 class LoweredForms:
     """Where lowering has left a layer without a node, or a tensor with other content."""
 
@@ -62,6 +72,7 @@ class Record:
     rescalings: list[Rescaling] = field(default_factory=list)
     target: str = "cpu"
     lowered: LoweredForms = field(default_factory=LoweredForms)
+    rotations: list[Rotated] = field(default_factory=list)
 
 
 def copy_descriptions(old: ir.Model, new: ir.Model) -> None:
@@ -92,8 +103,14 @@ def read_record(model: ir.Model, label: str) -> Record | None:
             rescalings = [Rescaling(**entry) for entry in content["rescalings"]]
             aliases, target = dict(content["aliases"]), str(content.get("target", "cpu"))
             lowered = {key: dict(x) for key, x in dict(content.get("lowered", {})).items()}
+            rotations = [Rotated(**entry) for entry in content.get("rotations", ())]
             return Record(
-                content["precision"], aliases, rescalings, target, LoweredForms(**lowered)
+                content["precision"],
+                aliases,
+                rescalings,
+                target,
+                LoweredForms(**lowered),
+                rotations,
             )
     except (KeyError, TypeError, ValueError):
         pass

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from onnxq.passes.core.metadata import Rotated
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS, PRECISIONS
 
 PLAN_VERSION = 2
@@ -107,6 +108,16 @@ class Standardization:
 
 
 @dataclass
+class Rotation:
+    """An orthogonal matrix, made from `seed`, that turns tensors and the weights around them."""
+
+    kind: Literal["stream", "values"]
+    nodes: list[str]
+    """A norm that reads each residual stream, or the product that makes each attention's values."""
+    seed: int = 0
+
+
+@dataclass
 class Plan:
     """What the passes carry out. Nodes and tensors go by their names in the prepared graph."""
 
@@ -166,6 +177,10 @@ class Plan:
     standardizations: list[Standardization] = field(default_factory=list)
     unexercised: list[str] = field(default_factory=list)
     """Tensors that the data showed in one way only. Nothing behind them is fitted to it."""
+    rotations: list[Rotation] = field(default_factory=list)
+    rotated_layers: list[str] = field(default_factory=list)
+    """Like `rotated_tensors`, it follows from `rotations`."""
+    rotated_tensors: list[Rotated] = field(default_factory=list)
 
     @property
     def integer_layers(self) -> list[str]:

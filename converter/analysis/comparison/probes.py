@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.analysis.comparison.bases import Bases
 from onnxq.analysis.comparison.matching import Match
 from onnxq.analysis.comparison.views import View
 from onnxq.data.batches import Batch
@@ -17,7 +18,7 @@ from onnxq.io import progress
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import Array, name_of
-from onnxq.passes.core.metadata import Record, Rescaling
+from onnxq.passes.core.metadata import Record
 from onnxq.runtime.session import Runtime, is_large
 from onnxq.runtime.slices import Slice
 from onnxq.runtime.tracer import Seen, Tracer
@@ -30,24 +31,21 @@ class ReferenceTensors:
     def __init__(
         self,
         run: Iterator[Seen],
-        rescalings: Mapping[str, Rescaling],
+        bases: Bases,
         single_rows: Mapping[str, int],
         tokens: Array | None,
     ) -> None:
         """Of a tensor in `single_rows` it keeps the one row that the converted model computes."""
         self.turns: dict[str, list[Array]] = defaultdict(list)
-        self.tokens, self._rescalings = tokens, rescalings
+        self.tokens, self._bases = tokens, bases
         for seen in run:
             for name, values in seen.items():
                 row = single_rows.get(name)
                 self.turns[name].append(values if row is None else values[..., [row], :])
 
     def rescaled(self, name: str, turn: int = 0) -> Array:
-        """Return a value with its channels scaled as the converted model has them."""
-        values = self.turns[name][turn]
-        if name in self._rescalings:
-            return values / self._rescalings[name].factors_for(values.ndim)
-        return values
+        """Return a value with its channels rotated and scaled as the converted model has them."""
+        return self._bases.as_converted(name, self.turns[name][turn])
 
     def as_converted(self, name: str, start: ir.Value) -> Array:
         """Return the first turn's value, as the converted model would hold it at best."""
@@ -56,10 +54,8 @@ class ReferenceTensors:
         return values.astype(np.float16) if is_half else values
 
     def beside(self, name: str, turn: int, actual: Array) -> tuple[Array, Array]:
-        """Return the original's value, and `actual` with its channels scaled back."""
-        if name in self._rescalings:
-            actual = actual * self._rescalings[name].factors_for(actual.ndim)
-        return self.turns[name][turn], actual
+        """Return the original's value, and `actual` with the original's channels."""
+        return self.turns[name][turn], self._bases.as_original(name, actual)
 
     def real(self, *tensors: Array) -> list[Array]:
         """Leave out the padded tokens."""
@@ -116,8 +112,7 @@ class ProbeRunner:
         self._origin, self._converted = origin, converted
         # The parts of both models, and each layer again, would all be in memory at once.
         self._runtime = replace(runtime, is_frugal=is_large(origin))
-        rescalings = record.rescalings if record else []
-        self._rescalings = {name: item for item in rescalings for name in item.tensors}
+        self._bases = Bases(record)
         self._single_rows = record.lowered.single_rows if record else {}
 
     def probe(self, match: Match, view: View | None = None, *, is_fused: bool = False) -> Probe:
@@ -143,7 +138,7 @@ class ProbeRunner:
             for batch in progress.track(batches, "Comparing layers", len(batches)):
                 tokens = real_tokens(batch.feed, masks)
                 run = original.run(batch.feed)
-                reference = ReferenceTensors(run, self._rescalings, self._single_rows, tokens)
+                reference = ReferenceTensors(run, self._bases, self._single_rows, tokens)
                 for watcher in watchers:
                     watcher.watch(reference)
                 if ends:

@@ -31,6 +31,7 @@ from onnxq.passes.core.plan import (
     ChannelOffsets,
     LayerPlan,
     Reason,
+    Rotation,
     Standardization,
     WeightPlan,
 )
@@ -71,17 +72,24 @@ class Replay:
                 "--plan. To use its formats and scales all the same, remove its fingerprint."
             )
 
-    def load(self, draft: Draft) -> None:
-        """Give the draft's plan all but the scales. A flag may leave out further nodes."""
-        model, plan, layers = draft.model, draft.plan, layers_of(draft.model)
+    def start(self, draft: Draft) -> None:
+        """Place the layers, and take the rotations. A flag may leave out further nodes."""
+        model = draft.model
         self._document = document = migrated(self._document, model, self.scheme.target, self._label)
-        self._require_known(
-            (x.name for x in document.layers), layers, "layer", draft.original.aliases
-        )
         nodes = [node.name for node in document.skipped_nodes]
+        nodes += (name for entry in document.rotations for name in entry.nodes)
         self._require_known([*nodes, *document.embeddings], nodes_by_name(model), "node")
         draft.excluded = {node.name: node.reason or _EDITED for node in document.skipped_nodes}
         place_layers(draft)
+        draft.plan.rotations = [Rotation(**dict(entry)) for entry in document.rotations]
+
+    def load(self, draft: Draft) -> None:
+        """Give the draft's plan all but the scales."""
+        model, plan, document = draft.model, draft.plan, self._document
+        layers = layers_of(model)
+        self._require_known(
+            (x.name for x in document.layers), layers, "layer", draft.original.aliases
+        )
         for saved in document.layers:
             entry, reason = plan.layers[saved.name], _reason_of(saved)
             if self._falls_back(saved):
@@ -106,7 +114,8 @@ class Replay:
         plan.channel_factors = [ChannelFactors(**dict(x)) for x in document.channel_factors]
         plan.channel_offsets = [ChannelOffsets(**dict(x)) for x in document.channel_offsets]
         steps = ["equalization" if x.kind == "group" else "smoothing" for x in plan.channel_factors]
-        for step in steps + ["centering"] * bool(plan.channel_offsets):
+        steps += ["smoothing"] * bool(plan.rotations) + ["centering"] * bool(plan.channel_offsets)
+        for step in steps:
             if not getattr(self.scheme.steps, step):
                 raise OnnxqError(
                     f"{self._label} turns {step} off, but its scales were measured with it. "
@@ -172,6 +181,8 @@ class Replay:
     def _quantize(self, entry: LayerPlan, layer: schema.Layer) -> None:
         own = self.scheme.precision.name
         is_other = layer.precision != own
+        if is_other and entry.precision == layer.precision:  # A step has placed it so.
+            return
         if entry.precision != own or (is_other and entry.weight_format is None):
             raise OnnxqError(
                 f"{self._label} gives {entry.alias} the precision {layer.precision}, but "

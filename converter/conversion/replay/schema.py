@@ -88,6 +88,12 @@ class Columns(_Entry):
     gains: list[Annotated[float, Field(ge=_SMALLEST_SCALE, le=_LARGEST_SCALE)]]
 
 
+class Rotation(_Entry):
+    kind: Annotated[Literal["stream", "values"], BeforeValidator(_word_if_text)]
+    nodes: Annotated[list[str], Field(min_length=1)]
+    seed: int = 0
+
+
 class Document(_Entry):
     version: int = PLAN_VERSION
     model: Model = Model()
@@ -103,6 +109,7 @@ class Document(_Entry):
     other_weights: list[Weight] = []
     standardizations: list[Columns] = []
     unexercised_tensors: list[str] = []
+    rotations: list[Rotation] = []
 
 
 KEYS = {*Settings.model_fields, *(key for x in _Entry.__subclasses__() for key in x.model_fields)}
