@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
+from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import (
     inputs_of,
     is_constant,
@@ -16,8 +17,13 @@ from onnxq.passes.core.layers import SHORTEST_BLOCK, Layer
 from onnxq.targets.target import Support
 
 
-def fitting_block_size(layer: Layer, wanted: int, support: Support) -> int | None:
+def fitting_block_size(
+    layer: Layer, wanted: int, support: Support, weight_format: str | None = None
+) -> int | None:
     """Return the largest size up to `wanted` that the target takes for the layer's weight."""
+    if own := weight_format and FORMATS[weight_format].block_size:
+        is_matrix = layer.is_product and layer.is_linear_map
+        return own if is_matrix and layer.matrix_shape[2] % own == 0 else None
     if not support.needs_whole_blocks:
         return wanted
     assert layer.weight is not None
