@@ -14,7 +14,7 @@ from onnxq.exporting.framework import explained_as, optional, unlogged
 from onnxq.exporting.hf_inputs import has_towers
 from onnxq.exporting.hf_metadata import load_tokenizer
 from onnxq.exporting.repository import Repository
-from onnxq.generation.client_files import MODULE_FILES, with_named
+from onnxq.generation.client_files import MODULE_FILES, as_json, with_named
 from onnxq.generation.layout import CONFIG_FILE
 
 _TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -57,10 +57,6 @@ def settings_files(repository: Repository, module: Any, *, generates: bool) -> d
     if takes_images or takes != "input_ids":
         files |= _feature_settings(name, takes_images, files.get(FEATURES_FILE, b"{}"))
     return files
-
-
-def as_json(settings: dict[str, Any]) -> bytes:
-    return (json.dumps(settings, indent=2, ensure_ascii=False) + "\n").encode()
 
 
 def _generation_config(module: Any) -> dict[str, Any]:

@@ -102,7 +102,11 @@ def for_transformers_js(config: Mapping[str, Any], split: Iterable[str]) -> byte
     if config.get("is_encoder_decoder") and "num_layers" in config:
         # T5's default, which transformers knows and this client does not.
         content.setdefault("num_decoder_layers", config["num_layers"])
-    return f"{json.dumps(content, indent=2)}\n".encode()
+    return as_json(content)
+
+
+def as_json(settings: dict[str, Any]) -> bytes:
+    return (json.dumps(settings, indent=2, ensure_ascii=False) + "\n").encode()
 
 
 def _listed(root: Path, name: str, pattern: str) -> list[str]:

@@ -1,5 +1,6 @@
 """What a folder's JSON files say about generating."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,14 @@ _GENERATION_FILE = "generation_config.json"
 class Settings:
     """generation_config.json overrules config.json, and that genai_config.json."""
 
-    def __init__(self, root: Path) -> None:
-        files = (file_in(root, name) for name in (GENAI_FILE, CONFIG_FILE, _GENERATION_FILE))
-        self.files = [file for file in files if file]
+    def __init__(self, root: Path, given: Mapping[str, dict[str, Any]] | None = None) -> None:
+        """`given` has the content of files that are not written yet, by name, in that order."""
+        names = () if given else (GENAI_FILE, CONFIG_FILE, _GENERATION_FILE)
+        self.files = [file for name in names if (file := file_in(root, name))]
         self._root, self._values = root, dict[str, Any]()
         self._generation = dict[str, Any]()
-        for file in self.files:
-            found = read_object(file)
-            self._generation = found if file.name == _GENERATION_FILE else {}
+        for name, found in (given or {x.name: read_object(x) for x in self.files}).items():
+            self._generation = found if name == _GENERATION_FILE else {}
             for section in ("model", "decoder", "text_config"):
                 inner = found.get(section)
                 found = inner | found if isinstance(inner, dict) else found

@@ -17,6 +17,7 @@ from onnxq.passes.core.graph import (
 from onnxq.passes.core.metadata import read_record
 from onnxq.passes.core.protos import infer_types
 from onnxq.passes.lower.join_products import PartProducts
+from onnxq.passes.lower.pack_qkv import UnpackQkv
 from onnxq.passes.simplify.name_nodes import NameNodes
 from onnxq.passes.simplify.store_constants import StoreConstants
 from onnxq.runtime.support import lower_to_runnable_opset
@@ -45,8 +46,8 @@ def named_copy(source: ir.Model, label: str) -> Named:
         function.opset_imports.update(model.opset_imports)
     if model.functions:
         run_passes(model, InlinePass())
-    if (record := read_record(model, label)) and record.lowered.joined:
-        run_passes(model, PartProducts(record.lowered.joined))
+    if record := read_record(model, label):
+        run_passes(model, UnpackQkv(), PartProducts(record.lowered.joined))
     _standardize_quantizers(model)
     naming = NameNodes()
     run_passes(model, naming, StoreConstants())

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnxq.targets.target import Target
 
-TARGETS = ("cpu", "tensorrt", "openvino", "qnn", "web")
+TARGETS = ("cpu", "tensorrt", "openvino", "qnn", "web", "genai")
 
 
 def target_named(name: str) -> "Target":

@@ -7,11 +7,11 @@ from fixtures import generative as tiny
 from fixtures.batch import Project
 from fixtures.digits import DIGITS, pixels
 from graphs.judging import interface, normal_feeds, parsed, session
-from targets.networks import residual_network
+from targets.networks import TARGETS, residual_network
 
 import onnxq
 from onnxq.passes.core.precisions import PRECISIONS
-from onnxq.targets.names import TARGETS, target_named
+from onnxq.targets.names import target_named
 
 HALF, FLOAT = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
 EVERY = [(precision, "cpu") for precision in PRECISIONS] + [

@@ -4,6 +4,12 @@ import numpy as np
 import onnx
 from graphs.judging import normal_feeds, parsed
 
+from onnxq.targets import names
+from onnxq.targets.generating import GeneratingTarget
+
+TARGETS = [x for x in names.TARGETS if not isinstance(names.target_named(x), GeneratingTarget)]
+"""Those that take a single file."""
+
 
 def residual_network():
     """A 3-channel stem, a block with a plain skip, one with a projected skip, and a small head."""

@@ -8,7 +8,7 @@ import onnx_ir as ir
 import pytest
 from graphs.judging import MIN_SQNR_DB, parsed, worst_sqnr
 from graphs.random_graphs import random_case
-from targets.networks import plain_network, residual_network, transformer
+from targets.networks import TARGETS, plain_network, residual_network, transformer
 
 import onnxq
 from onnxq.conversion.advice import cautions
@@ -17,7 +17,7 @@ from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.verification.rules import check_rules
 from onnxq.passes.core.errors import VerificationError
 from onnxq.passes.core.precisions import PRECISIONS
-from onnxq.targets.names import TARGETS, target_named
+from onnxq.targets.names import target_named
 
 GRAPHS = int(os.environ.get("ONNXQ_RANDOM_GRAPHS", "8"))
 QUANTIZED = ("int8", "fp8", "int4_weight", "int8_weight", "int8", "fp8_weight", "fp16")

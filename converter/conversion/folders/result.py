@@ -1,5 +1,6 @@
 """What `onnxq.convert` returns for a folder."""
 
+import logging
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,8 +9,12 @@ from typing import Any
 
 from onnxq.conversion.accounting import WideWeights
 from onnxq.conversion.folders.contents import contents_of, is_for_transformers_js
+from onnxq.conversion.folders.genai import settings_for
 from onnxq.conversion.result import BudgetOutcome, Conversion
+from onnxq.generation.client_files import as_json
+from onnxq.generation.genai_config import SHARES_CACHE
 from onnxq.generation.graphs import Graphs
+from onnxq.generation.layout import GENAI_FILE
 from onnxq.generation.towers import towers_of
 from onnxq.io.atomic import keep_private
 from onnxq.io.load import LoadedModel
@@ -17,6 +22,10 @@ from onnxq.io.manifest import manifest_bytes
 from onnxq.io.remote.urls import Name
 from onnxq.io.save import saved_size, write_model
 from onnxq.io.whole_folder import OutputFolder
+from onnxq.targets.generating import GeneratingTarget
+from onnxq.targets.names import target_named
+
+logger = logging.getLogger("onnxq")
 
 
 class FolderConversion(Conversion):
@@ -60,6 +69,8 @@ class FolderConversion(Conversion):
         self._split_towers = [*self._towers] if last.needs_data_file else []
         with_data = [*map(self._names.__getitem__, split), *self._split_towers]
         self._contents = contents_of(graphs, tokenizer, with_data)
+        if isinstance(target := target_named(last.plan.target), GeneratingTarget):
+            self._describe_for(target)
         self.left_behind = graphs.left_behind()
         """What the original's folder holds, and no client reads."""
         names = [*self._contents, *self._names.values(), *self._towers, *self._data.values()]
@@ -69,6 +80,19 @@ class FolderConversion(Conversion):
         self.size_bytes = sum(x.size_bytes for x in parts) + sum(sizes)
         self.size_bytes += sum(map(saved_size, self._towers.values()))
         self.size_bytes += manifest_bytes("convert", names)
+
+    def _describe_for(self, target: GeneratingTarget) -> None:
+        settings = settings_for(self._graphs, target)
+        search = settings.setdefault("search", {})
+        if not (reason := target.why_cache_is_copied(self.graph)):
+            search[SHARES_CACHE] = True
+        elif not search.get(SHARES_CACHE):
+            self.warnings.append(
+                f"{target.title} will copy the cache for each token, which is slower: {reason}. "
+                "Most models avoid that as `onnxq export hf:ID --cache` writes them."
+            )
+            logger.warning("%s", self.warnings[-1])
+        self._contents[GENAI_FILE] = as_json(settings)
 
     def _broken_name(self, path: Name) -> Path:
         return Path(f"{Path(path)}.broken")

@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxq.conversion.config import ConvertConfig
+from onnxq.conversion.folders.genai import settings_for
 from onnxq.conversion.folders.options import options_by_graph
 from onnxq.conversion.folders.recorded import RecordedConversion, RecordedGraphs
 from onnxq.conversion.folders.result import FolderConversion
@@ -34,6 +35,7 @@ from onnxq.io.remote.urls import Name
 from onnxq.io.whole_folder import OutputFolder
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.runtime.session import Runtime
+from onnxq.targets.generating import GeneratingTarget
 from onnxq.targets.names import target_named
 from onnxq.targets.opening import open_on_backend
 
@@ -67,6 +69,8 @@ def convert_graphs(source: ModelSource, config: ConvertConfig) -> Conversion:
         graphs: Graphs = RecordedGraphs(Path(source), config.data)
     else:
         graphs = graphs_of(source)
+    if isinstance(target := target_named(config.target), GeneratingTarget):
+        settings_for(graphs, target)
     written = [graphs.file_for(x, name) for name in config.files("written") for x in graphs.models]
     expect_outputs(written)
     if graphs.layout:

@@ -1,6 +1,8 @@
 """`hf:ID --cache`: a model of transformers that generates, as a checked folder."""
 
 import logging
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from onnxq.data.inputs import PIXELS
@@ -8,14 +10,17 @@ from onnxq.exporting import hf_inputs
 from onnxq.exporting.from_hf import locate, pretrained
 from onnxq.exporting.generative import layout
 from onnxq.exporting.generative.check import ONE_PASS, check_generations
-from onnxq.exporting.generative.genai import GENAI_FILE, genai_config
 from onnxq.exporting.generative.graphs import trace_decoder, trace_encoder
 from onnxq.exporting.generative.layers import use_standard_layers
 from onnxq.exporting.generative.reference import generate
-from onnxq.exporting.hf_files import as_json, settings_files
+from onnxq.exporting.hf_files import settings_files
 from onnxq.exporting.network import CHECKED_BATCH, TRACED_BATCH, Request
 from onnxq.exporting.repository import Repository
 from onnxq.exporting.result import FolderResult
+from onnxq.generation.client_files import as_json
+from onnxq.generation.genai_config import genai_config
+from onnxq.generation.layout import CONFIG_FILE, GENAI_FILE
+from onnxq.generation.settings import Settings
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import is_op
 from onnxq.passes.core.record_key import TASK_KEY
@@ -46,9 +51,6 @@ def with_cache(
     checked = [generate(module, source.probe, *sizes, label) for sizes in _CHECKED_LENGTHS.items()]
 
     files = settings_files(repository, module, generates=True)
-    if genai := genai_config(module, traced, place + layout.MODEL_FILE):
-        files[GENAI_FILE] = as_json(genai)
-
     use_standard_layers(module, traced, label)
     if has_encoder:
         encoder = trace_encoder(module, source, f"the encoder of {label}")
@@ -57,6 +59,10 @@ def with_cache(
     else:
         encoder, decoder = None, trace_decoder(module, traced, label)
         graphs = {place + layout.MODEL_FILE: decoder}
+        with suppress(OnnxqError):  # Other clients still load it.
+            files[GENAI_FILE] = as_json(
+                genai_config(decoder, next(iter(graphs)), _settings_of(module))
+            )
     if not any(is_op(node, "Attention") for node in decoder.graph.all_nodes()):
         logger.info("The attention of %s stays in MatMul and Softmax nodes.", label)
     if not has_encoder or module.main_input_name in _SOUND:
@@ -64,6 +70,14 @@ def with_cache(
 
     check = check_generations(encoder, decoder, checked, request.runtime, label)
     return FolderResult(check, None, decoder, graphs, files)
+
+
+def _settings_of(module: Any) -> Settings:
+    """The module's own have the defaults that its files leave out."""
+    config = module.config.get_text_config(decoder=True)
+    aliases = {name: getattr(config, name, None) for name in config.attribute_map}
+    tokens = {k: x for k, x in module.generation_config.to_dict().items() if x is not None}
+    return Settings(Path(), {CONFIG_FILE: config.to_dict() | aliases | tokens})
 
 
 def _refuse_other_models(module: Any, label: str) -> None:

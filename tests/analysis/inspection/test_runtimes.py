@@ -67,13 +67,14 @@ def test_each_line_says_what_that_target_would(tmp_path, monkeypatch):
         is_hindered = any(x.severity == "refused" or x.falls_back for x in own.problems)
         assert (fit["target"], fit["status"] != "runs") == (name, is_hindered)
         assert line.split(None, 1)[0] == name and fit["status"] in line
-        assert ("Det" in line) == is_hindered and not own.runtimes
+        assert (("cache" if name == "genai" else "Det") in line) == is_hindered and not own.runtimes
 
 
 def test_a_folder_runs_as_its_worst_graph_does():
     sound, unknown = map(onnxq.inspect, (chain("Relu"), chain("Relu", "Nonsense")))
     joined = Inspection.of_graphs({"a:": sound, "b:": unknown, "c:": sound})
-    assert joined.runtimes == [replace(fit, node="b:nonsense") for fit in unknown.runtimes]
+    for fit, first, second in zip(joined.runtimes, sound.runtimes, unknown.runtimes, strict=True):
+        assert fit == (first if fit.target == "genai" else replace(second, node="b:nonsense"))
     assert all(fit.status != "runs" for fit in joined.runtimes)
 
 
