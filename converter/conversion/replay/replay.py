@@ -183,7 +183,9 @@ class Replay:
         is_other = layer.precision != own
         if is_other and entry.precision == layer.precision:  # A step has placed it so.
             return
-        if entry.precision != own or (is_other and entry.weight_format is None):
+        if entry.precision not in (own, layer.precision) or (
+            is_other and entry.weight_format is None
+        ):
             raise OnnxqError(
                 f"{self._label} gives {entry.alias} the precision {layer.precision}, but "
                 f"{entry.reason or 'it has no stored weight'}. Give it {self.scheme.fallback}."
@@ -200,11 +202,12 @@ class Replay:
         if entry.block_size is None:
             return
         target = self.scheme.target
-        entry.block_size = fitting_block_size(layer, wanted or entry.block_size, target.support)
+        size = wanted or entry.block_size
+        entry.block_size = fitting_block_size(layer, size, target.support, entry.weight_format)
         if entry.block_size is None or wanted not in (None, entry.block_size):
             remedy = f"Use {entry.block_size}" if entry.block_size else "Give it another precision"
             raise OnnxqError(
-                f"{self._label} gives {entry.alias} int4 blocks of a size that {target.title} "
+                f"{self._label} gives {entry.alias} blocks of a size that {target.title} "
                 f"does not take for its weight. {remedy}."
             )
 
