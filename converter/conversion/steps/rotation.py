@@ -5,6 +5,7 @@ from collections import defaultdict
 import onnx_ir as ir
 
 from onnxq.conversion.draft import Draft, Step, misfit
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.condition.rotate_stream import RotateStream
 from onnxq.passes.core.channel_flow import ChannelFlow, widths_of
 from onnxq.passes.core.graph import is_constant, name_of, nodes_by_name, operand
@@ -90,4 +91,13 @@ def _place_added_layers(draft: Draft) -> None:
             entry.change_to(narrow if is_narrow else scheme.wider, _ADDED)
 
 
-ROTATION = Step(_choose_rotations, lambda x: x.block_size and x.steps.smoothing, change=_rotate)
+def _is_wanted(scheme: Scheme) -> bool:
+    """A norm's gain mutes loud channels. Folded into the weights, it no longer mutes their noise.
+
+    GPTQ keeps the noise out of loud directions, while rounding to nearest loses by a rotation.
+    """
+    is_fitted = scheme.has_data and scheme.steps.gptq
+    return scheme.block_size is not None and scheme.steps.smoothing and is_fitted
+
+
+ROTATION = Step(_choose_rotations, _is_wanted, change=_rotate)

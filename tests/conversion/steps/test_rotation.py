@@ -5,14 +5,14 @@ from collections import Counter
 import numpy as np
 import onnx_ir as ir
 import pytest
-from fixtures.passes import assert_same_outputs, build, feeds, ops, parse
+from fixtures.passes import assert_same_outputs, build, ops, parse
 from graphs.judging import worst_sqnr
 
 import onnxq
 from onnxq import OnnxqError
 from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.draft import Draft
-from onnxq.conversion.recipe import recipe_for
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.steps.layers import place_layers
 from onnxq.conversion.steps.rotation import ROTATION
 from onnxq.passes.core.weights import find_ties
@@ -32,6 +32,7 @@ NORMS = {
 }
 MLP = "u# = MatMul(n#, up#) a# = Tanh(u#) w# = MatMul(a#, down#) t# = Add(w#, o#) x@ = Add(x#, t#)"
 LOOKUP, HEAD = "x0 = Gather(table, ids)", "y = MatMul(n4, head)"
+INPUTS = ("int64[B,T] ids", f"float[B,T,{W}] given", "float[B,3,2,6] image")
 
 
 def network(norm="rms", start=LOOKUP, block=MLP, end=HEAD, output=f"float[B,T,{WORDS}] y", **more):
@@ -47,8 +48,9 @@ def network(norm="rms", start=LOOKUP, block=MLP, end=HEAD, output=f"float[B,T,{W
         weights |= {f"g{i}": rng.uniform(0.5, 2, W), f"b{i}": (W,), f"o{i}": (W,)}
         weights[f"up{i}"] = rng.normal(size=(W, HIDDEN)) * 0.02 * loud[:, None]
         weights[f"down{i}"] = rng.normal(size=(HIDDEN, W)) * 0.05
-    inputs = f"int64[B,T] ids, float[B,T,{W}] given, float[B,3,2,6] image, bool c"
-    text = f"({inputs}) => ({output}) {{ {start} {' '.join(lines)} {end} }}"
+    body = f"{start} {' '.join(lines)} {end}"
+    inputs = ", ".join(x for x in INPUTS if x.split()[-1] in body)
+    text = f"({inputs}) => ({output}) {{ {body} }}"
     return text, weights | {"last": [-1]} | more
 
 
@@ -63,7 +65,7 @@ def rotated(text, weights):
     """Return the draft after the step, once its answers have proved the same."""
     model, scheme = (
         built(text, weights),
-        recipe_for(ConvertConfig.of(precision="int4_weight")).scheme,
+        Scheme.of(ConvertConfig.of(precision="int4_weight"), may_write_data=True),
     )
     draft = Draft(model, Named(model, {}), scheme, None)
     place_layers(draft)
@@ -172,7 +174,7 @@ def test_a_stream_that_needs_many_products_is_left_alone(case):
 
 def test_branches_that_share_weights_share_a_rotation():
     text, weights = network(end="y = MatMul(n4, twin)")
-    head, body = text[:-1].split("{")
+    head, body = text[:-1].replace("(", "(bool c, ", 1).split("{")
     renamed = {x: re.sub(r"\b([xnuawt]\d|y)\b", rf"{x}\1", body) for x in ("then", "else")}
     sides = ", ".join(
         f"{side}_branch={side} () => ({side}y) {{ {renamed[side]} }}" for side in ("then", "else")
@@ -191,30 +193,36 @@ def original():
     return ir.to_proto(parse(text, 23, **weights))
 
 
-def samples(model):
-    rng, [feed, _] = np.random.default_rng(0), feeds(ir.from_proto(model))
-    return [feed | {"ids": rng.integers(0, WORDS, (3, 3))} for _ in range(4)]
+def samples(seed):
+    rng = np.random.default_rng(seed)
+    return [{"ids": rng.integers(0, WORDS, (1, 64))} for _ in range(12)]
+
+
+def convert(original, **flags):
+    flags = {"precision": "int4_weight", "block_size": 16, "data": samples(0)} | flags
+    return onnxq.convert(original, **flags)
 
 
 @pytest.fixture(scope="module")
 def converted(original, tmp_path_factory):
     path = tmp_path_factory.mktemp("rotation") / "plan.json"
-    result = onnxq.convert(original, precision="int4_weight", block_size=16, save_plan=path)
-    return result, path
+    return convert(original, save_plan=path), path
 
 
-def test_it_gains_on_loud_channels_and_obeys_the_switch(original, converted):
-    plain = onnxq.convert(original, precision="int4_weight", block_size=16, smoothing=False)
-    assert plain.plan.rotations == []
-    before, after = (
-        worst_sqnr(original, x.model, samples(original)) for x in (plain, converted[0])
-    )
+def test_it_gains_on_loud_channels(original, converted):
+    results = convert(original, smoothing=False), converted[0]
+    before, after = (worst_sqnr(original, result.model, samples(1)) for result in results)
     assert after > before + 1
+
+
+@pytest.mark.parametrize("flags", [{"smoothing": False}, {"gptq": False}, {"data": None}])
+def test_it_needs_its_switch_and_gptq(original, flags):
+    assert convert(original, **flags).plan.rotations == []
 
 
 def test_a_replay_gives_the_same_bytes(original, converted):
     result, path = converted
-    assert onnxq.convert(original, plan=path).model == result.model
+    assert onnxq.convert(original, plan=path, data=samples(0)).model == result.model
 
 
 @pytest.mark.parametrize(
@@ -230,15 +238,15 @@ def test_an_edited_plan_that_does_not_fit_is_refused(original, converted, tmp_pa
     edit(plan := json.loads(converted[1].read_text()))
     (tmp_path / "plan.json").write_text(json.dumps(plan))
     with pytest.raises(OnnxqError, match=message):
-        onnxq.convert(original, plan=tmp_path / "plan.json")
+        onnxq.convert(original, plan=tmp_path / "plan.json", data=samples(0))
 
 
 def test_compare_sees_through_the_rotation(original):
     """Layers that stay in float are rotated too, and must show no error of their own."""
     kept = ["MatMul_0", "MatMul_1"]
-    result = onnxq.convert(original, precision="int4_weight", block_size=16, skip=kept)
+    result = convert(original, skip=kept)
     assert result.plan.rotations
-    compared = onnxq.compare(original, result.model, data=samples(original), all=True)
+    compared = onnxq.compare(original, result.model, data=samples(1), all=True)
     assert (compared.unmatched, compared.unmatched_converted) == ([], ["n4/MatMul"])
     for layer in compared.layers:
         assert layer.isolated.rank > (90 if layer.alias in kept else 15)
