@@ -35,6 +35,7 @@ FAMILIES = {
     "gpt_neox": (SIZES | WIDE | {"intermediate_size": 96}, 4),
     "gpt2": (SIZES | WIDE, 0),
 }
+LAYER_NORMED = ("phi", "gpt_neox", "gpt2")
 TEXT = [
     " ".join(f"w{x}" for x in row) for row in np.random.default_rng(0).integers(3, 96, (64, 32))
 ]
@@ -95,6 +96,7 @@ def test_a_shared_cache_gives_the_originals_logits(family, llama, tmp_path):
     result = convert(source, tmp_path / "out")
     counts = Counter(node.op_type for node in result.model.graph.node)
     assert (counts["GroupQueryAttention"], counts["RotaryEmbedding"]) == (2, rotations)
+    assert counts["SkipSimplifiedLayerNormalization"] == 4 * (family not in LAYER_NORMED)
     assert shares_cache(tmp_path / "out") and not shares_cache(source)
     assert_alike_in_genai(source, tmp_path / "out")
 
@@ -105,6 +107,7 @@ def test_the_other_commands_take_a_result_of_mixed_precision(llama, tmp_path):
     result = convert(llama, out, "int4_weight", save_plan=plan, centering=False, **flags)
     layers = [node for node in result.model.graph.node if node.op_type == "GroupQueryAttention"]
     assert [bool(node.input[1]) for node in layers] == [True, False]
+    assert "SkipSimplifiedLayerNormalization" in {x.op_type for x in result.model.graph.node}
     assert not onnxq.inspect(out, target="genai").problems
 
     onnxq.convert(llama, plan=plan, data=TEXT, force=True).save(tmp_path / "again")

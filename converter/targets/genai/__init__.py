@@ -12,6 +12,7 @@ from onnxq.passes.lower.pack_qkv import PackQkv
 from onnxq.targets import cpu
 from onnxq.targets.genai.cache import why_cache_is_copied
 from onnxq.targets.genai.fuse_rotary import FuseRotary
+from onnxq.targets.genai.fuse_skip_norms import FuseSkipNorms
 from onnxq.targets.genai.group_queries import GroupQueries
 from onnxq.targets.generating import GeneratingTarget
 from onnxq.targets.rules import Breach, reconversion
@@ -20,7 +21,7 @@ _TITLE = "onnxruntime-genai"
 
 
 def _lowering(plan: Plan) -> list[Pass]:
-    return [*cpu.TARGET.lowering(plan), GroupQueries(), FuseRotary(), PackQkv()]
+    return [*cpu.TARGET.lowering(plan), GroupQueries(), FuseRotary(), PackQkv(), FuseSkipNorms()]
 
 
 def _cache_rule(model: ir.Model) -> Iterator[Breach]:
