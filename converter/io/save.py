@@ -23,7 +23,7 @@ from onnxq.passes.core.protos import skeleton, stored_bytes, weights_of, with_ex
 # A protobuf holds 2 GiB; the rest is left for the graph.
 _MAX_INLINE_BYTES = 2**31 - 2**26
 # ONNX asks for offsets on a page, so that a runtime can map a tensor straight from the file.
-_ALIGNMENT = 4096
+ALIGNMENT = 4096
 
 
 def save_model(
@@ -67,7 +67,7 @@ def write_model(model: ir.Model, path: Path, data: Path | None) -> int:
 
 def saved_size(model: ir.Model, *, external: bool = False) -> int:
     """Return the bytes that `save_model` writes, to within a few for each weight."""
-    gaps = [-tensor.nbytes % _ALIGNMENT for _, tensor in weights_of(model)[:-1]]
+    gaps = [-tensor.nbytes % ALIGNMENT for _, tensor in weights_of(model)[:-1]]
     padding = sum(gaps) if needs_data_file(model, external) else 0
     return int(skeleton(model).ByteSize()) + stored_bytes(model) + padding
 
@@ -89,7 +89,7 @@ def write_weights(model: ir.Model, data: Path) -> onnx.ModelProto:
     with data.open("wb") as file:
 
         def append(tensor: ir.TensorProtocol) -> tuple[str, int]:
-            file.write(bytes(-file.tell() % _ALIGNMENT))
+            file.write(bytes(-file.tell() % ALIGNMENT))
             offset = file.tell()
             if isinstance(tensor, ir.ExternalTensor):
                 tensor.tofile(file)

@@ -52,3 +52,13 @@ def is_for_transformers_js(graphs: Graphs) -> bool:
     """Tell a folder in the Hub's layout, which is the only one that this client loads."""
     is_nested = graphs.place_of(graphs.models[-1]).startswith(f"{GRAPHS_FOLDER}/")
     return is_nested and CONFIG_FILE in graphs.client_files
+
+
+def may_share_weights(graphs: Graphs) -> bool:
+    """Tell whether an encoder and its decoders may read one file of weights.
+
+    transformers.js gives a session only the files that are named after its own graph.
+    """
+    places = {Path(graphs.place_of(x)).parent for x in graphs.models} if graphs.layout else ()
+    has_encoder = bool(graphs.layout and graphs.layout.encoder)
+    return has_encoder and len(places) == 1 and not is_for_transformers_js(graphs)

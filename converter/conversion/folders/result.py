@@ -3,12 +3,13 @@
 import logging
 import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from onnxq.conversion.accounting import WideWeights
-from onnxq.conversion.folders.contents import contents_of, is_for_transformers_js
+from onnxq.conversion.folders.contents import contents_of, is_for_transformers_js, may_share_weights
 from onnxq.conversion.folders.genai import settings_for
 from onnxq.conversion.result import BudgetOutcome, Conversion
 from onnxq.generation.client_files import as_json
@@ -21,11 +22,15 @@ from onnxq.io.load import LoadedModel
 from onnxq.io.manifest import manifest_bytes
 from onnxq.io.remote.urls import Name
 from onnxq.io.save import saved_size, write_model
+from onnxq.io.shared_data import SharedData
 from onnxq.io.whole_folder import OutputFolder
 from onnxq.targets.generating import GeneratingTarget
 from onnxq.targets.names import target_named
 
 logger = logging.getLogger("onnxq")
+
+# For less, the graphs keep their own files.
+_LEAST_SHARED = 0.02
 
 
 class FolderConversion(Conversion):
@@ -64,7 +69,8 @@ class FolderConversion(Conversion):
         towers = {(place / x).as_posix(): y for x, y in towers_of(last.graph).items()}
         theirs = {*self._names.values(), *graphs.client_files}
         self._towers = {name: x for name, x in towers.items() if name not in theirs}
-        split = [graph for graph, part in self._parts.items() if part.needs_data_file]
+        self._shared = self._shared_data()
+        split = [x for x, part in self._parts.items() if part.needs_data_file and not self._shared]
         self._data = {graph: _data_name(graph, graphs) for graph in split}
         self._split_towers = [*self._towers] if last.needs_data_file else []
         with_data = [*map(self._names.__getitem__, split), *self._split_towers]
@@ -78,8 +84,20 @@ class FolderConversion(Conversion):
             len(x) if isinstance(x, bytes) else x.stat().st_size for x in self._contents.values()
         )
         self.size_bytes = sum(x.size_bytes for x in parts) + sum(sizes)
+        if shared := self._shared:
+            names.append((place / shared.name).as_posix())
+            self.size_bytes += shared.size_bytes
+            self.size_bytes += sum(len(shared.graph_of(x.graph)) - x.size_bytes for x in parts)
         self.size_bytes += sum(map(saved_size, self._towers.values()))
         self.size_bytes += manifest_bytes("convert", names)
+
+    def _shared_data(self) -> SharedData | None:
+        if not may_share_weights(self._graphs):
+            return None
+        # Optimum downloads a graph's data under this name, before it opens any graph.
+        name = f"{Path(self._names[self._graphs.models[-1]]).name}_data"
+        shared = SharedData([part.graph for part in self._parts.values()], name)
+        return shared if shared.saved_bytes >= _LEAST_SHARED * shared.size_bytes else None
 
     def _describe_for(self, target: GeneratingTarget) -> None:
         settings = settings_for(self._graphs, target)
@@ -107,10 +125,7 @@ class FolderConversion(Conversion):
                     (folder / name).write_bytes(content)
                 else:
                     keep_private(shutil.copyfile(content, folder / name), [content])
-            for graph, part in self._parts.items():
-                file = folder / self._names[graph]
-                data = file.with_name(self._data[graph]) if graph in self._data else None
-                part.write(file, data)
+            self._write_graphs(folder)
             for name, tower in self._towers.items():
                 data = folder / f"{name}_data" if name in self._split_towers else None
                 with self.source_data:
@@ -118,6 +133,21 @@ class FolderConversion(Conversion):
                 for file in filter(None, (folder / name, data)):
                     keep_private(file, self._originals)
         self.size_bytes = output.size_bytes
+
+    def _write_graphs(self, folder: Path) -> None:
+        files = {graph: folder / name for graph, name in self._names.items()}
+        if not self._shared:
+            for graph, file in files.items():
+                data = file.with_name(self._data[graph]) if graph in self._data else None
+                self._parts[graph].write(file, data)
+            return
+        with ExitStack() as guards:
+            for graph, part in self._parts.items():
+                guards.enter_context(part.source_data)
+                files[graph].write_bytes(self._shared.graph_of(part.graph))
+            data = self._shared.write(files[graph].parent)
+        for file in (*files.values(), data):
+            keep_private(file, [x for part in self._parts.values() for x in part._originals])
 
     def to_dict(self) -> dict[str, Any]:
         graphs = {

@@ -9,10 +9,12 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxq.conversion.config import ConvertConfig
+from onnxq.conversion.folders.contents import may_share_weights
 from onnxq.conversion.folders.genai import settings_for
 from onnxq.conversion.folders.options import options_by_graph
 from onnxq.conversion.folders.recorded import RecordedConversion, RecordedGraphs
 from onnxq.conversion.folders.result import FolderConversion
+from onnxq.conversion.folders.tables import Decoding, Encoding
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.replay.file import write_plan
@@ -115,11 +117,16 @@ def _generative_parts(
     def pipeline(graph: LoadedModel, own: ConvertConfig) -> Pipeline:
         chain = next(chain for chain in chains if graph in chain.models)
         program = Generation(chain, graph, converted, partial(open_on_backend, runtime))
-        return Pipeline(graph, own, program, prompts)
+        kind = Decoding if graph is graphs.models[-1] else Encoding if graph is first else Pipeline
+        return (kind if shares_table else Pipeline)(graph, own, program, prompts)
 
+    # A budget is confirmed with the encoder as it was.
+    first, shares_table = graphs.models[0], may_share_weights(graphs) and not config.limits
     # All are made first, since that is what refuses bad input.
     options = options_by_graph(graphs, _with_count(config, chains[0]))
     pipelines, parts = [*map(pipeline, graphs.models, options)], []
+    if isinstance(last := pipelines[-1], Decoding) and isinstance(pipelines[0], Encoding):
+        last.encoding, last.converted = pipelines[0], converted
     for graph in graphs.models:
         if len(graphs.models) > 1:
             logger.info("Converting %s.", graphs.place_of(graph))
