@@ -1,9 +1,10 @@
 """Measure language models and speech, beside onnxruntime-genai, llama.cpp and ONNX Runtime.
 
-Downloads, exports and the peers' models are kept under CACHE/generative. onnxq's conversions are
-made again on each run.
+Downloads, exports and the peers' models are kept under CACHE/generative, and their scores too.
+The conversions that --rows names are made again, and the others are shown as they last were.
 
-python benchmarks/generative.py --parts int4 --llama-cpp DIR
+python benchmarks/generative.py --parts int4 --rows 76MB --no-timing --llama-cpp DIR
+python benchmarks/generative.py --parts baseline --baseline OLD/bin/onnxq
 python benchmarks/generative.py --parts billion --depth 2 --width 256
 """
 
@@ -11,24 +12,44 @@ import argparse
 from pathlib import Path
 
 from harness.generative.clips import RECORDINGS
-from harness.generative.parts import billion, int4, int8, no_data, whisper
+from harness.generative.parts import baseline, billion, int4, int8, no_data, whisper
 from harness.generative.random_llama import WIDTH_STEP
 from harness.generative.workspace import Workspace
 from harness.options import Parser
 from harness.process import CommandError
 from harness.report import Report
 
-PARTS = {"int4": int4, "int8": int8, "whisper": whisper, "billion": billion, "no-data": no_data}
+PARTS = {
+    "int4": int4,
+    "baseline": baseline,
+    "int8": int8,
+    "whisper": whisper,
+    "billion": billion,
+    "no-data": no_data,
+}
+ROWS = [*dict.fromkeys((*int4.ROWS, *baseline.ROWS, *billion.ROWS))]
 
 
 def parse() -> argparse.Namespace:
     parser = Parser(__doc__)
     parser.add_names("--parts", list(PARTS))
     parser.add_argument(
+        "--rows",
+        nargs="*",
+        choices=ROWS,
+        default=ROWS,
+        metavar="NAME",
+        help=f"convert only these, which may be none: {', '.join(ROWS)}",
+    )
+    parser.add_argument("--baseline", default="", metavar="COMMAND", help="runs another onnxq")
+    parser.add_argument(
         "--keep-converted", action="store_true", help="measure onnxq's models from the last run"
     )
     parser.add_count("--windows", 32, "windows of 128 tokens to score")
     parser.add_count("--rounds", 11, "turns that each language model is timed for")
+    parser.add_argument(
+        "--no-timing", dest="rounds", action="store_const", const=0, help="only score them"
+    )
     parser.add_argument(
         "--llama-cpp", type=Path, metavar="DIR", help="llama.cpp's programs; default: on PATH"
     )

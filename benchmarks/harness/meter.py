@@ -1,4 +1,4 @@
-"""Run a command, then write its wall time and peak memory to a file: `meter.py FILE COMMAND...`.
+"""Run a command, then write its times and peak memory to a file: `meter.py FILE COMMAND...`.
 
 A child's peak starts at the size of the process that launched it, hence this small go-between.
 """
@@ -17,8 +17,12 @@ def main() -> int:
     start = time.perf_counter()
     status = subprocess.run(sys.argv[2:], check=False).returncode
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * _RSS_UNIT
-    Path(sys.argv[1]).write_text(json.dumps({"seconds": seconds, "peak_bytes": peak}))
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    figures = {
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
+        "peak_bytes": usage.ru_maxrss * _RSS_UNIT,
+    }
+    Path(sys.argv[1]).write_text(json.dumps({"seconds": seconds, **figures}))
     if status < 0:
         print(f"Ended by signal {-status}.", file=sys.stderr)
     return int(status != 0)

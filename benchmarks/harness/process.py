@@ -23,6 +23,7 @@ class CommandError(Exception):
 class Run:
     seconds: float
     """From start to exit, imports included."""
+    cpu_seconds: float
     peak_bytes: int
     stdout: str
 

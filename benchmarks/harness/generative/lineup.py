@@ -26,9 +26,12 @@ class Lineup:
         self.rows: dict[str, Row] = defaultdict(dict, {name: {} for name in self.folders})
 
     def enter(self, name: str, make: Callable[..., Any], *arguments: object) -> None:
-        """Add the model whose folder `make(*arguments)` returns."""
+        """Add the model whose folder `make(*arguments)` returns, if it returns one."""
         with self.attempt(name):
-            self.folders[name] = make(*arguments)
+            if folder := make(*arguments):
+                self.folders[name] = folder
+            else:
+                del self.rows[name]
 
     def derive(self, name: str, make: Callable[..., Any], *arguments: object) -> None:
         """Add the model that `make` makes from the folder of `FLOAT32`, its first argument."""

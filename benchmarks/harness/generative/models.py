@@ -5,6 +5,7 @@ from pathlib import Path
 from harness.generative.workspace import Workspace
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DISTILGPT2 = "distilbert/distilgpt2"
 WHISPER = "openai/whisper-tiny"
 PUBLISHED_WHISPER = "Xenova/whisper-tiny"

@@ -2,15 +2,16 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.report import PEAK, SIZE, TIME, Column, Row
 
 NAME = Column("name", "Model")
 SOURCE = Column("source", "From")
-PERPLEXITY = Column("perplexity", "Perplexity", ".2f")
-KL = Column("kl", "KL", ".4f")
-_AGREEMENT = Column("agreement", "Same top token (%)", ".1f")
+PERPLEXITY = Column("wikitext_perplexity", "Perplexity", ".2f")
+KL = Column("wikitext_kl", "KL", ".4f")
+_OTHER_KL = Column("sst2_kl", "KL on SST-2", ".4f")
+_AGREEMENT = Column("wikitext_agreement", "Same top token (%)", ".1f")
 
 
 def _with_ratio(column: Column, noun: str) -> tuple[Column, Column]:
@@ -25,11 +26,16 @@ def _speed(prefix: str) -> tuple[Column, ...]:
 
 
 _SIZES = _with_ratio(SIZE, "size")
-IN_SESSIONS = (NAME, *_with_ratio(KL, "KL"), _AGREEMENT, PERPLEXITY, *_SIZES, *_speed(""))
+_KLS = (*_with_ratio(KL, "KL"), *_with_ratio(_OTHER_KL, "KL on SST-2"))
+IN_SESSIONS = (NAME, *_KLS, _AGREEMENT, PERPLEXITY, *_SIZES, *_speed(""), TIME, PEAK)
+_CPU_TIME = Column("cpu_seconds", "CPU time (s)", ".0f")
+BESIDE_BASELINE = (SOURCE, NAME, *_KLS, *_SIZES, *_with_ratio(TIME, "time"), _CPU_TIME, PEAK)
 IN_OWN_RUNTIMES = (
     NAME,
-    *_with_ratio(Column("late_kl", KL.heading, KL.number_format), "KL"),
-    *(Column(f"late_{c.key}", c.heading, c.number_format) for c in (_AGREEMENT, PERPLEXITY)),
+    *(
+        replace(x, key=x.key.replace("_", "_late_"))
+        for x in (KL, _OTHER_KL, _AGREEMENT, PERPLEXITY)
+    ),
     *_SIZES,
     *_speed("own_"),
     Column("instructions", "Built for"),
@@ -79,8 +85,6 @@ class Target:
     key: str
     relation: str
     limit: float
-    is_optional: bool = False
-    """Whether some folders rightly lack the figure."""
 
     def verdict(self, row: Row) -> str:
         if self.key not in row:
@@ -101,5 +105,4 @@ def held_to(targets: Sequence[Target], rows: Iterable[Row]) -> list[Row]:
         }
         for row in rows
         for target in targets
-        if target.key in row or not target.is_optional
     ]

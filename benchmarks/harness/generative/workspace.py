@@ -11,10 +11,12 @@ from typing import Any
 from huggingface_hub import snapshot_download
 
 from harness.environments import python_for
+from harness.memo import remembered
 from harness.process import ONNXQ, Command, Run, run, say
 from harness.report import MEGABYTE, Row
 
 GRAPH = "model.onnx"
+_COST = ".cost.json"
 _BENCHMARKS = Path(__file__).resolve().parents[2]
 _SETTINGS = {".jinja", ".json", ".md", ".model", ".txt"}
 
@@ -25,10 +27,24 @@ class Workspace:
     def __init__(self, options: argparse.Namespace) -> None:
         self._cache: Path = options.cache
         self._keep_converted: bool = options.keep_converted
+        self._made: set[Path] = set()
+        self.rows: list[str] = options.rows
         self.root = self._cache / "generative"
         self.root.mkdir(parents=True, exist_ok=True)
         self.calibration_text: Path = options.shared / "data/text/wikitext2_valid.txt"
-        self.test_text: Path = options.shared / "data/text/wikitext2_test.txt"
+        self._shared: Path = options.shared
+
+    def test_texts(self) -> dict[str, Path]:
+        """Return text of the calibration's kind, and of another. Nothing calibrates on them."""
+
+        def make(folder: Path) -> None:
+            table = (self._shared / "data/text/sst2_dev.tsv").read_text(encoding="utf-8")
+            sentences = (line.split("\t")[0].strip() for line in table.splitlines()[1:])
+            folder.mkdir()
+            (folder / "dev.txt").write_text("\n".join(sentences), encoding="utf-8")
+
+        wikitext = self._shared / "data/text/wikitext2_test.txt"
+        return {"wikitext": wikitext, "sst2": self.kept("sst2", make) / "dev.txt"}
 
     def kept(self, name: str, make: Callable[[Path], object], source: Path | None = None) -> Path:
         """Return the folder `name`. `make` writes it if it is missing, or older than `source`."""
@@ -72,6 +88,36 @@ class Workspace:
             shutil.rmtree(self.root / name, ignore_errors=True)
         return self.kept(name, make, origin)
 
+    def row(self, row: str, source: Path, *flags: object, onnxq: Command = ONNXQ) -> Path | None:
+        """Return `source` in int4: converted now if `--rows` names it, or else as it last was."""
+        folder = self.root / f"{source.name}.{row}"
+
+        def make(draft: Path) -> None:
+            data = ["--precision", "int4_weight", "--data", self.calibration_text]
+            done = self.run(
+                folder.name, [*onnxq, "convert", source, "--force", "-o", draft, *data, *flags]
+            )
+            figures = {"seconds": done.seconds, "cpu_seconds": done.cpu_seconds}
+            (draft / _COST).write_text(
+                json.dumps(figures | {"peak_mb": done.peak_bytes / MEGABYTE})
+            )
+
+        if row not in self.rows or not onnxq:
+            return folder if folder.exists() else None
+        if not self._keep_converted and folder not in self._made:
+            shutil.rmtree(folder, ignore_errors=True)
+        self._made.add(folder)
+        return self.kept(folder.name, make, source)
+
+    def remembered(
+        self, name: str, folders: list[Path], key: object, make: Callable[[], Any]
+    ) -> Any:
+        """Return what `make` gave, unless `key` or a file of these folders has changed since."""
+        stamps = [
+            (x.name, x.stat().st_mtime_ns) for folder in folders for x in sorted(folder.iterdir())
+        ]
+        return remembered(self._cache / "scores" / f"generative.{name}.json", [stamps, key], make)
+
     def run(self, name: str, command: Command) -> Run:
         return run(command, self.log(name))
 
@@ -93,3 +139,8 @@ def size(folder: Path) -> Row:
     """Return the size of the graphs and weights: all but the tokenizer and the settings."""
     files = [path for path in folder.rglob("*") if path.is_file() and path.suffix not in _SETTINGS]
     return {"size_mb": sum(path.stat().st_size for path in files) / MEGABYTE}
+
+
+def cost(folder: Path) -> Row:
+    """Return the times and the peak memory of the conversion, for a folder of `Workspace.row`."""
+    return json.loads(file.read_text()) if (file := folder / _COST).exists() else {}

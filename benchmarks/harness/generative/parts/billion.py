@@ -13,6 +13,7 @@ from harness.generative.workspace import Workspace, size
 from harness.process import ONNXQ, say
 from harness.report import MEGABYTE, Row
 
+ROWS = ("billion",)
 _TARGETS = (
     Target("Peak memory / float32 file", "peak_to_model", "≤", 1.2),
     Target("Layers that GPTQ rounded", "gptq_layers", "≥", 1),
@@ -25,6 +26,8 @@ def tables(space: Workspace, options: argparse.Namespace) -> Iterator[Table]:
         f"llama-{shape.depth}x{shape.width}",
         lambda folder: random_llama.write(folder, smollm2_checkpoint(space), shape),
     )
+    if ROWS[0] not in space.rows:
+        return
     rows = [_convert(space, source, options.samples)]
     yield Table("memory", f"To int4 with GPTQ, on {options.samples} samples", MEMORY, rows)
     yield Table("targets", "Targets", TARGETS, held_to(_TARGETS, rows))

@@ -16,7 +16,7 @@ _PEERS = {
     _PEER: ("ort-gemm-32", {"gemms": True, "block_size": 32}),
 }
 _TARGETS = (
-    Target("× the peer's perplexity", "perplexity_ratio", "≤", 1),
+    Target("× the peer's perplexity", "wikitext_perplexity_ratio", "≤", 1),
     Target("× its size", "size_mb_ratio", "<", 1),
 )
 
@@ -32,7 +32,7 @@ def tables(space: Workspace, options: argparse.Namespace) -> Iterator[Table]:
     def convert(source: Path, single_file: bool) -> Path:
         return space.convert(source / GRAPH if single_file else source, "int4_weight")
 
-    windows = language.read_windows(space, DISTILGPT2, options.windows)
+    texts = {"wikitext": language.read_texts(space, DISTILGPT2, options.windows)["wikitext"]}
     rows = []
     for form, single_file in {"file": True, "folder": False}.items():
         lineup = Lineup()
@@ -40,7 +40,7 @@ def tables(space: Workspace, options: argparse.Namespace) -> Iterator[Table]:
         for name, recipe in _PEERS.items():
             lineup.derive(name, peer, *recipe)
         lineup.derive(_OURS, convert, single_file)
-        language.measure(lineup, windows)
+        language.score(lineup, space, texts)
         rows += [{"source": form} | row for row in lineup.relative_to(_PEER)]
     yield Table("sessions", f"As ratios to the peer: {_PEER}", WITHOUT_DATA, rows)
     ours = [row for row in rows if row["name"] == _OURS]

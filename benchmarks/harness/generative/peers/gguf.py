@@ -29,6 +29,10 @@ def write(checkpoint: str, output: str, pre_tokenizer: str) -> None:
     writer.close()
 
 
+def tensor_bytes(path: str) -> int:
+    return sum(int(tensor.n_bytes) for tensor in gguf.GGUFReader(path).tensors)
+
+
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
     writer.add_block_count(config["num_hidden_layers"])
