@@ -137,6 +137,26 @@ def test_a_folder_that_optimum_wrote_stays_right_and_says_why(llama, tmp_path):
     assert_alike_in_genai(llama, tmp_path / "out")
 
 
+@pytest.mark.hub
+def test_a_folder_that_the_builder_wrote_keeps_its_settings(llama, tmp_path):
+    builder = python_of("genai"), "-m", "onnxruntime_genai.models.builder"
+    places = "-i", llama.with_name("saved"), "-o", tmp_path / "built", "-c", tmp_path / "cache"
+    output_of(*builder, *places, "-p", "fp32", "-e", "cpu", "--extra_options", "hf_token=false")
+    shutil.copy(llama / "tokenizer.json", tmp_path / "built")
+    result = convert(tmp_path / "built", tmp_path / "out")
+    before, after = (x / "genai_config.json" for x in (tmp_path / "built", tmp_path / "out"))
+    assert json.loads(before.read_text()) == json.loads(after.read_text())
+    assert shares_cache(tmp_path / "out") and not any("copy" in x for x in result.warnings)
+    assert_alike_in_genai(tmp_path / "built", tmp_path / "out")
+
+
+@pytest.mark.hub
+def test_one_command_takes_a_checkpoint_to_a_folder_that_generates(llama, tmp_path):
+    convert(f"hf:{llama.with_name('saved')}", out := tmp_path / "out")
+    assert (out / "onnx/model.onnx").exists() and shares_cache(out)
+    assert_alike_in_genai(llama, out)
+
+
 def test_a_decoder_without_a_mask_keeps_its_attention(tmp_path):
     result = convert(save_language_model(tmp_path / "lm"), tmp_path / "out")
     assert "GroupQueryAttention" not in {node.op_type for node in result.model.graph.node}
