@@ -30,6 +30,8 @@ _TARGETS = (
 def tables(space: Workspace, options: argparse.Namespace) -> Iterator[Table]:
     rows, other = [], partial(space.row, onnxq=shlex.split(options.baseline))
     for row, (model, export) in _MODELS.items():
+        if not (space.root / export).exists() and not any(x.startswith(row) for x in space.rows):
+            continue
         lineup = Lineup()
         lineup.enter(FLOAT32, space.export, export, model)
         lineup.derive(_BASELINE, partial(other, f"{row}-baseline"))

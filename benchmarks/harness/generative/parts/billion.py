@@ -21,13 +21,13 @@ _TARGETS = (
 
 
 def tables(space: Workspace, options: argparse.Namespace) -> Iterator[Table]:
+    if ROWS[0] not in space.rows:
+        return
     shape = random_llama.Shape(options.depth, options.width)
     source = space.kept(
         f"llama-{shape.depth}x{shape.width}",
         lambda folder: random_llama.write(folder, smollm2_checkpoint(space), shape),
     )
-    if ROWS[0] not in space.rows:
-        return
     rows = [_convert(space, source, options.samples)]
     yield Table("memory", f"To int4 with GPTQ, on {options.samples} samples", MEMORY, rows)
     yield Table("targets", "Targets", TARGETS, held_to(_TARGETS, rows))
