@@ -16,6 +16,7 @@ CASES = {
     "one_token": [[WORDS[:1]]],
     "long": [[WORDS]],
     "second_prompt": [[WORDS[:6]], [WORDS[6:11]]],
+    "pad_token_inside": [[[*WORDS[:3], PAD, *WORDS[3:6]]]],
     "left_padding": [[[PAD] * 4 + WORDS[:5], WORDS[5:14], [PAD] * 8 + WORDS[14:15]]],
     "right_padding": [[WORDS[:5] + [PAD] * 4, WORDS[5:14]]],
 }

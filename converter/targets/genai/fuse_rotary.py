@@ -2,8 +2,9 @@
 
 It gets the cosines and sines that the graph computes for the new tokens, so the file holds no
 table. In a first prompt it gives every row the angles of the first. So a token's position becomes
-its column there, and later counts the padding on its left too: only differences matter. Does
-nothing if anything else reads the positions, or to sizes that the operator does not rotate.
+its column there, and later counts the padding on its left too: only differences matter. A
+token that is masked in the middle of a first prompt so keeps a position. Does nothing if anything
+else reads the positions, or to sizes that the operator does not rotate.
 """
 
 from functools import cache
