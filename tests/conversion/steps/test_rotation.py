@@ -6,17 +6,12 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 from fixtures.passes import assert_same_outputs, build, ops, parse
+from fixtures.rotation import rotated_draft
 from graphs.judging import worst_sqnr
 
 import onnxq
 from onnxq import OnnxqError
-from onnxq.conversion.config import ConvertConfig
-from onnxq.conversion.draft import Draft
-from onnxq.conversion.planning.scheme import Scheme
-from onnxq.conversion.steps.layers import place_layers
-from onnxq.conversion.steps.rotation import ROTATION
 from onnxq.passes.core.weights import find_ties
-from onnxq.runtime.named import Named
 
 W, HIDDEN, WORDS, BLOCKS = 48, 512, 200, 4
 SQUARES = "p# = Pow(c#, two) v# = ReduceMean(p#, last) e# = Add(v#, eps) r# = Sqrt(e#)"
@@ -63,13 +58,8 @@ def built(text, weights):
 
 def rotated(text, weights):
     """Return the draft after the step, once its answers have proved the same."""
-    model, scheme = (
-        built(text, weights),
-        Scheme.of(ConvertConfig.of(precision="int4_weight"), may_write_data=True),
-    )
-    draft = Draft(model, Named(model, {}), scheme, None)
-    place_layers(draft)
-    assert_same_outputs(draft.follow([ROTATION]).model, built(text, weights), 1e-4)
+    draft = rotated_draft(built(text, weights))
+    assert_same_outputs(draft.model, built(text, weights), 1e-4)
     return draft
 
 
@@ -97,6 +87,16 @@ def test_a_tied_table_stays_tied(norm):
     assert narrow_products(draft) == 1
     assert len(draft.ties) == 2
     assert find_ties(draft.model).keys() == draft.ties.keys()
+
+
+def test_a_norm_that_also_sums_carries_the_stream():
+    norm = "n#, m#, v#, s# = com.microsoft.SkipSimplifiedLayerNormalization(x#, y#, g#)"
+    block = "u# = MatMul(n#, up#) a# = Tanh(u#) x@ = MatMul(a#, down#) y@ = Identity(s#)"
+    start = LOOKUP + " y0 = Mul(x0, two)"
+    text, weights = network(norm.replace("m#, v#", '"", ""'), start, block)
+    draft = rotated(text, weights)
+    assert draft.plan.rotated_layers == list(draft.plan.layers)
+    assert added(draft, text, weights) == {}
 
 
 STATES = f"float[B,T,{W}] y"
@@ -252,3 +252,25 @@ def test_compare_sees_through_the_rotation(original):
         assert layer.isolated.rank > (90 if layer.alias in kept else 15)
         assert layer.cumulative.rank > 10
     assert min(x.cumulative.rank for x in compared.tensors if x.cumulative) > 10
+
+
+@pytest.mark.parametrize(("norm", "is_rotated"), [("layer", True), ("decomposed layer", False)])
+def test_an_fp16_original_is_rotated_unless_its_norms_mix_types(norm, is_rotated):
+    text, weights = network(norm)
+    original = ir.to_proto(parse(text, 23, **weights))
+    half = onnxq.convert(original, precision="fp16").model
+    del half.metadata_props[:]
+    result = convert(half)
+    assert bool(result.plan.rotations) == is_rotated
+    assert worst_sqnr(original, result.model, samples(1)) > 15
+
+
+@pytest.mark.hub
+def test_fine_tuning_saves_the_rotated_model_that_it_trained(original):
+    pytest.importorskip("torch")
+    result = onnxq.finetune(
+        original, precision="int4_weight", block_size=16, data=samples(0), steps=8
+    )
+    assert result.plan.rotations
+    assert not result.training.kept_start
+    assert result.training.torch_sqnr_db > 30
