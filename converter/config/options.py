@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
@@ -109,6 +110,23 @@ class Number(Option):
             if math.isfinite(number) and self.accepts(number) and not isinstance(value, bool):
                 return number
         raise refusal(name, f"is {self.expected}", value)
+
+
+class Size(Option):
+    """A number of bytes. As text it needs a unit, since a bare 90 may well mean megabytes."""
+
+    def check(self, value: Any, name: str) -> int:
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            size = float(value)
+        else:
+            found = re.fullmatch(
+                r"(\d{1,15}(?:\.\d*)?|\.\d+)\s*([kmg]i?b?|b)", str(value).strip().lower()
+            )
+            base = 1024 if found and "i" in found[2] else 1000
+            size = float(found[1]) * base ** "bkmg".index(found[2][0]) if found else 0
+        if not 1 <= size < math.inf:
+            raise refusal(name, "is a size with its unit, such as 90MB or 1.5GB", value)
+        return round(size)
 
 
 def decibels(help: str) -> Number:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import onnx_ir as ir
@@ -12,6 +12,7 @@ from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.draft import Draft
 from onnxq.conversion.fitting.other_weights import fit_other_weights
+from onnxq.conversion.fitting.sequence import fit_in_sequence
 from onnxq.conversion.fitting.weights import Fitted, fit_weights
 from onnxq.conversion.planning.revision import fall_back_parts
 from onnxq.conversion.planning.scheme import Scheme
@@ -33,25 +34,47 @@ class Candidate:
     plan: Plan
     fitted: Fitted
     model: ir.Model
+    is_provisional: bool = False
+    """Whether sequential fitting made its weights for an earlier plan. That suits a search."""
     scores: dict[Scorer, Score] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, draft: Draft) -> "Candidate":
-        return _realize(draft, draft.scheme, draft.plan, Fitted())
+        return _realize(draft, draft.scheme, draft.plan, None)
+
+    @classmethod
+    def rough(
+        cls, draft: Draft, edit: Callable[[Plan], object], like: "Candidate | None" = None
+    ) -> "Candidate":
+        """Return quickly a model with the nodes and the size that an edited plan would give."""
+        edit(plan := replace(deepcopy(draft.plan), is_sequential=False))
+        settle(draft, plan)
+        scheme = replace(draft.scheme.without_weight_fitting(), loss="")
+        return _realize(draft, scheme, plan, like.fitted if like else Fitted())
 
     def revised(self, edit: Callable[[Plan], object]) -> "Candidate":
         """Return the model of an edited copy of the plan."""
         edit(plan := deepcopy(self.plan))
         settle(self.draft, plan)
-        return _realize(self.draft, self.scheme, plan, self.fitted)
+        is_stale = plan.is_sequential and (self.is_provisional or plan != self.plan)
+        return replace(
+            _realize(self.draft, self.scheme, plan, self.fitted), is_provisional=is_stale
+        )
+
+    def final(self) -> "Candidate":
+        """Return the model that a replay of its plan would give."""
+        return self.in_sequence() if self.is_provisional else self
+
+    def in_sequence(self) -> "Candidate":
+        return _realize(self.draft, self.scheme, replace(self.plan, is_sequential=True), None)
 
     def with_fallback(self, names: Collection[str], precision: str, reason: Reason) -> "Candidate":
         """Return the model with these layers, tables and other weights in a wider precision."""
         return self.revised(lambda plan: fall_back_parts(plan, names, precision, reason))
 
     def with_nearest_weights(self) -> "Candidate":
-        scheme = self.scheme.without_weight_fitting()
-        return _realize(self.draft, scheme, deepcopy(self.plan), self.fitted)
+        plan = replace(self.plan, is_sequential=False)
+        return _realize(self.draft, self.scheme.without_weight_fitting(), plan, self.fitted)
 
     def score(self, scorer: Scorer, gives_up_db: float = -math.inf) -> Score:
         """Raise unless the model is valid and runs. Below `gives_up_db` it is partly checked."""
@@ -84,8 +107,10 @@ class Scorers:
 Refinement = Callable[[Candidate, Scorers], Candidate]
 
 
-def _realize(draft: Draft, scheme: Scheme, plan: Plan, earlier: Fitted) -> Candidate:
-    """`earlier` only saves time, on the weights that would come out the same."""
+def _realize(draft: Draft, scheme: Scheme, plan: Plan, earlier: Fitted | None) -> Candidate:
+    """The weights of `earlier` are kept where the plan says the same of them."""
+    if earlier is None:
+        earlier = fit_in_sequence(draft, scheme, plan) if plan.is_sequential else Fitted()
     fitted = fit_weights(draft.model, plan, scheme, draft.moments, draft.ties, earlier)
     fit_other_weights(draft.model, plan, scheme, draft.ties, fitted)
     plan.steps = _steps_taken(plan, fitted, draft.statistics.skipped_padding)
@@ -101,10 +126,12 @@ def _steps_taken(plan: Plan, fitted: Fitted, skipped_padding: bool) -> dict[str,
         "equalization": [name for x in factors if x.kind == "group" for name in x.layers],
         "smoothing": standardized + [n for x in factors if x.kind != "group" for n in x.layers],
         "centering": standardized + [name for x in plan.channel_offsets for name in x.layers],
+        "rotation": plan.rotated_layers,
         "skip_rounding": plan.residual_adds,
         "range_search": [name for name, x in plan.activations.items() if x.is_searched],
         "bias_shaping": plan.shaped_biases,
         "gptq": fitted.rounded_by_gptq,
+        "sequential": fitted.rounded_by_gptq * plan.is_sequential,
         "bias_correction": [*fitted.bias_shifts],
         "padding_mask": [
             n for n, x in plan.layers.items() if x.quantizes_inputs and skipped_padding

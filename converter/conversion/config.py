@@ -16,6 +16,7 @@ from onnxq.config.options import (
     Files,
     Names,
     Number,
+    Size,
     Switch,
     Text,
     as_word,
@@ -106,7 +107,7 @@ class StepsConfig(Config):
         bool, Switch("Cross-layer equalization: even out channel ranges inside the weights.")
     ] = True
     smoothing: Annotated[
-        bool, Switch("SmoothQuant: even out channel ranges with a Mul, where no weight can.")
+        bool, Switch("Even out channel ranges with a Mul (SmoothQuant), or a rotation.")
     ] = True
     centering: Annotated[
         bool, Switch("Subtract large means from a layer's input, and add them back in its bias.")
@@ -211,6 +212,10 @@ class BudgetConfig(Config):
         ),
     ] = None
     metric: Any = None
+    max_size: Annotated[
+        int | None,
+        Size("Take the most accurate result whose graphs and weights fit: 90MB.", "SIZE"),
+    ] = None
 
     @property
     def limits(self) -> Limits:
@@ -240,7 +245,7 @@ class ConvertConfig(
 ):
     @property
     def is_auto(self) -> bool:
-        return self.precision == AUTO and not self.has_plan
+        return self.precision == AUTO and not (self.has_plan or self.max_size)
 
     @property
     def precision_name(self) -> str:
@@ -255,6 +260,10 @@ class ConvertConfig(
         if self.limits and self.data is None:
             raise OnnxqError(
                 f"{self.limits} needs real samples to search and to confirm on. Pass --data."
+            )
+        if self.max_size and (other := self.limits or (self.keep_fp16 and "--keep-fp16")):
+            raise OnnxqError(
+                f"--max-size and {other} each decide which layers get more bits. Keep one."
             )
         if self.loss == "gptq" and not self.gptq:
             raise OnnxqError("--loss gptq and --no-gptq contradict each other. Keep one.")

@@ -39,6 +39,7 @@ def convert(
     min_agreement: float | None = None,
     max_drop: float | None = None,
     metric: Metric | None = None,
+    max_size: int | str | None = None,
     fallback: str | None = None,
     io_type: str | None = None,
     plan: Plan | str | os.PathLike[str] | None = None,

@@ -12,6 +12,7 @@ from onnxq.conversion.calibration.observe import Observer, Statistics
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.planning.sizes import Sizes
 from onnxq.data.flow import tensors_behind
+from onnxq.io.save import saved_size
 from onnxq.passes.core.editor import Pass, run_passes
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import name_of
@@ -25,8 +26,14 @@ class Draft:
     """What the steps share. Each adds to `plan`. Some change `model`, but not its answers."""
 
     def __init__(
-        self, prepared: ir.Model, original: Named, scheme: Scheme, observer: Observer
+        self,
+        prepared: ir.Model,
+        original: Named,
+        scheme: Scheme,
+        observer: Observer,
+        size_of: Callable[["Draft", ir.Model], int] = lambda _, model: saved_size(model),
     ) -> None:
+        self._size_of = size_of
         self.model = self._prepared = prepared
         self.original, self.scheme, self.observer = original, scheme, observer
         self.plan = Plan(
@@ -52,6 +59,10 @@ class Draft:
     def sizes(self) -> Sizes:
         return Sizes.of(self.model, self.observer.batches[0].feed)
 
+    def size_of(self, converted: ir.Model) -> int:
+        """Return the bytes that it would add to the result."""
+        return self._size_of(self, converted)
+
     def unconditioned(self) -> set[str]:
         """Return the nodes that equalization, smoothing and centering leave alone."""
         behind = tensors_behind(self.model, self.plan.unexercised)
@@ -70,7 +81,8 @@ class Draft:
     def again(self, scheme: Scheme, observer: Observer | None = None) -> "Draft":
         """Return one that has taken the same steps under another scheme."""
         prepared = self._prepared.clone()
-        return Draft(prepared, self.original, scheme, observer or self.observer).follow(self.steps)
+        draft = Draft(prepared, self.original, scheme, observer or self.observer, self._size_of)
+        return draft.follow(self.steps)
 
     def edit(self, *passes: Pass) -> None:
         if self.model is self._prepared:

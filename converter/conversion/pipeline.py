@@ -4,13 +4,17 @@ import logging
 from dataclasses import replace
 from itertools import chain
 
+import onnx_ir as ir
+
 from onnxq.analysis.comparison.layers import LayerComparer, worst_first
 from onnxq.analysis.scoring import Scorer
 from onnxq.conversion.advice import NO_FRESH_SAMPLES
 from onnxq.conversion.auto.judge import Judge
 from onnxq.conversion.auto.search import Search
+from onnxq.conversion.budgeting.bits import TooLargeError
 from onnxq.conversion.budgeting.budget import Budget, Fold
 from onnxq.conversion.budgeting.mixed_precision import BudgetSearch
+from onnxq.conversion.budgeting.size import within_size
 from onnxq.conversion.calibration.observe import Observer
 from onnxq.conversion.candidate import Candidate, Scorers
 from onnxq.conversion.conclusion import conclude
@@ -32,8 +36,11 @@ from onnxq.generation.program import ONE_FILE, Program
 from onnxq.generation.prompts import Prompts
 from onnxq.io.load import LoadedModel, ModelSource
 from onnxq.io.logs import recorded_warnings
+from onnxq.io.save import saved_size
+from onnxq.passes.core.defaults import with_defaults
 from onnxq.passes.core.errors import VerificationError
 from onnxq.passes.core.metadata import read_record
+from onnxq.passes.core.weights import constants_of, find_ties, is_weight, size_of
 from onnxq.runtime.exposed import with_layers_of
 from onnxq.runtime.named import Named
 from onnxq.runtime.session import Runtime
@@ -84,12 +91,17 @@ class Pipeline:
             pin_shapes(original.named.model, self.inputs)
         admit_to_target(original.named, label, self.inputs, recipe.scheme, self.runtime)
 
-    def run(self) -> Conversion:
+    def run(self, max_size: int | None = None, *, may_take_more: bool = False) -> Conversion:
+        """A graph of a folder has a share of the size. It `may_take_more` if later ones pay."""
         samples, folds = self.sampler.take(self._budget, has_trials=not self.recipe.scheme.is_cast)
         scorers = self.scorers_on(samples)
         fold = self._budget and Fold(scorers.held_out, self._budget)
         if self.asked.is_auto:
             best, scorers, attempts = self._choose(scorers)
+        elif self.asked.max_size:
+            asked = self.asked.but(max_size=max_size or self.asked.max_size)
+            best, attempts = self._fit_in_size(asked, scorers, may_take_more), []
+            self.size = self.size_of(best.draft, best.model)
         else:
             best, attempts = self.convert(self.original.named, scorers, self.recipe), []
         outcome = None
@@ -119,6 +131,35 @@ class Pipeline:
         if judge.is_out_of_samples:
             self._warn(NO_FRESH_SAMPLES)
         return best, judge.for_verdict, attempts
+
+    def _fit_in_size(self, asked: ConvertConfig, scorers: Scorers, may_grow: bool) -> Candidate:
+        def convert(config: ConvertConfig) -> Candidate:
+            recipe = self._recipe_for(config)
+            # fp16 layers take a run of all samples, so only if there is room beyond 8 bits.
+            if (config.max_size or 0) > weights and not (recipe.replay or config.fallback):
+                own = recipe.scheme
+                takes_fp16 = not own.is_cast and "fp16" in own.target.placement.fallbacks
+                recipe = replace(recipe, scheme=replace(own, has_fp16_layers=takes_fp16))
+            return self.convert(self.original.named, scorers, recipe)
+
+        scheme, weights = self.recipe.scheme, self.count_weights()
+        try:
+            return within_size(asked, scheme, weights, convert)
+        except TooLargeError as error:
+            if not may_grow:
+                raise
+            return within_size(asked.but(max_size=error.size), scheme, weights, convert)
+
+    def count_weights(self) -> int:
+        """Return how many the result will store, at least."""
+        model = self.original.named.model
+        copies = {value for value, tie in find_ties(model).items() if tie.source is not value}
+        return sum(size_of(x) for x in constants_of(model) if is_weight(x) and x not in copies)
+
+    def size_of(self, draft: Draft, model: ir.Model) -> int:
+        """Return the bytes that a conversion of the draft adds to the result."""
+        external = self.original.source.has_external_data
+        return saved_size(with_defaults(model, self.original.defaults), external=external)
 
     def _warn(self, warning: str) -> None:
         logger.warning("%s", warning)
@@ -152,12 +193,15 @@ class Pipeline:
         defaults = self.original.defaults
         observer = Observer(self.runtime, label, scheme.steps.padding_mask, feeds, defaults)
         with recorded_warnings() as warnings:
-            draft = Draft(prepare_for(named, scheme, observer), named, scheme, observer)
+            draft = Draft(
+                prepare_for(named, scheme, observer), named, scheme, observer, self.size_of
+            )
             best = Candidate.of(draft.follow(recipe.steps))
         self._warnings += (warning for warning in warnings if warning not in self._warnings)
         del draft  # A refinement may make another, and both would be in memory.
         for refine in recipe.refinements:
             best = refine(best, scorers)
+        best = best.final()
         if not (self._budget or self.asked.is_auto):
             _require_finite(best, scorers)
         self.sign(best)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from onnxq.conversion.budgeting.bits import MAX_SIZE, PROMOTION
 from onnxq.conversion.candidate import Refinement
 from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.draft import Step
@@ -10,11 +11,11 @@ from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.refining.half import retreat_from_half
 from onnxq.conversion.refining.keeping import keep_in_fp16
 from onnxq.conversion.refining.neighbours import spare_quiet_samples
-from onnxq.conversion.refining.promotion import promote_sensitive_layers
 from onnxq.conversion.refining.trials import (
     clip_less,
     drop_losing_conditioning,
     drop_losing_weight_fitting,
+    try_sequence,
 )
 from onnxq.conversion.refining.tuning import tune
 from onnxq.conversion.refining.unexercised import allow_for_other_values
@@ -23,6 +24,7 @@ from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.settling import choose_scales
 from onnxq.conversion.steps.calibration import (
     CALIBRATION,
+    SEQUENCE,
     find_silent_tensors,
     require_data,
     spare_silent_inputs,
@@ -73,6 +75,7 @@ STEPS = (
     COST_RULE,
     EQUALIZATION,
     CENTERING,
+    SEQUENCE,
     CALIBRATION,
     Step(find_silent_tensors),
     QUIET_TOKENS,
@@ -80,6 +83,8 @@ STEPS = (
     Step(choose_scales),
     FAINT_SIGNALS,
     Step(choose_other_weights, only_if=lambda x: _narrows(x) and x.has_floats),
+    PROMOTION,
+    MAX_SIZE,
 )
 
 REFINEMENTS: tuple[Refinement, ...] = (
@@ -88,10 +93,10 @@ REFINEMENTS: tuple[Refinement, ...] = (
     drop_losing_conditioning,
     drop_losing_weight_fitting,
     allow_for_other_values,
-    promote_sensitive_layers,
     keep_in_fp16,
     spare_quiet_samples,
     retreat_from_half,
+    try_sequence,
 )
 
 

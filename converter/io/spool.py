@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -21,23 +22,24 @@ class Spool(Generic[T]):
         with explained(self._folder):
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, _discard, self._file)
-        self._offsets = [0]
+        self._offsets, self._lock = [0], threading.Lock()
         for item in items:
             self.append(item)
 
     def append(self, item: T) -> None:
-        with explained(self._folder):
+        with self._lock, explained(self._folder):
             self._file.seek(self._offsets[-1])
             pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
-        self._offsets.append(self._file.tell())
+            self._offsets.append(self._file.tell())
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
     def __getitem__(self, index: int) -> T:
-        self._file.seek(self._offsets[index])
-        item: T = pickle.load(self._file)
+        with self._lock:
+            self._file.seek(self._offsets[index])
+            item: T = pickle.load(self._file)
         return item
 
     def __iter__(self) -> Iterator[T]:

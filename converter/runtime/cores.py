@@ -34,6 +34,11 @@ def available() -> int:
     return allowed or 1
 
 
+def of_a_worker() -> int:
+    """Return the threads that each of the `workers` may start."""
+    return max((share.get() or available()) // _MOST_WORKERS, 1)
+
+
 @contextmanager
 def workers() -> Iterator[ThreadPoolExecutor]:
     """Yield a pool. BLAS runs on one thread meanwhile, so it sums in one order and never spins."""

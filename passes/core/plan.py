@@ -111,9 +111,8 @@ class Standardization:
 class Rotation:
     """An orthogonal matrix, made from `seed`, that turns tensors and the weights around them."""
 
-    kind: Literal["stream", "values"]
     nodes: list[str]
-    """A norm that reads each residual stream, or the product that makes each attention's values."""
+    """A norm that reads each residual stream."""
     seed: int = 0
 
 
@@ -177,6 +176,8 @@ class Plan:
     standardizations: list[Standardization] = field(default_factory=list)
     unexercised: list[str] = field(default_factory=list)
     """Tensors that the data showed in one way only. Nothing behind them is fitted to it."""
+    is_sequential: bool = False
+    """Whether each weight is fitted on what the quantized layers before it give."""
     rotations: list[Rotation] = field(default_factory=list)
     rotated_layers: list[str] = field(default_factory=list)
     """Like `rotated_tensors`, it follows from `rotations`."""

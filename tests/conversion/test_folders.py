@@ -55,7 +55,8 @@ def test_a_decoders_int4_runs_on_the_packed_kernel_with_no_zero_points(made, tmp
     # Query, key and value share one, and are still compared one by one.
     layers = onnxq.compare(made / "lm", tmp_path / "o", data=made / "text.txt", samples=2).layers
     assert (len(products), len(layers)) == (7, 11)
-    assert all(15 < x.isolated.sqnr_db < 35 and x.precision == "int4_weight" for x in layers)
+    assert [x.precision for x in layers] == ["int8_weight"] * 3 + ["int4_weight"] * 8
+    assert all(15 < x.isolated.sqnr_db < 35 for x in layers[3:])
     assert [x.name for x in onnxq.inspect(tmp_path / "o").layers if x.op == "MatMul"] == [
         x.name for x in layers
     ]
@@ -70,7 +71,7 @@ def test_the_most_sensitive_layer_takes_8_bits_and_a_replay_gives_the_same_bytes
     plan = tmp_path / "plan.json"
     options = {"data": tiny.save_text(text), "samples": 24}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("onnxq.conversion.refining.promotion._MOST_PROMOTED", 0.04)
+        patch.setattr("onnxq.conversion.budgeting.bits._MOST_PROMOTED", 0.04)
         result = onnxq.convert(folder, precision="int4_weight", save_plan=plan, **options)
     [raised] = [x for x in result.plan.layers.values() if x.precision == "int8_weight"]
     assert raised.alias in ("MatMul_0", "MatMul_1", "MatMul_2") and "sensitive" in raised.reason

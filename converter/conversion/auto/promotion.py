@@ -76,7 +76,7 @@ class Promotion:
     def applied_to(self, other: Candidate, made: Candidate) -> Candidate:
         """Return `other` with the parts promoted that are in `made`, one of the tries."""
         [names] = (names for names, one in self._made.items() if one is made)
-        return other.revised(lambda plan: self._widening.apply(plan, [*names]))
+        return other.revised(lambda plan: self._widening.apply(plan, [*names])).final()
 
     def tries(self, excess: float, least: float = 0) -> Iterator[Candidate]:
         """Yield ever wider ones. `excess` is that of the start, and `least` that of the whole."""
@@ -109,5 +109,6 @@ class Promotion:
 
     def _with(self, names: list[str]) -> Candidate:
         if (key := frozenset(names)) not in self._made:
-            self._made[key] = self.start.revised(lambda plan: self._widening.apply(plan, names))
+            revised = self.start.revised(lambda plan: self._widening.apply(plan, names))
+            self._made[key] = revised.final()
         return self._made[key]

@@ -37,7 +37,7 @@ class BudgetSearch:
         """Return a model that meets the budget on one of `fresh`, or raise `VerificationError`."""
         for attempt, batches in enumerate(fresh, 1):
             chosen = [] if attempt == 1 and self._passes(0, []) else self._choose(attempt)
-            candidate = self._with_fallback(chosen)
+            candidate = self._with_fallback(chosen).final()
             fold = Fold(self._folds[0].scorer.on(batches), self._budget)
             trial = fold.trial(candidate)
             figures, count = self._budget.describe(trial), trial.score.samples

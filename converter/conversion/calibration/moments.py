@@ -1,8 +1,8 @@
 """The mean and the correlations of what a layer's weights are multiplied by."""
 
 import math
-import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +24,8 @@ class Moments(Collector):
     """
 
     def __init__(self, layer: Layer, rows_of_a_run: int, widest: int) -> None:
-        self._layer, self._rows_of_a_run = layer, rows_of_a_run
+        self._layer, self._rows_of_a_run, self._widest = layer, rows_of_a_run, widest
         self._random = np.random.default_rng(0)
-        self._patches = None if layer.is_product else _Patches(layer)
         self._pending: list[Array] = []
         self._pending_rows = 0
         groups, _, columns = layer.matrix_shape
@@ -39,13 +38,10 @@ class Moments(Collector):
     def add(self, values: Array) -> None:
         if not values.size:
             return
-        if self._patches:
-            picked = self._patches.take(values, self._choose)
-        else:
-            rows = values.reshape(-1, values.shape[-1])
-            picked = rows[self._choose(len(rows))].T
+        choose = partial(choose_rows, self._rows_of_a_run, self._random)
+        picked = columns_of(self._layer, values, choose)
         self._pending.append(picked)
-        self._pending_rows += picked.shape[1]
+        self._pending_rows += picked.shape[-1]
         if self._pending_rows >= self._rows_at_once:
             self.flush()
 
@@ -54,12 +50,10 @@ class Moments(Collector):
             return
         count, pending = self._pending_rows, self._pending
         self.rows, self._pending_rows, self._pending = self.rows + count, 0, []
-        columns = np.concatenate(pending, 1).reshape(*self._sum.shape, count)
+        columns = np.concatenate(pending, -1)
         self._sum += columns @ np.ones(count, np.float32)
         if self._gram.size:
-            split = split_columns(columns.swapaxes(1, 2), *self._gram.shape[1:3])
-            blocks = np.moveaxis(split, 1, -1)
-            self._gram += blocks @ blocks.swapaxes(-1, -2)
+            self._gram += gram_of(columns, self._widest)
 
     def sums(self) -> "Sums | None":
         """Return None if they are of no use."""
@@ -68,11 +62,6 @@ class Moments(Collector):
         if not (self.rows and is_finite):
             return None
         return Sums(self.rows, self._sum / self.rows, self._gram)
-
-    def _choose(self, count: int) -> Array:
-        if count <= self._rows_of_a_run:
-            return np.arange(count)
-        return np.sort(self._random.choice(count, self._rows_of_a_run, replace=False))
 
 
 class Sums(NamedTuple):
@@ -101,40 +90,47 @@ class MomentStore:
         """It empties `collectors`, which go by tensor and layer."""
         places = {x: place for place, x in enumerate(dict.fromkeys(collectors.values()))}
         self._places = {layer: places[x] for (_, layer), x in collectors.items()}
-        self._sums, self._lock = Spool(x.sums() for x in places), threading.Lock()
+        self._sums = Spool(x.sums() for x in places)
         collectors.clear()
 
     def of(self, layer: str) -> Sums | None:
-        with self._lock:
-            return self._sums[self._places[layer]] if layer in self._places else None
+        return self._sums[self._places[layer]] if layer in self._places else None
 
 
-class _Patches:
-    """Gathers what some outputs of a Conv see, with no padded copy of the input."""
+def choose_rows(most: int, random: np.random.Generator, count: int) -> Array:
+    return np.arange(count) if count <= most else np.sort(random.choice(count, most, replace=False))
 
-    def __init__(self, layer: Layer) -> None:
-        kernel = layer.weight_shape[2:]
-        self._window = Window(layer.node, kernel)
-        self._taps = np.indices(kernel).reshape(len(kernel), -1, 1)
-        self._taps *= np.reshape(self._window.dilations, (-1, 1, 1))
 
-    def take(self, values: Array, choose: Callable[[int], Array]) -> Array:
-        """Return [channels × taps, patches], for the patches that `choose` picks of so many."""
-        window, (batch, channels, *sizes) = self._window, values.shape
-        before, after = window.conv_pads(sizes)
-        axes = zip(sizes, before, after, window.spans, window.strides, strict=True)
-        outputs = [(size + a + b - span) // stride + 1 for size, a, b, span, stride in axes]
-        samples, *places = np.unravel_index(choose(batch * math.prod(outputs)), (batch, *outputs))
-        index, is_padding = samples, np.False_
-        for axis, size in enumerate(sizes):
-            reached = self._taps[axis] + (places[axis] * window.strides[axis] - before[axis])
-            index = index * size + reached
-            if before[axis] or after[axis]:
-                is_padding = is_padding | (reached < 0) | (reached >= size)
-        taken = values.swapaxes(0, 1).reshape(channels, -1).take(index.ravel(), 1, mode="clip")
-        if is_padding.any():
-            taken[:, is_padding.ravel()] = 0
-        return taken.reshape(-1, len(samples))
+def columns_of(layer: Layer, values: Array, choose: Callable[[int], Array]) -> Array:
+    """Return [groups, columns, rows] of an input, for the rows that `choose` picks of so many."""
+    if layer.is_product:
+        rows = values.reshape(-1, values.shape[-1])
+        return np.asarray(rows[choose(len(rows))].T[None])
+    kernel, (batch, channels, *sizes) = layer.weight_shape[2:], values.shape
+    window = Window(layer.node, kernel)
+    taps = np.indices(kernel).reshape(len(kernel), -1, 1) * np.reshape(window.dilations, (-1, 1, 1))
+    before, after = window.conv_pads(sizes)
+    axes = zip(sizes, before, after, window.spans, window.strides, strict=True)
+    outputs = [(size + a + b - span) // stride + 1 for size, a, b, span, stride in axes]
+    samples, *places = np.unravel_index(choose(batch * math.prod(outputs)), (batch, *outputs))
+    # A Conv's rows are its patches, which are gathered with no padded copy of the input.
+    index, is_padding = samples, np.False_
+    for axis, size in enumerate(sizes):
+        reached = taps[axis] + (places[axis] * window.strides[axis] - before[axis])
+        index = index * size + reached
+        if before[axis] or after[axis]:
+            is_padding = is_padding | (reached < 0) | (reached >= size)
+    taken = values.swapaxes(0, 1).reshape(channels, -1).take(index.ravel(), 1, mode="clip")
+    if is_padding.any():
+        taken[:, is_padding.ravel()] = 0
+    return taken.reshape(layer.groups, -1, len(samples))
+
+
+def gram_of(columns: Array, widest: int) -> Array:
+    """Return the sums of their products over the rows, as [groups, blocks, width, width]."""
+    split = split_columns(columns.mT, *block_layout(columns.shape[1], widest))
+    blocks = np.moveaxis(split, 1, -1)
+    return np.asarray(blocks @ blocks.mT)
 
 
 def block_layout(columns: int, widest: int) -> tuple[int, int]:

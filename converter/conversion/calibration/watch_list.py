@@ -1,6 +1,7 @@
 """Which statistics a plan needs."""
 
 import math
+from collections import Counter
 
 import onnx_ir as ir
 
@@ -14,10 +15,10 @@ from onnxq.passes.core.graph import is_op, name_of, operand
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
+from onnxq.passes.core.weights import Ties
 
 _ROWS_OF_A_LAYER = 12288
 _WIDEST_BLOCK = 1152
-_NARROWEST_BLOCK = 32
 # An integer convolution gets less, since its input's rounding hides what more would gain.
 _WIDEST_INTEGER_BLOCK, _ROWS_OF_A_COLUMN = 768, 16
 _FEWEST_INTEGER_ROWS, _MOST_INTEGER_ROWS = 2048, 6144
@@ -39,40 +40,51 @@ def watch_activations(statistics: Statistics, model: ir.Model, plan: Plan) -> No
 
 
 def watch_layer_inputs(
-    statistics: Statistics, model: ir.Model, plan: Plan, runs: int, *, correlations: bool
+    statistics: Statistics, model: ir.Model, plan: Plan, ties: Ties, runs: int, *, gptq: bool
 ) -> None:
-    """Ask for the moments of the input of each layer whose weight is quantized."""
-    linear = (layer for layer in layers_of(model).values() if layer.is_linear_map)
-    layers = [x for x in linear if plan.layers[x.name].reason_code != "unsupported"]
-    widest = _affordable_width(layers) if correlations else 0
+    """Ask for the moments of the input of each layer whose weight is quantized.
+
+    Sequential fitting measures its own, but for layers that run in turns with one weight.
+    """
+    layers = _mapping_layers(model, plan)
+    if plan.is_sequential:
+        readers = Counter(ties[x.weight].source for x in layers if x.weight in ties)
+        shared = {value for value, tie in ties.items() if readers[tie.source] > 1}
+        layers = [x for x in layers if x.weight in shared or x.node.graph is not model.graph]
+    has_correlations = gptq and _fit_in_memory(layers)
     unexercised = tensors_behind(model, plan.unexercised)
     layers = [layer for layer in layers if layer.inputs[0].name not in unexercised]
-    shared: dict[object, Moments] = {}
+    collectors: dict[object, Moments] = {}
     for layer in (layer for layer in layers if plan.layers[layer.name].weight_format):
         # Products of one tensor, such as an attention's query, key and value, see the same rows.
         key = layer.inputs[0] if layer.is_product else layer
-        if key not in shared:
-            rows, width = _effort(layer, plan, widest)
-            shared[key] = Moments(layer, math.ceil(rows / runs), width)
-        statistics.moments[name_of(layer.inputs[0]), layer.name] = shared[key]
+        if key not in collectors:
+            rows, width = effort_for(layer, plan)
+            collectors[key] = Moments(layer, math.ceil(rows / runs), width * has_correlations)
+        statistics.moments[name_of(layer.inputs[0]), layer.name] = collectors[key]
 
 
-def _effort(layer: Layer, plan: Plan, widest: int) -> tuple[int, int]:
+def has_room_for_correlations(model: ir.Model, plan: Plan) -> bool:
+    """Tell whether those of all layers can be gathered in one run."""
+    return _fit_in_memory(_mapping_layers(model, plan))
+
+
+def effort_for(layer: Layer, plan: Plan) -> tuple[int, int]:
     """Return the number of rows to sum over, and the widest block of columns."""
     if layer.is_product or plan.precision not in INTEGER_PRECISIONS:
-        return _ROWS_OF_A_LAYER, widest
+        return _ROWS_OF_A_LAYER, _WIDEST_BLOCK
     _, width = block_layout(layer.matrix_shape[2], _WIDEST_INTEGER_BLOCK)
     rows = min(max(_ROWS_OF_A_COLUMN * width, _FEWEST_INTEGER_ROWS), _MOST_INTEGER_ROWS)
-    return rows, min(widest, _WIDEST_INTEGER_BLOCK)
+    return rows, _WIDEST_INTEGER_BLOCK
 
 
-def _affordable_width(layers: list[Layer]) -> int:
-    def size(layer: Layer, widest: int) -> int:
-        groups, _, columns = layer.matrix_shape
-        blocks, width = block_layout(columns, widest)
-        return 4 * groups * blocks * width**2
+def _mapping_layers(model: ir.Model, plan: Plan) -> list[Layer]:
+    linear = (layer for layer in layers_of(model).values() if layer.is_linear_map)
+    return [x for x in linear if plan.layers[x.name].reason_code != "unsupported"]
 
-    widest = _WIDEST_BLOCK
-    while widest > _NARROWEST_BLOCK and sum(size(x, widest) for x in layers) > _CORRELATION_BYTES:
-        widest //= 2
-    return widest
+
+def _fit_in_memory(layers: list[Layer]) -> bool:
+    layouts = ((x.groups, *block_layout(x.matrix_shape[2], _WIDEST_BLOCK)) for x in layers)
+    return (
+        sum(4 * groups * count * width**2 for groups, count, width in layouts) <= _CORRELATION_BYTES
+    )

@@ -60,6 +60,13 @@ class Granularity:
         stored = self.stored(by_row)
         return layer.as_matrix(broadcast(stored, self.shape, self.axis, self.block_size))
 
+    def blocks_of(self, layer: Layer) -> list[Array]:
+        """Return the columns of `layer.as_matrix` in each block, in the order of the rows."""
+        assert self.axis is not None and self.block_size is not None
+        by_tap = np.arange(layer.matrix_shape[2]).reshape(self.shape[self.axis], -1).T
+        cuts = range(self.block_size, by_tap.shape[1], self.block_size)
+        return [block for columns in by_tap for block in np.split(columns, cuts)]
+
     def outer_scale(
         self, rows: Array, grid: NumberFormat, channel_axis: int | None, *, is_half: bool
     ) -> Array | None:
@@ -104,14 +111,8 @@ def search_scales(
         )
         scale, zero = map(np.concatenate, zip(*found, strict=True))
         return scale, zero
-    stretches = _stretches(grid)[:, None] if loss else np.ones((1, 1))
-    low, high = np.abs(stretches) * rows.min(1), np.abs(stretches) * rows.max(1)
-    scales, zeros = parameters_for(low, high, grid, is_half=is_half, floor=floor)
-    if grid.has_signed_scale:
-        scales *= np.where(high > -low, -1, 1) * np.sign(stretches)
-    if outer is not None:
-        scales = storable_scales(grid.scale_type, scales, outer)
-        zeros = zeros if grid.is_symmetric else grid.round(grid.lowest - low.clip(max=0) / scales)
+    stretches = _stretches(grid) if loss else np.ones(1)
+    scales, zeros = scales_to_try(rows.min(1), rows.max(1), stretches, grid, is_half, floor, outer)
     best = np.zeros(len(rows), np.intp)
     if loss:
         # In units of the largest value, so that squares neither overflow nor vanish.
@@ -126,6 +127,33 @@ def search_scales(
             ]
             best[part] = np.argmin(losses, axis=0)
     return scales[best, np.arange(len(rows))], zeros[best, np.arange(len(rows))]
+
+
+def scales_to_try(
+    low: Array,
+    high: Array,
+    stretches: Array,
+    grid: NumberFormat,
+    is_half: bool,
+    floor: Array | float,
+    outer: Array | None,
+) -> tuple[Array, Array]:
+    """Return storable scales and zero points, as [stretches, ranges]."""
+    low, high = (np.abs(stretches[:, None]) * end for end in (low, high))
+    scales, zeros = parameters_for(low, high, grid, is_half=is_half, floor=floor)
+    if grid.has_signed_scale:
+        scales *= np.where(high > -low, -1, 1) * np.sign(stretches[:, None])
+    if outer is not None:
+        scales = storable_scales(grid.scale_type, scales, outer)
+        zeros = zeros if grid.is_symmetric else grid.round(grid.lowest - low.clip(max=0) / scales)
+    return scales, zeros
+
+
+def stretches_for_gptq(grid: NumberFormat) -> Array:
+    """It tries each through a block's rounding, so it gains from close ones too."""
+    if grid.has_signed_scale:
+        return np.asarray(grid.highest / np.linspace(7, 9, 10))
+    return grid.highest / np.linspace(4, 7, 12) if grid.is_float else np.linspace(1.08, 0.88, 10)
 
 
 def _stretches(grid: NumberFormat) -> Array:

@@ -1,7 +1,7 @@
 """Quantizing every weight that the plan names, and correcting the biases for it."""
 
 from collections import defaultdict
-from collections.abc import Container, Hashable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
@@ -10,15 +10,16 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.conversion.calibration.moments import MomentStore, Sums
-from onnxq.conversion.fitting.gptq import round_by_gptq
+from onnxq.conversion.fitting.correction import Correction
+from onnxq.conversion.fitting.gptq import Spread
+from onnxq.conversion.fitting.rounder import Hessian, Rounder
 from onnxq.conversion.fitting.saturation import Neighbours
 from onnxq.conversion.fitting.scales import least_scale, parameters_for
-from onnxq.conversion.fitting.weight_scales import Granularity, search_scales
 from onnxq.conversion.planning.scheme import Scheme
 from onnxq.io import progress
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import Array, array_of, is_op, name_of
-from onnxq.passes.core.layers import Layer, layers_of
+from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.operands import BIASED_OPS
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import PRECISIONS
@@ -58,22 +59,20 @@ class Fitted:
         )
 
 
+Sides = list[list[Layer]]
+"""The layers of one weight. Those of a side have their output channels on one of its axes."""
+MomentsOf = Callable[[str], Sums | None]
+
+
 def fit_weights(
     model: ir.Model, plan: Plan, scheme: Scheme, moments: MomentStore, ties: Ties, earlier: Fitted
 ) -> Fitted:
     """Quantize each weight once, however many layers share it."""
-    sharing: dict[ir.Value, dict[object, list[Layer]]] = defaultdict(lambda: defaultdict(list))
-    for name, layer in layers_of(model).items():
-        if (entry := plan.layers.get(name)) and entry.weight_format and layer.weight:
-            tie, axis = ties.get(layer.weight, Tie(layer.weight)), layer.weight_axis
-            kind = "MatMul" if layer.is_product and layer.weight in ties else layer.node.op_type
-            axis = 1 - axis if tie.is_transposed and axis is not None else axis
-            sharing[tie.source][kind, axis, layer.groups, entry.block_size].append(layer)
-    fitter = _Fitter(plan, scheme, moments, ties)
-    wanted = {fitter.key_of(sides): sides for sides in ([*x.values()] for x in sharing.values())}
+    fitter = WeightFitter(model, plan, scheme, ties)
+    wanted = fitter.wanted
     parts, new = dict(earlier.parts), [key for key in wanted if key not in earlier.parts]
     with workers() as pool:
-        results = pool.map(fitter.fit_all, map(wanted.__getitem__, new))
+        results = pool.map(lambda key: fitter.fit(wanted[key], moments.of), new)
         parts |= zip(new, progress.track(results, "Quantizing weights", len(new)), strict=True)
     fitted = Fitted(has_ties=bool(ties), parts={key: parts[key] for key in wanted})
     for part in chain.from_iterable(fitted.parts.values()):
@@ -83,15 +82,30 @@ def fit_weights(
     return fitted
 
 
-class _Fitter:
-    def __init__(self, plan: Plan, scheme: Scheme, moments: MomentStore, ties: Ties) -> None:
-        self._plan, self._scheme, self._moments, self._ties = plan, scheme, moments, ties
+class WeightFitter:
+    def __init__(self, model: ir.Model, plan: Plan, scheme: Scheme, ties: Ties) -> None:
+        self._plan, self._scheme, self._ties = plan, scheme, ties
         self._half_nodes = set(plan.half_nodes)
         # The key and the fit both need it, and it reads the whole weight.
         self._bias_floor = cache(partial(_bias_floor, plan, scheme))
+        sharing: dict[ir.Value, dict[object, list[Layer]]] = defaultdict(lambda: defaultdict(list))
+        for name, layer in layers_of(model).items():
+            if (entry := plan.layers.get(name)) and entry.weight_format and layer.weight:
+                tie, axis = ties.get(layer.weight, Tie(layer.weight)), layer.weight_axis
+                kind = "MatMul" if layer.is_product and layer.weight in ties else layer.node.op_type
+                axis = 1 - axis if tie.is_transposed and axis is not None else axis
+                sharing[tie.source][kind, axis, layer.groups, entry.block_size].append(layer)
+        self.wanted = {self._key_of(x): x for x in ([*x.values()] for x in sharing.values())}
+        """Each weight to be quantized, by its key in `Fitted.parts`."""
+        uses = ((tie.source, *use) for value, tie in ties.items() for use in value.uses())
+        self._tables = {source for source, node, at in uses if not (is_layer(node) and at == 1)}
 
-    def key_of(self, sides: list[list[Layer]]) -> Hashable:
-        """Return all that `fit_all` takes from the plan, and the steps, which a trial may drop."""
+    def is_table(self, layer: Layer) -> bool:
+        """Tell whether other nodes than layers read its weight too."""
+        return layer.weight in self._ties and self._ties[layer.weight].source in self._tables
+
+    def _key_of(self, sides: Sides) -> Hashable:
+        """Return all that `fit` takes from the plan, and the steps, which a trial may drop."""
         entries = ((x, self._plan.layers[x.name]) for layers in sides for x in layers)
         return self._scheme.steps, *(
             (
@@ -101,15 +115,23 @@ class _Fitter:
             for layer, x in entries
         )
 
-    def fit_all(self, sides: list[list[Layer]]) -> list[Fitted]:
-        """Each side holds the layers that have their output channels on one axis of the weight."""
+    def fit(
+        self,
+        sides: Sides,
+        moments_of: MomentsOf,
+        correction: Correction | None = None,
+        spread: Spread = map,
+    ) -> list[Fitted]:
+        """A table takes no `correction`, which would change what is looked up in it."""
         is_tied = len(sides) > 1 and sides[0][0].weight in self._ties
-        common = self._common_scale(sides) if is_tied else None
-        return [
-            self._fit(layers, self._scheme.weight_scale or common, not common) for layers in sides
-        ]
+        if common := self._common_scale(sides) if is_tied else None:
+            fixed = self._scheme.weight_scale or common
+            return [self._fit(layers, moments_of, fixed, may_use_gptq=False) for layers in sides]
+        correction = None if self.is_table(sides[0][0]) else correction
+        fixed_scale = self._scheme.weight_scale
+        return [self._fit(x, moments_of, fixed_scale, correction, spread) for x in sides]
 
-    def _common_scale(self, sides: list[list[Layer]]) -> float | None:
+    def _common_scale(self, sides: Sides) -> float | None:
         """Only one scale for the whole weight suits every side. It must spare quiet channels."""
         layers = [layer for side in sides for layer in side]
         entries = [self._plan.layers[layer.name] for layer in layers]
@@ -126,68 +148,57 @@ class _Fitter:
         is_fine = grid.is_float or scale**2 / 12 * faintness <= _MOST_SHARED_NOISE
         return float(scale) if is_fine else None
 
-    def _fit(self, layers: list[Layer], fixed_scale: float | None, may_use_gptq: bool) -> Fitted:
+    def _fit(
+        self,
+        layers: list[Layer],
+        moments_of: MomentsOf,
+        fixed_scale: float | None,
+        correction: Correction | None = None,
+        spread: Spread = map,
+        *,
+        may_use_gptq: bool = True,
+    ) -> Fitted:
         first, entry = layers[0], self._plan.layers[layers[0].name]
-        assert first.weight is not None and entry.weight_format is not None
-        grid, weight = FORMATS[entry.weight_format], array_of(first.weight)
+        grid, original = FORMATS[str(entry.weight_format)], first.read_matrix()
         steps, watched = self._scheme.steps, layers if self._scheme.fits_weights else []
-        moments = {layer: found for layer in watched if (found := self._moments.of(layer.name))}
+        moments = {layer: found for layer in watched if (found := moments_of(layer.name))}
         corrected = [layer for layer in moments if steps.bias_correction and layer.bias_slot]
         correlations = (
             _correlations(moments, corrected)
             if may_use_gptq and steps.gptq and len(moments) == len(layers)
             else None
         )
-        matrix = first.as_matrix(weight)
-
-        if fixed_scale is None:
-            granularity = Granularity.of(first, entry.block_size)
-            searches = correlations is None or granularity.block_size is not None
-            blocks, is_half = (
-                granularity.rows(weight),
-                any(x.name in self._half_nodes for x in layers),
-            )
-            outer = granularity.outer_scale(blocks, grid, first.weight_axis, is_half=is_half)
-            scale, zero = search_scales(
-                blocks,
-                grid,
-                self._scheme.loss if searches else None,
-                is_half=is_half and outer is None,
-                floor=self._least_scales(layers, matrix),
-                outer=None if outer is None else granularity.by_row(outer),
-            )
-            del blocks
-        else:
-            granularity, outer = Granularity(weight.shape), None
-            scale, zero = np.array([[fixed_scale], [0]], np.float32)
-        step = granularity.for_matrix(scale, first)
-        offset = granularity.for_matrix(zero, first) if zero.any() else np.zeros_like(step[..., :1])
-        if correlations is None:
-            points = grid.round(matrix / step + offset)
-        else:
-            rows = sum(found.rows for found in moments.values())
-            points = round_by_gptq(matrix, step, offset, grid, correlations, rows)
+        hessian = (
+            None
+            if correlations is None
+            else Hessian(correlations, sum(x.rows for x in moments.values()))
+        )
+        change, lacking = correction.of(original) if correction else (None, 0)
+        matrix = original if change is None else original + change
+        is_half = any(layer.name in self._half_nodes for layer in layers)
+        floor, loss = self._least_scales(layers, matrix), self._scheme.loss
+        rounder = Rounder(first, grid, entry.block_size, loss, is_half, floor, fixed_scale)
+        spec, points = rounder.round(matrix, hessian, spread)
+        del matrix, change
         if neighbours := self._neighbours(layers):
             neighbours.limit(points)
 
         # Even zeros cost a decoder's kernel time.
         is_packed = self._scheme.decodes and not (entry.quantizes_inputs or grid.is_float)
-        has_zero_point = not ((is_packed and grid.is_symmetric) or grid.block_size)
-        spec = granularity.spec(grid, scale, zero if has_zero_point else None, outer)
-        stored = FittedWeight.of(spec, first.from_matrix(points))
+        if (is_packed and grid.is_symmetric) or grid.block_size:
+            spec = replace(spec, zero_point=None)
+        stored = FittedWeight.of(spec, points := first.from_matrix(points))
         turned = [layer for layer in layers if layer.weight_axis != first.weight_axis]
         result = Fitted({layer.name: stored for layer in layers})
         if turned:
             result.weights |= dict.fromkeys([x.name for x in turned], stored.transposed())
-        if correlations is not None:
+        if hessian:
             result.rounded_by_gptq = list(result.weights)
         if corrected:
-            points -= offset
-            points *= step
-            points -= matrix
+            errors = first.as_matrix(spec.dequantize(points)) - original
             for layer in corrected:
                 mean = moments[layer].mean.astype(np.float32)[:, :, None]
-                result.bias_shifts[layer.name] = -(points @ mean).ravel()
+                result.bias_shifts[layer.name] = (lacking - errors @ mean).ravel()
         return result
 
     def _neighbours(self, layers: list[Layer]) -> Neighbours | None:

@@ -1,6 +1,5 @@
 """A folder whose graphs a recorded program runs. Each is converted and judged on its own feeds."""
 
-import logging
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -10,6 +9,7 @@ from typing import Any
 from onnxq.conversion.config import ConvertConfig
 from onnxq.conversion.folders.options import options_by_graph
 from onnxq.conversion.folders.result import FolderConversion
+from onnxq.conversion.folders.sizes import run_in_turn
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.conversion.result import Conversion
 from onnxq.data.recordings import Recording, is_recording
@@ -19,8 +19,6 @@ from onnxq.io.load import LoadedModel
 from onnxq.io.marks import holds
 from onnxq.io.reads import note_read
 from onnxq.io.remote.urls import Name, located
-
-logger = logging.getLogger("onnxq")
 
 _WORST_FIRST = ("broken", "degraded", "unknown", "good")
 
@@ -49,10 +47,7 @@ class RecordedGraphs(Graphs):
 
     def convert(self, config: ConvertConfig) -> Iterator[Conversion]:
         # All are made first, since that is what refuses bad input.
-        pipelines = [*map(Pipeline, self.models, options_by_graph(self, config))]
-        for graph in self.models:
-            logger.info("Converting %s.", self.place_of(graph))
-            yield pipelines.pop(0).run()
+        return run_in_turn(self, [*map(Pipeline, self.models, options_by_graph(self, config))])
 
 
 class RecordedConversion(FolderConversion):

@@ -14,6 +14,7 @@ from onnxq.conversion.folders.genai import settings_for
 from onnxq.conversion.folders.options import options_by_graph
 from onnxq.conversion.folders.recorded import RecordedConversion, RecordedGraphs
 from onnxq.conversion.folders.result import FolderConversion
+from onnxq.conversion.folders.sizes import WithTowers, run_in_turn
 from onnxq.conversion.folders.tables import Decoding, Encoding
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.conversion.planning.scheme import Scheme
@@ -83,7 +84,7 @@ def convert_graphs(source: ModelSource, config: ConvertConfig) -> Conversion:
     elif chains := graphs.chains(config):
         parts = _generative_parts(graphs, chains, config)
     else:
-        parts = [Pipeline(graphs.models[0], config).run()]
+        parts = [(WithTowers if graphs.layout else Pipeline)(graphs.models[0], config).run()]
     result = whole(graphs, parts, config.tokenizer) if graphs.layout else parts[0]
     if (plan := config.save_plan) is not None:
         # The plan of an earlier result stays with it.
@@ -127,11 +128,9 @@ def _generative_parts(
     pipelines, parts = [*map(pipeline, graphs.models, options)], []
     if isinstance(last := pipelines[-1], Decoding) and isinstance(pipelines[0], Encoding):
         last.encoding, last.converted = pipelines[0], converted
-    for graph in graphs.models:
-        if len(graphs.models) > 1:
-            logger.info("Converting %s.", graphs.place_of(graph))
-        parts.append(pipelines.pop(0).run())
-        converted[graph.label] = parts[-1].graph
+    for graph, part in zip(graphs.models, run_in_turn(graphs, pipelines), strict=True):
+        parts.append(part)
+        converted[graph.label] = part.graph
     return parts
 
 

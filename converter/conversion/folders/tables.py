@@ -9,14 +9,25 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.conversion.candidate import Candidate, Scorers
+from onnxq.conversion.draft import Draft
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.conversion.result import Conversion
 from onnxq.conversion.rewrite import rewrite
-from onnxq.passes.core.graph import Array, array_of, name_of, nodes_by_name, operand
+from onnxq.io.save import saved_size
+from onnxq.passes.core.graph import Array, array_of, is_op, name_of, nodes_by_name, operand
+from onnxq.passes.core.weights import is_weight, size_of
 
 
 class Encoding(Pipeline):
-    """It keeps its choice, for the decoder to change."""
+    """It keeps its choice, for the decoder to change. Its tables count as the decoder's."""
+
+    def count_weights(self) -> int:
+        lookups = (node for node in self.original.named.model.graph if is_op(node, "Gather"))
+        tables = {*filter(is_weight, (operand(node, 0) for node in lookups))}
+        return super().count_weights() - sum(map(size_of, tables))
+
+    def size_of(self, draft: Draft, model: ir.Model) -> int:
+        return _beside_data(model) - sum(x.size for x in _tables_of(draft).values())
 
     def conclude(
         self, chosen: Candidate, scorers: Scorers, *, may_differ: bool = False
@@ -32,6 +43,16 @@ class Decoding(Pipeline):
     converted: dict[str, ir.Model]
     """The graphs that it runs with, by the labels of their originals."""
 
+    def size_of(self, draft: Draft, model: ir.Model) -> int:
+        own, encoder = _tables_of(draft).values(), self.encoding.chosen.draft
+        is_alike = encoder.plan.precision == draft.plan.precision
+        apart = (
+            rows
+            for rows in _tables_of(encoder).values()
+            if not (is_alike and any(np.array_equal(rows, other) for other in own))
+        )
+        return _beside_data(model) + sum(rows.size for rows in apart)
+
     def conclude(
         self, chosen: Candidate, scorers: Scorers, *, may_differ: bool = False
     ) -> Conversion:
@@ -44,10 +65,10 @@ class Decoding(Pipeline):
 
 def _with_tables_of(encoder: Candidate, decoder: Candidate) -> ir.Model | None:
     """Return None if the two have no quantized table in common."""
-    fitted, theirs = decoder.fitted.tables, _tables_of(decoder)
+    fitted, theirs = decoder.fitted.tables, _tables_of(decoder.draft)
     taken = {
         name: fitted[other]
-        for name, rows in _tables_of(encoder).items()
+        for name, rows in _tables_of(encoder.draft).items()
         for other in theirs.keys() & fitted.keys()
         if name not in encoder.fitted.tables and np.array_equal(rows, theirs[other])
         # Blocks need the opset that the encoder has for its own.
@@ -59,7 +80,12 @@ def _with_tables_of(encoder: Candidate, decoder: Candidate) -> ir.Model | None:
     return rewrite(draft.model, encoder.plan, weights, draft.rescalings)
 
 
-def _tables_of(candidate: Candidate) -> dict[str, Array]:
-    nodes = nodes_by_name(candidate.draft.model)
-    tables = {operand(nodes[name], 0) for name in candidate.plan.embeddings}
+def _tables_of(draft: Draft) -> dict[str, Array]:
+    nodes = nodes_by_name(draft.model)
+    tables = {operand(nodes[name], 0) for name in draft.plan.embeddings}
     return {name_of(table): array_of(table) for table in tables}
+
+
+def _beside_data(model: ir.Model) -> int:
+    """Shared weights lie in a data file, which aligns each."""
+    return saved_size(model, external=True)

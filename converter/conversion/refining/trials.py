@@ -26,6 +26,8 @@ logger = logging.getLogger("onnxq")
 # The last clips nothing, as `--no-range-search` does.
 _CLIPPING_COSTS = (2, math.inf)
 _QUICK_SAMPLES = 32
+# Of the loss that `good` allows.
+_AMPLE = 0.5
 _STANDARD_ERRORS = 2
 _LEAST_NOISE = 1e-30
 
@@ -73,6 +75,20 @@ def drop_losing_weight_fitting(own: Candidate, scorers: Scorers) -> Candidate:
     if not is_fitted or own.scheme.config.loss == "gptq" or is_large(own.draft.model):
         return own
     return _better(own, own.with_nearest_weights(), scorers.trials)
+
+
+def try_sequence(own: Candidate, scorers: Scorers) -> Candidate:
+    """It takes about as long as all before it, so a model with accuracy to spare goes without."""
+    if own.plan.is_sequential or not own.fitted.rounded_by_gptq or not scorers.samples.spare:
+        return own
+    if own.score(scorers.trials).excess <= _AMPLE:
+        return own
+    rival = own.in_sequence()
+    noises = [_noises(x.score(scorers.trials)) for x in (own, rival)]
+    logger.info("Sequential fitting gains %.1f dB on the trial samples.", loss_db(*noises))
+    return (
+        rival if is_beyond_chance(noises[0], noises[1], scorers.trials.values_of_a_batch) else own
+    )
 
 
 def loss_db(noises: Array, rival: Array) -> float:

@@ -66,6 +66,7 @@ def _content_of(plan: Plan) -> dict[str, Any]:
     others = [{"name": name, **asdict(x)} for name, x in plan.other_weights.items()]
     rare = {
         "standardizations": [asdict(entry) for entry in plan.standardizations],
+        "sequential": plan.is_sequential,
         "rotations": [asdict(entry) for entry in plan.rotations],
         "unexercised_tensors": plan.unexercised,
     }

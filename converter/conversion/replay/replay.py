@@ -106,6 +106,7 @@ class Replay:
                     "table. Remove it there."
                 )
         plan.embeddings = [name for name in plan.embeddings if name in document.embeddings]
+        plan.is_sequential = document.sequential and self.scheme.steps.gptq
         plan.silent = list(document.silent_tensors)
         self._require_known(document.unexercised_tensors, values_by_name(model), "tensor")
         plan.unexercised = list(document.unexercised_tensors)

@@ -89,7 +89,6 @@ class Columns(_Entry):
 
 
 class Rotation(_Entry):
-    kind: Annotated[Literal["stream", "values"], BeforeValidator(_word_if_text)]
     nodes: Annotated[list[str], Field(min_length=1)]
     seed: int = 0
 
@@ -110,6 +109,7 @@ class Document(_Entry):
     standardizations: list[Columns] = []
     unexercised_tensors: list[str] = []
     rotations: list[Rotation] = []
+    sequential: bool = False
 
 
 KEYS = {*Settings.model_fields, *(key for x in _Entry.__subclasses__() for key in x.model_fields)}

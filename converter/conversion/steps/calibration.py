@@ -3,7 +3,11 @@
 from dataclasses import replace
 
 from onnxq.conversion.calibration.moments import MomentStore
-from onnxq.conversion.calibration.watch_list import watch_activations, watch_layer_inputs
+from onnxq.conversion.calibration.watch_list import (
+    has_room_for_correlations,
+    watch_activations,
+    watch_layer_inputs,
+)
 from onnxq.conversion.draft import Draft, Step
 from onnxq.conversion.planning.activations import plan_activations
 from onnxq.conversion.planning.blocklist import ranges_to_watch
@@ -36,7 +40,8 @@ def _calibrate(draft: Draft) -> None:
         watch_activations(seen, model, plan)
     if scheme.fits_weights:
         runs = len(draft.observer.batches)
-        watch_layer_inputs(seen, model, plan, runs, correlations=scheme.steps.gptq)
+        plan.is_sequential |= scheme.steps.gptq and not has_room_for_correlations(model, plan)
+        watch_layer_inputs(seen, model, plan, draft.ties, runs, gptq=scheme.steps.gptq)
         seen.shown = _shown_for_any_plan(draft)
     for watch in dict.fromkeys(step.watch for step in draft.steps if step.watch):
         watch(draft)
@@ -46,7 +51,13 @@ def _calibrate(draft: Draft) -> None:
         check_ends(model, seen.ranges)
 
 
+def _choose_sequence(draft: Draft) -> None:
+    """At 4 bits it all but always gains. Other precisions try it once they have a candidate."""
+    draft.plan.is_sequential = True
+
+
 CALIBRATION = Step(_calibrate)
+SEQUENCE = Step(_choose_sequence, lambda x: x.block_size and x.has_data and x.steps.gptq)
 
 
 def _shown_for_any_plan(draft: Draft) -> set[str]:

@@ -33,7 +33,7 @@ def _choose_rotations(draft: Draft) -> None:
             chosen[flow.width] += [norm] * _pays(stream, draft.plan)
     for width, norms in chosen.items():
         if _pays(Stream.sharing(norms, ChannelFlow(width, widths), draft.ties), draft.plan):
-            draft.plan.rotations.append(Rotation("stream", list(map(name_of, norms))))
+            draft.plan.rotations.append(Rotation(list(map(name_of, norms))))
 
 
 def _flow_at(norm: ir.Node, widths: dict[ir.Value, int]) -> ChannelFlow | None:

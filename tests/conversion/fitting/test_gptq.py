@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxq.conversion.fitting.gptq import round_by_gptq
+from onnxq.conversion.fitting.gptq import round_by_gptq, round_in_blocks
 from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.passes.core.formats import FORMATS
 
@@ -22,13 +22,13 @@ def products(x):
     return (x.swapaxes(1, 2) @ x / x.shape[1])[:, None]
 
 
-def textbook(weight, scale, zero, grid, hessian):
+def textbook(weight, scale, zero, grid, hessian, order=None):
     """Round a column, move the others by the inverse Hessian, and eliminate the column from it."""
     weight, points = weight.astype(np.float64), np.zeros(weight.shape)
     scale, zero = (np.broadcast_to(numbers, weight.shape) for numbers in (scale, zero))
     diagonal = np.diag(hessian).astype(np.float64)
     inverse = np.linalg.inv(hessian + 0.01 * diagonal.mean() * np.eye(len(hessian)))
-    for i in np.argsort(-diagonal):
+    for i in np.argsort(-diagonal) if order is None else order:
         points[:, i] = grid.round(weight[:, i] / scale[:, i] + zero[:, i])
         error = weight[:, i] - (points[:, i] - zero[:, i]) * scale[:, i]
         weight -= np.outer(error, inverse[i] / inverse[i, i])
@@ -83,3 +83,40 @@ def test_silent_or_unrelated_inputs_give_nearest_rounding(variances):
     correlations = np.diag(variances).astype(np.float32)[None, None]
     points = round_by_gptq(weight, scale, zero, grid, correlations, 100)
     np.testing.assert_array_equal(points, np.rint(weight / scale))
+
+
+def in_blocks(weight, x, grid, stretches, size=16):
+    blocks = np.split(np.arange(weight.shape[-1]), range(size, weight.shape[-1], size))
+
+    def scales(low, high, _):
+        return parameters_for(*(np.outer(stretches, x) for x in (low, high)), grid, is_half=False)
+
+    points, *each = round_in_blocks(weight[0], blocks, scales, grid, products(x)[0, 0], PLENTY)
+    return points, *(np.repeat(x, size, 1)[:, : weight.shape[-1]] for x in each), blocks
+
+
+@pytest.mark.parametrize("name", ["int4", "int4_symmetric", "nvfp4"])
+def test_rounding_in_blocks_is_the_textbooks_on_the_scales_that_it_chose(name):
+    grid = FORMATS[name]
+    weight, x, *_ = problem(grid, 1, 150)
+    points, scale, zero, blocks = in_blocks(weight, x, grid, [1, 0.9, 0.8])
+    energy = np.square(x[0]).mean(0)
+    blocks.sort(key=lambda block: -energy[block].mean())
+    order = np.concatenate([block[np.argsort(-energy[block])] for block in blocks])
+    expected = textbook(weight[0], scale, zero, grid, products(x)[0, 0], order)
+    assert (points == expected).all(-1).mean() > 0.9
+
+
+def test_each_output_takes_the_scale_that_leaves_it_the_least_error():
+    grid, stretches = FORMATS["int4"], [1.1, 1, 0.9, 0.8]
+    weight, x, *_ = problem(grid, 1, 16)
+    hessian = products(x)[0, 0] + 0.01 * np.square(x).mean() * np.eye(16)
+
+    def errors(tried):
+        points, scale, zero, _ = in_blocks(weight, x, grid, tried)
+        error = (points - zero) * scale - weight[0]
+        return np.sum(error @ hessian * error, 1)
+
+    each = np.array([errors([one]) for one in stretches])
+    assert len({*each.argmin(0)}) > 1
+    np.testing.assert_allclose(errors(stretches), each.min(0), rtol=1e-4)

@@ -42,7 +42,7 @@ def fit(model, x, *steps, precision="int4_weight", activations=None, **options):
         name: LayerPlan(name, name, "", precision, **formats) for name in layers_of(model)
     }
     statistics = Statistics()
-    watch_layer_inputs(statistics, model, plan, 1, correlations="gptq" in steps)
+    watch_layer_inputs(statistics, model, plan, {}, 1, gptq="gptq" in steps)
     for moments in statistics.moments.values():
         moments.add(x)
         moments.flush()
