@@ -4,13 +4,17 @@ No latency is given, since a CPU has no fast float16 or float8 arithmetic. peers
 
 python benchmarks/formats.py
 python benchmarks/formats.py --models resnet50 --rows fp16 fp8-kld --eval-samples 100
+python benchmarks/formats.py --models vit --rows nvfp4 nvfp4-nearest
+python benchmarks/formats.py --models resnet18 minilm --release OTHER/bin/python
 """
 
 import argparse
+from pathlib import Path
 
 from harness import workloads
 from harness.contest import Contest
 from harness.options import Parser
+from harness.process import ONNXQ, Command
 from harness.report import AGREEMENT, MODEL, PEAK, SIZE, SQNR, TIME, TOP1, Column, Report, Row
 
 from onnxq.conversion.config import LOSSES
@@ -24,6 +28,10 @@ CALIBRATED = {
     "int8": "int8",
     "int8_weight": "int8_weight",
     "int4_weight": "int4_weight",
+    "nvfp4": "nvfp4 --target tensorrt",
+    # Scales are still searched, but nothing is fitted to the data or rotated.
+    "nvfp4-nearest": "nvfp4 --target tensorrt --loss mse "
+    "--no-bias-correction --no-smoothing --no-centering",
 }
 WITHOUT_DATA = {
     "fp16": "fp16",
@@ -34,7 +42,9 @@ FP8_ROWS = [name for name in CALIBRATED if name.startswith("fp8-")]
 DEFAULT_ROWS = {
     "resnet50": ["fp16", *FP8_ROWS, "fp8_weight", "int8", "ort-static"],
     "distilbert": ["fp8"],
-    "vit": ["fp8", "fp8-auto"],
+    "vit": ["fp8", "fp8-auto", "nvfp4", "nvfp4-nearest"],
+    "resnet18": ["int4_weight"],
+    "minilm": ["int4_weight"],
     "distilgpt2": ["int8_weight", "int4_weight", "int4_weight-no-data", "ort-int4", "ort-int4-all"],
 }
 ROWS = list(dict.fromkeys(name for names in DEFAULT_ROWS.values() for name in names))
@@ -52,17 +62,24 @@ COLUMNS = (
 )
 
 
+def command_of(release: Path) -> Command:
+    if release.is_dir():
+        return ["env", f"PYTHONPATH={release.absolute()}", *ONNXQ]
+    return [release, *ONNXQ[1:]]
+
+
 def measure(model: str, names: list[str], options: argparse.Namespace) -> list[Row]:
     contest = Contest(model, options)
     for name in names:
         blocks = ["--block-size", options.block_size] if "int4" in name else []
-        if name in CALIBRATED:
-            flags = [*CALIBRATED[name].split(), *contest.calibration_flags]
-            contest.enter_onnxq(name, "--precision", *flags, *blocks)
-        elif name in WITHOUT_DATA:
-            contest.enter_onnxq(name, "--precision", WITHOUT_DATA[name], *blocks)
-        else:
+        if name not in CALIBRATED | WITHOUT_DATA:
             contest.enter_peer(name, *blocks)
+            continue
+        data = contest.calibration_flags if name in CALIBRATED else []
+        flags = ["--precision", *(CALIBRATED | WITHOUT_DATA)[name].split(), *data, *blocks]
+        contest.enter_onnxq(name, *flags)
+        if options.release:
+            contest.enter_onnxq(f"{name}-release", *flags, onnxq=command_of(options.release))
     return contest.judge(options.eval_samples)
 
 
@@ -79,6 +96,12 @@ def main() -> None:
     parser.add_sample_counts("all")
     parser.add_count(
         "--block-size", PRECISIONS["int4_weight"].block_size, "weights that share a 4-bit scale"
+    )
+    parser.add_argument(
+        "--release",
+        type=Path,
+        metavar="PATH",
+        help="also convert with another onnxq: its Python, or the folder that holds its package",
     )
     options = parser.parse_args()
     report = Report("formats", COLUMNS, options)

@@ -7,16 +7,25 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import onnx_ir as ir
+
 from harness.environments import python_for
 from harness.process import ONNXQ, Command, CommandError, reason_in, run, say
 from harness.report import MEGABYTE, Row
 from harness.scoring import THREADS, Sample, Score, Session, latencies_ms, read_samples
 from harness.workloads import as_drawn, workload
+from onnxq.runtime.support import with_emulated_fp4
 
 FLOAT32 = "float32"
 _PEER_CALLS = Path(__file__).with_name("peer_calls.py")
 # The float32 outputs of this many samples are held at once.
 _CHUNK = 16
+
+
+def _stand_in(file: Path) -> Path:
+    """ONNX Runtime has no kernels for four-bit floats, so onnxq's exact stand-in is scored."""
+    ir.save(with_emulated_fp4(ir.load(file)), path := file.with_suffix(".emulated.onnx"))
+    return path
 
 
 class Contest:
@@ -34,16 +43,18 @@ class Contest:
     def calibration_flags(self) -> Command:
         return ["--data", self.workload.calibration, "--samples", self._options.samples]
 
-    def enter_onnxq(self, name: str, *flags: object) -> Row:
+    def enter_onnxq(self, name: str, *flags: object, onnxq: Command = ONNXQ) -> Row:
         """Convert with `onnxq convert`. The row also gets the steps that applied."""
         with self._attempt(name) as row:
             # onnxq draws its samples, and must come to those that the peers take.
             calibration = self.workload.calibration
             flags = tuple(as_drawn(calibration) if x == calibration else x for x in flags)
-            command = [*ONNXQ, "convert", self.workload.model, "--json", "--force", *flags]
+            command = [*onnxq, "convert", self.workload.model, "--json", "--force", *flags]
             summary = json.loads(self._convert(name, command))
             row["steps"] = {step: len(layers) for step, layers in summary["steps"].items()}
             row.update(layer_counts=summary["layer_counts"], warnings=summary["warnings"])
+            if any("fp4" in precision for precision in summary["layer_counts"]):
+                self._files[name] = _stand_in(self._files[name])
         return row
 
     def enter_peer(self, tool: str, *flags: object, name: str = "") -> Row:

@@ -17,9 +17,12 @@ def _kind_of(dtype: ir.DataType) -> str:
     return f"{'fp' if dtype.is_floating_point() else 'int'}{dtype.bitwidth}"
 
 
+# Formats of one type, which their blocks tell apart.
+_BY_BLOCKS = {(x.onnx_type, x.block_size): name for name, x in FORMATS.items() if x.block_size}
+_KINDS = {name: name if x.block_size else _kind_of(x.onnx_type) for name, x in FORMATS.items()}
 # By the kinds of activations and weights.
 _BY_FORMATS = {
-    tuple(grid and _kind_of(FORMATS[grid].onnx_type) for grid in (x.activations, x.weights)): name
+    tuple(grid and _KINDS[grid] for grid in (x.activations, x.weights)): name
     for name, x in PRECISIONS.items()
 }
 
@@ -60,4 +63,5 @@ def _format_of(value: ir.Value) -> str | None:
         dtype = stored.dtype if (stored := stored_behind(value)) else None
         return _kind_of(dtype) if dtype and dtype.bitwidth <= 8 else None
     dtype = next((narrow.dtype for narrow in inputs_of(maker)[::2] if narrow.dtype), None)
-    return _kind_of(dtype or ir.DataType.INT8)
+    dtype, block_size = dtype or ir.DataType.INT8, maker.attributes.get_int("block_size", 0)
+    return _BY_BLOCKS.get((dtype, block_size)) or _kind_of(dtype)

@@ -30,6 +30,7 @@ from onnxq.runtime.support import (
     HALF_TYPES,
     computes_in,
     lower_to_runnable_opset,
+    with_emulated_fp4,
     with_explicit_rounding,
     with_seeded_draws,
 )
@@ -141,6 +142,7 @@ class Runtime:
         options = self._options()
         if not fuses_qdq:
             options.add_session_config_entry("session.disable_quant_qdq", "1")
+        model = with_emulated_fp4(model)
         is_float = all(tensor.dtype.bitwidth > 8 for _, tensor in weights_of(model))
         if is_float and is_large(model) and not is_timed:
             # The runtime would keep a repacked copy of each weight. Narrow ones must be repacked,
@@ -201,7 +203,7 @@ class Runtime:
         self, model: ir.Model, label: str, options: ort.SessionOptions, slot: Slot | None
     ) -> Session:
         lower_to_runnable_opset(model, label)
-        model, folder = with_kernels(with_seeded_draws(model)), None
+        model, folder = with_kernels(with_seeded_draws(with_emulated_fp4(model))), None
         source: bytes | Path
         if stored_bytes(model) <= _IN_MEMORY_BYTES:
             source = whole_proto(model).SerializeToString()

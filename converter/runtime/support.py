@@ -9,8 +9,9 @@ import onnxruntime as ort
 
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import inputs_of, is_op, opset_of
+from onnxq.passes.core.graph import all_values, inputs_of, is_op, opset_of
 from onnxq.passes.core.schemas import definition_version
+from onnxq.passes.lower.emulate_fp4 import EmulateFp4
 from onnxq.passes.lower.emulate_half_precision import EmulateHalfPrecision
 from onnxq.passes.lower.seed_draws import SeedDraws, draws
 
@@ -30,6 +31,15 @@ def with_explicit_rounding(model: ir.Model) -> ir.Model:
     # The runtime infers them again in less time than they take to write.
     for value in (value for node in copy.graph if not node.domain for value in node.outputs):
         value.shape = value.shape if value.is_graph_output() else None
+    return copy
+
+
+def with_emulated_fp4(model: ir.Model) -> ir.Model:
+    """Return `model`, or a copy without four-bit floats if it has some."""
+    if not any(value.dtype == ir.DataType.FLOAT4E2M1 for value in all_values(model)):
+        return model
+    copy = model.clone()
+    run_passes(copy, EmulateFp4())
     return copy
 
 

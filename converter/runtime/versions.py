@@ -63,7 +63,8 @@ def oldest_runtime(model: ir.Model) -> str | None:
     late += [_FIRST_RELEASE_OF_TYPE.get(dtype, 0) for dtype in _types_in(model)]
     cast = {operand(node, 0).dtype for node in model.graph.all_nodes() if is_op(node, "Cast")}
     late += [release for dtype, release in _FIRST_RELEASE_TO_CAST.items() if dtype in cast]
-    return f"1.{max(takers[0], *late, 0)}" if takers and not _lacks_kernels(model) else None
+    has_kernels = not (_lacks_kernels(model) or _T.FLOAT4E2M1 in _types_in(model))
+    return f"1.{max(takers[0], *late, 0)}" if takers and has_kernels else None
 
 
 def with_kernels(model: ir.Model) -> ir.Model:

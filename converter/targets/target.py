@@ -10,12 +10,14 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Pass
 from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.targets.backend import Backend
 from onnxq.targets.rates import Rates
 from onnxq.targets.rules import Rules
 
 PRODUCTS = frozenset({"MatMul", "Gemm"})
 INT4_TYPES = frozenset({ir.DataType.INT4, ir.DataType.UINT4})
+FP4_TYPES = frozenset({ir.DataType.FLOAT4E2M1, ir.DataType.FLOAT8E8M0})
 FNUZ_TYPES = frozenset({ir.DataType.FLOAT8E4M3FNUZ, ir.DataType.FLOAT8E5M2FNUZ})
 
 
@@ -34,13 +36,19 @@ class Support:
     lacking_precisions: Mapping[str, str] = field(default_factory=dict)
     """Why `convert` writes none of these for it."""
     block_sizes: tuple[int, ...] = ()
-    """If it has kernels for some sizes only, these, rising. They apply to matrices alone."""
+    """If it has int4 kernels for some sizes only, these, rising. They apply to matrices alone."""
     needs_whole_blocks: bool = False
     needs_even_blocks: bool = False
     least_range: float = 0
     has_half_scales: bool = True
     has_int8_lookups: bool = True
     """Whether Gather and Cast take int8, as a narrow embedding table needs."""
+
+    def __post_init__(self) -> None:
+        if ir.DataType.FLOAT4E2M1 in self.refused_types:
+            names = (name for name, precision in PRECISIONS.items() if precision.is_float4)
+            lacking = dict.fromkeys(names, "it has no kernels for four-bit floats")
+            object.__setattr__(self, "lacking_precisions", {**lacking, **self.lacking_precisions})
 
 
 @dataclass(frozen=True, kw_only=True)

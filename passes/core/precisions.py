@@ -34,6 +34,11 @@ class Precision:
         return element is not None and element.is_float and element.bits == 8
 
     @property
+    def is_float4(self) -> bool:
+        element = ELEMENT_TYPES.get(self.weights or "")
+        return element is not None and element.is_float and element.bits == 4
+
+    @property
     def is_integer(self) -> bool:
         """Whether layers run in integer kernels."""
         return self.has_integer_weights and self.activations is not None
@@ -44,8 +49,9 @@ class Precision:
         others = [p for p in PRECISIONS.values() if p.weights and not p.activations and p != self]
         if self.activations:
             return [other.name for other in others if other.weights == self.weights]
-        alike = [x.name for x in others if x.has_integer_weights == self.has_integer_weights]
-        return alike if self.is_quantized else []
+        if self.is_float4:
+            return ["int8_weight"]
+        return [x.name for x in others if x.has_integer_weights and self.has_integer_weights]
 
 
 PRECISIONS = {
@@ -60,6 +66,9 @@ PRECISIONS = {
         Precision("w8a16", "int8", "uint16", purpose="Qualcomm's NPU, if int8 loses too much."),
         Precision("int8_weight", "int8", purpose="A small file, with no data."),
         Precision("int4_weight", "int4", block_size=32, purpose="Language models."),
+        Precision("nvfp4", "nvfp4", "nvfp4", 16, "NVIDIA's Blackwell, with --target tensorrt."),
+        Precision("nvfp4_weight", "nvfp4", None, 16, "Four-bit floats, for tensorrt or openvino."),
+        Precision("mxfp4_weight", "mxfp4", None, 32, "Four-bit floats, for openvino."),
     )
 }
 INTEGER_PRECISIONS = frozenset(name for name, p in PRECISIONS.items() if p.is_integer)

@@ -8,12 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxq.passes.core.block_scales import read_scales, scale_codes, write_scales
+from onnxq.passes.core.dynamic_blocks import CODE_TYPE, GRID, OP_TYPE, quantizes_blocks
 from onnxq.passes.core.editor import Editor
 from onnxq.passes.core.element_types import ScaleType
 from onnxq.passes.core.formats import NumberFormat, format_of
 from onnxq.passes.core.graph import Array, input_at, is_float32, is_op, operand, stored_input
 
-QUANTIZING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear")
+QUANTIZING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear", OP_TYPE)
 
 
 def broadcast(
@@ -41,7 +42,7 @@ class QuantSpec:
 
     format: NumberFormat
     scale: Array | None
-    """float32. None for dynamic quantization, where each sample gets its own."""
+    """float32. None for dynamic quantization, where each sample or block gets its own."""
     zero_point: Array | None = None
     axis: int | None = None
     block_size: int | None = None
@@ -54,10 +55,18 @@ class QuantSpec:
         return cls(format_of(dtype), np.ones((), np.float32))
 
     @classmethod
+    def dynamic_blocks(cls, grid: NumberFormat, outer: Array | float) -> Self:
+        """Return the spec of an activation whose last axis gets block scales at run time."""
+        return cls(grid, None, None, -1, grid.block_size, np.asarray(outer, np.float32).reshape(()))
+
+    @classmethod
     def of(cls, node: ir.Node) -> Self | None:
         """Read a QuantizeLinear or one of its kin. None if its scale or zero point is computed."""
         if is_op(node, "DynamicQuantizeLinear"):
             return cls(format_of(ir.DataType.UINT8), None)
+        if quantizes_blocks(node):
+            outer, is_last = read_scales(operand(node, 1)), node.attributes.get_int("axis") == -1
+            return cls.dynamic_blocks(GRID, outer) if is_last and outer is not None else None
         scale, zero_point = read_scales(operand(node, 1)), stored_input(node, 2)
         if scale is None or (zero_point is None and input_at(node, 2)):
             return None
@@ -77,6 +86,12 @@ class QuantSpec:
 
     def parameters_for(self, values: Array) -> tuple[Array, Array]:
         """Return the scale and the zero point as float32, to broadcast against `values`."""
+        if self.scale is None and self.block_size and self.outer is not None:
+            peaks = np.abs(values).reshape(-1, self.block_size).max(1)
+            codes = format_of(CODE_TYPE).round(peaks / self.format.highest / self.outer)
+            # A block whose code is zero becomes zeros, as it does under a scale too large for it.
+            scales = np.where(codes > 0, codes * self.outer, np.finfo(np.float32).max)
+            return scales.repeat(self.block_size).reshape(values.shape), np.zeros((), np.float32)
         if self.scale is None:
             low, high = values.min(initial=0), values.max(initial=0)
             scale = np.asarray((high - low) / self.format.highest or 1, np.float32)

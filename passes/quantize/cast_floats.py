@@ -4,7 +4,8 @@ The inputs and outputs of every graph keep their types, so If, Loop and Scan nee
 Constants are stored in the type that their readers want. QuantizeLinear and DequantizeLinear
 take the type of the nodes that they serve. So does a Cast from an integer, unless it is one of the
 nodes to keep. Without `casts_scales` those two always stay float32, and without
-`casts_integer_scales` they do around integer kernels.
+`casts_integer_scales` they do around integer kernels. The scales of four-bit floats always do,
+since float16 would round the products of their codes and the outer scale.
 """
 
 from collections.abc import Collection
@@ -60,7 +61,7 @@ class CastFloats(Pass):
     def _find_slots(self, nodes: list[ir.Node], opset: int) -> dict[ir.Node, Slots]:
         slots: dict[ir.Node, Slots] = {}
         for node in reversed(nodes):
-            if node.name in self._keep:
+            if node.name in self._keep or _dequantizes_fp4(node):
                 continue
             is_named = node.name in self._names
             if not is_named and is_op(node, "QuantizeLinear", "DequantizeLinear", "Cast"):
@@ -86,6 +87,10 @@ class CastFloats(Pass):
             node.attributes["to"] = ir.AttrInt64("to", self._dtype)
         retype(result, self._dtype)
         editor.modified = True
+
+
+def _dequantizes_fp4(node: ir.Node) -> bool:
+    return is_op(node, "DequantizeLinear") and operand(node, 0).dtype == ir.DataType.FLOAT4E2M1
 
 
 def _serves_integer_kernel(node: ir.Node) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.passes.core.dynamic_blocks import write_dynamic_blocks
 from onnxq.passes.core.editor import Editor, Pass
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import array_of, is_constant, maker_of, name_of, values_by_name
@@ -30,7 +31,8 @@ class QuantizeActivations(Pass):
             for name in self._plan.activations
         }
         for name, activation in self._plan.activations.items():
-            value = values[name]
+            value, size = values[name], FORMATS[activation.format].block_size
+            blocks = {"axis": -1, "block_size": size} if size else {}
             # A runtime only fuses a DequantizeLinear that is in its reader's own graph.
             by_graph: dict[object, ir.Value] = {}
             shared = _requantize(editor, value, activation) if activation.is_kernel_output else None
@@ -40,7 +42,9 @@ class QuantizeActivations(Pass):
                 if node.graph not in by_graph:
                     operands = shared or _quantize(editor, node, value, activation)
                     wish = f"{name}/dequantized"
-                    by_graph[node.graph] = editor.before(node, "DequantizeLinear", operands, wish)
+                    by_graph[node.graph] = editor.before(
+                        node, "DequantizeLinear", operands, wish, **blocks
+                    )
                 editor.set_input(node, index, by_graph[node.graph])
 
 
@@ -72,6 +76,9 @@ def _quantize(
 ) -> list[ir.Value]:
     """Return the operands of the DequantizeLinear that stands for `value`."""
     name, grid = name_of(value), FORMATS[activation.format]
+    if grid.block_size:
+        outer = editor.constant(reader, f"{name}/outer", np.array(activation.scale, np.float32))
+        return write_dynamic_blocks(editor, reader, value, outer)
     if activation.is_dynamic:
         parts = {"quantized": grid.onnx_type, "scale": ir.DataType.FLOAT, "zero": grid.onnx_type}
         results = [ir.val(editor.fresh_name(f"{name}/{p}"), dtype) for p, dtype in parts.items()]

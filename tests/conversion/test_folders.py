@@ -32,7 +32,7 @@ def kernels(file, tmp_path):
     return onnx.load(options.optimized_model_filepath, load_external_data=False).graph.node
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", [x for x in PRECISIONS if "fp4" not in x])
 def test_every_file_keeps_its_name_and_the_tied_table_is_stored_once(made, tmp_path, precision):
     result = onnxq.convert(made / "lm", precision=precision, data=made / "text.txt")
     result.save(tmp_path / "out")

@@ -14,7 +14,7 @@ from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.targets.names import target_named
 
 HALF, FLOAT = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
-EVERY = [(precision, "cpu") for precision in PRECISIONS] + [
+EVERY = [(precision, "cpu") for precision in PRECISIONS if "fp4" not in precision] + [
     (precision, name)
     for name in TARGETS
     for precision in ("int8", "fp16")

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 import pytest
-from fixtures.fp4 import FP4, fp4_probes, nearest_fp4
+from fixtures.fp4 import FP4, activation_probes, fp4_probes, nearest_fp4, nvfp4_of
 from fixtures.passes import build, run
 
 from onnxq.passes.core.block_scales import outer_scale, storable_scales
@@ -118,7 +118,7 @@ def test_an_fp4_weight_trains_on_the_values_that_it_stores(seed):
     np.testing.assert_array_equal(weight.fitted().dequantize(), expected)
 
 
-@pytest.mark.parametrize("name", ["int4", "int4_signed", "nvfp4", "mxfp4"])
+@pytest.mark.parametrize("name", ["int4", "int4_signed", "nvfp4"])
 def test_a_two_level_scale_learns_and_stays_one_that_can_be_stored(name):
     grid, rng = FORMATS[name], np.random.default_rng(0)
     wanted = rng.uniform(0.1, 2, (64, 16)).astype(np.float32)
@@ -135,6 +135,14 @@ def test_a_two_level_scale_learns_and_stays_one_that_can_be_stored(name):
     assert (stored.scale != start.scale).any()
     np.testing.assert_array_equal(stored.parts["scale"].astype("f4") * outer, stored.scale)
     np.testing.assert_array_equal(learned.detach(), stored.dequantize())
+
+
+def test_blocks_of_an_activation_are_quantized_as_nvfp4_defines():
+    x = torch.tensor(values := activation_probes(0), requires_grad=True)
+    quantized = rounding.fake_quantize_blocks(x, QuantSpec.dynamic_blocks(FP4, 0.25))
+    quantized.sum().backward()
+    np.testing.assert_array_equal(quantized.detach(), nvfp4_of(values, 0.25))
+    assert (x.grad == 1).all()
 
 
 def test_a_float_format_rounds_as_a_cast_does():

@@ -13,6 +13,7 @@ import pytest
 from finetuning.fixtures import classifier, metrics_in, proto, samples, split_of, tensors_in
 from fixtures.digits import DIGITS, pixels, run, sqnr_db
 from fixtures.htp import has_htp, run_on_htp
+from graphs.judging import parsed
 from PIL import Image
 
 import onnxq
@@ -43,6 +44,31 @@ def changed(folder, prefix):
     """Return the learned tensors whose names start so, and that are no longer all zero."""
     tensors = tensors_in(folder / "last.npz")
     return [name for name, x in tensors.items() if name.startswith(prefix) and x.any()]
+
+
+@pytest.mark.parametrize(
+    ("precision", "target", "least_db"),
+    [
+        ("int4_weight", "cpu", 39),  # MatMulNBits rounds the activations too.
+        ("nvfp4", "tensorrt", 50),
+        ("mxfp4_weight", "openvino", 80),
+    ],
+)
+def test_two_level_scales_are_written_as_they_were_learned(precision, target, least_db):
+    text = (
+        "g (float[N,256] x) => (float[N,128] y) { h = MatMul(x, w) r = Relu(h) y = MatMul(r, v) }"
+    )
+    model = parsed(text, w=(256, 256), v=(256, 128))
+    mixing = np.random.default_rng(0).normal(size=(8, 256))
+    data = (np.random.default_rng(1).normal(size=(256, 8)) @ mixing).astype(np.float32)
+    flags = {"target": target, "fallback": "fp32", "learn_scales_from": 1, "samples": 1}
+    result = finetune(model, precision, 150, data, **flags)
+    assert torch_agreement_db(result.training) >= least_db
+    facts = onnxq.inspect(result.model)
+    assert {layer.precision for layer in facts.layers} == {precision}
+    assert (
+        facts.size_by_type.get("float32", 0) < 4 * 256 * 384 / 32
+    )  # What float scales would take.
 
 
 def test_the_demo_model_gains_a_decibel_over_the_best_conversion():

@@ -22,6 +22,7 @@ RUNNER = Path(__file__).with_name("run_files.py")
 NO_KERNEL = "NOT_IMPLEMENTED"
 # Versions fuse differently, and one kernel rounds activations that another leaves float.
 ALIKE_DB = 35
+TAKEN = [name for name, precision in PRECISIONS.items() if not precision.is_float4]
 
 
 def weights(**shapes):
@@ -128,7 +129,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("old_runtime")
     for make in MODELS:
         model, (*calibration, unseen) = make()
-        for precision in PRECISIONS:
+        for precision in TAKEN:
             name = f"{make.__name__}-{precision}"
             onnxq.convert(model, precision=precision, data=calibration).save(
                 folder / f"{name}.onnx"
@@ -140,7 +141,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", TAKEN)
 @pytest.mark.parametrize("make", MODELS)
 def test_a_file_runs_alike_on_the_old_runtime(folder, make, precision):
     path = folder / f"{make.__name__}-{precision}.onnx"

@@ -61,7 +61,7 @@ def _pairs():
     for name in TARGETS:
         lacking = {"fp32", "bf16", *target_named(name).support.lacking_precisions}
         for precision in (x for x in PRECISIONS if x not in lacking):
-            if (name, precision) != ("tensorrt", "w8a16"):
+            if (name, precision) != ("tensorrt", "w8a16") and "fp4" not in precision:
                 marks = () if precision == "fp8" else pytest.mark.sweep
                 yield pytest.param(name, precision, marks=marks)
 

@@ -142,7 +142,7 @@ class Quantizers:
         if is_clipping and reader and rectifier_ceiling(reader) and source.name == name:
             name = name_of(reader.outputs[0])
         # Each reader of a tensor may have a copy of the same quantizer.
-        arrays = (*(x.constant for x in changes), spec.scale, spec.zero_point)
+        arrays = (*(x.constant for x in changes), spec.scale, spec.zero_point, spec.outer)
         key = (name, spec.format, *(array is not None and array.tobytes() for array in arrays))
         if key not in self._distinct:
             axis = softmax_axis(self._pairing.known[name])

@@ -64,7 +64,9 @@ class _Fusions:
 
     def _around_layer(self, layer: ir.Node) -> Iterator[str]:
         operands = inputs_of(layer)[:2]
-        makers = [value.producer() for value in operands]
+        # NVIDIA's own tools write a Cast behind four-bit floats, whose scales are float32.
+        is_fp4 = (own := PRECISIONS.get(self._precisions[layer])) and own.is_float4
+        makers = [] if is_fp4 else [value.producer() for value in operands]
         if any(is_op(maker, "Cast") and _is_dequantized(operand(maker, 0)) for maker in makers):
             yield "does not fuse a DequantizeLinear into a layer across a Cast"
         quantized = [x for x in operands if _is_dequantized(x) and not is_fixed(x)]
@@ -106,7 +108,7 @@ class _Fusions:
             return
         near = reachable(found, lambda n: () if is_layer(n) and n not in found else _makers(n))
         names = (self._quantized[node] for node in near if node in self._quantized)
-        name = next(names, None)
+        name = next((name for name in names if not PRECISIONS[name].is_float4), None)
         if name and not any(self._target.obstacle(node, name) for node in found):
             fault = f"fuses an attention in {name} only with Q/DQ on both of its products"
             yield from ((node, fault) for node in wide)

@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxq.analysis.kernels import family_of, is_any_layer, layout_of, operands_of
+from onnxq.passes.core.dynamic_blocks import OP_TYPE
 from onnxq.passes.core.graph import Array, input_at, inputs_of, name_of
 
 Sizes = tuple[int, ...]
@@ -19,7 +20,7 @@ _SHAPE_KEEPING_OPS = frozenset({
     "BiasGelu", "DequantizeLinear", "FastGelu", "Gelu", "GroupNormalization",
     "MeanVarianceNormalization", "QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax",
     "QuantizeLinear", "QuickGelu", "SimplifiedLayerNormalization", "SkipLayerNormalization",
-    "SkipSimplifiedLayerNormalization",
+    "SkipSimplifiedLayerNormalization", OP_TYPE,
 })
 # fmt: on
 _REFUSED = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError)

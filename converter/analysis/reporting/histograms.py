@@ -78,7 +78,7 @@ class Histograms:
 def _of_activation(quantizer: Quantizer) -> Histogram:
     scale = quantizer.spec.scale
     if scale is None:
-        step = "a scale for each sample"
+        step = f"a scale for each {'block' if quantizer.spec.block_size else 'sample'}"
     else:
         step = f"scale {scale.item():.3g}" if scale.size == 1 else "a scale for each channel"
     return Histogram(quantizer.name, quantizer.spread, f"{_clipped(quantizer.spread)}, {step}")

@@ -38,6 +38,8 @@ _SOFTMAX_REACH = 12.0
 _HEADROOMS = np.geomspace(2, 4, 16, endpoint=False)
 # A 16-bit grid has them to spare everywhere.
 _WIDE_HEADROOM = 1.5
+# Under an outer scale, the codes of blocks span 15 octaves. One is kept for larger inputs.
+_BLOCK_HEADROOM = 2
 # To KL, a range that keeps a few distinct values and clips all the others seems to lose nothing.
 _MOST_CLIPPED_BY_KLD = 0.01
 
@@ -64,6 +66,8 @@ def fit_activations(model: ir.Model, plan: Plan, scheme: Scheme, statistics: Sta
             activation.scale, activation.zero_point = source.scale, source.zero_point
         elif scheme.activation_scale is not None:
             activation.scale = scheme.activation_scale
+        elif grid.scale_type and grid.block_size and seen is not None and seen.peak:
+            activation.scale = _BLOCK_HEADROOM * seen.peak / grid.highest / grid.scale_type.highest
         elif seen is not None and seen.peak and not (activation.is_dynamic or activation.is_fixed):
             is_half = scheme.has_half_scale(grid, value, half_nodes)
             _measure(value, plan, scheme, statistics, is_half)
@@ -91,7 +95,8 @@ def _is_free(value: ir.Value, activation: ActivationPlan, statistics: Statistics
     is_scores = value.name in statistics.row_peaks and sole_consumer(value)
     is_exact = is_constant(value) or (is_gate and activation.is_kernel_output) or is_scores
     is_given = activation.is_dynamic or activation.is_fixed or activation.shares_scale_with
-    return not (is_exact or is_given or FORMATS[activation.format].is_wide)
+    grid = FORMATS[activation.format]
+    return not (is_exact or is_given or grid.is_wide or grid.block_size)
 
 
 def _measure(

@@ -12,7 +12,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS, NumberFormat
 from onnxq.passes.core.precisions import PRECISIONS, Precision
 from onnxq.runtime.cpu_kind import cpu_kind
-from onnxq.targets.names import target_named
+from onnxq.targets.names import TARGETS, target_named
 from onnxq.targets.rates import Rates
 from onnxq.targets.target import Target
 
@@ -78,9 +78,8 @@ class Scheme:
         is_half = precision.name in target.placement.fp16_fallbacks
         # An older opset would have a Cast on each side of an integer layer.
         is_half &= not precision.is_integer or _allows_half_scales(config)
-        usual_block = precision.block_size and max(
-            [precision.block_size, *target.support.block_sizes[:1]]
-        )
+        sizes = _block_sizes(precision, target)
+        usual_block = precision.block_size and max([precision.block_size, *sizes[:1]])
         scheme = cls(
             config=config,
             precision=precision,
@@ -147,7 +146,7 @@ class Scheme:
     def may_promote_layers(self) -> bool:
         """Whether some 4-bit layers may take 8 bits."""
         is_fast = self.target.kernels.slow_precisions.keys().isdisjoint(self.precision.alternatives)
-        return self.block_size is not None and is_fast
+        return self.block_size is not None and is_fast and self.activation_format is None
 
     @property
     def fits_weights(self) -> bool:
@@ -259,6 +258,12 @@ def _first_precision(config: ConvertConfig, target: Target) -> str:
     return safe if (is_old or config.data is None) and is_allowed else "int8"
 
 
+def _block_sizes(precision: Precision, target: Target) -> tuple[int, ...]:
+    """Return the only sizes that are taken, rising; none if any is."""
+    own = precision.weights and FORMATS[precision.weights].block_size
+    return (own,) if own else target.support.block_sizes
+
+
 def _allows_half_scales(config: ConvertConfig) -> bool:
     return config.max_opset is None or config.max_opset >= _HALF_SCALES_OPSET
 
@@ -293,9 +298,11 @@ def _check_target(scheme: Scheme) -> None:
         )
     if reason := support.lacking_precisions.get(scheme.precision.name):
         taken = [name for name in PRECISIONS if name not in support.lacking_precisions]
+        name = scheme.precision.name
+        others = [x for x in TARGETS if name not in target_named(x).support.lacking_precisions]
         raise OnnxqError(
-            f"{subject} takes no {scheme.precision.name}: {reason}. "
-            f"Choose one of {', '.join(taken)}."
+            f"{subject} takes no {name}: {reason}. "
+            f"Choose one of {', '.join(taken)}, or --target {' or '.join(others)}."
         )
     _check_fallback(scheme, subject)
     for grid in (FORMATS[x] for x in (scheme.activation_format, scheme.weight_format) if x):
@@ -303,7 +310,7 @@ def _check_target(scheme: Scheme) -> None:
             continue
         if not scheme.config.fp8_params:
             raise OnnxqError(f"{subject} has no {grid.name}. Choose another precision or target.")
-        floats = (other for other in FORMATS.values() if other.is_float)
+        floats = (other for other in FORMATS.values() if other.is_float and other.bits == 8)
         taken = [other.name for other in floats if other.onnx_type not in support.refused_types]
         raise OnnxqError(
             f"--fp8-params asks for {grid.name}, but {subject} takes only {' and '.join(taken)}. "
@@ -318,10 +325,10 @@ def _check_target(scheme: Scheme) -> None:
         raise OnnxqError(
             f"--tune times models here, which says nothing of {subject}. Leave it out."
         )
-    if block_size and support.block_sizes and block_size not in support.block_sizes:
+    if block_size and (sizes := _block_sizes(scheme.precision, target)) and block_size not in sizes:
         raise OnnxqError(
-            f"--block-size is {block_size}, but {subject} takes int4 in blocks of "
-            f"{' or '.join(map(str, support.block_sizes))}. Choose one of those, or leave it out."
+            f"--block-size is {block_size}, but {subject} takes {scheme.precision.weights} in "
+            f"blocks of {' or '.join(map(str, sizes))}. Choose such a size, or leave it out."
         )
     if block_size and support.needs_even_blocks and block_size % 2:
         raise OnnxqError(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -29,6 +30,7 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import LayerPlan, Plan, Reason
+from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.core.weights import is_computed_weight
 from onnxq.targets.shapes import fitting_block_size
 
@@ -55,7 +57,11 @@ def place_layers(draft: Draft) -> None:
         entry.quantizes_inputs = scheme.activation_format is not None
         if layer.weight is not None:
             entry.weight_format, entry.block_size = scheme.weight_format, _block_size(layer, scheme)
-        if obstacle := _obstacle(layer, scheme, layer.node in in_float):
+        obstacle = _obstacle(layer, scheme, layer.node in in_float)
+        if obstacle and name not in excluded and (other := _next_best(layer, scheme)):
+            entry.change_to(other.precision.name, Reason("unsupported", obstacle))
+            entry.weight_format, entry.block_size = other.weight_format, other.block_size
+        elif obstacle:
             entry.change_to(scheme.wider, Reason("unsupported", excluded.get(name, obstacle)))
         elif name in excluded:
             entry.change_to(scheme.wider, Reason("excluded", excluded[name]))
@@ -111,11 +117,13 @@ def _obstacle(layer: Layer, scheme: Scheme, is_float_attention: bool) -> str:
         weight = array_of(layer.weight)
         if not (weight.size and np.isfinite([weight.min(), weight.max()]).all()):
             return "its weight is empty or not finite"
+        if scheme.precision.is_float4 and not (layer.is_product and layer.is_linear_map):
+            return f"only a product with a stored matrix takes {scheme.weight_format}"
         if scheme.block_size and not _block_size(layer, scheme):
             return f"its weight does not divide into blocks that {scheme.target.title} takes"
     elif is_computed_weight(operand(layer.node, 1)):
         return "it reads part of a weight that others read too, which is stored narrow once"
-    elif scheme.activation_format is None:
+    elif scheme.activation_format is None or scheme.precision.is_float4:
         return "it has no stored weight on the right"
     elif is_float_attention:
         return "it is an attention product, which has no weight to shrink"
@@ -125,8 +133,25 @@ def _obstacle(layer: Layer, scheme: Scheme, is_float_attention: bool) -> str:
     return next(filter(None, (scheme.target.obstacle(layer.node, name) for name in names)), "")
 
 
+def _next_best(layer: Layer, scheme: Scheme) -> Scheme | None:
+    """Four-bit floats suit few layers. The others take a weight-only format that runs well."""
+    for name in scheme.precision.alternatives if scheme.precision.is_float4 else ():
+        own = PRECISIONS[name]
+        other = replace(
+            scheme,
+            precision=own,
+            block_size=own.block_size,
+            weight_format=own.weights,
+            activation_format=None,
+        )
+        if name not in scheme.target.kernels.slow_precisions and not _obstacle(layer, other, False):
+            return other
+    return None
+
+
 def _block_size(layer: Layer, scheme: Scheme) -> int | None:
-    return scheme.block_size and fitting_block_size(layer, scheme.block_size, scheme.target.support)
+    size, support = scheme.block_size, scheme.target.support
+    return size and fitting_block_size(layer, size, support, scheme.weight_format)
 
 
 def _is_embedding(node: ir.Node, plan: Plan, excluded: Mapping[str, str]) -> bool:

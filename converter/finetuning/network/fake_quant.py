@@ -10,10 +10,11 @@ import torch
 from onnxq.conversion.fitting.saturation import Neighbours
 from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.finetuning.running.library import Tensor
+from onnxq.passes.core.dynamic_blocks import CODE_TYPE
 from onnxq.passes.core.formats import NumberFormat, format_of
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.layers import Layer
-from onnxq.passes.core.quantization import FittedWeight, broadcast
+from onnxq.passes.core.quantization import FittedWeight, QuantSpec, broadcast
 
 _HALF = format_of(ir.DataType.FLOAT16)
 _EXPONENT_BITS = 0x7F800000
@@ -160,6 +161,18 @@ def fake_quantize_dynamic(x: Tensor, grid: NumberFormat, samples: int) -> Tensor
     return (nearest(rows / scale, grid).clamp(-zero, grid.highest - zero) * scale).reshape(x.shape)
 
 
+def fake_quantize_blocks(x: Tensor, spec: QuantSpec) -> Tensor:
+    """Each block of the last axis gets its own scale, under an outer one that is not learned."""
+    assert spec.outer is not None
+    grid, codes, outer = spec.format, format_of(CODE_TYPE), float(spec.outer)
+    blocks = x.float().reshape(-1, spec.block_size)
+    wanted = blocks.detach().abs().amax(1, keepdim=True) / grid.highest / outer
+    scale = nearest(wanted.clamp(max=codes.highest), codes) * outer
+    # The scale follows the block, so clipping is only the rounding of a code: the gradient passes.
+    steps = (blocks.detach() / scale.clamp(min=_TINY)).clamp(grid.lowest, grid.highest)
+    return ((nearest(steps, grid) * scale) + (blocks - blocks.detach())).reshape(x.shape)
+
+
 class FakeQuantWeight:
     """A weight as unrounded grid points and scales.
 
@@ -206,7 +219,9 @@ class FakeQuantWeight:
 
     def _stored_scale(self, *, learns: bool = False) -> Tensor:
         """Two-level scales move from code to code, under the outer scale that they began with."""
-        scale, kind = self.scale.value(learns=learns), self._fitted.scale_type
+        kind = self._fitted.scale_type
+        # Powers of two stay: one step would double a whole block.
+        scale = self.scale.value(learns=learns and not (kind and kind.outer is None))
         if kind is None:
             return scale
         steps = (scale.abs() / self._outer).clamp(kind.least, kind.highest)

@@ -18,6 +18,7 @@ from onnxq.finetuning.network.fake_quant import (
     as_array,
     as_tensor,
     fake_quantize_bias,
+    fake_quantize_blocks,
     fake_quantize_dynamic,
 )
 from onnxq.finetuning.network.planned import FakeQuant, FakeQuantization
@@ -192,7 +193,9 @@ class Network(torch.nn.Module):  # type: ignore[misc]
 
     def _quantize(self, x: Tensor, fake_quant: FakeQuant, run: Run) -> Tensor:
         if not isinstance(fake_quant, FakeQuantActivation):
-            return fake_quantize_dynamic(x, fake_quant, run.samples)
+            if fake_quant.block_size:
+                return fake_quantize_blocks(x, fake_quant)
+            return fake_quantize_dynamic(x, fake_quant.format, run.samples)
         phase = self._step.phase
         if phase.observes and x.numel():
             low, high = x.detach().float().aminmax()

@@ -15,7 +15,7 @@ from onnxq.finetuning.network.fake_quant import (
     as_tensor,
 )
 from onnxq.finetuning.running.library import Tensor
-from onnxq.passes.core.formats import FORMATS, NumberFormat
+from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.graph import (
     array_of,
     input_at,
@@ -30,13 +30,13 @@ from onnxq.passes.core.graph import (
 from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.operands import quantized_operands, read_format
 from onnxq.passes.core.plan import Plan
-from onnxq.passes.core.quantization import FittedWeight
+from onnxq.passes.core.quantization import FittedWeight, QuantSpec
 from onnxq.passes.quantize.quantize_activations import quantized_reads
 from onnxq.passes.quantize.quantize_embeddings import quantize_table
 
 Slot = tuple[ir.Node, int]
-FakeQuant = FakeQuantActivation | NumberFormat
-"""A format alone stands for dynamic quantization."""
+FakeQuant = FakeQuantActivation | QuantSpec
+"""A spec stands for dynamic quantization."""
 
 
 class FakeQuantization:
@@ -112,13 +112,14 @@ class FakeQuantization:
             source = self.activations.get(planned.shares_scale_with or "")
             if source and float(source.scale.base) == planned.scale:
                 self.activations[name] = source
-            elif not planned.is_dynamic:
+            elif not (planned.is_dynamic or grid.block_size):
                 is_half = start.scheme.has_half_scale(grid, value, half_nodes)
                 scale = Scale(planned.scale, self._device, is_half=is_half)
                 self.activations[name] = FakeQuantActivation(
                     grid, scale, planned.zero_point, is_fixed=planned.is_fixed
                 )
-            fake_quant = self.activations.get(name, grid)
+            in_blocks = grid.block_size and QuantSpec.dynamic_blocks(grid, planned.scale)
+            fake_quant = self.activations.get(name) or in_blocks or QuantSpec(grid, None)
             if planned.is_kernel_output:
                 self.results[value] = fake_quant
             else:

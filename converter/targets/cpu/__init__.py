@@ -25,7 +25,7 @@ from onnxq.targets.backend import Backend
 from onnxq.targets.cpu.fuse_attention import ATTENTION_OPSET, FuseAttention
 from onnxq.targets.rates import Rates, Work
 from onnxq.targets.rules import Rules
-from onnxq.targets.target import PRODUCTS, Kernels, Placement, Support, Target
+from onnxq.targets.target import FP4_TYPES, PRODUCTS, Kernels, Placement, Support, Target
 
 # These have a kernel up to opset 21, but none for the definitions that followed.
 _LOST_AFTER_21 = words("""
@@ -100,6 +100,7 @@ TARGET = Target(
     backend=Backend(),
     support=Support(
         domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")),
+        refused_types=FP4_TYPES,
         refused_precisions=words("bf16"),
     ),
     kernels=Kernels(

@@ -70,6 +70,7 @@ TARGET = Target(
             "com.microsoft": _CONTRIB_OPS,
             "org.openvinotoolkit": None,
         },
+        lacking_precisions={"nvfp4": "it has no operator that quantizes activations in blocks"},
         refused_types=FNUZ_TYPES,
         needs_whole_blocks=True,
         needs_even_blocks=True,

@@ -25,7 +25,7 @@ from onnxq.targets.qnn.passes.split_clips import SplitClips
 from onnxq.targets.qnn.passes.widen_booleans import WidenBooleans
 from onnxq.targets.qnn.placement import plan_every_tensor
 from onnxq.targets.qnn.rules import LEAST_RANGE, RULES, TITLE, refusal
-from onnxq.targets.target import Kernels, Placement, Preparation, Support, Target
+from onnxq.targets.target import FP4_TYPES, Kernels, Placement, Preparation, Support, Target
 
 
 def _preparation() -> list[Pass]:
@@ -68,6 +68,7 @@ TARGET = Target(
             if not x.is_integer
         },
         domains={"ai.onnx.ml": None, "com.microsoft": None},
+        refused_types=FP4_TYPES,
         least_range=LEAST_RANGE,
     ),
     kernels=Kernels(integer_layers=words("Conv ConvTranspose MatMul Gemm")),

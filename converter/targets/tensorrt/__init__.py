@@ -7,6 +7,8 @@ from onnxq.passes.lower.guard_fusions import GuardFusions
 from onnxq.passes.simplify.bound_masks import BoundMasks
 from onnxq.targets.backend import Emulation
 from onnxq.targets.target import FNUZ_TYPES, Kernels, Placement, Preparation, Support, Target
+from onnxq.targets.tensorrt.copy_into_branches import CopyIntoBranches
+from onnxq.targets.tensorrt.feed_blocks import FeedBlocks
 from onnxq.targets.tensorrt.fold_casts import FoldCasts
 from onnxq.targets.tensorrt.rules import BLOCK_SIZES, RULES
 
@@ -25,7 +27,7 @@ _REFUSED_OPS = words("""
 TARGET = Target(
     name="tensorrt",
     title="TensorRT",
-    lowering=lambda _: [FoldCasts(), GuardFusions()],
+    lowering=lambda _: [FoldCasts(), FeedBlocks(), CopyIntoBranches(), GuardFusions()],
     backend=Emulation("Tensorrt", has_bounded_weights=False),
     support=Support(
         opsets=range(9, 25),
@@ -34,6 +36,7 @@ TARGET = Target(
         refused_types=FNUZ_TYPES
         | {_T.FLOAT8E5M2, _T.UINT4, _T.INT16, _T.UINT16, _T.UINT32, _T.UINT64, _T.STRING}
         | {_T.COMPLEX64, _T.COMPLEX128},
+        lacking_precisions={"mxfp4_weight": "its four-bit floats have E4M3 scales, not E8M0"},
         needs_whole_blocks=True,
         block_sizes=BLOCK_SIZES,
         has_int8_lookups=False,
@@ -55,7 +58,7 @@ TARGET = Target(
     placement=Placement(
         precision_without_data="fp16",
         # It is strongly typed: what a file leaves float32 runs in float32.
-        fp16_fallbacks=words("fp8 fp8_weight int8 int8_weight int4_weight"),
+        fp16_fallbacks=words("fp8 fp8_weight int8 int8_weight int4_weight nvfp4 nvfp4_weight"),
         formats={"uint8": "int8", "int4": "int4_symmetric"},
         quantizes_attention=True,
         skip_precisions=words("fp8 int8"),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
+from onnxq.passes.core.dynamic_blocks import GRID, quantizes_blocks
 from onnxq.passes.core.graph import (
     array_of,
     input_at,
@@ -95,7 +96,7 @@ def _faults_of(node: ir.Node) -> Iterator[str]:
         yield "needs zero points of 0"
     is_weight = is_constant(_stored(source))
     if any(isinstance(size, int) and size > 1 for size in scale.shape or ()):
-        if not is_weight:
+        if not (is_weight or quantizes_blocks(source.producer())):
             yield "needs one scale for a whole activation"
         elif "axis" not in node.attributes:
             yield "needs an explicit axis for a weight's scales"
@@ -106,6 +107,8 @@ def _faults_of(node: ir.Node) -> Iterator[str]:
             yield "takes no int4 with an odd last axis"
         if node.attributes.get_int("block_size", 0) not in (0, *BLOCK_SIZES):
             yield f"takes int4 in blocks of {' or '.join(map(str, BLOCK_SIZES))}"
+    if narrow.dtype == GRID.onnx_type and node.attributes.get_int("block_size") != GRID.block_size:
+        yield f"takes four-bit floats in blocks of {GRID.block_size}"
     if dequantizes and (rank_of(source) or 0) < 2:
         for reader, index in wide.uses():
             if is_layer(reader) and index == 2:
@@ -127,11 +130,19 @@ def _odd_conv(layer: ir.Node) -> str:
     return "grouped" if layer.attributes.get_int("group", 1) > 1 else ""
 
 
+def _takes_blocks(value: ir.Value) -> bool:
+    """Planning needs to know the rank. A finished file gets the benefit of the doubt."""
+    is_quantized = quantizes_blocks(source_past(value, "Cast", "DequantizeLinear").producer())
+    return rank_of(value) in (2, 3) or (is_quantized and rank_of(value) is None)
+
+
 def _precision(node: ir.Node, precision: str) -> Iterator[Breach]:
     if is_op(node, "STFT"):
         yield Breach("TensorRT has STFT in float32 only.")
     elif precision == "fp8" and (kind := _odd_conv(node)):
         yield Breach(f"TensorRT has no fp8 {kind} Conv. {_RECONVERT}")
+    elif precision == "nvfp4" and is_op(node, "MatMul") and not _takes_blocks(operand(node, 0)):
+        yield Breach(f"TensorRT quantizes to nvfp4 only inputs of two or three axes. {_RECONVERT}")
     elif precision == "int4_weight" and _ends_oddly(operand(node, 1)):
         yield Breach(f"TensorRT takes no int4 with an odd last axis. {_RECONVERT}")
 

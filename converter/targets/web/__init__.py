@@ -25,7 +25,7 @@ from onnxq.passes.lower.shape_biases import ShapeBiases
 from onnxq.targets import cpu
 from onnxq.targets.backend import Emulation
 from onnxq.targets.rates import Rates, Work
-from onnxq.targets.target import Preparation, Support, Target
+from onnxq.targets.target import FP4_TYPES, Preparation, Support, Target
 from onnxq.targets.web.passes.dequantize_on_cpu import DequantizeOnCpu
 from onnxq.targets.web.passes.fuse_shared_products import FuseSharedProducts
 from onnxq.targets.web.passes.pack_products import PackProducts
@@ -93,7 +93,7 @@ TARGET = Target(
         refused_ops=words("ImageDecoder"),
         domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft")),
         refused_types=frozenset(
-            {_T.BFLOAT16, _T.FLOAT4E2M1, *(x.onnx_type for x in FORMATS.values() if x.is_float)}
+            {_T.BFLOAT16, *FP4_TYPES, *(x.onnx_type for x in FORMATS.values() if x.is_float)}
         ),
         block_sizes=BLOCK_SIZES,
         has_half_scales=False,

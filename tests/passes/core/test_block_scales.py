@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 import pytest
+from fixtures.fp4 import E4M3_POINTS
 from fixtures.passes import build, ops
 from onnx.reference import ReferenceEvaluator
 
@@ -12,10 +13,9 @@ from onnxq.passes.core.quantization import FittedWeight, QuantSpec
 from onnxq.passes.quantize.quantize_weights import QuantizeWeights
 
 INT8 = FORMATS["int4"].scale_type
-E4M3 = [m * 2.0**-9 for m in range(1, 8)] + [m * 2.0**e for e in range(-9, 6) for m in range(8, 16)]
 CODES = {
     "int4_signed": np.delete(np.arange(-127, 128), 127),
-    "nvfp4": np.array(E4M3[:-1]),
+    "nvfp4": E4M3_POINTS[1:],
     "mxfp4": 2.0 ** np.arange(-40, 40),
 }
 

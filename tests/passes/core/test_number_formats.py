@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.conversion.fitting.weight_scales import search_scales
 from onnxq.passes.core.formats import FORMATS
-from onnxq.passes.core.precisions import PRECISIONS, Precision
+from onnxq.passes.core.precisions import PRECISIONS
 
 every_format = pytest.mark.parametrize("grid", FORMATS.values(), ids=lambda x: x.name)
 
@@ -105,10 +105,10 @@ def test_fp4_rounds_to_the_nearest_point_and_ties_to_the_even_code(seed):
 
 
 def test_a_precision_of_fp4_is_neither_integer_nor_float8():
-    whole, weight_only = Precision("w4a4", "nvfp4", "nvfp4"), Precision("w4", "mxfp4")
+    whole, weight_only = PRECISIONS["nvfp4"], PRECISIONS["mxfp4_weight"]
     for precision in (whole, weight_only):
         assert not (precision.is_integer or precision.has_integer_weights or precision.is_float8)
-    assert weight_only.alternatives == ["fp8_weight"]
+    assert (whole.alternatives, weight_only.alternatives) == (["nvfp4_weight"], ["int8_weight"])
     assert PRECISIONS["int4_weight"].alternatives == ["int8_weight"]
     assert not (PRECISIONS["fp8_weight"].alternatives or PRECISIONS["fp16"].alternatives)
 
