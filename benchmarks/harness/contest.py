@@ -49,7 +49,8 @@ class Contest:
             # onnxq draws its samples, and must come to those that the peers take.
             calibration = self.workload.calibration
             flags = tuple(as_drawn(calibration) if x == calibration else x for x in flags)
-            command = [*onnxq, "convert", self.workload.model, "--json", "--force", *flags]
+            force = ["--force"] if onnxq == ONNXQ else []  # Release 0.3.0 has no such flag.
+            command = [*onnxq, "convert", self.workload.model, "--json", *force, *flags]
             summary = json.loads(self._convert(name, command))
             row["steps"] = {step: len(layers) for step, layers in summary["steps"].items()}
             row.update(layer_counts=summary["layer_counts"], warnings=summary["warnings"])
