@@ -12,6 +12,7 @@ from onnxq.conversion.result import Attempt, BrokenError, BudgetOutcome, Convers
 from onnxq.io.remote.urls import Name, shown
 from onnxq.passes.core.errors import some_of
 from onnxq.passes.core.plan import Plan
+from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.targets.names import target_named
 
 _MOST_LEFT = 30
@@ -138,6 +139,8 @@ def _accuracy_lines(evidence: Evidence, plan: Plan) -> list[str]:
     lines = [figures, f"on {samples} {_SAMPLE_KINDS[evidence.verified_on]}"]
     if plan.half_type == "bf16" and plan.half_nodes:
         lines.append("emulated: ONNX Runtime has no bfloat16 kernels for the CPU")
+    if any(PRECISIONS[layer.precision].is_float4 for layer in plan.layers.values()):
+        lines.append("emulated: ONNX Runtime has no kernels for four-bit floats")
     return lines
 
 

@@ -93,6 +93,8 @@ def cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
     scales = {activation.scale for activation in plan.activations.values()}
     if is_unscaled and scheme.precision.is_float8 and scales == {1}:
         yield "With neither --data nor --fp8-params, every activation gets a scale of 1."
+    elif is_unscaled and scheme.precision.is_float4 and scales == {1}:
+        yield "With no --data, every activation gets an outer scale of 1, and is clipped at 2688."
     if not scheme.is_cast and own == plan.fallback and _has_exclusions(plan):
         yield f"{scheme.target.title} has nothing wider than {own}, so skipped layers keep it."
     if not scheme.target.backend.is_emulation:

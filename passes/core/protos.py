@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import onnx
 import onnx_ir as ir
 
+from onnxq.passes.core.dynamic_blocks import shape_functions
 from onnxq.passes.core.graph import name_of, opset_of, subgraphs_of, values_in
 from onnxq.passes.core.map_types import holds_map, to_proto
 from onnxq.passes.core.schemas import is_runtime_op, result_types
@@ -83,6 +84,7 @@ def _type_by_schemas(model: ir.Model) -> bool:
 
 def _infer_with_onnx(model: ir.Model) -> None:
     proto = skeleton(model)
+    proto.functions.extend(shape_functions(model))
     # An output's declared sizes may be wrong, and must not spread to the tensors made from it.
     computed = {name for node in proto.graph.node for name in node.output}
     for output in proto.graph.output:

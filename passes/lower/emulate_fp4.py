@@ -88,9 +88,7 @@ class _Writer:
         """Points are 0.5 apart below 2, then 1 and then 2. Ties go to even, as codes' do."""
         op = self._op
         steps = op("Clip", steps, float(GRID.lowest), float(GRID.highest))
-        sizes = op("Abs", steps)
-        is_small, is_medium = (op("Less", sizes, bound, to=_T.BOOL) for bound in (2.0, 4.0))
-        gaps = op("Where", is_small, 0.5, op("Where", is_medium, 1.0, 2.0))
+        gaps = op("Clip", op("Floor", op("Mul", op("Abs", steps), 0.5)), 0.5, 2.0)
         return op("Mul", op("Round", op("Div", steps, gaps)), gaps)
 
     def _wide(self, value: ir.Value) -> ir.Value:

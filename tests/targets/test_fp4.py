@@ -1,8 +1,10 @@
 """Four-bit floats: built by TensorRT-RTX, run on OpenVINO, and read by every command."""
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
+from click.testing import CliRunner
 from fixtures import openvino, tensorrt
 from fixtures.digits import sqnr_db
 from fixtures.generative import save_language_model, save_text
@@ -11,6 +13,7 @@ from graphs.judging import normal_feeds, parsed
 from targets.networks import transformer, wide_layers
 
 import onnxq
+from onnxq.cli.main import main
 from onnxq.runtime.session import Runtime
 
 ON_TENSORRT = [("nvfp4", "tensorrt"), ("nvfp4_weight", "tensorrt")]
@@ -71,6 +74,7 @@ def test_the_engine_holds_four_and_a_half_bits_for_a_weight(flags):
     result = onnxq.convert(model, precision="nvfp4", target="tensorrt", **flags)
     sizes = onnxq.inspect(result.model).size_by_type
     assert sizes == {"float4e2m1": 2048**2 // 2, "float8e4m3fn": 2048**2 // 16, "float32": 8}
+    assert any("outer scale of 1" in warning for warning in result.warnings)
     assert tensorrt.assert_builds(result.model) < 2048**2 * 6 / 8
 
 
@@ -161,6 +165,13 @@ def test_the_outer_scale_of_an_activation_leaves_room_for_larger_inputs():
 def test_a_target_that_lacks_it_says_why_and_which_has_it(flags, message):
     with pytest.raises(onnxq.OnnxqError, match=message):
         onnxq.convert("absent.onnx", **flags)
+
+
+def test_the_summary_says_that_the_figures_are_emulated(tmp_path):
+    onnx.save(transformer()[0], path := tmp_path / "m.onnx")
+    flags = ["--precision", "nvfp4", "--target", "tensorrt"]
+    done = CliRunner().invoke(main, ["convert", str(path), *flags])
+    assert done.exit_code == 0 and "emulated: ONNX Runtime has no kernels for four" in done.output
 
 
 def test_inspect_says_where_it_loads():
