@@ -38,7 +38,7 @@ class EmulateFp4(Pass):
             if is_constant(points):
                 wide = editor.derived(node, [points], np.asarray, dtype=_T.FLOAT)
                 editor.set_input(node, 0, wide)
-            if dequantizes and node.attributes.get_int("block_size", 0):
+            if dequantizes and node.attributes.get_int("block_size", 0) > 0:
                 _Writer(editor, node).dequantize()
             elif dtype == GRID.onnx_type:
                 retype(node.outputs[0], _T.FLOAT)

@@ -5,6 +5,7 @@ it: then there is no original, and everything reads the dequantized one.
 """
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -32,7 +33,7 @@ class QuantizeActivations(Pass):
         }
         for name, activation in self._plan.activations.items():
             value, size = values[name], FORMATS[activation.format].block_size
-            blocks = {"axis": -1, "block_size": size} if size else {}
+            blocks: dict[str, Any] = {"axis": -1, "block_size": size} if size else {}
             # A runtime only fuses a DequantizeLinear that is in its reader's own graph.
             by_graph: dict[object, ir.Value] = {}
             shared = _requantize(editor, value, activation) if activation.is_kernel_output else None

@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from click.testing import CliRunner
 from fixtures import openvino, tensorrt
 from fixtures.digits import sqnr_db
 from fixtures.generative import save_language_model, save_text
@@ -13,7 +12,6 @@ from graphs.judging import normal_feeds, parsed
 from targets.networks import transformer, wide_layers
 
 import onnxq
-from onnxq.cli.main import main
 from onnxq.runtime.session import Runtime
 
 ON_TENSORRT = [("nvfp4", "tensorrt"), ("nvfp4_weight", "tensorrt")]
@@ -76,6 +74,16 @@ def test_the_engine_holds_four_and_a_half_bits_for_a_weight(flags):
     assert sizes == {"float4e2m1": 2048**2 // 2, "float8e4m3fn": 2048**2 // 16, "float32": 8}
     assert any("outer scale of 1" in warning for warning in result.warnings)
     assert tensorrt.assert_builds(result.model) < 2048**2 * 6 / 8
+
+
+@pytest.mark.parametrize(
+    ("rows", "outputs", "expected"), [(2, 8, "nvfp4"), (1, 8, "nvfp4_weight"), (2, 1, "fp16")]
+)
+def test_no_operand_is_a_single_block(rows, outputs, expected):
+    text = f"g (float[{rows},16] x) => (float[{rows},{outputs}] y) {{ [a] y = MatMul(x, w) }}"
+    result = onnxq.convert(parsed(text, w=(16, outputs)), precision="nvfp4", target="tensorrt")
+    assert result.plan.layers["a"].precision == expected
+    tensorrt.assert_builds(result.model)
 
 
 def test_the_dynamic_quantizer_reads_float16_with_no_cast():
@@ -167,11 +175,11 @@ def test_a_target_that_lacks_it_says_why_and_which_has_it(flags, message):
         onnxq.convert("absent.onnx", **flags)
 
 
-def test_the_summary_says_that_the_figures_are_emulated(tmp_path):
-    onnx.save(transformer()[0], path := tmp_path / "m.onnx")
+def test_the_summary_says_that_the_figures_are_emulated(onnxq_cli, tmp_path):
+    onnx.save(transformer()[0], tmp_path / "m.onnx")
     flags = ["--precision", "nvfp4", "--target", "tensorrt"]
-    done = CliRunner().invoke(main, ["convert", str(path), *flags])
-    assert done.exit_code == 0 and "emulated: ONNX Runtime has no kernels for four" in done.output
+    summary = onnxq_cli("convert", tmp_path / "m.onnx", *flags).stdout
+    assert "emulated: ONNX Runtime has no kernels for four-bit floats" in summary
 
 
 def test_inspect_says_where_it_loads():

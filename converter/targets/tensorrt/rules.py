@@ -43,6 +43,8 @@ _SETTINGS: dict[str, dict[str, tuple[object, ...]]] = {
     "ScatterND": {"reduction": ("none",)},
     "TopK": {"sorted": (1,)},
 }
+# Of a product's two operands.
+_FIRST_IN_BLOCKS = {"nvfp4": 0, "nvfp4_weight": 1}
 _ONE_RESULT_OPS = ("Attention", "LayerNormalization", "MaxPool")
 
 
@@ -136,6 +138,11 @@ def _takes_blocks(value: ir.Value) -> bool:
     return rank_of(value) in (2, 3) or (is_quantized and rank_of(value) is None)
 
 
+def _may_be_one_block(value: ir.Value | None) -> bool:
+    sizes = (size for size in (value and value.shape) or () if isinstance(size, int))
+    return [size for size in sizes if size != 1] == [GRID.block_size]
+
+
 def _precision(node: ir.Node, precision: str) -> Iterator[Breach]:
     if is_op(node, "STFT"):
         yield Breach("TensorRT has STFT in float32 only.")
@@ -143,6 +150,8 @@ def _precision(node: ir.Node, precision: str) -> Iterator[Breach]:
         yield Breach(f"TensorRT has no fp8 {kind} Conv. {_RECONVERT}")
     elif precision == "nvfp4" and is_op(node, "MatMul") and not _takes_blocks(operand(node, 0)):
         yield Breach(f"TensorRT quantizes to nvfp4 only inputs of two or three axes. {_RECONVERT}")
+    elif any(map(_may_be_one_block, node.inputs[_FIRST_IN_BLOCKS.get(precision, 2) : 2])):
+        yield Breach(f"TensorRT takes no nvfp4 operand of a single block. {_RECONVERT}")
     elif precision == "int4_weight" and _ends_oddly(operand(node, 1)):
         yield Breach(f"TensorRT takes no int4 with an odd last axis. {_RECONVERT}")
 
