@@ -94,9 +94,7 @@ class Workspace:
 
         def make(draft: Path) -> None:
             data = ["--precision", "int4_weight", "--data", self.calibration_text]
-            done = self.run(
-                folder.name, [*onnxq, "convert", source, "--force", "-o", draft, *data, *flags]
-            )
+            done = self.run(folder.name, [*onnxq, "convert", source, "-o", draft, *data, *flags])
             figures = {"seconds": done.seconds, "cpu_seconds": done.cpu_seconds}
             (draft / _COST).write_text(
                 json.dumps(figures | {"peak_mb": done.peak_bytes / MEGABYTE})
