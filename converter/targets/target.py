@@ -112,6 +112,8 @@ class Preparation:
     passes: Callable[[], Sequence[Pass]] = tuple
     decomposed_ops: frozenset[str] = frozenset()
     """Operators that it lacks, to be written as ONNX defines them."""
+    needs_decomposing: Callable[[ir.Node], bool] = lambda _: False
+    """Whether it lacks this form of an operator. All nodes of that operator are then written so."""
     fastest_opset: int | None = None
     """The newest for which it has all its kernels. A newer model is brought down if it can be."""
     needs_static_shapes: bool = False

@@ -64,7 +64,9 @@ def prepare(
     Given a `precision`, it brings every weight into a form that can take it. `wishes` are the
     target's.
     """
-    model = decomposed(with_opset(original.model.clone(), opset, label), wishes.decomposed_ops)
+    model = with_opset(original.model.clone(), opset, label)
+    refused = {node.op_type for node in model.graph.all_nodes() if wishes.needs_decomposing(node)}
+    model = decomposed(model, wishes.decomposed_ops | refused)
     run_passes(model, NameNodes(), StoreConstants(), RemoveNoOps())
     kept = overlapping_weights(model) if precision else set()
     store_weights(model, kept, runtime, label)

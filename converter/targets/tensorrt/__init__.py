@@ -10,7 +10,7 @@ from onnxq.targets.target import FNUZ_TYPES, Kernels, Placement, Preparation, Su
 from onnxq.targets.tensorrt.copy_into_branches import CopyIntoBranches
 from onnxq.targets.tensorrt.feed_blocks import FeedBlocks
 from onnxq.targets.tensorrt.fold_casts import FoldCasts
-from onnxq.targets.tensorrt.rules import BLOCK_SIZES, RULES
+from onnxq.targets.tensorrt.rules import BLOCK_SIZES, RULES, is_refused_attention
 
 _T = ir.DataType
 
@@ -53,7 +53,8 @@ TARGET = Target(
     rules=RULES,
     preparation=Preparation(
         # A mask that stayed float32 would put two Casts into each attention.
-        passes=lambda: [BoundMasks(for_half=True)]
+        passes=lambda: [BoundMasks(for_half=True)],
+        needs_decomposing=is_refused_attention,
     ),
     placement=Placement(
         precision_without_data="fp16",

@@ -19,7 +19,7 @@ from onnxq.passes.core.graph import (
     source_past,
 )
 from onnxq.passes.core.layers import is_layer
-from onnxq.targets.rules import Breach, Rules, reconversion
+from onnxq.targets.rules import Breach, Rules, any_conversion, reconversion
 from onnxq.targets.target import PRODUCTS
 
 _T = ir.DataType
@@ -61,8 +61,15 @@ def _operator(node: ir.Node) -> Iterator[Breach]:
         faults.append(f"of more than {_MOST_OF_TOP_K} values")
     if is_op(node, "STFT") and operand(node, 0).dtype == _T.FLOAT16:
         faults.append("in float16")
+    is_mended = is_op(node, "Attention")
+    remedy = any_conversion("tensorrt") if is_mended else "Export the model without it."
     for fault in faults:
-        yield Breach(f"TensorRT has no {node.op_type} {fault}. Export the model without it.")
+        yield Breach(f"TensorRT has no {node.op_type} {fault}. {remedy}")
+
+
+def is_refused_attention(node: ir.Node) -> bool:
+    """Such as a decoder's, which returns its cache. TensorRT fuses the decomposed form itself."""
+    return is_op(node, "Attention") and any(_operator(node))
 
 
 def _bytes(node: ir.Node) -> Iterator[Breach]:
