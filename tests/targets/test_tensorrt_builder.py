@@ -4,12 +4,15 @@ import sys
 from importlib import import_module
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 from fixtures import tensorrt
 from fixtures.digits import sqnr_db
 from fixtures.passes import ops
 from graphs.judging import parsed, session
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 import onnxq
 
@@ -104,3 +107,23 @@ def test_an_attention_that_tensorrt_takes_stays_whole():
     result = onnxq.convert(parsed(text, 23), precision="fp16", target="tensorrt")
     assert "Attention" in ops(ir.from_proto(result.model))
     tensorrt.assert_builds(result.model)
+
+
+@pytest.mark.hub
+def test_an_exported_decoder_is_built(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    transformers.set_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "vocab_size": 96, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(num_attention_heads=4, num_key_value_heads=2, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "saved")
+    words = Tokenizer(WordLevel({f"w{n}": n for n in range(96)}, unk_token="w0"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "saved")
+    onnxq.export(f"hf:{tmp_path / 'saved'}", cache=True).save(tmp_path / "float")
+    assert onnxq.inspect(tmp_path / "float", target="tensorrt").is_refused
+    result = onnxq.convert(tmp_path / "float", precision="fp16", target="tensorrt")
+    result.save(tmp_path / "half")
+    assert not onnxq.inspect(tmp_path / "half", target="tensorrt").is_refused
+    model = onnx.load(tmp_path / "half/model.onnx")
+    sizes = {"input_ids": (1, 4), "position_ids": (1, 4), "attention_mask": (1, 7)}
+    feed = {x.name: np.empty(sizes.get(x.name, (1, 2, 3, 16))) for x in model.graph.input}
+    tensorrt.assert_builds(model, feed)
