@@ -14,6 +14,7 @@ from onnxq.conversion.replay.file import parse_plan
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.settling import settle
 from onnxq.conversion.steps.equalization import EQUALIZATION, choose_factors_on
+from onnxq.conversion.steps.rotation import ROTATION
 from onnxq.finetuning.checkpoints import Checkpoint
 from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.layers import Layer, layers_of
@@ -39,7 +40,7 @@ def _from_tensors(last: Checkpoint, recipe: Recipe) -> Recipe:
         kernels = replace(own, rates={}, elementwise_ops=own.elementwise_ops & {"Add"})
         older = replace(older, target=replace(scheme.target, kernels=kernels))
     on_all_samples = replace(EQUALIZATION, decide=partial(choose_factors_on, 1))
-    steps = (on_all_samples if step is EQUALIZATION else step for step in recipe.steps)
+    steps = (on_all_samples if x is EQUALIZATION else x for x in recipe.steps if x is not ROTATION)
     return Recipe(older, [*steps, Step(partial(_leave_out_untrained, last.groups["network"]))], [])
 
 

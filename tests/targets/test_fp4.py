@@ -114,7 +114,7 @@ def test_openvino_computes_what_the_stand_in_does(network, precision, target):
     ],
 )
 def test_other_layers_get_the_best_that_the_target_runs(precision, target, expected):
-    result = converted(mixed_network, precision, target)
+    result = onnxq.convert(mixed_network()[0], precision=precision, target=target)
     assert [layer.precision for layer in result.plan.layers.values()] == expected
     reasons = wide_layers(result)
     assert "only a product" in reasons["conv"] and "does not divide" in reasons["odd"]

@@ -33,6 +33,9 @@ def infer(node: ir.Node, opset: int, contents: Mapping[ir.Value, Array]) -> None
         return
     first, result = inputs[0], node.outputs[0]
     if node.op_type in _SHAPE_KEEPING_OPS:
+        for alike in node.outputs[::3]:  # A skip norm's fourth result is its sum.
+            alike.shape = first.shape
+    elif node.op_type == "GroupQueryAttention" and input_at(node, 1):
         result.shape = first.shape
     elif node.op_type == "MatMulNBits":
         result.shape = first.shape and ir.Shape([*first.shape[:-1], node.attributes.get_int("N")])

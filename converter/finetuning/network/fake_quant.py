@@ -10,6 +10,7 @@ import torch
 from onnxq.conversion.fitting.saturation import Neighbours
 from onnxq.conversion.fitting.scales import parameters_for
 from onnxq.finetuning.running.library import Tensor
+from onnxq.passes.core.block_scales import storable_scales
 from onnxq.passes.core.dynamic_blocks import CODE_TYPE
 from onnxq.passes.core.formats import NumberFormat, format_of
 from onnxq.passes.core.graph import Array
@@ -192,6 +193,13 @@ class FakeQuantWeight:
         if not self._grid.is_symmetric:
             points = points - self._broadcast(self.zero_point)
         return points * self._broadcast(self._stored_scale(learns=learns_scale))
+
+    def keep_restored_scales(self) -> None:
+        """A checkpoint from before two-level scales goes on with its float ones."""
+        kind, base = self._fitted.scale_type, as_array(self.scale.base)
+        is_optional = kind is not None and kind.is_optional
+        if is_optional and (storable_scales(kind, base, self._fitted.outer) != base).any():
+            self._fitted = replace(self._fitted, outer=None, scale_type=None)
 
     def keep_on_grid(self) -> None:
         self.points.data.clamp_(self._grid.lowest, self._grid.highest)

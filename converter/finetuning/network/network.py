@@ -143,6 +143,8 @@ class Network(torch.nn.Module):  # type: ignore[misc]
     def restore(self, snapshot: Mapping[str, Array]) -> None:
         for name, tensor in self.tensors().items():
             tensor.data.copy_(as_tensor(snapshot[name], tensor.device))
+        for _, weight in self.quantization.named_weights():
+            weight.keep_restored_scales()
 
     def learned_constants(self) -> dict[str, Array]:
         """Return the float weights, the biases and the parameters of norms, by tensor."""
