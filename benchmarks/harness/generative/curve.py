@@ -32,7 +32,7 @@ def plot_kl(rows: Sequence[Row], path: Path) -> None:
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.yaxis.set_minor_locator(NullLocator())
-        axes.margins(0.18, 0.1)
+        axes.margins(0.28, 0.1)
         axes.grid(alpha=0.25)
     figure.axes[0].set_ylabel("KL divergence (lower is better)")
     figure.axes[0].legend(frameon=False, fontsize="small")
