@@ -71,7 +71,7 @@ def test_the_most_sensitive_layer_takes_8_bits_and_a_replay_gives_the_same_bytes
     plan = tmp_path / "plan.json"
     options = {"data": tiny.save_text(text), "samples": 24}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("onnxq.conversion.budgeting.bits._MOST_PROMOTED", 0.04)
+        patch.setattr("onnxq.conversion.budgeting.bits._MOST_PROMOTED_IN_DECODER", 0.04)
         result = onnxq.convert(folder, precision="int4_weight", save_plan=plan, **options)
     [raised] = [x for x in result.plan.layers.values() if x.precision == "int8_weight"]
     assert raised.alias in ("MatMul_0", "MatMul_1", "MatMul_2") and "sensitive" in raised.reason

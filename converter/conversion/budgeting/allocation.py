@@ -70,10 +70,8 @@ def bytes_of(choice: Choice) -> float:
     return sum(weight.count * form.bits / 8 for weight, form in choice.items())
 
 
-def allocate(
-    start: Choice, noise: dict[Weight, float], most_bytes: float, least_gain: float = 0
-) -> Choice:
-    """Widen one weight after another, by the noise that a byte saves, down to `least_gain`."""
+def allocate(start: Choice, noise: dict[Weight, float], most_bytes: float) -> Choice:
+    """Widen one weight after another, by the noise that a byte saves."""
     weights, choice, left = [*start], dict(start), most_bytes - bytes_of(start)
     offers: list[tuple[float, int, float, Form, Form]] = []
 
@@ -86,7 +84,7 @@ def allocate(
 
     for index in range(len(weights)):
         offer(index)
-    while offers and -offers[0][0] > least_gain:
+    while offers:
         _, index, cost, own, form = heapq.heappop(offers)
         if choice[weights[index]] is own and cost <= left:
             choice[weights[index]], left = form, left - cost

@@ -19,10 +19,9 @@ from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import Reason
 
 _SENSITIVE = Reason("accuracy", "it is among the most sensitive layers")
-# An 8-bit layer takes half as long again, so this share of the weights costs 5% of a token's time.
-_MOST_PROMOTED = 1 / 8
-# Each must make so many times its share of the noise.
-_LEAST_GAIN = 2
+# Of the weights. That keeps the mean near five bits; and a decoder, whose 8-bit layers take half as
+# long again, within 5% of its speed.
+_MOST_PROMOTED, _MOST_PROMOTED_IN_DECODER = 1 / 5, 1 / 8
 _HAS_ROOM = Reason("budget", "--max-size has room for it")
 _TRIES, _FILLED = 5, 0.997
 # For the name and the record of a bias that correction may yet add.
@@ -44,12 +43,11 @@ class TooLargeError(OnnxqError):
 def _promote_sensitive_layers(draft: Draft) -> None:
     start = {x: x.forms[0] for x in weights_to_allocate(draft, is_free=False) if len(x.forms) > 1}
     counts = [weight.count for weight in start]
-    if min(counts, default=1) > _MOST_PROMOTED * sum(counts):
+    share = _MOST_PROMOTED_IN_DECODER if draft.scheme.decodes else _MOST_PROMOTED
+    if min(counts, default=1) > share * sum(counts):
         return
-    all_promoted = bytes_of({x: x.forms[1] for x in start}) - bytes_of(start)
-    noise = noise_of_weights(draft, [*start])
-    least_gain = _LEAST_GAIN * sum(noise.values()) / all_promoted
-    choice = allocate(start, noise, bytes_of(start) + _MOST_PROMOTED * all_promoted, least_gain)
+    most_bytes = (1 - share) * bytes_of(start) + share * bytes_of({x: x.forms[1] for x in start})
+    choice = allocate(start, noise_of_weights(draft, [*start]), most_bytes)
     apply_choice(choice, _SENSITIVE, draft.plan)
     settle(draft, draft.plan)
 
