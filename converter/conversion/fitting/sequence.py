@@ -39,8 +39,8 @@ from onnxq.passes.quantize.quantize_embeddings import QuantizeEmbeddings
 from onnxq.runtime.cores import workers
 from onnxq.runtime.track import Track
 
-# A layer's columns are parted where their correlations would be mostly chance, and cost much; or
-# where they would take over a gigabyte.
+# A product's columns are parted only where their correlations would cost much and be mostly chance,
+# or take over a gigabyte.
 _COLUMNS_OF_A_ROW, _FEW_COLUMNS, _MOST_COLUMNS = 8, 2**12, 2**14
 _SUMMING_NORMS = ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
 
@@ -127,10 +127,9 @@ class _Pair:
                 errors += skip[1]
             return Rows(inputs, errors, [inputs, *skip[:1]] if first.is_product else ())
 
-        seen = runs * sum(x.shape[-1] for x in take(0)[:1])
-        is_known = columns <= min(max(_COLUMNS_OF_A_ROW * seen, _FEW_COLUMNS), _MOST_COLUMNS)
-        if is_known and (first.is_product or not self._plan.layers[first.name].quantizes_inputs):
-            widest = columns
+        if first.is_product:
+            seen = runs * sum(x.shape[-1] for x in take(0)[:1])
+            widest = min(max(_COLUMNS_OF_A_ROW * seen, _FEW_COLUMNS), _MOST_COLUMNS)
         centered = shifts_biases and all(self._layers[x.name].bias_slot for x in group)
         pool = self._walk.pool
         return regress(rows_of, runs, widest, pool, centered=centered, is_of_inputs=is_of_inputs)
