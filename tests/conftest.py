@@ -44,3 +44,9 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip(NO_SHARED_DATA)
     return folder
+
+
+@pytest.fixture
+def no_promotion(monkeypatch):
+    """Every layer keeps four bits."""
+    monkeypatch.setattr("onnxq.conversion.budgeting.bits._MOST_PROMOTED", 0)

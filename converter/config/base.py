@@ -76,7 +76,9 @@ class Config(BaseModel):
             if isinstance(value, bool):
                 flags[flag_of(key if value else f"no_{key}")] = []
             elif all(isinstance(one, str | os.PathLike | int | float) for one in values):
-                flags[flag_of(key)] = [scrubbed(str(one)) for one in values]
+                flags[flag_of(key)] = [
+                    scrubbed(str(one)) + self.options()[key].unit for one in values
+                ]
             else:
                 return None
         return flags

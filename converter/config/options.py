@@ -51,6 +51,8 @@ class Option:
 
     is_many: ClassVar[bool] = False
     """Whether its value is a tuple, and its flag may be repeated."""
+    unit: ClassVar[str] = ""
+    """What follows its plain form when that is typed."""
 
     def check(self, value: Any, name: str) -> Any:
         """Return the value in its plain form, or refuse it under this name."""
@@ -114,6 +116,8 @@ class Number(Option):
 
 class Size(Option):
     """A number of bytes. As text it needs a unit, since a bare 90 may well mean megabytes."""
+
+    unit = "B"
 
     def check(self, value: Any, name: str) -> int:
         if isinstance(value, int | float) and not isinstance(value, bool):

@@ -46,6 +46,8 @@ def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme, searche
     if skip:
         text += f" Try --skip {','.join(skip.aliases)}, which gives {skip.score.verdict}: "
         text += f"{skip.score.finding}."
+    elif scheme.config.max_size:
+        text += " Raise --max-size."
     elif evidence.verdict != "unknown":
         limit = "--min-agreement PERCENT" if evidence.lacks_agreement else "--min-sqnr DB"
         text += (

@@ -57,7 +57,8 @@ def conclude(
     if not is_last:
         logger.info("With the graphs after it as they were, %s.", score.finding)
     elif advice.is_poor(score) and not may_differ:
-        if searches := scorer.program.is_alone:  # Decoding for each probe is too slow for advice.
+        # Decoding for each probe is too slow for advice, and a size limit has no room for it.
+        if searches := scorer.program.is_alone and not asked.max_size:
             skip = best_skip(chosen, chosen.score(scorer), scorer)
         warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches))
     for warning in warnings:
@@ -82,6 +83,7 @@ def conclude(
         float_islands=float_islands(draft.model, plan, draft.sizes) if has_islands else [],
         is_broken=evidence.verdict == "broken" and not may_differ,
         force=asked.force,
+        max_size=asked.max_size,
     )
 
 

@@ -36,7 +36,7 @@ from onnxq.generation.program import ONE_FILE, Program
 from onnxq.generation.prompts import Prompts
 from onnxq.io.load import LoadedModel, ModelSource
 from onnxq.io.logs import recorded_warnings
-from onnxq.io.save import saved_size
+from onnxq.io.save import most_saved_size
 from onnxq.passes.core.defaults import with_defaults
 from onnxq.passes.core.errors import VerificationError
 from onnxq.passes.core.metadata import read_record
@@ -159,7 +159,7 @@ class Pipeline:
     def size_of(self, draft: Draft, model: ir.Model) -> int:
         """Return the bytes that a conversion of the draft adds to the result."""
         external = self.original.source.has_external_data
-        return saved_size(with_defaults(model, self.original.defaults), external=external)
+        return most_saved_size(with_defaults(model, self.original.defaults), external=external)
 
     def _warn(self, warning: str) -> None:
         logger.warning("%s", warning)

@@ -111,6 +111,7 @@ class Conversion:
     force: bool
     budget: BudgetOutcome | None = None
     candidates: Sequence[Attempt] = ()
+    max_size: int | None = None
 
     def __post_init__(self, source: LoadedModel) -> None:
         self.opset, self.oldest_onnxruntime = opset_of(self.graph), oldest_runtime(self.graph)

@@ -24,6 +24,8 @@ from onnxq.passes.core.protos import skeleton, stored_bytes, weights_of, with_ex
 _MAX_INLINE_BYTES = 2**31 - 2**26
 # ONNX asks for offsets on a page, so that a runtime can map a tensor straight from the file.
 ALIGNMENT = 4096
+# Each weight in a data file names that file, its offset and its length.
+_MOST_ENTRY_BYTES = 320
 
 
 def save_model(
@@ -70,6 +72,12 @@ def saved_size(model: ir.Model, *, external: bool = False) -> int:
     gaps = [-tensor.nbytes % ALIGNMENT for _, tensor in weights_of(model)[:-1]]
     padding = sum(gaps) if needs_data_file(model, external) else 0
     return int(skeleton(model).ByteSize()) + stored_bytes(model) + padding
+
+
+def most_saved_size(model: ir.Model, *, external: bool) -> int:
+    """Return bytes that `save_model` does not exceed, whatever the file is called."""
+    entries = len(weights_of(model)) * _MOST_ENTRY_BYTES if needs_data_file(model, external) else 0
+    return saved_size(model, external=external) + entries
 
 
 def whole_proto(model: ir.Model) -> onnx.ModelProto:

@@ -3,13 +3,18 @@
 import os
 import re
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 share: ContextVar[int | None] = ContextVar("share", default=None)
 """Set where several jobs run at once. Without it, each library makes its own choice."""
@@ -48,3 +53,14 @@ def workers() -> Iterator[ThreadPoolExecutor]:
             yield pool
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def in_order(pool: Executor, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Do as `pool.map`, but let few results wait for a slow reader."""
+    started = deque[Future[R]]()
+    for item in items:
+        started.append(pool.submit(work, item))
+        if len(started) > 2 * min(share.get() or available(), _MOST_WORKERS):
+            yield started.popleft().result()
+    while started:
+        yield started.popleft().result()

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import Feed, fed_inputs, name_of, reachable, reads_of
 from onnxq.passes.lower.seed_draws import draws
+from onnxq.runtime.cores import in_order
 from onnxq.runtime.slices import Open, Slice
 from onnxq.runtime.tracer import Known
 
@@ -67,7 +68,8 @@ class Track:
             return part.run({value: self.at(value, index) for value in part.inputs})
 
         yield run(runs[0])  # Alone, since it loads the slice.
-        yield from (map if any(map(draws, nodes)) else self._pool.map)(run, runs[1:])
+        is_ordered = any(map(draws, nodes))
+        yield from map(run, runs[1:]) if is_ordered else in_order(self._pool, run, runs[1:])
 
     def advance(self, results: Iterable[Known] | None = None) -> None:
         self._hold(self.ahead(range(self.runs)) if results is None else results)

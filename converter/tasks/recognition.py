@@ -63,7 +63,9 @@ def heads_of(probe: Probe, config: TaskConfig, told: Task | None = None) -> list
     heads[0].companions += tuple(name for name in outputs if name not in probe.first.outputs)
     heads = _merged(probe, heads)
     fitting = (
-        x for x in heads if len(probe.card.classes) in np.shape(probe.first.outputs[x.reads[0]])[1:]
+        x
+        for x in heads
+        if len(probe.card.classes) in getattr(probe.first.outputs[x.reads[0]], "shape", ())[1:]
     )
     owner = heads[0] if isinstance(heads[0], Detection) else next(fitting, heads[0])
     owner.card = probe.card

@@ -41,29 +41,29 @@ class RotateStream(Pass):
         for value, readers in stream.exits.items():
             if value not in stream.entries:
                 self._leave(editor, value, readers)
-        self._turn(editor, list(stream.writers))
+        done = set[tuple[ir.Value, int]]()
+        self._turn(editor, list(stream.writers), done)
         for turn in stream.readers:
             if turn.gain and turn.gain.bias and (bias := _vector(turn.gain.bias)).any():
                 absorb_offsets(editor, Layer(turn.slot[0]), bias)
-        self._turn(editor, list(stream.readers))
+        self._turn(editor, list(stream.readers), done)
         for gain, fate in stream.gains.items():
             if fate != "folded":
                 self._replace(editor, gain, is_bridge=fate == "bridge")
         _neutralize(editor, list(stream.gains))
 
-    def _turn(self, editor: Editor, turns: list[Turn]) -> None:
+    def _turn(self, editor: Editor, turns: list[Turn], done: set[tuple[ir.Value, int]]) -> None:
         """A weight changes in place, as all its uses agree. So it stays shared, and tied."""
-        done = set()
         for turn in turns:
             value, gains = operand(*turn.slot), _vector(turn.gain.factors) if turn.gain else 1.0
-            if value in done:
+            if (side := (value, turn.axis % len(shape_of(value)))) in done:
                 continue
             rotate = partial(self._q.apply, axis=turn.axis, gains=gains)
             turned = editor.derived(first_node(value), [value], rotate)
             if self._stream.stays_shared(value):
                 value.const_value = turned.const_value
                 value.name = editor.fresh_name(f"{value.name}/rotated")
-                done.add(value)
+                done.add(side)
             else:
                 editor.set_input(*turn.slot, turned)
 

@@ -1,8 +1,10 @@
+import pickle
 import re
 
 import pytest
 from fixtures import generative as tiny
 from fixtures.deep import WIDTH, residual_network, samples, sqnr_db
+from fixtures.models import save_split
 
 import onnxq
 from onnxq.conversion.budgeting.allocation import Form, Weight, allocate, bytes_of
@@ -74,14 +76,11 @@ def test_the_sensitive_layers_get_the_bits(data):
     assert {"MatMul_4", "MatMul_5"} <= wide and len(wide) < 6
 
 
-def test_by_default_only_a_few_very_sensitive_layers_take_8_bits():
-    def promoted(**kind):
-        plan = onnxq.convert(
-            residual_network(8, **kind), precision="int4_weight", data=samples(48)
-        ).plan
-        return {x.alias for x in plan.layers.values() if x.precision == "int8_weight"}
-
-    assert promoted(loud=[2]) == {"MatMul_4", "MatMul_5"}
+def test_by_default_the_most_sensitive_fifth_takes_8_bits():
+    model = residual_network(8, loud=[2])
+    layers = onnxq.convert(model, precision="int4_weight", data=samples(48)).plan.layers.values()
+    wide = {x.alias for x in layers if x.precision == "int8_weight"}
+    assert len(wide) == 16 // 5 and {"MatMul_4", "MatMul_5"} < wide
 
 
 @pytest.mark.parametrize("precision", ["auto", "int8", "fp16"])
@@ -89,7 +88,7 @@ def test_too_small_a_size_is_refused_with_one_that_fits(precision):
     model, options = residual_network(), {"data": samples(48), "precision": precision}
     with pytest.raises(onnxq.OnnxqError, match="No result fits in --max-size 1KB") as caught:
         onnxq.convert(model, max_size="1KB", **options)
-    [least] = re.findall(r"takes ([\d.]+)KB", str(caught.value))
+    [least] = re.findall(r"takes about ([\d.]+)KB", str(caught.value))
     assert onnxq.convert(model, max_size=f"{least}KB", **options).size_bytes <= float(least) * 1000
 
 
@@ -104,3 +103,30 @@ def test_the_graphs_of_a_folder_share_the_size(tmp_path, graphs_in):
 
     narrow, wide = size_of("a", precision="int4_weight"), size_of("b", precision="fp16")
     assert narrow < size_of("c", max_size=(limit := (narrow + wide) // 2)) <= limit
+
+    with pytest.raises(onnxq.OnnxqError) as caught:
+        size_of("d", max_size=narrow // 2)
+    [least] = re.findall(r"takes about ([\d.]+)KB", str(pickle.loads(pickle.dumps(caught.value))))
+    assert size_of("e", max_size=f"{least}KB") <= float(least) * 1000
+
+
+def test_a_data_file_counts_whatever_it_is_called(tmp_path):
+    save_split(residual_network(), source := tmp_path / "m.onnx")
+    with pytest.raises(onnxq.OnnxqError) as caught:
+        onnxq.convert(source, precision="fp16", max_size=1)
+    (tmp_path / "out").mkdir()
+    result = onnxq.convert(source, precision="fp16", max_size=caught.value.size)
+    result.save(tmp_path / "out" / f"{'long' * 40}.onnx")
+    files = [*(tmp_path / "out").iterdir()]
+    assert len(files) == 2 and sum(x.stat().st_size for x in files) <= caught.value.size
+
+
+@pytest.mark.parametrize("flag", [{"full_integer": True}, {"activations": "static"}])
+def test_flags_for_integers_still_hold(flag):
+    plan = onnxq.convert(residual_network(), data=samples(48), max_size="80KB", **flag).plan
+    assert plan.precision == "int8" and not any(x.is_dynamic for x in plan.activations.values())
+    assert "activations" in flag or len(plan.integer_layers) == len(plan.layers)
+
+
+def test_the_flag_is_given_back_as_it_can_be_typed():
+    assert ConvertConfig.of(max_size="3KB").flags("max_size") == {"--max-size": ["3000B"]}

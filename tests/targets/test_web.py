@@ -123,6 +123,7 @@ def test_a_norm_between_casts_needs_no_sum(node):
     check_on(node, network, half, "fp16")
 
 
+@pytest.mark.usefixtures("no_promotion")
 def test_a_tied_table_is_stored_once_and_compares():
     original, feeds = network = tied_table()
     model = converted(network, "int4_weight")

@@ -127,7 +127,7 @@ def _forms(draft: Draft, layer: Layer, is_free: bool, is_table: bool) -> list[Fo
             if size >= _SHORTEST_FAST_BLOCK or not scheme.decodes
         )
     # The look-ups would keep a table of their own.
-    if is_free and scheme.has_floats and not is_table:
+    if is_free and scheme.has_floats and not (is_table or scheme.config.full_integer):
         wide = FLOAT_TYPES["fp16" if scheme.half_type == "fp16" else scheme.fallback]
         forms.append(Form(wide.name, None, wide.onnx_type.bitwidth, 0))
     return forms

@@ -30,14 +30,16 @@ _BIAS_BYTES = 256
 
 class TooLargeError(OnnxqError):
     def __init__(self, limit: int, size: int) -> None:
-        # Rounded up, so that the size which it suggests does fit.
-        unit, step = ("MB", 10**6) if size >= 10**6 else ("KB", 10**3)
-        least = math.ceil(size / step * 10) / 10
-        super().__init__(
-            f"No result fits in --max-size {limit / step:g}{unit}, so nothing was written. "
-            f"The smallest that was found takes {least:g}{unit}. Ask for at least that."
+        super().__init__(limit, size)
+        self.limit, self.size = limit, size
+
+    def __str__(self) -> str:
+        unit, step = ("MB", 10**6) if self.size >= 10**6 else ("KB", 10**3)
+        least = math.ceil(self.size / step * 10) / 10
+        return (
+            f"No result fits in --max-size {self.limit / step:g}{unit}, so nothing was written. "
+            f"The smallest takes about {least:g}{unit}. Ask for at least that."
         )
-        self.size = size
 
 
 def _promote_sensitive_layers(draft: Draft) -> None:

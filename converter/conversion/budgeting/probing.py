@@ -19,7 +19,7 @@ from onnxq.conversion.fitting.walk import Walk
 from onnxq.conversion.fitting.weights import WeightFitter
 from onnxq.conversion.steps.layers import vocabulary_layers
 from onnxq.io import progress
-from onnxq.passes.core.graph import Array, is_float, is_op, operand, shape_of
+from onnxq.passes.core.graph import Array, is_array, is_float, is_op, operand, shape_of
 from onnxq.passes.core.layers import Layer, is_layer
 from onnxq.passes.core.quantization import FittedWeight
 from onnxq.runtime.cores import workers
@@ -27,6 +27,7 @@ from onnxq.runtime.tracer import Known
 
 # The copies together cost about half as many runs. A model with more layers has its largest probed.
 _COPIES, _MOST_SAMPLES, _MOST_LAYERS = 256, 8, 512
+_MOST_VALUES = 2**20
 # GPTQ helps some layers far more than others, and a rough one shows which.
 _SAMPLES_FOR_GPTQ, _ROWS = 16, 2048
 # A rotated layer needs all of its columns together.
@@ -38,14 +39,16 @@ def noise_of_layers(draft: Draft) -> dict[str, float]:
     scheme = replace(draft.scheme, loss="", steps=draft.scheme.steps.but(bias_correction=False))
     fitter = WeightFitter(draft.model, draft.plan, scheme, draft.ties)
     sides = {x.name: one for one in fitter.wanted.values() for side in one for x in side}
-    count = min(max(_COPIES // max(len(sides), 1), 1), _MOST_SAMPLES)
+    values = sum(np.size(x) for x in draft.observer.batches[0].feed.values() if is_array(x, "fiu"))
+    count = max(min(_COPIES // max(len(sides), 1), _MOST_VALUES // (values or 1), _MOST_SAMPLES), 1)
+    has_gptq = scheme.has_data and scheme.steps.gptq
     with workers() as pool, np.errstate(all="ignore"):
-        walk = Walk(draft, draft.observer.spread(count + _SAMPLES_FOR_GPTQ), pool)
+        walk = Walk(draft, draft.observer.spread(count + _SAMPLES_FOR_GPTQ * has_gptq), pool)
         layers = [Layer(x) for x in walk.model.graph if is_layer(x) and x.name in sides]
         largest = {*sorted(layers, key=lambda x: -math.prod(x.weight_shape))[:_MOST_LAYERS]}
         layers = [layer for layer in layers if layer in largest]
         logits = [layer.output for layer in vocabulary_layers(walk.model)]
-        floats = [x for x in walk.model.graph.outputs if is_float(x) and x.producer()]
+        floats = [x for x in walk.model.graph.outputs if _is_float_tensor(x) and x.producer()]
         if not (outputs := logits or floats):
             return {}
 
@@ -53,13 +56,14 @@ def noise_of_layers(draft: Draft) -> dict[str, float]:
             parts = fitter.fit(sides[layer.name], lambda _: sums, spread=pool.map)
             return next(x.weights[layer.name] for x in parts if layer.name in x.weights)
 
-        groups = walk.groups(layers) if scheme.has_data and scheme.steps.gptq else []
+        groups = walk.groups(layers)
         probes = _Probes(walk, [*([x[0].inputs[0]] for x in groups), outputs], count)
         probes.waiting |= {x.node: (x.name, 1, partial(quantized, x)) for x in layers}
         for lookup, layer in _tied_lookups(draft, walk, layers):
             probes.waiting[lookup] = layer.name, 0, partial(quantized, layer)
         for group in progress.track(groups, "Ranking layers"):
-            sums = probes.advance_to(group[0])
+            probes.advance()
+            sums = probes.moments_of(group[0]) if has_gptq else None
             probes.waiting |= {x.node: (x.name, 1, partial(quantized, x, sums)) for x in group}
         return probes.noises(outputs, _divergence if logits else _relative_error)
 
@@ -73,9 +77,11 @@ class _Probes:
         self.waiting: dict[ir.Node, tuple[str, int, Callable[[], FittedWeight]]] = {}
         """By the node to be probed: its layer, which input is the weight, and what that becomes."""
 
-    def advance_to(self, layer: Layer) -> Sums | None:
-        """Return the moments of its input, if possible from other samples than those copied."""
+    def advance(self) -> None:
         self._track.advance(self._ahead(range(self._track.runs)))
+
+    def moments_of(self, layer: Layer) -> Sums | None:
+        """Take them from other samples than those that are copied, if there are any."""
         runs = range(len(self._copied), len(self._walk)) or self._copied
         widest = _WIDEST_PRODUCT if layer.is_product else _WIDEST_CONV
         moments = Moments(layer, math.ceil(_ROWS / len(runs)), widest)
@@ -116,6 +122,10 @@ class _Probes:
             self._track.fork(self._copied)
             yield from self._track.ahead(self._copied)
             weight.const_value = stored
+
+
+def _is_float_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.TensorType) and is_float(value)
 
 
 def _tied_lookups(draft: Draft, walk: Walk, layers: list[Layer]) -> Iterator[tuple[ir.Node, Layer]]:

@@ -24,6 +24,8 @@ def within_size(
     limit = asked.max_size or 0
     if asked.precision != AUTO or asked.has_plan:
         return _converted(asked, limit, convert)
+    if asked.full_integer or asked.activations == "static":
+        return _converted(asked.but(precision=scheme.precision.name), limit, convert)
     eight = [*filter(scheme.takes, _EIGHT_BITS)][:1]
     *wider, narrowest = filter(scheme.takes, ("fp32", "fp16", *eight, "int4_weight"))
     for name in (name for name in wider if weights * _bits_of(name) <= 8 * limit):

@@ -65,7 +65,7 @@ class Moments(Collector):
 
 
 class Sums(NamedTuple):
-    rows: int
+    rows: float
     mean: Array
     """[groups, columns]"""
     gram: Array

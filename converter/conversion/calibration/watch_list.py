@@ -11,7 +11,7 @@ from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.ranges import Range, RowPeaks
 from onnxq.data.flow import tensors_behind
 from onnxq.passes.core.formats import FORMATS
-from onnxq.passes.core.graph import is_op, name_of, operand
+from onnxq.passes.core.graph import is_constant, is_op, name_of, operand
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
@@ -42,15 +42,11 @@ def watch_activations(statistics: Statistics, model: ir.Model, plan: Plan) -> No
 def watch_layer_inputs(
     statistics: Statistics, model: ir.Model, plan: Plan, ties: Ties, runs: int, *, gptq: bool
 ) -> None:
-    """Ask for the moments of the input of each layer whose weight is quantized.
-
-    Sequential fitting measures its own, but for layers that run in turns with one weight.
-    """
+    """Ask for the moments of the input of each layer whose weight is quantized."""
     layers = _mapping_layers(model, plan)
     if plan.is_sequential:
-        readers = Counter(ties[x.weight].source for x in layers if x.weight in ties)
-        shared = {value for value, tie in ties.items() if readers[tie.source] > 1}
-        layers = [x for x in layers if x.weight in shared or x.node.graph is not model.graph]
+        walked = _surely_walked(model, ties)
+        layers = [layer for layer in layers if layer not in walked]
     has_correlations = gptq and _fit_in_memory(layers)
     unexercised = tensors_behind(model, plan.unexercised)
     layers = [layer for layer in layers if layer.inputs[0].name not in unexercised]
@@ -81,6 +77,16 @@ def effort_for(layer: Layer, plan: Plan) -> tuple[int, int]:
 def _mapping_layers(model: ir.Model, plan: Plan) -> list[Layer]:
     linear = (layer for layer in layers_of(model).values() if layer.is_linear_map)
     return [x for x in linear if plan.layers[x.name].reason_code != "unsupported"]
+
+
+def _surely_walked(model: ir.Model, ties: Ties) -> set[Layer]:
+    """Return layers for which sequential fitting measures moments of its own, under any plan."""
+    layers = layers_of(model).values()
+    if any(layer.node.graph is not model.graph for layer in layers):
+        return set()
+    readers = Counter(ties[x.weight].source for x in layers if x.weight in ties)
+    shared = {value for value, tie in ties.items() if readers[tie.source] > 1}
+    return {x for x in layers if x.weight not in shared and not is_constant(x.inputs[0])}
 
 
 def _fit_in_memory(layers: list[Layer]) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from onnxq.conversion.calibration.moments import Sums, gram_of
 from onnxq.conversion.fitting.cholesky import cholesky, damp, solve
 from onnxq.passes.core.graph import Array
+from onnxq.runtime.cores import in_order
 
 # The first fold of the samples is held back, and says how much of the correction is real.
 _FOLDS = 8
@@ -60,7 +61,7 @@ class _Totals(NamedTuple):
         return self
 
     def sums(self) -> Sums:
-        return Sums(round(float(self.rows)), self.inputs[..., 0] / self.rows, self.gram)
+        return Sums(float(self.rows), self.inputs[..., 0] / self.rows, self.gram)
 
     def moments(self, *, centered: bool) -> tuple[Array, Array]:
         """Return the mean products of the inputs with themselves, and with the errors."""
@@ -81,7 +82,7 @@ def regress(
 ) -> tuple[Sums, Correction] | None:
     """Return None if the rows are of no use. With `centered`, a bias will take the mean error."""
     folds = (range(first, runs, _FOLDS) for first in range(min(_FOLDS, runs)))
-    found = filter(None, pool.map(lambda fold: _totals(rows_of(fold), widest), folds))
+    found = filter(None, in_order(pool, lambda fold: _totals(rows_of(fold), widest), folds))
     if not (held_back := next(found, None)):
         return None
     slopes = np.zeros((len(held_back.errors), held_back.errors.shape[1], 1), np.float32)

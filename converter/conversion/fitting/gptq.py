@@ -29,7 +29,7 @@ Scales = Callable[[Array, Array, slice], tuple[Array, Array]]
 
 
 def round_by_gptq(
-    matrix: Array, scale: Array, zero: Array, grid: NumberFormat, correlations: Array, rows: int
+    matrix: Array, scale: Array, zero: Array, grid: NumberFormat, correlations: Array, rows: float
 ) -> Array:
     """Return the grid points for a [groups, outputs, columns] matrix.
 
@@ -65,7 +65,7 @@ def round_in_blocks(
     scales: Scales,
     grid: NumberFormat,
     correlations: Array,
-    rows: int,
+    rows: float,
     spread: Spread = map,
 ) -> tuple[Array, Array, Array]:
     """Return the grid points of [outputs, columns], and each block's scale and zero point.
@@ -118,7 +118,7 @@ def _round_block(
     return grid.round(wanted / scale + zero - inverse @ steps[:, *best]), scale, zero
 
 
-def _feedback(products: Array, order: Array, rows: int) -> tuple[Array, Array]:
+def _feedback(products: Array, order: Array, rows: float) -> tuple[Array, Array]:
     """Return F, where F[j, i] is the share of column i's error that a later column j takes on.
 
     Also return what the squared error of each column costs, after the later ones made up for it.

@@ -21,7 +21,7 @@ from onnxq.passes.core.quantization import QuantSpec
 class Hessian(NamedTuple):
     correlations: Array
     """[groups, blocks, width, width]. Rounding overwrites them."""
-    rows: int
+    rows: float
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,10 @@ class FolderConversion(Conversion):
         # Optimum downloads a graph's data under this name, before it opens any graph.
         name = f"{Path(self._names[self._graphs.models[-1]]).name}_data"
         shared = SharedData([part.graph for part in self._parts.values()], name)
-        return shared if shared.saved_bytes >= _LEAST_SHARED * shared.size_bytes else None
+        # A size limit has counted on it.
+        is_limited = any(part.max_size for part in self._parts.values())
+        least = 1 if is_limited else _LEAST_SHARED * shared.size_bytes
+        return shared if shared.saved_bytes >= least else None
 
     def _describe_for(self, target: GeneratingTarget) -> None:
         settings = settings_for(self._graphs, target)

@@ -26,6 +26,8 @@ class WithTowers(Pipeline):
 def run_in_turn(graphs: Graphs, pipelines: list[Pipeline]) -> Iterator[Conversion]:
     """It empties `pipelines`. Shares follow the weights, and what one leaves goes to the next."""
     limit, spent = pipelines[0].asked.max_size, 0
+    weights = [max(x.count_weights(), 1) for x in pipelines] if limit else []
+    total = sum(weights)
     for graph in graphs.models:
         if len(graphs.models) > 1:
             logger.info("Converting %s.", graphs.place_of(graph))
@@ -33,10 +35,12 @@ def run_in_turn(graphs: Graphs, pipelines: list[Pipeline]) -> Iterator[Conversio
         if not limit:
             yield own.run()
             continue
-        weights = [max(x.count_weights(), 1) for x in (own, *pipelines)]
         share = max((limit - spent) * weights[0] // sum(weights), 1)
         try:
             yield own.run(share, may_take_more=bool(pipelines))
         except TooLargeError as error:
-            raise TooLargeError(limit, spent + error.size) from None
+            # The earlier graphs would take their share of any more, too.
+            lacking = (spent + error.size - limit) * total // weights[0]
+            raise TooLargeError(limit, limit + lacking + 1) from None
         spent += own.size
+        del weights[0]

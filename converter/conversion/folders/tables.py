@@ -13,7 +13,7 @@ from onnxq.conversion.draft import Draft
 from onnxq.conversion.pipeline import Pipeline
 from onnxq.conversion.result import Conversion
 from onnxq.conversion.rewrite import rewrite
-from onnxq.io.save import saved_size
+from onnxq.io.save import most_saved_size
 from onnxq.passes.core.graph import Array, array_of, is_op, name_of, nodes_by_name, operand
 from onnxq.passes.core.weights import is_weight, size_of
 
@@ -27,7 +27,9 @@ class Encoding(Pipeline):
         return super().count_weights() - sum(map(size_of, tables))
 
     def size_of(self, draft: Draft, model: ir.Model) -> int:
-        return _beside_data(model) - sum(x.size for x in _tables_of(draft).values())
+        return most_saved_size(model, external=True) - sum(
+            x.size for x in _tables_of(draft).values()
+        )
 
     def conclude(
         self, chosen: Candidate, scorers: Scorers, *, may_differ: bool = False
@@ -51,7 +53,7 @@ class Decoding(Pipeline):
             for rows in _tables_of(encoder).values()
             if not (is_alike and any(np.array_equal(rows, other) for other in own))
         )
-        return _beside_data(model) + sum(rows.size for rows in apart)
+        return most_saved_size(model, external=True) + sum(rows.size for rows in apart)
 
     def conclude(
         self, chosen: Candidate, scorers: Scorers, *, may_differ: bool = False
@@ -84,8 +86,3 @@ def _tables_of(draft: Draft) -> dict[str, Array]:
     nodes = nodes_by_name(draft.model)
     tables = {operand(nodes[name], 0) for name in draft.plan.embeddings}
     return {name_of(table): array_of(table) for table in tables}
-
-
-def _beside_data(model: ir.Model) -> int:
-    """Shared weights lie in a data file, which aligns each."""
-    return saved_size(model, external=True)

@@ -23,6 +23,7 @@ def test_a_model_is_exact_against_itself():
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "fp8", "fp8_weight", "int8", "int4_weight"])
+@pytest.mark.usefixtures("no_promotion")
 def test_layers_match_through_every_format(precision):
     result, _ = compared(precision=precision)
     assert [(x.alias, x.precision) for x in result.layers] == [(a, precision) for a in ALIASES]

@@ -209,8 +209,9 @@ def converted(original, tmp_path_factory):
     return convert(original, save_plan=path), path
 
 
-def test_it_gains_on_loud_channels(original, converted):
-    results = convert(original, smoothing=False), converted[0]
+@pytest.mark.usefixtures("no_promotion")
+def test_it_gains_on_loud_channels(original):
+    results = convert(original, smoothing=False), convert(original)
     before, after = (worst_sqnr(original, result.model, samples(1)) for result in results)
     assert after > before + 1
 
@@ -274,3 +275,8 @@ def test_fine_tuning_saves_the_rotated_model_that_it_trained(original):
     assert result.plan.rotations
     assert not result.training.kept_start
     assert result.training.torch_sqnr_db > 30
+
+
+def test_a_table_that_both_writes_and_reads_is_turned_once():
+    end = "flat = Flatten<axis=2>(n4) y = Gemm<transB=1>(flat, table)"
+    assert rotated(*network(end=end, output=f"float[N,{WORDS}] y")).plan.rotations
