@@ -124,8 +124,11 @@ def test_a_data_file_counts_whatever_it_is_called(tmp_path):
 @pytest.mark.parametrize("flag", [{"full_integer": True}, {"activations": "static"}])
 def test_flags_for_integers_still_hold(flag):
     plan = onnxq.convert(residual_network(), data=samples(48), max_size="80KB", **flag).plan
-    assert plan.precision == "int8" and not any(x.is_dynamic for x in plan.activations.values())
-    assert "activations" in flag or len(plan.integer_layers) == len(plan.layers)
+    assert plan.precision == "int8" and plan.integer_layers
+    if "activations" in flag:
+        assert not any(x.is_dynamic for x in plan.activations.values())
+    else:
+        assert len(plan.integer_layers) == len(plan.layers)
 
 
 def test_the_flag_is_given_back_as_it_can_be_typed():

@@ -11,6 +11,7 @@ from onnxq.conversion.budgeting.probing import noise_of_layers
 from onnxq.conversion.draft import Draft
 from onnxq.conversion.fitting.weights import WeightFitter
 from onnxq.conversion.planning.revision import promote
+from onnxq.conversion.planning.scheme import Scheme
 from onnxq.passes.core.formats import FLOAT_TYPES, FORMATS
 from onnxq.passes.core.layers import Layer
 from onnxq.passes.core.plan import Plan, Reason
@@ -20,8 +21,9 @@ from onnxq.targets.shapes import fitting_block_size
 # Twice the block has a larger peak, and 0.9 dB more noise. A channel counts as so long a block.
 _NOISE_OF_BLOCKS, _WHOLE_CHANNEL = 0.3, 1024
 _BLOCK_SIZES = (16, 32, 64, 128)
-# ONNX Runtime takes longer for a token in smaller blocks than at 8 bits.
-_SHORTEST_FAST_BLOCK = 32
+# In smaller blocks a token takes as long as at 8 bits. So a decoder gets them only with room for so
+# many bits a weight that 8-bit layers would slow it anyway.
+_SHORTEST_FAST_BLOCK, _FAST_BITS = 32, 5.5
 
 
 class Form(NamedTuple):
@@ -49,9 +51,14 @@ Choice = dict[Weight, Form]
 def weights_to_allocate(draft: Draft, *, is_free: bool) -> list[Weight]:
     """Each may take 8 bits. One that `is_free` may also take other blocks, or a float type."""
     fitter, weights = WeightFitter(draft.model, draft.plan, draft.scheme, draft.ties), []
+    count = sum(math.prod(sides[0][0].weight_shape) for sides in fitter.wanted.values())
+    is_fast = draft.scheme.decodes and 8 * (draft.scheme.config.max_size or 0) < _FAST_BITS * count
+    sizes = [x for x in _BLOCK_SIZES if x >= _SHORTEST_FAST_BLOCK or not is_fast]
     for sides in fitter.wanted.values():
         layers = [layer for side in sides for layer in side]
-        forms = _forms(draft, layers[0], is_free, fitter.is_table(layers[0]))
+        forms = _narrow_forms(draft, layers[0], sizes * is_free)
+        # The look-ups in a table would keep a copy of their own.
+        forms += _float_forms(draft.scheme) * (is_free and not fitter.is_table(layers[0]))
         weights.append(Weight([x.name for x in layers], math.prod(layers[0].weight_shape), forms))
     return weights
 
@@ -105,32 +112,29 @@ def apply_choice(choice: Choice, reason: Reason, plan: Plan) -> None:
                 promote(entry, reason)
 
 
-def _forms(draft: Draft, layer: Layer, is_free: bool, is_table: bool) -> list[Form]:
+def _narrow_forms(draft: Draft, layer: Layer, block_sizes: list[int]) -> list[Form]:
     scheme, entry = draft.scheme, draft.plan.layers[layer.name]
-    name = str(entry.weight_format)
+    name, axis = str(entry.weight_format), layer.summed_axis
     forms = [_form(entry.precision, name, entry.block_size)]
     if entry.block_size and scheme.may_promote_layers:
         wider = PRECISIONS[PRECISIONS[entry.precision].alternatives[0]]
         if not scheme.target.obstacle(layer.node, wider.name):
             forms.append(_form(wider.name, str(wider.weights), None))
-    if (
-        is_free
-        and entry.block_size
-        and not scheme.config.block_size
-        and layer.summed_axis is not None
-    ):
+    if entry.block_size and not scheme.config.block_size and axis is not None:
         forms += (
             _form(entry.precision, name, size)
-            for size in _BLOCK_SIZES
-            if size != entry.block_size and layer.weight_shape[layer.summed_axis] % size == 0
+            for size in block_sizes
+            if size != entry.block_size and layer.weight_shape[axis] % size == 0
             if fitting_block_size(layer, size, scheme.target.support, name) == size
-            if size >= _SHORTEST_FAST_BLOCK or not scheme.decodes
         )
-    # The look-ups would keep a table of their own.
-    if is_free and scheme.has_floats and not (is_table or scheme.config.full_integer):
-        wide = FLOAT_TYPES["fp16" if scheme.half_type == "fp16" else scheme.fallback]
-        forms.append(Form(wide.name, None, wide.onnx_type.bitwidth, 0))
     return forms
+
+
+def _float_forms(scheme: Scheme) -> list[Form]:
+    if scheme.config.full_integer or not scheme.has_floats:
+        return []
+    wide = FLOAT_TYPES[scheme.half_type or scheme.fallback]
+    return [Form(wide.name, None, wide.onnx_type.bitwidth, 0)]
 
 
 def _form(precision: str, weight_format: str, block_size: int | None) -> Form:

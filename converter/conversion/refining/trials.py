@@ -16,6 +16,7 @@ from onnxq.conversion.candidate import Candidate, Scorers
 from onnxq.conversion.fitting.weights import Fitted
 from onnxq.conversion.rewrite import quantizing_passes
 from onnxq.conversion.verification.verify import LABEL
+from onnxq.data.split import count_of
 from onnxq.passes.core.editor import run_passes
 from onnxq.passes.core.graph import Array
 from onnxq.passes.core.plan import Plan
@@ -25,7 +26,7 @@ logger = logging.getLogger("onnxq")
 
 # The last clips nothing, as `--no-range-search` does.
 _CLIPPING_COSTS = (2, math.inf)
-_QUICK_SAMPLES = 32
+_QUICK_SAMPLES, _MANY_SAMPLES = 32, 64
 # Of the loss that `good` allows.
 _AMPLE = 0.5
 _STANDARD_ERRORS = 2
@@ -70,9 +71,14 @@ def drop_losing_conditioning(own: Candidate, scorers: Scorers) -> Candidate:
 
 
 def drop_losing_weight_fitting(own: Candidate, scorers: Scorers) -> Candidate:
-    """A large model's weights would not fit in memory twice."""
+    """A large model's weights would not fit in memory twice.
+
+    With many samples, sequential fitting has held enough back to check each layer by itself.
+    """
     is_fitted = own.fitted.rounded_by_gptq or own.fitted.bias_shifts
     if not is_fitted or own.scheme.config.loss == "gptq" or is_large(own.draft.model):
+        return own
+    if own.plan.is_sequential and count_of(scorers.samples.calibration) >= _MANY_SAMPLES:
         return own
     return _better(own, own.with_nearest_weights(), scorers.trials)
 
