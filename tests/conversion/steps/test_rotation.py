@@ -210,7 +210,11 @@ def converted(original, tmp_path_factory):
 
 
 @pytest.mark.usefixtures("no_promotion")
-def test_it_gains_on_loud_channels(original):
+def test_it_gains_on_loud_channels():
+    text, weights = network("decomposed layer", end="y = MatMul(n4, twin)")
+    loud = np.where(np.arange(W) % 16 == 0, 8, 1)
+    weights |= {name: x * loud for name, x in weights.items() if name.startswith("down")}
+    original = ir.to_proto(parse(text, 23, **weights))
     results = convert(original, smoothing=False), convert(original)
     before, after = (worst_sqnr(original, result.model, samples(1)) for result in results)
     assert after > before + 1
