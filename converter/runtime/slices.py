@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxq.passes.core.editor import Editor, retype
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import all_values, is_constant, name_of, reads_of
+from onnxq.passes.core.graph import is_constant, name_of, reads_of, values_in
 from onnxq.runtime.session import Session
 
 Open = Callable[[ir.Model], Session]
@@ -62,7 +62,7 @@ class Slice:
         ).clone()
         model = ir.Model(graph, ir_version=self._model.ir_version)
         # A loop's state may change shape, and exporters leave stale shapes behind.
-        for value in all_values(model):
+        for value in values_in(graph):
             if not is_constant(value):
                 value.shape = None
         editor = Editor(model)

@@ -14,11 +14,12 @@ from onnxq.io.spool import Spool
 from onnxq.passes.core.graph import Feed, fed_inputs, name_of, reachable, reads_of
 from onnxq.passes.lower.seed_draws import draws
 from onnxq.runtime.cores import in_order
+from onnxq.runtime.session import is_large
 from onnxq.runtime.slices import Open, Slice
 from onnxq.runtime.tracer import Known
 
-# Past this, further tensors wait in temporary files.
-_MOST_BYTES_HELD = 2**29
+# Past this, further tensors wait in temporary files. A large model has less room, and more time.
+_MOST_BYTES_HELD, _LARGE_SHARE = 2**29, 1 / 4
 
 
 class _Leg(NamedTuple):
@@ -46,6 +47,7 @@ class Track:
         self.stop: Sequence[ir.Value] = ()
         self._held: dict[ir.Value, list[Any] | Spool[Any]] = {}
         self._sizes: dict[ir.Value, int] = {}
+        self._room = _MOST_BYTES_HELD * (_LARGE_SHARE if is_large(model) else 1)
         self.runs, inputs = runs, fed_inputs(model)
         self._hold({value: feed.get(name_of(value)) for value in inputs} for feed in feeds)
 
@@ -90,7 +92,7 @@ class Track:
             for value, content in made.items():
                 if value not in columns:
                     size = getattr(content, "nbytes", 0) * self.runs
-                    fits = sum(self._sizes.values()) + size <= _MOST_BYTES_HELD
+                    fits = sum(self._sizes.values()) + size <= self._room
                     columns[value] = list[Any]() if fits else Spool[Any]()
                     self._sizes[value] = size * fits
                 columns[value].append(content)

@@ -109,7 +109,10 @@ class QuantSpec:
 
     def dequantize(self, points: Array) -> Array:
         scale, zero_point = self.parameters_for(points)
-        return np.asarray((points.astype(np.float32) - zero_point) * scale)
+        values = np.array(points, np.float32)  # In place, as a weight may take gigabytes.
+        values -= zero_point
+        values *= scale
+        return values
 
     def write_quantize(
         self, editor: Editor, anchor: ir.Node, operands: Sequence[ir.Value], wish: str
@@ -186,6 +189,11 @@ class FittedWeight:
 
     def dequantize(self) -> Array:
         return self.spec.dequantize(self.values)
+
+    def as_lazy_floats(self) -> ir.TensorProtocol:
+        """Return a tensor that is dequantized each time it is read."""
+        shape = ir.Shape(self.values.shape)
+        return ir.LazyTensor(lambda: ir.Tensor(self.dequantize()), ir.DataType.FLOAT, shape)
 
     def write_parts(self, editor: Editor, near: ir.Node, name: str | None) -> list[ir.Value]:
         """Store it, and return the operands of its DequantizeLinear."""

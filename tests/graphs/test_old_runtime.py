@@ -131,9 +131,11 @@ def folder(tmp_path_factory):
         model, (*calibration, unseen) = make()
         for precision in TAKEN:
             name = f"{make.__name__}-{precision}"
-            onnxq.convert(model, precision=precision, data=calibration).save(
-                folder / f"{name}.onnx"
-            )
+            with pytest.MonkeyPatch.context() as patch:
+                if make is tied_table:  # Its int4 kernels are counted.
+                    patch.setattr("onnxq.conversion.budgeting.bits._MOST_PROMOTED", 0)
+                result = onnxq.convert(model, precision=precision, data=calibration)
+            result.save(folder / f"{name}.onnx")
             np.savez(folder / f"{name}.feed.npz", **unseen)
     command = [ENVIRONMENT / "bin" / "python", "-I", RUNNER, folder]
     done = subprocess.run(command, capture_output=True, text=True)

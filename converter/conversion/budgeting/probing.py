@@ -113,15 +113,19 @@ class _Probes:
         for node in (node for node in self._track.next_nodes if node in self.waiting):
             owner, index, fitted = self.waiting.pop(node)
             weight = operand(node, index)
-            stored, rounded = weight.const_value, fitted().dequantize()
-            is_turned = shape_of(weight) != rounded.shape
-            weight.const_value = ir.Tensor(
-                np.ascontiguousarray(rounded.T) if is_turned else rounded
+            stored, weight.const_value = (
+                weight.const_value,
+                _dequantized(fitted(), shape_of(weight)),
             )
             self._owners.append(owner)
             self._track.fork(self._copied)
             yield from self._track.ahead(self._copied)
             weight.const_value = stored
+
+
+def _dequantized(weight: FittedWeight, shape: tuple[int, ...]) -> ir.TensorProtocol:
+    """A table may be the transpose of its layer's weight."""
+    return (weight if weight.values.shape == shape else weight.transposed()).as_lazy_floats()
 
 
 def _is_float_tensor(value: ir.Value) -> bool:

@@ -44,8 +44,9 @@ class Correction(NamedTuple):
 
     def of(self, matrix: Array) -> tuple[Array, Array]:
         """Return what to add to a layer's weight, and what its results lack on average."""
-        own = self.slopes, self.mean
-        return (matrix @ self.slopes, matrix @ self.mean) if self.is_of_inputs else own
+        if self.is_of_inputs:
+            return matrix @ self.slopes, matrix @ self.mean
+        return np.array(self.slopes), self.mean
 
 
 class _Totals(NamedTuple):

@@ -33,7 +33,6 @@ from onnxq.passes.core.graph import (
 )
 from onnxq.passes.core.layers import Layer, is_layer, layers_of
 from onnxq.passes.core.plan import Plan
-from onnxq.passes.core.quantization import FittedWeight
 from onnxq.passes.quantize.quantize_activations import QuantizeActivations
 from onnxq.passes.quantize.quantize_embeddings import QuantizeEmbeddings
 from onnxq.runtime.cores import workers
@@ -100,7 +99,7 @@ class _Pair:
     def install(self, parts: Sequence[Fitted]) -> None:
         for part in parts:
             for name, weight in part.weights.items():
-                self._set((name, 1), _dequantized(weight))
+                self._set((name, 1), weight.as_lazy_floats())
             for name, shift in part.bias_shifts.items():
                 slot, bias = self._layers[name].bias_slot, self._layers[name].bias
                 assert slot is not None
@@ -177,8 +176,3 @@ def _skip_of(group: list[Layer], places: dict[ir.Node, int]) -> list[_Slot]:
     maker = (skip := operand(add, index)).producer()
     is_earlier = maker is None or places[maker] < places[layer.node]
     return [(name_of(add), index)] if is_earlier and not is_constant(skip) else []
-
-
-def _dequantized(weight: FittedWeight) -> ir.TensorProtocol:
-    shape = ir.Shape(weight.values.shape)
-    return ir.LazyTensor(lambda: ir.Tensor(weight.dequantize()), ir.DataType.FLOAT, shape)

@@ -174,7 +174,7 @@ class WeightFitter:
             else Hessian(correlations, sum(x.rows for x in moments.values()))
         )
         change, lacking = correction.of(original) if correction else (None, 0)
-        matrix = original if change is None else original + change
+        matrix = original if change is None else np.add(change, original, out=change)
         is_half = any(layer.name in self._half_nodes for layer in layers)
         floor, loss = self._least_scales(layers, matrix), self._scheme.loss
         rounder = Rounder(first, grid, entry.block_size, loss, is_half, floor, fixed_scale)

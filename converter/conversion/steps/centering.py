@@ -58,7 +58,9 @@ def _apply_offsets(draft: Draft) -> None:
 
 
 def _is_wanted(scheme: Scheme) -> bool:
-    return scheme.steps.centering and scheme.has_data and not scheme.is_integer
+    """Sequential fitting keeps the error of 4-bit weights away from a mean by itself."""
+    is_needless = scheme.block_size and scheme.steps.gptq and not scheme.activation_format
+    return scheme.steps.centering and scheme.has_data and not (scheme.is_integer or is_needless)
 
 
 CENTERING = Step(_choose_offsets, _is_wanted, change=_apply_offsets)

@@ -92,7 +92,7 @@ def _apply(draft: Draft) -> None:
 
 def _is_wanted(scheme: Scheme) -> bool:
     """A target without floats quantizes the columns before anything can be done about them."""
-    is_on = scheme.steps.centering and scheme.steps.smoothing
+    is_on = scheme.steps.centering and scheme.steps.smoothing and not scheme.decodes
     return is_on and scheme.has_real_data and scheme.has_floats and not scheme.is_cast
 
 
