@@ -19,9 +19,9 @@ from onnxq.passes.core.layers import layers_of
 from onnxq.passes.core.plan import Reason
 
 _SENSITIVE = Reason("accuracy", "it is among the most sensitive layers")
-# Of the weights. That keeps the mean near five bits; and a decoder, whose 8-bit layers take half as
-# long again, within 5% of its speed.
-_MOST_PROMOTED, _MOST_PROMOTED_IN_DECODER = 1 / 5, 1 / 8
+# Of the weights. That keeps the mean near five bits. A decoder's 8-bit layers take half as long
+# again, and twice its share took only 3% off SmolLM2's divergence.
+_MOST_PROMOTED, _MOST_PROMOTED_IN_DECODER = 1 / 5, 1 / 16
 _HAS_ROOM = Reason("budget", "--max-size has room for it")
 _TRIES, _FILLED = 5, 0.997
 # For the name and the record of a bias that correction may yet add.
