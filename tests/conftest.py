@@ -49,4 +49,5 @@ def shared():
 @pytest.fixture
 def no_promotion(monkeypatch):
     """Every layer keeps four bits."""
-    monkeypatch.setattr("onnxq.conversion.budgeting.bits._MOST_PROMOTED", 0)
+    for share in ("_MOST_PROMOTED", "_MOST_PROMOTED_IN_DECODER"):
+        monkeypatch.setattr(f"onnxq.conversion.budgeting.bits.{share}", 0)

@@ -48,6 +48,7 @@ def test_every_file_keeps_its_name_and_the_tied_table_is_stored_once(made, tmp_p
     assert evidence.kl < (0.3 if precision == "int4_weight" else 0.1)
 
 
+@pytest.mark.usefixtures("no_promotion")
 def test_a_decoders_int4_runs_on_the_packed_kernel_with_no_zero_points(made, tmp_path):
     onnxq.convert(made / "lm", precision="int4_weight", data=made / "text.txt").save(tmp_path / "o")
     products = [x for x in kernels(tmp_path / "o/model.onnx", tmp_path) if "MatMul" in x.op_type]
@@ -55,8 +56,7 @@ def test_a_decoders_int4_runs_on_the_packed_kernel_with_no_zero_points(made, tmp
     # Query, key and value share one, and are still compared one by one.
     layers = onnxq.compare(made / "lm", tmp_path / "o", data=made / "text.txt", samples=2).layers
     assert (len(products), len(layers)) == (7, 11)
-    assert [x.precision for x in layers] == ["int8_weight"] * 3 + ["int4_weight"] * 8
-    assert all(15 < x.isolated.sqnr_db < 35 for x in layers[3:])
+    assert all(15 < x.isolated.sqnr_db < 35 and x.precision == "int4_weight" for x in layers)
     assert [x.name for x in onnxq.inspect(tmp_path / "o").layers if x.op == "MatMul"] == [
         x.name for x in layers
     ]
