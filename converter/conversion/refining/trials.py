@@ -73,13 +73,18 @@ def drop_losing_conditioning(own: Candidate, scorers: Scorers) -> Candidate:
 def drop_losing_weight_fitting(own: Candidate, scorers: Scorers) -> Candidate:
     """A large model's weights would not fit in memory twice.
 
-    With many samples, sequential fitting has held enough back to check each layer by itself.
+    In a decoder every row counts alike, so with many samples the checks of sequential fitting do.
+    Elsewhere only a class token may, and a fit to all rows can harm that.
     """
     is_fitted = own.fitted.rounded_by_gptq or own.fitted.bias_shifts
     if not is_fitted or own.scheme.config.loss == "gptq" or is_large(own.draft.model):
         return own
-    if own.plan.is_sequential and count_of(scorers.samples.calibration) >= _MANY_SAMPLES:
+    has_many = count_of(scorers.samples.calibration) >= _MANY_SAMPLES
+    if own.plan.is_sequential and own.scheme.decodes and has_many:
         return own
+    if own.plan.rotations:  # Rounding to nearest does better without them.
+        rival = Candidate.of(own.draft.again(own.scheme.without_weight_fitting()))
+        return _better(own, rival, scorers.trials)
     return _better(own, own.with_nearest_weights(), scorers.trials)
 
 
