@@ -50,6 +50,7 @@ def test_bytes_go_where_they_save_most_and_a_large_weight_does_not_block_small_o
     ]
 
 
+@pytest.mark.sweep
 def test_more_room_gives_more_accuracy_and_is_used(tmp_path):
     model, data, found = residual_network(), samples(48), []
     for size in (int(WEIGHTS * x) for x in (0.9, 1.1, 1.8, 2.5, 5)):
@@ -93,6 +94,7 @@ def test_too_small_a_size_is_refused_with_one_that_fits(precision):
 
 
 @pytest.mark.parametrize("graphs_in", ["", "onnx"])
+@pytest.mark.sweep
 def test_the_graphs_of_a_folder_share_the_size(tmp_path, graphs_in):
     source = tiny.save_encoder_decoder(tmp_path / "m", takes_sound=False, graphs_in=graphs_in)
     options = {"data": tiny.save_text(tmp_path / "text.txt", 24), "samples": 8, "force": True}

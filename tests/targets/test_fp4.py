@@ -141,6 +141,7 @@ def test_a_budget_is_met(precision, target):
 
 
 @pytest.mark.parametrize(("precision", "target"), [*ON_TENSORRT, *ON_OPENVINO])
+@pytest.mark.sweep
 def test_a_language_model_is_converted(precision, target, tmp_path):
     folder, text = save_language_model(tmp_path / "float"), save_text(tmp_path / "text.txt")
     result = onnxq.convert(folder, precision=precision, target=target, data=text, samples=4)
