@@ -39,6 +39,10 @@ def available() -> int:
     return allowed or 1
 
 
+def _worker_count() -> int:
+    return min(share.get() or available(), _MOST_WORKERS)
+
+
 def of_a_worker() -> int:
     """Return the threads that each of the `workers` may start."""
     return max((share.get() or available()) // _MOST_WORKERS, 1)
@@ -47,7 +51,7 @@ def of_a_worker() -> int:
 @contextmanager
 def workers() -> Iterator[ThreadPoolExecutor]:
     """Yield a pool. BLAS runs on one thread meanwhile, so it sums in one order and never spins."""
-    pool = ThreadPoolExecutor(min(share.get() or available(), _MOST_WORKERS))
+    pool = ThreadPoolExecutor(_worker_count())
     with _BLAS_TURN, threadpool_limits(1, "blas"):
         try:
             yield pool
@@ -60,7 +64,7 @@ def in_order(pool: Executor, work: Callable[[T], R], items: Iterable[T]) -> Iter
     started = deque[Future[R]]()
     for item in items:
         started.append(pool.submit(work, item))
-        if len(started) > 2 * min(share.get() or available(), _MOST_WORKERS):
+        if len(started) > 2 * _worker_count():
             yield started.popleft().result()
     while started:
         yield started.popleft().result()

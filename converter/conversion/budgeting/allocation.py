@@ -101,9 +101,9 @@ def allocate(start: Choice, noise: dict[Weight, float], most_bytes: float) -> Ch
 
 def apply_choice(choice: Choice, reason: Reason, plan: Plan) -> None:
     for weight, form in choice.items():
-        for entry in (
-            map(plan.layers.__getitem__, weight.layers) if form is not weight.forms[0] else ()
-        ):
+        if form is weight.forms[0]:
+            continue
+        for entry in (plan.layers[name] for name in weight.layers):
             if form.block_size:
                 entry.block_size = form.block_size
             elif form.precision in FLOAT_TYPES:

@@ -60,7 +60,7 @@ def chosen_within(
     noise: Mapping[str, float],
     shares: Mapping[str, Array | float],
     limit: float,
-    least_noise: Callable[[str, float], float],
+    least_noise: Callable[[float], float],
 ) -> list[str]:
     """Return the parts that gain most for their `shares`, whose sums must stay within `limit`.
 
@@ -68,7 +68,7 @@ def chosen_within(
     """
     chosen, spent, left = [], np.zeros(()), sum(noise.values())
     for name in by_gain_per_cost(noise, {x: float(np.sum(shares[x])) or math.inf for x in noise}):
-        if noise[name] > least_noise(name, left) and np.max(spent + shares[name]) <= limit:
+        if noise[name] > least_noise(left) and np.max(spent + shares[name]) <= limit:
             chosen.append(name)
             spent, left = spent + shares[name], left - noise[name]
     return chosen

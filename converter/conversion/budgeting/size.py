@@ -42,7 +42,8 @@ def _converted(
     if (size := made.draft.size_of(made.model)) > limit and not config.has_plan:
         with suppress(TooLargeError):
             made = convert(config.but(max_size=max(limit - 2 * (size - limit), 1)))
-    if (size := made.draft.size_of(made.model)) > limit:
+            size = made.draft.size_of(made.model)
+    if size > limit:
         raise TooLargeError(limit, size)
     return made
 

@@ -114,8 +114,9 @@ class _Pair:
         (rows, widest), (_, outputs, columns) = effort_for(first, self._plan), first.matrix_shape
         take = partial(self._take, first, math.ceil(rows / runs))
         # Whichever is less work: to predict the errors of the inputs, or those of the results.
-        is_of_inputs = len(self._tracks[0].stop) == 1 and 2 * outputs * len(group) > columns
-        matrix = None if (is_of_inputs := is_of_inputs or len(group) > 1) else first.read_matrix()
+        has_skip = len(self._tracks[0].stop) > 1
+        is_of_inputs = len(group) > 1 or (not has_skip and 2 * outputs > columns)
+        matrix = None if is_of_inputs else first.read_matrix()
 
         def rows_of(fold: range) -> Rows | None:
             if not (taken := [*filter(None, map(take, fold))]):

@@ -32,7 +32,7 @@ def keep_in_fp16(start: Candidate, scorers: Scorers) -> Candidate:
         chosen = sorted(layers, key=noise.__getitem__, reverse=True)[: wanted - kept]
     else:
         shares = _shares(start.draft)
-        chosen = chosen_within(noise, shares, _MOST_KEPT, lambda _, left: _LEAST_NOISE * left)
+        chosen = chosen_within(noise, shares, _MOST_KEPT, lambda left: _LEAST_NOISE * left)
     return start.with_fallback(chosen, "fp16", _KEPT)
 
 
