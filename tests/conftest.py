@@ -14,6 +14,8 @@ from fixtures.skips import (  # noqa: F401
 )
 from fixtures.warm_python import shorten_timing
 
+from onnxq.conversion import recipe
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -51,3 +53,12 @@ def no_promotion(monkeypatch):
     """Every layer keeps four bits."""
     for share in ("_MOST_PROMOTED", "_MOST_PROMOTED_IN_DECODER"):
         monkeypatch.setattr(f"onnxq.conversion.budgeting.bits.{share}", 0)
+
+
+@pytest.fixture
+def plain_gptq(monkeypatch, no_promotion):
+    """Four bits without sequential fitting, which would leave training little to gain."""
+    steps = tuple(step for step in recipe.STEPS if step is not recipe.SEQUENCE)
+    refinements = tuple(x for x in recipe.REFINEMENTS if x is not recipe.try_sequence)
+    monkeypatch.setattr(recipe, "STEPS", steps)
+    monkeypatch.setattr(recipe, "REFINEMENTS", refinements)

@@ -71,7 +71,7 @@ def test_two_level_scales_are_written_as_they_were_learned(precision, target, le
     )  # What float scales would take.
 
 
-def test_the_demo_model_gains_a_decibel_over_the_best_conversion():
+def test_the_demo_model_gains_a_decibel_over_the_best_gptq(plain_gptq):
     from sklearn.datasets import load_digits
 
     images = np.rint(load_digits().images[:, None] * 255 / 16).astype(np.uint8)
@@ -363,7 +363,7 @@ def test_fixed_batches_train_with_rounding_and_live_norms(batch):
     assert training.result.loss < training.start.loss
 
 
-def test_a_folder_of_images_trains_like_its_arrays(tmp_path):
+def test_a_folder_of_images_trains_like_its_arrays(tmp_path, plain_gptq):
     images = pixels()[:24]
     for index, image in enumerate(images):
         Image.fromarray(image[0]).save(tmp_path / f"{index:02}.png")

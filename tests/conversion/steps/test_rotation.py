@@ -271,7 +271,7 @@ def test_an_fp16_original_is_rotated_unless_its_norms_mix_types(norm, is_rotated
 
 
 @pytest.mark.hub
-def test_fine_tuning_saves_the_rotated_model_that_it_trained(original):
+def test_fine_tuning_saves_the_rotated_model_that_it_trained(original, plain_gptq):
     pytest.importorskip("torch")
     result = onnxq.finetune(
         original, precision="int4_weight", block_size=16, data=samples(0), steps=8
