@@ -1,6 +1,7 @@
 PYTHON ?= python3
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+OPENVINO_ARGS ?=
 
 # Modules are compiled on first use, and the tests start many processes that need the result.
 unexport PYTHONDONTWRITEBYTECODE
@@ -40,6 +41,7 @@ lint: .venv/ready
 bench: .venv-torch/ready
 	$(FULL)/pip install --quiet -r benchmarks/requirements.txt
 	$(FULL)/python benchmarks/peers.py $(BENCH_ARGS)
+	$(FULL)/python benchmarks/openvino_target.py $(OPENVINO_ARGS)
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

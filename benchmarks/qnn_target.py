@@ -9,22 +9,24 @@ python benchmarks/qnn_target.py --models mobilenetv3 --tools onnxq ort-qnn --htp
 """
 
 import argparse
-import pickle
 import sys
-import tempfile
 from collections.abc import Iterable
 from functools import cached_property, partial
 from importlib.metadata import version
-from pathlib import Path
 
+import onnx_ir as ir
 from harness import workloads
 from harness.contest import FLOAT32, Contest
 from harness.environments import pinned_version
 from harness.memo import fingerprint, remembered
 from harness.options import Parser
-from harness.process import Command, CommandError, run, say
+from harness.process import Command, say
 from harness.report import AGREEMENT, MODEL, SIZE, SQNR, Column, Report, Row
 from harness.scoring import Array, Sample, Session, read_samples
+
+from onnxq.runtime.hosting.session import HostedSession
+from onnxq.runtime.hosting.worker import HostError
+from onnxq.targets.qnn.backend import HOST
 
 MODELS = ("mobilenetv2", "mobilenetv3", "efficientnet", "yolox_nano")
 PRECISIONS = {8: "int8", 16: "w8a16"}
@@ -39,7 +41,6 @@ PEERS = {
 LEAD_DB, MIN_AGREEMENT = 4.0, 95
 # The prefix of each runtime's keys in a row.
 RUNTIMES = {"the CPU": "", "the HTP": "htp_"}
-_HTP = Path(__file__).with_name("harness") / "htp.py"
 _VERSIONS = {
     "onnxruntime": version("onnxruntime"),
     "onnxruntime-qnn": version("onnxruntime-qnn"),
@@ -99,7 +100,7 @@ class OnTheHtp(Contest):
                     continue
                 try:
                     found = self._figures(name, "htp", few)
-                except CommandError as error:
+                except HostError as error:
                     row["htp_failure"] = str(error)
                     continue
                 found["gap_db"] = found["sqnr_db"] - self._figures(name, "cpu", few)["sqnr_db"]
@@ -153,17 +154,9 @@ class OnTheHtp(Contest):
         return map(session.run, self._samples[:count])
 
     def _on_htp(self, name: str, count: int) -> Iterable[Outputs]:
-        file = self._files[name]
-        with tempfile.TemporaryDirectory() as folder:
-            feeds, outputs = Path(folder, "feeds"), Path(folder, "outputs")
-            feeds.write_bytes(pickle.dumps([sample.feed for sample in self._samples[:count]]))
-            log = self._options.cache / "logs" / f"{file.stem}.htp.log"
-            try:
-                run([sys.executable, _HTP, self._options.soc_model or 0, file, feeds, outputs], log)
-            except CommandError as error:
-                stage = "run" if outputs.exists() else "load"
-                raise CommandError(f"does not {stage}: {error}") from error
-            return pickle.loads(outputs.read_bytes())
+        chip = str(self._options.soc_model or 0)
+        session = HostedSession(HOST, ir.load(self._files[name]), name, soc_model=chip)
+        return [session.named(sample.feed) for sample in self._samples[:count]]
 
 
 def measure(model: str, options: argparse.Namespace) -> list[Row]:

@@ -5,33 +5,30 @@ It runs under Node.js on one thread, as a page without cross-origin isolation do
 
 python benchmarks/web_target.py
 python benchmarks/web_target.py --models mobilenetv3 --precisions int8 --eval-samples 20
-python benchmarks/web_target.py --rates    # for the cost rule, in converter/targets/web.py
+python benchmarks/web_target.py --rates    # for the cost rule, in converter/targets/web/
 """
 
-import json
+import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import numpy as np
 import onnx
-from fixtures import web
+import onnx_ir as ir
 from graphs.judging import parsed
 from harness import workloads
-from harness.contest import FLOAT32, Contest
+from harness.contest import Contest
 from harness.options import Parser
-from harness.process import say
-from harness.report import AGREEMENT, LATENCY, MODEL, SIZE, SQNR, Column, Report, Row
-from harness.scoring import Array, Sample, Session, read_samples
+from harness.report import AGREEMENT, LATENCY, MODEL, SIZE, SQNR, Column, Report
+from harness.scoring import HostSession, Sample, latencies_ms
 from scipy.optimize import nnls
 
 from onnxq.targets.rates import Work
+from onnxq.targets.web import HOST
 
 PRECISIONS = ("int8", "int8_weight", "int4_weight", "fp16")
-# The engine compiles a kernel fully only once it has run for a while.
-_WARMING_RUNS = 3
 _CHAIN = 4
 _CONVOLUTIONS = ("Conv", "depthwise")
 # The operator, its channels, the image's side and the kernel's.
@@ -44,45 +41,13 @@ _LINKS = (
 
 COLUMNS = (
     MODEL,
-    Column("precision", "Format"),
+    Column("name", "Format"),
     AGREEMENT,
     SQNR,
     SIZE,
     LATENCY,
     Column("latency_share", "Time / float32", ".2f"),
 )
-
-
-class WasmSession(web.Session):
-    """With the interface of the harness's `Session`."""
-
-    def run(self, sample: Sample) -> dict[str, Array]:
-        return self.timed(sample.feed)[0]
-
-
-def times_ms(sessions: list[web.Session], feed: dict[str, Array], rounds: int) -> Array:
-    """Return a row for each round. The sessions take turns, so that drift falls on all alike."""
-    turns = [[x.timed(feed)[1] for x in sessions] for _ in range(_WARMING_RUNS + rounds)]
-    return np.array(turns[_WARMING_RUNS:])
-
-
-class OnWasm(Contest):
-    def judge_on(self, node: web.Node, count: int | None, rounds: int) -> list[Row]:
-        """Score against float32 on ONNX Runtime, and time against float32 on WASM."""
-        samples, sessions = read_samples(self.workload.validation, count), {}
-        for name, file in self._files.items():
-            with self._attempt(name, RuntimeError):
-                sessions[name] = WasmSession(node, file)
-        say(f"{self.workload.name}: scoring on {len(samples)} samples")
-        with ThreadPoolExecutor(1) as pool:
-            self._score(sessions | {FLOAT32: Session(self.workload.model)}, samples, pool)
-        sound = {name: x for name, x in sessions.items() if "failure" not in self.rows[name]}
-        say(f"{self.workload.name}: timing {rounds} rounds")
-        medians = np.median(times_ms([*sound.values()], samples[0].feed, rounds), axis=0)
-        times = dict(zip(sound, medians.tolist(), strict=True))
-        for name, ms in times.items():
-            self.rows[name].update(latency_ms=ms, latency_share=ms / times.get(FLOAT32, ms))
-        return [row | {"precision": name.removeprefix("web-")} for name, row in self.rows.items()]
 
 
 def chain(op: str, channels: int, side: int, taps: int, is_integer: bool) -> onnx.ModelProto:
@@ -116,13 +81,13 @@ def work_of(op: str, channels: int, side: int, taps: int) -> Work:
     return Work(*macs, weights=_CHAIN * channels * terms, results=values, crossings=ends)
 
 
-def fit_rates(node: web.Node, rounds: int) -> None:
+def fit_rates(rounds: int) -> None:
     """Print the rates with the least relative error. Float's crossings are a call's own copies."""
     times = []
     for link in _LINKS:
-        sessions = [web.Session(node, chain(*link, is_integer)) for is_integer in (False, True)]
+        sessions = [HostSession(HOST, ir.from_proto(chain(*link, x))) for x in (False, True)]
         feed = {"x0": np.full((1, link[1], link[2], link[2]), 0.5, np.float32)}
-        times.append(times_ms(sessions, feed, rounds).min(axis=0))
+        times.append(latencies_ms(sessions, Sample(feed, None), rounds))
     counts = np.array([work_of(*link) for link in _LINKS], float)
     for name, ms in zip(("float", "integers"), np.transpose(times), strict=True):
         rates, _ = nnls(counts / (1e6 * ms[:, None]), np.ones(len(ms)))
@@ -134,23 +99,21 @@ def main() -> None:
     parser.add_names("--models", workloads.NAMES, ["resnet50", "mobilenetv3", "distilbert"])
     parser.add_names("--precisions", PRECISIONS)
     parser.add_sample_counts("200")
-    parser.add_count("--rounds", 9, "timed runs of each file, in turns")
+    parser.add_count("--rounds", 9, "rounds of timing")
     parser.add_argument("--rates", action="store_true", help="fit the cost rule's rates instead")
     options = parser.parse_args()
-    if lack := web.lack_of("node"):
-        sys.exit(f"This {lack}.")
+    os.environ.setdefault("NODE_PATH", str(Path(__file__).parents[1] / ".venv-web/node_modules"))
+    if HOST.lack():
+        sys.exit("This needs Node.js, and `make .venv-web/ready`.")
     if options.rates:
-        with web.node() as node:
-            return fit_rates(node, options.rounds)
-    release = json.loads((web.PACKAGE / "package.json").read_text())["version"]
-    report = Report("web_target", COLUMNS, options, **{"onnxruntime-web": release})
+        return fit_rates(options.rounds)
+    report = Report("web_target", COLUMNS, options, **{HOST.name: HOST.start()[1]["version"]})
     for model in options.models:
-        contest = OnWasm(model, options)
+        contest = Contest(model, options, HOST)
         for precision in options.precisions:
             flags = ["--target", "web", "--precision", precision, *contest.calibration_flags]
             contest.enter_onnxq(f"web-{precision}", *flags)
-        with web.node() as node:
-            report.add(contest.judge_on(node, options.eval_samples or 200, options.rounds))
+        report.add(contest.judge(options.eval_samples or 200, options.rounds))
     report.show()
     failed = (row for row in report.rows if "failure" in row)
     sys.exit("\n".join(f"{x['model']}, {x['name']}: {x['failure']}" for x in failed) or 0)

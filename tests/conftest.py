@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from fixtures.batch import project  # noqa: F401
+from fixtures.hosts import _hosts_only_if_asked  # noqa: F401
 from fixtures.processes import onnxq_cli, warm_onnxsim, warm_python, warm_start  # noqa: F401
 from fixtures.remote import http, s3, s3_head_start, s3_server, weed  # noqa: F401
 from fixtures.skips import (  # noqa: F401

@@ -12,8 +12,9 @@ import onnx_ir as ir
 from harness.environments import python_for
 from harness.process import ONNXQ, Command, CommandError, reason_in, run, say
 from harness.report import MEGABYTE, Row
-from harness.scoring import THREADS, Sample, Score, Session, latencies_ms, read_samples
+from harness.scoring import THREADS, HostSession, Sample, Score, Session, latencies_ms, read_samples
 from harness.workloads import as_drawn, workload
+from onnxq.runtime.hosting.host import Host
 from onnxq.runtime.support import with_emulated_fp4
 
 FLOAT32 = "float32"
@@ -31,11 +32,14 @@ def _stand_in(file: Path) -> Path:
 class Contest:
     """Gathers a row for the float32 model and one for each entry. A failure spoils only its row."""
 
-    def __init__(self, model: str, options: argparse.Namespace) -> None:
+    def __init__(self, model: str, options: argparse.Namespace, host: Host | None = None) -> None:
+        """With a `host`, all run there, and are scored against float32 on ONNX Runtime."""
+        self._host = host
         self.workload = workload(model, options.cache, options.shared)
         self.rows: dict[str, Row] = {}
         self._options = options
         self._files: dict[str, Path] = {}
+        self._suffixes: dict[str, str] = {}
         self._row(FLOAT32)
         self._admit(FLOAT32, self.workload.model)
 
@@ -58,9 +62,10 @@ class Contest:
                 self._files[name] = _stand_in(self._files[name])
         return row
 
-    def enter_peer(self, tool: str, *flags: object, name: str = "") -> Row:
+    def enter_peer(self, tool: str, *flags: object, name: str = "", suffix: str = ".onnx") -> Row:
         """Convert with one of the calls in peer_calls.py, whose name is the row's by default."""
         with self._attempt(name := name or tool) as row:
+            self._suffixes[name] = suffix
             call = [python_for(tool, self._options.cache), _PEER_CALLS, tool, self.workload.model]
             kind = ["--kind", self.workload.kind]
             self._convert(name, [*call, *kind, *self.calibration_flags, *flags])
@@ -74,19 +79,27 @@ class Contest:
         sessions = {FLOAT32: Session(self.workload.model, threads=1)}
         for name in (name for name in self._files if name != FLOAT32):
             with self._attempt(name, Exception):
-                sessions[name] = Session(self._files[name], threads=1)
+                sessions[name] = self._open(name, threads=1)
         with ThreadPoolExecutor(THREADS) as pool:
             self._score(sessions, samples, pool)
         if rounds:
             say(f"{self.workload.name}: timing {rounds} rounds")
-            sessions = {name: Session(self._files[name]) for name in sessions}
+            sessions = {name: self._open(name) for name in sessions}
             times = latencies_ms(list(sessions.values()), samples[0], rounds)
             for name, ms in zip(sessions, times, strict=True):
                 self.rows[name].update(latency_ms=ms, latency_share=ms / times[0])
         return list(self.rows.values())
 
+    def _open(self, name: str, threads: int = THREADS) -> Session:
+        file = self._files[name]
+        if file.suffix == ".xml":  # OpenVINO's own format, with the original's inputs and outputs.
+            assert self._host is not None
+            return HostSession(self._host, self.workload.model, path=str(file))
+        return HostSession(self._host, file) if self._host else Session(file, threads)
+
     def _output(self, name: str) -> Path:
-        return self._options.cache / "converted" / f"{self.workload.name}.{name}.onnx"
+        suffix = self._suffixes.get(name, ".onnx")
+        return self._options.cache / "converted" / f"{self.workload.name}.{name}{suffix}"
 
     def _convert(self, name: str, command: Command) -> str:
         output = self._output(name)
@@ -126,7 +139,8 @@ class Contest:
 
     def _admit(self, name: str, file: Path) -> None:
         self._files[name] = file
-        self.rows[name]["size_mb"] = file.stat().st_size / MEGABYTE
+        parts = [file, *[file.with_suffix(".bin")] * (file.suffix == ".xml")]
+        self.rows[name]["size_mb"] = sum(part.stat().st_size for part in parts) / MEGABYTE
 
     @contextmanager
     def _attempt(self, name: str, expected: type[Exception] = CommandError) -> Iterator[Row]:

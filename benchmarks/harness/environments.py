@@ -9,6 +9,7 @@ from harness.process import run, say
 _TORCH = "torch==2.13.0"
 REQUIREMENTS = {
     "nncf": ["nncf==3.4.0"],
+    "nncf-openvino": ["nncf==3.4.0", f"openvino=={version('openvino')}"],
     "onnxsim": ["onnxsim==0.8.1"],
     # It needs torchvision, whose builds go with particular builds of torch.
     "aimet": ["aimet-onnx==2.42.0", "torch==2.14.1", "torchvision==0.29.1"],

@@ -243,6 +243,21 @@ def nncf(job: Job) -> None:
     onnx.save(model, job.output)
 
 
+def nncf_openvino(job: Job) -> None:
+    """As Intel's own guides do it: on OpenVINO's form of the model, and saved in its format."""
+    import nncf
+    import openvino
+
+    samples = feeds(job)
+    model = nncf.quantize(
+        openvino.Core().read_model(job.model),
+        nncf.Dataset(samples),
+        subset_size=len(samples),
+        model_type=None if job.kind == "cnn" else nncf.ModelType.TRANSFORMER,
+    )
+    openvino.save_model(model, job.output, compress_to_fp16=False)
+
+
 def onnxsim(job: Job) -> None:
     import onnxsim
 
@@ -267,6 +282,7 @@ CALLS: dict[str, Callable[[Job], None]] = {
     "ort-qnn": ort_qnn,
     "aimet": aimet,
     "nncf": nncf,
+    "nncf-openvino": nncf_openvino,
     "onnxsim": onnxsim,
 }
 

@@ -1,4 +1,4 @@
-"""Accuracy and latency, from ONNX Runtime and NumPy alone: onnxq does not mark its own work."""
+"""Accuracy and latency, from the runtimes and NumPy alone: onnxq does not mark its own work."""
 
 import math
 import pickle
@@ -7,14 +7,19 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime as ort
 from numpy.typing import NDArray
 
 from harness import boxes
+from onnxq.runtime.hosting.host import Host
+from onnxq.runtime.hosting.session import HostedSession
+from onnxq.runtime.timing import latency_ms
 
 Array = NDArray[Any]
 
@@ -67,6 +72,21 @@ class Session:
             self._inner.run(None, sample.feed)
             times.append(1000 * (time.perf_counter() - start))
         return times
+
+
+class HostSession(Session):
+    """A model on another runtime, which onnxq's host starts. Only the run itself is timed."""
+
+    def __init__(self, host: Host, model: Path | ir.Model, **settings: Any) -> None:
+        loaded = ir.load(model) if isinstance(model, Path) else model
+        self.hosted = HostedSession(host, loaded, "the model", **settings)
+        self.hosted.load()
+
+    def run(self, sample: Sample) -> dict[str, Array]:
+        return self.hosted.named(sample.feed)
+
+    def times_ms(self, sample: Sample, seconds: float) -> list[float]:
+        return latency_ms([partial(self.run, sample)], seconds)
 
 
 def latencies_ms(sessions: Sequence[Session], sample: Sample, rounds: int) -> list[float]:

@@ -20,6 +20,7 @@ Kind = Literal["cnn", "transformer", "language"]
 CALIBRATION_FILE_SAMPLES = 176
 _RECIPES = Path(__file__).resolve().parents[2] / "models"
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_BERT_NER = "dslim/bert-base-NER"
 _DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
@@ -71,6 +72,8 @@ _EXPORTED = {
     "vit": _Exported("hf:google/vit-base-patch16-224", "transformer", *_IMAGENET, 64),
     "dinov2": _Exported("hf:facebook/dinov2-small", "transformer", *_IMAGENET, 32),
     "minilm": _Exported(f"hf:{_MINILM}", "transformer", "minilm_calib", "minilm_dev", 200),
+    "bert_ner": _Exported(f"hf:{_BERT_NER}", "transformer", "ner_calib", "ner_dev", 100),
+    "mobilenetv3_small": _Exported("timm:mobilenetv3_small_100.lamb_in1k", "cnn", *_IMAGENET, 500),
     "distilgpt2": _Exported(
         "hf:distilbert/distilgpt2", "language", "wikitext_calib", "wikitext_test", 32
     ),
@@ -96,6 +99,8 @@ _PICKLES = {
     "sst2_dev": ("text_data.py sst2", "text/sst2_dev.tsv", "--all --labels"),
     "minilm_calib": ("text_data.py sst2", "text/sst2_train.tsv", f"{_FIRST} --tokenizer {_MINILM}"),
     "minilm_dev": ("text_data.py sst2", "text/sst2_dev.tsv", f"--all --tokenizer {_MINILM}"),
+    "ner_calib": ("text_data.py sst2", "text/sst2_train.tsv", f"{_FIRST} --tokenizer {_BERT_NER}"),
+    "ner_dev": ("text_data.py sst2", "text/sst2_dev.tsv", f"--all --tokenizer {_BERT_NER}"),
     "wikitext_calib": ("text_data.py wikitext", "text/wikitext2_valid.txt", _FIRST),
     "wikitext_test": ("text_data.py wikitext", "text/wikitext2_test.txt", "--all"),
 }

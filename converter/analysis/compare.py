@@ -36,7 +36,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.graph import fed_inputs, name_of
 from onnxq.runtime.config import Libraries
 from onnxq.runtime.session import Runtime
-from onnxq.targets.opening import open_on_backend
+from onnxq.targets.opening import open_beside
 
 logger = logging.getLogger("onnxq")
 
@@ -81,11 +81,12 @@ def compare(
     count = SYNTHETIC_SAMPLES if samples is None and config.data is None else config.samples
     *_, (original, rival) = pairs.items()
     rivals = {graph.label: other.model for graph, other in pairs.items()}
-    open_ = partial(open_on_backend, runtime)
+    open_ = partial(open_beside, runtime)
     programs = {x: Generation(chain, x, rivals, open_) if chain else ONE_FILE for x in pairs}
     if chain:
         for other in second.chains(config)[:1] if second.layout else ():
             other.require_tokens_of(chain)
+            programs[original].genai_config = other.genai_config
         given = Prompts(config, chain=chain, runtime=runtime).batches(stops=[count])
     else:
         given = _batches(DataSource(config), original, rival, count, runtime)
@@ -95,10 +96,11 @@ def compare(
     scorer = Scorer(original, batches, runtime, config, is_synthetic=is_synthetic, program=last)
     if config.min_agreement is not None:
         scorer.rubric.require_agreement()
+    scorer = scorer if config.min_sqnr is None else scorer.at("limit")
     score = scorer.score(rival.model, rival.label)
     if samples is None and not is_synthetic:
         score = scorer.settled(score, rival.model, rival.label, scorer.on_each(doubling(given)))
-    score = scorer.with_texts(score, rival.model, rival.label)
+    score = scorer.with_texts(score, rival.model, rival.label).as_deployed()
     for warning in score.cautions():
         logger.warning("%s", warning)
     limits, results = Limits(config.min_sqnr, config.min_agreement), {}

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from onnxq.config.options import flag_of
+from onnxq.runtime.verified_with import VerifiedWith
 
 METRICS = {
     "top1": "Top-1",
@@ -64,6 +65,7 @@ class Figures:
     """A language model's mean KL divergence from the original, in nats; None for other tasks."""
     texts: list[dict[str, str]] = field(default_factory=list)
     """Where the words differ most: the `sample`, and those of the `original` and `converted`."""
+    verified_with: VerifiedWith | None = None
 
     @property
     def rank(self) -> float:

@@ -6,9 +6,10 @@ that they cannot disagree.
 
 import logging
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from copy import copy
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Self
 
@@ -24,19 +25,20 @@ from onnxq.io import progress
 from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import is_array, name_of
+from onnxq.passes.core.graph import Feed, is_array, name_of
 from onnxq.runtime.recent import Recent
 from onnxq.runtime.session import Runtime, Session, is_large
 from onnxq.runtime.sharing import cache_for
 from onnxq.runtime.support import computes_in
-from onnxq.targets.opening import open_on_backend
+from onnxq.targets.backend import Stage, Use
+from onnxq.targets.opening import backend_of
 from onnxq.tasks.config import TaskConfig
 from onnxq.tasks.metrics import flattened
 from onnxq.tasks.probe import Outputs, shaped_by_values
 
 logger = logging.getLogger("onnxq")
 
-_DEFAULT = "default"
+_AS_WRITTEN = "the figures are the worse ones with every float16 result rounded, as on a GPU"
 _SHARED_BYTES = 2**27
 
 
@@ -54,28 +56,34 @@ def _plain(output: Any) -> Any:
     return np.array([flattened(row) for row in output], np.float32) if is_zipped else output
 
 
-def openers(
-    model: ir.Model, label: str, runtime: Runtime, is_timed: bool = False
-) -> dict[str, Callable[[], Session]]:
+def openers(model: ir.Model, label: str, use: Use) -> dict[str, Callable[[], Session]]:
     """Return how to open each session that a model is scored in, the user's own first.
 
-    The CPU runs most float16 nodes in float32 without rounding between them. That hides the
+    A CPU runs most float16 nodes in float32 without rounding between them. That hides the
     overflow that a GPU would show, so such a model is also run as written.
     """
+    backend = backend_of(model, label, use)
+    name = "hosted" if backend.is_wanted(use) else "default"
+    ways: dict[str, Callable[[], Session]] = {name: lambda: backend.open(model, label, use)}
+    if computes_in(model, ir.DataType.FLOAT16):
+        ways["as written"] = lambda: use.runtime.open_as_written(model, label)
+    return ways
 
-    def default() -> Session:
-        return open_on_backend(runtime, model, label, is_timed=is_timed)
 
-    if not computes_in(model, ir.DataType.FLOAT16):
-        return {_DEFAULT: default}
-    return {_DEFAULT: default, "as written": lambda: runtime.open_as_written(model, label)}
-
-
-def worst_of(scores: Iterable[Score]) -> Score:
-    return min(
+def worst_of(scores: Sequence[Score]) -> Score:
+    """The first is from the user's own session, which the result names."""
+    worst = min(
         scores,
         key=lambda x: (not x.non_finite, x.verdict != "broken", x.verdict == "good", x.least_db),
     )
+    own = scores[0].verified_with
+    if own and worst is not scores[0]:
+        own = own.noting(_AS_WRITTEN)
+    return replace(worst, verified_with=own)
+
+
+def result_of(meter: ScoreMeter, session: Session) -> Score:
+    return replace(meter.result(), verified_with=session.verified_with)
 
 
 def _is_small(outputs: Outputs, names: list[str], count: int) -> bool:
@@ -99,6 +107,7 @@ class Scorer:
     ) -> None:
         """A model is scored by the answers of the whole `program`, in the original's place."""
         self.program = program
+        self.stage: Stage = "verdict"
         self.original, self.runtime, self._uses_labels = original, runtime, uses_labels
         self._of_original, self._of_rival = Recent(), Recent()
         self._free = shaped_by_values(original.model)
@@ -110,6 +119,12 @@ class Scorer:
         """Return a scorer against the same original and task, on other samples."""
         other = copy(self)
         other._answer(batches)
+        return other
+
+    def at(self, stage: Stage) -> Self:
+        """Return a scorer with the same answers, for another stage of the work."""
+        other = copy(self)
+        other.stage = stage
         return other
 
     def on_each(self, parts: Iterable[Spool[Batch]]) -> Iterator[Self]:
@@ -131,8 +146,19 @@ class Scorer:
         return self._of_original if model is self.original.model else self._of_rival
 
     def open(self, model: ir.Model, label: str) -> Session:
-        open_ = openers(model, label, self.runtime)[_DEFAULT]
-        return self.recent(model).get(model, _DEFAULT, open_)
+        name, open_ = next(iter(self._openers(model, label).items()))
+        return self.recent(model).get(model, name, open_)
+
+    @property
+    def use(self) -> Use:
+        def feeds(count: int) -> list[Feed]:
+            return [batch.feed for batch in self.feeds(count)]
+
+        return Use(self.runtime, self.stage, self.original.model, feeds, self.program.genai_config)
+
+    def _openers(self, model: ir.Model, label: str) -> dict[str, Callable[[], Session]]:
+        is_original = model is self.original.model
+        return openers(model, label, Use(self.runtime, "trial") if is_original else self.use)
 
     def feeds(self, count: int) -> Spool[Batch]:
         """Return what the original graph is fed, for at most so many of the samples."""
@@ -155,7 +181,7 @@ class Scorer:
         The default session comes last: for float16, loading it takes the square of the nodes.
         """
         scores: list[Score] = []
-        for name, open_ in reversed(openers(model, label, self.runtime).items()):
+        for name, open_ in reversed(self._openers(model, label).items()):
             scores.insert(0, self.score_in(self.recent(model).get(model, name, open_)))
             if scores[0].least_db < gives_up_db:
                 break
@@ -163,7 +189,7 @@ class Scorer:
 
     def score_in(self, session: Session) -> Score:
         self._add(meter := self._meter(), session)
-        return meter.result()
+        return result_of(meter, session)
 
     def answers_in(self, session: Session) -> Iterator[Outputs]:
         runs = progress.track(self.batches, "Checking the outputs", len(self.batches))
@@ -175,11 +201,14 @@ class Scorer:
         meters, further = dict[str, ScoreMeter](), iter(further)
         while not score.is_settled and (more := next(further, None)):
             parts = [more] if meters else [self, more]
-            for name, open_ in openers(model, label, self.runtime).items():
+            scores = []
+            for name, open_ in self._openers(model, label).items():
                 meter = meters.setdefault(name, self._meter())
+                session = self.recent(model).get(model, name, open_)
                 for part in parts:
-                    part._add(meter, self.recent(model).get(model, name, open_))
-            score = worst_of(meter.result() for meter in meters.values())
+                    part._add(meter, session)
+                scores.append(result_of(meter, session))
+            score = worst_of(scores)
         return score
 
     def baseline(self) -> Score:

@@ -14,6 +14,7 @@ from onnxq.runtime.cores import vector_flags
 
 _LIBRARIES = (
     *("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "onnxsim"),
+    *("openvino", "onnxruntime-genai", "onnxruntime-qnn", "tensorrt-rtx"),
     *("pillow", "soundfile", "soxr", "tokenizers"),
     *("onnxscript", "timm", "torch", "torchvision", "transformers"),
 )

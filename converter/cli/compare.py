@@ -99,6 +99,7 @@ def _print_verdict(result: "Comparison") -> None:
     lines = [
         *console.verdict_lines(result),
         f"centered SQNR {console.decibels(result.centered_sqnr_db)}, on {samples}",
+        f"run by {result.verified_with}",
         *console.text_lines(result),
     ]
     console.print_titled("Verdict ", lines, console.verdict_style(result))

@@ -22,7 +22,7 @@ def evaluate(models: tuple[Location, ...], as_json: bool, **settings: Any) -> No
     """Measure accuracy, speed and size of models, side by side.
 
     Top-1, mAP, mIoU and WER need labels. The verdict is against the first model. Each model runs
-    in a default ONNX Runtime session, on the CPU unless --provider names another.
+    on the runtime of its target if that is installed, and else on ONNX Runtime, or on --provider.
 
     \b
     Examples:
@@ -46,7 +46,7 @@ def _print(result: "Evaluation") -> None:
     for model in result.models[1:]:
         verdict, *reasons, _ = console.verdict_lines(model)
         console.say(f"{model.path} is {verdict}.")
-        for line in (*reasons, *console.text_lines(model)):
+        for line in (*reasons, *console.text_lines(model), f"run by {model.verified_with}"):
             console.say(f"  {line}")
     console.say(f"Judged by the {console.task_line(first)}.")
     samples = console.counted(result.samples, "sample")

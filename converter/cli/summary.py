@@ -11,8 +11,7 @@ from onnxq.conversion.islands import FloatIsland
 from onnxq.conversion.result import Attempt, BrokenError, BudgetOutcome, Conversion, Evidence
 from onnxq.io.remote.urls import Name, shown
 from onnxq.passes.core.errors import some_of
-from onnxq.passes.core.plan import Plan
-from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.runtime.cpu_kind import cpu_kind
 from onnxq.targets.names import target_named
 
 _MOST_LEFT = 30
@@ -41,7 +40,7 @@ def save_and_print(
 
 
 def _print_summary(result: Conversion, source: Name, output: Name, training: Sequence[str]) -> None:
-    plan, evidence, facts = result.plan, result.evidence, result.to_dict()
+    evidence, facts = result.evidence, result.to_dict()
     before, after = result.original_size_bytes, result.size_bytes
     counts = Counter(facts["layer_counts"])
     steps = [f"{step.replace('_', ' ')} ({len(names)})" for step, names in facts["steps"].items()]
@@ -58,11 +57,12 @@ def _print_summary(result: Conversion, source: Name, output: Name, training: Seq
         "Size": [sizes, *_wide_lines(result)],
         "Graphs": _graph_lines(facts),
         "Left": _left_lines(result),
-        "Accuracy": _accuracy_lines(evidence, plan),
+        "Accuracy": _accuracy_lines(evidence),
+        "Run by": str(evidence.verified_with).split("; "),
         "Budget": _budget_lines(result.budget),
         "Latency": _latency_lines(evidence),
         "Loads on": _version_lines(result),
-        "Target": _target_lines(plan),
+        "Target": _target_lines(result),
         "Tried": _attempt_lines(result.candidates),
     }
     console.say(f"{shown(source)} -> {shown(output)}", "bold")
@@ -129,19 +129,14 @@ def _left_lines(result: Conversion) -> list[str]:
     )
 
 
-def _accuracy_lines(evidence: Evidence, plan: Plan) -> list[str]:
+def _accuracy_lines(evidence: Evidence) -> list[str]:
     figures = f"SQNR {console.decibels(evidence.sqnr_db)}"
     if len(evidence.outputs) > 1:
         figures += f" on the worst of {len(evidence.outputs)} outputs"
     if evidence.centered_sqnr_db is not None:
         figures += f", centered {console.decibels(evidence.centered_sqnr_db)}"
     samples = console.counted(evidence.samples, "sample")
-    lines = [figures, f"on {samples} {_SAMPLE_KINDS[evidence.verified_on]}"]
-    if plan.half_type == "bf16" and plan.half_nodes:
-        lines.append("emulated: ONNX Runtime has no bfloat16 kernels for the CPU")
-    if any(PRECISIONS[layer.precision].is_float4 for layer in plan.layers.values()):
-        lines.append("emulated: ONNX Runtime has no kernels for four-bit floats")
-    return lines
+    return [figures, f"on {samples} {_SAMPLE_KINDS[evidence.verified_on]}"]
 
 
 def _budget_lines(budget: BudgetOutcome | None) -> list[str]:
@@ -182,10 +177,13 @@ def _version_lines(result: Conversion) -> list[str]:
     return [f"{console.releases_from(result.oldest_onnxruntime)}, with opset {result.opset}"]
 
 
-def _target_lines(plan: Plan) -> list[str]:
-    if not (target := target_named(plan.target)).backend.is_emulation:
-        return []
-    return [
-        f"{target.title}, but measured on ONNX Runtime",
-        f"`onnxq inspect --target {target.name}` lists what it would refuse or run slowly",
-    ]
+def _target_lines(result: Conversion) -> list[str]:
+    target, found = target_named(result.plan.target), result.evidence.verified_with
+    cpu, lines = result.plan.settings.get("cpu", cpu_kind()), [target.title]
+    if target.kernels.rates and not target.backend.is_emulation:
+        lines[0] += f", on {cpu}" + " like this one; --cpu names another" * (cpu == cpu_kind())
+    if target.backend.is_emulation and found and found.emulated:
+        lines.append(
+            f"`onnxq inspect --target {target.name}` lists what it would refuse or run slowly"
+        )
+    return lines

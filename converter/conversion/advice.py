@@ -99,7 +99,7 @@ def cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
         yield "With no --data, every activation gets an outer scale of 1, and is clipped at 2688."
     if not scheme.is_cast and own == plan.fallback and _has_exclusions(plan):
         yield f"{scheme.target.title} has nothing wider than {own}, so skipped layers keep it."
-    if not scheme.target.backend.is_emulation:
+    if not scheme.is_for_other_cpu:
         yield from _speed_cautions(plan, evidence, scheme)
 
 
@@ -125,6 +125,8 @@ def _speed_cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[
 
 def place_of(evidence: Evidence) -> str:
     """Say where the models ran."""
+    if (found := evidence.verified_with) and found.runtime != "ONNX Runtime":
+        return f"on {found.runtime} here"
     is_cpu = evidence.provider == short_name(CPU)
     return "on this CPU" if is_cpu else f"on the {evidence.provider} provider"
 

@@ -90,18 +90,27 @@ class Scorers:
     inputs: Sequence[InputSpec]
     held_out: Scorer
     """It gives the verdict."""
+    has_host: bool = False
+    """Whether another runtime than ONNX Runtime may run the candidates."""
+
+    @cached_property
+    def emulated(self) -> "Scorers":
+        """For refinements, whose choices must not depend on what is installed."""
+        if not self.has_host:
+            return self
+        return Scorers(self.samples, self.inputs, self.held_out.at("trial"))
 
     @cached_property
     def trials(self) -> Scorer:
         """To check fitted steps on. Only a handful of data leaves none but calibration's."""
         batches = self.samples.spare or self.samples.calibration
-        return self.held_out.on(batches.spread(TRIAL_SAMPLES))
+        return self.emulated.held_out.on(batches.spread(TRIAL_SAMPLES))
 
     def for_ranking(self, count: int) -> Scorer:
         """To rank layers on, which leaves the verdict's samples unseen."""
         spare = self.samples.spare
         batches = spare if spare and count_of(spare) >= TRIAL_SAMPLES else self.samples.calibration
-        return self.held_out.on(batches.spread(count))
+        return self.emulated.held_out.on(batches.spread(count))
 
 
 Refinement = Callable[[Candidate, Scorers], Candidate]

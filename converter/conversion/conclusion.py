@@ -1,6 +1,7 @@
 """The evidence on the model that is to be saved, with the warnings and the report."""
 
 import logging
+from dataclasses import replace
 
 from onnxq.analysis.comparison.models import ModelComparer
 from onnxq.analysis.reporting.command import Command
@@ -43,11 +44,14 @@ def conclude(
         score = scorer.settled(score, model, LABEL, scorer.on_each(scorers.samples.further))
     if is_last or asked.html is not None:
         score = scorer.with_texts(score, model, LABEL)
-    score = doubted(score, chosen, scorers)
+    score = doubted(score, chosen, scorers.emulated).as_deployed()
+    if found := score.verified_with:
+        found = scheme.target.backend.confirm(found, model, LABEL, scorer.use)
+        score = replace(score, verified_with=found)
     warnings = [*original.warnings(scorer)]
     warnings += check_rules(original.loaded.model, original.loaded.label, model, scheme.target)
     speed = speed_of(model, plan, scorer) if is_last else Speed()
-    evidence = Evidence.of(score, speed, origin, scorer.runtime.provider)
+    evidence = Evidence.of(score, speed, origin, scorer.runtime.name)
     if origin == "synthetic" and scheme.has_real_data and is_last:
         warnings.append(advice.NONE_TO_SPARE)
     warnings += [*score.cautions(), *advice.cautions(plan, evidence, scheme)]

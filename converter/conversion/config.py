@@ -35,6 +35,7 @@ from onnxq.targets.names import TARGETS
 from onnxq.tasks.config import TaskConfig
 
 LOSSES = ("mse", "mae", "snr", "kld", "cos_dist", "gptq")
+CPUS = ("avx2", "avx512", "vnni", "arm")
 MAX_PLAN_BYTES = 2**28
 AUTO = "auto"
 
@@ -44,6 +45,10 @@ class FormatConfig(Config):
 
     precision: Annotated[str | None, Choice("One of {}.", words=(AUTO, *PRECISIONS))] = AUTO
     target: Annotated[str, Choice("The runtime that you deploy on: {}.", words=TARGETS)] = "cpu"
+    cpu: Annotated[
+        str | None,
+        Choice("The processor that you deploy on: {}.  [default: this one]", words=CPUS),
+    ] = None
     fallback: Annotated[
         str | None,
         Choice("The type of skipped and promoted layers: {}.", words=("fp16", "fp32", "w8a16")),

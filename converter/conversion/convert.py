@@ -21,6 +21,7 @@ def convert(
     *,
     precision: str | None = None,
     target: str | None = None,
+    cpu: str | None = None,
     data: Data | None = None,
     samples: int | None = None,
     loss: str | None = None,

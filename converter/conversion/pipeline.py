@@ -69,7 +69,7 @@ class Pipeline:
             if prompts
             else DataSource(config, config.max_drop is not None)
         )
-        self.runtime = Runtime.of(config)
+        self.runtime = Runtime.of(config, config.cpu)
         replayed = recipe.replay.sampling if recipe.replay else None
         optional = () if prompts else replayed.optional if replayed else None
         self.original = original = Original(source, config, self.runtime, optional)
@@ -95,7 +95,7 @@ class Pipeline:
         """A graph of a folder has a share of the size. It `may_take_more` if later ones pay."""
         samples, folds = self.sampler.take(self._budget, has_trials=not self.recipe.scheme.is_cast)
         scorers = self.scorers_on(samples)
-        fold = self._budget and Fold(scorers.held_out, self._budget)
+        fold = self._budget and Fold(scorers.held_out.at("search"), self._budget)
         if self.asked.is_auto:
             best, scorers, attempts = self._choose(scorers)
         elif self.asked.max_size:
@@ -110,7 +110,7 @@ class Pipeline:
             for warning in fold.budget.cautions(best.score(scorer).samples):
                 self._warn(warning)
             samples = replace(samples, verified_on="held-out", further=())
-            scorers = Scorers(samples, self.inputs, scorer)
+            scorers = replace(scorers, samples=samples, held_out=scorer)
         result = self.conclude(best, scorers)
         result.budget, result.candidates = outcome, attempts
         return result
@@ -184,7 +184,8 @@ class Pipeline:
         if self.config.io_type == "fp16":
             feeds = (batch.feed for batch in scorer.batches)
             check_samples(self.original.named.model, chain(feeds, scorer.answers))
-        return Scorers(samples, self.inputs, scorer)
+        has_host = self.recipe.scheme.target.backend.host or self.runtime.plugin
+        return Scorers(samples, self.inputs, scorer, bool(has_host))
 
     def convert(self, named: Named, scorers: Scorers, recipe: Recipe) -> Candidate:
         scheme, label = recipe.scheme, self.original.loaded.label
@@ -200,7 +201,7 @@ class Pipeline:
         self._warnings += (warning for warning in warnings if warning not in self._warnings)
         del draft  # A refinement may make another, and both would be in memory.
         for refine in recipe.refinements:
-            best = refine(best, scorers)
+            best = refine(best, scorers.emulated)
         best = best.final()
         if not (self._budget or self.asked.is_auto):
             _require_finite(best, scorers)

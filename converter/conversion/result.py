@@ -29,7 +29,6 @@ from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.passes.core.graph import opset_of
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import stored_bytes
-from onnxq.runtime.providers import short_name
 from onnxq.runtime.versions import oldest_runtime
 from onnxq.tasks.metrics import listed
 
@@ -57,7 +56,7 @@ class Evidence(Figures):
             outputs=listed(score.outputs),
             samples=score.samples,
             verified_on=verified_on,
-            provider=short_name(provider),
+            provider=provider,
         )
 
 
@@ -191,6 +190,7 @@ class Conversion:
         fields = ("name", "alias", "op", "precision", "reason")
         return {
             "precision": self.plan.precision,
+            "cpu": self.plan.settings.get("cpu"),
             "loss": self.plan.loss,
             "size_bytes": self.size_bytes,
             "original_size_bytes": self.original_size_bytes,

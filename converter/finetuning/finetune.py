@@ -29,6 +29,7 @@ def finetune(
     data: Data | None = None,
     precision: str | None = None,
     target: str | None = None,
+    cpu: str | None = None,
     plan: Plan | str | os.PathLike[str] | None = None,
     samples: int | None = None,
     skip: OneOrMore = (),

@@ -10,8 +10,9 @@ from onnxq.data.beside import FEATURES_FILE, GRAPHS_FOLDER, file_in, read_object
 from onnxq.data.features import Features
 from onnxq.data.inputs import PIXELS, InputSpec
 from onnxq.data.tokenizer import TOKENIZER_FILE, Tokenizer, load_tokenizer
+from onnxq.generation.genai_config import genai_config
 from onnxq.generation.greedy import Greedy
-from onnxq.generation.layout import ENCODER_FILE, missing
+from onnxq.generation.layout import ENCODER_FILE, GENAI_FILE, missing
 from onnxq.generation.settings import Settings
 from onnxq.generation.signature import DecoderSignature, EncoderSignature
 from onnxq.io.load import LoadedModel
@@ -59,6 +60,15 @@ class Chain:
         if self.encoder:
             return Greedy.of_replies(self.settings, self.tokenizer.backend)
         return Greedy(ends=self.settings.numbers("eos_token_id"))
+
+    @cached_property
+    def genai_config(self) -> dict[str, Any] | None:
+        """The folder's own, or the one that it would get. None unless it is a lone decoder."""
+        with suppress(OnnxqError):
+            if len(self.models) == 1:
+                file, decoder = file_in(self._folder, GENAI_FILE), self.models[0].model
+                return read_object(file) if file else genai_config(decoder, "", self.settings)
+        return None
 
     def require_tokens_of(self, other: "Chain") -> None:
         """Two models are fed the same ids, which must mean the same to both."""

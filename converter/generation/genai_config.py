@@ -9,7 +9,6 @@ from onnxq.generation.signature import cache_key
 from onnxq.passes.core.errors import OnnxqError, some_of
 from onnxq.passes.core.graph import fed_inputs, name_of
 
-SHARES_CACHE = "past_present_share_buffer"
 _KINDS = ("key", "value")
 _INPUTS = ("input_ids", "attention_mask", "position_ids")
 # For a model with no table of positions, which has no limit of its own.
@@ -62,7 +61,7 @@ def genai_config(decoder: ir.Model, graph: str, settings: Settings) -> dict[str,
         "decoder": section,
     }
     # Only the runtime's own attention operators can write a cache in place.
-    return {"model": model, "search": {"max_length": context, SHARES_CACHE: False}}
+    return {"model": model, "search": {"max_length": context, "past_present_share_buffer": False}}
 
 
 def _sizes(value: ir.Value) -> list[int | None]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import islice
+from typing import Any
 
 import onnx_ir as ir
 
@@ -14,7 +15,7 @@ from onnxq.generation.recorder import Recorder
 from onnxq.io import progress
 from onnxq.io.load import LoadedModel
 from onnxq.io.spool import Spool
-from onnxq.runtime.session import Session
+from onnxq.runtime.session import OrtSession, Session
 
 Runner = Stream | Generator
 
@@ -30,6 +31,8 @@ class Program:
     """Whether no other graph of the program is converted after this one."""
     decodes = False
     """Whether the graph runs a token at a time."""
+    genai_config: dict[str, Any] | None = None
+    """With which onnxruntime-genai would run the graph."""
     writes_samples = False
     """Whether the program can write realistic samples where there is no data."""
 
@@ -59,11 +62,15 @@ class Generation(Program):
         chain: Chain,
         graph: LoadedModel,
         converted: Mapping[str, ir.Model],
-        open_: Callable[[ir.Model, str], Session],
+        open_: Callable[[ir.Model, str, ir.Model | None], Session],
     ) -> None:
-        """`converted` has, by the label of their originals, the graphs that a rival runs with."""
+        """`converted` has, by the label of their originals, the graphs that a rival runs with.
+
+        `open_` takes a graph to its own runtime if it is also given that graph's original.
+        """
         self.chain, self._graph, self._converted = chain, graph, converted
         self._open, self._open_other = open_, cache(open_)
+        self.genai_config = chain.genai_config
         self.is_last, self.writes_samples = graph is chain.models[-1], chain.encoder is None
         self.decodes = chain.encoder is None or graph is not chain.models[0]
 
@@ -71,7 +78,10 @@ class Generation(Program):
         converted = {} if is_original else self._converted
 
         def session_of(other: LoadedModel) -> Session:
-            return self._open_other(converted.get(other.label, other.model), other.label)
+            model = converted.get(other.label, other.model)
+            is_hosted = isinstance(session, Session) and not isinstance(session, OrtSession)
+            original = other.model if is_hosted and model is not other.model else None
+            return self._open_other(model, other.label, original)
 
         models = self.chain.models
         return Generator(
@@ -80,7 +90,7 @@ class Generation(Program):
 
     def feeds(self, samples: Spool[Batch]) -> Spool[Batch]:
         """Record each prompt, and some cached steps from the middle of a few."""
-        recorder = Recorder(self._open(self._graph.model, self._graph.label))
+        recorder = Recorder(self._open(self._graph.model, self._graph.label, None))
         original = self.runner(recorder, is_original=True)
         for batch in progress.track(samples, "Preparing the prompts", len(samples)):
             with recorder.recording(stops=True):

@@ -19,5 +19,6 @@ class LibraryConfig(Config):
 
 class RuntimeConfig(LibraryConfig):
     provider: Annotated[
-        str, Text("The ONNX Runtime provider that runs the models, such as CUDA.")
-    ] = "CPU"
+        str | None,
+        Text("Run the models on this provider, such as CUDA or CPU.  [default: the target's]"),
+    ] = None

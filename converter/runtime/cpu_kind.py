@@ -1,5 +1,7 @@
 """The kind of this CPU: the best of the instruction sets that decide which kernels are fast."""
 
+import platform
+
 import numpy as np
 
 from onnxq.runtime.cores import vector_flags
@@ -13,6 +15,8 @@ _KINDS = {
 
 
 def cpu_kind() -> str:
+    if platform.machine().lower() in ("arm64", "aarch64"):
+        return "arm"
     simd = np.show_config("dicts").get("SIMD Extensions", {})
     levels = {*simd.get("baseline", ()), *simd.get("found", ())}
     kind = next((name for name, marks in _KINDS.items() if marks & levels), "other")

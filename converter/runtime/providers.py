@@ -11,6 +11,8 @@ CPU = "CPUExecutionProvider"
 _SUFFIX = "ExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
 _ON_CUDA = (_CUDA, "TensorrtExecutionProvider")
+_PLUGINS = ("QNN", "OpenVINO")
+"""Those that onnxq hosts itself, where the installed ONNX Runtime was not built with them."""
 
 
 def short_name(provider: str) -> str:
@@ -28,6 +30,12 @@ def load_libraries(provider: str) -> None:
     if provider in _ON_CUDA:
         with diverted("stdout", sys.stderr):
             ort.preload_dlls()
+
+
+def find_plugin(name: str | None) -> str:
+    wanted = str(name).strip().lower().removesuffix(_SUFFIX.lower())
+    lacking = (x for x in _PLUGINS if x + _SUFFIX not in ort.get_available_providers())
+    return next((x for x in lacking if x.lower() == wanted), "")
 
 
 def find_provider(name: str | None) -> str:

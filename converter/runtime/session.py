@@ -3,10 +3,11 @@
 import os
 import re
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,20 @@ from onnxq.io.atomic import explained
 from onnxq.io.remote.transfers import Copies
 from onnxq.io.save import whole_proto, write_weights
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.graph import is_array
+from onnxq.passes.core.graph import fed_inputs, is_array, name_of
 from onnxq.passes.core.protos import stored_bytes, weights_of
 from onnxq.runtime import cores
 from onnxq.runtime.arena import join_arena
 from onnxq.runtime.config import RuntimeConfig
-from onnxq.runtime.providers import CPU, find_provider, load_libraries, options_of, short_name
+from onnxq.runtime.cpu_kind import cpu_kind
+from onnxq.runtime.providers import (
+    CPU,
+    find_plugin,
+    find_provider,
+    load_libraries,
+    options_of,
+    short_name,
+)
 from onnxq.runtime.support import (
     HALF_TYPES,
     computes_in,
@@ -34,6 +43,7 @@ from onnxq.runtime.support import (
     with_explicit_rounding,
     with_seeded_draws,
 )
+from onnxq.runtime.verified_with import VerifiedWith
 from onnxq.runtime.versions import with_kernels
 
 # Larger models reach the runtime through a file, which spares two copies in memory.
@@ -41,9 +51,9 @@ _IN_MEMORY_BYTES = 2**22
 # Past this, memory matters more than speed.
 _MOST_WEIGHTS_HELD = 2**28
 _FATAL_ONLY = 4
-_FLOATS: dict[str, np.dtype[Any]] = {
-    "tensor(float)": np.dtype(np.float32),
-    "tensor(float16)": np.dtype(np.float16),
+_FLOATS: dict[ir.DataType | None, np.dtype[Any]] = {
+    ir.DataType.FLOAT: np.dtype(np.float32),
+    ir.DataType.FLOAT16: np.dtype(np.float16),
 }
 
 
@@ -64,25 +74,16 @@ class Slot:
         return self._held[start]
 
 
-class Session:
-    """A model that is ready to run. With no slot to stay in, it loads again for each run."""
+class Session(ABC):
+    """A model that is ready to run."""
 
-    def __init__(
-        self, start: Callable[[], Any], label: str, folder: object, slot: Slot | None
-    ) -> None:
-        self._loaded = partial(slot.load, start) if slot else start
-        inner = self._loaded()
-        self._label = label
-        self._folder = folder  # The runtime may keep the weights mapped from this folder.
-        self.output_names: list[str] = [output.name for output in inner.get_outputs()]
-        self._floats = {x.name: _FLOATS[x.type] for x in inner.get_inputs() if x.type in _FLOATS}
-        self._fixed: Mapping[str, Any] = {}
-
-    def with_inputs(self, fixed: Mapping[str, Any]) -> "Session":
-        """Return the same session, which adds these to every feed."""
-        other = copy(self)
-        other._fixed = fixed
-        return other
+    def __init__(self, model: ir.Model, label: str, verified_with: VerifiedWith) -> None:
+        self._label, self.verified_with = label, verified_with
+        self.for_timing: Session | None = None
+        """What stands in for a simulator, whose speed says nothing."""
+        self.output_names = [name_of(value) for value in model.graph.outputs]
+        tensors = (x for x in fed_inputs(model) if isinstance(x.type, ir.TensorType))
+        self._floats = {name_of(x): _FLOATS[x.dtype] for x in tensors if x.dtype in _FLOATS}
 
     def typed(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """Return `feed` in the float types that the model takes, so that one suits its rivals."""
@@ -104,8 +105,35 @@ class Session:
         """Return the outputs by name."""
         return dict(zip(self.output_names, self.run(feed), strict=True))
 
+    @abstractmethod
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         """Return the outputs in order: arrays, or lists for sequences."""
+
+
+class OrtSession(Session):
+    """With no slot to stay in, it loads again for each run."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        label: str,
+        start: Callable[[], Any],
+        folder: object,
+        slot: Slot | None,
+    ) -> None:
+        super().__init__(model, label, VerifiedWith("ONNX Runtime", ort.__version__))
+        self._loaded = partial(slot.load, start) if slot else start
+        self._loaded()
+        self._folder = folder  # The runtime may keep the weights mapped from this folder.
+        self._fixed: Mapping[str, Any] = {}
+
+    def with_inputs(self, fixed: Mapping[str, Any]) -> "OrtSession":
+        """Return the same session, which adds these to every feed."""
+        other = copy(self)
+        other._fixed = fixed
+        return other
+
+    def run(self, feed: Mapping[str, Any]) -> list[Any]:
         inner, feed = self._loaded(), self.typed({**feed, **self._fixed})
         try:
             outputs: list[Any] = inner.run(None, feed)
@@ -127,19 +155,36 @@ class Runtime:
     """Whether a model that runs as written gives its memory back between runs."""
     is_pooled: bool = False
     """Whether the parts of a model share an arena."""
+    is_named: bool = False
+    """Whether the user named the provider, which then runs the files of every target."""
+    plugin: str = ""
+    """Another runtime that they named. It runs the results, and the CPU all else."""
+    other_cpu: str | None = None
+    """The kind of CPU to deploy on, if it is not this one's."""
 
     @classmethod
-    def of(cls, config: RuntimeConfig) -> "Runtime":
-        load_libraries(provider := find_provider(config.provider))
-        return cls(config.custom_ops, provider)
+    def of(cls, config: RuntimeConfig, cpu: str | None = None) -> "Runtime":
+        plugin = find_plugin(config.provider)
+        load_libraries(provider := CPU if plugin else find_provider(config.provider))
+        return cls(
+            config.custom_ops,
+            provider,
+            is_named=config.provider is not None and not plugin,
+            plugin=plugin,
+            other_cpu=cpu if cpu != cpu_kind() else None,
+        )
+
+    @property
+    def name(self) -> str:
+        return self.plugin or short_name(self.provider)
 
     def open(
         self, model: ir.Model, label: str, *, is_timed: bool = False, fuses_qdq: bool = True
     ) -> Session:
         """Load `model` in a default session, as a user would. bfloat16 has to be emulated."""
         if computes_in(model, ir.DataType.BFLOAT16):
-            return self.open_as_written(model, label)
-        options = self._options()
+            return _emulating(self.open_as_written(model, label), "bfloat16")
+        options, own = self._options(), model
         if not fuses_qdq:
             options.add_session_config_entry("session.disable_quant_qdq", "1")
         model = with_emulated_fp4(model)
@@ -151,9 +196,12 @@ class Runtime:
             # And a transposed copy of a tied table, which its product can do without.
             disabled = "optimization.disable_specified_optimizers"
             options.add_session_config_entry(disabled, "ConstantFolding")
-        return self._load(model, label, options, Slot())
+        session = self._load(model, label, options, Slot())
+        if self.provider != CPU:
+            session.verified_with = session.verified_with.noting(f"on the {self.name} provider")
+        return session if model is own else _emulating(session, "four-bit floats")
 
-    def open_as_written(self, model: ir.Model, label: str, threads: int = 0) -> Session:
+    def open_as_written(self, model: ir.Model, label: str, threads: int = 0) -> OrtSession:
         """Load `model` with no fusion, so that every node computes and rounds as the graph says."""
         if computes_in(model, *HALF_TYPES):
             model = with_explicit_rounding(model)
@@ -189,6 +237,8 @@ class Runtime:
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = threads or cores.share.get() or 0
+        # Idle threads would spin on the cores, and slow whatever is computed or timed next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         for library in self.custom_ops:
             try:
                 options.register_custom_ops_library(str(Path(library).absolute()))
@@ -201,7 +251,7 @@ class Runtime:
 
     def _load(
         self, model: ir.Model, label: str, options: ort.SessionOptions, slot: Slot | None
-    ) -> Session:
+    ) -> OrtSession:
         lower_to_runnable_opset(model, label)
         model, folder = with_kernels(with_seeded_draws(with_emulated_fp4(model))), None
         source: bytes | Path
@@ -212,7 +262,7 @@ class Runtime:
                 source = Path(folder := Copies(), "model.onnx")
                 proto = write_weights(model, source.with_suffix(".data"))
                 source.write_bytes(proto.SerializeToString())
-        return Session(partial(self._start, source, options, label), label, folder, slot)
+        return OrtSession(model, label, partial(self._start, source, options, label), folder, slot)
 
     def _start(
         self, source: bytes | Path, options: ort.SessionOptions, label: str
@@ -234,6 +284,12 @@ class Runtime:
                 "its device, drivers and libraries, or leave out --provider to run on the CPU."
             )
         return inner
+
+
+def _emulating(session: Session, what: str) -> Session:
+    note = f"which has no kernels for {what}, and emulated them"
+    session.verified_with = replace(session.verified_with.noting(note), emulated=True)
+    return session
 
 
 def _as_one_of_many(options: ort.SessionOptions) -> ort.SessionOptions:

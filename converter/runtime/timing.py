@@ -7,8 +7,15 @@ from collections.abc import Callable, Sequence
 Call = Callable[[], object]
 
 _TURNS = 4
-# A session's threads spin for a while after its last run, and slow whichever runs next.
-_SETTLE_S = 0.06
+# The first runs of a turn find the caches full of the last model.
+_SETTLE_S = 0.01
+_discounted_s = 0.0
+
+
+def discount(seconds: float) -> None:
+    """Leave out of the running call's time what went into reaching another process."""
+    global _discounted_s
+    _discounted_s += seconds
 
 
 def latency_ms(calls: Sequence[Call], budget_s: float = 1.0) -> list[float]:
@@ -34,7 +41,7 @@ def _repeat_for(call: Call, seconds: float) -> list[float]:
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while not times or time.perf_counter() < deadline:
-        start = time.perf_counter()
+        start = time.perf_counter() - _discounted_s
         call()
-        times.append(time.perf_counter() - start)
+        times.append(time.perf_counter() - _discounted_s - start)
     return times

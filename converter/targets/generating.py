@@ -7,6 +7,8 @@ import onnx_ir as ir
 
 from onnxq.targets.target import Target
 
+SHARES_CACHE = "past_present_share_buffer"
+
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratingTarget(Target):

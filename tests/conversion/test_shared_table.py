@@ -34,8 +34,8 @@ def test_the_table_is_stored_once_and_the_verdict_is_of_what_is_saved(
     tmp_path, text, precision, monkeypatch
 ):
     source, out = tiny.save_encoder_decoder(tmp_path / "m", takes_sound=False), tmp_path / "out"
-    opened, open_ = [], run.open_on_backend
-    monkeypatch.setattr(run, "open_on_backend", lambda *x: opened.append(x[1]) or open_(*x))
+    opened, open_ = [], run.open_beside
+    monkeypatch.setattr(run, "open_beside", lambda *x: opened.append(x[1]) or open_(*x))
     data, plan = {"data": text, "samples": 8, "force": True}, tmp_path / "plan.json"
     result = onnxq.convert(source, precision=precision, save_plan=plan, **data)
     expected_size = result.size_bytes

@@ -180,7 +180,7 @@ def test_the_summary_says_that_the_figures_are_emulated(onnxq_cli, tmp_path):
     onnx.save(transformer()[0], tmp_path / "m.onnx")
     flags = ["--precision", "nvfp4", "--target", "tensorrt"]
     summary = onnxq_cli("convert", tmp_path / "m.onnx", *flags).stdout
-    assert "emulated: ONNX Runtime has no kernels for four-bit floats" in summary
+    assert "which has no kernels for four-bit floats, and emulated them" in summary
 
 
 def test_inspect_says_where_it_loads():

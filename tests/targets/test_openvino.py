@@ -141,8 +141,7 @@ def test_onnx_runtimes_guards_cost_no_kernel():
         guard.outputs[0].replace_all_uses_with(guard.inputs[0])
         plain.graph.remove(guard, safe=True)
     first, second = map(compiled, (guarded, ir.to_proto(plain)))
-    kernels = (x.get_runtime_model().get_ordered_ops() for x in (first, second))
-    assert len({tuple(x.get_rt_info()["layerType"].astype(str) for x in k) for k in kernels}) == 1
+    assert first.session.facts["kernels"] == second.session.facts["kernels"]
     np.testing.assert_array_equal(first(feeds[0])[0], second(feeds[0])[0])
 
 

@@ -17,7 +17,7 @@ DQ = "DequantizeLinear"
 # As release 0.2 had it.
 OLDER_TARGET = replace(
     tensorrt.TARGET,
-    backend=Emulation("Tensorrt"),
+    backend=Emulation(provider="Tensorrt"),
     rules=Rules(),
     preparation=Preparation(),
     placement=replace(

@@ -25,8 +25,7 @@ DEFAULT_BUILD, GPU_BUILD = "ort.min.mjs", "ort.webgpu.min.mjs"
 def node():
     if lack := web.lack_of("node"):
         pytest.skip(lack)
-    with web.node() as host:
-        yield host
+    return web.HOST
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +68,7 @@ def converted(network, precision, **flags):
 def check_on(host, network, model, precision, provider="wasm"):
     """It must be as close to float32 there as on ONNX Runtime, on samples that were held out."""
     original, feeds = network
-    runners = session(original), session(model), web.Session(host, model, provider)
+    runners = session(original), session(model), web.session(host, model, provider)
     names = [output.name for output in original.graph.output]
     expected, on_ort, on_web = (
         np.concatenate([np.ravel(x) for feed in feeds[-4:] for x in runner.run(names, feed)])
@@ -155,7 +154,7 @@ def test_external_data_loads(node, tmp_path):
     model = converted(network, "int4_weight")
     expected = session(model).run(None, network[1][0])[0]
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.onnx.data")
-    [actual] = web.Session(node, tmp_path / "m.onnx").run(None, network[1][0])
+    [actual] = web.session(node, tmp_path / "m.onnx").run(None, network[1][0])
     assert sqnr_db(expected, actual) > 80
 
 
@@ -177,7 +176,7 @@ def test_a_language_model_runs_with_its_cache(node, tmp_path, precision):
             logits, *caches = runner.run(names, feed)
         return logits
 
-    assert sqnr_db(last_logits(session(model)), last_logits(web.Session(node, model))) > 30
+    assert sqnr_db(last_logits(session(model)), last_logits(web.session(node, model))) > 30
 
 
 @pytest.mark.sweep
@@ -189,7 +188,7 @@ def test_attention_is_spelled_out_in_the_branches_of_a_merged_decoder(node, tmp_
     assert result.evidence.sqnr_db > MIN_SQNR_DB["fp32"]
     merged = onnx.load(tmp_path / "web/decoder_model_merged.onnx")
     assert "If" in ops_of(merged) and "Attention" not in ops_of(merged)
-    web.Session(node, merged)
+    web.session(node, merged)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +225,7 @@ def one_node(nodes, opset=21, ir_version=10, kind="float", **weights):
 def test_what_inspect_calls_refused_does_not_load(node, model, message):
     assert onnxq.inspect(model, target="web").is_refused and message in messages(model)
     with pytest.raises(RuntimeError):
-        web.Session(node, model)
+        web.session(node, model)
 
 
 @pytest.mark.parametrize("versions", [{"opset": 27}, {"ir_version": 14}])
@@ -234,7 +233,7 @@ def test_what_inspect_calls_refused_does_not_load(node, model, message):
 def test_a_conversion_mends_versions_that_are_too_new(node, versions):
     model = onnxq.convert(one_node("y = Relu(x)", **versions), precision="fp32", target="web").model
     assert not messages(model)
-    assert web.Session(node, model).run(None, {"x": np.ones((1, 2, 4, 16), np.float32)})[0].all()
+    assert web.session(node, model).run(None, {"x": np.ones((1, 2, 4, 16), np.float32)})[0].all()
 
 
 def test_weights_past_its_memory_are_refused(monkeypatch):
@@ -313,9 +312,9 @@ def test_inspect_foresees_what_one_build_fails_on(gpu_pages, nodes, weights, bui
     model, feed = one_node(nodes, **weights), {"x": np.ones((1, 2, 4, 16), np.float32)}
     assert message in messages(model)
     [other] = (page for name, page in gpu_pages.items() if name != build)
-    assert web.Session(other, model, "webgpu").run(None, feed)[0].any()
+    assert web.session(other, model, "webgpu").run(None, feed)[0].any()
     with pytest.raises(RuntimeError):
-        web.Session(gpu_pages[build], model, "webgpu").run(None, feed)
+        web.session(gpu_pages[build], model, "webgpu").run(None, feed)
 
 
 def three_tables():
@@ -394,7 +393,7 @@ def test_inspect_foresees_what_the_default_build_gets_wrong(gpu_pages, name):
     is_wrong, make = OLDER_GPU_FILES[name]
     model, feed = make()
     [want] = session(model).run(None, feed)
-    [got] = web.Session(gpu_pages[DEFAULT_BUILD], model, "webgpu").run(None, feed)
+    [got] = web.session(gpu_pages[DEFAULT_BUILD], model, "webgpu").run(None, feed)
     assert (np.abs(got - want).mean() > 0.1 * np.abs(want).mean()) == is_wrong
     assert (web_status(model) == "answers wrongly") == is_wrong
 
@@ -420,4 +419,4 @@ def test_float8_is_refused_since_the_build_for_webgpu_does_not_load_it(pages):
     model = onnxq.convert(transformer()[0], precision="fp8_weight").model
     assert onnxq.inspect(model, target="web").is_refused and "no type float8" in messages(model)
     with pytest.raises(RuntimeError, match="ERROR_CODE: 9"):
-        web.Session(pages[GPU_BUILD], model)
+        web.session(pages[GPU_BUILD], model)

@@ -15,7 +15,7 @@ from onnxq.analysis.config import EvalConfig
 from onnxq.analysis.evaluation.result import Evaluation, ModelScore
 from onnxq.analysis.rubric import Answered, Rubric, first_answers, next_answers
 from onnxq.analysis.score import Score, ScoreMeter
-from onnxq.analysis.scoring import openers, outputs_of, worst_of
+from onnxq.analysis.scoring import openers, outputs_of, result_of, worst_of
 from onnxq.analysis.speed import Pace, paces_of
 from onnxq.analysis.texts import with_texts
 from onnxq.data.batches import Batch, Data
@@ -35,8 +35,9 @@ from onnxq.io.load import LoadedModel, ModelSource
 from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.protos import weights_of
 from onnxq.runtime.config import Libraries
-from onnxq.runtime.providers import CPU, short_name
+from onnxq.runtime.providers import CPU
 from onnxq.runtime.session import Runtime, Session
+from onnxq.targets.backend import Use
 from onnxq.tasks.accuracy import class_scores
 from onnxq.tasks.metrics import WORST_DB
 from onnxq.tasks.probe import shaped_by_values
@@ -64,7 +65,7 @@ def evaluate(
     custom_ops: Libraries = (),
     provider: str | None = None,
 ) -> Evaluation:
-    """Run models on the same data in default ONNX Runtime sessions, and measure them.
+    """Run models on the same data and measure them, each on the runtime that it is for.
 
     Agreement and SQNR are against the first model. `samples` limits how much data is read.
     """
@@ -77,7 +78,9 @@ def evaluate(
         batches = _batches(config, loaded, lambda: runs[0].session)
         total = config.samples and math.ceil(config.samples / config.batch_size)
     _require_one_kind(loaded, chains)
-    runs = [_ModelRun(*pair, runtime) for pair in zip(loaded, chains, strict=True)]
+    # A plugin is for the results, and the first model is their reference.
+    own = replace(runtime, plugin="") if len(loaded) > 1 else runtime
+    runs = [_ModelRun(loaded[0], chain, [Use(own)] * len(loaded[0].preferred))]
     if runtime.provider == CPU:
         _note_narrow_floats([model for graphs in loaded for model in graphs.preferred])
     original, batches = runs[0].runners[0], iter(progress.track(batches, "Scoring", total))
@@ -85,34 +88,46 @@ def evaluate(
     answers = ((batch, outputs_of(original, batch, free)) for batch in batches)
     earliest = first_answers(answers)
     rubric = Rubric.of(loaded[0].models[-1].model, earliest, config, False, chain)
-    timed = earliest[0][0]
-    del loaded  # The sessions hold their own weights.
+    timed, feeds = earliest[0][0], [batch.feed for batch, _ in earliest]
+    for graphs, own_chain in zip(loaded[1:], chains[1:], strict=True):
+        originals = (x.model for x in loaded[0].preferred)
+        uses = [Use(runtime, original=x, feeds=lambda count: feeds[:count]) for x in originals]
+        is_paired = len(uses) == len(graphs.preferred)
+        runs.append(
+            _ModelRun(
+                graphs, own_chain, uses if is_paired else [Use(runtime)] * len(graphs.preferred)
+            )
+        )
 
     scores = _score(runs, rubric, itertools.chain(earliest, answers))
     _doubt_labels(runs[0].label, scores[0], timed)
     classes = None if chain else class_scores(runs[0].session.run(timed.feed))
     rows = timed.count + timed.padding if classes is None else len(classes)
-    paces = paces_of([run.runners[0] for run in runs], timed.feed)
+    paces = paces_of([run.timed for run in runs], timed.feed)
     measured = zip(runs, scores, paces, strict=True)
     figures = (run.result(score, pace, rows, original) for run, score, pace in measured)
-    provider = short_name(runtime.provider)
-    return Evaluation(tuple(figures), scores[0].samples, rows, provider, scores[0].label_problem)
+    return Evaluation(
+        tuple(figures), scores[0].samples, rows, runtime.name, scores[0].label_problem
+    )
 
 
 class _ModelRun:
     """One model, in the sessions that it is scored in."""
 
-    def __init__(self, graphs: Graphs, chain: Chain | None, runtime: Runtime) -> None:
+    def __init__(self, graphs: Graphs, chain: Chain | None, uses: Sequence[Use]) -> None:
         self.label, self._size_bytes = graphs.label, graphs.size_bytes
         self._path = graphs.label if graphs.files else None
+        config = chain.genai_config if chain else None
+        uses = [replace(use, genai_config=config, is_timed=True) for use in uses]
         each = [
-            [open_() for open_ in openers(x.model, x.label, runtime, is_timed=True).values()]
-            for x in graphs.preferred
+            [open_() for open_ in openers(x.model, x.label, use).values()]
+            for x, use in zip(graphs.preferred, uses, strict=True)
         ]
         self.session, self._chain = each[-1][0], chain
         # All graphs in their default sessions, and then any float16 ones as they are written.
         ways = [[x[0] for x in each], [x[-1] for x in each]][: max(map(len, each))]
         self.runners: list[Runner] = [Generator(chain, x) if chain else Stream(x[-1]) for x in ways]
+        self.timed = Stream(x) if (x := self.session.for_timing) else self.runners[0]
 
     def result(self, score: Score, pace: Pace, rows: int, original: Runner) -> ModelScore:
         """Return the figures, with a warning for any that would mislead."""
@@ -124,7 +139,9 @@ class _ModelRun:
                 self.label,
                 WORST_DB,
             )
-        score = with_texts(score, self._chain, (original, self.runners[0]))
+        score = with_texts(score, self._chain, (original, self.runners[0])).as_deployed()
+        if score.verified_with and score.verified_with.failure:
+            logger.warning("%s", score.verified_with.failure)
         figures: dict[str, Any] = score.figures() | score.metrics
         return ModelScore(
             **figures,
@@ -239,7 +256,8 @@ def _score(runs: list[_ModelRun], rubric: Rubric, answers: Iterator[Answered]) -
         for runner, meter in (pair for by_session in meters for pair in by_session.items()):
             for batch, expected in turn:
                 meter.add(batch, expected, outputs_of(runner, batch, free))
-    return [own.result(), *(worst_of(x.result() for x in found.values()) for found in meters)]
+    each = zip(runs, [[own], *(x.values() for x in meters)], strict=True)
+    return [worst_of([result_of(x, run.session) for x in found]) for run, found in each]
 
 
 def _doubt_labels(label: str, score: Score, batch: Batch) -> None:

@@ -42,11 +42,12 @@ class Judge:
         every = chain(samples.spare or (), samples.calibration)
         parts = (x for x in up_to(every, [HELD_OUT_SAMPLES, 2 * HELD_OUT_SAMPLES]) if len(x))
         first, *further = map(samples.as_used, parts)
-        self._folds = [_Fold(scorers.held_out.on(first), further)]
+        scorer = scorers.held_out.at("search")
+        self._folds = [_Fold(scorer.on(first), further)]
         self.for_search = replace(scorers, held_out=self._folds[0].first)
-        self._folds += [_Fold(scorers.held_out, ())] * has_budget
+        self._folds += [_Fold(scorer, ())] * has_budget
         self.is_out_of_samples = False
-        self._unseen = samples.spare and scorers.held_out.on(samples.as_used(samples.spare))
+        self._unseen = samples.spare and scorer.on(samples.as_used(samples.spare))
 
     def score(self, candidate: Candidate) -> Score:
         """Return the first score that fails, or else the last."""

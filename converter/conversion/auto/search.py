@@ -13,9 +13,8 @@ from onnxq.conversion.auto.judge import Judge
 from onnxq.conversion.auto.promotion import PROMOTED, Promotion
 from onnxq.conversion.candidate import Candidate
 from onnxq.conversion.result import Attempt
-from onnxq.conversion.verification.verify import LABEL
+from onnxq.conversion.verification.verify import timed_runners
 from onnxq.io.save import saved_size
-from onnxq.runtime.session import is_large
 from onnxq.tasks.verdict import FEWEST_ROWS
 
 logger = logging.getLogger("onnxq")
@@ -104,7 +103,7 @@ class Search:
             return []
         # Weights alone run at about the original's speed, so only then can they win. They need a
         # conversion of their own, without the Muls that even out the channels for integers.
-        own, original = self._first_times
+        own, original = self._first_times[0], self._first_times[-1]
         is_slow = own > max(original, TELLING_MS) and first.scheme.takes(_WEIGHTS_ONLY)
         return [self._convert(_WEIGHTS_ONLY)] if is_slow else []
 
@@ -112,10 +111,10 @@ class Search:
     def _may_choose_floats(self) -> bool:
         return self._can_time and not self._first.scheme.needs_static_ranges
 
-    @property
+    @cached_property
     def _can_time(self) -> bool:
-        is_emulation = self._first.scheme.target.backend.is_emulation
-        return not (is_emulation or is_large(self._first.draft.model))
+        scorer = self._judge.for_search.held_out
+        return not scorer.runtime.other_cpu and bool(timed_runners([self._first.model], scorer))
 
     @cached_property
     def _weights(self) -> Promotion:
@@ -143,10 +142,7 @@ class Search:
 
     def _times(self, candidates: list[Candidate], *, with_original: bool = False) -> list[float]:
         scorer = self._judge.for_search.held_out
-        runner, original = scorer.program.runner, scorer.original
-        runners = [runner(scorer.open(x.model, LABEL)) for x in candidates]
-        if with_original:
-            runners.append(runner(scorer.open(original.model, original.label), is_original=True))
+        runners = timed_runners([x.model for x in candidates], scorer, with_original=with_original)
         feed = scorer.batches[0].feed
         times = [x.latency_ms for x in paces_of(runners, feed, _QUICK_S, _QUICK_RUNS)]
         if _CLEAR_LEAD * min(times) > max(times) > TELLING_MS and not scorer.program.chain:

@@ -38,7 +38,8 @@ class BudgetSearch:
         for attempt, batches in enumerate(fresh, 1):
             chosen = [] if attempt == 1 and self._passes(0, []) else self._choose(attempt)
             candidate = self._with_fallback(chosen).final()
-            fold = Fold(self._folds[0].scorer.on(batches), self._budget)
+            scorer, is_in_db = self._folds[0].scorer.on(batches), self._budget.limits.min_sqnr
+            fold = Fold(scorer.at("limit" if is_in_db else "verdict"), self._budget)
             trial = fold.trial(candidate)
             figures, count = self._budget.describe(trial), trial.score.samples
             logger.info("%s: %s on %d fresh samples.", self._share(chosen), figures, count)

@@ -13,7 +13,6 @@ from onnxq.conversion.folders.contents import contents_of, is_for_transformers_j
 from onnxq.conversion.folders.genai import settings_for
 from onnxq.conversion.result import BudgetOutcome, Conversion
 from onnxq.generation.client_files import as_json
-from onnxq.generation.genai_config import SHARES_CACHE
 from onnxq.generation.graphs import Graphs
 from onnxq.generation.layout import GENAI_FILE
 from onnxq.generation.towers import towers_of
@@ -24,7 +23,7 @@ from onnxq.io.remote.urls import Name
 from onnxq.io.save import saved_size, write_model
 from onnxq.io.shared_data import SharedData
 from onnxq.io.whole_folder import OutputFolder
-from onnxq.targets.generating import GeneratingTarget
+from onnxq.targets.generating import SHARES_CACHE, GeneratingTarget
 from onnxq.targets.names import target_named
 
 logger = logging.getLogger("onnxq")

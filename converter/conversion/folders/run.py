@@ -40,7 +40,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.runtime.session import Runtime
 from onnxq.targets.generating import GeneratingTarget
 from onnxq.targets.names import target_named
-from onnxq.targets.opening import open_on_backend
+from onnxq.targets.opening import open_beside
 
 logger = logging.getLogger("onnxq")
 
@@ -117,7 +117,7 @@ def _generative_parts(
 
     def pipeline(graph: LoadedModel, own: ConvertConfig) -> Pipeline:
         chain = next(chain for chain in chains if graph in chain.models)
-        program = Generation(chain, graph, converted, partial(open_on_backend, runtime))
+        program = Generation(chain, graph, converted, partial(open_beside, runtime))
         kind = Decoding if graph is graphs.models[-1] else Encoding if graph is first else Pipeline
         return (kind if shares_table else Pipeline)(graph, own, program, prompts)
 

@@ -92,7 +92,7 @@ class Scheme:
             weight_scale=params.weight_scale if params else None,
             activation_scale=params.activation_scale if params else None,
             block_size=config.block_size or usual_block,
-            cpu_kind=cpu_kind(),
+            cpu_kind=config.cpu or cpu_kind(),
             has_fp16_layers=bool(config.keep_fp16),
             writes_data=writes_data,
         )
@@ -137,6 +137,11 @@ class Scheme:
             raise OnnxqError(
                 f"{name}{cause} needs opset {needed}, and --max-opset is {most}. Raise that{other}."
             )
+
+    @property
+    def is_for_other_cpu(self) -> bool:
+        """Whether times that are measured here say nothing."""
+        return self.cpu_kind != cpu_kind()
 
     @property
     def has_data(self) -> bool:
@@ -321,10 +326,9 @@ def _check_target(scheme: Scheme) -> None:
             f"--activations dynamic measures ranges at run time, but the {scheme.precision.name} "
             f"kernels of {subject} need stored ones. Leave it out, and pass --data."
         )
-    if scheme.config.tune and target.backend.is_emulation:
-        raise OnnxqError(
-            f"--tune times models here, which says nothing of {subject}. Leave it out."
-        )
+    if scheme.config.tune and (target.backend.is_emulation or scheme.is_for_other_cpu):
+        other = subject if target.backend.is_emulation else f"--cpu {scheme.cpu_kind}"
+        raise OnnxqError(f"--tune times models here, which says nothing of {other}. Leave it out.")
     if block_size and (sizes := _block_sizes(scheme.precision, target)) and block_size not in sizes:
         raise OnnxqError(
             f"--block-size is {block_size}, but {subject} takes {scheme.precision.weights} in "

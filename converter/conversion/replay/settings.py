@@ -11,6 +11,7 @@ from onnxq.config.base import Config
 from onnxq.config.options import as_word, flag_of
 from onnxq.conversion.config import (
     AUTO,
+    CPUS,
     ConvertConfig,
     FittingConfig,
     FormatConfig,
@@ -55,6 +56,7 @@ def recorded_settings(scheme: Scheme, plan: Plan, sampling: Sampling) -> dict[st
         scheme = scheme.without_weight_fitting()
     given = {key: getattr(scheme.config, key) for key in Settings.options()} | dict(scheme.steps)
     given |= {key: getattr(scheme, key) for key in ("fallback", "loss", "block_size")}
+    given["cpu"] = scheme.cpu_kind if scheme.cpu_kind in CPUS else None
     given["range_search"] &= plan.clipping_cost < math.inf
     notes = {"self_written": scheme.writes_data, "has_fp16_layers": scheme.has_fp16_layers}
     settings = Settings.of(**given, **dict(sampling) | notes)

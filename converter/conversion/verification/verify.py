@@ -1,6 +1,8 @@
 """The evidence that a converted model loads, answers like the original and is worth having."""
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import onnx
@@ -10,15 +12,18 @@ from onnxq.analysis.kernels import FUSED_LAYER_OPS
 from onnxq.analysis.score import Score
 from onnxq.analysis.scoring import Scorer
 from onnxq.analysis.speed import paces_of
+from onnxq.generation.program import Runner
 from onnxq.io.structure import nodes_and_graphs
 from onnxq.passes.core.errors import OnnxqError, VerificationError
 from onnxq.passes.core.layers import LAYER_OPS
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.protos import flaw_of
+from onnxq.runtime.hosting.worker import HostError
 from onnxq.runtime.providers import CPU
 from onnxq.runtime.session import is_large
 from onnxq.runtime.support import computes_in
 from onnxq.targets.names import target_named
+from onnxq.targets.opening import backend_of
 
 LABEL = "the converted model"
 _TIMED_RUNS = 40
@@ -51,23 +56,46 @@ def verify(model: ir.Model, scorer: Scorer, *, gives_up_db: float = -math.inf) -
 
 
 def speed_of(model: ir.Model, plan: Plan, scorer: Scorer) -> Speed:
-    runtime, original = scorer.runtime, scorer.original
-    is_on_cpu = runtime.provider == CPU
-    if is_on_cpu and target_named(plan.target).backend.is_emulation:
-        return Speed()  # Its speed here says nothing about the runtime that it is laid out for.
-    unfused = []
-    if is_on_cpu and plan.integer_layers:
+    runtime, unfused = scorer.runtime, []
+    is_on_ort = runtime.name == "CPU" and not target_named(plan.target).backend.is_emulation
+    if is_on_ort and plan.integer_layers:
         unfused = _unfused_layers(runtime.optimized_graph(model, LABEL), plan)
-    is_emulated = computes_in(model, ir.DataType.BFLOAT16)
-    if is_emulated or is_large(original.model):  # Timing needs both loaded at once.
+    if not (runners := timed_runners([model], scorer, with_original=True)):
         return Speed(unfused)
-    runners = [
-        scorer.program.runner(scorer.open(model, LABEL)),
-        scorer.program.runner(scorer.open(original.model, original.label), is_original=True),
-    ]
-    after, before = paces_of(runners, scorer.batches[0].feed, _TIMING_BUDGET_S, _TIMED_RUNS)
+    after, *before = paces_of(runners, scorer.batches[0].feed, _TIMING_BUDGET_S, _TIMED_RUNS)
     rates = after.prompt_tokens_per_second, after.decode_tokens_per_second
-    return Speed(unfused, after.latency_ms, before.latency_ms, *rates)
+    return Speed(unfused, after.latency_ms, before[0].latency_ms if before else None, *rates)
+
+
+def timed_runners(
+    models: Sequence[ir.Model], scorer: Scorer, *, with_original: bool = False
+) -> list[Runner]:
+    """Return none if their speed here says nothing. The original comes last, if it runs there."""
+    original, use, runner = scorer.original, scorer.use, scorer.program.runner
+    backend = backend_of(models[0], LABEL, use)
+    is_on_cpu = use.runtime.provider == CPU
+    if is_large(original.model) or computes_in(models[0], ir.DataType.BFLOAT16):
+        return []  # Timing needs all loaded at once.
+    if is_on_cpu and backend.is_slow:
+        return []
+    is_hosted = backend.is_wanted(use) and not backend.obstacle(models[0], use)
+    if is_on_cpu and backend.is_emulation and not is_hosted:
+        return []
+    sessions, first = [scorer.open(model, LABEL) for model in models], scorer.batches[0]
+    runners = [*map(runner, sessions)]
+    if not is_hosted:
+        own = [scorer.open(original.model, original.label)] if with_original else []
+        return runners + [runner(x, is_original=True) for x in own]
+    for one in runners:
+        one.run(first)
+    if any(session.verified_with.emulated for session in sessions):
+        return []
+    if with_original:
+        with suppress(HostError):
+            one = runner(backend.hosted(original.model, original.label, use), is_original=True)
+            one.run(first)
+            runners.append(one)
+    return runners
 
 
 def _unfused_layers(optimized: onnx.ModelProto, plan: Plan) -> list[str]:

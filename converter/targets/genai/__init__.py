@@ -10,6 +10,7 @@ from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.plan import Plan
 from onnxq.passes.lower.pack_qkv import PackQkv
 from onnxq.targets import cpu
+from onnxq.targets.genai.backend import Genai
 from onnxq.targets.genai.cache import why_cache_is_copied
 from onnxq.targets.genai.fuse_rotary import FuseRotary
 from onnxq.targets.genai.fuse_skip_norms import FuseSkipNorms
@@ -42,6 +43,7 @@ _AS_CPU = replace(
     name="genai",
     title=_TITLE,
     lowering=_lowering,
+    backend=Genai(),
     rules=replace(cpu.TARGET.rules, files=[*cpu.TARGET.rules.files, _cache_rule]),
 )
 TARGET = GeneratingTarget(**vars(_AS_CPU), why_cache_is_copied=why_cache_is_copied)

@@ -8,7 +8,7 @@ from onnxq.passes.core.precisions import PRECISIONS
 from onnxq.passes.lower.fuse_gelu import FuseGelu
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
 from onnxq.passes.simplify.bound_masks import BoundMasks
-from onnxq.targets.backend import Emulation
+from onnxq.targets.qnn.backend import Qnn
 from onnxq.targets.qnn.passes.absorb_rectifiers import AbsorbRectifiers
 from onnxq.targets.qnn.passes.cast_exponents import CastExponents
 from onnxq.targets.qnn.passes.flatten_indices import FlattenIndices
@@ -60,7 +60,7 @@ TARGET = Target(
     name="qnn",
     title=TITLE,
     lowering=_lowering,
-    backend=Emulation("QNN"),
+    backend=Qnn(provider="QNN"),
     support=Support(
         lacking_precisions={
             name: "it computes in integers alone"

@@ -5,8 +5,8 @@ import onnx_ir as ir
 from onnxq.passes.core.graph import words
 from onnxq.passes.lower.guard_fusions import GuardFusions
 from onnxq.passes.simplify.bound_masks import BoundMasks
-from onnxq.targets.backend import Emulation
 from onnxq.targets.target import FNUZ_TYPES, Kernels, Placement, Preparation, Support, Target
+from onnxq.targets.tensorrt.backend import Tensorrt
 from onnxq.targets.tensorrt.copy_into_branches import CopyIntoBranches
 from onnxq.targets.tensorrt.feed_blocks import FeedBlocks
 from onnxq.targets.tensorrt.fold_casts import FoldCasts
@@ -28,7 +28,7 @@ TARGET = Target(
     name="tensorrt",
     title="TensorRT",
     lowering=lambda _: [FoldCasts(), FeedBlocks(), CopyIntoBranches(), GuardFusions()],
-    backend=Emulation("Tensorrt", has_bounded_weights=False),
+    backend=Tensorrt(provider="Tensorrt", has_bounded_weights=False),
     support=Support(
         opsets=range(9, 25),
         refused_ops=_REFUSED_OPS,

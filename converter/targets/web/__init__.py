@@ -6,6 +6,7 @@ GPU kernels and more for the CPU. Files suit both.
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -22,6 +23,7 @@ from onnxq.passes.lower.integer_products import IntegerProducts
 from onnxq.passes.lower.prune_rows import PruneRows
 from onnxq.passes.lower.quantize_biases import QuantizeBiases
 from onnxq.passes.lower.shape_biases import ShapeBiases
+from onnxq.runtime.hosting.host import Host
 from onnxq.targets import cpu
 from onnxq.targets.backend import Emulation
 from onnxq.targets.rates import Rates, Work
@@ -35,6 +37,7 @@ from onnxq.targets.web.passes.widen_int4 import WidenInt4
 from onnxq.targets.web.passes.widen_tables import WidenTables
 from onnxq.targets.web.rules import BLOCK_SIZES, NEWEST_GPU_OPSET, RULES, TITLE
 
+HOST = Host(TITLE, Path(__file__).with_name("host.mjs"), "npm install onnxruntime-web", slowness=4)
 _T = ir.DataType
 # With the copies that folding makes, 268 million just fit in that memory.
 _MOST_FOLDED_WEIGHTS = 200_000_000
@@ -80,7 +83,7 @@ TARGET = Target(
     name="web",
     title=TITLE,
     lowering=_lowering,
-    backend=Emulation("WebGpu"),
+    backend=Emulation(HOST, "WebGpu"),
     support=Support(
         lacking_precisions={
             **dict.fromkeys(
@@ -99,7 +102,9 @@ TARGET = Target(
         has_half_scales=False,
     ),
     # WASM has the CPU provider's integer kernels. Its rates do not follow the CPU that converts.
-    kernels=replace(_CPU, slow_precisions={}, rates=dict.fromkeys((*_CPU.rates, "other"), _WASM)),
+    kernels=replace(
+        _CPU, slow_precisions={}, rates=dict.fromkeys((*_CPU.rates, "arm", "other"), _WASM)
+    ),
     rules=RULES,
     preparation=Preparation(
         passes=lambda: [ReplaceSums(), StateKernels()], fastest_opset=NEWEST_GPU_OPSET

@@ -27,7 +27,7 @@ BREACHES = {
 }
 PICKY = replace(
     target_named("cpu"),
-    backend=Emulation("Picky"),
+    backend=Emulation(),
     rules=Rules(nodes=[lambda node: filter(None, [BREACHES.get(node.op_type)])]),
 )
 

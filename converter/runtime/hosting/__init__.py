@@ -1,0 +1,1 @@
+"""Other runtimes, each in a process of its own, so that one that aborts or hangs ends alone."""
