@@ -14,7 +14,7 @@ from harness.environments import pinned_version
 from harness.options import Parser
 from harness.report import AGREEMENT, LATENCY, MODEL, SIZE, SQNR, TIME, Column, Report
 
-from onnxq.targets.openvino import HOST
+from onnxq.targets.openvino.backend import HOST
 
 MODELS = ("minilm", "distilbert", "dinov2", "resnet50", "mobilenetv2", "yolox_nano")
 PRECISIONS = ("int8", "fp8", "int8_weight", "int4_weight", "fp16")

@@ -24,9 +24,9 @@ from onnxq.runtime.timing import latency_ms
 Array = NDArray[Any]
 
 THREADS = 2
-_TURN_S = 0.4
+_TURN_S, _TURNS = 0.08, 4
 # A session's threads spin for a while after its last run, and slow whichever runs next.
-_SETTLE_S = 0.1
+_SETTLE_S = 0.06
 
 
 @dataclass(frozen=True)
@@ -90,13 +90,18 @@ class HostSession(Session):
 
 
 def latencies_ms(sessions: Sequence[Session], sample: Sample, rounds: int) -> list[float]:
-    """Return each session's median time. They take turns, so that drift falls on all alike."""
-    medians: list[list[float]] = [[] for _ in sessions]
-    for _ in range(rounds):
-        for session, own in zip(sessions, medians, strict=True):
-            session.times_ms(sample, _SETTLE_S)
-            own.append(statistics.median(session.times_ms(sample, _TURN_S)))
-    return [statistics.median(own) for own in medians]
+    """Return each session's usual time.
+
+    They take short turns. The machine's speed drifts, so a turn counts relative to its neighbours.
+    """
+
+    def turn(session: Session) -> float:
+        session.times_ms(sample, _SETTLE_S)
+        return statistics.median(session.times_ms(sample, _TURN_S))
+
+    times = np.log([[*map(turn, sessions)] for _ in range(rounds * _TURNS)])
+    pace = times.mean(axis=1, keepdims=True)
+    return [*map(float, np.exp(np.median(times - pace, axis=0) + np.median(pace)))]
 
 
 class Score:

@@ -85,7 +85,7 @@ class Backend:
 
     def hosted(self, model: ir.Model, label: str, use: Use) -> HostedSession:
         assert self.host is not None
-        return HostedSession(self.host, model, label, use.runtime.other_cpu)
+        return HostedSession(self.host, model, label)
 
     def confirm(self, found: VerifiedWith, model: ir.Model, label: str, use: Use) -> VerifiedWith:
         """Make any check that is only worth its time on the model that is saved."""

@@ -132,7 +132,7 @@ def test_arrays_of_every_shape_cross_to_a_host():
         { y = Neg(x)  f = Identity(e)  c = Not(b)  i = Neg(h) }"""
     feed = {"x": np.array(2, "f4"), "e": np.zeros((0, 2), "i8"), "b": np.eye(3, dtype=bool)[0]}
     feed["h"] = np.arange(4, dtype="f2")[::2]
-    for host in (openvino.HOST, web.HOST):
+    for host in (openvino.TARGET.backend.host, web.HOST):
         pairs = hosted(host, parsed(text)).run(feed), session(parsed(text)).run(None, feed)
         for actual, expected in zip(*pairs, strict=True):
             np.testing.assert_array_equal(actual, expected, strict=True)

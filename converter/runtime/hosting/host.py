@@ -4,8 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from onnxq.runtime.hosting.wire import Fields
@@ -27,17 +26,14 @@ class Host:
     """The command that installs the runtime."""
     slowness: float = 1
     """How many times the usual time it may take before it counts as hung."""
-    environments: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """What makes it compute as on another kind of CPU."""
 
-    def start(self, cpu: str | None = None) -> tuple[Worker, Fields]:
+    def start(self) -> tuple[Worker, Fields]:
         """Return its process, which is kept for later models, and what it says of itself."""
-        own = self.environments.get(cpu or "", {})
         # Node.js looks for packages from the working folder.
         places = (Path.cwd(), os.environ.get("NODE_PATH")) if self._is_for_node else ()
-        found = _started.get(key := (self, *own.items(), *places))
+        found = _started.get(key := (self, *places))
         if found is None or (isinstance(found, tuple) and not found[0].is_alive):
-            found = _started[key] = self._started(own)
+            found = _started[key] = self._started()
         if isinstance(found, HostError):
             raise HostError(str(found), found.is_missing)
         return found
@@ -56,10 +52,10 @@ class Host:
     def _is_for_node(self) -> bool:
         return self.script.suffix == ".mjs"
 
-    def _started(self, environment: Mapping[str, str]) -> tuple[Worker, Fields] | HostError:
+    def _started(self) -> tuple[Worker, Fields] | HostError:
         command = [shutil.which("node") or "node"] if self._is_for_node else [sys.executable, "-P"]
         try:
-            worker = Worker([*command, str(self.script)], {**_QUIET, **environment})
+            worker = Worker([*command, str(self.script)], _QUIET)
         except OSError as error:
             return HostError(f"{command[0]}: {error.strerror}")
         try:

@@ -45,14 +45,12 @@ class HostedSession(Session):
 
     can_bisect: ClassVar[bool] = True
 
-    def __init__(
-        self, host: Host, model: ir.Model, label: str, cpu: str | None = None, **settings: Any
-    ) -> None:
+    def __init__(self, host: Host, model: ir.Model, label: str, **settings: Any) -> None:
         """`settings` go to the host's script."""
-        super().__init__(model, label, VerifiedWith(host.name, host.start(cpu)[1]["version"]))
+        super().__init__(model, label, VerifiedWith(host.name, host.start()[1]["version"]))
         self.facts: Fields = {}
         """What the host says of the loaded model."""
-        self._host, self._model, self._cpu, self._settings = host, model, cpu, settings
+        self._host, self._model, self._settings = host, model, settings
         self._id = next(_numbers)
         self._worker: Worker | None = None
 
@@ -65,7 +63,7 @@ class HostedSession(Session):
     def load(self) -> Worker:
         if self._worker and self._worker.is_alive:
             return self._worker
-        (worker, about), model = self._host.start(self._cpu), self._model
+        (worker, about), model = self._host.start(), self._model
         with explained(Path(tempfile.gettempdir())):
             path = Path(folder := Copies(), "model.onnx")
             is_split = needs_data_file(model, stored_bytes(model) > _MOST_INLINE_BYTES)
@@ -81,7 +79,7 @@ class HostedSession(Session):
         return worker
 
     def like(self, model: ir.Model) -> "HostedSession":
-        return HostedSession(self._host, model, self._label, self._cpu, **self._settings)
+        return HostedSession(self._host, model, self._label, **self._settings)
 
     def explain(self, error: HostError, feed: Mapping[str, Any]) -> str:
         """Return the runtime's message, with the node at fault."""

@@ -1,7 +1,6 @@
 """Intel's OpenVINO. It picks the type of float nodes for each device, so they stay float32."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import onnx_ir as ir
 
@@ -9,21 +8,11 @@ from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import is_constant, is_op, operand, source_past, static_shape, words
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 from onnxq.passes.lower.guard_fusions import GuardFusions
-from onnxq.runtime.hosting.host import Host
-from onnxq.targets.backend import Emulation
+from onnxq.targets.openvino.backend import Openvino
 from onnxq.targets.openvino.fold_recurrent_weights import FoldRecurrentWeights
 from onnxq.targets.rules import Breach, Rules, any_conversion, reconversion
 from onnxq.targets.target import FNUZ_TYPES, INT4_TYPES, Kernels, Placement, Support, Target
 
-HOST = Host(
-    "OpenVINO",
-    Path(__file__).with_name("host.py"),
-    "pip install 'onnxq[openvino]'",
-    environments={
-        "avx2": {"ONEDNN_MAX_CPU_ISA": "AVX2"},
-        "avx512": {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE"},
-    },
-)
 _REMEDY = reconversion("openvino")
 
 
@@ -73,7 +62,7 @@ TARGET = Target(
     name="openvino",
     title="OpenVINO",
     lowering=lambda _: [FoldRecurrentWeights(), GuardFusions()],
-    backend=Emulation(HOST, "OpenVINO"),
+    backend=Openvino(provider="OpenVINO"),
     support=Support(
         refused_ops=_REFUSED_OPS,
         domains={
