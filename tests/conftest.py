@@ -1,5 +1,6 @@
 import gc
 import logging
+import math
 from pathlib import Path
 
 import pytest
@@ -16,12 +17,16 @@ from fixtures.skips import (  # noqa: F401
 from fixtures.warm_python import shorten_timing
 
 from onnxq.conversion import recipe
+from onnxq.conversion.budgeting import skipping
+from onnxq.conversion.steps import arithmetic
 
 ROOT = Path(__file__).parent.parent
 
 
 def pytest_configure():
     shorten_timing()
+    # No result of a test may depend on the machine's load.
+    skipping._LEAST_S = arithmetic._FEWEST_MACS = math.inf
 
 
 def pytest_collection_finish():

@@ -31,6 +31,7 @@ def conclude(
     chosen: Candidate,
     scorers: Scorers,
     asked: ConvertConfig,
+    spent_s: float,
     *,
     may_differ: bool = False,
 ) -> Conversion:
@@ -63,7 +64,10 @@ def conclude(
     elif advice.is_poor(score) and not may_differ:
         # Decoding for each probe is too slow for advice, and a size limit has no room for it.
         if searches := scorer.program.is_alone and not asked.max_size:
-            skip = best_skip(chosen, chosen.score(scorer), scorer)
+            try:
+                skip = best_skip(chosen, chosen.score(scorer), scorer, spent_s)
+            except TimeoutError:
+                searches = False
         warnings.append(advice.poor_accuracy(evidence, skip, scheme, searches))
     for warning in warnings:
         logger.warning("%s", warning)

@@ -52,8 +52,8 @@ class Draft:
         """Why each of these nodes is left as it is."""
         self.rescalings: list[Rescaling] = []
         self.moments = MomentStore({})
-        self.rival_penalties: list[float] = []
-        """Those with which the cost rule would have parted the model otherwise."""
+        self.rival_floats: list[frozenset[str]] = []
+        """For `--tune`, other choices of the layers that keep float arithmetic."""
 
     @cached_property
     def sizes(self) -> Sizes:

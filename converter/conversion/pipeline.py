@@ -1,6 +1,7 @@
 """One conversion, from the user's file to a verified model."""
 
 import logging
+import time
 from dataclasses import replace
 from itertools import chain
 
@@ -61,6 +62,7 @@ class Pipeline:
         prompts: Prompts | None = None,
     ) -> None:
         self.asked, self._program, self._warnings = config, program, list[str]()
+        self._began = time.perf_counter()
         self.recipe = recipe = self._recipe_for(config)
         self.config = config = recipe.scheme.config
         self._budget = Budget(config.limits, config.metric) if config.limits else None
@@ -219,7 +221,10 @@ class Pipeline:
         self, chosen: Candidate, scorers: Scorers, *, may_differ: bool = False
     ) -> Conversion:
         self.sign(chosen)
-        result = conclude(self.original, chosen, scorers, self.asked, may_differ=may_differ)
+        spent_s = time.perf_counter() - self._began
+        result = conclude(
+            self.original, chosen, scorers, self.asked, spent_s, may_differ=may_differ
+        )
         result.warnings[:0] = self._warnings
         return result
 

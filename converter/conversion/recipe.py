@@ -22,6 +22,7 @@ from onnxq.conversion.refining.unexercised import allow_for_other_values
 from onnxq.conversion.replay.file import read_plan
 from onnxq.conversion.replay.replay import Replay
 from onnxq.conversion.settling import choose_scales
+from onnxq.conversion.steps.arithmetic import ARITHMETIC
 from onnxq.conversion.steps.calibration import (
     CALIBRATION,
     SEQUENCE,
@@ -31,7 +32,6 @@ from onnxq.conversion.steps.calibration import (
     spare_unexercised,
 )
 from onnxq.conversion.steps.centering import CENTERING
-from onnxq.conversion.steps.costs import COST_RULE
 from onnxq.conversion.steps.equalization import EQUALIZATION
 from onnxq.conversion.steps.front_ends import exclude_front_ends
 from onnxq.conversion.steps.generative import QUIET_TOKENS, avoid_static_ranges
@@ -72,7 +72,7 @@ STEPS = (
     Step(avoid_static_ranges, only_if=lambda x: x.minds_tokens),
     Step(require_data, only_if=lambda x: x.is_integer and not x.has_data),
     STANDARDIZATION,
-    COST_RULE,
+    ARITHMETIC,
     EQUALIZATION,
     CENTERING,
     SEQUENCE,

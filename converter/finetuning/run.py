@@ -7,6 +7,7 @@ Quantization starts by calibrating the weights as they are then, which also fold
 
 import logging
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from onnxq.analysis.scoring import Scorer
@@ -105,7 +106,8 @@ class FinetuningRun:
     def _calibrated(self, named: Named, *, is_trained: bool) -> Candidate:
         """The model that the quantized stage trains must be the one in its checkpoint."""
         pipeline, last = self._pipeline, self._setup.store.last
-        recipe = pipeline.recipe
+        # Every rank must come to the same graph.
+        recipe = replace(pipeline.recipe, scheme=replace(pipeline.recipe.scheme, may_time=False))
         if is_trained and last and last.header.stage == "rounded":
             recipe = resuming(last, recipe, pipeline.asked)
         return pipeline.convert(named, self._scorers, recipe)

@@ -1,14 +1,16 @@
 """Latency of several models, measured so that they can be compared."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 Call = Callable[[], object]
 
-_TURNS = 4
-# The first runs of a turn find the caches full of the last model.
-_SETTLE_S = 0.01
+_TURNS = 10
+_LEAST_S = 1e-9
 _discounted_s = 0.0
 
 
@@ -19,21 +21,23 @@ def discount(seconds: float) -> None:
 
 
 def latency_ms(calls: Sequence[Call], budget_s: float = 1.0) -> list[float]:
-    """Return each call's median time, spending about `budget_s` on each.
+    """Return each call's usual time, spending about `budget_s` on each.
 
-    They take turns, so that a change in the machine's load falls on all alike. A slow one gets a
-    warm-up and one timed run, whatever the budget.
+    They take turns, and a turn counts relative to its neighbours, so that a change in the machine's
+    load falls on all alike. A slow one gets a warm-up and one timed run, whatever the budget.
     """
-    times: list[list[float]] = [[] for _ in calls]
+    rounds: list[list[float]] = []
     deadline = time.perf_counter() + budget_s * len(calls)
-    settle_s = min(_SETTLE_S, budget_s / _TURNS / 2)
-    for _ in range(_TURNS):
-        for call, taken in zip(calls, times, strict=True):
-            _repeat_for(call, settle_s)
-            taken += _repeat_for(call, budget_s / _TURNS - settle_s)
-        if time.perf_counter() > deadline:
-            break
-    return [1000 * statistics.median(taken) for taken in times]
+    while not rounds or (len(rounds) < _TURNS and time.perf_counter() < deadline):
+        rounds.append([_turn(call, budget_s / _TURNS) for call in calls])
+    times = np.log(np.maximum(rounds, _LEAST_S))
+    pace = times.mean(axis=1, keepdims=True)
+    return [1000 * math.exp(x + np.median(pace)) for x in np.median(times - pace, axis=0)]
+
+
+def _turn(call: Call, seconds: float) -> float:
+    call()  # It finds the caches full of the last model.
+    return statistics.median(_repeat_for(call, seconds))
 
 
 def _repeat_for(call: Call, seconds: float) -> list[float]:

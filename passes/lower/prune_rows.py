@@ -17,9 +17,11 @@ from onnxq.passes.core.graph import (
     rank_of,
     reduced_axes,
     scalar_of,
+    source_past,
     words,
 )
 from onnxq.passes.core.metadata import lowered_forms
+from onnxq.passes.core.weights import is_stored
 
 _ELEMENTWISE_OPS = words("""
     Add Cast Div Erf Gelu LeakyRelu Mul Pow Reciprocal Relu Sigmoid Sqrt Sub Sum Tanh
@@ -73,6 +75,10 @@ def _row_slots(node: ir.Node) -> list[int]:
         return [] if node.attributes.get_int("is_causal", 0) else [0, 3][: len(node.inputs) - 2]
     if is_op(node, *_PRODUCTS):
         return [0] if (ranks[0] or 0) > 1 and ranks[1] in (None, 2) and _has_weight(node) else []
+    if is_op(node, "QuantizeLinear", "DequantizeLinear"):
+        return (
+            [0] if scalar_of(node.inputs[1]) is not None and not is_stored(operand(node, 0)) else []
+        )
     return [0] if is_op(node, "DynamicQuantizeLinear") or _works_on_channels(node) else []
 
 
@@ -81,7 +87,8 @@ def _side_results(node: ir.Node) -> list[ir.Value]:
 
 
 def _has_weight(product: ir.Node) -> bool:
-    return is_op(product, "MatMulInteger") or is_constant(product.inputs[1])
+    weight = source_past(operand(product, 1), "DequantizeLinear")
+    return is_op(product, "MatMulInteger") or is_constant(weight)
 
 
 def _works_on_channels(node: ir.Node) -> bool:

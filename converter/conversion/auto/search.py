@@ -23,8 +23,8 @@ _AS_FAST = 1.05
 # Files that differ less have the same weights, and only other scales.
 _AS_SMALL = 1.02
 _QUICK_S, _QUICK_RUNS, _CAREFUL_S = 0.4, 40, 1.5
-# In short turns, one session's idle threads still spin while the other runs, and slow it so much.
-_CLEAR_LEAD = 2
+# A quick timing is not off by so much.
+_CLEAR_LEAD = 1.2
 # A decoder's divergence in 4 bits is about so many times that in 8.
 _FOUR_BITS_COST = 8
 # Of the loss that `good` allows.

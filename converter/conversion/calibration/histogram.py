@@ -13,7 +13,8 @@ from onnxq.conversion.calibration.collector import Collector
 from onnxq.passes.core.graph import Array
 
 _BINS = 2**16
-_VALUES_OF_A_SAMPLE = 2**14
+# In all, and the fewest and the most of one sample.
+_VALUES, _FEWEST_VALUES, _MOST_VALUES = 2**19, 2**12, 2**14
 # Below this, squares in float32 may have vanished.
 _LEAST_ENERGY = 1e-25
 _PENDING_VALUES = 2**17
@@ -31,9 +32,14 @@ class Distribution:
     """The counts, with each sample's divided by that sample's energy."""
     widths: Array
 
+    def beyond(self, size: float) -> "Distribution":
+        kept = np.abs(self.values) >= size
+        return Distribution(*(part[kept] for part in vars(self).values()))
+
 
 class Histogram(Collector):
-    def __init__(self) -> None:
+    def __init__(self, runs: int = 1) -> None:
+        self._values_of_a_sample = min(max(_VALUES // runs, _FEWEST_VALUES), _MOST_VALUES)
         self._keys = np.zeros(0, np.uint16)
         self._masses = np.zeros((2, 0))
         self._pending: list[tuple[Array, complex]] = []
@@ -42,7 +48,7 @@ class Histogram(Collector):
     def add(self, values: Array) -> None:
         """Count an even spread of one sample's values."""
         flat = values.ravel()
-        stride = max(flat.size // _VALUES_OF_A_SAMPLE, 1)
+        stride = max(flat.size // self._values_of_a_sample, 1)
         while flat.size and math.gcd(stride, flat.size) > 1:  # It would skip whole channels.
             stride += 1
         picked = np.ascontiguousarray(flat[self._samples % stride :: stride])

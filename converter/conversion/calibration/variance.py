@@ -10,6 +10,8 @@ from onnxq.passes.core.graph import Array
 _VALUES_OF_A_RUN = 2**13
 _MOST_ROWS_OF_A_RUN = 64
 _FEWEST_ROWS = 16
+# Past so many rows, one run in a few is enough.
+_AMPLE_ROWS, _RUNS_APART = 512, 5
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _ONES = np.ones(_MOST_ROWS_OF_A_RUN)
 
@@ -18,7 +20,7 @@ class ChannelVariance(Collector):
     """Sums over a few rows of each run, taken about the first row so that no digits cancel."""
 
     def __init__(self, axis: int) -> None:
-        self._axis, self._rows = axis, 0
+        self._axis, self._rows, self._runs = axis, 0, 0
         self._sums: Array = np.zeros((3, 0))
         """The first row, and the sums of the others' distances from it and of their squares."""
 
@@ -42,7 +44,8 @@ class ChannelVariance(Collector):
         return np.asarray(self.mean**2 + self.variance)
 
     def add(self, values: Array) -> None:
-        if not values.size:
+        self._runs += 1
+        if not values.size or (self._rows >= _AMPLE_ROWS and self._runs % _RUNS_APART):
             return
         values = values.reshape(-1, 1) if values.ndim < 2 else values
         axis = self._axis % values.ndim

@@ -27,6 +27,7 @@ from onnxq.passes.core.masks import DEEP_MASK, MASK_DEPTH
 from onnxq.passes.core.plan import ActivationPlan, Plan
 from onnxq.passes.core.pointwise import Pointwise
 
+_SUMS = ("mse", "mae", "snr")
 # An integer grid trades clipping for finer steps.
 _CLIPPED_SHARES = np.geomspace(1, 1 / 16, 49)
 _FLAT_SHARES = np.geomspace(1, 1 / 256, 65)
@@ -156,7 +157,10 @@ def search_range(
         if loss is None or not distribution.values.size:
             return np.asarray(candidates[0])
         scale, zero = parameters_for(candidates[:, :1], candidates[:, 1:], grid, is_half=is_half)
-        losses = _losses(distribution, grid, scale, zero, loss, function, clipping_cost)
+        telling = distribution
+        if loss in _SUMS:  # What every candidate rounds to zero adds the same to each.
+            telling = distribution.beyond(0 if grid.is_float else float(scale.min()) / 2)
+        losses = _losses(telling, grid, scale, zero, loss, function, clipping_cost)
         return np.asarray(candidates[np.argmin(losses)])
 
     if grid.is_float:

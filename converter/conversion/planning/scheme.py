@@ -17,8 +17,6 @@ from onnxq.targets.rates import Rates
 from onnxq.targets.target import Target
 
 _HALF_SCALES_OPSET = 19
-# Float arithmetic is the more accurate, so it gets the cases that are too close to call.
-_INTEGER_PENALTY = 1.1
 
 
 @dataclass(frozen=True)
@@ -37,8 +35,10 @@ class Scheme:
     """Like `weight_scale`, one fixed scale for every tensor."""
     block_size: int | None
     cpu_kind: str
-    integer_penalty: float = _INTEGER_PENALTY
-    """How many times the cost rule counts the time of integer arithmetic."""
+    float_layers: frozenset[str] | None = None
+    """Those of an integer model that keep float arithmetic for speed, once they are chosen."""
+    may_time: bool = True
+    """Whether timings, which vary, may have a say in that."""
     has_fp16_layers: bool = False
     """Whether single layers may be fp16 where the fallback is not."""
     least_opset: int = 0
@@ -213,13 +213,15 @@ class Scheme:
         )
 
     @property
+    def may_keep_floats(self) -> bool:
+        """Whether layers may keep float arithmetic for speed."""
+        is_free = self.has_floats if self.config.tune else not self.needs_static_ranges
+        return self.has_integer_kernels and is_free
+
+    @property
     def rates(self) -> Rates | None:
-        """The kernels' times, if layers may keep float arithmetic for speed."""
-        config = self.config
-        # Stored ranges are asked for where the file is meant for another runtime too.
-        is_for_here = config.tune or not (config.full_integer or config.activations == "static")
-        is_free = self.has_integer_kernels and is_for_here
-        return self.target.kernels.rates.get(self.cpu_kind) if is_free else None
+        """The kernels' times, for the cost rule."""
+        return self.target.kernels.rates.get(self.cpu_kind) if self.may_keep_floats else None
 
     @property
     def half_type(self) -> str | None:

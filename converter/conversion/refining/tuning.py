@@ -1,4 +1,4 @@
-"""`--tune`: timing, where the cost rule would estimate."""
+"""`--tune`: converting in full each way to part the model, and timing the results."""
 
 import logging
 from dataclasses import replace
@@ -13,7 +13,7 @@ logger = logging.getLogger("onnxq")
 
 def tune(first: Candidate, scorers: Scorers) -> Candidate:
     """Return the fastest sound way to part the model; if none is sound, the most accurate."""
-    schemes = [replace(first.scheme, integer_penalty=x) for x in first.draft.rival_penalties]
+    schemes = [replace(first.scheme, float_layers=x) for x in first.draft.rival_floats]
     if not schemes:
         return first
     candidates = [first, *(Candidate.of(first.draft.again(scheme)) for scheme in schemes)]

@@ -10,25 +10,17 @@ from itertools import accumulate
 
 import onnx_ir as ir
 
-from onnxq.conversion.draft import Draft, Step
-from onnxq.conversion.planning.activations import plan_activations
-from onnxq.conversion.planning.revision import quantize_weight_only, quantized_layers
+from onnxq.conversion.draft import Draft
+from onnxq.conversion.planning.revision import quantized_layers
 from onnxq.conversion.planning.sizes import Sizes
 from onnxq.passes.core.gates import gates_its_input
 from onnxq.passes.core.graph import is_op, name_of, values_by_name
-from onnxq.passes.core.layers import Layer, is_layer, layers_of
-from onnxq.passes.core.plan import Plan, Reason
+from onnxq.passes.core.layers import Layer, is_layer
+from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.weights import size_of
-from onnxq.targets.rates import Rates, Work
+from onnxq.targets.rates import Work
 from onnxq.targets.target import Target
 
-_AS_FAST = Reason(
-    "speed", "float arithmetic is as fast on this kind of CPU; --full-integer overrules that"
-)
-_TUNED = Reason("speed", "--tune chose float arithmetic")
-_NO_KERNEL = Reason("speed", "ONNX Runtime has no integer kernel for it")
-# From integers everywhere to float everywhere.
-_TUNED_PENALTIES = (0, 0.75, 1.5, 100)
 # A run of float layers must save this much. Less is within the runtime's own overhead.
 _LEAST_SAVING_NS = 100_000
 
@@ -44,12 +36,13 @@ class _Stretch:
     """Of changing to the other arithmetic before it."""
 
 
-class _CostModel:
+class CostModel:
     """Of a draft plan in which every layer that can computes in integers."""
 
-    def __init__(
-        self, model: ir.Model, plan: Plan, sizes: Sizes, target: Target, rates: Rates
-    ) -> None:
+    def __init__(self, draft: Draft) -> None:
+        model, plan, sizes, target = draft.model, draft.plan, draft.sizes, draft.scheme.target
+        rates = draft.scheme.rates
+        assert rates is not None
         self._stretches: list[_Stretch] = []
         held = _integers_held(model, plan, sizes)
         for (node, work), waiting in zip(work_of(model, plan, sizes, target), held, strict=True):
@@ -61,6 +54,12 @@ class _CostModel:
                 passes = 2 if gates_its_input(node) else 1
                 self._stretches[-1].in_float += work.nanoseconds(rates.in_float)
                 self._stretches[-1].in_integers += passes * work.nanoseconds(rates.in_integers)
+
+    @property
+    def integer_share(self) -> float:
+        """The time of integers everywhere, as a share of float's."""
+        in_float = sum(x.in_float for x in self._stretches)
+        return sum(x.in_integers for x in self._stretches) / (in_float or 1)
 
     def float_layers(self, penalty: float) -> frozenset[str]:
         """Return those of the cheapest way through the model, by Viterbi's algorithm.
@@ -82,27 +81,14 @@ class _CostModel:
         return frozenset(names)
 
 
-def _keep_float_arithmetic(draft: Draft) -> None:
-    """Quantize only the weights of the layers that integers would not speed up."""
-    model, plan, scheme, sizes = draft.model, draft.plan, draft.scheme, draft.sizes
-    layers, target, rates = layers_of(model), scheme.target, scheme.rates
-    assert rates is not None
-    plan_activations(model, plan, scheme)
-    for layer in quantized_layers(model, plan):
-        if layer.node.op_type not in target.kernels.integer_layers:
+def lacking_kernels(draft: Draft) -> Iterator[Layer]:
+    """Yield the layers that would be dequantized at a cost, and then compute in float."""
+    rates, sizes = draft.scheme.rates, draft.sizes
+    for layer in quantized_layers(draft.model, draft.plan):
+        if rates and layer.node.op_type not in draft.scheme.target.kernels.integer_layers:
             crossing = sizes.elements[name_of(layer.output)] + work_of_layer(layer, sizes).weights
             if crossing * rates.in_integers.crossings > _LEAST_SAVING_NS:
-                quantize_weight_only(layer, plan, _NO_KERNEL)
-    costs = _CostModel(model, plan, sizes, target, rates)
-    chosen = costs.float_layers(scheme.integer_penalty)
-    if scheme.config.tune:
-        others = {costs.float_layers(penalty): penalty for penalty in _TUNED_PENALTIES}
-        draft.rival_penalties = [penalty for names, penalty in others.items() if names != chosen]
-    for name in chosen:
-        quantize_weight_only(layers[name], plan, _TUNED if scheme.config.tune else _AS_FAST)
-
-
-COST_RULE = Step(_keep_float_arithmetic, only_if=lambda scheme: scheme.rates)
+                yield layer
 
 
 def work_of(

@@ -17,7 +17,12 @@ from onnxq.conversion.planning.scheme import Scheme
 from onnxq.conversion.planning.sizes import Sizes
 from onnxq.conversion.steps.channel_noise import Choice, Reader, Rounded, choose_factors
 from onnxq.conversion.steps.rescaling import apply_factors
-from onnxq.passes.core.channel_groups import ChannelGroup, channel_axis, is_rescalable
+from onnxq.passes.core.channel_groups import (
+    ChannelGroup,
+    channel_axis,
+    input_channels,
+    is_rescalable,
+)
 from onnxq.passes.core.formats import FORMATS
 from onnxq.passes.core.gates import reach_of
 from onnxq.passes.core.graph import is_constant, is_op, name_of, operand
@@ -112,16 +117,30 @@ def _outputs(layers: list[Layer], plan: Plan) -> Iterator[Site]:
             yield Site("output", 1, [name_of(layer.output)], [], [layer])
 
 
+def factors_at_gates(draft: Draft) -> list[ChannelFactors]:
+    """Return made-up factors wherever real ones would add a Mul between integer kernels."""
+    plan_activations(draft.model, draft.plan, draft.scheme)
+    sites = (x for x in _sites_of(draft) if x.floors)
+    channels = ((x, input_channels(x.readers[0])) for x in sites)
+    return [
+        ChannelFactors(site.kind, [x.name for x in site.readers], [-(n % 2) for n in range(count)])
+        for site, count in channels
+    ]
+
+
+def _sites_of(draft: Draft) -> list[Site]:
+    # Factors would make tied weights differ, and each would then be stored.
+    kept = {name_of(node) for value in draft.ties for node in value.consumers()}
+    # A layer that is only promoted still has quantized neighbours, which need the factors.
+    kept.update(draft.excluded if draft.scheme.has_floats else (), draft.unconditioned())
+    return _find_sites(draft.model, draft.plan, kept, draft.scheme)
+
+
 def choose_factors_on(share: float, draft: Draft) -> None:
     """Profile the channels that the plan quantizes, and keep the factors that are worth having."""
     model, plan, scheme, observer = draft.model, draft.plan, draft.scheme, draft.observer
     plan_activations(model, plan, scheme)
-    # Factors would make tied weights differ, and each would then be stored.
-    kept = {name_of(node) for value in draft.ties for node in value.consumers()}
-    # A layer that is only promoted still has quantized neighbours, which need the factors.
-    kept.update(draft.excluded if scheme.has_floats else (), draft.unconditioned())
-    sites = _find_sites(model, plan, kept, scheme)
-    seen = Statistics()
+    sites, seen = _sites_of(draft), Statistics()
     for site in sites:
         read = {layer.inputs[0].name for layer in site.readers}
         for name in site.tensors:

@@ -27,7 +27,7 @@ from onnxq.targets.opening import backend_of
 
 LABEL = "the converted model"
 _TIMED_RUNS = 40
-_TIMING_BUDGET_S = 0.4
+_TIMING_BUDGET_S = 0.2
 _FLOAT_KERNELS = {*LAYER_OPS, *FUSED_LAYER_OPS, "MatMulNBits"}
 
 

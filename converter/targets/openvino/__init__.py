@@ -4,16 +4,25 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from onnxq.passes.core.editor import Pass
 from onnxq.passes.core.formats import FLOAT_TYPES
 from onnxq.passes.core.graph import is_constant, is_op, operand, source_past, static_shape, words
+from onnxq.passes.core.plan import Plan
 from onnxq.passes.core.precisions import INTEGER_PRECISIONS
 from onnxq.passes.lower.guard_fusions import GuardFusions
+from onnxq.passes.lower.prune_rows import PruneRows
 from onnxq.targets.openvino.backend import Openvino
 from onnxq.targets.openvino.fold_recurrent_weights import FoldRecurrentWeights
+from onnxq.targets.openvino.quantize_before_pools import QuantizeBeforePools
 from onnxq.targets.rules import Breach, Rules, any_conversion, reconversion
 from onnxq.targets.target import FNUZ_TYPES, INT4_TYPES, Kernels, Placement, Support, Target
 
 _REMEDY = reconversion("openvino")
+
+
+def _lowering(plan: Plan) -> list[Pass]:
+    for_speed = [QuantizeBeforePools(), PruneRows()] if plan.integer_layers else []
+    return [FoldRecurrentWeights(), *for_speed, GuardFusions()]
 
 
 def _padded_matrix(layer: ir.Node, precision: str) -> Iterator[Breach]:
@@ -61,7 +70,7 @@ _CONTRIB_OPS = words("""
 TARGET = Target(
     name="openvino",
     title="OpenVINO",
-    lowering=lambda _: [FoldRecurrentWeights(), GuardFusions()],
+    lowering=_lowering,
     backend=Openvino(provider="OpenVINO"),
     support=Support(
         refused_ops=_REFUSED_OPS,
