@@ -9,7 +9,7 @@ from onnxq.batching.spreadsheet import as_csv
 Status = Literal["done", "cached", "failed", "pending"]
 _LATER = (
     *("f1", "original_f1", "criterion", "doubt"),
-    *("keypoint_map", "original_keypoint_map", "mask_map", "original_mask_map"),
+    *("keypoint_map", "original_keypoint_map", "mask_map", "original_mask_map", "verified_with"),
 )
 
 
@@ -87,5 +87,9 @@ def csv_of(batch: Batch) -> bytes:
     own = names[names.index("output") : names.index("perplexity")]
     middle = own.index("samples")
     header = [*dict.fromkeys([*own[:middle], "agreement", "sqnr_db", *own[middle:], *names])]
-    rows = (asdict(job) | {"warnings": " ".join(job.warnings)} for job in batch.jobs)
+    rows = (
+        asdict(job)
+        | {"warnings": " ".join(job.warnings), "verified_with": str(job.verified_with or "")}
+        for job in batch.jobs
+    )
     return as_csv(header, ([row[name] for name in header] for row in rows))

@@ -20,6 +20,7 @@ from onnxq.batching.workspace import Workspace
 from onnxq.io.atomic import explained
 from onnxq.io.remote.urls import shown
 from onnxq.passes.core.precisions import PRECISIONS
+from onnxq.runtime.verified_with import VerifiedWith
 
 logger = logging.getLogger(__name__)
 
@@ -89,6 +90,8 @@ class Run:
         known |= outcome.figures | {"seconds": round(outcome.seconds, 2)}
         output = shown(workspace.place(known.pop("output", job.output)))
         known["log"] = str(workspace.log(job.name))
+        if runtime := known.get("verified_with"):
+            known["verified_with"] = VerifiedWith(**runtime)
         result = JobResult(output, "cached" if outcome.is_cached else "done", model, **known)
         error = outcome.error or missed_gates(job.settings, result)
         return replace(result, status="failed", error=error) if error else result

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -88,7 +88,7 @@ def _try_out(result: Conversion, output: Path, evaluation: dict[str, Any]) -> No
         with keeping_ledger(Ledger()), unlogged():
             figures = _evaluate(**options)
     if figures["verdict"] == "broken":
-        own = {field.name for field in fields(result.evidence)} & figures.keys()
+        own = {field.name for field in fields(result.evidence)} & figures.keys() - {"verified_with"}
         result.evidence = replace(result.evidence, **{key: figures[key] for key in own})
         result.is_broken = True
 
@@ -105,4 +105,5 @@ def _evaluate(
     figures: Figures = {"samples": result.samples, "verified_on": "eval_data"}
     for key in (*METRICS, "latency_ms"):
         figures |= {key: getattr(after, key), f"original_{key}": getattr(before, key)}
-    return figures | after.figures() | {"label_problem": result.label_problem}
+    figures |= {key: x for key, x in asdict(after).items() if key in after.figures()}
+    return figures | {"label_problem": result.label_problem}

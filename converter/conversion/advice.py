@@ -14,6 +14,7 @@ from onnxq.passes.core.errors import some_of
 from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.plan import Plan
 from onnxq.runtime.providers import CPU, short_name
+from onnxq.runtime.verified_with import ORT
 
 # Where there is no verdict, these tell that a model is worth a closer look.
 _POOR_DB, _SOUND_AGREEMENT = 15.0, 90.0
@@ -99,7 +100,8 @@ def cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[str]:
         yield "With no --data, every activation gets an outer scale of 1, and is clipped at 2688."
     if not scheme.is_cast and own == plan.fallback and _has_exclusions(plan):
         yield f"{scheme.target.title} has nothing wider than {own}, so skipped layers keep it."
-    if not scheme.is_for_other_cpu:
+    is_own = evidence.verified_with and evidence.verified_with.runtime != ORT
+    if not scheme.is_for_other_cpu and (is_own or not scheme.target.backend.is_emulation):
         yield from _speed_cautions(plan, evidence, scheme)
 
 
@@ -125,7 +127,7 @@ def _speed_cautions(plan: Plan, evidence: Evidence, scheme: Scheme) -> Iterator[
 
 def place_of(evidence: Evidence) -> str:
     """Say where the models ran."""
-    if (found := evidence.verified_with) and found.runtime != "ONNX Runtime":
+    if (found := evidence.verified_with) and found.runtime != ORT:
         return f"on {found.runtime} here"
     is_cpu = evidence.provider == short_name(CPU)
     return "on this CPU" if is_cpu else f"on the {evidence.provider} provider"

@@ -43,7 +43,7 @@ from onnxq.runtime.support import (
     with_explicit_rounding,
     with_seeded_draws,
 )
-from onnxq.runtime.verified_with import VerifiedWith
+from onnxq.runtime.verified_with import ORT, VerifiedWith
 from onnxq.runtime.versions import with_kernels
 
 # Larger models reach the runtime through a file, which spares two copies in memory.
@@ -121,7 +121,7 @@ class OrtSession(Session):
         folder: object,
         slot: Slot | None,
     ) -> None:
-        super().__init__(model, label, VerifiedWith("ONNX Runtime", ort.__version__))
+        super().__init__(model, label, VerifiedWith(ORT, ort.__version__))
         self._loaded = partial(slot.load, start) if slot else start
         self._loaded()
         self._folder = folder  # The runtime may keep the weights mapped from this folder.

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+ORT = "ONNX Runtime"
+
 
 @dataclass(frozen=True)
 class VerifiedWith:

@@ -77,9 +77,8 @@ def test_openvino_keeps_the_weight_in_four_bits(name):
     )
     assert onnxq.inspect(result.model).size_by_type["int8"] == 256 * 8
     runnable = openvino.compiled(result.model)
-    nodes = runnable.get_runtime_model().get_ordered_ops()
-    (layer,) = (x for x in nodes if x.get_rt_info()["layerType"].astype(str) == "FullyConnected")
-    assert layer.input(1).get_element_type().bitwidth == 4
+    kernels = runnable.session.facts["kernels"]
+    assert [bits[1] for kind, _, bits in kernels if kind == "FullyConnected"] == [4]
     (expected,) = Runtime().open_as_written(ir.from_proto(result.model), "it").run(feeds[0])
     np.testing.assert_allclose(runnable(feeds[0])[0], expected, atol=0.02 * abs(expected).max())
 

@@ -2,12 +2,14 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 from graphs.judging import check_conversion, normal_feeds, parsed
 
 import onnxq
 from onnxq.conversion.planning import scheme
+from onnxq.conversion.steps import arithmetic
 
 GATES = {
     "silu": "g = Sigmoid(c) h = Mul(c, g)",
@@ -118,6 +120,50 @@ def test_a_plan_keeps_its_arithmetic_on_another_cpu(monkeypatch):
     monkeypatch.setattr(scheme, "cpu_kind", lambda: "other")
     assert precisions(onnxq.convert(model, precision="int8", data=feeds)) == {"int8"}
     assert onnxq.convert(model, plan=first.plan, data=feeds).model == first.model
+
+
+@pytest.mark.parametrize(
+    ("times", "flags", "expected"),
+    [
+        ([2, 1], {}, "int8"),
+        ([1.03, 1], {}, "int8_weight"),
+        ([2, 1], {"cpu": "avx2"}, "int8_weight"),
+        ([1, 2], {"cpu": "arm"}, "int8"),
+    ],
+)
+def test_a_clear_timing_overrules_the_rule_unless_a_cpu_is_named(
+    monkeypatch, times, flags, expected
+):
+    monkeypatch.setattr(scheme, "cpu_kind", lambda: "avx2")
+    monkeypatch.setattr(arithmetic, "_FEWEST_MACS", 0)
+    monkeypatch.setattr(arithmetic, "latency_ms", lambda *_: times)
+    model, feeds = stack(32, 96, group=32)
+    result = onnxq.convert(model, precision="int8", data=feeds, **flags)
+    assert precisions(result) == {expected}
+    assert result.to_dict()["cpu"] == flags.get("cpu", "avx2")
+    monkeypatch.setattr(arithmetic, "latency_ms", lambda *_: times[::-1])
+    assert onnxq.convert(model, plan=result.plan, data=feeds).model == result.model
+
+
+def test_the_models_that_are_timed_get_the_kernels_of_real_ones(monkeypatch, kernels):
+    nodes = "h = Clip(c, low, high)"
+    text = f"""g (float[1,8,12,12] x) => (float[1,8,12,12] y) <float low = {{0}}, float high = {{6}}>
+        {{ c = Conv(x, first) {nodes} y = Conv(h, last) }}"""
+    model, timed, rough = parsed(text, first=(8, 8, 1, 1), last=(8, 8, 1, 1)), [], arithmetic._rough
+    monkeypatch.setattr(scheme, "cpu_kind", lambda: "other")
+    monkeypatch.setattr(arithmetic, "_FEWEST_MACS", 0)
+    monkeypatch.setattr(arithmetic, "latency_ms", lambda *_: [1, 2])
+    monkeypatch.setattr(arithmetic, "_rough", lambda *x: timed.append(rough(*x)) or timed[-1])
+    result = onnxq.convert(model, precision="int8", data=normal_feeds(x=(1, 8, 12, 12)))
+    assert kernels(ir.to_proto(timed[0].model)) == kernels(result.model)
+    assert "Clip" not in kernels(result.model)
+
+
+def test_tuning_is_refused_for_another_cpu(monkeypatch):
+    monkeypatch.setattr(scheme, "cpu_kind", lambda: "avx2")
+    model, feeds = stack(4, 8, group=1)
+    with pytest.raises(onnxq.OnnxqError, match="says nothing of --cpu arm"):
+        onnxq.convert(model, precision="int8", data=feeds, cpu="ARM", tune=True)
 
 
 @pytest.mark.parametrize(("times", "expected"), [([1, 2], "int8_weight"), ([2, 1], "int8")])

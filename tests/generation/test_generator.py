@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import onnxruntime as ort
@@ -16,6 +17,7 @@ from onnxq.generation.prompts import Prompts
 from onnxq.generation.settings import Settings
 from onnxq.io.spool import Spool
 from onnxq.runtime.session import Runtime
+from onnxq.targets.opening import open_beside
 
 
 def opened(folder, **options):
@@ -67,7 +69,10 @@ def test_a_decoder_is_fed_its_encoders_results_on_the_prompt_and_on_cached_steps
     generator, prompts = opened(folder, data=clips)
     [batch], chain = prompts.batches(), generator.chain
     first, *later = (
-        x.feed for x in Generation(chain, chain.models[1], {}, Runtime().open).feeds(Spool([batch]))
+        x.feed
+        for x in Generation(chain, chain.models[1], {}, partial(open_beside, Runtime())).feeds(
+            Spool([batch])
+        )
     )
     encoder = ort.InferenceSession(folder / "encoder_model.onnx")
     [states] = encoder.run(None, {"input_features": batch.feed["source"]})

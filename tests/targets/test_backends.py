@@ -136,3 +136,12 @@ def test_arrays_of_every_shape_cross_to_a_host():
         pairs = hosted(host, parsed(text)).run(feed), session(parsed(text)).run(None, feed)
         for actual, expected in zip(*pairs, strict=True):
             np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_advice_stops_when_its_share_of_the_time_is_spent(monkeypatch):
+    with_host(monkeypatch, openvino, FAULTY)
+    flags = QUICK | {"target": "openvino"}
+    assert "No few layers" in onnxq.convert(network("errs"), **flags).warnings[-1]
+    for name in ("_SHARE", "_LEAST_S"):
+        monkeypatch.setattr(f"onnxq.conversion.budgeting.skipping.{name}", 0)
+    assert "Let --min-sqnr DB search" in onnxq.convert(network("errs"), **flags).warnings[-1]

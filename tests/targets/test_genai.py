@@ -179,3 +179,20 @@ def test_what_the_runtime_cannot_load_is_refused_before_any_work(tmp_path):
         with pytest.raises(onnxq.OnnxqError, match=f"cannot load .*{reason}.*--target cpu"):
             onnxq.convert(source, target="genai", data=tmp_path / "never read.txt")
     assert onnxq.inspect(tmp_path / "net.onnx", target="genai").is_refused
+
+
+@pytest.mark.hub
+@pytest.mark.hosts
+def test_the_runtime_itself_gives_the_verdict_the_words_and_the_speed(llama, tmp_path):
+    evidence = convert(llama, tmp_path / "out", "int4_weight").evidence
+    assert (evidence.verified_with.runtime, evidence.verified_with.emulated) == (
+        "onnxruntime-genai",
+        False,
+    )
+    assert evidence.decode_tokens_per_second > 0 < evidence.original_latency_ms
+    own, plain = (
+        onnxq.compare(llama, tmp_path / "out", data=TEXT[:8], provider=x) for x in (None, "CPU")
+    )
+    assert own.verified_with.runtime != plain.verified_with.runtime
+    assert own.kl == pytest.approx(plain.kl, rel=1e-3)
+    assert own.texts and own.texts == plain.texts

@@ -151,3 +151,32 @@ def test_what_inspect_calls_wrong_is_misread():
     assert onnxq.inspect(odd, target="openvino").answers_wrongly
     [feed] = normal_feeds(1, x=(4, 18))
     assert sqnr_db(session(odd).run(None, feed)[0], compiled(odd)(feed)[0]) < 10
+
+
+def test_a_max_pool_runs_on_integers_and_answers_alike():
+    text = """g (float[1,4,8,8] x) => (float[1,4,4,4] y) {
+        c = Conv(x, v)  r = Relu(c)  p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r)  y = Conv(p, w)
+    }"""
+    model, feeds = parsed(text, v=(4, 4, 1, 1), w=(4, 4, 1, 1)), normal_feeds(x=(1, 4, 8, 8))
+    result, _ = check_on_openvino(model, feeds, "int8")
+    kernels = compiled(result.model).session.facts["kernels"]
+    assert [own for kind, own, _ in kernels if kind == "Pooling"] == ["u8"]
+    plain = ir.from_proto(result.model)
+    [pool] = (node for node in plain.graph if node.op_type == "MaxPool")
+    pool.replace_input_with(0, pool.inputs[0].producer().inputs[0].producer().inputs[0])
+    outputs = (session(x, False).run(None, feeds[0]) for x in (result.model, ir.to_proto(plain)))
+    np.testing.assert_array_equal(*outputs)
+    assert not onnxq.compare(model, result.model, data=feeds[:2]).unmatched_converted
+
+
+def test_a_classifiers_last_layers_compute_one_token():
+    text = """g (float[1,6,32] x) => (float[1,32] y) <int64 first = {0}> {
+        a = MatMul(x, u)  b = Relu(a)  c = MatMul(b, v)  y = Gather<axis=1>(c, first)
+    }"""
+    model, feeds = parsed(text, u=(32, 32), v=(32, 32)), normal_feeds(x=(1, 6, 32))
+    result, types = check_on_openvino(model, feeds, "int8")
+    assert types == ["u8", "u8"]
+    assert 6 * onnxq.inspect(result.model).macs == onnxq.inspect(model).macs
+    compared = onnxq.compare(model, result.model, data=feeds[:2])
+    assert len(compared.layers) == 2 and not compared.unmatched_converted
+    assert all(layer.isolated.rank > 25 for layer in compared.layers)

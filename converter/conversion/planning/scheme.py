@@ -93,6 +93,7 @@ class Scheme:
             activation_scale=params.activation_scale if params else None,
             block_size=config.block_size or usual_block,
             cpu_kind=config.cpu or cpu_kind(),
+            may_time=config.cpu is None,
             has_fp16_layers=bool(config.keep_fp16),
             writes_data=writes_data,
         )

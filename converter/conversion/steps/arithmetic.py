@@ -25,7 +25,7 @@ from onnxq.conversion.steps.equalization import factors_at_gates
 from onnxq.conversion.steps.rescaling import apply_factors
 from onnxq.conversion.verification.verify import LABEL
 from onnxq.passes.core.errors import OnnxqError
-from onnxq.passes.core.layers import layers_of
+from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import Reason
 from onnxq.runtime.session import is_large
 from onnxq.runtime.timing import latency_ms
@@ -76,13 +76,13 @@ def _ways(draft: Draft) -> list[Floats]:
         is_clear = not ways[0] and costs.integer_share < _CLEAR_SHARE
         return [*dict.fromkeys(ways[:1] if is_clear and not draft.scheme.config.tune else ways)]
     layers = quantized_layers(draft.model, draft.plan)
-    kinds = ([], [x for x in layers if x.is_product], layers)
+    kinds: tuple[list[Layer], ...] = ([], [x for x in layers if x.is_product], layers)
     return [*dict.fromkeys(frozenset(x.name for x in kind) for kind in kinds)]
 
 
 def _may_time(draft: Draft) -> bool:
     scheme, backend = draft.scheme, draft.scheme.target.backend
-    if not scheme.may_time or scheme.config.tune or scheme.generates or scheme.is_for_other_cpu:
+    if not scheme.may_time or scheme.config.tune or scheme.generates:
         return False
     if is_large(draft.model) or draft.sizes.macs.total() < _FEWEST_MACS:
         return False

@@ -24,14 +24,19 @@ def _start() -> Fields:
     return {"version": _core() and import_module("openvino").get_version().partition("-")[0]}
 
 
+def _kernel_of(node: Any) -> tuple[str, str, list[int]]:
+    """Return its kind, the type that it computes in, and the bits of its inputs."""
+    kind, own = (node.get_rt_info()[key].astype(str) for key in ("layerType", "runtimePrecision"))
+    return kind, own, [x.get_element_type().bitwidth for x in node.inputs()]
+
+
 class _Compiled:
     def __init__(self, path: str, threads: int, **settings: Any) -> None:
         settings |= {"INFERENCE_NUM_THREADS": threads} if threads else {}
         self._model = _core().compile_model(path, "CPU", settings)
         self._request = self._model.create_infer_request()
-        nodes = [x.get_rt_info() for x in self._model.get_runtime_model().get_ordered_ops()]
-        kinds = [(x["layerType"].astype(str), x["runtimePrecision"].astype(str)) for x in nodes]
-        narrow = next((_FLOAT_NAMES[x] for _, x in kinds if x in _FLOAT_NAMES), None)
+        kinds = [*map(_kernel_of, self._model.get_runtime_model().get_ordered_ops())]
+        narrow = next((_FLOAT_NAMES[x] for _, x, _ in kinds if x in _FLOAT_NAMES), None)
         self.facts: Fields = {
             "note": f"which computes in {narrow} on this CPU" if narrow else "",
             "kernels": kinds,
