@@ -66,9 +66,9 @@ def _prune(editor: Editor, pruned: dict[ir.Node, int]) -> None:
 
 def _row_slots(node: ir.Node) -> list[int]:
     """Return the inputs whose rows each make one row of the result, if the node works that way."""
-    if (rank_of(node.outputs[0]) or 0) < 3 or any(v.uses() for v in _side_results(node)):
+    if (_rank(node.outputs[0]) or 0) < 3 or any(v.uses() for v in _side_results(node)):
         return []
-    ranks = [rank_of(value) if value else 0 for value in node.inputs]
+    ranks = [_rank(value) if value else 0 for value in node.inputs]
     if is_op(node, *_ELEMENTWISE_OPS):
         return [] if None in ranks else [i for i, rank in enumerate(ranks) if (rank or 0) > 1]
     if is_op(node, "Attention") and len(node.inputs) <= 4:
@@ -80,6 +80,10 @@ def _row_slots(node: ir.Node) -> list[int]:
             [0] if scalar_of(node.inputs[1]) is not None and not is_stored(operand(node, 0)) else []
         )
     return [0] if is_op(node, "DynamicQuantizeLinear") or _works_on_channels(node) else []
+
+
+def _rank(value: ir.Value) -> int | None:
+    return rank_of(value) or rank_of(source_past(value, "QuantizeLinear", "DequantizeLinear"))
 
 
 def _side_results(node: ir.Node) -> list[ir.Value]:

@@ -146,9 +146,8 @@ def test_a_clear_timing_overrules_the_rule_unless_a_cpu_is_named(
 
 
 def test_the_models_that_are_timed_get_the_kernels_of_real_ones(monkeypatch, kernels):
-    nodes = "h = Clip(c, low, high)"
-    text = f"""g (float[1,8,12,12] x) => (float[1,8,12,12] y) <float low = {{0}}, float high = {{6}}>
-        {{ c = Conv(x, first) {nodes} y = Conv(h, last) }}"""
+    text = """g (float[1,8,12,12] x) => (float[1,8,12,12] y) <float low = {0}, float high = {6}>
+        { c = Conv(x, first) h = Clip(c, low, high) y = Conv(h, last) }"""
     model, timed, rough = parsed(text, first=(8, 8, 1, 1), last=(8, 8, 1, 1)), [], arithmetic._rough
     monkeypatch.setattr(scheme, "cpu_kind", lambda: "other")
     monkeypatch.setattr(arithmetic, "_FEWEST_MACS", 0)

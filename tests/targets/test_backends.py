@@ -144,4 +144,4 @@ def test_advice_stops_when_its_share_of_the_time_is_spent(monkeypatch):
     assert "No few layers" in onnxq.convert(network("errs"), **flags).warnings[-1]
     for name in ("_SHARE", "_LEAST_S"):
         monkeypatch.setattr(f"onnxq.conversion.budgeting.skipping.{name}", 0)
-    assert "Let --min-sqnr DB search" in onnxq.convert(network("errs"), **flags).warnings[-1]
+    assert "search for the layers" in onnxq.convert(network("errs"), **flags).warnings[-1]

@@ -155,7 +155,8 @@ def test_what_inspect_calls_wrong_is_misread():
 
 def test_a_max_pool_runs_on_integers_and_answers_alike():
     text = """g (float[1,4,8,8] x) => (float[1,4,4,4] y) {
-        c = Conv(x, v)  r = Relu(c)  p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r)  y = Conv(p, w)
+        c = Conv(x, v)  r = Relu(c)  p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r)
+        y = Conv(p, w)
     }"""
     model, feeds = parsed(text, v=(4, 4, 1, 1), w=(4, 4, 1, 1)), normal_feeds(x=(1, 4, 8, 8))
     result, _ = check_on_openvino(model, feeds, "int8")

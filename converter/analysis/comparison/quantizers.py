@@ -156,7 +156,9 @@ class Quantizers:
         changes, ignores_shape = list[_Change](), spec.scale is None or spec.scale.size == 1
         while not (name := self._pairing.name_before_quantizing(value)):
             maker = value.producer()
-            if maker and (is_cast(maker) or (is_op(maker, "Reshape") and ignores_shape)):
+            # onnxq slices off the rows that no output reads.
+            moves = is_op(maker, "Reshape") or (self._pairing.is_ours and is_op(maker, "Slice"))
+            if maker and (is_cast(maker) or (moves and ignores_shape)):
                 value = operand(maker, 0)
             elif is_op(maker, *_CHANGES) and len(changes) < len(_CHANGES):
                 value, stored = sorted(inputs_of(maker), key=is_constant)

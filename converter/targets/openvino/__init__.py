@@ -14,6 +14,7 @@ from onnxq.passes.lower.prune_rows import PruneRows
 from onnxq.targets.openvino.backend import Openvino
 from onnxq.targets.openvino.fold_recurrent_weights import FoldRecurrentWeights
 from onnxq.targets.openvino.quantize_before_pools import QuantizeBeforePools
+from onnxq.targets.openvino.squeeze_gathers import SqueezeGathers
 from onnxq.targets.rules import Breach, Rules, any_conversion, reconversion
 from onnxq.targets.target import FNUZ_TYPES, INT4_TYPES, Kernels, Placement, Support, Target
 
@@ -21,8 +22,10 @@ _REMEDY = reconversion("openvino")
 
 
 def _lowering(plan: Plan) -> list[Pass]:
-    for_speed = [QuantizeBeforePools(), PruneRows()] if plan.integer_layers else []
-    return [FoldRecurrentWeights(), *for_speed, GuardFusions()]
+    for_integers = (
+        [QuantizeBeforePools(), PruneRows(), SqueezeGathers()] if plan.integer_layers else []
+    )
+    return [FoldRecurrentWeights(), *for_integers, GuardFusions()]
 
 
 def _padded_matrix(layer: ir.Node, precision: str) -> Iterator[Breach]:
