@@ -24,7 +24,7 @@ COLUMNS = (
     MODEL,
     Column("name", "Format"),
     Column("here_db", "SQNR here (dB)", ".1f"),
-    Column("onnxq_db", "By onnxq here (dB)", ".1f"),
+    Column("onnxq_db", "The verdict's (dB)", ".1f"),
     Column("arm_db", "On aarch64 (dB)", ".1f"),
 )
 _SCRIPT = """
@@ -55,9 +55,10 @@ class OnArm(Contest):
             for scored in zip(samples, expected, outputs, strict=True):
                 score.add(*scored)
             row[key] = score.figures()["sqnr_db"]
-        return row | {
-            "onnxq_db": onnxq.eval(self.workload.model, file, data=feeds).models[1].sqnr_db
-        }
+        if precision == "fp16":  # It takes no calibration, so all samples can give the verdict.
+            result = onnxq.convert(self.workload.model, precision="fp16", cpu="arm", data=feeds * 8)
+            row["onnxq_db"] = result.evidence.sqnr_db
+        return row
 
 
 def main() -> None:

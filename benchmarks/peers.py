@@ -27,13 +27,20 @@ from harness.report import (
 
 DEPTHWISE = ("mobilenetv3", "efficientnet", "yolox_nano")
 MODELS = ("resnet50", *DEPTHWISE, "distilbert", "vit", "dinov2", "minilm")
-OWN = {"onnxq": (), "onnxq-full-integer": ("--full-integer",)}
+OWN = {
+    "onnxq": ("int8",),
+    "onnxq-full-integer": ("int8", "--full-integer"),
+    "onnxq-weights": ("int8_weight",),
+}
 DYNAMIC = ("ort-dynamic", "ort-dynamic-7bit", "optimum", "optimum-7bit")
 PEERS = ("ort-static", "ort-static-7bit", *DYNAMIC, "nncf", "onnxsim")
 TOOLS = (*OWN, *PEERS)
 # By whether the model is convolutional. ONNX Runtime advises static ranges for those and dynamic
 # ones for the rest, and 7-bit weights on x86 without VNNI.
-LEFT_OUT = {True: DYNAMIC, False: ("onnxq-full-integer", "ort-static", "ort-static-7bit")}
+LEFT_OUT = {
+    True: DYNAMIC,
+    False: ("onnxq-full-integer", "onnxq-weights", "ort-static", "ort-static-7bit"),
+}
 # A model below this has collapsed, and its speed sets no bar.
 COLLAPSED_DB = 10.0
 
@@ -47,6 +54,8 @@ COLUMNS = (
     LATENCY,
     Column("latency_share", "× float32", ".2f"),
     Column("latency_to_peer", "× fastest peer", ".2f"),
+    Column("verdict", "Verdict"),
+    Column("latency_to_own", "× our fastest good", ".2f"),
     TIME,
     PEAK,
     Column("note", "Note"),
@@ -57,7 +66,7 @@ def measure(model: str, options: argparse.Namespace) -> list[Row]:
     contest = Contest(model, options)
     for tool in (x for x in options.tools if x not in LEFT_OUT[contest.workload.kind == "cnn"]):
         if tool in OWN:
-            contest.enter_onnxq(tool, "--precision", "int8", *OWN[tool], *contest.calibration_flags)
+            contest.enter_onnxq(tool, "--precision", *OWN[tool], *contest.calibration_flags)
         else:
             contest.enter_peer(tool)
     rows = contest.judge(options.eval_samples or contest.workload.eval_samples, options.rounds)
@@ -69,7 +78,10 @@ def compare_with_peers(rows: list[Row]) -> None:
     """Add each row's latency as a ratio to that of the fastest peer that did not collapse."""
     sound = [row for row in rows if row["name"] in PEERS and row["sqnr_db"] >= COLLAPSED_DB]
     fastest = min((row["latency_ms"] for row in sound), default=None)
+    own = min((x["latency_ms"] for x in rows if x.get("verdict") == "good"), default=None)
     for row in rows:
+        if own and "verdict" in row:
+            row["latency_to_own"] = row["latency_ms"] / own
         if row["sqnr_db"] < COLLAPSED_DB:
             row["note"] = "collapsed"
         elif fastest:

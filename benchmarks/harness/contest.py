@@ -58,6 +58,7 @@ class Contest:
             summary = json.loads(self._convert(name, command))
             row["steps"] = {step: len(layers) for step, layers in summary["steps"].items()}
             row.update(layer_counts=summary["layer_counts"], warnings=summary["warnings"])
+            row["verdict"] = summary["verdict"]
             if any("fp4" in precision for precision in summary["layer_counts"]):
                 self._files[name] = _stand_in(self._files[name])
         return row

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from harness.report import Row
 
 _PANELS_ACROSS = 3
-_MARKERS = "**os^D<>vP"
+_MARKERS = "***os^D<>vP"
 
 
 def plot(rows: Sequence[Row], tools: Sequence[str], path: Path) -> None:

@@ -73,6 +73,7 @@ def compare(
     """
     config = CompareConfig.of_call(locals())
     first, second = graphs_of(origin), Graphs(converted)
+    first.require_inputs_of(second)
     pairs, runtime = _paired(first, second), Runtime.of(config)
     chain = next(iter(first.chains(config)), None)
     reports = [first.file_for(graph, config.html) for graph in pairs if config.html is not None]

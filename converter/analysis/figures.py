@@ -73,6 +73,11 @@ class Figures:
         return math.inf if self.sqnr_db is None else self.sqnr_db
 
     @property
+    def failure(self) -> str:
+        """Why the model's own runtime could not run it, if so."""
+        return self.verified_with.failure if self.verified_with else ""
+
+    @property
     def lacks_agreement(self) -> bool:
         """Whether a limit on the agreement would reach every head that is not good."""
         poor = {head["task"] for head in self.heads if head["verdict"] != "good"}
@@ -103,7 +108,8 @@ class Limits:
     ) -> dict[str, float | None]:
         """Return the figure that falls short of each limit. One that is absent cannot pass.
 
-        A broken model misses every limit, under the key `verdict` if its figures would pass.
+        A model that is broken, or that its own runtime could not run, misses every limit: under the
+        key `verdict` if its figures would pass.
         """
         reached = {
             "min_sqnr": figures.rank,
@@ -116,7 +122,8 @@ class Limits:
             for key, limit in asdict(self).items()
             if limit is not None and not _holds(key, figure := reached[key], limit)
         }
-        return missed or ({"verdict": None} if self and figures.verdict == "broken" else {})
+        is_unfit = figures.verdict == "broken" or figures.failure
+        return missed or ({"verdict": None} if self and is_unfit else {})
 
     def tightened(self, steps: int) -> "Limits":
         share = _SHARE_OF_MISSES**steps

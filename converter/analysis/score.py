@@ -72,9 +72,7 @@ class Score(Figures):
 
     def as_deployed(self) -> "Score":
         """Return it without a `good` for a file that its own runtime could not run."""
-        if not (self.verified_with and self.verified_with.failure):
-            return self
-        return self.undecided("only ONNX Runtime ran it", self.verified_with.failure)
+        return self.undecided("only ONNX Runtime ran it", self.failure) if self.failure else self
 
     @property
     def least_db(self) -> float:
@@ -87,8 +85,8 @@ class Score(Figures):
             "nothing. Pass --data with inputs that the model is made for."
             for name in self.unchecked
         ]
-        if self.verified_with and self.verified_with.failure:
-            cautions.append(f"{self.verified_with.failure} So the figures are ONNX Runtime's.")
+        if self.failure:
+            cautions.append(f"{self.failure} So the figures are ONNX Runtime's.")
         if self.unknown > _MOST_UNKNOWN:
             cautions.append(
                 f"The tokenizer turns {self.unknown:.0%} of the text into its unknown token, so "

@@ -38,7 +38,7 @@ from onnxq.tasks.probe import Outputs, shaped_by_values
 
 logger = logging.getLogger("onnxq")
 
-_AS_WRITTEN = "the figures are the worse ones with every float16 result rounded, as on a GPU"
+_AS_WRITTEN = "the figures are the worse ones with every float16 result rounded, as on the device"
 _SHARED_BYTES = 2**27
 
 
@@ -63,10 +63,11 @@ def openers(model: ir.Model, label: str, use: Use) -> dict[str, Callable[[], Ses
     overflow that a GPU would show, so such a model is also run as written.
     """
     backend = backend_of(model, label, use)
-    name = "hosted" if backend.is_wanted(use) else "default"
+    # A search goes on after a failure, where a verdict raises it.
+    name = f"for a {use.stage}" if backend.is_wanted(use) else "default"
     ways: dict[str, Callable[[], Session]] = {name: lambda: backend.open(model, label, use)}
     if computes_in(model, ir.DataType.FLOAT16):
-        ways["as written"] = lambda: use.runtime.open_as_written(model, label)
+        ways["as written"] = lambda: use.runtime.open_rounding(model, label)
     return ways
 
 

@@ -27,7 +27,7 @@ def missed_gates(settings: Mapping[str, Any], job: JobResult) -> str | None:
     broken, misses = f"The model is broken: {job.finding}.", []
     for limit, figure in limits.missed(job, drop, job.top1).items():
         if limit == "verdict":
-            return broken
+            return job.failure or broken
         key, sentence = _GATES[limit]
         if figure is None:
             lack = "answers to count" if limit == "min_agreement" else "labels in eval_data"

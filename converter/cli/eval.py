@@ -51,6 +51,9 @@ def _print(result: "Evaluation") -> None:
     console.say(f"Judged by the {console.task_line(first)}.")
     samples = console.counted(result.samples, "sample")
     where = "the CPU" if result.provider == "CPU" else result.provider
+    runtimes = [x.verified_with.runtime if x.verified_with else "" for x in result.models]
+    if len({*runtimes}) > 1:
+        where += f", each in its own runtime: {', '.join(runtimes)}"
     generates = first.decode_tokens_per_second is not None
     timed = "a prompt and a reply" if generates else f"a batch of {result.batch_size}"
     console.say(f"{samples}. Latency is the median for {timed} on {where}.")

@@ -181,7 +181,9 @@ def _target_lines(result: Conversion) -> list[str]:
     target, found = target_named(result.plan.target), result.evidence.verified_with
     cpu, lines = result.plan.settings.get("cpu", cpu_kind()), [target.title]
     if target.kernels.rates and not target.backend.is_emulation:
-        lines[0] += f", on {cpu}" + " like this one; --cpu names another" * (cpu == cpu_kind())
+        is_here = cpu == cpu_kind()
+        note = "like this one; --cpu names another" if is_here else f"but run on {cpu_kind()} here"
+        lines[0] += f", for {cpu} {note}"
     if target.backend.is_emulation and found and found.emulated:
         lines.append(
             f"`onnxq inspect --target {target.name}` lists what it would refuse or run slowly"

@@ -15,6 +15,7 @@ from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.plan import Plan
 from onnxq.runtime.providers import CPU, short_name
 from onnxq.runtime.verified_with import ORT
+from onnxq.targets.target import Target
 
 # Where there is no verdict, these tell that a model is worth a closer look.
 _POOR_DB, _SOUND_AGREEMENT = 15.0, 90.0
@@ -59,6 +60,21 @@ def poor_accuracy(evidence: Evidence, skip: Skip | None, scheme: Scheme, searche
     if not scheme.has_real_data:
         text += " Pass --data to calibrate and check on real inputs."
     return text
+
+
+def poor_on_its_runtime(evidence: Evidence, emulated: Score, target: Target) -> str:
+    return (
+        f"The model is {evidence.verdict} on {evidence.verified_with}: {evidence.finding}. That "
+        f"runtime makes most of the error, since on ONNX Runtime {emulated.finding}. "
+        + target.backend.remedy
+    )
+
+
+def required_inputs(names: list[str], target: Target) -> str:
+    return (
+        f"{target.title} takes an input with a stored default for a constant. The data sets "
+        f"{some_of(names)} to other values, so the result has no default there: always feed it."
+    )
 
 
 def frozen_inputs(original: ir.Model, kept: Container[str]) -> Iterator[str]:

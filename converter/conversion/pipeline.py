@@ -71,7 +71,7 @@ class Pipeline:
             if prompts
             else DataSource(config, config.max_drop is not None)
         )
-        self.runtime = Runtime.of(config, config.cpu)
+        self.runtime = Runtime.of(config, self.asked.cpu)
         replayed = recipe.replay.sampling if recipe.replay else None
         optional = () if prompts else replayed.optional if replayed else None
         self.original = original = Original(source, config, self.runtime, optional)

@@ -20,7 +20,9 @@ from onnxq.io.load import LoadedModel, ModelSource, load_model
 from onnxq.io.manifest import MANIFEST
 from onnxq.io.reads import note_listed
 from onnxq.io.remote.urls import Location, Name, beside, located
+from onnxq.passes.core.defaults import defaults_of, without_defaults
 from onnxq.passes.core.errors import OnnxqError
+from onnxq.passes.core.graph import fed_inputs, name_of
 
 T = TypeVar("T")
 
@@ -73,6 +75,13 @@ class Graphs:
         towers = (place / f"{name}{end}" for name in TOWERS for end in ("", "_data"))
         manifest = self.layout.root / MANIFEST
         return {*map(Path, self.files), *self.client_files.values(), *towers, manifest}
+
+    def require_inputs_of(self, other: "Graphs") -> None:
+        """Drop the stored default of each input that the other model must be fed."""
+        names = {name_of(x) for graph in other.models for x in fed_inputs(graph.model)}
+        for place, graph in enumerate(self.models):
+            if lost := {k: x for k, x in defaults_of(graph.model).items() if k in names}:
+                self.models[place] = replace(graph, model=without_defaults(graph.model, lost))
 
     def left_behind(self) -> list[str]:
         """Return what the folder holds, and no client reads."""

@@ -159,8 +159,8 @@ class Runtime:
     """Whether the user named the provider, which then runs the files of every target."""
     plugin: str = ""
     """Another runtime that they named. It runs the results, and the CPU all else."""
-    other_cpu: str | None = None
-    """The kind of CPU to deploy on, if it is not this one's."""
+    cpu: str | None = None
+    """The kind of CPU to deploy on, if the user named one."""
 
     @classmethod
     def of(cls, config: RuntimeConfig, cpu: str | None = None) -> "Runtime":
@@ -171,7 +171,7 @@ class Runtime:
             provider,
             is_named=config.provider is not None and not plugin,
             plugin=plugin,
-            other_cpu=cpu if cpu != cpu_kind() else None,
+            cpu=cpu,
         )
 
     @property
@@ -211,6 +211,12 @@ class Runtime:
         return self._load(
             model, label, _as_one_of_many(options), None if self.is_frugal else Slot()
         )
+
+    def open_rounding(self, model: ir.Model, label: str) -> OrtSession:
+        """Load a float16 model so that it loses what it will on the device."""
+        if self.cpu == "arm" != cpu_kind():
+            return self.open_as_written(with_explicit_rounding(model, adds_in_half=True), label)
+        return self.open_as_written(model, label)
 
     def open_part(
         self, model: ir.Model, label: str, threads: int = 0, slot: Slot | None = None

@@ -13,6 +13,7 @@ from onnxq.passes.core.graph import all_values, inputs_of, is_op, opset_of
 from onnxq.passes.core.schemas import definition_version
 from onnxq.passes.lower.emulate_fp4 import EmulateFp4
 from onnxq.passes.lower.emulate_half_precision import EmulateHalfPrecision
+from onnxq.passes.lower.emulate_half_sums import EmulateHalfSums, terms_of_half_sums
 from onnxq.passes.lower.seed_draws import SeedDraws, draws
 
 HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -24,10 +25,12 @@ def computes_in(model: ir.Model, *dtypes: ir.DataType) -> bool:
     return any(value.dtype in dtypes for node in nodes for value in inputs_of(node))
 
 
-def with_explicit_rounding(model: ir.Model) -> ir.Model:
+def with_explicit_rounding(model: ir.Model, *, adds_in_half: bool = False) -> ir.Model:
     """Return a copy that computes 16-bit nodes in float32 and rounds every result."""
     copy = model.clone()
     run_passes(copy, EmulateHalfPrecision(HALF_TYPES))
+    if adds_in_half:
+        run_passes(copy, EmulateHalfSums(terms_of_half_sums(model)))
     # The runtime infers them again in less time than they take to write.
     for value in (value for node in copy.graph if not node.domain for value in node.outputs):
         value.shape = value.shape if value.is_graph_output() else None

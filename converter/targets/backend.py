@@ -48,6 +48,8 @@ class Backend:
     is_authority: ClassVar[bool] = True
     """Whether a file that the host cannot run is of no use."""
     runs_originals: ClassVar[bool] = True
+    remedy: ClassVar[str] = "Try another precision."
+    """For a model that is poor only on the host."""
 
     def open(self, model: ir.Model, label: str, use: Use) -> Session:
         if not self.is_wanted(use):
@@ -87,9 +89,11 @@ class Backend:
         assert self.host is not None
         return HostedSession(self.host, model, label)
 
-    def confirm(self, found: VerifiedWith, model: ir.Model, label: str, use: Use) -> VerifiedWith:
-        """Make any check that is only worth its time on the model that is saved."""
-        return found
+    def confirm(
+        self, found: VerifiedWith, model: ir.Model, label: str, use: Use
+    ) -> tuple[VerifiedWith, list[str]]:
+        """Make any check that is only worth its time on the saved model. Also return warnings."""
+        return found, []
 
     def _standing_in(self, session: Session) -> Session:
         own = replace(session.verified_with, emulated=True)
@@ -135,8 +139,9 @@ class _Guarded(Session):
             outputs = self._inner.run(feed)
         except HostError as error:
             assert isinstance(self._inner, HostedSession)
-            failure = self._inner.explain(error, feed)
-            if self._is_at_fault(feed):
+            is_search = self._use.stage == "search"
+            failure = self._inner.explain(error, None if is_search else feed)
+            if not is_search and self._is_at_fault(feed):
                 raise OnnxqError(failure) from error
             self._inner = self._backend.on_ort(self._model, self._label, self._use)
             own = self._inner.verified_with

@@ -40,6 +40,10 @@ class Support:
     needs_whole_blocks: bool = False
     needs_even_blocks: bool = False
     least_range: float = 0
+    overrides_defaults: bool = True
+    """Whether a caller can feed an input that has a stored default."""
+    why_not_half: Callable[[ir.Node, int], str] = lambda *_: ""
+    """Why a node must stay float32 at an opset, or the empty string."""
     has_half_scales: bool = True
     has_int8_lookups: bool = True
     """Whether Gather and Cast take int8, as a narrow embedding table needs."""

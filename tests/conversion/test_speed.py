@@ -5,6 +5,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 import pytest
+from fixtures.digits import sqnr_db
 from graphs.judging import check_conversion, normal_feeds, parsed
 
 import onnxq
@@ -199,7 +200,8 @@ def test_tokens_get_a_measured_range_however_their_heads_are_joined():
 def test_stored_ranges_stay_portable(flags):
     result = check_conversion(*encoder("Gather<axis=1>(o, first)"), "int8", 10, **flags)
     written = {node.op_type for node in result.model.graph.node}
-    assert not {"Attention", "MatMulInteger", "Slice"} & written and result.opset == 17
+    assert not {"Attention", "MatMulInteger"} & written and result.opset == 17
+    assert ("Slice" in written) == ("target" in flags)  # OpenVINO gains from pruned rows.
 
 
 @pytest.mark.parametrize("precision", ["int8_weight", "int4_weight"])
@@ -224,3 +226,46 @@ def test_range_search_gives_way_where_the_rare_values_are_the_signal():
         for flags in ({}, {"loss": "mse"}, {"range_search": False})
     )
     assert checked > unchecked + 1 and checked > unsearched - 0.5
+
+
+def test_advice_stops_when_its_share_of_the_time_is_spent(monkeypatch):
+    text = "g (float[4,32] x) => (float[4,32] y) { a = MatMul(x, u) y = MatMul(a, v) }"
+    flags = {
+        "precision": "fp8",
+        "fp8_params": "F152,F152,12,12",
+        "data": normal_feeds(64, x=(4, 32)),
+    }
+    model = parsed(text, u=(32, 32), v=(32, 32))
+    assert "search for the layers" not in onnxq.convert(model, **flags).warnings[-1]
+    for name in ("_SHARE", "_LEAST_S"):
+        monkeypatch.setattr(f"onnxq.conversion.budgeting.skipping.{name}", 0)
+    assert "search for the layers" in onnxq.convert(model, **flags).warnings[-1]
+
+
+@pytest.mark.parametrize("terms", [64, 1024])
+def test_fp16_for_arm_is_judged_with_the_error_of_float16_sums(monkeypatch, terms):
+    monkeypatch.setattr("onnxq.runtime.session.cpu_kind", lambda: "avx2")
+    model = parsed(
+        f"g (float[4,{terms}] x) => (float[4,32] y) {{ y = MatMul(x, u) }}", u=(terms, 32)
+    )
+    feeds, weight = (
+        normal_feeds(32, x=(4, terms)),
+        onnx.numpy_helper.to_array(model.graph.initializer[0]),
+    )
+    rows, sums = np.concatenate([feed["x"] for feed in feeds]), np.float16(0)
+    for column, row in zip(rows.astype("f2").T, weight.astype("f2"), strict=True):
+        sums = (sums + np.outer(column.astype("f4"), row)).astype("f2")
+    result = onnxq.convert(model, precision="fp16", cpu="arm", data=feeds)
+    assert result.evidence.sqnr_db == pytest.approx(sqnr_db(rows @ weight, sums), abs=1.5)
+
+
+@pytest.mark.parametrize(
+    ("op", "opset", "stays"),
+    [("MaxPool", 11, True), ("MaxPool", 12, False), ("AveragePool", 19, True)],
+)
+def test_a_pool_that_arm_would_not_load_stays_float32(op, opset, stays):
+    text = f"""g (float[1,4,8,8] x) => (float[1,4,7,7] y)
+        {{ c = Conv(x, v) p = {op}<kernel_shape=[2,2]>(c) y = Conv(p, v) }}"""
+    model = parsed(text, opset, v=(4, 4, 1, 1))
+    result = check_conversion(model, normal_feeds(x=(1, 4, 8, 8)), "fp16")
+    assert any("ARM" in reason for reason in result.plan.float32.values()) == stays

@@ -84,7 +84,7 @@ def test_a_named_provider_runs_the_result_instead():
 )
 def test_a_failure_names_the_node_and_leaves_onnxq_running(monkeypatch, fault, words):
     with_host(monkeypatch, openvino, FAULTY)
-    monkeypatch.setattr(hosting, "_SECONDS", 1 if fault == "hangs" else 60)
+    monkeypatch.setattr(hosting, "_SECONDS", 2 if fault == "hangs" else 60)
     with pytest.raises(VerificationError, match=f"Faulty 1.0 .* the MatMul {fault} on.*{words}"):
         onnxq.convert(network(fault), target="openvino", **QUICK)
     assert onnxq.convert(network(), target="openvino", **QUICK).evidence.verdict == "good"
@@ -138,10 +138,40 @@ def test_arrays_of_every_shape_cross_to_a_host():
             np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-def test_advice_stops_when_its_share_of_the_time_is_spent(monkeypatch):
+def test_advice_blames_a_runtime_that_makes_the_error(monkeypatch):
     with_host(monkeypatch, openvino, FAULTY)
-    flags = QUICK | {"target": "openvino"}
-    assert "No few layers" in onnxq.convert(network("errs"), **flags).warnings[-1]
-    for name in ("_SHARE", "_LEAST_S"):
-        monkeypatch.setattr(f"onnxq.conversion.budgeting.skipping.{name}", 0)
-    assert "search for the layers" in onnxq.convert(network("errs"), **flags).warnings[-1]
+    [warning] = onnxq.convert(network("errs"), target="openvino", **QUICK).warnings[-1:]
+    assert "on Faulty 1.0" in warning and "runtime makes most of the error" in warning
+
+
+def test_no_limit_is_met_by_a_file_that_its_runtime_cannot_run(monkeypatch):
+    with_host(monkeypatch, openvino, FAULTY)
+    model = network("always")
+    result = onnxq.convert(model, target="openvino", data=FEEDS, gptq=False)
+    assert (result.plan.precision, result.evidence.verdict) == ("int8", "unknown")
+    with pytest.raises(VerificationError, match=r"is not met: Faulty 1\.0 could not run"):
+        onnxq.compare(model, result.model, data=FEEDS[:8], min_sqnr=5)
+    with pytest.raises(VerificationError, match=r"cannot be met.*Faulty"):
+        onnxq.convert(model, target="openvino", min_sqnr=5, **QUICK)
+
+
+def test_auto_passes_over_a_candidate_that_the_runtime_refuses(monkeypatch):
+    with_host(monkeypatch, openvino, FAULTY)
+    result = onnxq.convert(network("refuses"), target="openvino", data=FEEDS, gptq=False)
+    assert (result.candidates[0].name, result.candidates[0].verdict) == ("int8", "unknown")
+    assert result.evidence.verdict == "good" and not result.evidence.verified_with.emulated
+
+
+@pytest.mark.parametrize("target", ["openvino", "web"])
+def test_an_input_that_the_data_sets_loses_its_default_where_that_is_a_constant(target):
+    require(target_named(target).backend.host)
+    text = """g (float[4,32] x, float[1] gain, float[1] shift) => (float[4,32] y)
+        <float[1] gain = {1}, float[1] shift = {2}>
+        { a = MatMul(x, u)  b = Mul(a, gain)  y = Add(b, shift) }"""
+    model, feeds = parsed(text, u=(32, 32)), [x | {"gain": np.float32([-3])} for x in FEEDS]
+    result = onnxq.convert(model, target=target, **QUICK | {"data": feeds})
+    assert {"gain", "shift"} & {x.name for x in result.model.graph.initializer} == {"shift"}
+    assert any("always feed it" in warning for warning in result.warnings)
+    compared = onnxq.compare(model, result.model, data=feeds[:8])
+    assert compared.sqnr_db > 25 and not compared.verified_with.emulated
+    assert onnxq.eval(model, result.model, data=feeds[:8]).models[1].sqnr_db == compared.sqnr_db

@@ -43,7 +43,7 @@ def passing(result: Comparison, score: Score, limits: Limits) -> Comparison:
         and "min_sqnr" in limits.missed(score)
     ):
         message += f" Yet {score.finding}: --min-agreement may suit this task better."
-    elif not score.missing:
+    elif not (score.missing or score.failure):
         message += f" `onnxq convert {limits}` searches for the layers that must fall back."
     raise GateError(message, result)
 
@@ -58,7 +58,9 @@ def _faults(score: Score, limits: Limits) -> list[str]:
     if limits.min_sqnr is not None and "min_sqnr" in missed:
         outputs = score.outputs.items()
         faults += [f"{name} has {x.rank:.2f} dB" for name, x in outputs if x.rank < limits.min_sqnr]
-    if missed.keys() - {"min_sqnr"} or score.verdict == "broken":
+    if score.failure:
+        faults.append(score.failure.removesuffix("."))
+    elif missed.keys() - {"min_sqnr"} or score.verdict == "broken":
         faults.append(
             ("the model is broken: " if score.verdict == "broken" else "") + score.finding
         )

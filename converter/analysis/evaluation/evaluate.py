@@ -71,6 +71,8 @@ def evaluate(
     """
     config = EvalConfig.of_call(locals())
     loaded, runtime = _load_all(models), Runtime.of(config)
+    for one, other in itertools.permutations(loaded, 2):
+        one.require_inputs_of(other)
     chains = [next(iter(graphs.chains(config)), None) for graphs in loaded]
     if chain := chains[0]:
         batches, total = _prompts(Prompts(config, chain=chain, runtime=runtime), config.samples)
@@ -140,8 +142,8 @@ class _ModelRun:
                 WORST_DB,
             )
         score = with_texts(score, self._chain, (original, self.runners[0])).as_deployed()
-        if score.verified_with and score.verified_with.failure:
-            logger.warning("%s", score.verified_with.failure)
+        if score.failure:
+            logger.warning("%s", score.failure)
         figures: dict[str, Any] = score.figures() | score.metrics
         return ModelScore(
             **figures,

@@ -46,7 +46,7 @@ class Judge:
         self._folds = [_Fold(scorer.on(first), further)]
         self.for_search = replace(scorers, held_out=self._folds[0].first)
         self._folds += [_Fold(scorer, ())] * has_budget
-        self.is_out_of_samples = False
+        self.is_out_of_samples = self.allows_failures = False
         self._unseen = samples.spare and scorer.on(samples.as_used(samples.spare))
 
     def score(self, candidate: Candidate) -> Score:
@@ -57,7 +57,8 @@ class Judge:
         return score
 
     def passes(self, candidate: Candidate) -> bool:
-        return _holds(self.score(candidate))
+        score = self.score(candidate)
+        return _holds(score) and (self.allows_failures or not score.failure)
 
     def excess(self, candidate: Candidate) -> float:
         """Return the loss to expect in use, as a multiple of what `good` allows.

@@ -46,6 +46,9 @@ class Search:
     def run(self, *, takes_verdict: bool) -> tuple[Candidate, list[Attempt]]:
         """Also return all that was tried."""
         chosen, reason = self._best()
+        if all(self._judge.score(x).failure for x in self._attempts):
+            self._judge.allows_failures = True  # The target's runtime runs none, so it has no say.
+            chosen, reason = self._best()
         while takes_verdict and self._passes(chosen) and self._judge.refutes(chosen):
             self._passes(chosen)
             chosen, reason = self._best()
@@ -84,7 +87,12 @@ class Search:
         if self._passes(small) or small.scheme.is_cast or not small.scheme.takes("fp16"):
             return small, reason
         half, score = self._convert("fp16"), self._judge.score
-        if self._passes(half) or _MUCH_QUIETER * score(half).noise < score(small).noise:
+        runs_better = score(small).failure and not score(half).failure
+        if (
+            self._passes(half)
+            or runs_better
+            or _MUCH_QUIETER * score(half).noise < score(small).noise
+        ):
             return half, "nothing narrower is accurate enough"
         return small, reason
 
@@ -113,8 +121,9 @@ class Search:
 
     @cached_property
     def _can_time(self) -> bool:
-        scorer = self._judge.for_search.held_out
-        return not scorer.runtime.other_cpu and bool(timed_runners([self._first.model], scorer))
+        if self._first.scheme.is_for_other_cpu:
+            return False
+        return bool(timed_runners([self._first.model], self._judge.for_search.held_out))
 
     @cached_property
     def _weights(self) -> Promotion:
@@ -143,6 +152,8 @@ class Search:
     def _times(self, candidates: list[Candidate], *, with_original: bool = False) -> list[float]:
         scorer = self._judge.for_search.held_out
         runners = timed_runners([x.model for x in candidates], scorer, with_original=with_original)
+        if not runners:  # One of them fails on the target's runtime.
+            return [0.0] * len(candidates)
         feed = scorer.batches[0].feed
         times = [x.latency_ms for x in paces_of(runners, feed, _QUICK_S, _QUICK_RUNS)]
         if _CLEAR_LEAD * min(times) > max(times) > TELLING_MS and not scorer.program.chain:
@@ -157,7 +168,7 @@ class Search:
         return self._passes(candidate) and self._judge.excess(candidate) <= share
 
     def _passes(self, candidate: Candidate) -> bool:
-        score, before = self._judge.score(candidate), self._attempts.get(candidate)
+        score, before = self._judge.score(candidate).as_deployed(), self._attempts.get(candidate)
         if before:
             self._attempts[candidate] = replace(
                 before, verdict=score.verdict, finding=score.finding

@@ -59,6 +59,8 @@ class Budget:
             figures.append(f"a drop of {trial.drop:.3g}")
         if score.verdict == "broken" and not score.non_finite:
             figures.append(f"a broken model ({score.finding})")
+        if score.failure:
+            figures.append(f"a failure ({score.failure})")
         return " and ".join(figures)
 
     def cautions(self, samples: int) -> list[str]:

@@ -25,6 +25,7 @@ from onnxq.passes.core.graph import (
     is_op,
     name_of,
     nodes_at,
+    opset_of,
     reachable,
     subgraphs_of,
     values_by_name,
@@ -74,7 +75,10 @@ def _keep_out_of_half(draft: Draft) -> None:
     model, scheme, seen = draft.model, draft.scheme, draft.statistics
     offsets = _offset_nodes(model, scheme, seen) if scheme.half_type == "fp16" else {}
     found = fp32_blocklist(model, seen.ranges, FLOAT_TYPES[draft.plan.half_type])
-    draft.plan.blocklist = offsets | found | draft.plan.blocklist
+    why, opset = scheme.target.support.why_not_half, opset_of(model)
+    nodes = model.graph.all_nodes() if scheme.half_type == "fp16" else ()
+    lacking = {name_of(node): reason for node in nodes if (reason := why(node, opset))}
+    draft.plan.blocklist = lacking | offsets | found | draft.plan.blocklist
 
 
 FAINT_SIGNALS = Step(_spare_faint_signals, _may_spare, _watch_variances)

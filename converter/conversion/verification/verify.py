@@ -42,7 +42,7 @@ class Speed:
 
 def verify(model: ir.Model, scorer: Scorer, *, gives_up_db: float = -math.inf) -> Score:
     """Raise unless `model` is valid and runs. One below `gives_up_db` is only partly checked."""
-    remedy = "Leave the node out with --skip or --skip-op."
+    remedy = "Leave the node out with --skip or --skip-op, or take another precision."
     flaw = scorer.recent(model).get(model, "flaw", lambda: flaw_of(model))
     # A flaw that the original has too is not the conversion's, and the runtime accepts it.
     if flaw and not flaw_of(scorer.original.model):

@@ -1,6 +1,7 @@
 """A model loaded in a host."""
 
 import itertools
+import logging
 import tempfile
 import time
 import weakref
@@ -26,8 +27,12 @@ from onnxq.runtime.hosting.worker import HostError, Worker
 from onnxq.runtime.session import Session
 from onnxq.runtime.verified_with import VerifiedWith
 
+logger = logging.getLogger("onnxq")
+
 # Far more than a runtime needs: the limit is there to end a hang.
 _SECONDS, _SECONDS_PER_NODE, _SECONDS_PER_BYTE = 60, 0.05, 1e-6
+# A bisection may meet the same hang ten times.
+_PATIENCE_AFTER_FAILURE = 0.25
 # Larger weights go in a file beside the model, which a runtime need not parse.
 _MOST_INLINE_BYTES = 2**27
 _numbers = itertools.count()
@@ -51,7 +56,7 @@ class HostedSession(Session):
         self.facts: Fields = {}
         """What the host says of the loaded model."""
         self._host, self._model, self._settings = host, model, settings
-        self._id = next(_numbers)
+        self._id, self._patience = next(_numbers), 1.0
         self._worker: Worker | None = None
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
@@ -81,19 +86,21 @@ class HostedSession(Session):
     def like(self, model: ir.Model) -> "HostedSession":
         return HostedSession(self._host, model, self._label, **self._settings)
 
-    def explain(self, error: HostError, feed: Mapping[str, Any]) -> str:
-        """Return the runtime's message, with the node at fault."""
+    def explain(self, error: HostError, feed: Mapping[str, Any] | None) -> str:
+        """Return the runtime's message. Given the `feed`, find the node at fault too."""
 
         def fails(start: ir.Model) -> bool:
-            names = {name_of(value) for value in start.graph.inputs}
+            names, part = {name_of(value) for value in start.graph.inputs}, self.like(start)
+            part._patience = _PATIENCE_AFTER_FAILURE
             with suppress(HostError):
-                return not self.like(start).run(
-                    {name: x for name, x in feed.items() if name in names}
-                )
+                return not part.run({name: x for name, x in (feed or {}).items() if name in names})
             return True
 
         text = f"{self._host.name} {self.verified_with.version} could not run {self._label}"
-        if self.can_bisect and (node := failing_node(self._model, fails)):
+        if feed is None or not self.can_bisect:
+            return f"{text}: {gist(error)}."
+        logger.info("%s. Looking for the node at fault.", text)
+        if node := failing_node(self._model, fails):
             text += f", from the {node.op_type} {node.name or name_of(node.outputs[0])} on"
         return f"{text}: {gist(error)}."
 
@@ -106,7 +113,11 @@ class HostedSession(Session):
     @property
     def _limit_s(self) -> float:
         size = _SECONDS_PER_NODE * len(self._model.graph)
-        return self._host.slowness * (_SECONDS + size + _SECONDS_PER_BYTE * self._bytes)
+        return (
+            self._patience
+            * self._host.slowness
+            * (_SECONDS + size + _SECONDS_PER_BYTE * self._bytes)
+        )
 
     @cached_property
     def _bytes(self) -> int:

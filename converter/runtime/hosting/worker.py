@@ -62,6 +62,8 @@ class Worker:
                 raise
             finally:
                 watch.cancel()
+        if reply.get("is_fatal"):
+            self.stop()
         if "error" in reply:
             raise HostError(reply["error"], bool(reply.get("is_missing")))
         return reply, outputs

@@ -88,6 +88,14 @@ def _stays_narrow(plan: Plan, packed: set[str], dequantizer: ir.Node) -> bool:
     return packed.issuperset(readers) and has_packed_kernel(dequantizer)
 
 
+def _why_not_half(node: ir.Node, opset: int) -> str:
+    """On ARM the runtime gives a float16 pool another layout, and then may find no kernel."""
+    is_lacking = (
+        opset < 12 if is_op(node, "MaxPool") else is_op(node, "AveragePool") and opset >= 19
+    )
+    return "ONNX Runtime on ARM would not load it in fp16" if is_lacking else ""
+
+
 _SCALE_SHARING_OPS = words("""
     DepthToSpace Flatten MaxPool Reshape Resize Slice Split Squeeze Transpose Unsqueeze
 """)
@@ -101,6 +109,7 @@ TARGET = Target(
     support=Support(
         domains=dict.fromkeys(("ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")),
         refused_types=FP4_TYPES,
+        why_not_half=_why_not_half,
         refused_precisions=words("bf16"),
     ),
     kernels=Kernels(

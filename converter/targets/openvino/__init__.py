@@ -87,6 +87,7 @@ TARGET = Target(
         needs_whole_blocks=True,
         needs_even_blocks=True,
         has_half_scales=False,
+        overrides_defaults=False,
     ),
     kernels=Kernels(
         slow_precisions=dict.fromkeys(

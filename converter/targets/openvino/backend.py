@@ -15,9 +15,12 @@ HOST = Host("OpenVINO", Path(__file__).with_name("host.py"), "pip install 'onnxq
 @dataclass(frozen=True)
 class Openvino(Emulation):
     host: Host | None = HOST
+    remedy = (
+        "If it computes in 16 bits, set its INFERENCE_PRECISION_HINT to f32, as --cpu does here."
+    )
 
     def hosted(self, model: ir.Model, label: str, use: Use) -> HostedSession:
         assert self.host is not None
-        lacks_bf16 = use.runtime.other_cpu in ("avx2", "avx512")
-        settings = {"INFERENCE_PRECISION_HINT": "f32"} if lacks_bf16 else {}
+        # No kind that can be named is sure to have bfloat16.
+        settings = {"INFERENCE_PRECISION_HINT": "f32"} if use.runtime.cpu else {}
         return HostedSession(self.host, model, label, **settings)

@@ -19,7 +19,7 @@ _SAMPLES = 4
 # Two runtimes that only round otherwise come about this close.
 _SAME_DB = 1.0
 # Of an output's signal: what float32 itself loses.
-_LEAST_NOISE = 1e-12
+_LEAST_NOISE, _FAR = 1e-12, 1e30
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _noise(
         for runs in (expected, actual)
     )
     if want.shape != got.shape:  # The number of boxes, say, depends on the values.
-        return float(abs(want.size - got.size))
+        return _FAR * abs(want.size - got.size)
     finite = np.isfinite(want)
-    errors = np.nan_to_num(want[finite] - got[finite], nan=1e30, posinf=1e30, neginf=1e30)
+    errors = np.nan_to_num(want[finite] - got[finite], nan=_FAR, posinf=_FAR, neginf=_FAR)
     return float(errors @ errors + _LEAST_NOISE * (1 + want[finite] @ want[finite]))

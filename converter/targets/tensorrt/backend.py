@@ -1,7 +1,7 @@
 """TensorRT-RTX. It is a sibling of TensorRT with limits of its own, so its refusal only warns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -43,14 +43,18 @@ class Tensorrt(Emulation):
     def hosted(self, model: ir.Model, label: str, use: Use) -> HostedSession:
         return HostedSession(HOST, model, label, runs=True)
 
-    def confirm(self, found: VerifiedWith, model: ir.Model, label: str, use: Use) -> VerifiedWith:
-        if not found.emulated or found.failure or not self.is_wanted(use):
-            return found
+    def confirm(
+        self, found: VerifiedWith, model: ir.Model, label: str, use: Use
+    ) -> tuple[VerifiedWith, list[str]]:
+        if not found.emulated or not self.is_wanted(use):
+            return found, []
         if use.runtime.custom_ops or not is_portable(model) or HOST.lack():
-            return found
+            return found, []
         build, feed = Build(model, label), use.feeds(1)[-1]
         try:
             build.run(feed)
         except HostError as error:
-            return replace(found, failure=build.explain(error, feed))
-        return found.noting(f"{HOST.name} {build.verified_with.version} built an engine from it")
+            return found.noting(f"{HOST.name} refused it"), [build.explain(error, feed)]
+        return found.noting(
+            f"{HOST.name} {build.verified_with.version} built an engine from it"
+        ), []

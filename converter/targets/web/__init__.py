@@ -100,6 +100,7 @@ TARGET = Target(
         ),
         block_sizes=BLOCK_SIZES,
         has_half_scales=False,
+        overrides_defaults=False,
     ),
     # WASM has the CPU provider's integer kernels. Its rates do not follow the CPU that converts.
     kernels=replace(

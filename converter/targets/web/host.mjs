@@ -4,6 +4,7 @@
 import { existsSync, readSync, writeSync } from "node:fs";
 import { createRequire } from "node:module";
 import { basename, join } from "node:path";
+import { Worker } from "node:worker_threads";
 
 const ARRAYS = {
   bool: Uint8Array, float16: globalThis.Float16Array ?? Uint16Array, float32: Float32Array,
@@ -67,6 +68,9 @@ const actions = {
   },
 };
 
+// A run that hangs would outlive an onnxq that was killed.
+const end = `try { process.kill(${process.ppid}, 0) } catch { process.kill(process.pid, "SIGKILL") }`;
+new Worker(`setInterval(() => { ${end} }, 1000)`, { eval: true }).unref();
 console.log = console.info = console.debug = console.error;
 for (;;) {
   const request = receive();
@@ -78,8 +82,10 @@ for (;;) {
   try {
     send(await actions[request.action](request));
   } catch (error) {
-    send({ error: String(error?.message ?? error), is_missing: error?.code === "MODULE_NOT_FOUND" });
-    // After a trap, its memory cannot be trusted.
-    if (error instanceof WebAssembly.RuntimeError) process.exit();
+    send({
+      error: String(error?.message ?? error),
+      is_missing: error?.code === "MODULE_NOT_FOUND",
+      is_fatal: error instanceof WebAssembly.RuntimeError, // Its memory cannot be trusted now.
+    });
   }
 }
