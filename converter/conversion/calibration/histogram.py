@@ -13,8 +13,8 @@ from onnxq.conversion.calibration.collector import Collector
 from onnxq.passes.core.graph import Array
 
 _BINS = 2**16
-# In all, and the fewest and the most of one sample.
-_VALUES, _FEWEST_VALUES, _MOST_VALUES = 2**19, 2**12, 2**14
+# Fewer miss the rare large values of a detector: half as many cost UltraFace 5 dB.
+_VALUES_OF_A_SAMPLE = 2**14
 # Below this, squares in float32 may have vanished.
 _LEAST_ENERGY = 1e-25
 _PENDING_VALUES = 2**17
@@ -38,8 +38,7 @@ class Distribution:
 
 
 class Histogram(Collector):
-    def __init__(self, runs: int = 1) -> None:
-        self._values_of_a_sample = min(max(_VALUES // runs, _FEWEST_VALUES), _MOST_VALUES)
+    def __init__(self) -> None:
         self._keys = np.zeros(0, np.uint16)
         self._masses = np.zeros((2, 0))
         self._pending: list[tuple[Array, complex]] = []
@@ -48,7 +47,7 @@ class Histogram(Collector):
     def add(self, values: Array) -> None:
         """Count an even spread of one sample's values."""
         flat = values.ravel()
-        stride = max(flat.size // self._values_of_a_sample, 1)
+        stride = max(flat.size // _VALUES_OF_A_SAMPLE, 1)
         while flat.size and math.gcd(stride, flat.size) > 1:  # It would skip whole channels.
             stride += 1
         picked = np.ascontiguousarray(flat[self._samples % stride :: stride])

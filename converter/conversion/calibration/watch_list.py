@@ -25,7 +25,7 @@ _FEWEST_INTEGER_ROWS, _MOST_INTEGER_ROWS = 2048, 6144
 _CORRELATION_BYTES = 2**29
 
 
-def watch_activations(statistics: Statistics, model: ir.Model, plan: Plan, runs: int) -> None:
+def watch_activations(statistics: Statistics, model: ir.Model, plan: Plan) -> None:
     """Ask for the distribution of each tensor that gets a stored scale."""
     for node in model.graph:
         if is_op(node, "Softmax") and node.name in plan.integer_nodes:
@@ -34,7 +34,7 @@ def watch_activations(statistics: Statistics, model: ir.Model, plan: Plan, runs:
     for name, activation in plan.activations.items():
         if not activation.is_dynamic:
             statistics.token_ranges[name] = Range()
-            statistics.histograms[name] = Histogram(runs)
+            statistics.histograms[name] = Histogram()
             if FORMATS[activation.format].is_wide:  # It has room for padded tokens too.
                 statistics.ranges.setdefault(name, Range())
 

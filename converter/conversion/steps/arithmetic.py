@@ -93,7 +93,7 @@ def _may_time(draft: Draft) -> bool:
 
 
 def _fastest(draft: Draft, ways: list[Floats]) -> Floats:
-    """Timings vary, so the first way stays unless another is clearly faster."""
+    """Timings vary, so among mixes the first stays unless another is clearly faster."""
     backend, feed = draft.scheme.target.backend, draft.observer.batches[0].feed
     use = Use(draft.observer.runtime, "search" if backend.is_emulation else "trial", is_timed=True)
     calls, rough = {}, None
@@ -107,8 +107,12 @@ def _fastest(draft: Draft, ways: list[Floats]) -> Floats:
     times = dict(zip(calls, latency_ms([*calls.values()], _TIMING_S), strict=True))
     for way, time in times.items():
         logger.debug("With %d layers in float, a run takes %.3g ms.", len(way), time)
-    fast = [x for x in times if times[x] <= _AS_FAST_SHARE * min(times.values())]
-    return ways[0] if ways[0] in fast or times[ways[0]] < TELLING_MS else max(fast, key=len)
+    if times[ways[0]] < TELLING_MS:
+        return ways[0]
+    # Calibration may yet take layers out of an integer chain, which slows it.
+    if times[widest := max(times, key=len)] <= _PENALTIES[0] * min(times.values()):
+        return widest
+    return next(x for x in times if times[x] <= _AS_FAST_SHARE * min(times.values()))
 
 
 def _rough(draft: Draft, floats: Floats, like: Candidate | None) -> Candidate:
@@ -120,7 +124,7 @@ def _rough(draft: Draft, floats: Floats, like: Candidate | None) -> Candidate:
     # Any range will do that lets the runtime drop a Relu or a Clip, as a real one would.
     other.statistics, other.plan.clipping_cost = Statistics(), math.inf
     plan_activations(other.model, other.plan, other.scheme)
-    watch_activations(other.statistics, other.model, other.plan, 1)
+    watch_activations(other.statistics, other.model, other.plan)
     for collector in other.statistics.token_ranges.values():
         collector.add(np.arange(2, dtype=np.float32))
     return Candidate.rough(other, lambda _: None, like)

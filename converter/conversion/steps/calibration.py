@@ -36,10 +36,10 @@ def _calibrate(draft: Draft) -> None:
         seen.ranges = ranges_to_watch(model)
     elif plan.io_type == "fp16":
         seen.ranges = ranges_of_ends(model)
-    runs = len(draft.observer.batches)
     if scheme.has_data:
-        watch_activations(seen, model, plan, runs)
+        watch_activations(seen, model, plan)
     if scheme.fits_weights:
+        runs = len(draft.observer.batches)
         plan.is_sequential |= scheme.steps.gptq and not has_room_for_correlations(model, plan)
         watch_layer_inputs(seen, model, plan, draft.ties, runs, gptq=scheme.steps.gptq)
         seen.shown = _shown_for_any_plan(draft)
