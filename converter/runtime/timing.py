@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar, copy_context
 
 import numpy as np
 
@@ -12,6 +13,7 @@ Call = Callable[[], object]
 _TURNS = 10
 _LEAST_S = 1e-9
 _discounted_s = 0.0
+is_timing = ContextVar("is_timing", default=False)
 
 
 def discount(seconds: float) -> None:
@@ -29,13 +31,14 @@ def latency_ms(calls: Sequence[Call], budget_s: float = 1.0) -> list[float]:
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + budget_s * len(calls)
     while not rounds or (len(rounds) < _TURNS and time.perf_counter() < deadline):
-        rounds.append([_turn(call, budget_s / _TURNS) for call in calls])
+        rounds.append([copy_context().run(_turn, call, budget_s / _TURNS) for call in calls])
     times = np.log(np.maximum(rounds, _LEAST_S))
     pace = times.mean(axis=1, keepdims=True)
     return [1000 * math.exp(x + np.median(pace)) for x in np.median(times - pace, axis=0)]
 
 
 def _turn(call: Call, seconds: float) -> float:
+    is_timing.set(True)
     call()  # It finds the caches full of the last model.
     return statistics.median(_repeat_for(call, seconds))
 

@@ -48,7 +48,8 @@ def is_portable(model: ir.Model) -> bool:
 class HostedSession(Session):
     """It loads on its first run, and raises `HostError`."""
 
-    can_bisect: ClassVar[bool] = True
+    is_plain: ClassVar[bool] = True
+    """Whether the host takes any graph, and keeps nothing from one run to the next."""
 
     def __init__(self, host: Host, model: ir.Model, label: str, **settings: Any) -> None:
         """`settings` go to the host's script."""
@@ -97,7 +98,7 @@ class HostedSession(Session):
             return True
 
         text = f"{self._host.name} {self.verified_with.version} could not run {self._label}"
-        if feed is None or not self.can_bisect:
+        if feed is None or not self.is_plain:
             return f"{text}: {gist(error)}."
         logger.info("%s. Looking for the node at fault.", text)
         if node := failing_node(self._model, fails):
@@ -106,7 +107,11 @@ class HostedSession(Session):
 
     def _ask(self, feed: Arrays) -> Arrays:
         worker, began = self.load(), time.perf_counter()
-        reply, outputs = worker.ask({"action": "run", "id": self._id}, feed, self._limit_s)
+        # A runtime's threads fall asleep between requests, so a first run wakes them.
+        runs = 2 if timing.is_timing.get() and self.is_plain else 1
+        reply, outputs = worker.ask(
+            {"action": "run", "id": self._id, "runs": runs}, feed, self._limit_s
+        )
         timing.discount(time.perf_counter() - began - reply["seconds"])
         return outputs
 

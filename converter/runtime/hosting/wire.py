@@ -61,8 +61,10 @@ def serve(start: Callable[[], Fields], load: Callable[..., Loaded]) -> None:
         if action == "load":
             models[id] = load(**settings)
             return models[id].facts, {}
-        run, began = models[id].prepare(feed), time.perf_counter()
-        run()
+        run, began = models[id].prepare(feed), 0.0
+        for _ in range(settings["runs"]):
+            began = time.perf_counter()
+            run()
         return {"seconds": time.perf_counter() - began}, models[id].outputs()
 
     while True:

@@ -29,7 +29,7 @@ def _for_cache_of(decoder: ir.Model, config: dict[str, Any]) -> dict[str, Any]:
 class _DecoderSession(HostedSession):
     """The cache stays in the host. In its place, the caller hands on the tokens so far."""
 
-    can_bisect = False
+    is_plain = False
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         cache = next(x for name, x in feed.items() if name.startswith("past") and x.ndim == 4)
