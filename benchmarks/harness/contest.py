@@ -12,7 +12,16 @@ import onnx_ir as ir
 from harness.environments import python_for
 from harness.process import ONNXQ, Command, CommandError, reason_in, run, say
 from harness.report import MEGABYTE, Row
-from harness.scoring import THREADS, HostSession, Sample, Score, Session, latencies_ms, read_samples
+from harness.scoring import (
+    THREADS,
+    HostSession,
+    Sample,
+    Score,
+    Session,
+    latencies_ms,
+    read_samples,
+    usual,
+)
 from harness.workloads import as_drawn, workload
 from onnxq.runtime.hosting.host import Host
 from onnxq.runtime.support import with_emulated_fp4
@@ -85,11 +94,14 @@ class Contest:
             self._score(sessions, samples, pool)
         if rounds:
             say(f"{self.workload.name}: timing {rounds} rounds")
-            sessions = {name: self._open(name) for name in sessions}
-            times = latencies_ms(list(sessions.values()), samples[0], rounds)
+            times = self.latencies_ms([*sessions], samples[0], rounds)
             for name, ms in zip(sessions, times, strict=True):
                 self.rows[name].update(latency_ms=ms, latency_share=ms / times[0])
         return list(self.rows.values())
+
+    def latencies_ms(self, names: list[str], sample: Sample, rounds: int) -> list[float]:
+        """Each round loads the models anew: two sessions of one file can differ by a tenth."""
+        return usual([latencies_ms([*map(self._open, names)], sample, 1) for _ in range(rounds)])
 
     def _open(self, name: str, threads: int = THREADS) -> Session:
         file = self._files[name]

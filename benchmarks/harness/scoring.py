@@ -24,7 +24,7 @@ from onnxq.runtime.timing import latency_ms
 Array = NDArray[Any]
 
 THREADS = 2
-_TURN_S, _TURNS = 0.08, 4
+_TURN_S, _TURNS = 0.08, 3
 # A session's threads spin for a while after its last run, and slow whichever runs next.
 _SETTLE_S = 0.06
 
@@ -90,16 +90,18 @@ class HostSession(Session):
 
 
 def latencies_ms(sessions: Sequence[Session], sample: Sample, rounds: int) -> list[float]:
-    """Return each session's usual time.
-
-    They take short turns. The machine's speed drifts, so a turn counts relative to its neighbours.
-    """
+    """Return each session's usual time. They take short turns."""
 
     def turn(session: Session) -> float:
         session.times_ms(sample, _SETTLE_S)
         return statistics.median(session.times_ms(sample, _TURN_S))
 
-    times = np.log([[*map(turn, sessions)] for _ in range(rounds * _TURNS)])
+    return usual([[*map(turn, sessions)] for _ in range(rounds * _TURNS)])
+
+
+def usual(rounds: Sequence[Sequence[float]]) -> list[float]:
+    """The machine's speed drifts, so a time counts relative to the others of its round."""
+    times = np.log(rounds)
     pace = times.mean(axis=1, keepdims=True)
     return [*map(float, np.exp(np.median(times - pace, axis=0) + np.median(pace)))]
 
