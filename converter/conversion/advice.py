@@ -14,6 +14,7 @@ from onnxq.passes.core.errors import some_of
 from onnxq.passes.core.graph import name_of
 from onnxq.passes.core.plan import Plan
 from onnxq.runtime.providers import CPU, short_name
+from onnxq.runtime.timing import TELLING_MS
 from onnxq.runtime.verified_with import ORT
 from onnxq.targets.target import Target
 
@@ -28,8 +29,6 @@ NO_FRESH_SAMPLES = (
     "With more --data, it can try again on fresh ones."
 )
 _SLOWER = 1.1
-# A shorter run is mostly the runtime's own overhead.
-TELLING_MS = 0.2
 
 
 def is_poor(score: Score) -> bool:

@@ -10,6 +10,8 @@ import numpy as np
 
 Call = Callable[[], object]
 
+# A shorter run is mostly the runtime's own overhead.
+TELLING_MS = 0.2
 _TURNS = 10
 _LEAST_S = 1e-9
 _discounted_s = 0.0

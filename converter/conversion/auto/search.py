@@ -8,13 +8,13 @@ from functools import cache, cached_property
 from itertools import takewhile
 
 from onnxq.analysis.speed import paces_of
-from onnxq.conversion.advice import TELLING_MS
 from onnxq.conversion.auto.judge import Judge
 from onnxq.conversion.auto.promotion import PROMOTED, Promotion
 from onnxq.conversion.candidate import Candidate
 from onnxq.conversion.result import Attempt
 from onnxq.conversion.verification.verify import timed_runners
 from onnxq.io.save import saved_size
+from onnxq.runtime.timing import TELLING_MS
 from onnxq.tasks.verdict import FEWEST_ROWS
 
 logger = logging.getLogger("onnxq")

@@ -13,7 +13,6 @@ from functools import partial
 
 import numpy as np
 
-from onnxq.conversion.advice import TELLING_MS
 from onnxq.conversion.calibration.observe import Statistics
 from onnxq.conversion.calibration.watch_list import watch_activations
 from onnxq.conversion.candidate import Candidate
@@ -28,7 +27,7 @@ from onnxq.passes.core.errors import OnnxqError
 from onnxq.passes.core.layers import Layer, layers_of
 from onnxq.passes.core.plan import Reason
 from onnxq.runtime.session import is_large
-from onnxq.runtime.timing import latency_ms
+from onnxq.runtime.timing import TELLING_MS, latency_ms
 from onnxq.targets.backend import Use
 
 logger = logging.getLogger("onnxq")
