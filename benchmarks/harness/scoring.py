@@ -24,9 +24,7 @@ from onnxq.runtime.timing import latency_ms
 Array = NDArray[Any]
 
 THREADS = 2
-_TURN_S, _TURNS = 0.08, 3
-# A session's threads spin for a while after its last run, and slow whichever runs next.
-_SETTLE_S = 0.06
+_ROUND_S, _TURN_S = 0.4, 0.01
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,8 @@ class Session:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
+        # Its idle threads would spin on, and slow whichever session runs next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         if not fuses_qdq:
             options.add_session_config_entry("session.disable_quant_qdq", "1")
         self._inner = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
@@ -86,17 +86,20 @@ class HostSession(Session):
         return self.hosted.named(sample.feed)
 
     def times_ms(self, sample: Sample, seconds: float) -> list[float]:
-        return latency_ms([partial(self.run, sample)], seconds)
+        return latency_ms([partial(self.run, sample)], 0)
 
 
 def latencies_ms(sessions: Sequence[Session], sample: Sample, rounds: int) -> list[float]:
     """Return each session's usual time. They take short turns."""
 
     def turn(session: Session) -> float:
-        session.times_ms(sample, _SETTLE_S)
+        session.times_ms(sample, 0)
         return statistics.median(session.times_ms(sample, _TURN_S))
 
-    return usual([[*map(turn, sessions)] for _ in range(rounds * _TURNS)])
+    turns, deadline = [], time.perf_counter() + rounds * len(sessions) * _ROUND_S
+    while len(turns) < rounds or time.perf_counter() < deadline:
+        turns.append([*map(turn, sessions)])
+    return usual(turns)
 
 
 def usual(rounds: Sequence[Sequence[float]]) -> list[float]:

@@ -12,7 +12,7 @@ from onnxq.conversion.verification.verify import LABEL
 from onnxq.passes.core.plan import Reason
 
 # It is only advice, so it gets a fraction of the probes that a budget does.
-_GROUPS, _SPLITS, _BATCHES = 8, 8, 4
+_GROUPS, _SPLITS, _BATCHES = 12, 12, 4
 _COUNTS = (3, 6)
 # Of the time that the conversion has taken, but nobody minds half a second.
 _SHARE, _LEAST_S = 0.3, 0.5
