@@ -105,5 +105,6 @@ def _evaluate(
     figures: Figures = {"samples": result.samples, "verified_on": "eval_data"}
     for key in (*METRICS, "latency_ms"):
         figures |= {key: getattr(after, key), f"original_{key}": getattr(before, key)}
-    figures |= {key: x for key, x in asdict(after).items() if key in after.figures()}
+    plain = asdict(after)
+    figures |= {key: plain[key] for key in after.figures()}
     return figures | {"label_problem": result.label_problem}

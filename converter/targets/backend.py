@@ -155,10 +155,10 @@ class _Guarded(Session):
 
     def _is_at_fault(self, feed: Mapping[str, Any]) -> bool:
         backend, use = self._backend, self._use
-        if use.runtime.plugin or use.original is None or not backend.runs_originals:
-            return backend.is_authority
         if not backend.is_authority:
             return False
+        if use.runtime.plugin or use.original is None or not backend.runs_originals:
+            return True
         try:
             return bool(backend.hosted(use.original, "the original", use).run(feed))
         except HostError:

@@ -17,12 +17,9 @@ def backend_of(model: ir.Model, label: str, use: Use) -> Backend:
     return target_named(record.target if record and record.target in TARGETS else "cpu").backend
 
 
-def open_on_backend(use: Use, model: ir.Model, label: str) -> Session:
-    return backend_of(model, label, use).open(model, label, use)
-
-
 def open_beside(
     runtime: Runtime, model: ir.Model, label: str, original: ir.Model | None
 ) -> Session:
     """Open another graph of a program. With no `original`, it stays on ONNX Runtime."""
-    return open_on_backend(Use(runtime, "search" if original else "trial", original), model, label)
+    use = Use(runtime, "search" if original else "trial", original)
+    return backend_of(model, label, use).open(model, label, use)

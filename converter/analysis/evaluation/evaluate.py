@@ -92,14 +92,11 @@ def evaluate(
     rubric = Rubric.of(loaded[0].models[-1].model, earliest, config, False, chain)
     timed, feeds = earliest[0][0], [batch.feed for batch, _ in earliest]
     for graphs, own_chain in zip(loaded[1:], chains[1:], strict=True):
-        originals = (x.model for x in loaded[0].preferred)
+        originals: list[ir.Model | None] = [x.model for x in loaded[0].preferred]
+        if len(originals) != len(graphs.preferred):
+            originals = [None] * len(graphs.preferred)
         uses = [Use(runtime, original=x, feeds=lambda count: feeds[:count]) for x in originals]
-        is_paired = len(uses) == len(graphs.preferred)
-        runs.append(
-            _ModelRun(
-                graphs, own_chain, uses if is_paired else [Use(runtime)] * len(graphs.preferred)
-            )
-        )
+        runs.append(_ModelRun(graphs, own_chain, uses))
 
     scores = _score(runs, rubric, itertools.chain(earliest, answers))
     _doubt_labels(runs[0].label, scores[0], timed)

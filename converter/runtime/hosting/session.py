@@ -61,7 +61,7 @@ class HostedSession(Session):
         self._worker: Worker | None = None
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
-        outputs = self._ask({name: np.asarray(x) for name, x in self.typed(feed).items()})
+        outputs = self._ask(self.typed(feed))
         if lacking := [name for name in self.output_names if name not in outputs]:
             raise HostError(f"it gives no output named {lacking[0]}")
         return [outputs[name] for name in self.output_names]
@@ -72,7 +72,7 @@ class HostedSession(Session):
         (worker, about), model = self._host.start(), self._model
         with explained(Path(tempfile.gettempdir())):
             path = Path(folder := Copies(), "model.onnx")
-            is_split = needs_data_file(model, stored_bytes(model) > _MOST_INLINE_BYTES)
+            is_split = needs_data_file(model, self._bytes > _MOST_INLINE_BYTES)
             write_model(model, path, path.with_suffix(".data") if is_split else None)
         # The runtime may keep the weights mapped from this folder.
         weakref.finalize(self, _close, worker, self._id, folder).atexit = False
@@ -106,6 +106,7 @@ class HostedSession(Session):
         return f"{text}: {gist(error)}."
 
     def _ask(self, feed: Arrays) -> Arrays:
+        feed = {name: np.asarray(x) for name, x in feed.items()}
         worker, began = self.load(), time.perf_counter()
         # A runtime's threads fall asleep between requests, so a first run wakes them.
         runs = 2 if timing.is_timing.get() and self.is_plain else 1

@@ -30,7 +30,8 @@ class Qnn(Emulation):
 
     def on_host(self, model: ir.Model, label: str, use: Use) -> Session:
         simulator = super().on_host(model, label, use)
-        simulator.for_timing = emulation = self.on_ort(model, label, use)
+        if use.is_timed:
+            simulator.for_timing = self.on_ort(model, label, use)
         if (
             use.runtime.plugin
             or use.stage == "limit"
@@ -38,6 +39,7 @@ class Qnn(Emulation):
             or not (feeds := use.feeds(_SAMPLES))
         ):
             return simulator
+        emulation = simulator.for_timing or self.on_ort(model, label, use)
         sessions = use.runtime.open(use.original, "the original"), emulation, simulator
         expected, *others = ([x.named(feed) for feed in feeds] for x in sessions)
         gaps = [

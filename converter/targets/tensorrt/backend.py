@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxq.runtime.hosting.host import Host
@@ -24,7 +23,7 @@ class Build(HostedSession):
         super().__init__(HOST, model, label, runs=False)
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
-        return [int(self._ask({k: np.asarray(x) for k, x in self.typed(feed).items()})["size"])]
+        return [int(self._ask(self.typed(feed))["size"])]
 
     def like(self, model: ir.Model) -> HostedSession:
         return Build(model, self._label)
